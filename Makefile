@@ -1,0 +1,31 @@
+PYTHON ?= python3
+BIN := .venv/bin
+LEVELS := base machine frontend mid low runtime
+
+.PHONY: env demo test lint bench
+
+env: .venv/installed
+
+.venv/installed: pyproject.toml
+	test -x $(BIN)/python || $(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --editable '.[dev]'
+	touch $@
+
+demo: env
+	$(BIN)/tilewright ab examples/mlp.tw --recipe examples/recipes/mlp-published.toml \
+		--a up.fusion=off --b up.fusion=force
+
+test: env
+	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -q -n 2
+
+# mypy and import-linter need the folders laid out as the one package that they install as.
+lint: env
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	tree=$$(mktemp -d) && trap 'rm -r "$$tree"' EXIT && \
+		cp -R driver "$$tree/tilewright" && cp -R $(LEVELS) "$$tree/tilewright" && \
+		MYPYPATH="$$tree" $(BIN)/mypy -p tilewright && \
+		PYTHONPATH="$$tree" $(BIN)/lint-imports --no-cache
+
+bench: env
+	$(BIN)/python benchmarks/run.py

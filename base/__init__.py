@@ -1,0 +1,1 @@
+"""Diagnostics, number formats and files: what every level shares."""

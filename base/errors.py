@@ -1,0 +1,68 @@
+"""Errors as data: what is wrong, where, and how to mend it."""
+
+import difflib
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+
+@dataclass(frozen=True)
+class Source:
+    name: str
+    text: str = field(repr=False)
+
+
+@dataclass(frozen=True)
+class Span:
+    """A stretch of one source line. Lines and columns count from 1."""
+
+    source: Source
+    line: int
+    column: int
+    length: int = 1
+
+    def __str__(self) -> str:
+        return f"{self.source.name}:{self.line}:{self.column}"
+
+    def excerpt(self) -> str:
+        """The line, with carets under the span."""
+        lines = self.source.text.split("\n")
+        text = lines[min(self.line, len(lines)) - 1]
+        before = text[: self.column - 1]
+        carets = "^" * max(1, min(self.length, len(text) - len(before)))
+        indent = " " * len(before.expandtabs(4))
+        gutter = " " * len(str(self.line))
+        return f"{self.line} | {text.expandtabs(4)}\n{gutter} | {indent}{carets}"
+
+
+class Error(Exception):
+    """The user's input is wrong, or does not fit the machine."""
+
+    def __init__(self, message: str, span: Span | None = None, help: str | None = None) -> None:
+        super().__init__(message, span, help)
+        self.message = message
+        self.span = span
+        self.help = help
+
+    def __str__(self) -> str:
+        lines = [f"{self.span}: {self.message}", self.span.excerpt()] if self.span else [self.message]
+        if self.help:
+            lines.append(f"help: {self.help}")
+        return "\n".join(lines)
+
+
+class InvalidProgram(Exception):
+    """A verifier or the simulator found a broken program: the compiler's fault, never the user's."""
+
+
+def listing(names: Iterable[str], most: int = 40) -> str:
+    names = list(names)
+    rest = f" and {len(names) - most} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + rest if names else "none"
+
+
+def suggest(wrong: str, known: Iterable[str], what: str) -> str:
+    """Help for a name that does not exist: the nearest one, then all of them."""
+    known = list(known)
+    nearest = difflib.get_close_matches(wrong, known, n=1)
+    guess = f"did you mean `{nearest[0]}`? " if nearest else ""
+    return f"{guess}{what}: {listing(known)}"

@@ -1,0 +1,1 @@
+"""The language, the graph IR and the reference evaluator."""

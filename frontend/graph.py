@@ -1,0 +1,74 @@
+"""The graph IR: a flat list of immutable, single-assignment nodes that knows nothing of machines."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from tilewright.base.arrays import Shape
+from tilewright.base.dtypes import DType, TensorType
+from tilewright.base.errors import Source, Span
+
+
+@dataclass(frozen=True, eq=False)
+class Value:
+    """A tensor. Its name is unique in the graph, and starts the keys of the decisions about it."""
+
+    name: str
+    type: TensorType
+
+    @property
+    def dtype(self) -> DType:
+        return self.type.dtype
+
+    @property
+    def shape(self) -> Shape:
+        return self.type.shape
+
+
+@dataclass(frozen=True, eq=False)
+class Node:
+    op: str
+    operands: tuple[Value, ...]
+    results: tuple[Value, ...]
+    attrs: Mapping[str, Any] = field(default_factory=dict)
+    span: Span | None = None
+    body: "Body | None" = None
+
+    @property
+    def result(self) -> Value:
+        return self.results[0]
+
+
+@dataclass(frozen=True, eq=False)
+class Body:
+    """What a `repeat` node runs `count` times.
+
+    `carried` are the node's operands in the first pass and `yields` of the pass before in the others;
+    the last `yields` are the node's results. The nodes may read any value defined before the loop.
+    """
+
+    count: int
+    index: Value
+    carried: tuple[Value, ...]
+    nodes: tuple[Node, ...]
+    yields: tuple[Value, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Graph:
+    nodes: tuple[Node, ...]
+    outputs: Mapping[str, Value]
+    source: Source
+    dims: Mapping[str, int] = field(default_factory=dict)
+
+    def declared(self, *ops: str) -> list[Node]:
+        """The `input` or `param` nodes."""
+        return [node for node in self.nodes if node.op in ops]
+
+
+def walk(nodes: Sequence[Node]) -> Iterator[Node]:
+    """Every node in order, those of a loop's body right after the loop."""
+    for node in nodes:
+        yield node
+        if node.body:
+            yield from walk(node.body.nodes)

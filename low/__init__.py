@@ -1,0 +1,1 @@
+"""Per-tile programs: placement in SRAM, transfers and kernel calls."""

@@ -1,0 +1,1 @@
+"""Machine descriptions, their fabrics, and the kernel catalogue."""

@@ -1,0 +1,1 @@
+"""The whole-device plan: layouts, strategies, fusion, prices and search."""
