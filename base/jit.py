@@ -1,0 +1,12 @@
+"""Numba, for the few hot loops. Only code that simulates imports this."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import numba
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+def jit(function: Function) -> Function:
+    return cast(Function, numba.njit(cache=True)(function))
