@@ -1,0 +1,30 @@
+"""The record of one choice that the planner made."""
+
+from typing import Literal, TypeAlias
+
+from msgspec import Struct
+
+Origin: TypeAlias = Literal["search", "held", "recipe", "pin"]
+
+
+class Option(Struct, frozen=True):
+    """`estimate` is for the whole plan, with this option taken and the other decisions kept."""
+
+    value: str
+    estimate: int
+
+
+class Rejection(Struct, frozen=True):
+    value: str
+    reason: str
+
+
+class Decision(Struct, frozen=True):
+    """`rounding` marks a decision that splits a reduction, and so may change the last bits of a result."""
+
+    key: str
+    chosen: str
+    options: tuple[Option, ...] = ()
+    rejected: tuple[Rejection, ...] = ()
+    rounding: bool = False
+    origin: Origin = "search"

@@ -1,0 +1,127 @@
+"""What a machine file says. docs/machines.md explains each field."""
+
+import math
+from functools import cached_property
+from typing import Annotated, Literal, TypeAlias
+
+from msgspec import Meta, Struct, field
+
+from tilewright.base.dtypes import DType, Kind
+
+WORD = 4  # bytes; every message is made of whole, aligned words
+MAX_TILES = 1 << 21
+
+Basis: TypeAlias = Literal["measured", "derived", "assumed"]
+BASES: tuple[Basis, ...] = ("measured", "derived", "assumed")
+
+Whole: TypeAlias = Annotated[int, Meta(ge=0, le=1 << 40)]
+Positive: TypeAlias = Annotated[int, Meta(gt=0, le=1 << 40)]
+Rate: TypeAlias = Annotated[float, Meta(ge=1e-6, le=1e15)]
+
+
+class Table(Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):
+    """One table of the file."""
+
+
+class Law(Table, frozen=True, kw_only=True):
+    """The cycles of one call on one tile: `launch + work`."""
+
+    ops: Annotated[tuple[str, ...], Meta(min_length=1)]
+    types: tuple[Kind, ...] = ()
+    out: Kind | None = None
+    when: str = "1"
+    launch: Whole | str
+    work: str
+    basis: Basis
+    holds: str = "1"
+    note: str = ""
+
+
+class Exchange(Table, frozen=True, kw_only=True, tag="exchange", tag_field="kind"):
+    """An all-to-all fabric that runs a static schedule after every tile has met."""
+
+    bytes_per_cycle: Rate
+    efficiency: Annotated[float, Meta(ge=0.001, le=1)]
+    message_cycles: Whole
+    message_code_bytes: Whole
+    sync_cycles: Whole
+    basis: Basis
+
+
+class Mesh(Table, frozen=True, kw_only=True, tag="mesh", tag_field="kind"):
+    """A grid of routers, with a link each way between neighbours."""
+
+    bytes_per_cycle: Rate
+    hop_cycles: Whole
+    ramp_cycles: Whole
+    store_cycles: Whole
+    colours: Annotated[int, Meta(ge=0, le=4096)]
+    host_colours: Whole
+    reroute_cycles: Whole
+    basis: Basis
+
+    @property
+    def free_colours(self) -> int:
+        return max(0, self.colours - self.host_colours)
+
+    @property
+    def end_latency(self) -> int:
+        """The cycles that a word spends outside the links."""
+        return 2 * self.ramp_cycles + self.store_cycles
+
+
+class HostLink(Table, frozen=True, kw_only=True):
+    bytes_per_cycle: Rate
+    copy_cycles: Whole
+
+    def cycles(self, copies: list[int]) -> int:
+        """For one copy of each of these sizes in bytes."""
+        return sum(self.copy_cycles + math.ceil(size / self.bytes_per_cycle) for size in copies)
+
+
+class Host(Table, frozen=True, kw_only=True):
+    write: HostLink
+    read: HostLink
+
+
+class Machine(Table, frozen=True, kw_only=True, eq=False, dict=True):
+    """A tile machine, or the part of it that is in use. Tile (x, y) of a mesh is tile `y * width + x`."""
+
+    format: Literal[1] = 1
+    name: str
+    description: str = ""
+    credit: str = ""
+    tiles: Positive | str
+    clock_hz: Rate
+    sram_bytes: Positive
+    reserved_bytes: Whole
+    call_cycles: Whole
+    types: tuple[Kind, ...]
+    peak_flop_per_cycle: dict[Kind, Rate]
+    lanes: dict[Kind, Positive] = field(default_factory=dict)
+    panel_columns: dict[Kind, Annotated[int, Meta(gt=0, le=4096, multiple_of=4)]] = field(
+        default_factory=dict
+    )
+    fabric: Exchange | Mesh
+    host: Host
+    rates: dict[str, Annotated[float, Meta(ge=0, le=1e12)]] = field(default_factory=dict)
+    laws: dict[str, Law]
+
+    @cached_property
+    def grid(self) -> tuple[int, int]:
+        """Width and height."""
+        width, _, height = str(self.tiles).partition("x")
+        return int(width), int(height or 1)
+
+    @cached_property
+    def tile_count(self) -> int:
+        return math.prod(self.grid)
+
+    @property
+    def tensor_bytes(self) -> int:
+        """The SRAM of one tile that code and stack leave free."""
+        return self.sram_bytes - self.reserved_bytes
+
+    def panel(self, dtype: DType) -> int:
+        """Columns per panel where the matrix unit reads this type; 0 where it reads rows."""
+        return self.panel_columns.get(dtype.kind, 0)

@@ -1,0 +1,131 @@
+"""Finding, changing and checking machine files."""
+
+import math
+import re
+import tomllib
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from tilewright.base.errors import Error, listing, suggest
+from tilewright.base.files import PathLike, read_toml
+from tilewright.machine.description import MAX_TILES, Machine, Mesh
+from tilewright.machine.formula import formula
+
+BUILT_IN = {path.stem: path for path in sorted(Path(__file__).parent.glob("*.toml"))}
+
+
+def machine_path(name: PathLike) -> Path:
+    if name in BUILT_IN:
+        return BUILT_IN[str(name)]
+    if not Path(name).exists():
+        raise Error(
+            f"there is no machine or machine file `{name}`",
+            help=suggest(str(name), BUILT_IN, "give a TOML file, or one of"),
+        )
+    return Path(name)
+
+
+def load_machine(
+    name: PathLike = "ipu21", tiles: int | str | None = None, settings: Mapping[str, object] | None = None
+) -> Machine:
+    """A built-in machine or a TOML file, with `settings` changed and cut down to `tiles` (N or "WxH")."""
+    origin = f"machine {name}"
+    machine = from_fields(read_toml(machine_path(name)), origin)
+    if settings:
+        fields = to_fields(machine)
+        for key, value in settings.items():
+            _change(fields, key, value)
+        machine = from_fields(fields, f"{origin} with {listing(f'{k}={v}' for k, v in settings.items())}")
+    return machine if tiles is None else _cut_down(machine, tiles)
+
+
+def to_fields(machine: Machine) -> dict[str, Any]:
+    fields: dict[str, Any] = msgspec.to_builtins(machine)
+    return fields
+
+
+def from_fields(fields: Mapping[str, Any], origin: str) -> Machine:
+    try:
+        machine = msgspec.convert(fields, Machine)
+        _check(machine)
+    except msgspec.ValidationError as problem:
+        raise Error(
+            f"{origin}: {str(problem).replace('$.', '')}",
+            help="`tilewright machine show ipu21 --toml` prints a whole machine file",
+        ) from None
+    except Error as problem:
+        raise Error(f"{origin}: {problem.message}", help=problem.help) from None
+    return machine
+
+
+def parameters(fields: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Every dotted key that can be set, with its value."""
+    for name, value in fields.items():
+        if isinstance(value, Mapping):
+            yield from parameters(value, f"{prefix}{name}.")
+        else:
+            yield prefix + name, value
+
+
+def _check(machine: Machine) -> None:
+    if math.prod(_tile_counts(machine.tiles)) > MAX_TILES:
+        raise Error(f"{machine.tiles} tiles are above the limit of {MAX_TILES:,}")
+    if isinstance(machine.fabric, Mesh) and len(_tile_counts(machine.tiles)) == 1:
+        raise Error("a mesh needs a width and a height", help='write them as tiles = "16x8"')
+    if machine.tensor_bytes <= 0:
+        raise Error(
+            f"reserved_bytes ({machine.reserved_bytes:,}) leaves none of sram_bytes ({machine.sram_bytes:,})",
+            help="raise sram_bytes or lower reserved_bytes",
+        )
+    for name, law in machine.laws.items():
+        try:
+            for text in (law.launch, law.work, law.when, law.holds):
+                formula(str(text))
+        except Error as problem:
+            raise Error(f"laws.{name}: {problem.message}", help=problem.help) from None
+
+
+def _change(fields: dict[str, Any], key: str, value: object) -> None:
+    known = dict(parameters(fields))
+    if key not in known:
+        common = [name for name in known if not name.startswith("laws.") or key.startswith("laws.")]
+        raise Error(f"the machine has no parameter `{key}`", help=suggest(key, common, "parameters"))
+    if isinstance(known[key], str):
+        value = str(value)
+    elif isinstance(value, str):
+        try:
+            value = tomllib.loads(f"value = {value}")["value"]
+        except tomllib.TOMLDecodeError:
+            value = str(value)  # the schema then says what it expected
+    *tables, last = key.split(".")
+    for table in tables:
+        fields = fields[table]
+    fields[last] = value
+
+
+def _tile_counts(tiles: int | str) -> list[int]:
+    if not re.fullmatch(r"[1-9][0-9]{0,11}(x[1-9][0-9]{0,11})?", str(tiles)):
+        raise Error(
+            f"`{tiles}` is not a number of tiles", help="write a count such as 64, or a grid such as 8x8"
+        )
+    return [int(count) for count in str(tiles).split("x")]
+
+
+def _cut_down(machine: Machine, tiles: int | str) -> Machine:
+    counts = _tile_counts(tiles)
+    total = math.prod(counts)
+    width, height = machine.grid
+    too_many = Error(f"{tiles} tiles do not fit in {machine.name}, which has {machine.tiles}")
+    if total > machine.tile_count:
+        raise too_many
+    if not isinstance(machine.fabric, Mesh):
+        return msgspec.structs.replace(machine, tiles=total)
+    rectangles = [(w, total // w) for w in (counts[:1] if len(counts) == 2 else range(width, 0, -1))]
+    fitting = [(w, h) for w, h in rectangles if w * h == total and w <= width and h <= height]
+    if not fitting:
+        raise too_many
+    width, height = min(fitting, key=sum)
+    return msgspec.structs.replace(machine, tiles=f"{width}x{height}")
