@@ -1,0 +1,113 @@
+"""Estimates of steps, from the largest shard and the busiest port or link.
+
+They leave out what only the simulator can see: conflicts between transfers, and tiles that run ahead.
+"""
+
+import math
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+
+from tilewright.base.arrays import Ints
+from tilewright.machine import routes
+from tilewright.machine.description import WORD, Exchange, Machine, Mesh
+from tilewright.machine.kernels.kernel import Kernel, Signature
+from tilewright.machine.kernels.pricing import Price, copy_price, expected_price
+from tilewright.mid.layout import Layout
+from tilewright.mid.plan import Chain, Tensor
+from tilewright.mid.traffic import Traffic
+
+
+class MoveCost(NamedTuple):
+    cycles: int
+    code_bytes: int = 0
+    switched: bool = False
+
+
+class _MeshLoad(NamedTuple):
+    cycles: int
+    switched_cycles: int
+    latency: int
+    colours: int
+
+
+def move_cost(machine: Machine, traffics: Sequence[Traffic]) -> MoveCost:
+    fabric = machine.fabric
+    if isinstance(fabric, Exchange):
+        cycles, messages = map(
+            sum, zip(*(_exchange_load(fabric, traffic) for traffic in traffics), strict=True)
+        )
+        return MoveCost(
+            fabric.sync_cycles + math.ceil(cycles / fabric.efficiency), messages * fabric.message_code_bytes
+        )
+    loads = [_mesh_load(fabric, machine.grid[0], traffic) for traffic in traffics]
+    switched = sum(load.colours for load in loads) > fabric.free_colours
+    busy = sum(load.switched_cycles if switched else load.cycles for load in loads)
+    return MoveCost(busy + max(load.latency for load in loads), switched=switched)
+
+
+@lru_cache(maxsize=1 << 15)
+def _exchange_load(fabric: Exchange, traffic: Traffic) -> tuple[int, int]:
+    return max(traffic.port_load(WORD / fabric.bytes_per_cycle, fabric.message_cycles)), sum(
+        traffic.port_load(0, 1)
+    )
+
+
+@lru_cache(maxsize=1 << 13)
+def _mesh_load(fabric: Mesh, width: int, traffic: Traffic) -> _MeshLoad:
+    sources, targets, words = traffic.flows()
+    senders, receivers = traffic.source.partition.tiles[sources, 0], traffic.target.partition.tiles
+    boxes = routes.bounding_boxes(receivers, width).take(targets)
+
+    def busiest(cycles: Ints) -> int:
+        ports = max(np.bincount(ends, cycles).max() for ends in (sources, targets))
+        return max(int(ports), routes.busiest_link(senders, boxes, cycles, width))
+
+    cycles = np.ceil(words * WORD / fabric.bytes_per_cycle).astype(np.int64)
+    latency = fabric.end_latency + fabric.hop_cycles * int(routes.distances(senders, boxes, width).max())
+    colours = int(routes.static_colours(senders, targets, receivers, width).max()) + 1
+    return _MeshLoad(busiest(cycles), busiest(cycles + fabric.reroute_cycles), latency, colours)
+
+
+@lru_cache(maxsize=1 << 13)
+def reorder_cycles(machine: Machine, traffic: Traffic) -> int:
+    return int(reorder_price(machine, traffic, traffic.most_elements).cycles)
+
+
+def reorder_price(machine: Machine, traffic: Traffic, elements: int) -> Price:
+    plain = traffic.source == traffic.target and traffic.view.is_identity
+    return copy_price(machine, ("copy",) if plain else traffic.reorder_traits, traffic.dtype, elements)
+
+
+def call_price(
+    machine: Machine,
+    kernel: Kernel,
+    operands: Sequence[Tensor],
+    results: Sequence[Tensor],
+    domain: Layout,
+    arguments: tuple[int, ...] = (),
+) -> Price:
+    """Of the call on the largest shards."""
+    blocks = (tuple(tensor.largest for tensor in tensors) for tensors in (operands, results))
+    return expected_price(machine, kernel, Signature(*blocks, domain.largest(results[0].dtype)), arguments)
+
+
+def chain_cost(machine: Machine, chain: Chain) -> MoveCost:
+    """Up to the start of the last call, which is a step of its own."""
+    hops, fabric = int(chain.position.max()), machine.fabric
+    lengths = tuple(chain.arguments[0].tolist())
+    call = call_price(
+        machine, chain.kernel, (chain.own, chain.incoming), (chain.outgoing,), chain.own.layout, lengths
+    )
+    on_the_wire = math.ceil(chain.incoming.most_bytes / fabric.bytes_per_cycle)
+    if isinstance(fabric, Exchange):
+        hop = fabric.sync_cycles + math.ceil(on_the_wire / fabric.efficiency) + call.cycles
+        return MoveCost(hops * hop, 2 * fabric.message_code_bytes)
+    width, tiles, senders = machine.grid[0], chain.own.partition.tiles, np.flatnonzero(chain.position)
+    boxes = routes.bounding_boxes(tiles[chain.previous[senders]], width)
+    sharing = routes.busiest_link(tiles[senders, 0], boxes, np.ones_like(senders), width)
+    distance = routes.distances(tiles[senders, 0], boxes, width).mean()
+    latency = hops * (fabric.end_latency + fabric.hop_cycles * distance + call.launch)
+    return MoveCost(math.ceil(latency) + max(0, on_the_wire * sharing - call.cycles))

@@ -1,0 +1,82 @@
+"""Even grids of shards: the few worth pricing, and any that a user names."""
+
+import math
+import re
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
+
+import numpy as np
+
+from tilewright.base.arrays import Ints, Shape, ceil_div
+
+
+def spell(parts: Sequence[int]) -> str:
+    return "x".join(map(str, parts)) or "1"
+
+
+def read(text: str) -> Shape:
+    return tuple(map(int, text.split("x")))
+
+
+def fault(text: str, shape: Shape, grains: Shape, tiles: int, axes: str) -> str | None:
+    """Why `text` is no grid for this shape, if it is none. `axes` says what the numbers stand for."""
+    shape, grains = shape or (1,), grains or (1,)
+    if not re.fullmatch(r"[1-9][0-9]{0,8}(x[1-9][0-9]{0,8})*", text) or len(read(text)) != len(shape):
+        return f"a grid is {len(shape)} positive numbers joined by x: {axes}"
+    for parts, extent, grain in zip(read(text), shape, grains, strict=True):
+        if parts > ceil_div(extent, grain):
+            steps = f" in steps of {min(grain, extent)}" if grain > 1 else ""
+            return f"a length of {extent}{steps} cannot be cut into {parts} parts"
+    if math.prod(read(text)) > tiles:
+        return f"it needs {math.prod(read(text)):,} tiles, and there are {tiles:,}"
+    return None
+
+
+@lru_cache(maxsize=1 << 12)
+def useful_parts(units: int, most: int) -> Ints:
+    """The numbers of parts at which the largest part gets smaller."""
+    counts = np.arange(1, min(units, most) + 1)
+    return counts[np.unique(-units // counts, return_index=True)[1]]
+
+
+def all_grids(units: Shape, tiles: int) -> Ints:
+    """`[grid, axis]`: every useful way to cut this many grains on each axis."""
+    grids = np.ones((1, 0), np.int64)
+    for count in units:
+        choices = useful_parts(count, tiles)
+        grid, choice = np.nonzero(np.outer(grids.prod(axis=1), choices) <= tiles)
+        grids = np.column_stack([grids[grid], choices[choice]])
+    return grids
+
+
+def budgets(tiles: int, ratio: int) -> Iterator[int]:
+    while tiles > 1:
+        yield tiles
+        tiles //= ratio
+    yield 1
+
+
+@lru_cache(maxsize=1 << 10)
+def even_grids(shape: Shape, grains: Shape, tiles: int, ratio: int = 8) -> tuple[str, ...]:
+    """Grids with the fewest rows, elements or columns in a shard, then on `ratio` times fewer tiles, and so on."""
+    if not shape:
+        return ("1",)
+    grids = all_grids(tuple(map(ceil_div, shape, grains)), tiles)
+    sizes = shard_sizes(grids, shape, grains)
+    elements, used, column_parts = sizes.prod(axis=1), grids.prod(axis=1), grids[:, -1]
+    rows = elements // sizes[:, -1]
+    rankings = [
+        (used, elements, rows),
+        (used, column_parts, elements),
+        (used, elements, column_parts),
+        (used, elements, -column_parts),
+        (used, np.maximum(rows, sizes[:, -1]), elements // (elements.min() * 1.1 + 1)),
+        *((used, column_parts, elements, used > budget) for budget in budgets(int(used.max()), ratio)),
+    ]
+    return tuple(dict.fromkeys(spell(grids[np.lexsort(keys)[0]]) for keys in rankings))
+
+
+def shard_sizes(grids: Ints, shape: Shape, grains: Shape) -> Ints:
+    """`[grid, axis]`: the extents of the largest shard."""
+    units = np.array(tuple(map(ceil_div, shape, grains)))
+    return np.minimum(-(-units // grids) * np.array(grains), np.array(shape))

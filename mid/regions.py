@@ -1,0 +1,125 @@
+"""The graph, cut into the units that are planned together.
+
+A region is a producer and the chain of ops that could become its epilogue. Whether they do is decided
+later; the regions and their order stay as they are, so that a choice is repriced by replanning only a few.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+import networkx as nx
+
+from tilewright.frontend.graph import Node, Value, walk
+from tilewright.frontend.ops import OPS
+from tilewright.mid.facts import Facts
+from tilewright.mid.view import Reshape, Transpose
+
+LONGEST_CHAIN = 8
+_ENDS_A_CHAIN = ("topk", "argmin", "argmax", "concat", "index", "repeat")
+
+
+@dataclass(frozen=True, eq=False)
+class Region:
+    """A chain of `nodes`, either end of the loop that is its one node, or the readying of an `output`."""
+
+    kind: Literal["chain", "enter", "leave", "output"]
+    nodes: tuple[Node, ...]
+    reads: tuple[Value, ...]
+    passes: int
+    output: str = ""
+
+
+def find_regions(facts: Facts) -> list[Region]:
+    regions = list(_scope(facts, facts.graph.nodes, 1, set()))
+    for name, value in facts.graph.outputs.items():
+        if value.type.elements:
+            regions.append(Region("output", (), _bases(facts, [value]), 1, name))
+    return regions
+
+
+def is_immediate(facts: Facts, node: Node, operand: Value) -> bool:
+    """Whether an operand is a number in the kernel's code."""
+    return OPS[node.op].family == "elementwise" and facts.literal(operand) is not None
+
+
+def _bases(facts: Facts, values: Sequence[Value]) -> tuple[Value, ...]:
+    bases = (facts.resolve(value)[0] for value in values if value.type.elements and value not in facts.passes)
+    return tuple(dict.fromkeys(bases))
+
+
+def _scope(facts: Facts, nodes: Sequence[Node], passes: int, hoisted: set[Node]) -> Iterator[Region]:
+    for chain in _chains(facts, [node for node in nodes if node in facts.on_device and node not in hoisted]):
+        head, body = chain[0], chain[0].body
+        operands = _bases(
+            facts,
+            [value for node in chain for value in node.operands if not is_immediate(facts, node, value)],
+        )
+        if body is None:
+            yield Region("chain", tuple(chain), operands, passes)
+            continue
+        inside = {
+            value
+            for node in walk([head])
+            for value in node.results + (node.body.carried if node.body else ())
+        }
+        for node in walk(body.nodes):
+            stacks = node.op == "index" and node in facts.on_device and node not in hoisted
+            if stacks and facts.resolve(node.operands[0])[0] not in inside:
+                hoisted.add(node)
+                yield Region("chain", (node,), _bases(facts, node.operands), passes)
+        yield Region("enter", (head,), operands, passes)
+        yield from _scope(facts, body.nodes, passes * body.count, hoisted)
+        yield Region("leave", (head,), _bases(facts, body.carried + body.yields), passes * body.count)
+
+
+def _chains(facts: Facts, nodes: Sequence[Node]) -> list[list[Node]]:
+    chains: list[list[Node]] = []
+    chain_of: dict[Value, int] = {}
+    last_position: dict[int, int] = {}
+    order: nx.DiGraph[int] = nx.DiGraph()
+    for position, node in enumerate(nodes):
+        read = [
+            value
+            for inner in walk([node])
+            for value in inner.operands + (inner.body.yields if inner.body else ())
+        ]
+        needs = sorted({chain_of[base] for base in _bases(facts, read) if base in chain_of})
+        # Joining a chain that another operand depends on would make the chain wait for itself.
+        joinable = [
+            index
+            for index in needs
+            if _continues(facts, chains[index], node)
+            and not any(nx.has_path(order, index, other) for other in needs if other != index)
+        ]
+        index = max(
+            joinable, key=lambda i: (OPS[chains[i][0].op].family != "elementwise", i), default=len(chains)
+        )
+        if not joinable:
+            chains.append([])
+            order.add_node(index)
+        chains[index].append(node)
+        last_position[index] = position
+        order.add_edges_from((other, index) for other in needs if other != index)
+        chain_of.update(dict.fromkeys(node.results, index))
+    return [
+        chains[index] for index in nx.lexicographical_topological_sort(order, key=last_position.__getitem__)
+    ]
+
+
+def _continues(facts: Facts, chain: Sequence[Node], node: Node) -> bool:
+    tail = chain[-1]
+    if len(chain) == LONGEST_CHAIN or tail.op in _ENDS_A_CHAIN:
+        return False
+    if OPS[node.op].family == "elementwise":
+        operands = [
+            operand for operand in node.operands if operand.type.elements == node.result.type.elements
+        ]
+    elif OPS[node.op].family == "rowwise" or node.op in ("topk", "argmin", "argmax"):
+        operands = [node.operands[0]]
+    else:
+        return False
+    return any(
+        base is tail.result and all(isinstance(op, Reshape | Transpose) for op in ops)
+        for base, ops in map(facts.resolve, operands)
+    )

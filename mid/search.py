@@ -1,0 +1,143 @@
+"""Local search over the decisions, from a plan that fits.
+
+Descent changes one decision at a time while that helps. Some gains need several changes together, such as
+two grids that agree and so need no move between them. For those, a near miss is forced, and kept if descent
+around it ends lower.
+"""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+
+from tilewright.mid.choices import Question
+from tilewright.mid.state import Score, Settings, State
+
+# Regions that may be planned while near misses are tried, at an effort of 1.
+BUDGET = 1500
+BUDGET_PER_REGION = 200
+
+
+@dataclass
+class Search:
+    state: State
+    progress: Callable[[int, int], None] = lambda done, total: None
+    _scores: dict[tuple[int, str, str], int] = field(default_factory=dict)
+
+    def run(self, effort: float) -> None:
+        state = self.state
+        everything = range(len(state.fragments))
+        if state.score.overflow:
+            self._store_once(everything)
+            # Grids are settled first, so that memory is not spent on copies that a better grid has no use for.
+            self._descend(everything, lambda question: not _is_storage(question))
+        self._descend(everything)
+        budget = effort * (BUDGET + BUDGET_PER_REGION * len(everything))
+        start, tried = state.planned, set()
+        while state.planned - start < budget and (
+            misses := [m for m in self._near_misses() if m not in tried]
+        ):
+            for miss in misses:
+                if state.planned - start >= budget:
+                    break
+                self.progress(state.planned - start, int(budget))
+                tried.add(miss)
+                if self._force(*miss):
+                    tried = {other for other in tried if other[0] != miss[0]}
+                    break
+        self._descend(everything)
+
+    def trial(self, index: int, settings: Settings) -> Score:
+        """Makes a change, and answers as well as it can the questions that only this change raises."""
+        asked = set(self.state.fragments[index].questions)
+        self.state.change(index, settings)
+        for key in self._keys(index):
+            if key not in asked:
+                self._improve(index, key, settle=False)
+        return self.state.score
+
+    def _keys(self, index: int) -> Iterator[str]:
+        """The region's questions in order, as they stand at each turn."""
+        seen = set()
+        while key := next((key for key in self.state.fragments[index].questions if key not in seen), None):
+            seen.add(key)
+            yield key
+
+    def _improve(self, index: int, key: str, settle: bool = True) -> bool:
+        state = self.state
+        question, best, winner = state.fragments[index].questions[key], state.score, None
+        cycles = best.cycles
+        for value in question.open:
+            if value != question.chosen:
+                mark, settings = state.mark(), state.settings[index].picking(key, value)
+                if settle:
+                    score = self.trial(index, settings)
+                    self._scores[index, key, value] = score.cycles - cycles
+                else:
+                    state.change(index, settings)
+                    score = state.score
+                if score < best:
+                    best, winner = score, state.settings[index]
+                state.undo(mark)
+        if winner:
+            state.change(index, winner)
+        return winner is not None
+
+    def _descend(
+        self, regions: Iterable[int], wanted: Callable[[Question], bool] = lambda question: True
+    ) -> None:
+        pending = dict.fromkeys(regions)
+        total = len(pending)
+        while pending:
+            index = next(iter(pending))
+            del pending[index]
+            self.progress(max(0, total - len(pending)), total)
+            if self._sweep(index, wanted):
+                pending |= dict.fromkeys([index, *self.state.neighbours(index)])
+
+    def _sweep(self, index: int, wanted: Callable[[Question], bool]) -> bool:
+        improved = False
+        for key in self._keys(index):
+            if wanted(self.state.fragments[index].questions[key]):
+                improved |= self._improve(index, key)
+        return improved
+
+    def _store_once(self, regions: Iterable[int]) -> None:
+        for index in regions:
+            settings = self.state.settings[index]
+            for key, owner in self.state.outline.keys.items():
+                if owner == index and key.endswith(".storage"):
+                    settings = settings.picking(key, "once")
+            self.state.change(index, settings)
+
+    def _near_misses(self) -> list[tuple[int, str, str]]:
+        """Options not taken, the nearest first: by their rank within their decision, then the larger regions."""
+        ranked = []
+        for index, fragment in enumerate(self.state.fragments):
+            for key, question in fragment.questions.items():
+                if key.endswith(
+                    (".grid", ".fusion", ".owners", ".tiles", ".storage", ".merge", ".collective")
+                ):
+                    others = [value for value in question.open if value != question.chosen]
+                    losses = sorted((self._scores.get((index, key, value), 0), value) for value in others)
+                    weight = 1 if key.endswith((".grid", ".fusion", ".tiles")) else 4
+                    ranked += [
+                        ((rank + 1) * weight / (fragment.cycles + 1), loss, (index, key, value))
+                        for rank, (loss, value) in enumerate(losses)
+                    ]
+        return [miss for _, _, miss in sorted(ranked)]
+
+    def _force(self, index: int, key: str, value: str) -> bool:
+        state = self.state
+        before, mark, scores = state.score, state.mark(), dict(self._scores)
+        self.trial(index, state.settings[index].picking(key, value))
+        for region in [index, *state.neighbours(index), index]:
+            self._sweep(region, lambda question: question.key != key)
+        if state.score < before:
+            self._descend([index, *state.neighbours(index)])
+            return True
+        state.undo(mark)
+        self._scores = scores
+        return False
+
+
+def _is_storage(question: Question) -> bool:
+    return question.key.endswith(".storage")

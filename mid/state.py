@@ -1,0 +1,185 @@
+"""A whole plan that can be changed one region at a time, repriced at once, and changed back."""
+
+import heapq
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from tilewright.frontend.graph import Value
+from tilewright.machine.description import Machine
+from tilewright.mid.choices import Fixed
+from tilewright.mid.draft import Placed
+from tilewright.mid.facts import Facts
+from tilewright.mid.fragment import Fragment, decision_keys, plan_region
+from tilewright.mid.plan import Plan, Repeat, Step
+from tilewright.mid.regions import Region, find_regions
+
+REMEMBERED_FRAGMENTS = 30_000
+
+
+class Score(NamedTuple):
+    """Smaller is better, field by field."""
+
+    broken_pins: int
+    broken_entries: int
+    overflow: int
+    cycles: int
+
+
+class Settings(NamedTuple):
+    """The choices of one region."""
+
+    fixed: Mapping[str, Fixed]
+    picked: Mapping[str, str]
+
+    def picking(self, key: str, value: str) -> "Settings":
+        return Settings(self.fixed, {**self.picked, key: value})
+
+    def pinning(self, key: str, value: str) -> "Settings":
+        return Settings({**self.fixed, key: Fixed(value, "pin")}, self.picked)
+
+
+class Outline:
+    """The regions of a graph, and how they depend on each other."""
+
+    def __init__(self, facts: Facts) -> None:
+        self.facts = facts
+        self.regions = find_regions(facts)
+        self.readers: dict[Value, list[int]] = defaultdict(list)
+        for index, region in enumerate(self.regions):
+            for value in region.reads:
+                self.readers[value].append(index)
+        self.keys = {key: index for index, region in enumerate(self.regions) for key in decision_keys(region)}
+        for value, readers in self.readers.items():
+            if facts.is_leaf(value):
+                self.keys[f"{facts.storage_names.get(value, value.name)}.storage"] = readers[0]
+        entered = {
+            region.nodes[0]: index for index, region in enumerate(self.regions) if region.kind == "enter"
+        }
+        self._loops = [
+            (entered[r.nodes[0]], index) for index, r in enumerate(self.regions) if r.kind == "leave"
+        ]
+
+    def last_use(self, value: Value, made: int) -> int:
+        last = max(self.readers.get(value, ()), default=made)
+        if self.regions[last].kind == "output":
+            return len(self.regions) - 1
+        return max([last, *(leave for enter, leave in self._loops if made <= enter < last <= leave)])
+
+
+class State:
+    def __init__(
+        self, outline: Outline, machine: Machine, settings: Sequence[Settings], capacity: int
+    ) -> None:
+        self.outline = outline
+        self.machine = machine
+        self.capacity = capacity
+        self.settings = list(settings)
+        self.fragments: list[Fragment] = []
+        self.planned = 0
+        self._placed: dict[Value, tuple[int, Placed]] = {}
+        self._bytes = np.zeros(len(outline.regions) + 1, np.int64)
+        self._totals = [0, 0, 0, 0]
+        self._remembered: dict[object, Fragment] = {}
+        self._history: list[tuple[int, Settings, Fragment]] = []
+        for index in range(len(outline.regions)):
+            self.fragments.append(self._plan(index))
+            self._count(index, 1)
+
+    @property
+    def peak_bytes(self) -> int:
+        return self._totals[3] + int(self._bytes.max())
+
+    @property
+    def score(self) -> Score:
+        pins, entries, cycles, permanent = self._totals
+        # Summed over the regions, so that relief for one of several that are too full counts.
+        overflow = int(np.maximum(self._bytes + (permanent - self.capacity), 0).sum())
+        return Score(pins, entries, overflow, cycles)
+
+    def change(self, index: int, settings: Settings) -> None:
+        """Replans a region, and those that then find an operand somewhere else."""
+        pending = [index]
+        while pending:
+            current = heapq.heappop(pending)
+            old = self.fragments[current]
+            self._history.append((current, self.settings[current], old))
+            if current == index:
+                self.settings[index] = settings
+            self._replace(current, self._plan(current))
+            for value, where in self.fragments[current].placed.items():
+                if old.placed.get(value) != where:
+                    for reader in self.outline.readers.get(value, ()):
+                        if reader > current and reader not in pending:
+                            heapq.heappush(pending, reader)
+
+    def mark(self) -> int:
+        return len(self._history)
+
+    def undo(self, mark: int) -> None:
+        while len(self._history) > mark:
+            index, self.settings[index], fragment = self._history.pop()
+            self._replace(index, fragment)
+
+    def neighbours(self, index: int) -> list[int]:
+        """The regions that make what this one reads, or read what it makes."""
+        makers = (
+            self._placed[value][0] for value in self.outline.regions[index].reads if value in self._placed
+        )
+        readers = (r for value in self.fragments[index].placed for r in self.outline.readers.get(value, ()))
+        return sorted({*makers, *readers} - {index})
+
+    def plan(self) -> Plan:
+        blocks: list[list[Step | Repeat]] = [[]]
+        outputs = {}
+        for region, fragment in zip(self.outline.regions, self.fragments, strict=True):
+            blocks[-1] += fragment.steps
+            if region.kind == "enter":
+                blocks.append([])
+            elif region.kind == "leave" and (body := region.nodes[0].body):
+                steps = tuple(blocks.pop())
+                blocks[-1].append(Repeat(body.index.name, body.count, steps))
+            elif fragment.output:
+                outputs[region.output] = fragment.output
+        loads = tuple(load for fragment in self.fragments for load in fragment.loads)
+        return Plan(self.outline.facts.graph, self.machine, loads, tuple(blocks[0]), outputs)
+
+    def _plan(self, index: int) -> Fragment:
+        region: Region = self.outline.regions[index]
+        fixed, picked = self.settings[index]
+        known = ((value, self._placed.get(value)) for value in region.reads)
+        placed = {value: entry[1] for value, entry in known if entry and entry[0] < index}
+        key = (index, tuple(placed.values()), frozenset(fixed.items()), frozenset(picked.items()))
+        if (fragment := self._remembered.get(key)) is None:
+            if len(self._remembered) == REMEMBERED_FRAGMENTS:
+                self._remembered.clear()
+            fragment = self._remembered[key] = plan_region(
+                self.outline.facts, self.machine, region, placed, fixed, picked
+            )
+            self.planned += 1
+        return fragment
+
+    def _replace(self, index: int, fragment: Fragment) -> None:
+        self._count(index, -1)
+        self.fragments[index] = fragment
+        self._count(index, 1)
+
+    def _count(self, index: int, sign: int) -> None:
+        fragment, facts = self.fragments[index], self.outline.facts
+        amounts = (fragment.broken_pins, fragment.broken_entries, fragment.cycles, fragment.permanent_bytes)
+        self._totals = [total + sign * amount for total, amount in zip(self._totals, amounts, strict=True)]
+        self._bytes[index] += sign * fragment.working_bytes
+        if fragment.output and fragment.steps:
+            self._bytes[index + 1 :] += sign * fragment.output.most_bytes
+        for value, where in fragment.placed.items():
+            if sign > 0:
+                self._placed[value] = (index, where)
+            else:
+                del self._placed[value]
+            if value not in facts.constants:
+                first = 0 if facts.is_leaf(value) else index + 1
+                self._bytes[first : self.outline.last_use(value, first - 1) + 1] += (
+                    sign * where.tensor.most_bytes
+                )

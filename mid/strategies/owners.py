@@ -1,0 +1,50 @@
+"""The decision of which tiles do a piece of work."""
+
+from collections.abc import Callable, Sequence
+
+from tilewright.base.arrays import Shape
+from tilewright.frontend.graph import Node, Value
+from tilewright.mid import grids
+from tilewright.mid.draft import Draft
+from tilewright.mid.facts import with_rank
+from tilewright.mid.layout import Layout, Partition, even
+from tilewright.mid.view import ShapeOps, View, compose
+
+
+def choose_grid(
+    draft: Draft,
+    key: str,
+    shape: Shape,
+    grains: Shape,
+    *,
+    first: Sequence[str] = (),
+    last: Sequence[str] = (),
+    ratio: int = 8,
+    rounding: bool = False,
+) -> str:
+    """An even grid over `shape`, or one of the options that come `first` or `last`."""
+    tiles = draft.machine.tile_count
+    options = tuple(dict.fromkeys((*first, *grids.even_grids(shape, grains, tiles, ratio), *last)))
+    axes = f"the parts of each axis of [{', '.join(map(str, shape))}]"
+    return draft.chooser.decide(
+        key, options, fault=lambda text: grids.fault(text, shape, grains, tiles, axes), rounding=rounding
+    )
+
+
+def grid_partition(text: str, shape: Shape, grains: Shape) -> Partition:
+    return even(shape, grids.read(text)[: len(shape)], grains)
+
+
+def where_produced(
+    draft: Draft, node: Node, operands: Sequence[Value], refusal: Callable[[Layout, View, Node], str | None]
+) -> tuple[Layout, ShapeOps] | None:
+    """The layout of the first of `operands` that `node` can work on without moving it, and how it sees it."""
+    rank = max(len(value.shape) for value in node.operands)
+    for value in operands:
+        placed = draft.locate(value)
+        if placed and not placed.cast and placed.tensor.partition.replicas == 1:
+            layout = Layout(placed.tensor.partition, placed.tensor.layout.panel)
+            view, remaining = compose(layout.partition.shape, (*placed.ops, with_rank(value, rank)))
+            if not remaining and view.is_one_to_one and not refusal(layout, view, node):
+                return layout, view.as_ops()
+    return None

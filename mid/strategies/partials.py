@@ -1,0 +1,161 @@
+"""The Sum: partial results that lie on different tiles become one, in one or more stages."""
+
+import math
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+
+from tilewright.base.arrays import Shape
+from tilewright.frontend.graph import Node
+from tilewright.machine.description import Mesh
+from tilewright.machine.kernels.kernel import Input, Kernel, Result, stage
+from tilewright.mid import grids
+from tilewright.mid.draft import Draft
+from tilewright.mid.epilogue import OpenKernel
+from tilewright.mid.layout import Layout, Partition, arranged, project, split, spread, with_cuts
+from tilewright.mid.plan import Tensor
+from tilewright.mid.strategies.lanes import next_lanes
+from tilewright.mid.strategies.owners import choose_grid, grid_partition
+from tilewright.mid.view import ShapeOps
+
+CHOICES = ("collective", "stages", "owners", "fusion")
+COLLECTIVES = ("scatter", "star", "tree", "chain", "two-phase")
+
+
+@dataclass
+class Sum:
+    """`partials` has one of them on each place of its first axis. `method` is sum, max or min."""
+
+    draft: Draft
+    node: Node
+    partials: Tensor
+    grains: Shape
+    space: ShapeOps
+    method: str = "sum"
+    divisor: int = 1
+    roundings: int = 1
+
+    def open_last_stage(self) -> OpenKernel:
+        """Emits every stage but the last, which alone may take an epilogue."""
+        collective = "scatter"
+        if isinstance(self.draft.machine.fabric, Mesh):
+            collective = self._decide("collective", COLLECTIVES)
+        if collective == "scatter":
+            return self._scatter()
+        return self._along_lanes(collective)
+
+    def _decide(self, choice: str, options: tuple[str, ...]) -> str:
+        key = f"{self.node.result.name}.{choice}"
+        return self.draft.chooser.decide(key, options, rounding=self.method == "sum")
+
+    def _scatter(self) -> OpenKernel:
+        """Each stage's result is shared out among all the tiles that took part."""
+        name, count = self.node.result.name, self.partials.partition.parts[0]
+
+        def fault(text: str) -> str | None:
+            valid = not grids.fault(
+                text, (count,) * len(text.split("x")), (1,) * len(text.split("x")), count, ""
+            )
+            valid = valid and math.prod(grids.read(text)) == count and 1 not in grids.read(text)
+            return (
+                None
+                if valid
+                else f"the stages' fan-ins, each at least 2, must multiply to the {count} partials"
+            )
+
+        chosen = self.draft.chooser.decide(
+            f"{name}.stages", _stagings(count), fault=fault, rounding=self.method == "sum"
+        )
+        before = self.partials.partition
+        for fan_in in grids.read(chosen)[:-1]:
+            gathered = _scattered(self.partials.partition, fan_in, self.grains[-1] if self.grains else 1)
+            count //= fan_in
+            self._close_stage([self._gather(gathered)], with_cuts(gathered, 0, split(count, count)))
+        shape = before.shape[1:]
+        subdivisions = _subdivisions(before.parts, shape, self.grains)
+        owners = choose_grid(self.draft, f"{name}.owners", shape, self.grains, first=subdivisions)
+        partition = grid_partition(owners, shape, self.grains)
+        return self._open(
+            [self._gather(Partition((split(count), *partition.cuts), partition.owners))], partition
+        )
+
+    def _along_lanes(self, collective: str) -> OpenKernel:
+        """Each stage's result is on the first tile of its lane."""
+        chained = collective in ("chain", "two-phase")
+        shape = {"tree": "pairs", "two-phase": "root"}.get(collective, "whole")
+        while True:
+            lanes = next_lanes(self.draft.machine, self.partials.partition, 0, shape, 1)
+            if collective == "two-phase":
+                shape = "whole" if shape == "root" else "root"
+            if chained:
+                self.roundings += lanes.longest - 1
+                operands = [self.partials, lanes.chain(self.draft, self.partials, self._kernel(2))[0]]
+            else:
+                operands = [self._gather(lanes.gathered)]
+            if lanes.is_last:
+                return self._open(
+                    operands, project(lanes.combined, tuple(range(1, len(lanes.combined.cuts))))
+                )
+            self._close_stage(operands, lanes.combined)
+
+    def _gather(self, partition: Partition) -> Tensor:
+        layout = Layout(partition, self.partials.layout.panel)
+        return self.draft.move(self.partials, layout, f"{self.node.result.name}, partials gathered")
+
+    def _kernel(self, operands: int) -> Kernel:
+        args = [Input(index) for index in range(operands)]
+        combine = stage(
+            "combine", args, self.partials.dtype, method=self.method, divisor=1, streamed=operands > 1
+        )
+        return Kernel((combine,), (Result(0),))
+
+    def _close_stage(self, operands: list[Tensor], partition: Partition) -> None:
+        layout = Layout(partition, self.partials.layout.panel)
+        self.partials = self.draft.tensor(f"{self.node.result.name}, partials", self.partials.dtype, layout)
+        self.draft.compute(self._kernel(len(operands)), operands, [self.partials], layout, [self.node])
+        self.roundings += 1
+
+    def _open(self, operands: list[Tensor], partition: Partition) -> OpenKernel:
+        kernel = OpenKernel(self.draft, Layout(partition, self.partials.layout.panel))
+        attrs = {"method": self.method, "divisor": self.divisor, "streamed": len(operands) > 1}
+        result = kernel.add(
+            "combine", [kernel.read(tensor) for tensor in operands], self.node.result.dtype, **attrs
+        )
+        kernel.define(self.node, result, self.space, self.roundings)
+        return kernel
+
+
+@lru_cache(maxsize=1 << 10)
+def _stagings(count: int) -> tuple[str, ...]:
+    """One stage, the most even two, and one for each prime factor."""
+    divisors = [d for d in range(2, math.isqrt(count) + 1) if count % d == 0]
+    primes, rest = [], count
+    for divisor in divisors:
+        while rest % divisor == 0:
+            primes.append(divisor)
+            rest //= divisor
+    two = [(count // divisor, divisor) for divisor in divisors[-1:]]
+    return tuple(dict.fromkeys(map(grids.spell, [(count,), *two, primes + [rest] * (rest > 1)])))
+
+
+@lru_cache(maxsize=1 << 10)
+def _scattered(partials: Partition, fan_in: int, column_grain: int) -> Partition:
+    count = partials.parts[0]
+    tiles = np.moveaxis(partials.tile_grid.reshape(count // fan_in, fan_in, -1), 1, 2)
+    return spread(
+        arranged([split(count, count // fan_in), *partials.cuts[1:]], tiles), column_grain, fixed_axes=1
+    )
+
+
+@lru_cache(maxsize=1 << 10)
+def _subdivisions(parts: Shape, shape: Shape, grains: Shape) -> tuple[str, ...]:
+    """Grids that share each block among the tiles that hold its partials, by columns, by rows, or by both."""
+    count, *blocks = parts
+    if len(shape) < 2:
+        return ()
+    factors = [(rows, count // rows) for rows in range(1, count + 1) if count % rows == 0]
+    options = [
+        grids.spell([*blocks[:-2], blocks[-2] * rows, blocks[-1] * columns]) for rows, columns in factors
+    ]
+    return tuple(text for text in options if not grids.fault(text, shape, grains, math.prod(parts), ""))

@@ -1,0 +1,163 @@
+"""Matrix products: partitioned over batch, rows, columns and K, with a Sum where K is split."""
+
+import math
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+
+from tilewright.base.arrays import Ints, Shape, ceil_div
+from tilewright.base.dtypes import DType
+from tilewright.frontend.graph import Node
+from tilewright.machine.blocks import Block
+from tilewright.machine.description import WORD, Exchange, Machine
+from tilewright.machine.kernels.kernel import Input, Kernel, Result, Signature, stage
+from tilewright.machine.kernels.pricing import price
+from tilewright.mid import grids
+from tilewright.mid.draft import Draft
+from tilewright.mid.epilogue import OpenKernel, Strategy
+from tilewright.mid.facts import with_rank
+from tilewright.mid.layout import Layout, even, project, stacked
+from tilewright.mid.strategies import partials
+from tilewright.mid.view import Reshape
+
+SHORTLIST = 8  # grids from each rough ranking that are then priced in full
+
+
+@dataclass(frozen=True)
+class _Product:
+    """`space` is the extents of the batch axes, the rows, the columns and K."""
+
+    space: Shape
+    operand_shapes: tuple[Shape, Shape]
+    reads: DType
+    writes: DType
+
+    def grains(self, machine: Machine, rows: int = 1) -> Shape:
+        columns, depth = (machine.panel(dtype) or WORD // dtype.size for dtype in (self.writes, self.reads))
+        return (*(1,) * (len(self.space) - 3), rows, columns, depth)
+
+    def axes(self, operand: int) -> tuple[int | None, ...]:
+        """Which axis of `space` each axis of an operand is."""
+        *batch, rows, columns, depth = range(len(self.space))
+        shape = self.operand_shapes[operand]
+        kept = (axis if shape[axis] == self.space[axis] else None for axis in batch)
+        return (*kept, *((rows, depth), (depth, columns))[operand])
+
+
+def _describe(node: Node) -> _Product:
+    *batch, rows, columns = node.result.shape
+    left, right = (with_rank(value, len(node.result.shape)).shape for value in node.operands)
+    if math.prod(right[:-2]) == 1:  # one matrix for the whole batch, which is then only more rows
+        batch, rows = [], math.prod(batch) * rows
+        left, right = (rows, left[-1]), right[-2:]
+    return _Product(
+        (*batch, rows, columns, left[-1]), (left, right), node.operands[0].dtype, node.result.dtype
+    )
+
+
+def _start(draft: Draft, node: Node) -> OpenKernel:
+    product, machine, name = _describe(node), draft.machine, node.result.name
+    space, tiles = product.space, machine.tile_count
+    axes = "each batch axis, then " * (len(space) > 3) + "rows x columns x K"
+    options = _shortlist(machine, product, tuple(value in draft.facts.constants for value in node.operands))
+    grid = draft.chooser.decide(
+        f"{name}.grid",
+        options + _grids_for_stages(draft, name, product),
+        fault=lambda text: grids.fault(text, space, product.grains(machine), tiles, axes),
+        rounding=True,
+    )
+    # Rows are dealt singly or in pairs. BLAS may add in another order for another number of rows.
+    in_pairs = grids.fault(grid, space, product.grains(machine, 2), tiles, axes)
+    rejected = {"2": in_pairs} if in_pairs else {}
+    grain = draft.chooser.decide(
+        f"{name}.grain", ["1"] if in_pairs else ["1", "2"], rejected=rejected, rounding=True
+    )
+    grains = product.grains(machine, int(grain))
+    partition = even(space, grids.read(grid), grains)
+
+    operands = []
+    for index, value in enumerate(node.operands):
+        layout = Layout(project(partition, product.axes(index)), machine.panel(value.dtype))
+        ops = (Reshape(product.operand_shapes[index]),)
+        operands.append(draft.fetch(value, layout, node.result, ops, f"{name}.route{index + 1}"))
+
+    depth, panel, result_space = len(space) - 1, machine.panel(product.writes), (Reshape(node.result.shape),)
+    if partition.parts[depth] == 1:
+        kernel = OpenKernel(draft, Layout(project(partition, tuple(range(depth))), panel))
+        kernel.define(
+            node, kernel.add("gemm", [kernel.read(t) for t in operands], product.writes), result_space
+        )
+        return kernel
+    layout = Layout(stacked(partition, (depth,)), panel)
+    stack = draft.tensor(f"{name}, partials", product.writes, layout)
+    draft.compute(_gemm(product), operands, [stack], layout, [node])
+    return partials.Sum(draft, node, stack, grains[:-1], result_space).open_last_stage()
+
+
+def _gemm(product: _Product) -> Kernel:
+    return Kernel((stage("gemm", [Input(0), Input(1)], product.writes),), (Result(0),))
+
+
+def _grids_for_stages(draft: Draft, name: str, product: _Product) -> tuple[str, ...]:
+    """Where the Sum's stages are fixed and the grid is not, grids with that many partials must be on offer."""
+    stages = draft.chooser.fixed.get(f"{name}.stages")
+    if not stages or f"{name}.grid" in draft.chooser.fixed or not stages.value.replace("x", "").isdecimal():
+        return ()
+    depth = math.prod(int(part or 0) for part in stages.value.split("x"))
+    rest = grids.even_grids(
+        product.space[:-1], product.grains(draft.machine)[:-1], draft.machine.tile_count // max(depth, 1)
+    )
+    options = (f"{text}x{depth}" for text in rest[:3])
+    return tuple(
+        t
+        for t in options
+        if not grids.fault(t, product.space, product.grains(draft.machine), draft.machine.tile_count, "")
+    )
+
+
+@lru_cache(maxsize=1 << 10)
+def _shortlist(machine: Machine, product: _Product, constant: tuple[bool, ...]) -> tuple[str, ...]:
+    """The best grids by a rough price, which knows nothing of where the operands are."""
+    grains = product.grains(machine)
+    candidates = grids.all_grids(tuple(map(ceil_div, product.space, grains)), machine.tile_count)
+    sizes = grids.shard_sizes(candidates, product.space, grains).T
+    ones, depth = np.ones_like(sizes[0]), candidates[:, -1]
+
+    def block(dtype: DType, shape: tuple[Ints, ...]) -> Block:
+        return Block(dtype, shape, machine.panel(dtype))  # type: ignore[arg-type]
+
+    left, right = (
+        block(product.reads, tuple(ones if a is None else sizes[a] for a in product.axes(i))) for i in (0, 1)
+    )
+    result = block(product.writes, tuple(sizes[:-1]))
+    share = block(product.writes, (-(-result.elements // depth),))
+    combine = stage("combine", [Input(0)], product.writes, method="sum", divisor=1, streamed=False)
+    stack = block(product.writes, (depth, *share.shape))
+    multiply = price(machine, _gemm(product), Signature((left, right), (result,), result)).cycles
+    add = price(machine, Kernel((combine,), (Result(0),)), Signature((stack,), (share,), share)).cycles
+
+    fabric = machine.fabric
+    rate = fabric.bytes_per_cycle * (fabric.efficiency if isinstance(fabric, Exchange) else 1)
+    start = fabric.sync_cycles if isinstance(fabric, Exchange) else np.sqrt(candidates.prod(axis=1))
+    left_bytes, right_bytes, result_bytes = (b.geometry.slots * b.dtype.size for b in (left, right, result))
+    cycles = multiply + np.where(depth > 1, add + start + result_bytes / rate, 0)
+    memory = np.maximum(left_bytes + right_bytes + result_bytes, 2 * result_bytes * (depth > 1))
+    too_big = memory > machine.tensor_bytes
+    all_moved = cycles + start + (left_bytes + right_bytes) / rate
+    constants_stay = (
+        cycles + start + (left_bytes * (not constant[0]) + right_bytes * (not constant[1])) / rate
+    )
+    chosen = [
+        *np.lexsort((memory, constants_stay, too_big))[:SHORTLIST],
+        *np.lexsort((memory, all_moved, too_big))[:SHORTLIST],
+        np.argmin(memory),
+    ]
+    # A grid that leaves an axis whole may need no move at all, before or after.
+    pattern = (candidates[:, -3:] > 1) @ np.array([1, 2, 4])
+    ranking = np.lexsort((memory, cycles, too_big))
+    chosen += list(ranking[np.unique(pattern[ranking], return_index=True)[1]])
+    return tuple(dict.fromkeys(grids.spell(candidates[index]) for index in chosen))
+
+
+STRATEGIES = {"matmul": Strategy(("grid", "grain", "route1", "route2", *partials.CHOICES), _start)}

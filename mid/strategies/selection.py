@@ -1,0 +1,223 @@
+"""Nearest neighbours: distances, and Top-K as a selection on each tile and a merge across them."""
+
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from tilewright.base.arrays import Ints, Shape
+from tilewright.base.dtypes import F32, I32, DType
+from tilewright.frontend.graph import Node
+from tilewright.machine.description import Mesh
+from tilewright.machine.kernels.kernel import Input, Kernel, Result, stage
+from tilewright.machine.kernels.sorting_counts import METHODS
+from tilewright.mid.draft import Draft, Placed
+from tilewright.mid.epilogue import OpenKernel, Strategy, view_of
+from tilewright.mid.layout import Cuts, Layout, Partition, project, split, with_cuts
+from tilewright.mid.plan import Probe, Tensor
+from tilewright.mid.strategies.lanes import Lanes, next_lanes
+from tilewright.mid.strategies.owners import choose_grid, grid_partition, where_produced
+from tilewright.mid.view import Reshape, ShapeOps, Slice, Transpose, View
+
+MERGES = {"gather": "whole", "tree": "pairs", "chain": "whole"}
+PACKINGS = ("rows", "4", "8", "16")
+
+
+def _start_sqdist(draft: Draft, node: Node) -> OpenKernel:
+    points, queries, *norms = node.operands
+    result, (count, features) = node.result, points.shape
+    grid = choose_grid(draft, f"{result.name}.tiles", result.shape, (1,) * len(result.shape), ratio=2)
+    rows = grid_partition(grid, result.shape, (1,) * len(result.shape))
+    domain = rows if len(result.shape) == 2 else project(rows, (None, 0))
+    packing = draft.chooser.decide(f"{result.name}.packing", PACKINGS)
+    point_rows, query_rows = (with_cuts(project(domain, (axis, None)), 1, split(features)) for axis in (1, 0))
+    wanted = [
+        (points, Layout(point_rows, 0 if packing == "rows" else int(packing)), (count, features)),
+        (queries, Layout(query_rows), query_rows.shape),
+        *((value, Layout(project(domain, (1,))), (count,)) for value in norms),
+    ]
+    kernel = OpenKernel(draft, Layout(domain))
+    args = [
+        kernel.read(draft.fetch(value, layout, result, (Reshape(shape),), f"{result.name}.route{index + 1}"))
+        for index, (value, layout, shape) in enumerate(wanted)
+    ]
+    kernel.define(node, kernel.add("sqdist", args, result.dtype), (Reshape(result.shape),))
+    return kernel
+
+
+def _refusal(domain: Layout, view: View, node: Node) -> str | None:
+    if view.source_axis(node.attrs["axis"]) is None:
+        return f"the axis of `{node.result.name}` is not an axis of the producer"
+    return None
+
+
+def _start_topk(draft: Draft, node: Node) -> OpenKernel:
+    value = node.operands[0]
+    produced, grains = where_produced(draft, node, [value], _refusal), (1,) * len(value.shape)
+    first = ["producer"] * bool(produced)
+    owners = choose_grid(draft, f"{node.result.name}.owners", value.shape, grains, first=first, ratio=2)
+    domain, space = (
+        produced
+        if owners == "producer" and produced
+        else (Layout(grid_partition(owners, value.shape, grains)), ())
+    )
+    kernel = OpenKernel(draft, domain)
+    _attach_topk(kernel, node, space)
+    return kernel
+
+
+def _attach_topk(kernel: OpenKernel, node: Node, space: ShapeOps) -> None:
+    draft, domain, name = kernel.draft, kernel.domain.partition, node.result.name
+    view = view_of(kernel.domain, space)
+    axis = view.source_axis(node.attrs["axis"])
+    assert axis is not None
+    search = _Search(draft, node, view, axis)
+    method = draft.chooser.decide(f"{name}.select", tuple(METHODS))
+    lists, kernel.arguments = _selected(domain, axis, search.k)
+    final = domain.parts[axis] == 1
+    fused = bool(kernel.stages)
+    operand = kernel.operand(node, 0, space)
+    select = kernel.add(
+        "select", [operand], *search.dtypes(final), method=method, axis=axis, **search.attrs(final)
+    )
+    results = search.results(lists, final)
+    kernel.stored |= {Result(select.stage, index): tensor for index, tensor in enumerate(results)}
+    kernel.nodes.append(node)
+
+    shard = kernel.domain.largest(node.operands[0].dtype)
+    at_once = min(shard.elements // shard.shape[axis], int(draft.machine.rates.get("workers", 1)))
+    words = 2 * at_once * METHODS[method].scratch(np.array([shard.shape[axis]]), search.k).item()
+    if fused and not METHODS[method].streams(search.k):
+        words += shard.bytes // I32.size
+    if words:
+        tiles = len(domain.tiles)
+        layout = Layout(Partition((split(words * tiles, tiles),), domain.owners))
+        kernel.scratch.append(draft.tensor(f"{name}, working memory", I32, layout))
+    if final:
+        kernel.probes |= {probe.value: probe for probe in search.publish(results, select.stage)}
+    else:
+        kernel.afterwards = lambda: search.merge(results[0])
+
+
+@lru_cache(maxsize=1 << 6)
+def _selected(domain: Partition, axis: int, k: int) -> tuple[Partition, Ints]:
+    """The lists of candidates, with their axis last and then their two words; and each shard's first index."""
+    cuts = domain.cuts[axis]
+    order = (*(other for other in range(len(domain.cuts)) if other != axis), axis)
+    lists = with_cuts(
+        project(domain, (*order, None)), len(order) - 1, Cuts.of_sizes(np.minimum(cuts.sizes, k))
+    )
+    return with_cuts(lists, len(order), split(2)), domain.along(axis, cuts.array[:-1, None])
+
+
+@dataclass
+class _Search:
+    """One topk, argmin or argmax, which sees its operand as `view` of a domain in which it runs along `axis`."""
+
+    draft: Draft
+    node: Node
+    view: View
+    axis: int
+
+    @property
+    def k(self) -> int:
+        return int(self.node.attrs.get("k", 1))
+
+    @property
+    def of(self) -> DType:
+        return F32 if self.node.operands[0].dtype.is_float else I32
+
+    def attrs(self, final: bool) -> dict[str, Any]:
+        largest = self.node.attrs.get("largest", self.node.op == "argmax")
+        return {"k": self.k, "largest": largest, "of": self.of, "final": final}
+
+    def dtypes(self, final: bool) -> tuple[DType, ...]:
+        values = self.node.result.dtype if self.node.op == "topk" else self.of
+        return (values, I32) if final else (I32,)
+
+    def results(self, lists: Partition, final: bool) -> list[Tensor]:
+        name = self.node.result.name
+        if not final:
+            return [self.draft.tensor(f"{name}, candidates", I32, Layout(lists))]
+        names = [f"{name}, values", *(value.name for value in self.node.results)][-2:]
+        layout = Layout(Partition(lists.cuts[:-1], lists.owners))
+        return [self.draft.tensor(*pair, layout) for pair in zip(names, self.dtypes(final), strict=True)]
+
+    def publish(self, results: list[Tensor], stage_index: int) -> list[Probe]:
+        def shortened(shape: Shape, axis: int) -> Shape:
+            return (*shape[:axis], self.k, *shape[axis + 1 :])
+
+        view, last = self.view, len(self.view.source_shape) - 1
+        shapes = shortened(view.source_shape, self.axis), shortened(view.shape, self.node.attrs["axis"])
+        back = Transpose((*range(self.axis), last, *range(self.axis, last)))
+        probes = []
+        for index, value in zip((1, 0), reversed(self.node.results), strict=False):
+            ops = (back, *View(*shapes, view.groups).as_ops(), Reshape(value.shape))
+            self.draft.placed[value] = Placed(results[index], ops)
+            probes.append(Probe(value, Result(stage_index, index), results[index].partition, ops))
+        return probes
+
+    def merge(self, lists: Tensor) -> None:
+        draft, name, axis = self.draft, self.node.result.name, len(lists.partition.cuts) - 2
+        method = draft.chooser.decide(f"{name}.merge", tuple(MERGES))
+        ways = ["together"] if method == "chain" else ["together", "apart"]
+        travel = draft.chooser.decide(
+            f"{name}.travel", ways, rejected={"apart": "a chain streams both"} if method == "chain" else {}
+        )
+        while True:
+            lanes = next_lanes(draft.machine, lists.partition, axis, MERGES[method], self.k)
+            if method == "chain":
+                streamed = isinstance(draft.machine.fabric, Mesh)
+                incoming, lengths = lanes.chain(draft, lists, self._kernel("merge", 2, False, streamed))
+                results = self._call("merge", [lists, incoming], lanes, lanes.is_last, lengths, streamed)
+            elif travel == "together":
+                gathered = draft.move(lists, Layout(lanes.gathered), f"{name}, candidates gathered")
+                results = self._call("merge", [gathered], lanes, lanes.is_last, lanes.lengths)
+            else:
+                [merged] = self._call(
+                    "merge", [self._gather_word(lists, lanes, 0)], lanes, False, lanes.lengths
+                )
+                results = self._call(
+                    "take", [merged, self._gather_word(lists, lanes, 1)], lanes, lanes.is_last
+                )
+            if lanes.is_last:
+                return
+            [lists] = results
+
+    def _gather_word(self, lists: Tensor, lanes: Lanes, word: int) -> Tensor:
+        *outer, _ = lists.partition.shape
+        one_word = Slice((*(0 for _ in outer), word), (1,) * (len(outer) + 1), (*outer, 1))
+        layout = Layout(with_cuts(lanes.gathered, len(outer), split(1)), pads_every_row=True)
+        name = f"{self.node.result.name}, {('values', 'indices')[word]} gathered"
+        return self.draft.move(lists, layout, name, (one_word,))
+
+    def _kernel(self, op: str, operands: int, final: bool, streamed: bool) -> Kernel:
+        dtypes = self.dtypes(final)
+        only = stage(
+            op, [Input(index) for index in range(operands)], *dtypes, streamed=streamed, **self.attrs(final)
+        )
+        return Kernel((only,), tuple(Result(0, index) for index in range(len(dtypes))))
+
+    def _call(
+        self,
+        op: str,
+        operands: list[Tensor],
+        lanes: Lanes,
+        final: bool,
+        lengths: Ints | None = None,
+        streamed: bool = False,
+    ) -> list[Tensor]:
+        results = self.results(lanes.combined, final)
+        probes = self.publish(results, 0) if final else []
+        kernel = self._kernel(op, len(operands), final, streamed)
+        self.draft.compute(
+            kernel, operands, results, results[0].layout, [self.node], arguments=lengths, probes=probes
+        )
+        return results
+
+
+_TOPK = Strategy(("owners", "route1", "select", "merge", "travel"), _start_topk, _attach_topk, _refusal)
+STRATEGIES = dict.fromkeys(("topk", "argmin", "argmax"), _TOPK) | {
+    "sqdist": Strategy(("tiles", "packing", "fusion", "route1", "route2", "route3"), _start_sqdist)
+}
