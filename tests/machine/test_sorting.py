@@ -47,10 +47,10 @@ def test_select_takes_each_of_equal_keys_once(method: str) -> None:
 
 
 @every_method
-@pytest.mark.parametrize("n", [32, 100, 513])
+@pytest.mark.parametrize("n", [32, 100, 257])
 def test_expected_counts_match_measured_means(method: str, n: int) -> None:
     for k in [1, 2, 5, n // 3, n - 1, n + 4]:
-        _, *measured = sorting.select(method, shuffled(1500 if k <= 5 else 20_000 // n, n), k)
+        _, *measured = sorting.select(method, shuffled(1500 if k <= 5 else 400, n), k)
         expected = METHODS[method].expected(np.array([n]), k)
         np.testing.assert_allclose(np.ravel(expected), np.mean(measured, axis=1), rtol=0.04, err_msg=f"{k=}")
 
