@@ -1,0 +1,144 @@
+"""Arrays in `.npz` and `.safetensors` files, read only when asked for."""
+
+import tokenize
+import zipfile
+import zlib
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import ml_dtypes
+import numpy as np
+from safetensors import SafetensorError, safe_open
+
+from tilewright.base.arrays import Array, Shape
+from tilewright.base.errors import Error
+from tilewright.base.files import PathLike
+
+_BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
+_SAFETENSORS_TYPES: dict[str, np.dtype[Any]] = {
+    "BOOL": np.dtype(np.bool_),
+    "BF16": _BFLOAT16,
+    **{f"F{bits}": np.dtype(f"float{bits}") for bits in (16, 32, 64)},
+    **{f"I{bits}": np.dtype(f"int{bits}") for bits in (8, 16, 32, 64)},
+    **{f"U{bits}": np.dtype(f"uint{bits}") for bits in (8, 16, 32, 64)},
+}
+# RuntimeError is what zipfile raises for an encrypted member or an unknown compression method.
+_DAMAGE = (
+    ValueError,
+    EOFError,
+    RuntimeError,
+    SyntaxError,
+    tokenize.TokenError,
+    zipfile.BadZipFile,
+    zlib.error,
+)
+
+
+class Header(NamedTuple):
+    shape: Shape
+    dtype: np.dtype[Any]
+
+
+@contextmanager
+def _reading(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as problem:
+        raise Error(f"cannot read {path}: {problem.strerror or problem}", help="check the path") from None
+    except (*_DAMAGE, SafetensorError) as problem:
+        help = "it may be cut short; save or download it again"
+        raise Error(f"{path} is not a valid {path.suffix} file: {problem}", help=help) from None
+
+
+def _meant_dtype(stored: np.dtype[Any]) -> np.dtype[Any]:
+    """NumPy has no code for bfloat16, and saves it as two raw bytes."""
+    return _BFLOAT16 if stored == np.dtype("V2") else stored
+
+
+class _Npz:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._archive = zipfile.ZipFile(path)
+        self.keys = [name.removesuffix(".npy") for name in self._archive.namelist() if name.endswith(".npy")]
+
+    def header(self, key: str) -> Header:
+        with self._archive.open(f"{key}.npy") as member:
+            if np.lib.format.read_magic(member) == (1, 0):
+                shape, _, dtype = np.lib.format.read_array_header_1_0(member)
+            else:
+                shape, _, dtype = np.lib.format.read_array_header_2_0(member)
+        if dtype.hasobject:
+            raise Error(
+                f"`{key}` in {self.path} holds pickled objects", help="save it as an array of numbers"
+            )
+        return Header(shape, _meant_dtype(dtype))
+
+    def read(self, key: str) -> Array:
+        dtype = self.header(key).dtype
+        with self._archive.open(f"{key}.npy") as member:
+            return np.lib.format.read_array(member, allow_pickle=False).view(dtype)
+
+
+class _Safetensors:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        path.open("rb").close()  # Python explains an unreadable path better than the library does
+        with self._open() as file:
+            self.keys: list[str] = file.keys()
+
+    def _open(self) -> Any:
+        """Mapped afresh for each use, so that the pages already read do not stay resident."""
+        return safe_open(self.path, framework="numpy")
+
+    def header(self, key: str) -> Header:
+        with self._open() as file:
+            entry = file.get_slice(key)
+            shape, code = tuple(entry.get_shape()), entry.get_dtype()
+        if code not in _SAFETENSORS_TYPES:
+            raise Error(
+                f"`{key}` in {self.path} has the unsupported type {code}", help="save it as F16 or F32"
+            )
+        return Header(shape, _SAFETENSORS_TYPES[code])
+
+    def read(self, key: str) -> Array:
+        self.header(key)
+        with self._open() as file:
+            return np.asarray(file.get_tensor(key))
+
+
+class DataFiles(Mapping[str, Array]):
+    """The arrays of several files, by key."""
+
+    def __init__(self, paths: Iterable[PathLike]) -> None:
+        self._files: dict[str, _Npz | _Safetensors] = {}
+        for path in dict.fromkeys(map(Path, paths)):
+            if path.suffix.lower() not in (".npz", ".safetensors"):
+                raise Error(f"cannot tell the format of {path}", help="use a .npz or a .safetensors file")
+            with _reading(path):
+                file = _Npz(path) if path.suffix.lower() == ".npz" else _Safetensors(path)
+            for key in file.keys:
+                if key in self._files:
+                    message = f"the key `{key}` is in both {self._files[key].path} and {path}"
+                    raise Error(message, help="remove it from one of them")
+                self._files[key] = file
+
+    def header(self, key: str) -> Header:
+        file = self._files[key]
+        with _reading(file.path):
+            return file.header(key)
+
+    def __getitem__(self, key: str) -> Array:
+        file = self._files[key]
+        with _reading(file.path):
+            return file.read(key)
+
+    def __contains__(self, key: object) -> bool:
+        return key in self._files
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._files)
+
+    def __len__(self) -> int:
+        return len(self._files)
