@@ -107,6 +107,8 @@ class _ProgramReader(StatementReader):
 
     def _output(self, token: Token) -> None:
         name = name_of(token)
+        if name in self._dims:
+            raise Error(f"`{name}` is a dim", self.span(token), "assign it to another name first")
         if name in self._outputs:
             raise Error(f"`{name}` is already an output", self.span(token), "assign it to another name first")
         self._outputs[name] = self.as_tensor(token, self.look_up(token))

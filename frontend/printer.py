@@ -14,8 +14,6 @@ def print_graph(graph: Graph) -> str:
     lines = [f"dim {_quoted(name)} = {value}" for name, value in graph.dims.items()]
     lines += _statements(graph.nodes)
     aliases = {name: value for name, value in graph.outputs.items() if name != value.name}
-    # An output named after a dim is that dim's constant, and a dim cannot be rebound.
-    aliases = {name: value for name, value in aliases.items() if name not in graph.dims}
     if aliases:  # in one statement, since an output's name may also be that of another output's value
         lines.append(f"{', '.join(map(_quoted, aliases))} = {_names(aliases.values())}")
     lines.append(f"output {', '.join(map(_quoted, graph.outputs))}")

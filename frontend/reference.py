@@ -102,7 +102,7 @@ def _layernorm(x: Array, scale: Array, bias: Array, eps: float) -> Any:
 
 def _topk(x: Array, k: int, axis: int, largest: bool) -> tuple[Array, Array]:
     if largest:
-        # A stable sort of the reversed axis, read backwards, puts NaN first and the lower index of a tie first.
+        # A stable sort of the reversed axis, read backwards, leads with NaN and with a tie's lower index.
         order = x.shape[axis] - 1 - np.flip(np.argsort(np.flip(x, axis), axis, kind="stable"), axis)
     else:
         order = np.argsort(x, axis, kind="stable")

@@ -11,10 +11,8 @@ from lark.lark import PostLex
 from tilewright.base.errors import Error, Source, Span
 
 TYPES = ("f32", "f16", "f8", "i32", "bool")
-KEYWORDS = frozenset(
-    ("dim", "input", "param", "from", "def", "return", "repeat", "in", "output")
-    + ("true", "false", "inf", "nan", *TYPES)
-)
+_STATEMENT_WORDS = ("dim", "input", "param", "from", "def", "return", "repeat", "in", "output")
+KEYWORDS = frozenset((*_STATEMENT_WORDS, *TYPES, "true", "false", "inf", "nan"))
 TYPES_HELP = f"the types are {', '.join(TYPES)}"
 
 _CLOSERS = {"(": ")", "[": "]", "{": "}"}
@@ -114,7 +112,7 @@ def _innermost_open(tokens: list[Token]) -> Token | None:
 
 
 def _describe(expected: set[str]) -> str:
-    if "INPUT" in expected:
+    if "INPUT" in expected or expected == {"$END"}:
         return "a statement, such as `y = x + 1`"
     if "TILDE" in expected:
         return "an expression"
