@@ -44,11 +44,14 @@ class ExpressionReader(ABC):
         if self._depth > MAX_DEPTH:
             message = f"expressions, calls and loops are nested more than {MAX_DEPTH} deep"
             raise Error(message, self.span(place), "split this into several statements")
-        if self._steps > MAX_STEPS:
-            message = f"the program expands to more than {MAX_STEPS:,} expressions"
-            raise Error(message, self.span(place), "use `repeat` in place of repeated calls")
+        self.check_steps(place)
         yield
         self._depth -= 1
+
+    def check_steps(self, place: Syntax | Token, ahead: int = 0) -> None:
+        if self._steps + ahead > MAX_STEPS:
+            message = f"the program expands to more than {MAX_STEPS:,} expressions"
+            raise Error(message, self.span(place), "use `repeat` in place of repeated calls")
 
     def integer(self, tree: Syntax, what: str) -> int:
         return as_integer(self.evaluate(tree), what, self.span(tree))

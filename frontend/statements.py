@@ -12,7 +12,7 @@ from tilewright.frontend.builder import Term, as_integer
 from tilewright.frontend.expressions import ExpressionReader
 from tilewright.frontend.functions import FUNCTIONS, call_builtin, match_arguments
 from tilewright.frontend.graph import Body, Node, Value
-from tilewright.frontend.limits import MAX_PASSES
+from tilewright.frontend.limits import MAX_DEPTH, MAX_PASSES
 from tilewright.frontend.syntax import Syntax, name_of
 
 
@@ -26,6 +26,7 @@ class StatementReader(ExpressionReader):
         self._prefix = ""
         self._calls: Counter[str] = Counter()
         self._inlining: list[str] = []
+        self._least_steps: dict[str, int] = {}
 
     def execute(self, statement: Syntax) -> None:
         match statement.data:
@@ -71,11 +72,26 @@ class StatementReader(ExpressionReader):
         function = name_of(name)
         with self.builder.at(self.span(name)):
             if function in self.defs:
+                self.check_steps(name, ahead=self._expansion(function))
                 return self._inline(function, positional, named)
             if function in FUNCTIONS:
                 return call_builtin(self.builder, function, positional, named)
             help = suggest(function, [*self.defs, *sorted(FUNCTIONS)], "functions")
             raise Error(f"unknown function `{function}`", help=help)
+
+    def _expansion(self, function: str, depth: int = 0) -> int:
+        """A lower bound on the steps of a call, which refuses an exponential def before it is inlined."""
+        if function not in self.defs or depth > MAX_DEPTH:
+            return 0
+        if function not in self._least_steps:
+            self._least_steps[function] = 0  # ends a cycle, which inlining reports
+            steps = 0
+            for tree in self.defs[function].iter_subtrees():
+                steps += tree.data in ("call", "variable", "number", "chain")
+                if tree.data == "call" and isinstance(callee := tree.children[0], Token):
+                    steps += self._expansion(name_of(callee), depth + 1)
+            self._least_steps[function] = steps
+        return self._least_steps[function]
 
     def _inline(self, function: str, positional: list[Term], named: dict[str, Term]) -> Term:
         if function in self._inlining:

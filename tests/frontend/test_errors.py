@@ -1,7 +1,7 @@
 import pytest
 
 from tilewright.base.errors import Error
-from tilewright.frontend import builder, expressions
+from tilewright.frontend import builder
 from tilewright.frontend.parser import parse
 
 PRELUDE = """dim N = 4
@@ -116,7 +116,7 @@ CASES = [
     ("repeat i in 1 {\n" * 5000 + "}\n" * 5000, "i", "cannot rebind"),
     (
         "".join(f"def g{n}(a) {{ return g{n + 1}(a) }}\n" for n in range(200)) + "y = g0(x)",
-        "g100",
+        "a",
         "nested more",
     ),
 ]
@@ -141,14 +141,17 @@ def test_wrong_overrides_of_dims(dims, words):
         parse(PRELUDE + "output x", dims=dims)
 
 
-@pytest.mark.parametrize(
-    ("module", "limit", "words"), [(builder, "MAX_NODES", "nodes"), (expressions, "MAX_STEPS", "expressions")]
-)
-def test_exponential_defs_are_refused(monkeypatch, module, limit, words):
-    monkeypatch.setattr(module, limit, 1000)
+def test_an_exponential_def_is_refused_at_its_call():
     defs = "".join(f"def g{n + 1}(a) {{ return g{n}(a) + g{n}(a) }}\n" for n in range(40))
-    with pytest.raises(Error, match=f"more than 1,000 {words}"):
+    with pytest.raises(Error, match="more than 1,000,000 expressions") as caught:
         parse(PRELUDE + "def g0(a) { return a }\n" + defs + "y = g40(x)\noutput y")
+    assert "y = g40(x)" in caught.value.span.excerpt()
+
+
+def test_too_many_nodes(monkeypatch):
+    monkeypatch.setattr(builder, "MAX_NODES", 100)
+    with pytest.raises(Error, match="more than 100 nodes"):
+        parse(PRELUDE + "y = x" + " + x" * 100)
 
 
 def test_an_empty_program():
