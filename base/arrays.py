@@ -35,3 +35,25 @@ def rank_within(groups: Ints) -> Ints:
     ranks = np.empty_like(order)
     ranks[order] = np.arange(len(order)) - np.repeat(np.cumsum(sizes) - sizes, sizes)
     return ranks
+
+
+def distinct_rows(table: Ints) -> tuple[Ints, Ints]:
+    """The index of one row of each kind in a 2-D table, and the kind of every row."""
+    kinds = np.zeros(len(table), np.int64)
+    for column in table.T:
+        if len(column) and column.min() < column.max():
+            kinds = np.unique(kinds * (column.max() + 1) + column, return_inverse=True)[1]
+    examples = np.zeros(kinds.max(initial=-1) + 1, np.int64)
+    examples[kinds] = np.arange(len(kinds))
+    return examples, kinds
+
+
+def sum_by(groups: Ints, amounts: Ints, count: int = 0) -> Ints:
+    totals = np.zeros(max(count, groups.max(initial=-1) + 1), np.int64)
+    np.add.at(totals, groups, amounts)
+    return totals
+
+
+def starts_of(sizes: Ints) -> Ints:
+    """Where each of several things begins when they are laid end to end."""
+    return np.cumsum(sizes) - sizes

@@ -8,10 +8,14 @@ Origin: TypeAlias = Literal["search", "held", "recipe", "pin"]
 
 
 class Option(Struct, frozen=True):
-    """`estimate` is for the whole plan, with this option taken and the other decisions kept."""
+    """`estimate` is for the whole plan, with this option taken and the other decisions kept.
+
+    `simulated` is that plan's timing-only cycles, if the search timed it.
+    """
 
     value: str
     estimate: int
+    simulated: int | None = None
 
 
 class Rejection(Struct, frozen=True):

@@ -1,0 +1,8 @@
+"""Tilewright: a compiler and simulator for tile machines. Only the names in `__all__` are public."""
+
+from tilewright.api import compile, evaluate, load, parse, run
+from tilewright.base.errors import Error
+from tilewright.machine.loading import load_machine
+from tilewright.runtime.profile import load_profile
+
+__all__ = ["Error", "compile", "evaluate", "load", "load_machine", "load_profile", "parse", "run"]

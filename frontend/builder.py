@@ -112,9 +112,7 @@ class Builder:
             help = "assign them first, as in `values, indices = topk(x, k=4)`"
             raise Error(f"expected one tensor, not {describe(term)}", help=help)
         if not isinstance(term, int | float):
-            raise Error(
-                f"expected a tensor, not {describe(term)}", help="tensors come from `input` and `param`"
-            )
+            raise Error(f"expected a tensor, not {describe(term)}", help="tensors come from `input` and `param`")
         dtype = dtype or natural_dtype([term])
         is_fraction = isinstance(term, float) and not (term.is_integer() and -(2**31) <= term < 2**31)
         if isinstance(term, bool) != (dtype == BOOL) or (dtype == I32 and is_fraction):

@@ -108,9 +108,7 @@ class _Stored:
         try:
             return np.asarray(self._data[key])
         except (ValueError, TypeError) as problem:
-            raise self._error(
-                f"`{key}` in the data is not an array: {problem}", "pass a NumPy array"
-            ) from None
+            raise self._error(f"`{key}` in the data is not an array: {problem}", "pass a NumPy array") from None
 
     def _check(self, key: str, shape: Shape) -> None:
         name, dtype = self._value.name, self._value.dtype
@@ -123,11 +121,7 @@ class _Stored:
         if found.shape != shape:
             message = f"`{key}` in the data has shape {list(found.shape)}, but `{name}` needs {list(shape)}"
             is_transposed = found.shape == shape[::-1]
-            help = (
-                "declare it as stored, and use `transpose`"
-                if is_transposed
-                else "change the dims or the data"
-            )
+            help = "declare it as stored, and use `transpose`" if is_transposed else "change the dims or the data"
             raise self._error(message, help)
         if found.dtype.kind not in "biu" and not (dtype.is_float and _is_float(found.dtype)):
             message = f"`{key}` in the data is {found.dtype}, but `{name}` is {dtype}"

@@ -25,15 +25,7 @@ _SAFETENSORS_TYPES: dict[str, np.dtype[Any]] = {
     **{f"U{bits}": np.dtype(f"uint{bits}") for bits in (8, 16, 32, 64)},
 }
 # RuntimeError is what zipfile raises for an encrypted member or an unknown compression method.
-_DAMAGE = (
-    ValueError,
-    EOFError,
-    RuntimeError,
-    SyntaxError,
-    tokenize.TokenError,
-    zipfile.BadZipFile,
-    zlib.error,
-)
+_DAMAGE = (ValueError, EOFError, RuntimeError, SyntaxError, tokenize.TokenError, zipfile.BadZipFile, zlib.error)
 
 
 class Header(NamedTuple):
@@ -70,9 +62,7 @@ class _Npz:
             else:
                 shape, _, dtype = np.lib.format.read_array_header_2_0(member)
         if dtype.hasobject:
-            raise Error(
-                f"`{key}` in {self.path} holds pickled objects", help="save it as an array of numbers"
-            )
+            raise Error(f"`{key}` in {self.path} holds pickled objects", help="save it as an array of numbers")
         return Header(shape, _meant_dtype(dtype))
 
     def read(self, key: str) -> Array:
@@ -97,9 +87,7 @@ class _Safetensors:
             entry = file.get_slice(key)
             shape, code = tuple(entry.get_shape()), entry.get_dtype()
         if code not in _SAFETENSORS_TYPES:
-            raise Error(
-                f"`{key}` in {self.path} has the unsupported type {code}", help="save it as F16 or F32"
-            )
+            raise Error(f"`{key}` in {self.path} has the unsupported type {code}", help="save it as F16 or F32")
         return Header(shape, _SAFETENSORS_TYPES[code])
 
     def read(self, key: str) -> Array:

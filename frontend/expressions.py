@@ -24,9 +24,7 @@ class ExpressionReader(ABC):
         self.source = source
         self.builder = Builder(Span(source, 1, 1))
         self.scope: ChainMap[str, Term] = ChainMap()
-        self.loop_locals: set[str] = (
-            set()
-        )  # names that ended with a loop, remembered to explain their absence
+        self.loop_locals: set[str] = set()  # names that ended with a loop, remembered to explain their absence
         self._depth = 0
         self._steps = 0
 
@@ -143,7 +141,5 @@ class ExpressionReader(ABC):
 
     def _slice(self, tree: Syntax) -> slice:
         start, _, stop, step = tree.children
-        bounds = [
-            None if part is None else self.integer(part, "a slice bound") for part in (start, stop, step)
-        ]
+        bounds = [None if part is None else self.integer(part, "a slice bound") for part in (start, stop, step)]
         return slice(*bounds)

@@ -22,11 +22,7 @@ def call_builtin(builder: Builder, name: str, positional: Sequence[Term], named:
 
 
 def match_arguments(
-    name: str,
-    required: Sequence[str],
-    optional: Sequence[str],
-    positional: Sequence[Term],
-    named: Mapping[str, Term],
+    name: str, required: Sequence[str], optional: Sequence[str], positional: Sequence[Term], named: Mapping[str, Term]
 ) -> dict[str, Term]:
     usage = f"call it as `{name}({', '.join([*required, *(f'{option}=...' for option in optional)])})`"
     if len(positional) > len(required):
@@ -60,9 +56,7 @@ def _flag(term: Term, what: str) -> bool:
 
 def _integers(term: Term, what: str) -> tuple[int, ...]:
     if not isinstance(term, list):
-        raise Error(
-            f"`{what}` must be a list, not {describe(term)}", help="write it in brackets, as `[1, 0]`"
-        )
+        raise Error(f"`{what}` must be a list, not {describe(term)}", help="write it in brackets, as `[1, 0]`")
     return tuple(as_integer(entry, f"each entry of `{what}`") for entry in term)
 
 
@@ -137,9 +131,7 @@ def _concat(builder: Builder, tensors: Term, axis: Term = 0) -> Term:
 
 def _reduce(op: str, builder: Builder, x: Term, axis: "Term | None" = None, keepdims: Term = False) -> Term:
     x, keepdims = builder.tensor(x), _flag(keepdims, "keepdims")
-    listed: Sequence[Term] = (
-        range(len(x.shape)) if axis is None else axis if isinstance(axis, list) else [axis]
-    )
+    listed: Sequence[Term] = range(len(x.shape)) if axis is None else axis if isinstance(axis, list) else [axis]
     axes = tuple(sorted(_axis(entry, x) for entry in listed))
     return builder.value(op, x, axes=axes, keepdims=keepdims) if axes else x
 
@@ -169,9 +161,7 @@ def _topk(builder: Builder, x: Term, k: Term, axis: Term = -1, largest: Term = T
     return builder.node("topk", x, k=k, axis=_axis(axis, x), largest=largest).results
 
 
-def _sqdist(
-    builder: Builder, points: Term, queries: Term, expand: Term = False, norms: "Term | None" = None
-) -> Term:
+def _sqdist(builder: Builder, points: Term, queries: Term, expand: Term = False, norms: "Term | None" = None) -> Term:
     operands, expand = builder.tensors([points, queries]), _flag(expand, "expand")
     points = operands[0]
     if norms is not None:

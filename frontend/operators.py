@@ -11,9 +11,7 @@ from tilewright.frontend.graph import Value
 from tilewright.frontend.limits import MAX_INTEGER
 from tilewright.frontend.ops import OPS
 
-_BY_SYMBOL = {
-    (definition.symbol, definition.arity): op for op, definition in OPS.items() if definition.symbol
-}
+_BY_SYMBOL = {(definition.symbol, definition.arity): op for op, definition in OPS.items() if definition.symbol}
 _LOGICAL: dict[str, Callable[..., Any]] = {"and": operator.and_, "or": operator.or_, "not": operator.not_}
 _ON_NUMBERS: dict[str, Callable[..., Any]] = {
     "add": operator.add,

@@ -11,9 +11,7 @@ from tilewright.base.dtypes import BOOL, F16, I32, DType, TensorType
 from tilewright.base.errors import Error
 from tilewright.frontend.limits import MAX_ELEMENTS, MAX_RANK
 
-Family: TypeAlias = Literal[
-    "source", "elementwise", "shape", "reduction", "rowwise", "product", "selection", "control"
-]
+Family: TypeAlias = Literal["source", "elementwise", "shape", "reduction", "rowwise", "product", "selection", "control"]
 Types: TypeAlias = tuple[TensorType, ...]
 
 FLOATS = ("f32", "f16")

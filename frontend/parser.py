@@ -55,13 +55,9 @@ class _ProgramReader(StatementReader):
         declared = [name_of(binding.children[0]) for dim in statements for binding in dim.children[1:]]
         for name, value in self._overrides.items():
             if name not in declared:
-                raise Error(
-                    f"{self.source.name} has no dim `{name}`", help=suggest(str(name), declared, "dims")
-                )
+                raise Error(f"{self.source.name} has no dim `{name}`", help=suggest(str(name), declared, "dims"))
             if isinstance(value, bool) or not isinstance(value, Integral) or abs(int(value)) > MAX_INTEGER:
-                raise Error(
-                    f"the dim `{name}` must be an integer of 64 bits", help=f"give one, as in {name}=8"
-                )
+                raise Error(f"the dim `{name}` must be an integer of 64 bits", help=f"give one, as in {name}=8")
 
     def _define(self, statement: Syntax) -> None:
         _, token, parameters, block = statement.children
@@ -86,9 +82,7 @@ class _ProgramReader(StatementReader):
         self.scope[name] = self._dims[name] = int(self._overrides.get(name, written))
         self.fixed[name] = "a dim"
 
-    def _declare(
-        self, keyword: Token, token: Token, dtype: Syntax, shape: Syntax | None, key: Token | None
-    ) -> None:
+    def _declare(self, keyword: Token, token: Token, dtype: Syntax, shape: Syntax | None, key: Token | None) -> None:
         name = self._new_name(token)
         lengths = tuple(self.integer(length, "a length") for length in shape.children[1:]) if shape else ()
         if key is not None:

@@ -60,9 +60,7 @@ def _expression(node: Node) -> str:
         case "index":
             return f"{operands[0]}[{operands[1]}]"
         case "slice":
-            return (
-                f"{operands[0]}[{', '.join(map(_slice, attrs['starts'], attrs['steps'], node.result.shape))}]"
-            )
+            return f"{operands[0]}[{', '.join(map(_slice, attrs['starts'], attrs['steps'], node.result.shape))}]"
         case "cast" | "reshape" | "broadcast":
             operands.append(_literal(attrs.popitem()[1]))
         case "concat":

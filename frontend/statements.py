@@ -20,9 +20,7 @@ class StatementReader(ExpressionReader):
     def __init__(self, source: Source) -> None:
         super().__init__(source)
         self.defs: dict[str, Syntax] = {}
-        self.fixed: dict[
-            str, str
-        ] = {}  # names of the current scope that cannot be rebound, and what they are
+        self.fixed: dict[str, str] = {}  # names of the current scope that cannot be rebound, and what they are
         self._prefix = ""
         self._calls: Counter[str] = Counter()
         self._inlining: list[str] = []
@@ -37,9 +35,7 @@ class StatementReader(ExpressionReader):
             case "explicit_repeat":
                 self._explicit_repeat(*statement.children)
             case "returns":
-                raise Error(
-                    "`return` must be the last statement of a def", self.span(statement), "move it there"
-                )
+                raise Error("`return` must be the last statement of a def", self.span(statement), "move it there")
             case _:
                 message = f"`{statement.children[0]}` cannot be inside a def or a loop"
                 raise Error(message, self.span(statement), "move it to the top level")
@@ -55,9 +51,7 @@ class StatementReader(ExpressionReader):
     def bind(self, token: Token, term: Term) -> str:
         name = name_of(token)
         if name in self.fixed:
-            raise Error(
-                f"cannot rebind `{name}`, {self.fixed[name]}", self.span(token), "choose another name"
-            )
+            raise Error(f"cannot rebind `{name}`, {self.fixed[name]}", self.span(token), "choose another name")
         self.scope[name] = term
         return self.builder.names.bind(self._prefix + name, term)
 

@@ -76,11 +76,7 @@ class _Verifier:
         self.check(body.nodes)
         self.require(body.yields, label)
         del self._loop_counts[body.index]
-        self._visible -= {
-            body.index,
-            *body.carried,
-            *(value for inner in body.nodes for value in inner.results),
-        }
+        self._visible -= {body.index, *body.carried, *(value for inner in body.nodes for value in inner.results)}
 
 
 def _type_problem(node: Node) -> str | None:

@@ -38,6 +38,17 @@ def geometry(extents: Sequence[Any], panel: int, dtype: DType) -> Geometry:
     return Geometry(math.prod(stack), rows, columns, panel or padded)
 
 
+def slot(extents: Sequence[Any], index: Sequence[Any], panel: int, dtype: DType) -> Any:
+    """Where an element lies in its shard, counted in elements."""
+    shard = geometry(extents, panel, dtype)
+    *stack, row, column = (0, 0, *index)
+    matrix = 0
+    for extent, place in zip((1, 1, *extents), stack, strict=False):
+        matrix = matrix * extent + place
+    which, within = divmod(column, shard.width)
+    return ((matrix * shard.panels + which) * shard.rows + row) * shard.width + within
+
+
 class Block(NamedTuple):
     """One shard, as a kernel sees it. The axes from `stored_rank` on have length 1, and shape no storage."""
 

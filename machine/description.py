@@ -99,9 +99,7 @@ class Machine(Table, frozen=True, kw_only=True, eq=False, dict=True):
     types: tuple[Kind, ...]
     peak_flop_per_cycle: dict[Kind, Rate]
     lanes: dict[Kind, Positive] = field(default_factory=dict)
-    panel_columns: dict[Kind, Annotated[int, Meta(gt=0, le=4096, multiple_of=4)]] = field(
-        default_factory=dict
-    )
+    panel_columns: dict[Kind, Annotated[int, Meta(gt=0, le=4096, multiple_of=4)]] = field(default_factory=dict)
     fabric: Exchange | Mesh
     host: Host
     rates: dict[str, Annotated[float, Meta(ge=0, le=1e12)]] = field(default_factory=dict)

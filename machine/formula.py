@@ -36,9 +36,7 @@ class Formula:
             return eval(self.code, _GLOBALS, variables)  # `formula` let nothing but arithmetic through
         except NameError as problem:
             known = ", ".join(sorted(variables))
-            raise Error(
-                f"`{self.text}` uses the unknown name `{problem.name}`", help=f"it has {known}"
-            ) from None
+            raise Error(f"`{self.text}` uses the unknown name `{problem.name}`", help=f"it has {known}") from None
         except (ArithmeticError, ValueError) as problem:
             raise Error(f"`{self.text}` cannot be computed: {problem}") from None
 
@@ -66,11 +64,7 @@ class _ForArrays(ast.NodeTransformer):
         return functools.reduce(functools.partial(_call, node.op), map(self.visit, node.values))
 
     def visit_UnaryOp(self, node: ast.UnaryOp) -> ast.AST:
-        return (
-            _call(node.op, self.visit(node.operand))
-            if isinstance(node.op, ast.Not)
-            else self.generic_visit(node)
-        )
+        return _call(node.op, self.visit(node.operand)) if isinstance(node.op, ast.Not) else self.generic_visit(node)
 
 
 def _call(op: ast.AST, *args: ast.expr) -> ast.expr:

@@ -108,9 +108,7 @@ def _change(fields: dict[str, Any], key: str, value: object) -> None:
 
 def _tile_counts(tiles: int | str) -> list[int]:
     if not re.fullmatch(r"[1-9][0-9]{0,11}(x[1-9][0-9]{0,11})?", str(tiles)):
-        raise Error(
-            f"`{tiles}` is not a number of tiles", help="write a count such as 64, or a grid such as 8x8"
-        )
+        raise Error(f"`{tiles}` is not a number of tiles", help="write a count such as 64, or a grid such as 8x8")
     return [int(count) for count in str(tiles).split("x")]
 
 

@@ -35,9 +35,7 @@ def bounding_boxes(tiles: Ints, width: int) -> Boxes:
 def distances(senders: Ints, boxes: Boxes, width: int) -> Ints:
     """In hops, from each sender to the far corner of its box."""
     y, x = np.divmod(senders, width)
-    return np.asarray(
-        np.maximum(x - boxes.left, boxes.right - x) + np.maximum(y - boxes.top, boxes.bottom - y)
-    )
+    return np.asarray(np.maximum(x - boxes.left, boxes.right - x) + np.maximum(y - boxes.top, boxes.bottom - y))
 
 
 def busiest_link(senders: Ints, boxes: Boxes, loads: Ints, width: int) -> int:

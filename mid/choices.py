@@ -85,21 +85,20 @@ class Chooser:
 def fix_choices(
     keys: Iterable[str], pins: Mapping[str, str], recipe: Mapping[str, str], held: Mapping[str, str]
 ) -> dict[str, Fixed]:
-    """By full key: pins over the plain `fusion=`, over the recipe, over what is `held` from another plan."""
+    """By full key: pins over the plain `fusion=`, over the recipe, over what is `held` from another plan.
+
+    `auto` hands a decision back to the search.
+    """
     known = dict.fromkeys(keys)
     fixed = {key: Fixed(value, "held") for key, value in held.items() if key in known}
     layers: tuple[tuple[Mapping[str, str], Origin], ...] = ((recipe, "recipe"), (pins, "pin"))
     for entries, origin in layers:
         if (mode := entries.get("fusion")) is not None:
             if mode not in FUSION_MODES:
-                raise Error(
-                    f"`fusion={mode}` is not a way to fuse", help=suggest(mode, FUSION_MODES, "valid values")
-                )
+                raise Error(f"`fusion={mode}` is not a way to fuse", help=suggest(mode, FUSION_MODES, "valid values"))
             fixed |= {key: Fixed(mode, origin, general=True) for key in known if key.endswith(".fusion")}
-        fixed |= {
-            full_key(key, known): Fixed(value, origin) for key, value in entries.items() if key != "fusion"
-        }
-    return fixed
+        fixed |= {full_key(key, known): Fixed(value, origin) for key, value in entries.items() if key != "fusion"}
+    return {key: entry for key, entry in fixed.items() if entry.value != "auto" or key.endswith(".fusion")}
 
 
 def full_key(key: str, known: Mapping[str, object]) -> str:

@@ -36,9 +36,7 @@ class _MeshLoad(NamedTuple):
 def move_cost(machine: Machine, traffics: Sequence[Traffic]) -> MoveCost:
     fabric = machine.fabric
     if isinstance(fabric, Exchange):
-        cycles, messages = map(
-            sum, zip(*(_exchange_load(fabric, traffic) for traffic in traffics), strict=True)
-        )
+        cycles, messages = map(sum, zip(*(_exchange_load(fabric, traffic) for traffic in traffics), strict=True))
         return MoveCost(
             fabric.sync_cycles + math.ceil(cycles / fabric.efficiency), messages * fabric.message_code_bytes
         )
@@ -50,9 +48,7 @@ def move_cost(machine: Machine, traffics: Sequence[Traffic]) -> MoveCost:
 
 @lru_cache(maxsize=1 << 15)
 def _exchange_load(fabric: Exchange, traffic: Traffic) -> tuple[int, int]:
-    return max(traffic.port_load(WORD / fabric.bytes_per_cycle, fabric.message_cycles)), sum(
-        traffic.port_load(0, 1)
-    )
+    return max(traffic.port_load(WORD / fabric.bytes_per_cycle, fabric.message_cycles)), sum(traffic.port_load(0, 1))
 
 
 @lru_cache(maxsize=1 << 13)
@@ -73,12 +69,12 @@ def _mesh_load(fabric: Mesh, width: int, traffic: Traffic) -> _MeshLoad:
 
 @lru_cache(maxsize=1 << 13)
 def reorder_cycles(machine: Machine, traffic: Traffic) -> int:
-    return int(reorder_price(machine, traffic, traffic.most_elements).cycles)
+    return int(copy_price(machine, copy_traits(traffic), traffic.dtype, traffic.most_elements).cycles)
 
 
-def reorder_price(machine: Machine, traffic: Traffic, elements: int) -> Price:
+def copy_traits(traffic: Traffic) -> tuple[str, ...]:
     plain = traffic.source == traffic.target and traffic.view.is_identity
-    return copy_price(machine, ("copy",) if plain else traffic.reorder_traits, traffic.dtype, elements)
+    return ("copy",) if plain else traffic.reorder_traits
 
 
 def call_price(
@@ -98,9 +94,7 @@ def chain_cost(machine: Machine, chain: Chain) -> MoveCost:
     """Up to the start of the last call, which is a step of its own."""
     hops, fabric = int(chain.position.max()), machine.fabric
     lengths = tuple(chain.arguments[0].tolist())
-    call = call_price(
-        machine, chain.kernel, (chain.own, chain.incoming), (chain.outgoing,), chain.own.layout, lengths
-    )
+    call = call_price(machine, chain.kernel, (chain.own, chain.incoming), (chain.outgoing,), chain.own.layout, lengths)
     on_the_wire = math.ceil(chain.incoming.most_bytes / fabric.bytes_per_cycle)
     if isinstance(fabric, Exchange):
         hop = fabric.sync_cycles + math.ceil(on_the_wire / fabric.efficiency) + call.cycles

@@ -49,9 +49,7 @@ def _staging_layout(traffic: Traffic) -> Layout:
 
 
 class Draft:
-    def __init__(
-        self, facts: Facts, machine: Machine, chooser: Chooser, placed: Mapping[Value, Placed]
-    ) -> None:
+    def __init__(self, facts: Facts, machine: Machine, chooser: Chooser, placed: Mapping[Value, Placed]) -> None:
         self.facts = facts
         self.machine = machine
         self.chooser = chooser
@@ -74,9 +72,7 @@ class Draft:
         placed = self.placed.get(base)
         return placed and replace(placed, ops=placed.ops + ops)
 
-    def fetch(
-        self, value: Value, layout: Layout, reader: Value, ops: ShapeOps = (), route: str = ""
-    ) -> Tensor:
+    def fetch(self, value: Value, layout: Layout, reader: Value, ops: ShapeOps = (), route: str = "") -> Tensor:
         """`ops` of `value` in `layout`, once the queued moves have run. `route` is the key for how it travels."""
         base, leading = self.facts.resolve(value)
         request = (base, leading + ops, layout)
@@ -152,9 +148,7 @@ class Draft:
         else:
             shared = wanted.partition.replicas > 1
             options = ["resident", "once", "single"] if constant else ["once", "single"]
-            rejected = (
-                {} if constant else {"resident": "an input arrives once, and is not replicated by the host"}
-            )
+            rejected = {} if constant else {"resident": "an input arrives once, and is not replicated by the host"}
             storage = self.chooser.decide(
                 f"{name}.storage",
                 options if shared else options[:1],
@@ -164,9 +158,7 @@ class Draft:
             if storage == "resident" or not shared:
                 home = wanted
             elif storage == "once":
-                home = Layout(
-                    spread(wanted.partition, wanted.panel or SHORTEST_RUN // value.dtype.size), wanted.panel
-                )
+                home = Layout(spread(wanted.partition, wanted.panel or SHORTEST_RUN // value.dtype.size), wanted.panel)
             else:
                 home = Layout(first_replica(wanted.partition), wanted.panel)
         loops = tuple((index.name, self.facts.passes[index]) for index in self.facts.constants.get(value, ()))
@@ -191,18 +183,14 @@ class Draft:
         result = self.tensor(name, placed.cast.result.dtype, layout)
         kernel = Kernel((stage("cast", [Input(0)], result.dtype),), (Result(0),))
         cycles = costs.call_price(self.machine, kernel, [operand], [result], layout).cycles
-        self._after_queued.append(
-            Compute(kernel, (operand,), (result,), layout, nodes=(placed.cast,), estimate=cycles)
-        )
+        self._after_queued.append(Compute(kernel, (operand,), (result,), layout, nodes=(placed.cast,), estimate=cycles))
         return result
 
     def _as_one_view(self, source: Tensor, ops: ShapeOps, name: str) -> tuple[Tensor, View]:
         """Stores as much of `ops` as one view cannot express."""
         view, remaining = compose(source.partition.shape, ops)
         while remaining:
-            stored = self.tensor(
-                f"{name}, rearranged", source.dtype, default_layout(view.shape, self.machine)
-            )
+            stored = self.tensor(f"{name}, rearranged", source.dtype, default_layout(view.shape, self.machine))
             self._deliver_now(source, view, stored)
             source = stored
             view, remaining = compose(view.shape, remaining)
@@ -215,9 +203,7 @@ class Draft:
         self.flush(())
         self._queued, self._after_queued = waiting
 
-    def _deliver(
-        self, source: Tensor, view: View, target: Tensor, origin: Shape, route: str, relayable: bool
-    ) -> None:
+    def _deliver(self, source: Tensor, view: View, target: Tensor, origin: Shape, route: str, relayable: bool) -> None:
         traffic = _traffic(source.dtype, source.layout, view, target.layout, origin)
         if view.is_identity and source.partition == target.partition:
             self._reorder(Delivery(source, target, traffic))
@@ -244,6 +230,4 @@ class Draft:
             self._queued.append(Delivery(source, target, traffic))
 
     def _reorder(self, delivery: Delivery) -> None:
-        self._after_queued.append(
-            Reorder(delivery, estimate=costs.reorder_cycles(self.machine, delivery.traffic))
-        )
+        self._after_queued.append(Reorder(delivery, estimate=costs.reorder_cycles(self.machine, delivery.traffic)))

@@ -46,9 +46,7 @@ class Facts:
         if node.op in ("input", "repeat") or node.result in self.constants:
             return
         if all(operand in self.constants for operand in node.operands):
-            loops = tuple(
-                dict.fromkeys(index for operand in node.operands for index in self.constants[operand])
-            )
+            loops = tuple(dict.fromkeys(index for operand in node.operands for index in self.constants[operand]))
             self.constants.update(dict.fromkeys(node.results, loops))
         elif node.op in VIEW_OPS:
             base, ops = self.resolve(node.operands[0])
@@ -56,9 +54,7 @@ class Facts:
 
     def _mark_needed(self, nodes: Sequence[Node]) -> None:
         for node in reversed(nodes):
-            if node.op == "input" or not any(
-                v in self.readers and v not in self.constants for v in node.results
-            ):
+            if node.op == "input" or not any(v in self.readers and v not in self.constants for v in node.results):
                 continue
             self.on_device.add(node)
             for value in node.operands + (node.body.yields if node.body else ()):

@@ -35,9 +35,7 @@ class Fragment:
 def decision_keys(region: Region) -> list[str]:
     """Every decision that the region could meet, apart from the storage of what it loads."""
     if region.kind == "chain":
-        return [
-            f"{node.result.name}.{choice}" for node in region.nodes for choice in STRATEGIES[node.op].choices
-        ]
+        return [f"{node.result.name}.{choice}" for node in region.nodes for choice in STRATEGIES[node.op].choices]
     if region.kind == "enter":
         return [f"{inside.name}.owners" for _, inside, _, _ in structure.carried(region.nodes[0])]
     return [f"{region.output}.readout"] * (region.kind == "output")
@@ -65,9 +63,7 @@ def plan_region(
 
     made = {value: where for value, where in draft.placed.items() if value not in placed}
     read_later = (
-        where.tensor
-        for value, where in made.items()
-        if any(r not in region.nodes for r in facts.readers[value])
+        where.tensor for value, where in made.items() if any(r not in region.nodes for r in facts.readers[value])
     )
     lives = lifetimes(machine, draft.steps, (), [*read_later, *filter(None, [output])])
     overwritten = {where.tensor.name for where in placed.values()}
@@ -86,8 +82,7 @@ def plan_region(
         broken_pins=sum(fixed[key].origin == "pin" for key in unmet),
         broken_entries=sum(fixed[key].origin == "recipe" and key in chooser.refused for key in unmet),
         cycles=region.passes * sum(step.estimate for step in draft.steps),
-        permanent_bytes=draft.code_bytes
-        + sum(load.tensor.most_bytes for load in draft.loads if load.constant),
+        permanent_bytes=draft.code_bytes + sum(load.tensor.most_bytes for load in draft.loads if load.constant),
         working_bytes=max(working),
     )
 

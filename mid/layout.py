@@ -135,9 +135,7 @@ def stacked(partition: Partition, summed: tuple[int, ...]) -> Partition:
     """Of the partial results over the `summed` axes, side by side on a new first axis."""
     count = math.prod(partition.parts[axis] for axis in summed)
     cuts = [cuts for axis, cuts in enumerate(partition.cuts) if axis not in summed]
-    return arranged(
-        [split(count, count), *cuts], np.moveaxis(partition.tile_grid, summed, range(len(summed)))
-    )
+    return arranged([split(count, count), *cuts], np.moveaxis(partition.tile_grid, summed, range(len(summed))))
 
 
 def with_cuts(partition: Partition, axis: int, cuts: Cuts) -> Partition:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TypeAlias
+from typing import ClassVar, Literal, TypeAlias
 
 from tilewright.base.arrays import Ints
 from tilewright.base.dtypes import DType
@@ -86,6 +86,7 @@ class _Step:
 class Move(_Step):
     """`switched` flows take turns on one colour of a mesh, because there are too few for a route each."""
 
+    kind: ClassVar[Literal["move"]] = "move"
     deliveries: tuple[Delivery, ...]
     switched: bool = False
 
@@ -102,6 +103,7 @@ class Move(_Step):
 class Reorder(_Step):
     """Each tile puts elements that it already has in their places."""
 
+    kind: ClassVar[Literal["copy"]] = "copy"
     delivery: Delivery
 
     @property
@@ -117,6 +119,7 @@ class Reorder(_Step):
 class Compute(_Step):
     """One call on every owner of `domain`, with the integer `arguments` of its shard."""
 
+    kind: ClassVar[Literal["compute"]] = "compute"
     kernel: Kernel
     operands: tuple[Tensor, ...]
     results: tuple[Tensor, ...]
@@ -142,6 +145,7 @@ class Chain(_Step):
     `outgoing` shard on. The first tile of a lane only receives: its call is the step that follows.
     """
 
+    kind: ClassVar[Literal["chain"]] = "chain"
     kernel: Kernel
     own: Tensor
     incoming: Tensor

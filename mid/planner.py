@@ -1,17 +1,19 @@
 """From a graph to a plan, with the record of every decision."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 
 from tilewright.base.decisions import Decision, Option, Rejection
 from tilewright.base.errors import Error, listing
 from tilewright.frontend.graph import Graph, walk
 from tilewright.machine.description import Machine
-from tilewright.mid.choices import Question, fix_choices
+from tilewright.mid.choices import Fixed, Question, fix_choices
 from tilewright.mid.facts import Facts
 from tilewright.mid.plan import Plan
 from tilewright.mid.search import Search
 from tilewright.mid.state import Outline, Settings, State
+
+MAX_DEVICE_ELEMENTS = 1 << 33
 
 
 @dataclass(frozen=True)
@@ -24,20 +26,16 @@ class Wishes:
 
 
 class Planner:
-    def __init__(
-        self, graph: Graph, machine: Machine, wishes: Wishes, progress: Callable[[int, int], None]
-    ) -> None:
-        facts = Facts(graph)
-        _require_types(facts, machine)
-        outline = Outline(facts)
+    def __init__(self, graph: Graph, machine: Machine, wishes: Wishes, progress: Callable[[int, int], None]) -> None:
+        self.facts = Facts(graph)
+        _require_capabilities(self.facts, machine)
+        outline = Outline(self.facts)
         self._wishes = wishes
         self._fixed = fix_choices(outline.keys, wishes.pins, wishes.recipe, wishes.held)
-        by_region: list[dict] = [{} for _ in outline.regions]  # type: ignore[type-arg]
+        by_region: list[dict[str, Fixed]] = [{} for _ in outline.regions]
         for key, entry in self._fixed.items():
             by_region[outline.keys[key]][key] = entry
-        self.state = State(
-            outline, machine, [Settings(fixed, {}) for fixed in by_region], machine.tensor_bytes
-        )
+        self.state = State(outline, machine, [Settings(fixed, {}) for fixed in by_region], machine.tensor_bytes)
         self._search = Search(self.state, progress)
 
     def search(self, effort: float) -> Plan:
@@ -48,63 +46,82 @@ class Planner:
             # Without a pin to blame, an illegal entry means that the recipe is for something else.
             if entry.origin == "pin" or (entry.origin == "recipe" and refused and not self._wishes.pins):
                 why, _, valid = reason.partition("\n")
-                raise Error(
-                    f"the {entry.origin} asks for `{key}={entry.value}`, but {why}", help=valid or None
-                )
+                raise Error(f"the {entry.origin} asks for `{key}={entry.value}`, but {why}", help=valid or None)
         return self.state.plan()
+
+    def tighten(self, excess: int) -> bool:
+        """Leaves the next search less room than this plan was thought to need, unless that is hopeless."""
+        if self.state.score.overflow:
+            return False
+        self.state.capacity = self.state.peak_bytes - excess
+        return True
+
+    def choices(self) -> dict[str, str]:
+        return {question.key: question.chosen for _, question in self._questions()}
 
     def replanned(self) -> list[str]:
         """The entries of the recipe that the plan does not follow, other than those pinned over."""
+        return [f"{key}={self._fixed[key].value}" for key in self._unmet() if self._fixed[key].origin == "recipe"]
+
+    def decisions(self, priced: bool = True) -> list[Decision]:
         return [
-            f"{key}={self._fixed[key].value}" for key in self._unmet() if self._fixed[key].origin == "recipe"
+            Decision(q.key, q.chosen, *(self._options(index, q) if priced else ((), ())), q.rounding, q.origin)
+            for index, q in self._questions()
         ]
 
-    def decisions(self) -> list[Decision]:
-        return [
-            self._priced(index, question)
-            for index, fragment in enumerate(list(self.state.fragments))
-            for question in fragment.questions.values()
-        ]
+    def rivals(self, window: float) -> Iterator[tuple[str, str, Plan]]:
+        """Plans that differ in one open decision and are estimated within `window`, the most promising first."""
+        state, now, close = self.state, self.state.score, []
+        for index, question in self._questions():
+            for value in question.open:
+                if value != question.chosen:
+                    mark = state.mark()
+                    score = self._search.trial(index, state.settings[index].picking(question.key, value))
+                    if score[:3] <= now[:3] and score.cycles <= window * now.cycles:
+                        close.append((score.cycles, index, question.key, value))
+                    state.undo(mark)
+        for _, _, key, value in sorted(close):
+            mark = state.mark()
+            self.adopt(key, value)
+            plan = state.plan()
+            state.undo(mark)
+            yield key, value, plan
+
+    def adopt(self, key: str, value: str) -> None:
+        index = self.state.outline.keys[key]
+        self._search.trial(index, self.state.settings[index].picking(key, value))
+
+    def _questions(self) -> list[tuple[int, Question]]:
+        return [(index, q) for index, fragment in enumerate(self.state.fragments) for q in fragment.questions.values()]
 
     def _unmet(self) -> dict[str, str]:
         return {key: reason for fragment in self.state.fragments for key, reason in fragment.unmet.items()}
 
-    def _priced(self, index: int, question: Question) -> Decision:
-        state, key = self.state, question.key
-        now, options = state.score, []
+    def _options(self, index: int, question: Question) -> tuple[tuple[Option, ...], tuple[Rejection, ...]]:
+        state, now, options = self.state, self.state.score, []
         rejected = [Rejection(value, reason) for value, reason in question.rejected.items()]
         for value in question.options:
-            mark = state.mark()
-            score = (
-                now
-                if value == question.chosen
-                else self._search.trial(index, state.settings[index].pinning(key, value))
-            )
+            mark, settings, score = state.mark(), state.settings[index], now
+            if value != question.chosen:
+                change = settings.picking if value in question.open else settings.pinning
+                score = self._search.trial(index, change(question.key, value))
             if score.broken_pins > now.broken_pins:
                 rejected.append(Rejection(value, f"it rules out the pin {listing(self._broken_pins())}"))
             elif score.overflow and not now.overflow:
-                rejected.append(
-                    Rejection(value, f"it needs {state.peak_bytes:,} bytes on a tile, of {state.capacity:,}")
-                )
+                needed = f"it needs about {state.peak_bytes:,} bytes on a tile, of {state.capacity:,}"
+                rejected.append(Rejection(value, needed))
             else:
                 options.append(Option(value, score.cycles))
             state.undo(mark)
         options.sort(key=lambda option: (option.estimate, option.value != question.chosen))
-        return Decision(
-            key, question.chosen, tuple(options), tuple(rejected), question.rounding, question.origin
-        )
+        return tuple(options), tuple(rejected)
 
     def _broken_pins(self) -> list[str]:
         pairs = zip(self.state.settings, self.state.fragments, strict=True)
-        return [
-            key
-            for settings, fragment in pairs
-            for key in fragment.unmet
-            if settings.fixed[key].origin == "pin"
-        ]
+        return [key for settings, fragment in pairs for key in fragment.unmet if settings.fixed[key].origin == "pin"]
 
 
-def _require_types(facts: Facts, machine: Machine) -> None:
+def _require_capabilities(facts: Facts, machine: Machine) -> None:
     for node in walk(facts.graph.nodes):
         for value in node.results:
             if value in facts.readers and value.dtype.kind not in machine.types:
@@ -112,4 +129,11 @@ def _require_types(facts: Facts, machine: Machine) -> None:
                     f"`{value.name}` is {value.dtype}, and {machine.name} has no {value.dtype.kind}",
                     node.span,
                     f"its types are {listing(machine.types)}",
+                )
+            if value.type.elements > MAX_DEVICE_ELEMENTS and (value in facts.readers or value not in facts.constants):
+                raise Error(
+                    f"`{value.name}` does not fit: {value.type} is above the limit of "
+                    f"{MAX_DEVICE_ELEMENTS:,} elements for a tensor on the device",
+                    node.span,
+                    "use smaller dimensions",
                 )

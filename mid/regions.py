@@ -52,17 +52,12 @@ def _scope(facts: Facts, nodes: Sequence[Node], passes: int, hoisted: set[Node])
     for chain in _chains(facts, [node for node in nodes if node in facts.on_device and node not in hoisted]):
         head, body = chain[0], chain[0].body
         operands = _bases(
-            facts,
-            [value for node in chain for value in node.operands if not is_immediate(facts, node, value)],
+            facts, [value for node in chain for value in node.operands if not is_immediate(facts, node, value)]
         )
         if body is None:
             yield Region("chain", tuple(chain), operands, passes)
             continue
-        inside = {
-            value
-            for node in walk([head])
-            for value in node.results + (node.body.carried if node.body else ())
-        }
+        inside = {value for node in walk([head]) for value in node.results + (node.body.carried if node.body else ())}
         for node in walk(body.nodes):
             stacks = node.op == "index" and node in facts.on_device and node not in hoisted
             if stacks and facts.resolve(node.operands[0])[0] not in inside:
@@ -79,11 +74,7 @@ def _chains(facts: Facts, nodes: Sequence[Node]) -> list[list[Node]]:
     last_position: dict[int, int] = {}
     order: nx.DiGraph[int] = nx.DiGraph()
     for position, node in enumerate(nodes):
-        read = [
-            value
-            for inner in walk([node])
-            for value in inner.operands + (inner.body.yields if inner.body else ())
-        ]
+        read = [value for inner in walk([node]) for value in inner.operands + (inner.body.yields if inner.body else ())]
         needs = sorted({chain_of[base] for base in _bases(facts, read) if base in chain_of})
         # Joining a chain that another operand depends on would make the chain wait for itself.
         joinable = [
@@ -92,9 +83,7 @@ def _chains(facts: Facts, nodes: Sequence[Node]) -> list[list[Node]]:
             if _continues(facts, chains[index], node)
             and not any(nx.has_path(order, index, other) for other in needs if other != index)
         ]
-        index = max(
-            joinable, key=lambda i: (OPS[chains[i][0].op].family != "elementwise", i), default=len(chains)
-        )
+        index = max(joinable, key=lambda i: (OPS[chains[i][0].op].family != "elementwise", i), default=len(chains))
         if not joinable:
             chains.append([])
             order.add_node(index)
@@ -102,9 +91,7 @@ def _chains(facts: Facts, nodes: Sequence[Node]) -> list[list[Node]]:
         last_position[index] = position
         order.add_edges_from((other, index) for other in needs if other != index)
         chain_of.update(dict.fromkeys(node.results, index))
-    return [
-        chains[index] for index in nx.lexicographical_topological_sort(order, key=last_position.__getitem__)
-    ]
+    return [chains[index] for index in nx.lexicographical_topological_sort(order, key=last_position.__getitem__)]
 
 
 def _continues(facts: Facts, chain: Sequence[Node], node: Node) -> bool:
@@ -112,9 +99,7 @@ def _continues(facts: Facts, chain: Sequence[Node], node: Node) -> bool:
     if len(chain) == LONGEST_CHAIN or tail.op in _ENDS_A_CHAIN:
         return False
     if OPS[node.op].family == "elementwise":
-        operands = [
-            operand for operand in node.operands if operand.type.elements == node.result.type.elements
-        ]
+        operands = [operand for operand in node.operands if operand.type.elements == node.result.type.elements]
     elif OPS[node.op].family == "rowwise" or node.op in ("topk", "argmin", "argmax"):
         operands = [node.operands[0]]
     else:

@@ -32,9 +32,7 @@ class Search:
         self._descend(everything)
         budget = effort * (BUDGET + BUDGET_PER_REGION * len(everything))
         start, tried = state.planned, set()
-        while state.planned - start < budget and (
-            misses := [m for m in self._near_misses() if m not in tried]
-        ):
+        while state.planned - start < budget and (misses := [m for m in self._near_misses() if m not in tried]):
             for miss in misses:
                 if state.planned - start >= budget:
                     break
@@ -81,9 +79,7 @@ class Search:
             state.change(index, winner)
         return winner is not None
 
-    def _descend(
-        self, regions: Iterable[int], wanted: Callable[[Question], bool] = lambda question: True
-    ) -> None:
+    def _descend(self, regions: Iterable[int], wanted: Callable[[Question], bool] = lambda question: True) -> None:
         pending = dict.fromkeys(regions)
         total = len(pending)
         while pending:
@@ -113,9 +109,7 @@ class Search:
         ranked = []
         for index, fragment in enumerate(self.state.fragments):
             for key, question in fragment.questions.items():
-                if key.endswith(
-                    (".grid", ".fusion", ".owners", ".tiles", ".storage", ".merge", ".collective")
-                ):
+                if key.endswith((".grid", ".fusion", ".owners", ".tiles", ".storage", ".merge", ".collective")):
                     others = [value for value in question.open if value != question.chosen]
                     losses = sorted((self._scores.get((index, key, value), 0), value) for value in others)
                     weight = 1 if key.endswith((".grid", ".fusion", ".tiles")) else 4

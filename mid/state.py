@@ -55,12 +55,8 @@ class Outline:
         for value, readers in self.readers.items():
             if facts.is_leaf(value):
                 self.keys[f"{facts.storage_names.get(value, value.name)}.storage"] = readers[0]
-        entered = {
-            region.nodes[0]: index for index, region in enumerate(self.regions) if region.kind == "enter"
-        }
-        self._loops = [
-            (entered[r.nodes[0]], index) for index, r in enumerate(self.regions) if r.kind == "leave"
-        ]
+        entered = {region.nodes[0]: index for index, region in enumerate(self.regions) if region.kind == "enter"}
+        self._loops = [(entered[r.nodes[0]], index) for index, r in enumerate(self.regions) if r.kind == "leave"]
 
     def last_use(self, value: Value, made: int) -> int:
         last = max(self.readers.get(value, ()), default=made)
@@ -70,9 +66,7 @@ class Outline:
 
 
 class State:
-    def __init__(
-        self, outline: Outline, machine: Machine, settings: Sequence[Settings], capacity: int
-    ) -> None:
+    def __init__(self, outline: Outline, machine: Machine, settings: Sequence[Settings], capacity: int) -> None:
         self.outline = outline
         self.machine = machine
         self.capacity = capacity
@@ -125,9 +119,7 @@ class State:
 
     def neighbours(self, index: int) -> list[int]:
         """The regions that make what this one reads, or read what it makes."""
-        makers = (
-            self._placed[value][0] for value in self.outline.regions[index].reads if value in self._placed
-        )
+        makers = (self._placed[value][0] for value in self.outline.regions[index].reads if value in self._placed)
         readers = (r for value in self.fragments[index].placed for r in self.outline.readers.get(value, ()))
         return sorted({*makers, *readers} - {index})
 
@@ -180,6 +172,4 @@ class State:
                 del self._placed[value]
             if value not in facts.constants:
                 first = 0 if facts.is_leaf(value) else index + 1
-                self._bytes[first : self.outline.last_use(value, first - 1) + 1] += (
-                    sign * where.tensor.most_bytes
-                )
+                self._bytes[first : self.outline.last_use(value, first - 1) + 1] += sign * where.tensor.most_bytes

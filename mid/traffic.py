@@ -62,9 +62,7 @@ def _segments(source: _Axes, target: _Axes, start: int, step: int) -> Segments:
     crossings = ceil_div(beyond, step) if step > 0 else beyond // step + 1
     starts = np.unique(np.concatenate([[0], _breaks(target), crossings]))
     starts = starts[(starts >= 0) & (starts < count)]
-    return Segments(
-        np.diff(starts, append=count), _side(source, start + step * starts), _side(target, starts)
-    )
+    return Segments(np.diff(starts, append=count), _side(source, start + step * starts), _side(target, starts))
 
 
 def _breaks(axes: _Axes) -> Ints:
@@ -110,9 +108,7 @@ class Traffic:
     def groups(self) -> tuple[Group, ...]:
         """Those of the view, and one for each axis of the target in which the view fills a single place."""
         shapes = zip(self.view.shape, self.target.partition.shape, strict=True)
-        return self.view.groups + tuple(
-            Group((), (axis,)) for axis, (n, m) in enumerate(shapes) if n == 1 < m
-        )
+        return self.view.groups + tuple(Group((), (axis,)) for axis, (n, m) in enumerate(shapes) if n == 1 < m)
 
     @cached_property
     def segments(self) -> tuple[Segments, ...]:
@@ -177,9 +173,7 @@ class Traffic:
         step = self.groups[self.run_group].step
         target_panel = None if self.staged else self.target.panel
         joinable = self.row_group is not None
-        return _runs(
-            self.segments[self.run_group], step, self.dtype, self.source.panel, target_panel, joinable
-        )
+        return _runs(self.segments[self.run_group], step, self.dtype, self.source.panel, target_panel, joinable)
 
     def word_weights(self) -> list[Ints]:
         """For each group, by segment: a piece has the product of its segments' weights in words."""
@@ -208,14 +202,10 @@ class Traffic:
 
         def numbers(layout: Layout, axes: Shape, side: Side) -> Ints:
             counts = layout.partition.parts
-            terms = (
-                part * math.prod(counts[axis + 1 :]) for axis, part in zip(axes, side.parts, strict=True)
-            )
+            terms = (part * math.prod(counts[axis + 1 :]) for axis, part in zip(axes, side.parts, strict=True))
             return sum(terms, np.zeros_like(segments.length))
 
-        return numbers(self.source, group.source, segments.source), numbers(
-            self.target, group.target, segments.target
-        )
+        return numbers(self.source, group.source, segments.source), numbers(self.target, group.target, segments.target)
 
     def flows(self) -> tuple[Ints, Ints, Ints]:
         """Source shard, target shard and words, for each pair that talks."""
@@ -299,6 +289,4 @@ def _matrix_load(
         messages = np.where(runs.joined, pieces, height)
         return column_side.heaviest(np.maximum(height * runs.words * per_word, messages * per_message))
 
-    return Load(
-        heaviest(rows and rows.source, columns.source), heaviest(rows and rows.target, columns.target)
-    )
+    return Load(heaviest(rows and rows.source, columns.source), heaviest(rows and rows.target, columns.target))

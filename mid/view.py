@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
+from itertools import pairwise
 from typing import NamedTuple, TypeAlias
 
 from tilewright.base.arrays import Array, Shape
@@ -81,11 +82,7 @@ class View:
         sources += [axis for axis in range(len(self.source_shape)) if axis not in sources]
         targets += [axis for axis in range(len(self.shape)) if axis not in targets]
         back = tuple(targets.index(axis) for axis in range(len(targets)))
-        return (
-            Transpose(tuple(sources)),
-            Reshape(tuple(self.shape[axis] for axis in targets)),
-            Transpose(back),
-        )
+        return (Transpose(tuple(sources)), Reshape(tuple(self.shape[axis] for axis in targets)), Transpose(back))
 
     def inverse(self, shape: Shape) -> "View | None":
         """For a one-to-one view: what turns an operand that broadcasts to it into one for its source."""
@@ -103,9 +100,7 @@ class View:
                 moved = [group._replace(target=tuple(map(axes.index, group.target))) for group in self.groups]
                 return self._with(tuple(self.shape[axis] for axis in axes), moved)
             case Broadcast(shape):
-                grown = [
-                    Group((), (axis,)) for axis, extent in enumerate(shape) if extent != self.shape[axis]
-                ]
+                grown = [Group((), (axis,)) for axis, extent in enumerate(shape) if extent != self.shape[axis]]
                 return self._with(shape, [*self.groups, *grown])
             case Slice():
                 return self._sliced(op)
@@ -119,9 +114,7 @@ class View:
     def _sliced(self, op: Slice) -> "View | None":
         groups = []
         for group in self.groups:
-            cut = [
-                a for a in group.target if (op.starts[a], op.steps[a], op.shape[a]) != (0, 1, self.shape[a])
-            ]
+            cut = [a for a in group.target if (op.starts[a], op.steps[a], op.shape[a]) != (0, 1, self.shape[a])]
             if cut and group.source:
                 axis, *inner = group.target
                 step = op.steps[axis] if op.shape[axis] > 1 else 1
@@ -136,7 +129,7 @@ class View:
         groups = list(self.groups)
         runs = list(_equal_runs(self.shape, shape))
         for old, _ in runs:
-            for outer_axis, inner_axis in zip(old, old[1:], strict=False):
+            for outer_axis, inner_axis in pairwise(old):
                 outer, inner = (next(g for g in groups if a in g.target) for a in (outer_axis, inner_axis))
                 joined = outer if outer is inner else self._joined(outer, inner)
                 if joined is None or joined.target.index(inner_axis) != joined.target.index(outer_axis) + 1:
@@ -144,9 +137,7 @@ class View:
                 groups = [group for group in groups if group not in (outer, inner)] + [joined]
         renamed = {old[0]: new for old, new in runs}
         targets = (tuple(new for old in group.target for new in renamed.get(old, ())) for group in groups)
-        return self._with(
-            shape, [group._replace(target=new) for group, new in zip(groups, targets, strict=True)]
-        )
+        return self._with(shape, [group._replace(target=new) for group, new in zip(groups, targets, strict=True)])
 
     def _joined(self, outer: Group, inner: Group) -> Group | None:
         source, target = outer.source + inner.source, outer.target + inner.target
@@ -160,9 +151,7 @@ class View:
         """With the groups as small as they go and in order, so that equal views compare equal."""
         view = replace(self, shape=shape)
         smallest = (part for group in groups for part in view._parted(group))
-        return replace(
-            view, groups=tuple(sorted(group for group in smallest if group.source or group.target))
-        )
+        return replace(view, groups=tuple(sorted(group for group in smallest if group.source or group.target)))
 
     def _parted(self, group: Group) -> Iterator[Group]:
         source, target, start, step = group

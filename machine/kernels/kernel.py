@@ -99,3 +99,4 @@ class Op:
     compute: Callable[[Stage, Sequence[Array], Ints], Outcome]
     parts: Callable[[Stage, Sequence[Block], Block, Sequence[int]], list[Part]]
     data_dependent: bool = field(default=False, kw_only=True)
+    priced_by_arguments: bool = field(default=False, kw_only=True)

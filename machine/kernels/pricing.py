@@ -96,9 +96,7 @@ def _work(
         if isinstance(ref, Input):
             return signature.operands[ref.index]
         if isinstance(ref, Result):
-            return stored.get(ref) or signature.domain._replace(
-                dtype=kernel.stages[ref.stage].dtypes[ref.index]
-            )
+            return stored.get(ref) or signature.domain._replace(dtype=kernel.stages[ref.stage].dtypes[ref.index])
         return Block(ref.dtype, ())
 
     for index, stage in enumerate(kernel.stages):
@@ -142,9 +140,7 @@ def _best_term(machine: Machine, work: Sequence[_Work]) -> _Term:
 
 
 @functools.lru_cache(maxsize=1 << 12)
-def _matching_laws(
-    machine: Machine, pattern: tuple[tuple[tuple[str, ...], str, str], ...]
-) -> list[list[str]]:
+def _matching_laws(machine: Machine, pattern: tuple[tuple[tuple[str, ...], str, str], ...]) -> list[list[str]]:
     """Sets of equally close laws, the closest first: longer, then more specific in op, then in type."""
     by_closeness: dict[tuple[int, int, int], list[str]] = {}
     for name, law in machine.laws.items():

@@ -57,9 +57,7 @@ def _last(array: Array, axes: Sequence[int]) -> Array:
 
 def _reduce(stage: Stage, args: Sequence[Array], arguments: Ints) -> Outcome:
     rows = _last(args[0], stage["axes"])
-    return Outcome(
-        (_divided(_COMBINERS[stage["by"]].reduce(rows, axis=-1, dtype=stage.dtypes[0].real), stage),)
-    )
+    return Outcome((_divided(_COMBINERS[stage["by"]].reduce(rows, axis=-1, dtype=stage.dtypes[0].real), stage),))
 
 
 def _reduce_parts(stage: Stage, args: Sequence[Block], result: Block, _: Sequence[int]) -> list[Part]:
@@ -77,10 +75,7 @@ def _softmax(stage: Stage, args: Sequence[Array], arguments: Ints) -> Outcome:
 def _softmax_parts(stage: Stage, args: Sequence[Block], result: Block, _: Sequence[int]) -> list[Part]:
     width = result.shape[stage["axis"]]
     sizes = {"R": result.elements // width, "W": width}
-    return [
-        Part(("softmax",), sizes, 4 * result.elements),
-        Part(("mul", "arithmetic"), sizes, result.elements),
-    ]
+    return [Part(("softmax",), sizes, 4 * result.elements), Part(("mul", "arithmetic"), sizes, result.elements)]
 
 
 def _layernorm(stage: Stage, args: Sequence[Array], arguments: Ints) -> Outcome:

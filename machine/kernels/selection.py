@@ -66,9 +66,7 @@ def _merge(stage: Stage, args: Sequence[Array], arguments: Ints) -> Outcome:
     positions = np.empty((len(keys), min(stage["k"], keys.shape[1])), np.int64)
     comparisons, moves = np.empty((2, len(keys)), np.int64)
     for rows in equal_rows(lengths):
-        positions[rows], comparisons[rows], moves[rows] = sorting.merge(
-            keys[rows], lengths[rows[0]], stage["k"]
-        )
+        positions[rows], comparisons[rows], moves[rows] = sorting.merge(keys[rows], lengths[rows[0]], stage["k"])
     return _picked(stage, values, indices, positions, comparisons, moves)
 
 
@@ -91,6 +89,6 @@ def _take_parts(stage: Stage, args: Sequence[Block], result: Block, _: Sequence[
 
 OPS = {
     "select": Op(_select, _select_parts, data_dependent=True),
-    "merge": Op(_merge, _merge_parts, data_dependent=True),
+    "merge": Op(_merge, _merge_parts, data_dependent=True, priced_by_arguments=True),
     "take": Op(_take, _take_parts),
 }

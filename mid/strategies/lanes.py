@@ -62,18 +62,14 @@ class Lanes:
         lane_ends = self.gathered.cuts[self.axis].array[np.cumsum(self.position == 0)]
         incoming = np.minimum(lane_ends - own.array[1:], self.limit)
         outgoing = np.minimum(lane_ends - own.array[:-1], self.limit) * (self.position > 0)
-        into, out = (
-            with_cuts(self.partition, self.axis, Cuts.of_sizes(sizes)) for sizes in (incoming, outgoing)
-        )
+        into, out = (with_cuts(self.partition, self.axis, Cuts.of_sizes(sizes)) for sizes in (incoming, outgoing))
         return into, out, np.column_stack([own.sizes, incoming])
 
     def chain(self, draft: Draft, own: Tensor, kernel: Kernel) -> tuple[Tensor, Ints]:
         """Queues the chain. Gives what comes into each lane's first tile, and the lengths of its two operands."""
         into, out, lengths = self._hops
         incoming, outgoing = (
-            draft.tensor(
-                f"{own.name}, {role}", own.dtype, Layout(partition, own.layout.panel, pads_every_row=True)
-            )
+            draft.tensor(f"{own.name}, {role}", own.dtype, Layout(partition, own.layout.panel))
             for role, partition in (("incoming", into), ("outgoing", out))
         )
         position, arguments = (self.partition.along(self.axis, table) for table in (self.position, lengths))

@@ -54,15 +54,9 @@ class Sum:
         name, count = self.node.result.name, self.partials.partition.parts[0]
 
         def fault(text: str) -> str | None:
-            valid = not grids.fault(
-                text, (count,) * len(text.split("x")), (1,) * len(text.split("x")), count, ""
-            )
+            valid = not grids.fault(text, (count,) * len(text.split("x")), (1,) * len(text.split("x")), count, "")
             valid = valid and math.prod(grids.read(text)) == count and 1 not in grids.read(text)
-            return (
-                None
-                if valid
-                else f"the stages' fan-ins, each at least 2, must multiply to the {count} partials"
-            )
+            return None if valid else f"the stages' fan-ins, each at least 2, must multiply to the {count} partials"
 
         chosen = self.draft.chooser.decide(
             f"{name}.stages", _stagings(count), fault=fault, rounding=self.method == "sum"
@@ -76,9 +70,7 @@ class Sum:
         subdivisions = _subdivisions(before.parts, shape, self.grains)
         owners = choose_grid(self.draft, f"{name}.owners", shape, self.grains, first=subdivisions)
         partition = grid_partition(owners, shape, self.grains)
-        return self._open(
-            [self._gather(Partition((split(count), *partition.cuts), partition.owners))], partition
-        )
+        return self._open([self._gather(Partition((split(count), *partition.cuts), partition.owners))], partition)
 
     def _along_lanes(self, collective: str) -> OpenKernel:
         """Each stage's result is on the first tile of its lane."""
@@ -94,9 +86,7 @@ class Sum:
             else:
                 operands = [self._gather(lanes.gathered)]
             if lanes.is_last:
-                return self._open(
-                    operands, project(lanes.combined, tuple(range(1, len(lanes.combined.cuts))))
-                )
+                return self._open(operands, project(lanes.combined, tuple(range(1, len(lanes.combined.cuts)))))
             self._close_stage(operands, lanes.combined)
 
     def _gather(self, partition: Partition) -> Tensor:
@@ -105,9 +95,7 @@ class Sum:
 
     def _kernel(self, operands: int) -> Kernel:
         args = [Input(index) for index in range(operands)]
-        combine = stage(
-            "combine", args, self.partials.dtype, method=self.method, divisor=1, streamed=operands > 1
-        )
+        combine = stage("combine", args, self.partials.dtype, method=self.method, divisor=1, streamed=operands > 1)
         return Kernel((combine,), (Result(0),))
 
     def _close_stage(self, operands: list[Tensor], partition: Partition) -> None:
@@ -119,9 +107,7 @@ class Sum:
     def _open(self, operands: list[Tensor], partition: Partition) -> OpenKernel:
         kernel = OpenKernel(self.draft, Layout(partition, self.partials.layout.panel))
         attrs = {"method": self.method, "divisor": self.divisor, "streamed": len(operands) > 1}
-        result = kernel.add(
-            "combine", [kernel.read(tensor) for tensor in operands], self.node.result.dtype, **attrs
-        )
+        result = kernel.add("combine", [kernel.read(tensor) for tensor in operands], self.node.result.dtype, **attrs)
         kernel.define(self.node, result, self.space, self.roundings)
         return kernel
 
@@ -143,9 +129,7 @@ def _stagings(count: int) -> tuple[str, ...]:
 def _scattered(partials: Partition, fan_in: int, column_grain: int) -> Partition:
     count = partials.parts[0]
     tiles = np.moveaxis(partials.tile_grid.reshape(count // fan_in, fan_in, -1), 1, 2)
-    return spread(
-        arranged([split(count, count // fan_in), *partials.cuts[1:]], tiles), column_grain, fixed_axes=1
-    )
+    return spread(arranged([split(count, count // fan_in), *partials.cuts[1:]], tiles), column_grain, fixed_axes=1)
 
 
 @lru_cache(maxsize=1 << 10)
@@ -155,7 +139,5 @@ def _subdivisions(parts: Shape, shape: Shape, grains: Shape) -> tuple[str, ...]:
     if len(shape) < 2:
         return ()
     factors = [(rows, count // rows) for rows in range(1, count + 1) if count % rows == 0]
-    options = [
-        grids.spell([*blocks[:-2], blocks[-2] * rows, blocks[-1] * columns]) for rows, columns in factors
-    ]
+    options = [grids.spell([*blocks[:-2], blocks[-2] * rows, blocks[-1] * columns]) for rows, columns in factors]
     return tuple(text for text in options if not grids.fault(text, shape, grains, math.prod(parts), ""))

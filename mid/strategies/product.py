@@ -51,9 +51,7 @@ def _describe(node: Node) -> _Product:
     if math.prod(right[:-2]) == 1:  # one matrix for the whole batch, which is then only more rows
         batch, rows = [], math.prod(batch) * rows
         left, right = (rows, left[-1]), right[-2:]
-    return _Product(
-        (*batch, rows, columns, left[-1]), (left, right), node.operands[0].dtype, node.result.dtype
-    )
+    return _Product((*batch, rows, columns, left[-1]), (left, right), node.operands[0].dtype, node.result.dtype)
 
 
 def _start(draft: Draft, node: Node) -> OpenKernel:
@@ -70,9 +68,7 @@ def _start(draft: Draft, node: Node) -> OpenKernel:
     # Rows are dealt singly or in pairs. BLAS may add in another order for another number of rows.
     in_pairs = grids.fault(grid, space, product.grains(machine, 2), tiles, axes)
     rejected = {"2": in_pairs} if in_pairs else {}
-    grain = draft.chooser.decide(
-        f"{name}.grain", ["1"] if in_pairs else ["1", "2"], rejected=rejected, rounding=True
-    )
+    grain = draft.chooser.decide(f"{name}.grain", ["1"] if in_pairs else ["1", "2"], rejected=rejected, rounding=True)
     grains = product.grains(machine, int(grain))
     partition = even(space, grids.read(grid), grains)
 
@@ -85,9 +81,7 @@ def _start(draft: Draft, node: Node) -> OpenKernel:
     depth, panel, result_space = len(space) - 1, machine.panel(product.writes), (Reshape(node.result.shape),)
     if partition.parts[depth] == 1:
         kernel = OpenKernel(draft, Layout(project(partition, tuple(range(depth))), panel))
-        kernel.define(
-            node, kernel.add("gemm", [kernel.read(t) for t in operands], product.writes), result_space
-        )
+        kernel.define(node, kernel.add("gemm", [kernel.read(t) for t in operands], product.writes), result_space)
         return kernel
     layout = Layout(stacked(partition, (depth,)), panel)
     stack = draft.tensor(f"{name}, partials", product.writes, layout)
@@ -145,9 +139,7 @@ def _shortlist(machine: Machine, product: _Product, constant: tuple[bool, ...]) 
     memory = np.maximum(left_bytes + right_bytes + result_bytes, 2 * result_bytes * (depth > 1))
     too_big = memory > machine.tensor_bytes
     all_moved = cycles + start + (left_bytes + right_bytes) / rate
-    constants_stay = (
-        cycles + start + (left_bytes * (not constant[0]) + right_bytes * (not constant[1])) / rate
-    )
+    constants_stay = cycles + start + (left_bytes * (not constant[0]) + right_bytes * (not constant[1])) / rate
     chosen = [
         *np.lexsort((memory, constants_stay, too_big))[:SHORTLIST],
         *np.lexsort((memory, all_moved, too_big))[:SHORTLIST],

@@ -27,30 +27,20 @@ def _start(draft: Draft, node: Node) -> OpenKernel:
     if placed and not placed.cast and placed.tensor.partition.replicas == 1:
         view, remaining = compose(placed.tensor.partition.shape, placed.ops)
         current = placed.tensor.layout if view.is_identity and not remaining else None
-    unsplit = grids.even_grids(
-        shape, tuple(shape[a] if a in axes else grains[a] for a in range(len(shape))), tiles
-    )
+    unsplit = grids.even_grids(shape, tuple(shape[a] if a in axes else grains[a] for a in range(len(shape))), tiles)
     in_place = [grids.spell(current.partition.parts)] if current else []
     first = [text for text in (*in_place, *unsplit[:2]) if not grids.fault(text, shape, grains, tiles, "")]
-    grid = choose_grid(
-        draft, f"{result.name}.grid", shape, grains, first=first, ratio=4, rounding=method == "sum"
-    )
+    grid = choose_grid(draft, f"{result.name}.grid", shape, grains, first=first, ratio=4, rounding=method == "sum")
     layout = Layout(grid_partition(grid, shape, grains))
     # The grid alone fixes where the reduced axes are cut, and with that the result's bits.
-    if (
-        current
-        and in_place == [grid]
-        and all(current.partition.cuts[a] == layout.partition.cuts[a] for a in axes)
-    ):
+    if current and in_place == [grid] and all(current.partition.cuts[a] == layout.partition.cuts[a] for a in axes):
         layout = current
     operand = draft.fetch(value, layout, result, route=f"{result.name}.route1")
 
     space = (Reshape(result.shape),)
     if all(layout.partition.parts[axis] == 1 for axis in axes):
         kernel = OpenKernel(draft, Layout(project(layout.partition, kept)))
-        reduced = kernel.add(
-            "reduce", [kernel.read(operand)], result.dtype, by=method, axes=axes, divisor=divisor
-        )
+        reduced = kernel.add("reduce", [kernel.read(operand)], result.dtype, by=method, axes=axes, divisor=divisor)
         kernel.define(node, reduced, space)
         return kernel
     dtype = F32 if method == "sum" and result.dtype.is_float else result.dtype
@@ -60,6 +50,4 @@ def _start(draft: Draft, node: Node) -> OpenKernel:
     return partials.Sum(draft, node, stack, row_grains(len(kept)), space, method, divisor).open_last_stage()
 
 
-STRATEGIES = dict.fromkeys(
-    ("sum", "mean", "max", "min"), Strategy(("grid", "route1", *partials.CHOICES), _start)
-)
+STRATEGIES = dict.fromkeys(("sum", "mean", "max", "min"), Strategy(("grid", "route1", *partials.CHOICES), _start))

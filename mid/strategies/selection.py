@@ -58,9 +58,7 @@ def _start_topk(draft: Draft, node: Node) -> OpenKernel:
     first = ["producer"] * bool(produced)
     owners = choose_grid(draft, f"{node.result.name}.owners", value.shape, grains, first=first, ratio=2)
     domain, space = (
-        produced
-        if owners == "producer" and produced
-        else (Layout(grid_partition(owners, value.shape, grains)), ())
+        produced if owners == "producer" and produced else (Layout(grid_partition(owners, value.shape, grains)), ())
     )
     kernel = OpenKernel(draft, domain)
     _attach_topk(kernel, node, space)
@@ -78,9 +76,7 @@ def _attach_topk(kernel: OpenKernel, node: Node, space: ShapeOps) -> None:
     final = domain.parts[axis] == 1
     fused = bool(kernel.stages)
     operand = kernel.operand(node, 0, space)
-    select = kernel.add(
-        "select", [operand], *search.dtypes(final), method=method, axis=axis, **search.attrs(final)
-    )
+    select = kernel.add("select", [operand], *search.dtypes(final), method=method, axis=axis, **search.attrs(final))
     results = search.results(lists, final)
     kernel.stored |= {Result(select.stage, index): tensor for index, tensor in enumerate(results)}
     kernel.nodes.append(node)
@@ -105,9 +101,7 @@ def _selected(domain: Partition, axis: int, k: int) -> tuple[Partition, Ints]:
     """The lists of candidates, with their axis last and then their two words; and each shard's first index."""
     cuts = domain.cuts[axis]
     order = (*(other for other in range(len(domain.cuts)) if other != axis), axis)
-    lists = with_cuts(
-        project(domain, (*order, None)), len(order) - 1, Cuts.of_sizes(np.minimum(cuts.sizes, k))
-    )
+    lists = with_cuts(project(domain, (*order, None)), len(order) - 1, Cuts.of_sizes(np.minimum(cuts.sizes, k)))
     return with_cuts(lists, len(order), split(2)), domain.along(axis, cuts.array[:-1, None])
 
 
@@ -175,12 +169,8 @@ class _Search:
                 gathered = draft.move(lists, Layout(lanes.gathered), f"{name}, candidates gathered")
                 results = self._call("merge", [gathered], lanes, lanes.is_last, lanes.lengths)
             else:
-                [merged] = self._call(
-                    "merge", [self._gather_word(lists, lanes, 0)], lanes, False, lanes.lengths
-                )
-                results = self._call(
-                    "take", [merged, self._gather_word(lists, lanes, 1)], lanes, lanes.is_last
-                )
+                [merged] = self._call("merge", [self._gather_word(lists, lanes, 0)], lanes, False, lanes.lengths)
+                results = self._call("take", [merged, self._gather_word(lists, lanes, 1)], lanes, lanes.is_last)
             if lanes.is_last:
                 return
             [lists] = results
@@ -194,9 +184,7 @@ class _Search:
 
     def _kernel(self, op: str, operands: int, final: bool, streamed: bool) -> Kernel:
         dtypes = self.dtypes(final)
-        only = stage(
-            op, [Input(index) for index in range(operands)], *dtypes, streamed=streamed, **self.attrs(final)
-        )
+        only = stage(op, [Input(index) for index in range(operands)], *dtypes, streamed=streamed, **self.attrs(final))
         return Kernel((only,), tuple(Result(0, index) for index in range(len(dtypes))))
 
     def _call(
@@ -211,9 +199,7 @@ class _Search:
         results = self.results(lanes.combined, final)
         probes = self.publish(results, 0) if final else []
         kernel = self._kernel(op, len(operands), final, streamed)
-        self.draft.compute(
-            kernel, operands, results, results[0].layout, [self.node], arguments=lengths, probes=probes
-        )
+        self.draft.compute(kernel, operands, results, results[0].layout, [self.node], arguments=lengths, probes=probes)
         return results
 
 

@@ -13,9 +13,7 @@ from tilewright.mid.view import Reshape, compose
 
 def _chosen_layout(draft: Draft, value: Value) -> Layout:
     grains = row_grains(len(value.shape))
-    return Layout(
-        grid_partition(choose_grid(draft, f"{value.name}.owners", value.shape, grains), value.shape, grains)
-    )
+    return Layout(grid_partition(choose_grid(draft, f"{value.name}.owners", value.shape, grains), value.shape, grains))
 
 
 def _concat(draft: Draft, node: Node) -> None:
@@ -39,9 +37,7 @@ def _index(draft: Draft, node: Node) -> None:
     whole = Layout(Partition((split(count), *one.cuts), one.owners), pads_every_row=True)
     stack = draft.fetch(value, whole, result, (Reshape(whole.partition.shape),))
     draft.flush([node])
-    sliced = Tensor(
-        stack.name, value.dtype, Layout(one, pads_every_row=True), (*stack.stack, (index.name, count))
-    )
+    sliced = Tensor(stack.name, value.dtype, Layout(one, pads_every_row=True), (*stack.stack, (index.name, count)))
     draft.placed[result] = Placed(sliced, (Reshape(result.shape),))
 
 
@@ -89,9 +85,7 @@ def ready_output(draft: Draft, name: str) -> Tensor:
             return placed.tensor
     grains = row_grains(len(value.shape))
     grid = choose_grid(draft, f"{name}.readout", value.shape, grains)
-    tensor = draft.fetch(
-        value, Layout(grid_partition(grid, value.shape, grains)), Value(f"output {name}", value.type)
-    )
+    tensor = draft.fetch(value, Layout(grid_partition(grid, value.shape, grains)), Value(f"output {name}", value.type))
     draft.flush([draft.facts.maker[value]])
     return tensor
 

@@ -114,11 +114,7 @@ CASES = [
     ("y = " + "-" * 5000 + "x", "-", "nested more than"),
     ("y = x" + "[:]" * 5000, "x", "nested more than"),
     ("repeat i in 1 {\n" * 5000 + "}\n" * 5000, "i", "cannot rebind"),
-    (
-        "".join(f"def g{n}(a) {{ return g{n + 1}(a) }}\n" for n in range(200)) + "y = g0(x)",
-        "a",
-        "nested more",
-    ),
+    ("".join(f"def g{n}(a) {{ return g{n + 1}(a) }}\n" for n in range(200)) + "y = g0(x)", "a", "nested more"),
 ]
 
 
@@ -133,9 +129,7 @@ def test_an_error_has_a_place_and_a_mend(program, marked, words):
     assert str(error).startswith("m.tw:")
 
 
-@pytest.mark.parametrize(
-    ("dims", "words"), [({"NN": 1}, "did you mean `N`"), ({"N": 1.5}, "must be an integer")]
-)
+@pytest.mark.parametrize(("dims", "words"), [({"NN": 1}, "did you mean `N`"), ({"N": 1.5}, "must be an integer")])
 def test_wrong_overrides_of_dims(dims, words):
     with pytest.raises(Error, match=words):
         parse(PRELUDE + "output x", dims=dims)

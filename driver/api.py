@@ -1,0 +1,56 @@
+"""The Python API. docs/python.md lists what its results promise."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from tilewright.base.arrays import Array
+from tilewright.base.files import PathLike, read_text
+from tilewright.flow.compiler import Program, compile_graph
+from tilewright.flow.recipes import read_recipe
+from tilewright.flow.runner import Result, as_declared, run_program
+from tilewright.frontend import parser, reference
+from tilewright.frontend.data import bind
+from tilewright.frontend.graph import Graph
+from tilewright.machine.description import Machine
+from tilewright.machine.loading import load_machine
+from tilewright.mid.planner import Wishes
+
+
+def load(path: PathLike, dims: Mapping[str, int] | None = None) -> Graph:
+    """The graph in a `.tw` file, with some of its dimensions changed."""
+    return parser.parse(read_text(path), str(path), dims)
+
+
+def parse(text: str, dims: Mapping[str, int] | None = None) -> Graph:
+    return parser.parse(text, dims=dims)
+
+
+def compile(
+    graph: Graph,
+    machine: Machine | None = None,
+    pins: Mapping[str, object] | None = None,
+    *,
+    recipe: PathLike | Mapping[str, str] | None = None,
+    effort: float = 1.0,
+) -> Program:
+    """Plans the graph and writes its tile programs. A recipe is a TOML file, a profile, or `program.recipe`."""
+    entries = recipe or {} if recipe is None or isinstance(recipe, Mapping) else read_recipe(recipe)
+    wishes = Wishes({key: str(value) for key, value in (pins or {}).items()}, entries)
+    return compile_graph(graph, machine or load_machine(), wishes, effort)
+
+
+def run(
+    program: Program,
+    data: Mapping[str, Any] | None = None,
+    *,
+    timing_only: bool = False,
+    seed: int = 0,
+    check: bool = False,
+) -> Result:
+    """Simulates the program. Without `data` the values are seeded; `check` compares them with the reference."""
+    return run_program(program, None if timing_only else bind(program.graph, data, seed), check=check, seed=seed)
+
+
+def evaluate(graph: Graph, data: Mapping[str, Any] | None = None, *, seed: int = 0) -> dict[str, Array]:
+    """The outputs by the NumPy reference, with no machine involved."""
+    return as_declared(graph, reference.evaluate(graph, bind(graph, data, seed).values))

@@ -1,0 +1,1 @@
+"""The levels, joined: compiling, running, checking and comparing."""

@@ -1,0 +1,94 @@
+"""The end of the search: the plans whose estimates come closest are timed, and the simulator has the last word."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+
+from msgspec.structs import replace
+
+from tilewright.base.decisions import Decision
+from tilewright.low import program as low
+from tilewright.low.lowering import lower
+from tilewright.low.placement import DoesNotFit
+from tilewright.mid import verifier
+from tilewright.mid.plan import Plan
+from tilewright.mid.planner import Planner
+from tilewright.runtime.charges import Charges
+from tilewright.runtime.recording import time_program
+from tilewright.runtime.spans import Timing
+
+# Effort is counted in table rows rather than seconds, so that every host finds the same plan.
+ROWS = 1_000_000
+ROWS_PER_DECISION = 10_000
+ROWS_PER_STEP = 1_500  # what a step costs to lower and time, however small
+
+WINDOW = 1.25  # rivals are timed if their estimates are within this ratio
+MARGIN = 0.995  # and taken if they simulate faster by this one
+
+
+@dataclass(frozen=True, eq=False)
+class Built:
+    plan: Plan
+    low: low.Program
+
+    @cached_property
+    def expected_timing(self) -> Timing:
+        return time_program(self.low, Charges(self.low.machine, {}))
+
+    @property
+    def rows(self) -> int:
+        return sum(
+            ROWS_PER_STEP
+            + (sum(len(p.sends.size) for p in step.parts) if isinstance(step, low.Exchange) else step.tiles.size)
+            for step, _ in low.written(self.low.steps)
+        )
+
+
+def build(plan: Plan) -> Built:
+    verifier.verify(plan)
+    return Built(plan, lower(plan))
+
+
+class Confirmation:
+    def __init__(self, planner: Planner, built: Built) -> None:
+        self._planner = planner
+        self._best = built
+        self._cycles: dict[tuple[str, str], int] = {}
+
+    def run(self, effort: float, progress: Callable[[int, int], None]) -> Built:
+        budget = int(effort * (ROWS + ROWS_PER_DECISION * len(self._planner.choices())))
+        spent, price, improved = 0, self._best.rows, True
+        seen = {_identity(self._best.plan)}
+        while improved and spent + price <= budget:
+            improved = False
+            for key, value, plan in self._planner.rivals(WINDOW):
+                if spent + price > budget:
+                    break
+                if _identity(plan) in seen:
+                    continue
+                seen.add(_identity(plan))
+                progress(spent, budget)
+                try:
+                    rival = build(plan)
+                except DoesNotFit:
+                    spent += price
+                    continue
+                spent += rival.rows
+                self._cycles[key, value] = rival.expected_timing.cycles
+                if improved := rival.expected_timing.cycles < MARGIN * self._best.expected_timing.cycles:
+                    self._cycles = {(key, self._planner.choices()[key]): self._best.expected_timing.cycles}
+                    self._planner.adopt(key, value)
+                    self._best = rival
+                    break
+        return self._best
+
+    def annotate(self, decision: Decision) -> Decision:
+        """With the simulated cycles of the options that were timed."""
+        timed = {value: cycles for (key, value), cycles in self._cycles.items() if key == decision.key}
+        if timed:
+            timed[decision.chosen] = self._best.expected_timing.cycles
+        return replace(decision, options=tuple(replace(o, simulated=timed.get(o.value)) for o in decision.options))
+
+
+def _identity(plan: Plan) -> object:
+    return plan.steps, plan.loads

@@ -1,0 +1,81 @@
+"""Addresses for buffers: each tile gives a buffer the lowest gap that is free for its whole life."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from tilewright.base.arrays import Ints
+from tilewright.base.errors import Error
+from tilewright.low.program import Buffer, Label, high_water
+from tilewright.machine.description import Machine
+
+LISTED_BUFFERS = 5
+
+
+class DoesNotFit(Error):
+    """`buffers` are placed as if SRAM had no end."""
+
+    def __init__(self, machine: Machine, buffers: Sequence[Buffer], labels: Sequence[Label]) -> None:
+        needed = high_water(machine, buffers)
+        tile = int(needed.argmax())
+        step = int(live_bytes(buffers, tile, len(labels)).argmax())
+        live = sorted((b for b in buffers if b.first <= step <= b.last), key=lambda b: -b.size_on(tile))
+        lines = [f"  {b.size_on(tile):>13,}  {b.name}" for b in live[:LISTED_BUFFERS] if b.size_on(tile)]
+        lines.append(f"  {machine.reserved_bytes:>13,}  kernel code and stack")
+        when = f" in step {step} ({labels[step].name})" if labels else ""
+        super().__init__(
+            f"the plan does not fit: tile {tile} needs {needed[tile]:,} bytes of SRAM{when}, and "
+            f"{machine.sram_bytes:,} are available\nthe largest buffers live there:\n" + "\n".join(lines),
+            help="use more tiles, smaller dimensions or narrower types, or drop pins that crowd a tile",
+        )
+        self.machine = machine
+        self.buffers = buffers
+        self.labels = labels
+        self.excess = int(needed[tile]) - machine.sram_bytes
+
+
+def live_bytes(buffers: Sequence[Buffer], tile: int, steps: int) -> Ints:
+    """What is live on one tile during each step."""
+    live = np.zeros(max(steps, 1), np.int64)
+    for buffer in buffers:
+        live[max(buffer.first, 0) : buffer.last + 1] += buffer.size_on(tile)
+    return live
+
+
+def place(machine: Machine, buffers: Sequence[Buffer]) -> list[Buffer]:
+    """What is permanent goes first, and then the largest."""
+    floor = np.full(machine.tile_count, machine.reserved_bytes)
+    permanent = []
+    for buffer in buffers:
+        if buffer.is_permanent:
+            permanent.append(replace(buffer, addresses=floor[buffer.tiles]))
+            floor[buffer.tiles] += buffer.sizes
+
+    pending = sorted((b for b in buffers if not b.is_permanent), key=lambda b: -b.sizes.max())
+    first, last = np.array([(b.first, b.last) for b in pending], np.int64).reshape(-1, 2).T
+    placed: list[Buffer] = []
+    for index, buffer in enumerate(pending):
+        rivals = np.flatnonzero((first[:index] <= buffer.last) & (buffer.first <= last[:index]))
+        starts, ends = occupied(machine, buffer, [placed[rival] for rival in rivals])
+        placed.append(replace(buffer, addresses=_lowest_gap(floor[buffer.tiles], buffer.sizes, starts, ends)))
+    return permanent + placed
+
+
+def occupied(machine: Machine, buffer: Buffer, others: Sequence[Buffer]) -> tuple[Ints, Ints]:
+    """`[other, tile of buffer]`: where the others start and end, or 0 and 0 where they are absent."""
+    column = np.full(machine.tile_count, len(buffer.tiles))
+    column[buffer.tiles] = np.arange(len(buffer.tiles))
+    starts, ends = np.zeros((2, len(others), len(buffer.tiles) + 1), np.int64)
+    for row, other in enumerate(others):
+        starts[row, column[other.tiles]] = other.addresses
+        ends[row, column[other.tiles]] = other.addresses + other.sizes
+    return starts[:, :-1], ends[:, :-1]
+
+
+def _lowest_gap(floor: Ints, sizes: Ints, starts: Ints, ends: Ints) -> Ints:
+    order = np.argsort(starts, axis=0)
+    address = floor
+    for start, end in zip(*(np.take_along_axis(edge, order, 0) for edge in (starts, ends)), strict=True):
+        address = np.where(address + sizes > start, np.maximum(address, end), address)
+    return address

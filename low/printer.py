@@ -1,0 +1,113 @@
+"""Programs as text: a summary of every step, or all that one tile does."""
+
+import hashlib
+from collections.abc import Callable, Iterator, Sequence
+
+import numpy as np
+
+from tilewright.low.program import Address, Call, Copy, Exchange, Loop, Program, Step, Transfers, written
+
+
+def print_program(program: Program) -> str:
+    lines = [f"# {program.machine.name}: the fullest tile uses {program.tile_bytes.max():,} bytes"]
+    lines += [
+        f"{b.role} `{b.name}` on {len(b.tiles):,} tiles, {b.sizes.sum():,} bytes, live {b.first}..{b.last}"
+        for b in program.buffers.values()
+    ]
+    return "\n".join([*lines, "", *_block(program.steps, _summary)])
+
+
+def print_tile(program: Program, tile: int) -> str:
+    lines = [f"# tile {tile} of {program.machine.name} uses {program.tile_bytes[tile]:,} bytes"]
+    held = [(b, row) for b in program.buffers.values() for row in np.flatnonzero(b.tiles == tile)]
+    for buffer, row in sorted(held, key=lambda pair: (pair[0].addresses[pair[1]], pair[0].first)):
+        place = f"{buffer.addresses[row]:#07x} {buffer.sizes[row]:>8}"
+        lines.append(f"{place}  {buffer.role} `{buffer.name}`, live {buffer.first}..{buffer.last}")
+    synced = program.machine.fabric.__struct_config__.tag == "exchange"
+    return "\n".join([*lines, "", *_block(program.steps, lambda step: _projection(step, tile, synced))])
+
+
+def fingerprint(program: Program) -> str:
+    """Equal for programs that do the same things at the same addresses."""
+    digest = hashlib.sha256()
+    for step, passes in written(program.steps):
+        if isinstance(step, Call):
+            digest.update(repr((step.kernel, step.forms)).encode())
+            columns = [step.tiles, step.form, step.arguments, *(a.start for a in step.operands + step.results)]
+        elif isinstance(step, Copy):
+            columns = [step.tiles, step.source.start, step.target.start, step.group, *step.reads, *step.writes]
+        else:
+            columns = [c for p in step.parts for c in (*p.sends, p.source.start, p.receivers, p.target.start)]
+        digest.update(repr(list(passes.values())).encode())
+        for column in columns:
+            digest.update(np.ascontiguousarray(column, "<i8"))
+    return digest.hexdigest()[:16]
+
+
+def _block(steps: Sequence[Step | Loop], describe: Callable[[Step], Iterator[str]]) -> Iterator[str]:
+    for step in steps:
+        if isinstance(step, Loop):
+            yield f"loop {step.index} in {step.count} {{"
+            yield from (f"    {line}" for line in _block(step.body, describe))
+            yield "}"
+        elif lines := list(describe(step)):
+            yield f"{step.label.number}: {step.label.name}"
+            yield from (f"    {line}" for line in lines)
+
+
+def _summary(step: Step) -> Iterator[str]:
+    if isinstance(step, Call):
+        for (signature, _), tiles in zip(step.forms, np.bincount(step.form), strict=True):
+            operands, results = (", ".join(map(str, blocks)) for blocks in signature[:2])
+            yield f"{tiles:,} tiles call {step.kernel.name}({operands}) -> {results}"
+    elif isinstance(step, Copy):
+        yield f"{step.tiles.size:,} tiles copy up to {step.elements.max():,} elements"
+    else:
+        for part in step.parts:
+            sends, replicas = part.sends, part.receivers.shape[1]
+            multicast = f", each to {replicas:,} tiles" if replicas > 1 else ""
+            size = f"{sends.count.sum():,} messages of {(sends.size * sends.count).sum():,} bytes in all"
+            yield f"{size}{multicast}: `{part.source.buffer}` -> `{part.target.buffer}`"
+
+
+def _at(address: Address, row: int | tuple[int, int], offset: int = 0) -> str:
+    moves = "".join(f"+{stride[row]}*{loop}" for loop, stride in address.strides)
+    return f"{address.start[row] + offset:#07x}{moves}"
+
+
+def _projection(step: Step, tile: int, synced: bool) -> Iterator[str]:
+    if isinstance(step, Exchange):
+        yield from ["sync"] * synced
+        for part in step.parts:
+            yield from _messages(part, tile)
+    elif isinstance(step, Copy):
+        for group, replica in np.argwhere(step.tiles == tile):
+            source, target = (_at(address, (group, replica)) for address in (step.source, step.target))
+            yield f"copy {step.elements[group]} {step.dtype} {source} -> {target} ({step.traits[0]})"
+    else:
+        for row in np.flatnonzero(step.tiles == tile).tolist():
+            signature = step.forms[step.form[row]].signature
+            operands, results = (
+                [f"{block} @ {_at(address, row)}" for block, address in zip(blocks, addresses, strict=True)]
+                for blocks, addresses in ((signature.operands, step.operands), (signature.results, step.results))
+            )
+            operands += map(str, step.arguments[row])
+            yield f"call {step.kernel.name}({', '.join(operands)}) -> {', '.join(results)}"
+
+
+def _messages(part: Transfers, tile: int) -> Iterator[str]:
+    sends = part.sends
+
+    def amount(row: int, strides: np.ndarray) -> str:
+        repeats = f" x {sends.count[row]} every {strides[row]}" if sends.count[row] > 1 else ""
+        colour = "" if part.colours is None else f" on colour {part.colours[sends.audience[row]]}"
+        return f"{sends.size[row]} bytes{repeats}{colour}"
+
+    for row in np.flatnonzero(sends.sender == tile).tolist():
+        first, *others = part.receivers[sends.audience[row]].tolist()
+        audience = f"tile {first}" + (f" and {len(others)} more" if others else "")
+        yield f"send {amount(row, sends.source_stride)} from {_at(part.source, row)} to {audience}"
+    for audience, replica in np.argwhere(part.receivers == tile):
+        for row in np.flatnonzero(sends.audience == audience).tolist():
+            target = _at(part.target, (audience, replica), sends.offset[row])
+            yield f"receive {amount(row, sends.target_stride)} into {target} from tile {sends.sender[row]}"

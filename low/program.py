@@ -1,0 +1,256 @@
+"""The low IR: an ordered list of steps, each a table with a row per tile or transfer.
+
+One tile's program is the rows that name it. Addresses and sizes are in bytes.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal, NamedTuple, TypeAlias
+
+import numpy as np
+
+from tilewright.base.arrays import Ints, Shape, sum_by
+from tilewright.base.dtypes import DType
+from tilewright.base.errors import InvalidProgram
+from tilewright.machine.blocks import Block
+from tilewright.machine.description import Machine
+from tilewright.machine.kernels.kernel import Kernel, Result, Signature
+
+Passes: TypeAlias = Mapping[str, int]  # the pass that each enclosing loop is in
+NO_LOOP: Passes = {}
+Role: TypeAlias = Literal["code", "constant", "input", "output", "temporary"]
+
+
+@dataclass(frozen=True, eq=False)
+class Buffer:
+    """SRAM on some tiles, in ascending order, that is live from the step `first` to the step `last`."""
+
+    name: str
+    role: Role
+    tiles: Ints
+    sizes: Ints
+    addresses: Ints
+    first: int
+    last: int
+
+    @property
+    def is_permanent(self) -> bool:
+        return self.role in ("code", "constant")
+
+    def rows(self, tiles: Ints) -> Ints:
+        rows = np.minimum(np.searchsorted(self.tiles, tiles), len(self.tiles) - 1)
+        if (strangers := tiles[self.tiles[rows] != tiles]).size:
+            raise InvalidProgram(f"tile {strangers[0]} has no buffer `{self.name}`")
+        return rows
+
+    def size_on(self, tile: int) -> int:
+        return int(self.sizes[self.tiles == tile].sum())
+
+
+class Address(NamedTuple):
+    """A column of addresses inside one buffer, and how far each pass of a loop moves them."""
+
+    buffer: str
+    start: Ints
+    strides: tuple[tuple[str, Ints], ...] = ()
+
+    def at(self, passes: Passes) -> Ints:
+        return sum((stride * passes[loop] for loop, stride in self.strides), self.start)
+
+    def take(self, rows: Ints) -> "Address":
+        return Address(self.buffer, self.start[rows], tuple((loop, by[rows]) for loop, by in self.strides))
+
+
+class Label(NamedTuple):
+    """The step of the plan that a step comes from. `values` and `lines` are those of the source."""
+
+    number: int
+    kind: Literal["compute", "move", "copy", "chain"]
+    name: str
+    values: tuple[str, ...]
+    lines: tuple[int, ...]
+    estimate: int
+    passes: int
+
+
+class Form(NamedTuple):
+    """What calls of one price have in common."""
+
+    signature: Signature
+    arguments: tuple[int, ...] = ()
+
+
+class Watch(NamedTuple):
+    """A source value that a stage computes, with the place of each row's shard in it. Only checks use it."""
+
+    name: str
+    result: Result
+    shape: Shape
+    origins: Ints
+
+
+@dataclass(frozen=True, eq=False)
+class Call:
+    """A kernel call on each of `tiles`. Runs of `replicas` rows do the same work."""
+
+    label: Label
+    kernel: Kernel
+    tiles: Ints
+    forms: tuple[Form, ...]
+    form: Ints
+    arguments: Ints
+    operands: tuple[Address, ...]
+    results: tuple[Address, ...]
+    watches: tuple[Watch, ...] = ()
+    replicas: int = 1
+
+
+class Sends(NamedTuple):
+    """Each row is `count` messages of `size` bytes, a stride apart at either end."""
+
+    sender: Ints
+    audience: Ints
+    offset: Ints  # from the start of the audience's target
+    size: Ints
+    count: Ints  # type: ignore[assignment]
+    source_stride: Ints
+    target_stride: Ints
+
+
+class Receives(NamedTuple):
+    """Every tile of the audience waits for `bytes` from the sender."""
+
+    sender: Ints
+    audience: Ints
+    bytes: Ints
+
+
+@dataclass(frozen=True, eq=False)
+class Transfers:
+    """The messages that fill one buffer. An audience is a row of `receivers`, which one multicast reaches.
+
+    `source` has a row for each send; `target` is shaped like `receivers`. On a mesh each audience has a colour.
+    """
+
+    sends: Sends
+    receives: Receives
+    source: Address
+    receivers: Ints
+    target: Address
+    colours: Ints | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Exchange:
+    """A `stream` is sent while a streamed call makes it, and consumed by the next one as it arrives.
+
+    `switched` flows share a colour, and each sets its route up before it starts.
+    """
+
+    label: Label
+    parts: tuple[Transfers, ...]
+    stream: bool = False
+    switched: bool = False
+
+
+class Walk(NamedTuple):
+    """Element j of run i lies at `offset + i * stride + j * step`."""
+
+    offset: Ints
+    step: Ints
+    stride: Ints
+
+
+@dataclass(frozen=True, eq=False)
+class Copy:
+    """Each row moves `count` runs of `length` elements within every tile of one row of `tiles`."""
+
+    label: Label
+    dtype: DType
+    traits: tuple[str, ...]
+    tiles: Ints
+    source: Address
+    target: Address
+    group: Ints
+    length: Ints
+    count: Ints
+    reads: Walk
+    writes: Walk
+
+    @property
+    def elements(self) -> Ints:
+        """By row of `tiles`."""
+        return sum_by(self.group, self.length * self.count, len(self.tiles))
+
+
+@dataclass(frozen=True, eq=False)
+class Loop:
+    index: str
+    count: int
+    body: tuple["Step | Loop", ...]
+
+
+Step: TypeAlias = Call | Exchange | Copy
+
+
+@dataclass(frozen=True, eq=False)
+class HostCopy:
+    """A tensor that the host writes or reads: shard i starts at `origins[i]` and lies on `tiles[i]`.
+
+    With `loops` there is one such tensor for each of their passes.
+    """
+
+    name: str
+    dtype: DType
+    shape: Shape
+    origins: Ints
+    blocks: tuple[Block, ...]
+    block: Ints
+    tiles: Ints
+    address: Address
+    loops: tuple[tuple[str, int], ...] = ()
+
+
+@dataclass(frozen=True, eq=False)
+class Program:
+    machine: Machine
+    buffers: Mapping[str, Buffer]
+    constants: tuple[HostCopy, ...]
+    inputs: tuple[HostCopy, ...]
+    steps: tuple[Step | Loop, ...]
+    outputs: tuple[HostCopy, ...]
+    labels: tuple[Label, ...]
+
+    @cached_property
+    def tile_bytes(self) -> Ints:
+        return high_water(self.machine, list(self.buffers.values()))
+
+
+def high_water(machine: Machine, buffers: Sequence[Buffer]) -> Ints:
+    """The SRAM that each tile needs, its code included."""
+    top = np.full(machine.tile_count, machine.reserved_bytes)
+    for buffer in buffers:
+        top[buffer.tiles] = np.maximum(top[buffer.tiles], buffer.addresses + buffer.sizes)
+    return top
+
+
+def written(steps: Sequence[Step | Loop], last: Passes = NO_LOOP) -> Iterator[tuple[Step, Passes]]:
+    """Every step once, with the last pass of the loops around it."""
+    for step in steps:
+        if isinstance(step, Loop):
+            yield from written(step.body, {**last, step.index: step.count - 1})
+        else:
+            yield step, last
+
+
+def executed(steps: Sequence[Step | Loop], passes: Passes = NO_LOOP) -> Iterator[tuple[Step | None, Passes]]:
+    """The steps as they run, with None at the start and at the end of each pass."""
+    for step in steps:
+        if isinstance(step, Loop):
+            for number in range(step.count):
+                yield None, passes
+                yield from executed(step.body, {**passes, step.index: number})
+            yield None, passes
+        else:
+            yield step, passes

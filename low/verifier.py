@@ -1,0 +1,116 @@
+"""What every program must satisfy: bounds, no overlap of live buffers, and a send for every receive."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from tilewright.base.arrays import Ints, sum_by
+from tilewright.base.errors import InvalidProgram
+from tilewright.low.placement import occupied
+from tilewright.low.program import Address, Buffer, Call, Copy, Program, Step, Transfers, Walk, written
+from tilewright.low.program import Exchange as ExchangeStep
+from tilewright.machine.description import WORD, Machine
+
+
+class Access(NamedTuple):
+    """On each of `tiles`, the bytes from `low` up to `high` past `address`."""
+
+    address: Address
+    tiles: Ints
+    low: Ints | int
+    high: Ints
+
+
+def verify(program: Program) -> None:
+    _check_placement(program.machine, list(program.buffers.values()))
+    for step, last_passes in written(program.steps):
+        where = f"step {step.label.number} ({step.label.name})"
+        for address, tiles, low, high in accesses(step):
+            buffer = program.buffers[address.buffer]
+            if not buffer.first <= step.label.number <= buffer.last:
+                raise InvalidProgram(f"{where} uses `{buffer.name}`, which is not live")
+            rows = buffer.rows(tiles)
+            start, end = buffer.addresses[rows], buffer.addresses[rows] + buffer.sizes[rows]
+            if (outside := (address.start + low < start) | (address.at(last_passes) + high > end)).any():
+                raise InvalidProgram(f"{where} reaches outside `{buffer.name}` on tile {tiles[outside][0]}")
+        for part in step.parts if isinstance(step, ExchangeStep) else ():
+            _check_messages(part, where)
+
+
+def accesses(step: Step) -> Iterator[Access]:
+    if isinstance(step, Call):
+        sizes = np.array([[b.bytes for b in (*f.signature.operands, *f.signature.results)] for f in step.forms])
+        for address, by_form in zip((*step.operands, *step.results), sizes.T, strict=True):
+            yield Access(address, step.tiles, 0, by_form[step.form])
+    elif isinstance(step, Copy):
+        for address, walk in ((step.source, step.reads), (step.target, step.writes)):
+            reach = _reach(walk, step.length, step.count, step.dtype.size)
+            yield Access(address, step.tiles, *_by_group(step.group, len(step.tiles), *reach))
+    else:
+        for part in step.parts:
+            sends = part.sends
+            reads = Walk(0 * sends.offset, 0 * sends.offset, sends.source_stride)
+            yield Access(part.source, sends.sender, *_reach(reads, 1, sends.count, sends.size))
+            reach = _reach(Walk(sends.offset, reads.step, sends.target_stride), 1, sends.count, sends.size)
+            yield Access(part.target, part.receivers, *_by_group(sends.audience, len(part.receivers), *reach))
+
+
+def unmatched(part: Transfers) -> tuple[int, int, int, int] | None:
+    """A sender, a receiver, and the bytes sent and expected between them, if there is a pair where they differ."""
+    sends, receives, audiences = part.sends, part.receives, len(part.receivers)
+    pairs = [table.sender * audiences + table.audience for table in (sends, receives)]
+    distinct, which = np.unique(np.concatenate(pairs), return_inverse=True)
+    sent = sum_by(which[: len(pairs[0])], sends.size * sends.count, len(distinct))
+    expected = sum_by(which[len(pairs[0]) :], receives.bytes, len(distinct))
+    for pair in np.flatnonzero(sent != expected):
+        sender, audience = divmod(int(distinct[pair]), audiences)
+        return sender, int(part.receivers[audience, 0]), int(sent[pair]), int(expected[pair])
+    return None
+
+
+def _reach(walk: Walk, length: Ints | int, count: Ints, size: Ints | int) -> tuple[Ints, Ints]:
+    along, across = walk.step * (length - 1), walk.stride * (count - 1)
+    low = walk.offset + np.minimum(along, 0) + np.minimum(across, 0)
+    return low, walk.offset + np.maximum(along, 0) + np.maximum(across, 0) + size
+
+
+def _by_group(group: Ints, groups: int, low: Ints, high: Ints) -> tuple[Ints, Ints]:
+    lowest, highest = np.zeros((2, groups), np.int64)
+    np.minimum.at(lowest, group, low)
+    np.maximum.at(highest, group, high)
+    return lowest[:, None], highest[:, None]
+
+
+def _check_messages(part: Transfers, where: str) -> None:
+    sends = part.sends
+    strides = (sends.source_stride | sends.target_stride) * (sends.count > 1)
+    if ((part.source.start | sends.offset | sends.size | strides) % WORD).any():
+        raise InvalidProgram(f"{where} has a message that is not whole, aligned words")
+    if mismatch := unmatched(part):
+        sender, receiver, sent, expected = mismatch
+        raise InvalidProgram(
+            f"{where}: tile {receiver} expects {expected} bytes from tile {sender}, which sends {sent}"
+        )
+
+
+def _check_placement(machine: Machine, buffers: Sequence[Buffer]) -> None:
+    # Permanent buffers lie below all others, so each need only start above those before it.
+    floor = np.full(machine.tile_count, machine.reserved_bytes)
+    live: list[Buffer] = []
+    for buffer in sorted(buffers, key=lambda b: (not b.is_permanent, b.first)):
+        start, end = buffer.addresses, buffer.addresses + buffer.sizes
+        if (beyond := end > machine.sram_bytes).any():
+            raise InvalidProgram(f"`{buffer.name}` ends beyond the SRAM of tile {buffer.tiles[beyond][0]}")
+        if (under := start < floor[buffer.tiles]).any():
+            raise InvalidProgram(f"`{buffer.name}` overlaps code or constants on tile {buffer.tiles[under][0]}")
+        if buffer.is_permanent:
+            floor[buffer.tiles] = end
+            continue
+        live = [other for other in live if other.last >= buffer.first]
+        starts, ends = occupied(machine, buffer, live)
+        for other, row in np.argwhere(np.maximum(starts, start) < np.minimum(ends, end)):
+            raise InvalidProgram(
+                f"`{buffer.name}` overlaps `{live[other].name}` on tile {buffer.tiles[row]} while both are live"
+            )
+        live.append(buffer)

@@ -1,0 +1,85 @@
+"""The JSON part of a profile. docs/profile-format.md describes it; a released field never changes."""
+
+from typing import Any, Literal
+
+from msgspec import Struct, field
+
+from tilewright.base.decisions import Decision
+
+FORMAT = 1
+
+
+class Model(Struct, frozen=True):
+    name: str
+    source: str
+    dims: dict[str, int]
+
+
+class Settings(Struct, frozen=True, kw_only=True):
+    """With the model, the machine and the decisions, what it takes to repeat the run."""
+
+    pins: dict[str, str] = field(default_factory=dict)
+    effort: float = 1.0
+    data: tuple[str, ...] = ()
+    seed: int = 0
+    timing_only: bool = False
+
+
+class StepRecord(Struct, frozen=True, kw_only=True):
+    """Figures are totals over all `passes`. `bytes` are those that tiles received."""
+
+    name: str
+    kind: Literal["compute", "move", "copy", "chain"]
+    values: tuple[str, ...]
+    lines: tuple[int, ...]
+    passes: int
+    estimate: int
+    bytes: int = 0
+    flops: int = 0
+    dtype: str = ""
+    laws: tuple[str, ...] = ()
+
+
+class BufferRecord(Struct, frozen=True, kw_only=True):
+    name: str
+    role: str
+    first: int
+    last: int
+    tiles: int
+    bytes: int
+    on_fullest_tile: int
+
+
+class HostCycles(Struct, frozen=True):
+    params: int = 0
+    inputs: int = 0
+    outputs: int = 0
+
+
+class Check(Struct, frozen=True):
+    """`worst` is the largest error as a share of its tolerance, and `worst_value` is where it arose."""
+
+    passed: bool
+    worst: float = 0.0
+    worst_value: str = ""
+    failures: tuple[str, ...] = ()
+
+
+class Manifest(Struct, frozen=True, kw_only=True):
+    """A plan that did not fit has no `cycles`."""
+
+    format: int = FORMAT
+    model: Model
+    machine: dict[str, Any]
+    settings: Settings = Settings()
+    program: str = ""
+    estimate: int = 0
+    cycles: int | None = None
+    host_cycles: HostCycles = HostCycles()
+    decisions: tuple[Decision, ...] = ()
+    replanned: tuple[str, ...] = ()
+    steps: tuple[StepRecord, ...] = ()
+    buffers: tuple[BufferRecord, ...] = ()
+    check: Check | None = None
+    clipped: dict[str, int] = field(default_factory=dict)
+    notices: tuple[str, ...] = ()

@@ -1,0 +1,204 @@
+"""The event loop of a mesh, over flat tables of ops and flows.
+
+An op is one tile's share of one step. A flow is ready when it is its sender's turn and every receiver has
+entered the step. It starts once it can pass every link and port of its route without meeting a flow that
+started before; of several that could start in the same cycle, the one that has been ready longest goes first.
+A tile leaves an exchange when its receives are in. Its sends go on until a fenced op waits for them.
+"""
+
+import heapq
+from typing import NamedTuple
+
+import numpy as np
+
+from tilewright.base.arrays import Array, Ints
+from tilewright.base.jit import jit
+
+EAST, WEST, SOUTH, NORTH = range(4)
+NOTHING = -1
+
+
+class Geometry(NamedTuple):
+    width: int
+    tiles: int
+    hop: int
+    end_latency: int
+
+
+class Ops(NamedTuple):
+    """`sends` and `joins` are bounds: into the flows, and into `joined`, the audiences that an op is part of."""
+
+    tile: Ints
+    next: Ints
+    is_call: Array
+    fenced: Array
+    streamed: Array
+    cycles: Ints
+    launch: Ints
+    receives: Ints
+    sends: Ints
+    joins: Ints
+    joined: Ints
+
+
+class Flows(NamedTuple):
+    """`members` and `inbound` are bounds, by audience: into `member_op` and into `inbound_flow`."""
+
+    op: Ints
+    audience: Ints
+    cycles: Ints
+    setup: Ints
+    words: Ints
+    completes: Array
+    members: Ints
+    member_op: Ints
+    inbound: Ints
+    inbound_flow: Ints
+
+
+class OpTimes(NamedTuple):
+    """An op is reached at `arrive` and, after its fence, entered. The causes are flows."""
+
+    arrive: Ints
+    enter: Ints
+    first_word: Ints
+    end: Ints
+    fence_cause: Ints
+    end_cause: Ints
+    pending: Ints
+
+
+class FlowTimes(NamedTuple):
+    """A flow was made ready by the entry into the op `cause`, or else by the end of the flow before it."""
+
+    ready: Ints
+    start: Ints
+    end: Ints
+    cause: Ints
+
+
+@jit
+def _route(mesh: Geometry, sender: int, members: Ints, tile_of: Ints, reach: Ints, out: Ints) -> int:
+    """Fills `out` with the links of a route and their hops from the sender, and counts them."""
+    y, x = divmod(sender, mesh.width)
+    left = right = x
+    for op in members:
+        left, right = min(left, tile_of[op] % mesh.width), max(right, tile_of[op] % mesh.width)
+    reach[left : right + 1] = y
+    for op in members:
+        row, column = divmod(tile_of[op], mesh.width)
+        reach[column, 0], reach[column, 1] = min(reach[column, 0], row), max(reach[column, 1], row)
+    count = 0
+    for column in range(left, right + 1):
+        across = abs(column - x)
+        if column != x:
+            behind, direction = (column - 1, EAST) if column > x else (column + 1, WEST)
+            out[count, 0], out[count, 1] = 4 * (y * mesh.width + behind) + direction, across - 1
+            count += 1
+        for direction, last, step in ((NORTH, reach[column, 0], -1), (SOUTH, reach[column, 1], 1)):
+            for row in range(y, last, step):
+                out[count, 0], out[count, 1] = (4 * (row * mesh.width + column) + direction, across + abs(row - y))
+                count += 1
+    return count
+
+
+@jit
+def _latency(mesh: Geometry, sender: int, receiver: int) -> int:
+    hops = abs(sender % mesh.width - receiver % mesh.width) + abs(sender // mesh.width - receiver // mesh.width)
+    return mesh.end_latency + mesh.hop * hops
+
+
+@jit
+def run(mesh: Geometry, ops: Ops, flows: Flows, first_ops: Ints, at: OpTimes, flow_at: FlowTimes, load: Ints) -> None:
+    """Fills in the times, and the words that each link carried. An op that never ends keeps the end NOTHING."""
+    unsent, sent_until, stream_end, port_free = np.zeros((4, mesh.tiles), np.int64)
+    parked, last_flow = np.full((2, mesh.tiles), NOTHING)
+    link_free = np.zeros(4 * mesh.tiles, np.int64)
+    reach, route = np.empty((mesh.width, 2), np.int64), np.empty((mesh.tiles, 2), np.int64)
+    absent = flows.members[1:] - flows.members[:-1]
+    posted, last_in = np.zeros(len(absent), np.int64), np.full(len(absent), NOTHING)
+    blockers = np.full(len(flows.op), 2, np.int8)
+    made_by = np.zeros(len(ops.tile), np.int64)  # when the call that feeds a streamed send ends
+    reached = [op for op in first_ops]  # noqa: C416
+    tries = [(0, 0, 0)][:0]
+
+    def unblock(flow: int, time: int, cause: int) -> None:
+        if time > flow_at.ready[flow]:
+            flow_at.ready[flow], flow_at.cause[flow] = time, cause
+        blockers[flow] -= 1
+        if blockers[flow] == 0:
+            heapq.heappush(tries, (flow_at.ready[flow], flow_at.ready[flow], flow))
+
+    def finish(op: int, time: int) -> None:
+        at.end[op] = time
+        following = ops.next[op]
+        if following != NOTHING:
+            at.arrive[following] = time
+            feeds = ops.is_call[op] and ops.streamed[op] and ops.streamed[following] and not ops.is_call[following]
+            if feeds and ops.receives[following] == 0:
+                at.arrive[following], made_by[following] = at.enter[op] + ops.launch[op], time
+            reached.append(following)
+
+    while reached or tries:
+        if reached:
+            op = reached.pop()
+            tile, time = ops.tile[op], at.arrive[op]
+            if ops.fenced[op] and unsent[tile]:
+                parked[tile] = op
+                continue
+            if ops.fenced[op] and sent_until[tile] > time:
+                time, at.fence_cause[op] = sent_until[tile], last_flow[tile]
+            at.enter[op] = time
+            if ops.is_call[op]:
+                finish(op, max(time + ops.cycles[op], stream_end[tile]))
+                continue
+            if ops.sends[op] < ops.sends[op + 1]:
+                unsent[tile] = ops.sends[op + 1] - ops.sends[op]
+                unblock(ops.sends[op], time, op)
+            for audience in ops.joined[ops.joins[op] : ops.joins[op + 1]]:
+                if time >= posted[audience]:
+                    posted[audience], last_in[audience] = time, op
+                absent[audience] -= 1
+                if absent[audience] == 0:
+                    for flow in flows.inbound_flow[flows.inbound[audience] : flows.inbound[audience + 1]]:
+                        unblock(flow, posted[audience], last_in[audience])
+            if ops.receives[op] == 0:
+                finish(op, max(time, made_by[op]))
+            continue
+
+        now, ready, flow = heapq.heappop(tries)
+        source, audience = flows.op[flow], flows.audience[flow]
+        sender, members = (ops.tile[source], flows.member_op[flows.members[audience] : flows.members[audience + 1]])
+        earliest, links = now, 0
+        for op in members:
+            earliest = max(earliest, port_free[ops.tile[op]] - _latency(mesh, sender, ops.tile[op]))
+        if earliest == now:
+            links = _route(mesh, sender, members, ops.tile, reach, route)
+            for index in range(links):
+                earliest = max(earliest, link_free[route[index, 0]] - mesh.hop * route[index, 1])
+        if earliest > now:
+            heapq.heappush(tries, (earliest, ready, flow))
+            continue
+
+        end = max(now + flows.setup[flow] + flows.cycles[flow], made_by[source])
+        flow_at.start[flow], flow_at.end[flow] = now, end
+        for index in range(links):
+            link_free[route[index, 0]] = end + mesh.hop * route[index, 1]
+            load[route[index, 0]] += flows.words[flow]
+        for op in members:
+            tile = ops.tile[op]
+            latency = _latency(mesh, sender, tile)
+            port_free[tile], at.end_cause[op] = end + latency, flow
+            if at.first_word[op] == NOTHING:
+                at.first_word[op] = now + flows.setup[flow] + latency
+            at.pending[op] -= flows.completes[flow]
+            if at.pending[op] == 0 and flows.completes[flow]:
+                stream_end[tile] = port_free[tile]
+                finish(op, now + flows.setup[flow] + latency if ops.streamed[op] else port_free[tile])
+        sent_until[sender], last_flow[sender] = end, flow
+        unsent[sender] -= 1
+        if unsent[sender]:
+            unblock(flow + 1, end, NOTHING)
+        elif parked[sender] != NOTHING:
+            reached.append(parked[sender])
+            parked[sender] = NOTHING

@@ -1,0 +1,115 @@
+"""The tiles' memories, as real bytes. No access can leave the tile that it names."""
+
+import numpy as np
+
+from tilewright.base.arrays import Array, Ints, starts_of
+from tilewright.base.errors import Error, InvalidProgram
+from tilewright.base.jit import jit
+from tilewright.low.program import Program
+from tilewright.machine.blocks import Block
+from tilewright.runtime.rounding import bits_type, decoding_table
+
+POISON = 0xFF  # NaN as an f32 or an f16
+MAX_BYTES = 16 << 30
+
+
+class Sram:
+    """Only the addresses that the program uses are backed."""
+
+    def __init__(self, program: Program) -> None:
+        self._lowest = program.machine.reserved_bytes
+        self._limit = program.tile_bytes
+        sizes = self._limit - self._lowest
+        if sizes.sum() > MAX_BYTES:
+            raise Error(
+                f"this run needs {sizes.sum():,} bytes of simulated SRAM, above the limit of {MAX_BYTES >> 30} GiB",
+                help="--timing-only needs none",
+            )
+        self._base = starts_of(sizes) - self._lowest
+        self.bytes = np.full(sizes.sum(), POISON, np.uint8)
+
+    def locate(self, tiles: Ints, addresses: Ints, low: Ints | int, high: Ints | int) -> Ints:
+        """Where addresses lie in `bytes`, for an access from `low` up to `high` past them."""
+        outside = (addresses + low < self._lowest) | (addresses + high > self._limit[tiles])
+        if outside.any():
+            raise InvalidProgram(f"tile {tiles[outside][0]} reaches outside its SRAM, at {addresses[outside][0]:#x}")
+        return np.asarray(self._base[tiles] + addresses)
+
+    def load(self, block: Block, tiles: Ints, addresses: Ints) -> Array:
+        """The real values of one shard on each tile."""
+        dtype, (matrices, rows, columns, width) = block.dtype, block.geometry
+        out = np.empty((len(tiles), *block.shape), dtype.real)
+        if out.size:
+            starts = self.locate(tiles, addresses, 0, block.bytes) // dtype.size
+            memory, flat = self.bytes.view(bits_type(dtype)), out.reshape(-1)
+            if dtype.size == 4:
+                _load(memory, starts, matrices, rows, columns, width, None, flat.view(np.uint32))
+            else:
+                _load(memory, starts, matrices, rows, columns, width, decoding_table(dtype), flat)
+        return out
+
+    def store(self, block: Block, tiles: Ints, addresses: Ints, bits: Array) -> None:
+        if bits.size:
+            starts = self.locate(tiles, addresses, 0, block.bytes) // block.dtype.size
+            _store(self.bytes.view(bits.dtype), starts, *block.geometry, np.ascontiguousarray(bits).reshape(-1))
+
+    def copy(
+        self, unit: int, group: Ints, sources: Ints, targets: Ints, shape: Ints, reads: Ints, writes: Ints
+    ) -> None:
+        """Row i copies `shape[:, i]` (runs, units) from `sources[group[i]]` to `targets[group[i]]`, pair by pair.
+
+        `reads` and `writes` hold each row's offset, step and stride.
+        """
+        memory = self.bytes.view(f"u{unit}")
+        _copy(memory, group, sources // unit, targets // unit, shape, reads // unit, writes // unit)
+
+
+# Unsigned indices spare Numba the test for negative ones, which would stop it from vectorising.
+_at = np.uint64
+
+
+@jit
+def _load(
+    memory: Array, starts: Ints, matrices: int, rows: int, columns: int, width: int, table: Array | None, out: Array
+) -> None:
+    for shard in range(len(starts)):
+        source = starts[shard]
+        for matrix in range(shard * matrices, (shard + 1) * matrices):
+            for first in range(0, columns, width):
+                for row in range(matrix * rows, (matrix + 1) * rows):
+                    target = row * columns + first
+                    for column in range(min(width, columns - first)):
+                        bits = memory[_at(source + column)]
+                        out[_at(target + column)] = bits if table is None else table[bits]
+                    source += width
+
+
+@jit
+def _store(memory: Array, starts: Ints, matrices: int, rows: int, columns: int, width: int, bits: Array) -> None:
+    for shard in range(len(starts)):
+        target = starts[shard]
+        for matrix in range(shard * matrices, (shard + 1) * matrices):
+            for first in range(0, columns, width):
+                for row in range(matrix * rows, (matrix + 1) * rows):
+                    source = row * columns + first
+                    for column in range(min(width, columns - first)):
+                        memory[_at(target + column)] = bits[_at(source + column)]
+                    target += width
+
+
+@jit
+def _copy(memory: Array, group: Ints, sources: Ints, targets: Ints, shape: Ints, reads: Ints, writes: Ints) -> None:
+    for replica in range(targets.shape[1]):
+        for row in range(len(group)):
+            source = sources[group[row], replica] + reads[0, row]
+            target = targets[group[row], replica] + writes[0, row]
+            length, read_step, write_step = shape[1, row], reads[1, row], writes[1, row]
+            for _ in range(shape[0, row]):
+                if read_step == 1 and write_step == 1:
+                    for index in range(length):
+                        memory[_at(target + index)] = memory[_at(source + index)]
+                else:
+                    for index in range(length):
+                        memory[_at(target + index * write_step)] = memory[_at(source + index * read_step)]
+                source += reads[2, row]
+                target += writes[2, row]
