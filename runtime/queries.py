@@ -151,7 +151,7 @@ def _p95(group: Ints, amounts: Ints, weights: Ints) -> Ints:
 
 
 def _exchanges(spans: Columns, steps: Sequence[StepRecord]) -> Table:
-    """The first recorded pass of each move: when the tiles that take part arrived, and what followed the last of them."""
+    """The first pass of each move: when the tiles that take part arrived, and what followed the last."""
     moves = np.array([step.kind == "move" for step in steps], bool)
     rows = {name: column[moves[spans["step"]] & (spans["count"] == 1)] for name, column in spans.items()}
     first_pass = -_largest(rows["step"], -rows["pass"])

@@ -1,0 +1,32 @@
+"""The command line. Exit status: 0 done, 1 the outputs failed the check, 2 the input is wrong or does not fit."""
+
+import sys
+
+import typer
+
+from tilewright.base.errors import Error
+from tilewright.cli import machines, models, profiles
+
+app = typer.Typer(
+    help="A compiler and simulator for tile machines: which schedule is faster, and why?",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+app.command("compile")(models.compile_command)
+app.command("run")(models.run_command)
+app.command("ab")(models.ab_command)
+app.add_typer(profiles.app, name="profile")
+app.add_typer(machines.app, name="machine")
+
+
+def main() -> None:
+    try:
+        app(prog_name="tilewright")
+    except Error as problem:
+        print(f"error: {problem}", file=sys.stderr)
+        sys.exit(2)
+    except MemoryError:
+        print("error: this computer ran out of memory\nhelp: use smaller dimensions, or --timing-only", file=sys.stderr)
+        sys.exit(2)

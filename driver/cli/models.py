@@ -1,0 +1,220 @@
+"""The commands that take a model: compile, run and ab."""
+
+import zipfile
+from collections.abc import Mapping, Sequence
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated, Any
+
+import msgspec
+import numpy as np
+import typer
+
+from tilewright.base.arrays import Array
+from tilewright.base.errors import Error
+from tilewright.base.files import atomic_write
+from tilewright.cli import options, views
+from tilewright.cli.terminal import heading, print_json, progress_bar, say, table
+from tilewright.flow.ab import Pair, compile_pair, identical
+from tilewright.flow.compiler import Program, compile_graph
+from tilewright.flow.recipes import write_recipe
+from tilewright.flow.runner import Result, run_program
+from tilewright.frontend.data import Bound, bind, load_data
+from tilewright.frontend.graph import Graph
+from tilewright.frontend.printer import print_graph
+from tilewright.low.printer import fingerprint, print_program, print_tile
+from tilewright.mid.printer import print_plan
+from tilewright.runtime.diff import compare
+from tilewright.runtime.summary import summarise
+
+
+class Level(StrEnum):
+    graph = "graph"
+    mid = "mid"
+    low = "low"
+
+
+def compile_command(
+    model: options.Model,
+    emit: Annotated[Level | None, typer.Option(help="Print one level's text.")] = None,
+    tile: Annotated[int | None, typer.Option(metavar="N", help="With --emit low: one tile's program.")] = None,
+    save_recipe: Annotated[Path | None, typer.Option(metavar="FILE", help="Write the decisions as TOML.")] = None,
+    machine: options.MachineName = "ipu21",
+    tiles: options.Tiles = None,
+    sets: options.Sets = None,
+    dims: options.Dims = None,
+    pins: options.Pins = None,
+    recipe: options.Recipe = None,
+    effort: options.Effort = 1.0,
+    float16: options.Float16 = False,
+    as_json: options.Json = False,
+) -> None:
+    """Plan a model, and print its decisions with their prices, or one level's text."""
+    job = options.job(model, machine, tiles, sets, dims, pins, recipe, float16)
+    if tile is not None and emit != Level.low:
+        raise Error("--tile picks one tile's program", help="add --emit low")
+    if tile is not None and not 0 <= tile < job.machine.tile_count:
+        raise Error(f"there is no tile {tile}", help=f"the tiles are 0 to {job.machine.tile_count - 1}")
+    if emit == Level.graph and not (as_json or save_recipe):
+        print(print_graph(job.graph).rstrip("\n"))
+        return
+    with options.saving_misfits(model), progress_bar() as progress:
+        program = compile_graph(*job, effort, progress)
+    if save_recipe:
+        write_recipe(save_recipe, program.recipe)
+    if emit and not as_json:
+        print(_text(program, emit, tile))
+        return
+    report = {
+        "estimate": program.estimate,
+        "peak_tile_bytes": program.peak_tile_bytes,
+        "program": fingerprint(program.built.low),
+        "decisions": msgspec.to_builtins(program.decisions),
+        "replanned": program.planner.replanned(),
+    }
+    if as_json:
+        print_json(report | ({"text": _text(program, emit, tile)} if emit else {}))
+        return
+    _show_plan(program, report)
+
+
+def _text(program: Program, level: Level, tile: int | None) -> str:
+    if level == Level.low:
+        return print_program(program.built.low) if tile is None else print_tile(program.built.low, tile)
+    return print_graph(program.graph) if level == Level.graph else print_plan(program.built.plan)
+
+
+def _show_plan(program: Program, report: Mapping[str, Any]) -> None:
+    low = program.built.low
+    heading("Plan")
+    rows = ((s.number, s.name, " ".join(s.values), s.passes, s.estimate * s.passes) for s in low.labels)
+    table(("step", "what", "for", "runs", "estimate"), rows)
+    views.show_decisions(report["decisions"], report["replanned"])
+    where = f"{program.graph.source.name} on {low.machine.name}, {low.machine.tile_count:,} tiles"
+    memory = f"the fullest tile uses {program.peak_tile_bytes:,} of {low.machine.sram_bytes:,} bytes"
+    heading(f"{where}: an estimated {program.estimate:,} cycles; {memory}")
+
+
+def run_command(
+    model: options.Model,
+    output: Annotated[
+        Path | None, typer.Option("-o", "--output", metavar="FILE.twp", help="[default: artifacts/MODEL.twp]")
+    ] = None,
+    save_outputs: Annotated[Path | None, typer.Option(metavar="FILE.npz", help="Write the outputs.")] = None,
+    machine: options.MachineName = "ipu21",
+    tiles: options.Tiles = None,
+    sets: options.Sets = None,
+    dims: options.Dims = None,
+    pins: options.Pins = None,
+    recipe: options.Recipe = None,
+    effort: options.Effort = 1.0,
+    float16: options.Float16 = False,
+    data: options.Data = None,
+    seed: options.Seed = 0,
+    timing_only: options.TimingOnly = False,
+    as_json: options.Json = False,
+) -> None:
+    """Simulate a model, check it against the reference, and save a profile."""
+    if timing_only and save_outputs:
+        raise Error("a timing-only run has no outputs to save", help="drop --timing-only or --save-outputs")
+    job = options.job(model, machine, tiles, sets, dims, pins, recipe, float16)
+    path, files = output or options.ARTIFACTS / f"{model.stem}.twp", [str(file) for file in data or ()]
+    options.protect([model, *(data or ())], [path, save_outputs])
+    values = _values(job.graph, files, seed, timing_only)
+    with options.saving_misfits(model), progress_bar() as progress:
+        program = compile_graph(*job, effort, progress)
+        result = run_program(program, values, check=True, seed=seed, files=files, progress=progress)
+        result.profile.save(path)
+    if save_outputs:
+        _save_arrays(save_outputs, result.outputs)
+    summary = summarise(result.profile) | {"profile": str(path)}
+    if as_json:
+        print_json(summary)
+    else:
+        views.show_run(summary, decisions=False)
+        say(f"Profile saved as {path}")
+    _exit_on_failure(result)
+
+
+def ab_command(
+    model: options.Model,
+    a: Annotated[list[str] | None, typer.Option("--a", metavar="KEY=VALUE", help="A pin of A alone.")] = None,
+    b: Annotated[list[str] | None, typer.Option("--b", metavar="KEY=VALUE", help="A pin of B alone.")] = None,
+    output: Annotated[
+        Path | None,
+        typer.Option(
+            "-o", "--output", metavar="NAME", help="Save NAME-a.twp and NAME-b.twp. [default: artifacts/MODEL]"
+        ),
+    ] = None,
+    machine: options.MachineName = "ipu21",
+    tiles: options.Tiles = None,
+    sets: options.Sets = None,
+    dims: options.Dims = None,
+    pins: options.Pins = None,
+    recipe: options.Recipe = None,
+    effort: options.Effort = 1.0,
+    float16: options.Float16 = False,
+    data: options.Data = None,
+    seed: options.Seed = 0,
+    timing_only: options.TimingOnly = False,
+    as_json: options.Json = False,
+) -> None:
+    """Simulate two schedules side by side: by default fusion=off and fusion=force."""
+    job = options.job(model, machine, tiles, sets, dims, pins, recipe, float16)
+    stem, files = str(output or options.ARTIFACTS / model.stem).removesuffix(".twp"), [str(f) for f in data or ()]
+    values = _values(job.graph, files, seed, timing_only)
+    with options.saving_misfits(model), progress_bar() as progress:
+        pair = compile_pair(*job, options.pairs("--a", a), options.pairs("--b", b), effort, progress)
+        results = [run_program(p, values, check=True, seed=seed, files=files, progress=progress) for p in pair[:2]]
+    diff = compare(results[0].profile, results[1].profile)
+    for side, result in zip("ab", results, strict=True):
+        diff[side]["profile"] = f"{stem}-{side}.twp"
+        result.profile.save(diff[side]["profile"])
+    diff |= {"outputs_identical": None if timing_only else identical(*results), "auto": _auto(pair)}
+    if as_json:
+        print_json(diff)
+    else:
+        _show_ab(diff)
+    _exit_on_failure(*results)
+
+
+def _auto(pair: Pair) -> dict[str, Any]:
+    """What the search chooses where the sides differ."""
+    a, b, auto = (program.recipe for program in pair)
+    choices = {key: value for key, value in auto.items() if a.get(key) != b.get(key)}
+    same = [side for side, recipe in (("a", a), ("b", b)) if choices.items() <= recipe.items()]
+    cycles = pair.auto.built.expected_timing.cycles
+    return {"choices": choices, "same_as": same[0] if same else None, "estimate": pair.auto.estimate, "cycles": cycles}
+
+
+def _show_ab(diff: Mapping[str, Any]) -> None:
+    views.show_diff(diff)
+    say()
+    if diff["outputs_identical"] is not None:
+        say("The outputs are identical, bit for bit." if diff["outputs_identical"] else "The outputs differ.", "bold")
+    if choices := ", ".join(f"{key}={value}" for key, value in diff["auto"]["choices"].items()):
+        side = diff["auto"]["same_as"]
+        verdict = f"as {side.upper()} does" if side else "as neither does"
+        say(f"auto would choose {verdict}: {choices} ({diff['auto']['cycles']:,} cycles, timing-only).")
+    else:
+        say("The two schedules have the same decisions.")
+    for side in "ab":
+        views.show_verdict(diff[side], f"{side.upper()}: ")
+    say(f"Profiles saved as {diff['a']['profile']} and {diff['b']['profile']}")
+
+
+def _values(graph: Graph, files: Sequence[str], seed: int, timing_only: bool) -> Bound | None:
+    return None if timing_only else bind(graph, load_data(files) if files else None, seed)
+
+
+def _save_arrays(path: Path, arrays: Mapping[str, Array]) -> None:
+    # np.savez would take an output named `file` for its own argument.
+    with atomic_write(path) as file, zipfile.ZipFile(file, "w") as archive:
+        for name, array in arrays.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                np.save(member, array)
+
+
+def _exit_on_failure(*results: Result) -> None:
+    if any(result.check and not result.check.passed for result in results):
+        raise typer.Exit(1)

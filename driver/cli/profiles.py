@@ -1,0 +1,123 @@
+"""The commands that read saved profiles."""
+
+from pathlib import Path
+from typing import Annotated, TypeAlias
+
+import typer
+from typer import Argument, Option
+
+from tilewright.cli import options, terminal, views
+from tilewright.runtime import perfetto, queries
+from tilewright.runtime.diff import compare
+from tilewright.runtime.profile import load_profile
+from tilewright.runtime.spans import KINDS
+from tilewright.runtime.summary import summarise
+
+SHOWN_ROWS = 50
+NO_END = 1 << 62
+
+app = typer.Typer(help="Explain saved runs.", no_args_is_help=True)
+
+File: TypeAlias = Annotated[Path, Argument(metavar="FILE.twp", show_default=False)]
+
+
+@app.command()
+def show(file: File, as_json: options.Json = False) -> None:
+    """Totals, the costliest steps, memory and decisions."""
+    summary = summarise(load_profile(file)) | {"profile": str(file)}
+    if as_json:
+        terminal.print_json(summary)
+    else:
+        views.show_run(summary, decisions=True)
+
+
+@app.command()
+def query(
+    file: File,
+    table: Annotated[str, Argument(metavar="[TABLE]", help=", ".join(queries.TABLES))] = "spans",
+    by: Annotated[
+        list[str] | None, Option("--by", "--group-by", metavar="KEY,...", help=f"Group by {', '.join(queries.KEYS)}.")
+    ] = None,
+    kernel: Annotated[str | None, Option(metavar="NAME", help="Only calls of this kernel.")] = None,
+    step: Annotated[int | None, Option(metavar="N", help="Only this step.")] = None,
+    value: Annotated[str | None, Option(metavar="NAME", help="Only the steps for this source value.")] = None,
+    kind: Annotated[str | None, Option(metavar="NAME", help=f"Only {', '.join(KINDS)}.")] = None,
+    tile: Annotated[str | None, Option(metavar="N|A:B", help="Only this tile, or those from A up to B.")] = None,
+    cycles: Annotated[str | None, Option(metavar="A:B", help="Only spans that touch this time.")] = None,
+    limit: Annotated[
+        int | None, Option(min=0, metavar="N", help=f"At most N rows; a table shows {SHOWN_ROWS}.")
+    ] = None,
+    as_csv: Annotated[bool, Option("--csv", help="Print CSV.")] = False,
+    as_json: options.Json = False,
+) -> None:
+    """Filter and group the spans, or list the exchanges, the hottest links or the critical path."""
+    keys = [key.strip() for keys in by for key in keys.split(",") if key] if by else None
+    ranges = {"tile": _range("--tile", tile), "cycles": _range("--cycles", cycles)}
+    columns = load_profile(file).query(table, by=keys, kernel=kernel, step=step, value=value, kind=kind, **ranges)
+    total = len(next(iter(columns.values())))
+    shown = limit if limit is not None or as_csv or as_json else SHOWN_ROWS
+    rows = list(zip(*(column[:shown].tolist() for column in columns.values()), strict=True))
+    if as_json:
+        terminal.print_json({"rows": [dict(zip(columns, row, strict=True)) for row in rows], "total_rows": total})
+    elif as_csv:
+        print(terminal.as_csv(list(columns), rows), end="")
+    else:
+        terminal.table(list(columns), rows)
+        if total > len(rows):
+            terminal.say(f"{total - len(rows):,} more rows: raise --limit, or use --csv")
+
+
+def _range(option: str, text: str | None) -> range | None:
+    if text is None:
+        return None
+    start, colon, stop = text.partition(":")
+    first = options.integer(start or "0", f"each end of `{option} A:B`")
+    return range(first, options.integer(stop or str(NO_END), f"each end of `{option} A:B`") if colon else first + 1)
+
+
+@app.command()
+def diff(
+    a: Annotated[Path, Argument(metavar="A.twp")],
+    b: Annotated[Path, Argument(metavar="B.twp")],
+    as_json: options.Json = False,
+) -> None:
+    """Split the difference between two runs among their steps."""
+    comparison = compare(load_profile(a), load_profile(b))
+    if as_json:
+        terminal.print_json(comparison)
+    else:
+        views.show_diff(comparison)
+
+
+@app.command()
+def report(
+    a: Annotated[Path, Argument(metavar="A.twp")],
+    b: Annotated[Path | None, Argument(metavar="[B.twp]")] = None,
+    output: Annotated[Path | None, Option("-o", "--output", metavar="PAGE.html", help="[default: beside A]")] = None,
+) -> None:
+    """Write one self-contained page for one run, or for two."""
+    from tilewright.report import write_report
+
+    profiles = [load_profile(file) for file in (a, b) if file]
+    path = _destination(output, ".html", a, b)
+    write_report(profiles, path)
+    terminal.say(f"Report saved as {path}")
+
+
+@app.command()
+def export(
+    file: File,
+    output: Annotated[
+        Path | None, Option("-o", "--output", metavar="FILE.json.gz", help="[default: beside FILE]")
+    ] = None,
+) -> None:
+    """Write a trace that Perfetto opens."""
+    profile, path = load_profile(file), _destination(output, ".json.gz", file)
+    perfetto.export(profile, path)
+    terminal.say(f"Trace saved as {path}")
+
+
+def _destination(output: Path | None, suffix: str, first: Path, second: Path | None = None) -> Path:
+    path = output or first.with_suffix(suffix)
+    options.protect([first, second], [path])
+    return path

@@ -1,0 +1,82 @@
+"""Output: tables, JSON, CSV and progress. Names from a model are always plain text here."""
+
+import csv
+import io
+import sys
+import unicodedata
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+
+import msgspec
+from rich import box, progress
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from tilewright.flow.progress import Progress
+
+PIPE_WIDTH = 200
+
+
+def _console() -> Console:
+    return Console(markup=False, highlight=False, emoji=False, width=None if sys.stdout.isatty() else PIPE_WIDTH)
+
+
+def plain(text: str) -> str:
+    """Without the control characters that would drive a terminal."""
+    return "".join("\ufffd" if unicodedata.category(c) == "Cc" and c not in "\n\t" else c for c in text)
+
+
+def say(text: str = "", style: str = "") -> None:
+    _console().print(Text(plain(text), style), soft_wrap=True)
+
+
+def heading(text: str) -> None:
+    say()
+    say(text, "bold")
+
+
+def cell(value: object) -> str:
+    if isinstance(value, bool) or value is None:
+        return {True: "yes", False: "no", None: "-"}[value]
+    return f"{value:,}" if isinstance(value, int | float) else str(value)
+
+
+def table(headers: Sequence[str], rows: Iterable[Sequence[object]], numeric: Sequence[str] = ()) -> None:
+    """Columns of numbers, and those named `numeric`, are set to the right."""
+    rows = list(rows)
+    shown = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True, header_style="dim")
+    for index, header in enumerate(headers):
+        right = header in numeric or any(type(row[index]) in (int, float) for row in rows)
+        shown.add_column(header, justify="right" if right else "left", overflow="fold", no_wrap=right)
+    for row in rows:
+        shown.add_row(*(Text(plain(cell(value))) for value in row))
+    console = _console()
+    with console.capture() as captured:
+        console.print(shown)
+    print("\n".join(line.rstrip() for line in captured.get().splitlines()))
+
+
+def print_json(value: object) -> None:
+    print(msgspec.json.format(msgspec.json.encode(value), indent=2).decode())
+
+
+def as_csv(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
+    text = io.StringIO()
+    csv.writer(text, lineterminator="\n").writerows(
+        [f"'{value}" if isinstance(value, str) and value.startswith(tuple("=+-@\t\r")) else value for value in row]
+        for row in (headers, *rows)
+    )
+    return text.getvalue()
+
+
+@contextmanager
+def progress_bar() -> Iterator[Progress]:
+    """On standard error, if that is a terminal."""
+    console = Console(stderr=True)
+    columns = (progress.TextColumn("{task.description}"), progress.BarColumn(), progress.TimeElapsedColumn())
+    with progress.Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as bar:
+        task = bar.add_task("starting", total=None)
+        # A task that reaches its total stops its clock.
+        yield lambda text, done, total: bar.update(task, description=text, completed=done, total=total + 1)

@@ -1,0 +1,167 @@
+"""Random small models, machines and pins, for the property tests and the long differential run."""
+
+import random
+
+import tilewright as tw
+
+LENGTHS = (1, 1, 2, 3, 4, 5, 7, 8, 13, 16, 17, 24, 33, 40)
+UNARY = ("relu", "gelu", "silu", "sigmoid", "tanh", "erf", "abs", "-")
+
+
+class Writer:
+    def __init__(self, rng, f8):
+        self.rng, self.f8 = rng, f8
+        self.declarations, self.lines, self.types = [], [], {}
+
+    def shape(self, rank):
+        return [self.rng.choice(LENGTHS[: 8 if rank > 2 else None]) for _ in range(rank)]
+
+    def declare(self, dtype, shape):
+        name = f"d{len(self.declarations)}"
+        self.declarations.append(f"{self.rng.choice(['input', 'param'])} {name}: {dtype}{list(shape)}")
+        return name
+
+    def like(self, dtype, shape):
+        """An operand that broadcasts to `shape`: an earlier value if there is one, now and then."""
+        earlier = [name for name, known in self.types.items() if known == (dtype, list(shape))]
+        if earlier and self.rng.random() < 0.4:
+            return self.rng.choice(earlier)
+        kept = [length if self.rng.random() < 0.7 else 1 for length in shape]
+        return self.declare(dtype, kept[self.rng.choice([0, 0, min(1, len(shape))]) :])
+
+    def text(self, outputs, more=()):
+        return "\n".join([*self.declarations, *self.lines, *more, f"output {', '.join(outputs)}"])
+
+    def add(self, expression, results=1):
+        names = [f"v{len(self.types) + index}" for index in range(results)]
+        lines = (
+            [f"{', '.join(names)} = {expression}"] if "{}" not in expression else [expression.replace("{}", names[0])]
+        )
+        try:
+            graph = tw.parse(self.text(names, lines))
+        except tw.Error:
+            return
+        if all(value.type.elements < 20_000 for value in graph.outputs.values()):
+            self.lines += lines
+            self.types |= {name: (str(value.dtype), list(value.shape)) for name, value in graph.outputs.items()}
+
+    def grow(self):
+        x = self.rng.choice(list(self.types)[-2:] if self.rng.random() < 0.8 else list(self.types))
+        kinds = [self.elementwise] * 4 + [self.rearrangement] * 3 + [self.product] * 3 + [self.reduction] * 2
+        self.rng.choice([*kinds, self.selection, self.loop])(x, *self.types[x])
+
+    def elementwise(self, x, dtype, shape):
+        rng = self.rng
+        kind = rng.randrange(6)
+        if kind == 0:
+            self.add(f"{rng.choice(UNARY)}({x})")
+        elif kind == 1:
+            self.add(f"cast({x}, {rng.choice(['f16', 'f32', 'i32', 'f8<-2>' if self.f8 else 'f16'])})")
+        elif kind == 2:
+            self.add(f"where({x} > {self.like(dtype, shape)}, {x}, {rng.choice(['2', self.like(dtype, shape)])})")
+        elif kind == 3:
+            self.add(f"gelu({x} + {self.declare(dtype, shape[-1:])})")
+        else:
+            operands = [x, rng.choice(["3", self.like(dtype, shape), self.like(dtype, shape)])]
+            rng.shuffle(operands)
+            self.add(f" {rng.choice('+-*')} ".join(operands))
+
+    def rearrangement(self, x, dtype, shape):
+        rng, rank = self.rng, len(shape)
+        kind = rng.randrange(5)
+        if kind == 0:
+            self.add(f"transpose({x}, axes={rng.sample(range(rank), rank)})")
+        elif kind == 1:
+            self.add(
+                f"reshape({x}, {rng.choice([[-1], [-1, *shape[:1]], [2, -1], [-1, 1], [*shape[::-1]], [-1, 2, 2]])})"
+            )
+        elif kind == 2:
+            cuts = [rng.choice([":", ":", "1:", ":-1", "::2", "::-1", "0", "1::3", "-2::-2"]) for _ in shape]
+            self.add(f"{x}[{', '.join(cuts)}]")
+        elif kind == 3 and rank:
+            axis = rng.randrange(rank)
+            other = self.declare(dtype, [*shape[:axis], rng.choice(LENGTHS), *shape[axis + 1 :]])
+            self.add(f"concat([{', '.join(rng.sample([x, other, x], rng.choice([2, 3])))}], axis={axis})")
+        else:
+            self.add(f"broadcast({x}, {[rng.choice([1, 3]), *(n if n > 1 else 2 for n in shape)]})")
+
+    def product(self, x, dtype, shape):
+        rng = self.rng
+        if not shape:
+            return
+        if self.f8 and dtype == "f16" and rng.random() < 0.3:
+            x, dtype = f"cast({x}, f8<-2>)", "f8<-4>"
+        batch = rng.choice([[], shape[:-2]])
+        if rng.random() < 0.6 or len(shape) < 2:
+            self.add(f"{x} @ {self.declare(dtype, [*batch, shape[-1], *self.shape(1)])}")
+        elif rng.random() < 0.5:
+            self.add(f"{self.declare(dtype, [*batch, *self.shape(1), shape[-2]])} @ {x}")
+        else:
+            self.add(f"{x} @ transpose({x}, axes={[*range(len(shape) - 2), -1, -2]})")
+
+    def reduction(self, x, dtype, shape):
+        rng = self.rng
+        axes = rng.sample(range(len(shape)), rng.randint(0, len(shape))) or [0]
+        op = rng.choice(["sum", "mean", "max", "min", "softmax", "layernorm"])
+        if op == "softmax":
+            self.add(f"softmax({x}, axis={axes[0]})")
+        elif op == "layernorm":
+            self.add(f"layernorm({x}, {self.declare(dtype, shape[-1:])}, {self.declare(dtype, shape[-1:])})")
+        else:
+            self.add(f"{op}({x}, axis={axes}, keepdims={rng.choice(['true', 'false'])})")
+
+    def selection(self, x, dtype, shape):
+        rng = self.rng
+        if not shape:
+            return
+        axis, kind = rng.randrange(len(shape)), rng.randrange(4)
+        if kind == 0:
+            self.add(f"{rng.choice(['argmin', 'argmax'])}({x}, axis={axis})")
+        elif kind == 1:
+            queries = self.declare(dtype, self.shape(rng.randrange(2)) + shape[-1:])
+            self.add(f"sqdist({x}, {queries}, expand={rng.choice(['true', 'false'])})")
+        else:
+            k, largest = rng.randint(0, shape[axis]), rng.choice(["true", "false"])
+            self.add(f"topk({x}, k={k}, axis={axis}, largest={largest})", results=2)
+
+    def loop(self, x, dtype, shape):
+        count, rng = self.rng.randrange(4), self.rng
+        steps = [f"{{}} + {self.declare(dtype, [count, *shape[-1:]])}[i]", f"{{}} * {x} + cast(i, {dtype})"]
+        if shape:
+            steps += [f"tanh({{}} @ {self.declare(dtype, [count, shape[-1], shape[-1]])}[i])", "{}[::-1]"]
+        body = "".join(f"    {{}} = {step}\n" for step in rng.sample(steps, 2))
+        self.add(f"{{}} = {x}\nrepeat i in {count} {{\n{body}}}")
+
+
+def random_model(rng, f8=True, nodes=6):
+    writer = Writer(rng, f8)
+    dtype, shape = rng.choice(["f16", "f16", "f32", "f32", "i32"]), writer.shape(rng.choice([1, 2, 2, 2, 3]))
+    writer.declarations.append(f"input x: {dtype}{shape}")
+    writer.types["x"] = (dtype, shape)
+    for _ in range(rng.randint(1, nodes + 2)):
+        writer.grow()
+    names = list(writer.types)
+    return writer.text(dict.fromkeys([names[-1], *rng.sample(names, rng.randrange(2))]))
+
+
+def random_machine(rng):
+    if rng.random() < 0.5:
+        return tw.load_machine("ipu21", tiles=rng.choice([1, 2, 3, 5, 7, 12, 16, 37]))
+    return tw.load_machine("wse2", tiles=f"{rng.randint(1, 5)}x{rng.randint(1, 4)}")
+
+
+def randomly_pinned(rng, graph, machine):
+    """A program with some options taken that the search did not want, and the pins that force them."""
+    program, pins = tw.compile(graph, machine, effort=0), {}
+    for _ in range(rng.randrange(5)):
+        if open_decisions := [d for d in program.decisions if len(d.options) > 1 and d.key not in pins]:
+            decision = rng.choice(open_decisions)
+            pins[decision.key] = rng.choice(decision.options).value
+            program = tw.compile(graph, machine, pins, effort=0)
+    return program, pins
+
+
+def random_case(seed):
+    rng = random.Random(seed)
+    machine = random_machine(rng)
+    return rng, random_model(rng, f8="f8" in machine.types), machine
