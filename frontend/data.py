@@ -15,8 +15,10 @@ from tilewright.base.dtypes import BOOL
 from tilewright.base.errors import Error, listing
 from tilewright.base.files import PathLike
 from tilewright.frontend.datafiles import DataFiles, Header
-from tilewright.frontend.graph import Graph, Node
-from tilewright.frontend.seeding import deviations, seeded
+from tilewright.frontend.graph import Graph, Node, walk
+from tilewright.frontend.origins import Origins
+from tilewright.frontend.structure import index_operands, validate
+from tilewright.frontend.structured_seeding import Seeder
 
 
 @dataclass(frozen=True)
@@ -31,25 +33,46 @@ def load_data(paths: Iterable[PathLike] | PathLike) -> Mapping[str, Array]:
     return DataFiles([paths] if isinstance(paths, str | os.PathLike) else paths)
 
 
-def bind(graph: Graph, data: Mapping[str, Any] | None, seed: int = 0) -> Bound:
+def bind(graph: Graph, data: Mapping[str, Any] | None, seed: int = 0, keys: str = "uniform") -> Bound:
+    """`keys` is the distribution of seeded indices, keys and row lengths: "uniform", "zipf" or "same"."""
     if data is not None and not isinstance(data, Mapping):
         raise Error(f"the data is a {type(data).__name__}", help="pass a mapping from names to arrays")
     notices: list[str] = []
     readers: dict[str, Callable[[], Array]] = {}
-    deviation = deviations(graph)
+    origins = Origins(graph)
+    seeder = Seeder(graph, origins, seed, keys)
     for node in graph.declared("input", "param"):
-        value = node.result
-        read: Callable[[], Array] = partial(seeded, value, deviation[value], seed)
-        if data is not None and node.op == "input" and value.name not in data:
+        value, source = node.result, _source_of(node, data, graph.data)
+        read: Callable[[], Array] = partial(seeder.values, value)
+        if source is not None and node.op == "input" and value.name not in source:
             notices.append(f"the data has no input `{value.name}`, so it is random (seed {seed})")
-        elif data is not None:
-            read = _Stored(node, data, notices).read
+        elif source is not None:
+            read = _Stored(node, source, notices).read
             if node.op == "input":
                 read = cache(read)
             if node.op == "input" or not value.dtype.is_float:
                 read()  # an integer that does not fit is an error, and errors should come early
         readers[value.name] = cache(read) if node.op == "input" else read
-    return Bound(_Lazy(readers), notices)
+    values = _Lazy(readers)
+    _validate_structure(graph, origins, values)
+    return Bound(values, notices)
+
+
+def _source_of(node: Node, data: Mapping[str, Any] | None, defaults: Mapping[str, Array]) -> Mapping[str, Any] | None:
+    key = node.attrs.get("key")
+    is_given = data is not None and (key in data or node.result.name in data)
+    return defaults if key is not None and key in defaults and not is_given else data
+
+
+def _validate_structure(graph: Graph, origins: Origins, values: Mapping[str, Array]) -> None:
+    """Checks the index-like operands that are known on entry. Computed ones are checked when they are used."""
+    declared = {node.result for node in graph.declared("input", "param")}
+    for node in walk(graph.nodes):
+        for position in index_operands(node):
+            origin = origins.of(node.operands[position])
+            if declared.issuperset(origin.leaves):
+                for array in origin.arrays(lambda leaf: values[leaf.name]):
+                    validate(node, [array if at == position else None for at in range(len(node.operands))])
 
 
 class _Lazy(Mapping[str, Array]):

@@ -1,12 +1,12 @@
-"""Arrays in `.npz` and `.safetensors` files, read only when asked for."""
+"""Arrays in `.npz`, `.safetensors` and `.mtx` files. Dense ones are read only when asked for."""
 
 import tokenize
 import zipfile
 import zlib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import ml_dtypes
 import numpy as np
@@ -33,13 +33,22 @@ class Header(NamedTuple):
     dtype: np.dtype[Any]
 
 
+class _File(Protocol):
+    path: Path
+    keys: list[str]
+
+    def header(self, key: str) -> Header: ...
+
+    def read(self, key: str) -> Array: ...
+
+
 @contextmanager
 def _reading(path: Path) -> Iterator[None]:
     try:
         yield
     except OSError as problem:
         raise Error(f"cannot read {path}: {problem.strerror or problem}", help="check the path") from None
-    except (*_DAMAGE, SafetensorError) as problem:
+    except (*_DAMAGE, OverflowError, SafetensorError) as problem:
         help = "it may be cut short; save or download it again"
         raise Error(f"{path} is not a valid {path.suffix} file: {problem}", help=help) from None
 
@@ -96,16 +105,64 @@ class _Safetensors:
             return np.asarray(file.get_tensor(key))
 
 
+class _Sparse:
+    """A SciPy matrix of any format, as the three arrays of CSR."""
+
+    def __init__(self, path: Path, matrix: Any) -> None:
+        from scipy.sparse import csr_array
+
+        if getattr(matrix, "format", None) in ("csc", "bsr"):
+            matrix.check_format(full_check=True)  # SciPy's conversions trust the indices
+        if matrix.ndim != 2:
+            raise Error(f"{path} holds a sparse array of shape {list(matrix.shape)}", help="save a matrix")
+        rows = csr_array(matrix)
+        self._arrays: dict[str, Array] = {"rowptr": rows.indptr, "columns": rows.indices, "values": rows.data}
+        self.path = path
+        self.keys = list(self._arrays)
+
+    def header(self, key: str) -> Header:
+        return Header(self._arrays[key].shape, self._arrays[key].dtype)
+
+    def read(self, key: str) -> Array:
+        return self._arrays[key]
+
+
+def _open_npz(path: Path) -> _File:
+    file = _Npz(path)
+    if not {"format", "shape", "data"} <= set(file.keys) or file.header("format").dtype.kind not in "SU":
+        return file
+    from scipy.sparse import load_npz
+
+    try:
+        return _Sparse(path, load_npz(path))
+    except (KeyError, TypeError) as problem:
+        raise ValueError(f"its sparse matrix is incomplete ({problem})") from None
+
+
+def _open_matrix_market(path: Path) -> _File:
+    from scipy.io import mmread
+
+    path.open("rb").close()
+    return _Sparse(path, mmread(path))
+
+
+_FORMATS: dict[str, Callable[[Path], _File]] = {
+    ".npz": _open_npz,
+    ".safetensors": _Safetensors,
+    ".mtx": _open_matrix_market,
+}
+
+
 class DataFiles(Mapping[str, Array]):
     """The arrays of several files, by key."""
 
     def __init__(self, paths: Iterable[PathLike]) -> None:
-        self._files: dict[str, _Npz | _Safetensors] = {}
+        self._files: dict[str, _File] = {}
         for path in dict.fromkeys(map(Path, paths)):
-            if path.suffix.lower() not in (".npz", ".safetensors"):
-                raise Error(f"cannot tell the format of {path}", help="use a .npz or a .safetensors file")
+            if path.suffix.lower() not in _FORMATS:
+                raise Error(f"cannot tell the format of {path}", help=f"use one of {', '.join(_FORMATS)}")
             with _reading(path):
-                file = _Npz(path) if path.suffix.lower() == ".npz" else _Safetensors(path)
+                file = _FORMATS[path.suffix.lower()](path)
             for key in file.keys:
                 if key in self._files:
                     message = f"the key `{key}` is in both {self._files[key].path} and {path}"

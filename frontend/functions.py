@@ -11,7 +11,9 @@ from tilewright.base.dtypes import DType
 from tilewright.base.errors import Error, suggest
 from tilewright.frontend.builder import Builder, Term, as_integer, describe
 from tilewright.frontend.graph import Value
-from tilewright.frontend.ops import NUMBERS, OPS
+from tilewright.frontend.irregular_ops import QR_MODES, REDUCERS
+from tilewright.frontend.opdef import NUMBERS
+from tilewright.frontend.ops import OPS
 from tilewright.frontend.reference import ELEMENTWISE
 from tilewright.frontend.syntax import TYPES_HELP
 
@@ -54,6 +56,12 @@ def _flag(term: Term, what: str) -> bool:
     return term
 
 
+def _choice(term: Term, what: str, options: Sequence[str]) -> str:
+    if not isinstance(term, str) or term not in options:
+        raise Error(f"`{what}` cannot be {describe(term)}", help="use " + " or ".join(f'"{o}"' for o in options))
+    return term
+
+
 def _integers(term: Term, what: str) -> tuple[int, ...]:
     if not isinstance(term, list):
         raise Error(f"`{what}` must be a list, not {describe(term)}", help="write it in brackets, as `[1, 0]`")
@@ -87,9 +95,7 @@ def _binary(op: str, builder: Builder, a: Term, b: Term) -> Term:
 
 
 def _gelu(builder: Builder, x: Term, approximate: Term = "tanh") -> Term:
-    if not isinstance(approximate, str) or approximate not in ("tanh", "none"):
-        raise Error(f"`approximate` cannot be {describe(approximate)}", help='use "tanh" or "none"')
-    return _elementwise("gelu", builder, [x], approximate=approximate)
+    return _elementwise("gelu", builder, [x], approximate=_choice(approximate, "approximate", ("tanh", "none")))
 
 
 def _where(builder: Builder, condition: Term, a: Term, b: Term) -> Term:
@@ -172,6 +178,47 @@ def _sqdist(builder: Builder, points: Term, queries: Term, expand: Term = False,
     return builder.value("sqdist", *operands, expand=expand)
 
 
+def _gather(builder: Builder, table: Term, indices: Term) -> Term:
+    return builder.value("gather", builder.tensor(table), builder.tensor(indices))
+
+
+def _scatter(builder: Builder, base: Term, indices: Term, updates: Term, reduce: Term = "none") -> Term:
+    base, updates = builder.tensors([base, updates])
+    return builder.value("scatter", base, builder.tensor(indices), updates, reduce=_choice(reduce, "reduce", REDUCERS))
+
+
+def _reduce_by_key(builder: Builder, x: Term, keys: Term, num_keys: Term, weights: "Term | None" = None) -> Term:
+    operands = [x, keys] if weights is None else [x, keys, weights]
+    return builder.value("reduce_by_key", *map(builder.tensor, operands), num_keys=as_integer(num_keys, "`num_keys`"))
+
+
+def _segment_sum(builder: Builder, x: Term, offsets: Term) -> Term:
+    return builder.value("segment_sum", builder.tensor(x), builder.tensor(offsets))
+
+
+def _csr_matvec(builder: Builder, rowptr: Term, columns: Term, values: Term, x: Term) -> Term:
+    return builder.value("csr_matvec", *map(builder.tensor, [rowptr, columns, values, x]))
+
+
+def _dispatch(builder: Builder, x: Term, experts: Term, num_experts: Term, capacity: Term) -> Term:
+    count, capacity = as_integer(num_experts, "`num_experts`"), as_integer(capacity, "`capacity`")
+    return builder.node("dispatch", *map(builder.tensor, [x, experts]), num_experts=count, capacity=capacity).results
+
+
+def _combine(builder: Builder, buffers: Term, slots: Term, weights: Term) -> Term:
+    return builder.value("combine", *map(builder.tensor, [buffers, slots, weights]))
+
+
+def _lu(builder: Builder, a: Term, pivot: Term = True) -> Term:
+    node = builder.node("lu", builder.tensor(a), pivot=_flag(pivot, "pivot"))
+    return node.results if pivot else node.result
+
+
+def _qr(builder: Builder, a: Term, mode: Term = "reduced") -> Term:
+    node = builder.node("qr", builder.tensor(a), mode=_choice(mode, "mode", QR_MODES))
+    return node.result if mode == "r" else node.results
+
+
 _UNARY = ("abs", "relu", "silu", "sigmoid", "tanh", "erf", "exp", "log", "sqrt", "rsqrt")
 
 FUNCTIONS: dict[str, Callable[..., Term]] = {
@@ -190,4 +237,13 @@ FUNCTIONS: dict[str, Callable[..., Term]] = {
     "layernorm": _layernorm,
     "topk": _topk,
     "sqdist": _sqdist,
+    "gather": _gather,
+    "scatter": _scatter,
+    "reduce_by_key": _reduce_by_key,
+    "segment_sum": _segment_sum,
+    "csr_matvec": _csr_matvec,
+    "dispatch": _dispatch,
+    "combine": _combine,
+    "lu": _lu,
+    "qr": _qr,
 }

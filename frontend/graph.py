@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from tilewright.base.arrays import Shape
+from tilewright.base.arrays import Array, Shape
 from tilewright.base.dtypes import DType, TensorType
 from tilewright.base.errors import Source, Span
 
@@ -60,6 +60,7 @@ class Graph:
     outputs: Mapping[str, Value]
     source: Source
     dims: Mapping[str, int] = field(default_factory=dict)
+    data: Mapping[str, Array] = field(default_factory=dict, repr=False)  # params' defaults, by key
 
     def declared(self, *ops: str) -> list[Node]:
         """The `input` or `param` nodes."""

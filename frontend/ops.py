@@ -2,50 +2,21 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from itertools import zip_longest
-from typing import Any, Literal, TypeAlias
+from typing import Any
 
 from tilewright.base.arrays import Shape
 from tilewright.base.dtypes import BOOL, F16, I32, DType, TensorType
 from tilewright.base.errors import Error
+from tilewright.frontend.irregular_ops import IRREGULAR_OPS
 from tilewright.frontend.limits import MAX_ELEMENTS, MAX_RANK
-
-Family: TypeAlias = Literal["source", "elementwise", "shape", "reduction", "rowwise", "product", "selection", "control"]
-Types: TypeAlias = tuple[TensorType, ...]
-
-FLOATS = ("f32", "f16")
-NUMBERS = (*FLOATS, "i32")
-UNPACKED = (*NUMBERS, "bool")
-ANY = (*UNPACKED, "f8")
-
-
-@dataclass(frozen=True)
-class Use:
-    """What a type rule sees. `stated` is the result type of an op whose operands do not imply it."""
-
-    op: str
-    operands: Types
-    attrs: Mapping[str, Any]
-    stated: TensorType | None
-
-    @property
-    def label(self) -> str:
-        return f"`{OPS[self.op].symbol or self.op}`"
-
-
-@dataclass(frozen=True)
-class OpDef:
-    family: Family
-    arity: int | None  # None where it varies
-    kinds: tuple[str, ...]  # the element types that its operands may have
-    rule: Callable[[Use], Types]
-    symbol: str | None = None
+from tilewright.frontend.opdef import ANY, FLOATS, NUMBERS, UNPACKED, OpDef, Types, Use, common_dtype
 
 
 def result_types(op: str, operands: Types, attrs: Mapping[str, Any], stated: TensorType | None) -> Types:
     """Apply an op's type rule. The errors have no span: the caller knows the place."""
-    definition, use = OPS[op], Use(op, operands, attrs, stated)
+    definition = OPS[op]
+    use = Use(op, f"`{definition.symbol or op}`", operands, attrs, stated)
     if definition.arity not in (None, len(operands)):
         raise Error(f"{use.label} takes {definition.arity} operands, not {len(operands)}")
     for operand in operands:
@@ -77,16 +48,6 @@ def _check_size(result: TensorType) -> None:
         raise Error(f"{result} is over the limit of {MAX_ELEMENTS:,} elements", help="use smaller dimensions")
 
 
-def _common_dtype(use: Use, operands: Sequence[TensorType]) -> DType:
-    first = operands[0].dtype
-    for other in (operand.dtype for operand in operands):
-        if other != first:
-            target = next((t for t in (first, other) if t.kind in FLOATS), F16 if first.is_float else first)
-            help = f"convert one of them, as in `cast(x, {F16 if F16 in (first, other) else target})`"
-            raise Error(f"{use.label} mixes {first} and {other}", help=help)
-    return first
-
-
 def _broadcast_shapes(use: Use, shapes: Sequence[Shape]) -> Shape:
     result = []
     for lengths in zip_longest(*map(reversed, shapes), fillvalue=1):
@@ -115,7 +76,7 @@ def _source(use: Use) -> Types:
 
 
 def _arithmetic(use: Use) -> Types:
-    dtype = _common_dtype(use, use.operands)
+    dtype = common_dtype(use, use.operands)
     return (TensorType(dtype, _broadcast_shapes(use, [operand.shape for operand in use.operands])),)
 
 
@@ -127,7 +88,7 @@ def _where(use: Use) -> Types:
     if use.operands[0].dtype != BOOL:
         message = f"the condition of `where` must be bool, not {use.operands[0].dtype}"
         raise Error(message, help="compare it, as in `x != 0`")
-    dtype = _common_dtype(use, use.operands[1:])
+    dtype = common_dtype(use, use.operands[1:])
     return (TensorType(dtype, _broadcast_shapes(use, [operand.shape for operand in use.operands])),)
 
 
@@ -158,7 +119,7 @@ def _concat(use: Use) -> Types:
             help = "all the other axes must have the same lengths"
             raise Error(f"cannot join {first} and {other} along axis {axis}", help=help)
     total = sum(operand.shape[axis] for operand in use.operands)
-    return (TensorType(_common_dtype(use, use.operands), _replaced(first.shape, axis, total)),)
+    return (TensorType(common_dtype(use, use.operands), _replaced(first.shape, axis, total)),)
 
 
 def _slice(use: Use) -> Types:
@@ -220,12 +181,12 @@ def _layernorm(use: Use) -> Types:
     if not x.shape or not scale.shape == bias.shape == x.shape[-1:]:
         help = "scale and bias must have one axis, as long as the last axis of x"
         raise Error(f"`layernorm` of {x} cannot use the scale {scale} and the bias {bias}", help=help)
-    return (TensorType(_common_dtype(use, use.operands), x.shape),)
+    return (TensorType(common_dtype(use, use.operands), x.shape),)
 
 
 def _matmul(use: Use) -> Types:
     a, b = use.operands
-    dtype = F16 if a.dtype.kind == b.dtype.kind == "f8" else _common_dtype(use, use.operands)
+    dtype = F16 if a.dtype.kind == b.dtype.kind == "f8" else common_dtype(use, use.operands)
     if min(len(a.shape), len(b.shape)) < 2:
         raise Error(f"cannot multiply {a} by {b}", help="`@` needs vectors or matrices; use `*` for a scalar")
     if a.shape[-1] != b.shape[-2]:
@@ -251,7 +212,7 @@ def _sqdist(use: Use) -> Types:
         raise Error(f"`sqdist` cannot compare {points} with {queries}", help=help)
     if [norm.shape for norm in norms] != ([points.shape[:1]] if use.attrs["expand"] else []):
         raise Error("`norms` needs `expand=true` and one entry for each point", help="leave `norms` out")
-    return (TensorType(_common_dtype(use, use.operands), (*queries.shape[:-1], points.shape[0])),)
+    return (TensorType(common_dtype(use, use.operands), (*queries.shape[:-1], points.shape[0])),)
 
 
 def _operators(kinds: tuple[str, ...], rule: Callable[[Use], Types], **symbols: str) -> dict[str, OpDef]:
@@ -289,5 +250,6 @@ OPS: dict[str, OpDef] = {
     **dict.fromkeys(("argmin", "argmax"), OpDef("selection", 1, NUMBERS, _arg_extreme)),
     "topk": OpDef("selection", 1, NUMBERS, _topk),
     "sqdist": OpDef("selection", None, FLOATS, _sqdist),
+    **IRREGULAR_OPS,
     "repeat": OpDef("control", None, ANY, lambda use: use.operands),
 }

@@ -67,6 +67,8 @@ def _expression(node: Node) -> str:
             operands = [f"[{', '.join(operands)}]"]
         case "sqdist" if attrs["expand"]:
             operands[2] = f"norms={operands[2]}"
+        case "reduce_by_key" if len(operands) == 3:
+            operands[2] = f"weights={operands[2]}"
         case _ if OPS[node.op].family == "reduction":
             attrs = {"axis": attrs["axes"], "keepdims": attrs["keepdims"]}
     arguments = [*operands, *(f"{name}={_literal(value)}" for name, value in attrs.items())]

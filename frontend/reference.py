@@ -11,8 +11,11 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from tilewright.base.arrays import Array
+from tilewright.base.errors import Error
 from tilewright.frontend.graph import Graph, Node, Value
+from tilewright.frontend.irregular_reference import IRREGULAR
 from tilewright.frontend.ops import OPS
+from tilewright.frontend.structure import validate
 
 Step: TypeAlias = Callable[[Node, Sequence[Array]], tuple[Array, ...]]
 
@@ -128,6 +131,7 @@ def _sqdist(points: Array, queries: Array, norms: Array | None = None, *, expand
 
 _COMPUTE: dict[str, Callable[..., Any]] = {
     **ELEMENTWISE,
+    **IRREGULAR,
     "constant": lambda value: value,
     "sum": _sum,
     "mean": _mean,
@@ -167,8 +171,12 @@ def apply(node: Node, operands: Sequence[Array]) -> tuple[Array, ...]:
         return (_rearrange(node, operands),)
     if node.op in _IN_FLOAT64:
         operands = [_wide(operand) for operand in operands]
+    validate(node, operands)
     with np.errstate(all="ignore"):
-        computed = _COMPUTE[node.op](*operands, **node.attrs)
+        try:
+            computed = _COMPUTE[node.op](*operands, **node.attrs)
+        except Error as error:
+            raise Error(error.message, node.span, error.help) from None
         results = computed if isinstance(computed, tuple) else (computed,)
         return tuple(value.dtype.round(result) for value, result in zip(node.results, results, strict=True))
 

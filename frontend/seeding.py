@@ -38,10 +38,14 @@ def deviations(graph: Graph) -> dict[Value, float]:
     return result
 
 
-def seeded(value: Value, deviation: float, seed: int) -> Array:
-    """Real values that depend on the seed and the name, and not on the other declarations."""
+def generator_for(value: Value, seed: int) -> np.random.Generator:
+    """It depends on the seed and the name, and not on the other declarations."""
     digest = hashlib.sha256(f"{seed}:{value.name}".encode()).digest()
-    generator = np.random.default_rng(int.from_bytes(digest))
+    return np.random.default_rng(int.from_bytes(digest))
+
+
+def seeded(value: Value, deviation: float, seed: int) -> Array:
+    generator = generator_for(value, seed)
     if value.dtype == BOOL:
         return generator.integers(0, 2, value.shape, np.bool_)
     if value.dtype == I32:

@@ -7,6 +7,7 @@ import pytest
 from tilewright.base.dtypes import F16, TensorType
 from tilewright.base.errors import InvalidProgram
 from tilewright.frontend.graph import Value, walk
+from tilewright.frontend.irregular_ops import IRREGULAR_OPS
 from tilewright.frontend.ops import OPS
 from tilewright.frontend.parser import parse
 from tilewright.frontend.printer import print_graph
@@ -58,7 +59,7 @@ def outline(graph):
 def test_every_op_survives_printing():
     graph = parse(EVERY_OP)
     verify(graph)
-    assert {node.op for node in walk(graph.nodes)} == set(OPS)
+    assert {node.op for node in walk(graph.nodes)} == OPS.keys() - IRREGULAR_OPS.keys()
     assert all(node.span for node in walk(graph.nodes))
     assert outline(parse(print_graph(graph))) == outline(graph)
 
