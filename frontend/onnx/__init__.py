@@ -1,0 +1,1 @@
+"""Imports ONNX models. Only this package needs the `onnx` extra."""
