@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from tilewright.frontend.graph import Graph, Node, Value, walk
+from tilewright.mid.siblings import Siblings
 from tilewright.mid.view import Broadcast, Reshape, ShapeOps, Slice, Transpose
 
 VIEW_OPS = ("reshape", "transpose", "slice", "broadcast")
@@ -26,6 +27,15 @@ class Facts:
         self.on_device: set[Node] = set()
         self._mark_needed(graph.nodes)
         self.storage_names = self._name_constants()
+        self.siblings: dict[Node, Siblings] = {}
+
+    def add_siblings(self, family: Siblings) -> None:
+        weights, matrices = family.weights.result, family.weights.operands
+        self.siblings |= dict.fromkeys(family.members, family)
+        self.maker[weights] = family.weights
+        self.constants[weights] = tuple(dict.fromkeys(index for m in matrices for index in self.constants[m]))
+        self.storage_names[weights] = "+".join(self.storage_names.get(m, m.name) for m in matrices)
+        self.readers[family.product.result] = [None]
 
     def resolve(self, value: Value) -> tuple[Value, ShapeOps]:
         """The value that is stored or loaded for this one, and the shape ops that lead from it."""

@@ -21,7 +21,7 @@ class Fragment:
 
     steps: tuple[Step, ...]
     loads: tuple[Load, ...]
-    placed: Mapping[Value, Placed]
+    placed: dict[Value, Placed]
     output: Tensor | None
     questions: Mapping[str, Question]
     unmet: Mapping[str, str]

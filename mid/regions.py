@@ -5,7 +5,7 @@ later; the regions and their order stay as they are, so that a choice is reprice
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import networkx as nx
@@ -13,6 +13,7 @@ import networkx as nx
 from tilewright.frontend.graph import Node, Value, walk
 from tilewright.frontend.ops import OPS
 from tilewright.mid.facts import Facts
+from tilewright.mid.siblings import find_siblings
 from tilewright.mid.view import Reshape, Transpose
 
 LONGEST_CHAIN = 8
@@ -35,7 +36,29 @@ def find_regions(facts: Facts) -> list[Region]:
     for name, value in facts.graph.outputs.items():
         if value.type.elements:
             regions.append(Region("output", (), _bases(facts, [value]), 1, name))
-    return regions
+    return _with_siblings(facts, regions)
+
+
+def _with_siblings(facts: Facts, regions: Sequence[Region]) -> list[Region]:
+    """Tells the facts which products may merge, and has their regions read what merging would use."""
+    products, scopes = [], [0]
+    for index, region in enumerate(regions):
+        if region.kind in ("enter", "leave"):
+            scopes = [*scopes, index + 1] if region.kind == "enter" else scopes[:-1]
+        elif region.kind == "chain" and (node := region.nodes[0]).op == "matmul":
+            matrix = node.operands[1]
+            if (
+                matrix in facts.constants
+                and len(matrix.shape) == 2
+                and matrix.type.elements
+                and len(facts.readers[matrix]) == 1
+            ):
+                products.append((node, scopes[-1]))
+    extra = {}
+    for family in find_siblings(products):
+        facts.add_siblings(family)
+        extra |= dict.fromkeys(family.members, (family.product.result,)) | {family.members[0]: (family.weights.result,)}
+    return [replace(r, reads=r.reads + extra[r.nodes[0]]) if r.nodes and r.nodes[0] in extra else r for r in regions]
 
 
 def is_immediate(facts: Facts, node: Node, operand: Value) -> bool:

@@ -109,7 +109,9 @@ class Search:
         ranked = []
         for index, fragment in enumerate(self.state.fragments):
             for key, question in fragment.questions.items():
-                if key.endswith((".grid", ".fusion", ".owners", ".tiles", ".storage", ".merge", ".collective")):
+                if key.endswith(
+                    (".grid", ".fusion", ".owners", ".tiles", ".storage", ".merge", ".collective", ".siblings")
+                ):
                     others = [value for value in question.open if value != question.chosen]
                     losses = sorted((self._scores.get((index, key, value), 0), value) for value in others)
                     weight = 1 if key.endswith((".grid", ".fusion", ".tiles")) else 4

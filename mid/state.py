@@ -103,8 +103,9 @@ class State:
             if current == index:
                 self.settings[index] = settings
             self._replace(current, self._plan(current))
-            for value, where in self.fragments[current].placed.items():
-                if old.placed.get(value) != where:
+            new = self.fragments[current]
+            for value in new.placed | old.placed:
+                if old.placed.get(value) != new.placed.get(value):
                     for reader in self.outline.readers.get(value, ()):
                         if reader > current and reader not in pending:
                             heapq.heappush(pending, reader)
@@ -168,7 +169,7 @@ class State:
         for value, where in fragment.placed.items():
             if sign > 0:
                 self._placed[value] = (index, where)
-            else:
+            elif self._placed.get(value, (None,))[0] == index:
                 del self._placed[value]
             if value not in facts.constants:
                 first = 0 if facts.is_leaf(value) else index + 1

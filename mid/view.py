@@ -7,6 +7,8 @@ from functools import cached_property, lru_cache
 from itertools import pairwise
 from typing import NamedTuple, TypeAlias
 
+import numpy as np
+
 from tilewright.base.arrays import Array, Shape
 
 
@@ -185,10 +187,17 @@ def compose(shape: Shape, ops: ShapeOps) -> tuple[View, ShapeOps]:
 
 
 def rearranged(array: Array, ops: ShapeOps) -> Array:
-    """Reshapes and transposes, on the host."""
+    """The ops, on the host."""
     for op in ops:
-        assert isinstance(op, Reshape | Transpose)
-        array = array.reshape(op.shape) if isinstance(op, Reshape) else array.transpose(op.axes)
+        match op:
+            case Reshape(shape):
+                array = array.reshape(shape)
+            case Transpose(axes):
+                array = array.transpose(axes)
+            case Slice(starts, steps, shape):
+                array = array[tuple(map(slice, starts, [None] * len(steps), steps))][tuple(map(slice, shape))]
+            case Broadcast(shape):
+                array = np.broadcast_to(array, shape)
     return array
 
 

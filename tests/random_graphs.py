@@ -16,9 +16,9 @@ class Writer:
     def shape(self, rank):
         return [self.rng.choice(LENGTHS[: 8 if rank > 2 else None]) for _ in range(rank)]
 
-    def declare(self, dtype, shape):
+    def declare(self, dtype, shape, role=None):
         name = f"d{len(self.declarations)}"
-        self.declarations.append(f"{self.rng.choice(['input', 'param'])} {name}: {dtype}{list(shape)}")
+        self.declarations.append(f"{role or self.rng.choice(['input', 'param'])} {name}: {dtype}{list(shape)}")
         return name
 
     def like(self, dtype, shape):
@@ -92,7 +92,12 @@ class Writer:
         if self.f8 and dtype == "f16" and rng.random() < 0.3:
             x, dtype = f"cast({x}, f8<-2>)", "f8<-4>"
         batch = rng.choice([[], shape[:-2]])
-        if rng.random() < 0.6 or len(shape) < 2:
+        if rng.random() < 0.15:
+            a, b, c = (
+                self.declare(dtype, [shape[-1], columns], "param") for columns in self.shape(1) * 2 + self.shape(1)
+            )
+            self.add(f"concat([relu({x} @ {a}) * ({x} @ {b}), {x} @ {c}], axis=-1)")
+        elif rng.random() < 0.6 or len(shape) < 2:
             self.add(f"{x} @ {self.declare(dtype, [*batch, shape[-1], *self.shape(1)])}")
         elif rng.random() < 0.5:
             self.add(f"{self.declare(dtype, [*batch, *self.shape(1), shape[-2]])} @ {x}")

@@ -63,6 +63,8 @@ class Checker:
             with np.errstate(all="ignore"):
                 room = np.minimum(np.broadcast_to(allowed, wrong.shape)[wrong], np.float64(beyond / 16))
                 share = np.abs(a - b) / room
+            # Once a sum has overflowed, the order of its terms decides between infinity and NaN.
+            share[~(np.abs(a) < beyond) & ~(np.abs(b) < beyond) & (np.isnan(a) | np.isnan(b))] = 0
             wrong[wrong.copy()] = ~(share <= 1)
             self._worst = max(self._worst, (float(np.nan_to_num(share, nan=0).max()), what))
         if wrong.any():

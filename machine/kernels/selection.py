@@ -31,9 +31,9 @@ def _picked(stage: Stage, values: Array, indices: Array, positions: Ints, *count
     return Outcome(_candidates(stage, *picked), {"comparisons": comparisons, "moves": moves})
 
 
-def _expected(trait: str, lists: int, comparisons: Array, moves: Array) -> list[Part]:
+def _expected(traits: tuple[str, ...], lists: int, comparisons: Array, moves: Array) -> list[Part]:
     counts = {"comparisons": lists * comparisons.item(), "moves": lists * moves.item()}
-    return [Part((trait,), {"G": lists, **counts})]
+    return [Part(traits, {"G": lists, **counts})]
 
 
 def _select(stage: Stage, args: Sequence[Array], arguments: Ints) -> Outcome:
@@ -49,8 +49,9 @@ def _select(stage: Stage, args: Sequence[Array], arguments: Ints) -> Outcome:
 
 def _select_parts(stage: Stage, args: Sequence[Block], result: Block, _: Sequence[int]) -> list[Part]:
     length = args[0].shape[stage["axis"]]
-    expected = METHODS[stage["method"]].expected(np.array([length]), stage["k"])
-    return _expected("select", args[0].elements // length, *expected)
+    method = METHODS[stage["method"]]
+    expected = method.expected(np.array([length]), stage["k"])
+    return _expected(("select_heap",) * method.on_a_heap + ("select",), args[0].elements // length, *expected)
 
 
 def _merge(stage: Stage, args: Sequence[Array], arguments: Ints) -> Outcome:
@@ -72,7 +73,7 @@ def _merge(stage: Stage, args: Sequence[Array], arguments: Ints) -> Outcome:
 
 def _merge_parts(stage: Stage, args: Sequence[Block], result: Block, lengths: Sequence[int]) -> list[Part]:
     expected = expected_merge(np.array([sum(lengths)]), np.array([np.count_nonzero(lengths)]), stage["k"])
-    return _expected("merge", math.prod(args[0].shape[:-2]), *expected)
+    return _expected(("merge",), math.prod(args[0].shape[:-2]), *expected)
 
 
 def _take(stage: Stage, args: Sequence[Array], arguments: Ints) -> Outcome:
@@ -84,7 +85,7 @@ def _take(stage: Stage, args: Sequence[Array], arguments: Ints) -> Outcome:
 
 def _take_parts(stage: Stage, args: Sequence[Block], result: Block, _: Sequence[int]) -> list[Part]:
     *lists, count, _words = args[0].shape
-    return _expected("merge", math.prod(lists), np.array(0), np.array(count))
+    return _expected(("merge",), math.prod(lists), np.array(0), np.array(count))
 
 
 OPS = {

@@ -162,9 +162,34 @@ def _heap(keys: Ints, best: Ints, tally: Ints) -> None:
     _sort_heap(keys, best, tally)
 
 
+@jit
+def _swap_down(keys: Ints, heap: Ints, size: int, node: int, tally: Ints) -> None:
+    while 2 * node + 1 < size:
+        child = 2 * node + 1
+        tally[COMPARISONS] += 1 + (child + 1 < size)
+        if child + 1 < size and keys[heap[child + 1]] > keys[heap[child]]:
+            child += 1
+        if keys[heap[node]] >= keys[heap[child]]:
+            break
+        heap[node], heap[child] = heap[child], heap[node]
+        tally[MOVES] += 2
+        node = child
+
+
+@jit
+def _textbook_heapsort(keys: Ints, heap: Ints, tally: Ints) -> None:
+    for node in range(len(heap) // 2 - 1, -1, -1):
+        _swap_down(keys, heap, len(heap), node, tally)
+    for size in range(len(heap) - 1, 0, -1):
+        heap[0], heap[size] = heap[size], heap[0]
+        tally[MOVES] += 2
+        _swap_down(keys, heap, size, 0, tally)
+
+
 def _heapsort(keys: Ints, best: Ints, tally: Ints) -> None:
-    items = np.empty(len(keys), np.int64)
-    _heap(keys, items, tally)
+    """By swaps. `heap` with every row kept is the same sort with holes, which move half as much."""
+    items = _copied(len(keys), tally)
+    _textbook_heapsort(keys, items, tally)
     best[:] = items[: len(best)]
 
 

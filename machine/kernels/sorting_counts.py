@@ -8,11 +8,22 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import digamma, gammaln
 
 from tilewright.base.arrays import Array, Ints
 
 Counts = tuple[Array, Array]  # Comparisons and moves.
+
+
+def digamma(x: Array) -> Array:
+    from scipy import special  # slow to import, and most graphs select nothing
+
+    return np.asarray(special.digamma(x))
+
+
+def gammaln(x: Array) -> Array:
+    from scipy import special
+
+    return np.asarray(special.gammaln(x))
 
 
 @dataclass(frozen=True)
@@ -22,6 +33,7 @@ class Method:
     count_steps: Callable[[Array, Array], Counts]
     count_scratch: Callable[[Array, Array], Array] = lambda n, k: np.zeros_like(n)
     streams_up_to: float = 0
+    on_a_heap: bool = False
 
     def expected(self, n: Array, k: int) -> Counts:
         """The mean comparisons and moves for a list of each length in `n`."""
@@ -119,7 +131,8 @@ def _heap(n: Array, k: Array) -> Counts:
 
 def _heapsort(n: Array, k: Array) -> Counts:
     comparisons, moves = _heapsort_in_place(n)
-    return comparisons, moves + n
+    levels = moves - n // 2 - 2 * (n - 1)  # what is left once each sift and each pop has placed its item
+    return comparisons, 2 * np.maximum(levels, 0) + 2 * (n - 1) + n
 
 
 def _kept_in_runs(n: Array, width: Array | int, k: Array) -> Array:
@@ -171,9 +184,9 @@ def _quickselect(n: Array, k: Array) -> Counts:
 METHODS: dict[str, Method] = {
     "scan": Method(_scan, streams_up_to=1),
     "insertion": Method(_insertion, streams_up_to=np.inf),
-    "heap": Method(_heap, streams_up_to=np.inf),
-    "heapsort": Method(_heapsort, lambda n, k: n - k),
+    "heap": Method(_heap, streams_up_to=np.inf, on_a_heap=True),
+    "heapsort": Method(_heapsort, lambda n, k: n - k, on_a_heap=True),
     "mergesort": Method(_mergesort, _mergesort_scratch),
-    "lazyheap": Method(_lazyheap, lambda n, k: n),
-    "quickselect": Method(_quickselect, lambda n, k: n - k),
+    "lazyheap": Method(_lazyheap, lambda n, k: n, on_a_heap=True),
+    "quickselect": Method(_quickselect, lambda n, k: n - k, on_a_heap=True),
 }

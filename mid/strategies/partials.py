@@ -29,6 +29,7 @@ class Sum:
 
     draft: Draft
     node: Node
+    name: str  # starts the keys of its decisions
     partials: Tensor
     grains: Shape
     space: ShapeOps
@@ -46,12 +47,12 @@ class Sum:
         return self._along_lanes(collective)
 
     def _decide(self, choice: str, options: tuple[str, ...]) -> str:
-        key = f"{self.node.result.name}.{choice}"
+        key = f"{self.name}.{choice}"
         return self.draft.chooser.decide(key, options, rounding=self.method == "sum")
 
     def _scatter(self) -> OpenKernel:
         """Each stage's result is shared out among all the tiles that took part."""
-        name, count = self.node.result.name, self.partials.partition.parts[0]
+        name, count = self.name, self.partials.partition.parts[0]
 
         def fault(text: str) -> str | None:
             valid = not grids.fault(text, (count,) * len(text.split("x")), (1,) * len(text.split("x")), count, "")

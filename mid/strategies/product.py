@@ -1,7 +1,7 @@
 """Matrix products: partitioned over batch, rows, columns and K, with a Sum where K is split."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 
 import numpy as np
@@ -14,10 +14,12 @@ from tilewright.machine.description import WORD, Exchange, Machine
 from tilewright.machine.kernels.kernel import Input, Kernel, Result, Signature, stage
 from tilewright.machine.kernels.pricing import price
 from tilewright.mid import grids
-from tilewright.mid.draft import Draft
+from tilewright.mid.draft import Draft, Placed
 from tilewright.mid.epilogue import OpenKernel, Strategy
 from tilewright.mid.facts import with_rank
 from tilewright.mid.layout import Layout, even, project, stacked
+from tilewright.mid.plan import Compute
+from tilewright.mid.siblings import Siblings
 from tilewright.mid.strategies import partials
 from tilewright.mid.view import Reshape
 
@@ -54,8 +56,35 @@ def _describe(node: Node) -> _Product:
     return _Product((*batch, rows, columns, left[-1]), (left, right), node.operands[0].dtype, node.result.dtype)
 
 
-def _start(draft: Draft, node: Node) -> OpenKernel:
-    product, machine, name = _describe(node), draft.machine, node.result.name
+def _start(draft: Draft, node: Node) -> OpenKernel | None:
+    name, family = node.result.name, draft.facts.siblings.get(node)
+    leads = family and node is family.members[0]
+    # The merged product has one K split for all its members, which is why this may change rounding.
+    if family and leads and draft.chooser.decide(f"{name}.siblings", ["apart", "merged"], rounding=True) == "merged":
+        _run_merged(draft, family, name)
+    if family and (wide := draft.placed.get(family.product.result)):
+        draft.placed[node.result] = Placed(wide.tensor, (*wide.ops, family.columns(node)))
+        return None
+    return _open(draft, node, name)
+
+
+def _run_merged(draft: Draft, family: Siblings, name: str) -> None:
+    first_step = len(draft.steps)
+    _open(draft, family.product, name).close()
+    last = draft.steps[-1]
+    assert isinstance(last, Compute)
+    [wide] = last.probes
+    probes = (replace(wide, value=node.result, ops=(*wide.ops, family.columns(node))) for node in family.members)
+    draft.steps[-1] = replace(last, probes=tuple(probes))
+    draft.steps[first_step:] = [
+        replace(step, nodes=family.members) if step.nodes == (family.product,) else step
+        for step in draft.steps[first_step:]
+    ]
+
+
+def _open(draft: Draft, node: Node, name: str) -> OpenKernel:
+    """`name` starts the keys of the decisions."""
+    product, machine = _describe(node), draft.machine
     space, tiles = product.space, machine.tile_count
     axes = "each batch axis, then " * (len(space) > 3) + "rows x columns x K"
     options = _shortlist(machine, product, tuple(value in draft.facts.constants for value in node.operands))
@@ -84,9 +113,9 @@ def _start(draft: Draft, node: Node) -> OpenKernel:
         kernel.define(node, kernel.add("gemm", [kernel.read(t) for t in operands], product.writes), result_space)
         return kernel
     layout = Layout(stacked(partition, (depth,)), panel)
-    stack = draft.tensor(f"{name}, partials", product.writes, layout)
+    stack = draft.tensor(f"{node.result.name}, partials", product.writes, layout)
     draft.compute(_gemm(product), operands, [stack], layout, [node])
-    return partials.Sum(draft, node, stack, grains[:-1], result_space).open_last_stage()
+    return partials.Sum(draft, node, name, stack, grains[:-1], result_space).open_last_stage()
 
 
 def _gemm(product: _Product) -> Kernel:
@@ -152,4 +181,4 @@ def _shortlist(machine: Machine, product: _Product, constant: tuple[bool, ...]) 
     return tuple(dict.fromkeys(grids.spell(candidates[index]) for index in chosen))
 
 
-STRATEGIES = {"matmul": Strategy(("grid", "grain", "route1", "route2", *partials.CHOICES), _start)}
+STRATEGIES = {"matmul": Strategy(("siblings", "grid", "grain", "route1", "route2", *partials.CHOICES), _start)}

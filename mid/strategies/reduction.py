@@ -47,7 +47,9 @@ def _start(draft: Draft, node: Node) -> OpenKernel:
     stack = draft.tensor(f"{result.name}, partials", dtype, Layout(stacked(layout.partition, axes)))
     reduce = stage("reduce", [Input(0)], dtype, by=method, axes=axes, divisor=1)
     draft.compute(Kernel((reduce,), (Result(0),)), [operand], [stack], stack.layout, [node])
-    return partials.Sum(draft, node, stack, row_grains(len(kept)), space, method, divisor).open_last_stage()
+    return partials.Sum(
+        draft, node, result.name, stack, row_grains(len(kept)), space, method, divisor
+    ).open_last_stage()
 
 
 STRATEGIES = dict.fromkeys(("sum", "mean", "max", "min"), Strategy(("grid", "route1", *partials.CHOICES), _start))

@@ -12,6 +12,7 @@ from tilewright.frontend.graph import Node
 from tilewright.machine.description import Mesh
 from tilewright.machine.kernels.kernel import Input, Kernel, Result, stage
 from tilewright.machine.kernels.sorting_counts import METHODS
+from tilewright.mid import grids
 from tilewright.mid.draft import Draft, Placed
 from tilewright.mid.epilogue import OpenKernel, Strategy, view_of
 from tilewright.mid.layout import Cuts, Layout, Partition, project, split, with_cuts
@@ -27,7 +28,9 @@ PACKINGS = ("rows", "4", "8", "16")
 def _start_sqdist(draft: Draft, node: Node) -> OpenKernel:
     points, queries, *norms = node.operands
     result, (count, features) = node.result, points.shape
-    grid = choose_grid(draft, f"{result.name}.tiles", result.shape, (1,) * len(result.shape), ratio=2)
+    grid = choose_grid(draft, f"{result.name}.tiles", result.shape, (1,) * len(result.shape), last=["all"], ratio=2)
+    if grid == "all":
+        grid = grids.spell([*(1 for _ in result.shape[1:]), min(count, draft.machine.tile_count)])
     rows = grid_partition(grid, result.shape, (1,) * len(result.shape))
     domain = rows if len(result.shape) == 2 else project(rows, (None, 0))
     packing = draft.chooser.decide(f"{result.name}.packing", PACKINGS)
