@@ -1,0 +1,87 @@
+// Unpacks the columns that packing.py wrote, and describes what is in them.
+
+const DATA = JSON.parse(document.getElementById("data").textContent);
+const KINDS = DATA.kinds;
+const SEND = KINDS.indexOf("send");
+const ACTIVITIES = { compute: "computing", transfer: "moving data", wait: "waiting", sync: "sync", send: "sending" };
+
+const NUMBERS = new Intl.NumberFormat("en-US", { maximumFractionDigits: 0 });
+const count = (number) => NUMBERS.format(number);
+const clamp = (number, least, most) => Math.max(least, Math.min(most, number));
+
+async function unpack({ layout, gzip }) {
+  const text = atob(gzip);
+  const packed = new Uint8Array(text.length);
+  for (let i = 0; i < text.length; i++) packed[i] = text.charCodeAt(i);
+  const stream = new Response(packed).body.pipeThrough(new DecompressionStream("gzip"));
+  const planes = new Uint8Array(await new Response(stream).arrayBuffer());
+  const columns = {};
+  let offset = 0;
+  for (const { name, length, least, most, width } of layout) {
+    const column = new (least >= 0 && most < 2 ** 32 ? Uint32Array : Float64Array)(length).fill(least);
+    for (let plane = 0; plane < width; plane++, offset += length) {
+      addPlane(column, planes.subarray(offset, offset + length), 256 ** plane);
+    }
+    columns[name] = column;
+  }
+  return columns;
+}
+
+function addPlane(column, digits, weight) {
+  for (let i = 0; i < digits.length; i++) column[i] += digits[i] * weight;
+}
+
+async function loadRun(packed, number) {
+  const tables = [packed.rows, packed.spans, packed.path, packed.heat.cells];
+  const [rows, spans, path, cells] = await Promise.all(tables.map(unpack));
+  const { advance } = spans;
+  const start = new Float64Array(advance.length);
+  for (let row = 0; row < rows.tile.length; row++) {
+    for (let i = rows.first[row], time = 0; i < rows.first[row + 1]; i++) start[i] = time += advance[i];
+  }
+  return { ...packed, number, rows, spans: { ...spans, start }, path, heat: { ...packed.heat, cells } };
+}
+
+// The index of the first entry of a sorted column that is above `value`.
+function firstAbove(column, value) {
+  let low = 0;
+  for (let high = column.length; low < high; ) {
+    const middle = (low + high) >>> 1;
+    if (column[middle] > value) high = middle;
+    else low = middle + 1;
+  }
+  return low;
+}
+
+function onCriticalPath(run, tile, span) {
+  const { path, spans } = run;
+  const end = spans.start[span] + spans.length[span];
+  for (let i = firstAbove(path.end, spans.start[span]); path.start[i] < end; i++) {
+    if (path.tile[i] === tile && path.step[i] === spans.step[span] && path.kind[i] === spans.kind[span]) return true;
+  }
+  return false;
+}
+
+function tileName(run, tile) {
+  const { mesh, width } = run.heat;
+  return `tile ${tile}` + (mesh ? ` (x ${tile % width}, y ${Math.floor(tile / width)})` : "");
+}
+
+function describeStep(run, number) {
+  const { name, values, lines } = run.steps[number];
+  const where = lines.length ? `, line ${lines.join(", ")}` : "";
+  return [`Step ${number}: ${name}`, `for ${values.join(", ")}${where}`];
+}
+
+function describeSpan(run, tile, span) {
+  const { step, kind, start, length, size, stalled, pass } = run.spans;
+  const name = KINDS[kind[span]];
+  return [
+    ...describeStep(run, step[span]),
+    `${tileName(run, tile)}: ${ACTIVITIES[name]} for ${count(length[span])} cycles from ${count(start[span])}`,
+    size[span] && `${count(size[span])} ${name === "compute" ? "elements" : "bytes"}`,
+    stalled[span] && `${count(stalled[span])} of these cycles wait for a busy port or link`,
+    run.steps[step[span]].passes > 1 && `pass ${count(pass[span])}`,
+    onCriticalPath(run, tile, span) && "on the critical path",
+  ].filter(Boolean);
+}

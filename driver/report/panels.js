@@ -1,0 +1,106 @@
+// Selections, and the two panels that follow them: the source, and the spans of one tile.
+
+const MAX_LISTED = 200;
+
+function scrollWithinPanel(row) {
+  const panel = row.closest(".scroll");
+  const offset = row.getBoundingClientRect().top - panel.getBoundingClientRect().top;
+  if (offset < 24 || offset > panel.clientHeight - 24) panel.scrollTop += offset - panel.clientHeight / 2;
+}
+
+const runsOf = (row) => row.closest(".source").dataset.runs.split(" ").map(Number);
+
+function markLines(run, lines) {
+  for (const row of document.querySelectorAll("[data-line]")) {
+    const marked = runsOf(row).includes(run?.number) && lines.includes(Number(row.dataset.line));
+    if (row.classList.toggle("marked", marked)) scrollWithinPanel(row);
+  }
+}
+
+function clearPicks() {
+  view.steps = null;
+  markLines(null, []);
+  repaint();
+}
+
+function pickLine(runs, row) {
+  const line = Number(row.dataset.line);
+  if (view.steps && view.line === row) return clearPicks();
+  const stepsOn = (run) => [...run.steps.keys()].filter((step) => run.steps[step].lines.includes(line));
+  view.steps = runs.map((run) => new Set(runsOf(row).includes(run.number) ? stepsOn(run) : []));
+  view.line = row;
+  markLines(runs[runsOf(row)[0]], [line]);
+  repaint();
+}
+
+// Zooms to a step's first pass, and picks it out along with the other run's steps for the same values.
+function showStep(runs, run, number) {
+  const { step, pass, start, length } = run.spans;
+  let [from, to] = [Infinity, 0];
+  for (let i = 0; i < step.length; i++) {
+    if (step[i] === number && pass[i] === 0) [from, to] = [Math.min(from, start[i]), Math.max(to, start[i] + length[i])];
+  }
+  if (from < to) view.time = zoomed([from, to], 0.5, 0.5, FEWEST_CYCLES, view.total);
+  const { values, lines } = run.steps[number];
+  const related = (other) => [...other.steps.keys()].filter((i) => other.steps[i].values.some((v) => values.includes(v)));
+  view.steps = runs.map((other) => new Set(other === run ? [number] : related(other)));
+  view.line = null;
+  markLines(run, lines);
+  document.getElementById("timeline").scrollIntoView();
+  repaint();
+}
+
+function selectTile(runs, tile) {
+  view.tile = tile;
+  repaint();
+  if (!document.getElementById("tile")) return;
+  const timed = runs.filter((run) => run.cycles !== null);
+  document.getElementById("tile-number").value = tile ?? "";
+  document.getElementById("tile-about").textContent =
+    tile === null
+      ? "Click the timeline or a heat map to list a tile's spans."
+      : `The spans of ${tileName(timed[0], tile)} in the visible time. A red dash marks the critical path.`;
+  listSpans(timed);
+}
+
+function listSpans(runs) {
+  const tables = view.tile === null ? [] : runs.flatMap((run) => spanTable(run, view.tile));
+  document.getElementById("tile-spans").replaceChildren(...tables);
+}
+
+function spanTable(run, tile) {
+  const { rows, spans } = run;
+  const badge = run.label ? [element("span", "badge", run.label), " "] : [];
+  const note = (text) => element("p", "small muted", ...badge, text);
+  const row = rows.tile.indexOf(tile);
+  if (row < 0) return [note("This tile is not among the timeline's rows.")];
+  const visible = [];
+  for (let i = rows.first[row]; i < rows.first[row + 1] && spans.start[i] < view.time[1]; i++) {
+    if (spans.start[i] + spans.length[i] > view.time[0]) visible.push(i);
+  }
+  if (!visible.length) return [note("This tile is idle throughout.")];
+  const titles = ["Start", "Cycles", "Shard"].map((title) => element("th", "number", title));
+  const head = element("tr", "", element("th", "", ...badge, "Step"), element("th", "", "Doing"), ...titles);
+  // Merged spans stand for most of a long loop, so they are listed however many come before them.
+  const listed = visible.filter((span, place) => place < MAX_LISTED || spans.count[span] > 1);
+  const table = element("table", "", head, ...listed.map((span) => spanRow(run, tile, span)));
+  const omitted = visible.length - listed.length;
+  return omitted ? [note(`${count(omitted)} spans are left out. Zoom in to list them.`), table] : [table];
+}
+
+function spanRow(run, tile, span) {
+  const { step, kind, start, length, unused, size, count: calls } = run.spans;
+  const link = element("button", "link", run.steps[step[span]].name);
+  Object.assign(link.dataset, { run: run.number, step: step[span] });
+  const key = (name, text) => element("span", "key", element("i", name), text);
+  const doing = [key(KINDS[kind[span]], ACTIVITIES[KINDS[kind[span]]])];
+  if (calls[span] === 1 && onCriticalPath(run, tile, span)) doing.push(key("critical", ""));
+  const figures = [count(start[span]), count(length[span] - unused[span]), size[span] ? count(size[span]) : ""];
+  return element(
+    "tr",
+    "",
+    element("td", "", link, calls[span] > 1 ? ` × ${count(calls[span])}, merged` : ""),
+    element("td", "", ...doing),
+    ...figures.map((figure) => element("td", "number", figure)),
+  );
+}
