@@ -68,7 +68,7 @@ class OpenKernel:
         has_columns = axes[-1:] != (None,)
         layout = Layout(project(self.domain.partition, axes), self._panel(value.dtype) if has_columns else 0)
         route = f"{node.result.name}.route{position + 1}"
-        return self.read(self.draft.fetch(value, layout, node.result, (padded, *inverse.as_ops()), route))
+        return self.read(self.draft.fetch(value, layout, node.result, (padded, *inverse.as_ops), route))
 
     def close(self) -> None:
         """Emits the call. It stores every value that something outside it reads."""
@@ -159,7 +159,7 @@ def _spaces(
         if any(remaining or other != view for other, remaining in seen) or not view.is_one_to_one:
             yield (), f"`{node.result.name}` reads the producer's elements in another arrangement"
             return
-        spaces[node.result] = view.as_ops()
+        spaces[node.result] = view.as_ops
         yield spaces[node.result], strategies[node.op].refusal(kernel.domain, view, node)
 
 

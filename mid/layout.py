@@ -66,6 +66,13 @@ class Partition:
     cuts: tuple[Cuts, ...]
     owners: Owners
 
+    def __hash__(self) -> int:
+        return self._hash
+
+    @cached_property
+    def _hash(self) -> int:
+        return hash((self.cuts, self.owners))
+
     @cached_property
     def shape(self) -> Shape:
         return tuple(cuts.extent for cuts in self.cuts)

@@ -57,7 +57,7 @@ class View:
     shape: Shape
     groups: tuple[Group, ...]
 
-    @property
+    @cached_property
     def is_identity(self) -> bool:
         return self == identity(self.source_shape)
 
@@ -77,6 +77,7 @@ class View:
             return axis
         return next((g.source[0] for g in self.groups if g.target == (axis,) and len(g.source) == 1), None)
 
+    @cached_property
     def as_ops(self) -> ShapeOps:
         """A one-to-one view, as at most three ops."""
         sources = [axis for group in self.groups for axis in group.source]
@@ -88,6 +89,15 @@ class View:
 
     def inverse(self, shape: Shape) -> "View | None":
         """For a one-to-one view: what turns an operand that broadcasts to it into one for its source."""
+        if shape not in self._inverses:
+            self._inverses[shape] = self._inverse(shape)
+        return self._inverses[shape]
+
+    @cached_property
+    def _inverses(self) -> dict[Shape, "View | None"]:
+        return {}
+
+    def _inverse(self, shape: Shape) -> "View | None":
         kept = [group for group in self.groups if any(shape[axis] != 1 for axis in group.target)]
         if any(shape[axis] == 1 for group in kept for axis in group.target):
             return None

@@ -1,5 +1,6 @@
 """The command line. Exit status: 0 done, 1 the outputs failed the check, 2 the input is wrong or does not fit."""
 
+import gc
 import sys
 
 import typer
@@ -22,6 +23,7 @@ app.add_typer(machines.app, name="machine")
 
 
 def main() -> None:
+    gc.set_threshold(100_000)  # the planner's caches hold many objects, and hardly any cycles
     try:
         app(prog_name="tilewright")
     except Error as problem:

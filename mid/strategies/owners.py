@@ -46,5 +46,5 @@ def where_produced(
             layout = Layout(placed.tensor.partition, placed.tensor.layout.panel)
             view, remaining = compose(layout.partition.shape, (*placed.ops, with_rank(value, rank)))
             if not remaining and view.is_one_to_one and not refusal(layout, view, node):
-                return layout, view.as_ops()
+                return layout, view.as_ops
     return None

@@ -150,7 +150,7 @@ class _Search:
         back = Transpose((*range(self.axis), last, *range(self.axis, last)))
         probes = []
         for index, value in zip((1, 0), reversed(self.node.results), strict=False):
-            ops = (back, *View(*shapes, view.groups).as_ops(), Reshape(value.shape))
+            ops = (back, *View(*shapes, view.groups).as_ops, Reshape(value.shape))
             self.draft.placed[value] = Placed(results[index], ops)
             probes.append(Probe(value, Result(stage_index, index), results[index].partition, ops))
         return probes
