@@ -2,11 +2,12 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from tilewright.base.arrays import sum_by
+from tilewright.runtime.diff import Row
 from tilewright.runtime.profile import Profile
 from tilewright.runtime.spans import COMPUTE, KINDS, SEND, TRANSFER
 
@@ -36,16 +37,34 @@ class Finding(NamedTuple):
     sketch: Sketch | None = None
 
 
-def from_remarks(remarks: Sequence[str], profiles: Sequence[Profile]) -> Iterator[Finding]:
-    for index, remark in enumerate(remarks):
+def from_remarks(diff: Row, profiles: Sequence[Profile]) -> Iterator[Finding]:
+    for index, remark in enumerate(diff["remarks"]):
         if about := REMARK.match(remark):
             run, step = "AB".index(about[1]), int(about[2])
-            yield Finding(remark, run, step, sketch(profiles[run], step) if index < MAX_SKETCHES else None)
+            picture = sketch(profiles[run], step) if index < MAX_SKETCHES else None
+            yield Finding(remark + _inheritance(diff, run, step), run, step, picture)
         else:
             yield Finding(remark)
 
 
-def from_losses(summary: dict[str, Any], profile: Profile) -> Iterator[Finding]:
+def _inheritance(diff: Row, run: int, number: int) -> str:
+    """Says so if a fused kernel has the shards of its first part, where the other run evens them out for the rest."""
+    fused, other = diff["ab"[run]]["steps"][number], "ba"[run]
+    parts = [
+        step
+        for step in diff[other]["steps"]
+        if step["kind"] == "compute" and set(step["values"]) < set(fused["values"])
+        if f"+{step['name']}+" in f"+{fused['name']}+"
+    ]
+    if len(parts) < 2 or parts[0]["shard"] != fused["shard"] or parts[-1]["shard"][1] >= fused["shard"][1]:
+        return ""
+    return (
+        f" Being fused, it inherits the shards of {parts[0]['name']}; in {other.upper()}, {parts[-1]['name']} has "
+        f"at most {parts[-1]['shard'][1]:,} elements a tile."
+    )
+
+
+def from_losses(summary: Row, profile: Profile) -> Iterator[Finding]:
     """For a run on its own: the steps in which the critical path loses most."""
     for step in sorted(summary["steps"], key=lambda step: -step["imbalance"] - step["waiting"])[:4]:
         lost = step["imbalance"] + step["waiting"]

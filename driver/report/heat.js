@@ -2,6 +2,7 @@
 
 const HEADINGS = { east: [1, 0], west: [-1, 0], south: [0, 1], north: [0, -1] };
 const SCALE_HEIGHT = 26;
+const BELOW_SCALE = 0.05; // the share of tiles that may lie under the scale's low end
 const ROOMY_CELL = 18; // pixels from which each link is drawn on its own
 
 class HeatMap {
@@ -21,7 +22,16 @@ class HeatMap {
 
   amounts({ heat: { cells, mesh } }) {
     if (!this.links) return cells[this.measure];
-    return cells.members.map((_, cell) => (mesh ? Math.max(...Object.keys(HEADINGS).map((to) => cells[to][cell])) : 0));
+    const headings = mesh ? Object.keys(HEADINGS) : [];
+    return Array.from(cells.members, (_, cell) => Math.max(0, ...headings.map((to) => cells[to][cell])));
+  }
+
+  // A few unused tiles should not squeeze all the others into one shade.
+  range() {
+    const present = (run) => [...this.amounts(run)].filter((_, cell) => run.heat.cells.members[cell]);
+    const sorted = Float64Array.from(this.runs.flatMap(present)).sort();
+    const [least, most] = [sorted[Math.floor(sorted.length * BELOW_SCALE)], Math.max(1, sorted.at(-1))];
+    return [this.links || least === most ? 0 : least, most];
   }
 
   paint() {
@@ -33,9 +43,10 @@ class HeatMap {
     const fit = Math.min(width / across, (height - SCALE_HEIGHT) / down);
     const size = (this.size = fit >= 1 ? Math.floor(fit) : fit);
     this.left = Math.floor((width - size * across) / 2);
-    const most = this.runs.reduce((sofar, run) => this.amounts(run).reduce((a, b) => Math.max(a, b), sofar), 1);
+    const [least, most] = this.range();
     const [cold, hot] = [rgb("cold"), rgb("hot")];
-    const shade = (amount) => `rgb(${cold.map((low, i) => Math.round(low + ((hot[i] - low) * amount) / most))})`;
+    const heat = (amount) => Math.max(0, amount - least) / (most - least);
+    const shade = (amount) => `rgb(${cold.map((low, i) => Math.round(low + (hot[i] - low) * heat(amount)))})`;
     const gap = size >= 6 ? 1 : 0;
     this.amounts(this.run).forEach((amount, cell) => {
       if (!cells.members[cell]) return;
@@ -49,7 +60,7 @@ class HeatMap {
       Object.assign(pen, { strokeStyle: colour("critical"), lineWidth: 2 });
       if (y < down * size) pen.strokeRect(this.left + x, y, size - gap, size - gap);
     }
-    this.paintScale(pen, width / 2, height - 10, most);
+    this.paintScale(pen, width / 2, height - 10, least, most);
   }
 
   // A link is an arrow that keeps to the right, so that the two directions lie side by side.
@@ -63,22 +74,25 @@ class HeatMap {
       pen.save();
       pen.transform(dx * size, dy * size, -dy * size, dx * size, x, y);
       const arrow = new Path2D("M.2 .02H.7L.8 .085L.7 .15H.2z");
-      Object.assign(pen, { fillStyle: shade(cells[heading][cell]), strokeStyle: colour("sync"), lineWidth: 0.5 / size });
+      pen.fillStyle = shade(cells[heading][cell]);
+      Object.assign(pen, { strokeStyle: colour("sync"), lineWidth: 0.5 / size });
       pen.fill(arrow);
       pen.stroke(arrow);
       pen.restore();
     }
   }
 
-  paintScale(pen, middle, y, most) {
+  paintScale(pen, middle, y, least, most) {
     const ramp = pen.createLinearGradient(middle - 80, 0, middle + 80, 0);
     ramp.addColorStop(0, colour("cold"));
     ramp.addColorStop(1, colour("hot"));
     pen.fillStyle = ramp;
     pen.fillRect(middle - 80, y - 4, 160, 8);
     pen.fillStyle = colour("muted");
-    pen.fillText("0", middle - 92, y);
-    pen.fillText(`${count(most)} ${this.links ? "words" : this.measure === "sram" ? "bytes" : "cycles"}`, middle + 86, y);
+    const unit = this.links ? "words" : this.measure === "sram" ? "bytes" : "cycles";
+    pen.fillText(`${count(most)} ${unit}`, middle + 86, y);
+    pen.textAlign = "right";
+    pen.fillText(least ? `${count(least)} or fewer` : "0", middle - 86, y);
   }
 
   cellAt({ offsetX, offsetY }) {

@@ -8,6 +8,7 @@ function scrollWithinPanel(row) {
   if (offset < 24 || offset > panel.clientHeight - 24) panel.scrollTop += offset - panel.clientHeight / 2;
 }
 
+const stepsWhere = (run, wanted) => [...run.steps.keys()].filter((number) => wanted(run.steps[number]));
 const runsOf = (row) => row.closest(".source").dataset.runs.split(" ").map(Number);
 
 function markLines(run, lines) {
@@ -26,7 +27,7 @@ function clearPicks() {
 function pickLine(runs, row) {
   const line = Number(row.dataset.line);
   if (view.steps && view.line === row) return clearPicks();
-  const stepsOn = (run) => [...run.steps.keys()].filter((step) => run.steps[step].lines.includes(line));
+  const stepsOn = (run) => stepsWhere(run, (step) => step.lines.includes(line));
   view.steps = runs.map((run) => new Set(runsOf(row).includes(run.number) ? stepsOn(run) : []));
   view.line = row;
   markLines(runs[runsOf(row)[0]], [line]);
@@ -38,11 +39,12 @@ function showStep(runs, run, number) {
   const { step, pass, start, length } = run.spans;
   let [from, to] = [Infinity, 0];
   for (let i = 0; i < step.length; i++) {
-    if (step[i] === number && pass[i] === 0) [from, to] = [Math.min(from, start[i]), Math.max(to, start[i] + length[i])];
+    if (step[i] !== number || pass[i] > 0) continue;
+    [from, to] = [Math.min(from, start[i]), Math.max(to, start[i] + length[i])];
   }
   if (from < to) view.time = zoomed([from, to], 0.5, 0.5, FEWEST_CYCLES, view.total);
   const { values, lines } = run.steps[number];
-  const related = (other) => [...other.steps.keys()].filter((i) => other.steps[i].values.some((v) => values.includes(v)));
+  const related = (other) => stepsWhere(other, (its) => its.values.some((value) => values.includes(value)));
   view.steps = runs.map((other) => new Set(other === run ? [number] : related(other)));
   view.line = null;
   markLines(run, lines);

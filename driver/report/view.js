@@ -7,6 +7,7 @@ const view = {
   fewestRows: 1,
   tile: null,
   steps: null, // for each run, the set of steps picked out; null shows all alike
+  line: null, // the source row that picked them out, if one did
 };
 const FEWEST_CYCLES = 10;
 
