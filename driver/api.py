@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from tilewright.base.arrays import Array
+from tilewright.base.errors import Error
 from tilewright.base.files import PathLike, read_text
 from tilewright.flow.compiler import Program, compile_graph
 from tilewright.flow.recipes import read_recipe
@@ -16,8 +17,14 @@ from tilewright.machine.loading import load_machine
 from tilewright.mid.planner import Wishes
 
 
-def load(path: PathLike, dims: Mapping[str, int] | None = None) -> Graph:
-    """The graph in a `.tw` file, with some of its dimensions changed."""
+def load(path: PathLike, dims: Mapping[str, int] | None = None, *, float16: bool = False) -> Graph:
+    """The graph in a `.tw` or `.onnx` file, with the given dimensions. `float16` runs an f32 ONNX model in f16."""
+    if str(path).lower().endswith(".onnx"):
+        from tilewright.frontend.onnx.importer import import_onnx
+
+        return import_onnx(path, dims, float16)
+    if float16:
+        raise Error(f"float16 applies to ONNX models, and {path} is not one", help="declare its tensors as f16")
     return parser.parse(read_text(path), str(path), dims)
 
 

@@ -2,7 +2,7 @@
 
 import difflib
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cache, partial
 from typing import Any
@@ -16,6 +16,7 @@ from tilewright.base.errors import Error, listing
 from tilewright.base.files import PathLike
 from tilewright.frontend.datafiles import DataFiles, Header
 from tilewright.frontend.graph import Graph, Node, walk
+from tilewright.frontend.lazy import LazyArrays
 from tilewright.frontend.origins import Origins
 from tilewright.frontend.structure import index_operands, validate
 from tilewright.frontend.structured_seeding import Seeder
@@ -53,7 +54,7 @@ def bind(graph: Graph, data: Mapping[str, Any] | None, seed: int = 0, keys: str 
             if node.op == "input" or not value.dtype.is_float:
                 read()  # an integer that does not fit is an error, and errors should come early
         readers[value.name] = cache(read) if node.op == "input" else read
-    values = _Lazy(readers)
+    values = LazyArrays(readers)
     _validate_structure(graph, origins, values)
     return Bound(values, notices)
 
@@ -73,23 +74,6 @@ def _validate_structure(graph: Graph, origins: Origins, values: Mapping[str, Arr
             if declared.issuperset(origin.leaves):
                 for array in origin.arrays(lambda leaf: values[leaf.name]):
                     validate(node, [array if at == position else None for at in range(len(node.operands))])
-
-
-class _Lazy(Mapping[str, Array]):
-    def __init__(self, readers: Mapping[str, Callable[[], Array]]) -> None:
-        self._readers = readers
-
-    def __getitem__(self, name: str) -> Array:
-        return self._readers[name]()
-
-    def __contains__(self, name: object) -> bool:
-        return name in self._readers
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._readers)
-
-    def __len__(self) -> int:
-        return len(self._readers)
 
 
 class _Stored:

@@ -1,4 +1,4 @@
-"""Arrays in `.npz`, `.safetensors` and `.mtx` files. Dense ones are read only when asked for."""
+"""Arrays in `.npz`, `.safetensors`, `.mtx` and `.onnx` files. Dense ones are read only when asked for."""
 
 import tokenize
 import zipfile
@@ -6,7 +6,7 @@ import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import ml_dtypes
 import numpy as np
@@ -40,6 +40,13 @@ class _File(Protocol):
     def header(self, key: str) -> Header: ...
 
     def read(self, key: str) -> Array: ...
+
+
+@runtime_checkable
+class _Deriving(_File, Protocol):
+    """A file that can compute arrays for keys that it does not list."""
+
+    def derives(self, key: str) -> bool: ...
 
 
 @contextmanager
@@ -146,10 +153,17 @@ def _open_matrix_market(path: Path) -> _File:
     return _Sparse(path, mmread(path))
 
 
+def _open_onnx(path: Path) -> _File:
+    from tilewright.frontend.onnx.datafile import OnnxData
+
+    return OnnxData(path)
+
+
 _FORMATS: dict[str, Callable[[Path], _File]] = {
     ".npz": _open_npz,
     ".safetensors": _Safetensors,
     ".mtx": _open_matrix_market,
+    ".onnx": _open_onnx,
 }
 
 
@@ -158,29 +172,40 @@ class DataFiles(Mapping[str, Array]):
 
     def __init__(self, paths: Iterable[PathLike]) -> None:
         self._files: dict[str, _File] = {}
+        self._deriving: list[_Deriving] = []
         for path in dict.fromkeys(map(Path, paths)):
             if path.suffix.lower() not in _FORMATS:
                 raise Error(f"cannot tell the format of {path}", help=f"use one of {', '.join(_FORMATS)}")
             with _reading(path):
                 file = _FORMATS[path.suffix.lower()](path)
+            if isinstance(file, _Deriving):
+                self._deriving.append(file)
             for key in file.keys:
                 if key in self._files:
                     message = f"the key `{key}` is in both {self._files[key].path} and {path}"
                     raise Error(message, help="remove it from one of them")
                 self._files[key] = file
 
+    def _find(self, key: str) -> _File | None:
+        return self._files.get(key) or next((file for file in self._deriving if file.derives(key)), None)
+
+    def _holder(self, key: str) -> _File:
+        if (file := self._find(key)) is None:
+            raise KeyError(key)
+        return file
+
     def header(self, key: str) -> Header:
-        file = self._files[key]
+        file = self._holder(key)
         with _reading(file.path):
             return file.header(key)
 
     def __getitem__(self, key: str) -> Array:
-        file = self._files[key]
+        file = self._holder(key)
         with _reading(file.path):
             return file.read(key)
 
     def __contains__(self, key: object) -> bool:
-        return key in self._files
+        return isinstance(key, str) and self._find(key) is not None
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._files)

@@ -1,0 +1,151 @@
+"""From an ONNX file to a graph, whose source is its own printed text."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from numbers import Integral
+
+import numpy as np
+from onnx import ValueInfoProto, defs
+
+from tilewright.base.dtypes import TensorType
+from tilewright.base.errors import Error, Source, listing, suggest
+from tilewright.base.files import PathLike
+from tilewright.frontend.graph import Graph, Node, Value
+from tilewright.frontend.lazy import LazyArrays
+from tilewright.frontend.naming import Names
+from tilewright.frontend.onnx.emitter import Emitter
+from tilewright.frontend.onnx.modelfile import ModelFile
+from tilewright.frontend.onnx.naming import folded_key, printable
+from tilewright.frontend.onnx.patterns import recognise
+from tilewright.frontend.onnx.site import unsupported
+from tilewright.frontend.onnx.tensors import TensorTable
+from tilewright.frontend.onnx.translator import Translator, survey
+from tilewright.frontend.parser import parse
+from tilewright.frontend.printer import print_graph
+
+
+def import_onnx(path: PathLike, dims: Mapping[str, int] | None = None, float16: bool = False) -> Graph:
+    """`dims` binds the symbolic dimensions of the inputs. With `float16`, every f32 tensor becomes f16."""
+    return import_model(ModelFile(path), dims or {}, float16)
+
+
+def import_model(file: ModelFile, dims: Mapping[str, int], float16: bool) -> Graph:
+    with file.reading():
+        try:
+            graph = _Import(file, dims, float16).graph()
+        except Error as error:
+            named = error.message if error.message.startswith(str(file.path)) else f"{file.path}: {error.message}"
+            raise Error(named, help=error.help) from None
+    # Parsing the printed text gives every node a line, which errors and profiles point to.
+    return replace(parse(print_graph(graph), str(file.path)), data=graph.data)
+
+
+def _symbols(declared: ValueInfoProto) -> list[int | str]:
+    """The input's lengths. One that is neither given nor named is called after the input and the axis."""
+    if not declared.type.HasField("tensor_type"):
+        raise unsupported(f"the input `{declared.name}`, which is not a tensor,")
+    if not declared.type.tensor_type.HasField("shape"):
+        raise Error(f"the input `{declared.name}` has no shape", help="export it with one; lengths may be symbolic")
+    return [
+        dim.dim_value
+        if dim.HasField("dim_value") and dim.dim_value >= 0
+        else dim.dim_param or f"{declared.name}.{axis}"
+        for axis, dim in enumerate(declared.type.tensor_type.shape.dim)
+    ]
+
+
+def _bound_dims(inputs: Sequence[ValueInfoProto], given: Mapping[str, int]) -> dict[str, int]:
+    symbols = list({s: None for declared in inputs for s in _symbols(declared) if isinstance(s, str)})
+    for name, value in given.items():
+        if name not in symbols:
+            raise Error(f"there is no dim `{name}`", help=suggest(str(name), symbols, "dims"))
+        if isinstance(value, bool) or not isinstance(value, Integral) or not 0 <= int(value) < 2**31:
+            raise Error(f"the dim `{name}` cannot be {value!r}", help=f"give an integer from 0 up, as in {name}=8")
+    if unbound := [name for name in symbols if name not in given]:
+        options = " ".join(f"--dim {name}=N" for name in unbound)
+        message = f"no value for the symbolic {'dims' if unbound[1:] else 'dim'} {listing(f'`{n}`' for n in unbound)}"
+        raise Error(message, help=f"add {options}, or pass `dims` to `tw.load`")
+    return {name: int(given[name]) for name in symbols}
+
+
+def _needed(nodes: Sequence[Node], outputs: Iterable[Value]) -> list[Node]:
+    live, kept = set(outputs), []
+    for node in reversed(nodes):
+        if node.op == "input" or not live.isdisjoint(node.results):
+            live.update(node.operands)
+            kept.append(node)
+    return kept[::-1]
+
+
+class _Import:
+    def __init__(self, file: ModelFile, dims: Mapping[str, int], float16: bool) -> None:
+        self._file = file
+        self._emit = Emitter(float16, recognise)
+        self._tensors = TensorTable(file, self._emit)
+        model = file.model.graph
+        initialized = {tensor.name for tensor in model.initializer}
+        self._inputs = [declared for declared in model.input if declared.name not in initialized]
+        self._opset = max((e.version for e in file.model.opset_import if e.domain in ("", "ai.onnx")), default=0)
+        if self._opset > defs.onnx_opset_version():
+            message = f"its opset {self._opset} is newer than {defs.onnx_opset_version()}, the last that `onnx` knows"
+            raise Error(message, help="run: pip install --upgrade onnx")
+        if model.sparse_initializer:
+            raise unsupported("a sparse initializer")
+        survey(model.node, self._opset, {declared.name for declared in self._inputs})
+        self._dims = _bound_dims(self._inputs, dims)
+
+    def graph(self) -> Graph:
+        model, tensors = self._file.model.graph, self._tensors
+        for declared in self._inputs:
+            self._declare(declared)
+        for tensor in model.initializer:
+            tensors.add_initializer(tensor)
+        Translator(self._emit, tensors).run(model.node, self._opset)
+        outputs = {}
+        for declared in model.output:
+            if declared.name not in tensors:
+                raise ValueError(f"nothing makes the output `{declared.name}`")
+            self._emit.stem = printable(declared.name)
+            outputs[printable(declared.name)] = tensors.value(declared.name)
+        return self._named(_needed(self._emit.nodes, outputs.values()), outputs)
+
+    def _declare(self, declared: ValueInfoProto) -> None:
+        shape = tuple(self._dims[length] if isinstance(length, str) else length for length in _symbols(declared))
+        self._emit.stem = printable(declared.name)
+        try:
+            stated = TensorType(self._emit.dtype(declared.type.tensor_type.elem_type), shape)
+            self._tensors.values[declared.name] = self._emit.value("input", stated=stated)
+        except Error as error:
+            raise Error(f"input `{declared.name}`: {error.message}", help=error.help) from None
+        self._tensors.varying.add(declared.name)
+
+    def _named(self, nodes: list[Node], outputs: dict[str, Value]) -> Graph:
+        emit, names, readers = self._emit, Names(), self._tensors.readers
+        for node in nodes[: len(self._inputs)]:
+            names.bind(emit.stems[node.result], node.result)
+        for name, value in outputs.items():
+            if not names.is_taken(name):
+                names.bind(name, None if emit.maker[value].op == "param" else value)
+        dims = {printable(n): length for n, length in self._dims.items() if not names.is_taken(printable(n))}
+        for name in dims:
+            names.reserve(name)
+        # The last value that an ONNX node makes takes its name, and those before it are numbered.
+        last = {emit.stems[node.result]: node.result for node in nodes}
+        visible = {*last.values(), *self._tensors.values.values()}
+        for value in (value for node in nodes for value in node.results if not names.is_named(value)):
+            stem = emit.stems[value]
+            if value in visible:
+                names.bind(stem, value)
+            else:
+                names.number(value, f"{stem}.")
+        for position, node in enumerate(nodes):
+            if node.result in emit.folded:
+                key = folded_key(names.final(node.results)[0].name, self._dims, emit.float16)
+                nodes[position], readers[key] = (
+                    replace(node, attrs={"key": key}),
+                    partial(np.array, emit.folded[node.result]),
+                )
+        nodes.sort(key=lambda node: node.op not in ("input", "param"))
+        results = dict(zip(outputs, names.final(outputs.values()), strict=True))
+        return Graph(names.applied(nodes), results, Source(str(self._file.path), ""), dims, LazyArrays(readers))

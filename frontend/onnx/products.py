@@ -1,0 +1,148 @@
+"""Lowers MatMul, Gemm, Conv and Einsum to `matmul`."""
+
+import itertools
+import math
+from collections.abc import Sequence
+
+from tilewright.base.arrays import ceil_div
+from tilewright.base.errors import Error
+from tilewright.frontend.graph import Value
+from tilewright.frontend.onnx.emitter import Emitter
+from tilewright.frontend.onnx.shapes import padded
+from tilewright.frontend.onnx.site import Lowering, Site, unsupported
+
+
+def _product(emit: Emitter, a: Value, b: Value) -> Value:
+    left = emit.reshape(a, (1, *a.shape)) if len(a.shape) == 1 else a
+    right = emit.reshape(b, (*b.shape, 1)) if len(b.shape) == 1 else b
+    product = emit.value("matmul", left, right)
+    *batch, rows, columns = product.shape
+    return emit.reshape(product, batch + [rows] * (left is a) + [columns] * (right is b))
+
+
+def _gemm(emit: Emitter, site: Site) -> Value:
+    def scaled(x: Value, factor: float) -> Value:
+        if not x.dtype.is_float and not factor.is_integer():
+            raise unsupported("a fractional factor on integers")
+        return x if factor == 1 else emit("mul", x, factor)
+
+    def operand(x: Value, transposition: str) -> Value:
+        axes = list(range(len(x.shape)))
+        return emit.transpose(x, axes[:-2] + axes[-2:][::-1]) if site.attribute(transposition, 0) else x
+
+    product = _product(emit, operand(site[0], "transA"), operand(site[1], "transB"))
+    product, beta = scaled(product, site.attribute("alpha", 1.0)), site.attribute("beta", 1.0)
+    return emit("add", product, scaled(site[2], beta)) if site.has(2) and beta else product
+
+
+def _conv_padding(site: Site, spans: Sequence[int], strides: Sequence[int]) -> list[tuple[int, int]]:
+    mode, pads = site.attribute("auto_pad", "NOTSET"), site.attribute("pads", [0] * 2 * len(spans))
+    if not mode.startswith("SAME"):
+        return list(zip(pads[: len(spans)], pads[len(spans) :], strict=True))
+    axes = zip(site[0].shape[2:], spans, strides, strict=True)
+    totals = [max((ceil_div(length, stride) - 1) * stride + span - length, 0) for length, span, stride in axes]
+    befores = [total // 2 if mode == "SAME_UPPER" else ceil_div(total, 2) for total in totals]
+    return [(before, total - before) for before, total in zip(befores, totals, strict=True)]
+
+
+def _conv(emit: Emitter, site: Site) -> Value:
+    """Each window becomes a row, which is multiplied by the filters."""
+    site.ignore("kernel_shape")
+    x, (filters, _, *kernel), groups = site[0], site[1].shape, site.attribute("group", 1)
+    (batch, channels), rank = x.shape[:2], len(kernel)
+    strides, dilations = site.attribute("strides", [1] * rank), site.attribute("dilations", [1] * rank)
+    spans = [(size - 1) * dilation + 1 for size, dilation in zip(kernel, dilations, strict=True)]
+    for axis, widths in enumerate(_conv_padding(site, spans, strides), 2):
+        x = padded(emit, x, axis, widths, emit.full(0, x.dtype))
+    counts = [(length - span) // stride + 1 for length, span, stride in zip(x.shape[2:], spans, strides, strict=True)]
+    if strides == kernel == spans:  # patches, which do not overlap and so need no copies
+        x = emit.slice(x, {2 + axis: range(counts[axis] * kernel[axis]) for axis in range(rank)})
+        x = emit.reshape(x, (batch, channels, *itertools.chain(*zip(counts, kernel, strict=True))))
+        windows = emit.transpose(x, [0, *range(2, 2 + 2 * rank, 2), 1, *range(3, 2 + 2 * rank, 2)])
+    else:
+        taps = []
+        for starts in itertools.product(*map(range, [0] * rank, spans, dilations)):
+            picks = {2 + a: range(starts[a], starts[a] + counts[a] * strides[a], strides[a]) for a in range(rank)}
+            taps.append(emit.reshape(emit.slice(x, picks), (batch, channels, 1, *counts)))
+        windows = emit.transpose(emit.concat(taps, 2), [0, *range(3, 3 + rank), 1, 2])
+    count, width = batch * math.prod(counts), channels // groups * math.prod(kernel)
+    if groups == 1:
+        weights = emit.transpose(emit.flatten(site[1], 1), (1, 0))
+        y = emit.value("matmul", emit.reshape(windows, (count, width)), weights)
+    else:
+        rows = emit.transpose(emit.reshape(windows, (count, groups, width)), (1, 0, 2))
+        weights = emit.transpose(emit.reshape(site[1], (groups, filters // groups, width)), (0, 2, 1))
+        y = emit.flatten(emit.transpose(emit.value("matmul", rows, weights), (1, 0, 2)), 1)
+    y = emit("add", y, site[2]) if site.has(2) else y
+    return emit.transpose(emit.reshape(y, (batch, *counts, filters)), [0, rank + 1, *range(1, rank + 1)])
+
+
+class _Indexed:
+    """An operand of Einsum, with a letter for each axis."""
+
+    def __init__(self, emit: Emitter, value: Value, letters: str) -> None:
+        self.emit, self.value, self.letters = emit, value, letters
+        self.lengths = dict(zip(letters, value.shape, strict=True))
+
+    def grouped(self, *groups: str) -> Value:
+        """With one axis for each group of letters."""
+        ordered = self.emit.transpose(self.value, [self.letters.index(letter) for letter in "".join(groups)])
+        return self.emit.reshape(ordered, [math.prod(self.lengths[letter] for letter in group) for group in groups])
+
+    def without_repeats(self) -> "_Indexed":
+        letter = next((letter for letter in self.letters if self.letters.count(letter) > 1), None)
+        if letter is None:
+            return self
+        pair = [self.letters.index(letter), self.letters.rindex(letter)]
+        others, length = [axis for axis in range(len(self.letters)) if axis not in pair], self.lengths[letter]
+        x = self.emit.transpose(self.value, others + pair)
+        x = self.emit.reshape(x, (*x.shape[:-2], length * length))
+        diagonal = self.emit.slice(x, {len(others): range(0, length * length, length + 1)})
+        return _Indexed(self.emit, diagonal, "".join(self.letters[axis] for axis in others) + letter).without_repeats()
+
+    def keeping(self, wanted: str) -> "_Indexed":
+        axes = [axis for axis, letter in enumerate(self.letters) if letter not in wanted]
+        total = self.emit.reduce("sum", self.value, axes, keepdims=False)
+        return _Indexed(self.emit, total, "".join(letter for letter in self.letters if letter in wanted))
+
+    def stretched(self, other: "_Indexed") -> "_Indexed":
+        shape = [other.lengths.get(letter, 1) if n == 1 else n for letter, n in self.lengths.items()]
+        return _Indexed(self.emit, self.emit.broadcast(self.value, shape), self.letters)
+
+    def times(self, other: "_Indexed", wanted: str) -> "_Indexed":
+        a, b = self.keeping(wanted + other.letters), other.keeping(wanted + self.letters)
+        a, b = a.stretched(b), b.stretched(a)
+        batch = "".join(letter for letter in a.letters if letter in b.letters and letter in wanted)
+        inner = "".join(letter for letter in a.letters if letter not in wanted)
+        rows, columns = ("".join(letter for letter in x.letters if letter not in batch + inner) for x in (a, b))
+        product = self.emit.value("matmul", a.grouped(batch, rows, inner), b.grouped(batch, inner, columns))
+        letters, lengths = batch + rows + columns, a.lengths | b.lengths
+        return _Indexed(self.emit, self.emit.reshape(product, [lengths[letter] for letter in letters]), letters)
+
+
+def _einsum(emit: Emitter, site: Site) -> Value:
+    equation = site.attribute("equation").replace(" ", "")
+    left, arrow, output = equation.partition("->")
+    operands, hidden = [], ""
+    for value, term in zip(site.operands(), left.split(","), strict=True):
+        # The axes of an ellipsis get digits, counted from the last so that they broadcast.
+        digits = "".join(map(str, range(len(value.shape) - len(term) + 3)))[::-1] if "..." in term else ""
+        operands.append(_Indexed(emit, value, term.replace("...", digits)).without_repeats())
+        hidden = max(hidden, digits, key=len)
+    once = "".join(sorted(letter for letter in left if letter.isalpha() and left.count(letter) == 1))
+    output = output.replace("...", hidden) if arrow else hidden + once
+    if not set(output) <= set(left + hidden):
+        raise Error(f"the output of `{equation}` has a letter that no operand has", help="mend the equation")
+    result = operands.pop(0)
+    while operands:
+        other = operands.pop(0)
+        result = result.times(other, output + "".join(later.letters for later in operands))
+    return result.keeping(output).grouped(*output)
+
+
+PRODUCTS: dict[str, Lowering] = {
+    "MatMul": lambda emit, site: _product(emit, site[0], site[1]),
+    "Gemm": _gemm,
+    "Conv": _conv,
+    "Einsum": _einsum,
+}

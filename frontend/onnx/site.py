@@ -1,0 +1,80 @@
+"""One ONNX node, as the function that lowers it sees it."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, Protocol, TypeAlias
+
+from onnx import NodeProto, helper
+
+from tilewright.base.arrays import Array
+from tilewright.base.errors import Error
+from tilewright.frontend.graph import Value
+from tilewright.frontend.onnx.emitter import Emitter
+
+Lowering: TypeAlias = Callable[[Emitter, "Site"], Value | Sequence[Value]]
+
+_REQUIRED: Any = object()
+
+
+class Tensors(Protocol):
+    def value(self, name: str) -> Value: ...
+
+    def constant(self, name: str) -> Array | None: ...
+
+
+class Site:
+    def __init__(self, node: NodeProto, opset: int, tensors: Tensors) -> None:
+        self.node = node
+        self.opset = opset
+        self.unread = {attribute.name: attribute for attribute in node.attribute}
+        self._attributes = dict(self.unread)
+        self._tensors = tensors
+
+    def has(self, position: int) -> bool:
+        return position < len(self.node.input) and bool(self.node.input[position])
+
+    def __getitem__(self, position: int) -> Value:
+        return self._tensors.value(self.node.input[position])
+
+    def operands(self) -> list[Value]:
+        return [self[position] for position in range(len(self.node.input))]
+
+    def known(self, position: int) -> Array | None:
+        """The operand's values, if they are the same in every run."""
+        return self._tensors.constant(self.node.input[position])
+
+    def fixed(self, position: int) -> Array:
+        array = self.known(position)
+        if array is None:
+            message = f"its operand `{self.node.input[position]}` must be a constant, but depends on an input"
+            raise Error(message, help="shapes are fixed at compile time; make that operand an initializer")
+        return array
+
+    def attribute(self, name: str, default: Any = _REQUIRED) -> Any:
+        self.unread.pop(name, None)
+        if name not in self._attributes and default is not _REQUIRED:
+            return default
+        value = helper.get_attribute_value(self._attributes[name])
+        return value.decode() if isinstance(value, bytes) else value
+
+    def ignore(self, *names: str) -> None:
+        """For attributes that cannot change the result here."""
+        for name in names:
+            self.unread.pop(name, None)
+
+    def integers(self, position: int, attribute: str = "") -> list[int] | None:
+        """A list that newer opsets pass as an operand, and older ones as an attribute."""
+        found = self.fixed(position).reshape(-1) if self.has(position) else self.attribute(attribute, None)
+        return None if found is None else [int(entry) for entry in found]
+
+    def axis(self, default: Any = _REQUIRED) -> int:
+        return checked_axis(self.attribute("axis", default), len(self[0].shape))
+
+
+def checked_axis(axis: int, rank: int) -> int:
+    if not -rank <= axis < rank:
+        raise Error(f"a tensor of {rank} axes has no axis {axis}", help="check the model with onnx.checker")
+    return axis % rank
+
+
+def unsupported(what: str) -> Error:
+    return Error(f"{what} is not supported", help="docs/onnx.md lists what is; export the model without it")
