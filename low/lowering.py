@@ -29,7 +29,7 @@ from tilewright.low.program import (
     high_water,
 )
 from tilewright.machine import description
-from tilewright.machine.kernels.catalogue import CATALOGUE
+from tilewright.machine.kernels.catalogue import priced_arguments
 from tilewright.machine.kernels.kernel import Signature
 from tilewright.mid import plan as mid
 from tilewright.mid.costs import copy_traits
@@ -130,7 +130,7 @@ class _Lowering:
         tensors = (*step.operands, *step.results, mid.Tensor("", step.results[0].dtype, step.domain))
         blocks, by_shard = zip(*map(block_kinds, tensors), strict=True)
         kinds = np.column_stack([k[shards_on(t.partition, tiles)] for t, k in zip(tensors, by_shard, strict=True)])
-        priced = arguments if any(CATALOGUE[s.op].priced_by_arguments for s in step.kernel.stages) else arguments[:, :0]
+        priced = priced_arguments(step.kernel, arguments)
         examples, form = distinct_rows(np.column_stack([kinds, priced]))
         forms = []
         for row in examples:

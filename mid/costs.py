@@ -10,11 +10,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tilewright.base.arrays import Ints
+from tilewright.base.arrays import Array, Ints
 from tilewright.machine import routes
+from tilewright.machine.blocks import Block
 from tilewright.machine.description import WORD, Exchange, Machine, Mesh
-from tilewright.machine.kernels.kernel import Kernel, Signature
-from tilewright.machine.kernels.pricing import Price, copy_price, expected_price
+from tilewright.machine.kernels.catalogue import priced_arguments
+from tilewright.machine.kernels.kernel import Input, Kernel, Result, Signature, stage
+from tilewright.machine.kernels.pricing import Price, copy_price, expected_price, price
 from tilewright.mid.layout import Layout
 from tilewright.mid.plan import Chain, Tensor
 from tilewright.mid.traffic import Traffic
@@ -75,6 +77,35 @@ def reorder_cycles(machine: Machine, traffic: Traffic) -> int:
 def copy_traits(traffic: Traffic) -> tuple[str, ...]:
     plain = traffic.source == traffic.target and traffic.view.is_identity
     return ("copy",) if plain else traffic.reorder_traits
+
+
+def rough_move(machine: Machine, size: Ints, tiles: Ints) -> Array:
+    """For ranking many grids at once: bringing `size` bytes to each of so many tiles, from anywhere."""
+    fabric = machine.fabric
+    if isinstance(fabric, Exchange):
+        return np.where(size > 0, fabric.sync_cycles + size / fabric.bytes_per_cycle / fabric.efficiency, 0)
+    return np.where(size > 0, np.sqrt(tiles) + size / fabric.bytes_per_cycle, 0)
+
+
+def rough_sum(machine: Machine, partial: Block, count: Ints, tiles: Ints) -> Array:
+    """Likewise: adding up `count` partial results, shared out among the tiles that made them."""
+    share = Block(partial.dtype, (-(-partial.elements // count),))
+    combine = stage("combine", [Input(0)], partial.dtype, method="sum", divisor=1, streamed=False)
+
+    def one_stage(fan_in: Ints) -> Array:
+        stack = Block(partial.dtype, (fan_in, *share.shape))
+        add = price(machine, Kernel((combine,), (Result(0),)), Signature((stack,), (share,), share)).cycles
+        return np.asarray(add + rough_move(machine, stack.elements * partial.dtype.size, tiles))
+
+    # Two stages of the square root pay where a partial has fewer elements than there are partials.
+    in_two = 2 * one_stage(np.ceil(np.sqrt(count)).astype(np.int64))
+    return np.where(
+        count > 1, np.where(partial.elements < count, np.minimum(in_two, one_stage(count)), one_stage(count)), 0
+    )
+
+
+def heaviest_arguments(kernel: Kernel, arguments: Ints) -> tuple[int, ...]:
+    return tuple(priced_arguments(kernel, arguments).max(axis=0).tolist())
 
 
 def call_price(

@@ -12,7 +12,7 @@ from tilewright.machine.kernels.kernel import Input, Kernel, Result, stage
 from tilewright.mid import costs, grids
 from tilewright.mid.choices import Chooser
 from tilewright.mid.facts import Facts
-from tilewright.mid.layout import Cuts, Layout, Partition, even, first_replica, spread
+from tilewright.mid.layout import Cuts, Layout, Owners, Partition, even, first_replica, split, spread
 from tilewright.mid.plan import Chain, Compute, Delivery, Load, Move, Probe, Reorder, Step, Tensor
 from tilewright.mid.traffic import Traffic
 from tilewright.mid.view import Reshape, ShapeOps, View, compose, identity
@@ -66,6 +66,11 @@ class Draft:
         self._names[name] = count = self._names.get(name, 0) + 1
         return Tensor(name if count == 1 else f"{name} ({count})", dtype, layout)
 
+    def scratch(self, name: str, words: int, owners: Owners) -> Tensor:
+        """Working memory of a kernel."""
+        tiles = len(owners.array)
+        return self.tensor(f"{name}, working memory", I32, Layout(Partition((split(words * tiles, tiles),), owners)))
+
     def locate(self, value: Value) -> Placed | None:
         """None for what the host provides, until someone has fetched it."""
         base, ops = self.facts.resolve(value)
@@ -116,8 +121,8 @@ class Draft:
         probes: Sequence[Probe] = (),
     ) -> None:
         self.flush(nodes)
-        first = () if arguments is None else tuple(arguments[0].tolist())
-        price = costs.call_price(self.machine, kernel, operands, results, domain, first)
+        most = () if arguments is None else costs.heaviest_arguments(kernel, arguments)
+        price = costs.call_price(self.machine, kernel, operands, results, domain, most)
         parts = (kernel, tuple(operands), tuple(results), domain, arguments, tuple(scratch), tuple(probes))
         self.steps.append(Compute(*parts, nodes=tuple(nodes), estimate=price.cycles))
 

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 from tilewright.base.arrays import Ints
 from tilewright.base.dtypes import DType
 from tilewright.frontend.graph import Node, Value
+from tilewright.frontend.ops import OPS
 from tilewright.machine.kernels.kernel import Input, Kernel, Ref, Result, Scalar, Stage, stage
 from tilewright.mid.draft import Draft, Placed
 from tilewright.mid.facts import with_rank
@@ -158,6 +159,9 @@ def _spaces(
         view = seen[0][0]
         if any(remaining or other != view for other, remaining in seen) or not view.is_one_to_one:
             yield (), f"`{node.result.name}` reads the producer's elements in another arrangement"
+            return
+        if kernel.arguments is not None and OPS[node.op].family == "selection":
+            yield (), f"`{node.result.name}` and its producer would each need the call's arguments"
             return
         spaces[node.result] = view.as_ops
         yield spaces[node.result], strategies[node.op].refusal(kernel.domain, view, node)

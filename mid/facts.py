@@ -1,8 +1,10 @@
 """What the planner knows about a graph before it chooses anything."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 
+from tilewright.base.arrays import Array
 from tilewright.frontend.graph import Graph, Node, Value, walk
 from tilewright.mid.siblings import Siblings
 from tilewright.mid.view import Broadcast, Reshape, ShapeOps, Slice, Transpose
@@ -10,9 +12,17 @@ from tilewright.mid.view import Broadcast, Reshape, ShapeOps, Slice, Transpose
 VIEW_OPS = ("reshape", "transpose", "slice", "broadcast")
 
 
+@dataclass(frozen=True, eq=False)
+class Sample:
+    """The indices that an irregular op met in sample data. They guide its price, and nothing else."""
+
+    arrays: tuple[Array, ...]
+
+
 class Facts:
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: Graph, samples: Mapping[Node, Sample]) -> None:
         self.graph = graph
+        self.samples = samples
         self.maker = {value: node for node in walk(graph.nodes) for value in node.results}
         self.passes = {node.body.index: node.body.count for node in walk(graph.nodes) if node.body}
         # Values that the host can compute from parameters alone, with the loop indices that they depend on.
@@ -53,11 +63,11 @@ class Facts:
         for value in node.results + (node.body.carried if node.body else ()):
             if value.type.elements == 0:
                 self.constants[value] = ()
-        if node.op in ("input", "repeat") or node.result in self.constants:
+        if node.op in ("input", "repeat") or all(value in self.constants for value in node.results):
             return
         if all(operand in self.constants for operand in node.operands):
             loops = tuple(dict.fromkeys(index for operand in node.operands for index in self.constants[operand]))
-            self.constants.update(dict.fromkeys(node.results, loops))
+            self.constants.update({value: loops for value in node.results if value.type.elements})
         elif node.op in VIEW_OPS:
             base, ops = self.resolve(node.operands[0])
             self._views[node.result] = (base, ops + _shape_ops(node))

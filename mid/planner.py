@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 
 from tilewright.base.decisions import Decision, Option, Rejection
 from tilewright.base.errors import Error, listing
-from tilewright.frontend.graph import Graph, walk
+from tilewright.frontend.graph import Graph, Node, walk
 from tilewright.machine.description import Machine
 from tilewright.mid.choices import Fixed, Question, fix_choices
-from tilewright.mid.facts import Facts
+from tilewright.mid.facts import Facts, Sample
 from tilewright.mid.plan import Plan
 from tilewright.mid.search import Search
 from tilewright.mid.state import Outline, Settings, State
@@ -23,11 +23,12 @@ class Wishes:
     pins: Mapping[str, str] = field(default_factory=dict)
     recipe: Mapping[str, str] = field(default_factory=dict)
     held: Mapping[str, str] = field(default_factory=dict)
+    samples: Mapping[Node, Sample] = field(default_factory=dict)
 
 
 class Planner:
     def __init__(self, graph: Graph, machine: Machine, wishes: Wishes, progress: Callable[[int, int], None]) -> None:
-        self.facts = Facts(graph)
+        self.facts = Facts(graph, wishes.samples)
         _require_capabilities(self.facts, machine)
         outline = Outline(self.facts)
         self._wishes = wishes

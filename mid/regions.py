@@ -17,7 +17,7 @@ from tilewright.mid.siblings import find_siblings
 from tilewright.mid.view import Reshape, Transpose
 
 LONGEST_CHAIN = 8
-_ENDS_A_CHAIN = ("topk", "argmin", "argmax", "concat", "index", "repeat")
+_ENDS_A_CHAIN = ("topk", "argmin", "argmax", "concat", "index", "repeat", "lu", "qr")
 
 
 @dataclass(frozen=True, eq=False)

@@ -109,11 +109,21 @@ class Search:
         for index, fragment in enumerate(self.state.fragments):
             for key, question in fragment.questions.items():
                 if key.endswith(
-                    (".grid", ".fusion", ".owners", ".tiles", ".storage", ".merge", ".collective", ".siblings")
+                    (
+                        ".grid",
+                        ".fusion",
+                        ".owners",
+                        ".tiles",
+                        ".storage",
+                        ".merge",
+                        ".collective",
+                        ".siblings",
+                        ".method",
+                    )
                 ):
                     others = [value for value in question.open if value != question.chosen]
                     losses = sorted((self._scores.get((index, key, value), 0), value) for value in others)
-                    weight = 1 if key.endswith((".grid", ".fusion", ".tiles")) else 4
+                    weight = 1 if key.endswith((".grid", ".fusion", ".tiles", ".method")) else 4
                     ranked += [
                         ((rank + 1) * weight / (fragment.cycles + 1), loss, (index, key, value))
                         for rank, (loss, value) in enumerate(losses)

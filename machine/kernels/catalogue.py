@@ -1,6 +1,12 @@
 """Every op that a stage can name."""
 
-from tilewright.machine.kernels import elementwise, reductions, selection
-from tilewright.machine.kernels.kernel import Op
+from tilewright.base.arrays import Ints
+from tilewright.machine.kernels import elementwise, irregular, reductions, selection
+from tilewright.machine.kernels.kernel import Kernel, Op
 
-CATALOGUE: dict[str, Op] = elementwise.OPS | reductions.OPS | selection.OPS
+CATALOGUE: dict[str, Op] = elementwise.OPS | reductions.OPS | selection.OPS | irregular.OPS
+
+
+def priced_arguments(kernel: Kernel, arguments: Ints) -> Ints:
+    """The columns of `arguments` that a call's price depends on."""
+    return max((arguments[:, CATALOGUE[stage.op].priced_arguments] for stage in kernel.stages), key=lambda a: a.size)

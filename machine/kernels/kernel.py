@@ -43,6 +43,11 @@ class Stage:
     def __getitem__(self, name: str) -> Any:
         return dict(self.attrs)[name]
 
+    @property
+    def name(self) -> str:
+        attrs = dict(self.attrs)
+        return str(attrs.get("name") or attrs.get("method", self.op))
+
 
 def stage(op: str, args: Sequence[Ref], *dtypes: DType, **attrs: Any) -> Stage:
     return Stage(op, tuple(args), dtypes, tuple(attrs.items()))
@@ -62,7 +67,7 @@ class Kernel:
 
     @property
     def name(self) -> str:
-        return "+".join(dict(stage.attrs).get("method", stage.op) for stage in self.stages)
+        return "+".join(stage.name for stage in self.stages)
 
 
 class Signature(NamedTuple):
@@ -86,6 +91,7 @@ class Outcome(NamedTuple):
 
     results: tuple[Array, ...]
     counts: Mapping[str, Ints] = {}
+    loads: Ints | None = None  # of a dispatch: the entries that asked for each expert
 
 
 @dataclass(frozen=True)
@@ -93,10 +99,10 @@ class Op:
     """What an op computes and what it is charged for.
 
     `compute` takes real values with one leading axis for the tiles, and each tile's integer arguments.
-    `parts` takes the shards of the stage's arguments and first result, and one tile's arguments.
+    `parts` takes the shards of the stage's arguments and first result, and one tile's `priced_arguments`.
     """
 
     compute: Callable[[Stage, Sequence[Array], Ints], Outcome]
     parts: Callable[[Stage, Sequence[Block], Block, Sequence[int]], list[Part]]
     data_dependent: bool = field(default=False, kw_only=True)
-    priced_by_arguments: bool = field(default=False, kw_only=True)
+    priced_arguments: slice = field(default_factory=lambda: slice(0), kw_only=True)

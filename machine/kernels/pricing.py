@@ -68,6 +68,13 @@ def copy_price(machine: Machine, traits: tuple[str, ...], dtype: DType, elements
     return _total(machine, [work], machine.call_cycles)
 
 
+def parts_price(machine: Machine, parts: Sequence[Part], block: Block, out: DType, call_cycles: int) -> Price:
+    """For a measured kernel, which names its parts itself. All work on `block`, and the last writes `out`."""
+    sizes, writes = _sizes(machine, block, [block.dtype, out]), [block.dtype] * (len(parts) - 1) + [out]
+    work = [_Work(part, block.dtype, dtype, {**sizes, **part.sizes}) for part, dtype in zip(parts, writes, strict=True)]
+    return _total(machine, work, call_cycles)
+
+
 def _sizes(machine: Machine, block: Block, dtypes: Sequence[DType]) -> dict[str, Any]:
     widest = max(dtypes, key=lambda dtype: dtype.size)
     return machine.rates | {

@@ -13,7 +13,7 @@ from tilewright.base.arrays import Array, Ints
 from tilewright.machine.blocks import Block
 from tilewright.machine.kernels.kernel import Op, Outcome, Part, Stage
 
-_COMBINERS = {"sum": np.add, "max": np.maximum, "min": np.minimum}
+_REDUCERS = {"sum": np.add, "max": np.maximum, "min": np.minimum}
 
 
 def _gemm(stage: Stage, args: Sequence[Array], arguments: Ints) -> Outcome:
@@ -39,7 +39,10 @@ def _combine(stage: Stage, args: Sequence[Array], arguments: Ints) -> Outcome:
     first, *rest = (stack[:, index] for stack in args for index in range(stack.shape[1]))
     total = first.copy()
     for partial in rest:
-        _COMBINERS[stage["method"]](total, partial, out=total)
+        if stage["method"] == "pick":  # all but one are zero, and that one keeps its every bit
+            total.view(np.uint8)[...] |= partial.copy().view(np.uint8)
+        else:
+            _REDUCERS[stage["method"]](total, partial, out=total)
     return Outcome((_divided(total, stage),))
 
 
@@ -57,7 +60,7 @@ def _last(array: Array, axes: Sequence[int]) -> Array:
 
 def _reduce(stage: Stage, args: Sequence[Array], arguments: Ints) -> Outcome:
     rows = _last(args[0], stage["axes"])
-    return Outcome((_divided(_COMBINERS[stage["by"]].reduce(rows, axis=-1, dtype=stage.dtypes[0].real), stage),))
+    return Outcome((_divided(_REDUCERS[stage["by"]].reduce(rows, axis=-1, dtype=stage.dtypes[0].real), stage),))
 
 
 def _reduce_parts(stage: Stage, args: Sequence[Block], result: Block, _: Sequence[int]) -> list[Part]:

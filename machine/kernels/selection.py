@@ -90,6 +90,6 @@ def _take_parts(stage: Stage, args: Sequence[Block], result: Block, _: Sequence[
 
 OPS = {
     "select": Op(_select, _select_parts, data_dependent=True),
-    "merge": Op(_merge, _merge_parts, data_dependent=True, priced_by_arguments=True),
+    "merge": Op(_merge, _merge_parts, data_dependent=True, priced_arguments=slice(None)),
     "take": Op(_take, _take_parts),
 }

@@ -1,8 +1,13 @@
 """How each kind of node becomes steps."""
 
 from tilewright.mid.epilogue import Strategy
-from tilewright.mid.strategies import local, product, reduction, selection, structure
+from tilewright.mid.strategies import irregular, local, product, reduction, selection, structure
 
 STRATEGIES: dict[str, Strategy] = (
-    local.STRATEGIES | product.STRATEGIES | reduction.STRATEGIES | selection.STRATEGIES | structure.STRATEGIES
+    local.STRATEGIES
+    | irregular.STRATEGIES
+    | product.STRATEGIES
+    | reduction.STRATEGIES
+    | selection.STRATEGIES
+    | structure.STRATEGIES
 )

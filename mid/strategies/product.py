@@ -10,10 +10,10 @@ from tilewright.base.arrays import Ints, Shape, ceil_div
 from tilewright.base.dtypes import DType
 from tilewright.frontend.graph import Node
 from tilewright.machine.blocks import Block
-from tilewright.machine.description import WORD, Exchange, Machine
+from tilewright.machine.description import WORD, Machine
 from tilewright.machine.kernels.kernel import Input, Kernel, Result, Signature, stage
 from tilewright.machine.kernels.pricing import price
-from tilewright.mid import grids
+from tilewright.mid import costs, grids
 from tilewright.mid.draft import Draft, Placed
 from tilewright.mid.epilogue import OpenKernel, Strategy
 from tilewright.mid.facts import with_rank
@@ -154,21 +154,15 @@ def _shortlist(machine: Machine, product: _Product, constant: tuple[bool, ...]) 
         block(product.reads, tuple(ones if a is None else sizes[a] for a in product.axes(i))) for i in (0, 1)
     )
     result = block(product.writes, tuple(sizes[:-1]))
-    share = block(product.writes, (-(-result.elements // depth),))
-    combine = stage("combine", [Input(0)], product.writes, method="sum", divisor=1, streamed=False)
-    stack = block(product.writes, (depth, *share.shape))
     multiply = price(machine, _gemm(product), Signature((left, right), (result,), result)).cycles
-    add = price(machine, Kernel((combine,), (Result(0),)), Signature((stack,), (share,), share)).cycles
-
-    fabric = machine.fabric
-    rate = fabric.bytes_per_cycle * (fabric.efficiency if isinstance(fabric, Exchange) else 1)
-    start = fabric.sync_cycles if isinstance(fabric, Exchange) else np.sqrt(candidates.prod(axis=1))
+    tiles = candidates.prod(axis=1)
     left_bytes, right_bytes, result_bytes = (b.geometry.slots * b.dtype.size for b in (left, right, result))
-    cycles = multiply + np.where(depth > 1, add + start + result_bytes / rate, 0)
+    cycles = multiply + costs.rough_sum(machine, result, depth, tiles)
     memory = np.maximum(left_bytes + right_bytes + result_bytes, 2 * result_bytes * (depth > 1))
     too_big = memory > machine.tensor_bytes
-    all_moved = cycles + start + (left_bytes + right_bytes) / rate
-    constants_stay = cycles + start + (left_bytes * (not constant[0]) + right_bytes * (not constant[1])) / rate
+    all_moved = cycles + costs.rough_move(machine, left_bytes + right_bytes, tiles)
+    changing = left_bytes * (not constant[0]) + right_bytes * (not constant[1])
+    constants_stay = cycles + costs.rough_move(machine, changing, tiles)
     chosen = [
         *np.lexsort((memory, constants_stay, too_big))[:SHORTLIST],
         *np.lexsort((memory, all_moved, too_big))[:SHORTLIST],

@@ -90,9 +90,7 @@ def _attach_topk(kernel: OpenKernel, node: Node, space: ShapeOps) -> None:
     if fused and not METHODS[method].streams(search.k):
         words += shard.bytes // I32.size
     if words:
-        tiles = len(domain.tiles)
-        layout = Layout(Partition((split(words * tiles, tiles),), domain.owners))
-        kernel.scratch.append(draft.tensor(f"{name}, working memory", I32, layout))
+        kernel.scratch.append(draft.scratch(name, words, domain.owners))
     if final:
         kernel.probes |= {probe.value: probe for probe in search.publish(results, select.stage)}
     else:
