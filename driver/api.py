@@ -9,6 +9,7 @@ from tilewright.base.files import PathLike, read_text
 from tilewright.flow.compiler import Program, compile_graph
 from tilewright.flow.recipes import read_recipe
 from tilewright.flow.runner import Result, as_declared, run_program
+from tilewright.flow.sampling import sample_indices
 from tilewright.frontend import parser, reference
 from tilewright.frontend.data import bind
 from tilewright.frontend.graph import Graph
@@ -39,10 +40,15 @@ def compile(
     *,
     recipe: PathLike | Mapping[str, str] | None = None,
     effort: float = 1.0,
+    data: Mapping[str, Any] | None = None,
 ) -> Program:
-    """Plans the graph and writes its tile programs. A recipe is a TOML file, a profile, or `program.recipe`."""
+    """Plans the graph and writes its tile programs.
+
+    A recipe is a TOML file, a profile, or `program.recipe`. Irregular ops are priced by the indices in `data`.
+    """
+    samples = {} if data is None else sample_indices(graph, bind(graph, data).values)
     entries = recipe or {} if recipe is None or isinstance(recipe, Mapping) else read_recipe(recipe)
-    wishes = Wishes({key: str(value) for key, value in (pins or {}).items()}, entries)
+    wishes = Wishes({key: str(value) for key, value in (pins or {}).items()}, entries, samples=samples)
     return compile_graph(graph, machine or load_machine(), wishes, effort)
 
 

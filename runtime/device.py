@@ -28,6 +28,7 @@ class Device:
         self.sram = Sram(program)
         self.counted: dict[Call, list[Ints]] = {}
         self.clipped: Counter[str] = Counter()
+        self.expert_loads: dict[str, list[Ints]] = {}
 
     def write(self, copy: HostCopy, values: Array, passes: Passes = NO_LOOP) -> None:
         bits, addresses = encode(copy.dtype, values.reshape(copy.shape)), copy.address.at(passes)
@@ -47,7 +48,7 @@ class Device:
 
     def run(self, watch: bool = False, advance: Callable[[], None] = lambda: None) -> Iterator[tuple[str, Array]]:
         """Runs the program as it is iterated. With `watch` it yields each source value that a kernel computes."""
-        self.counted, self.clipped = defaultdict(list), Counter()
+        self.counted, self.clipped, self.expert_loads = defaultdict(list), Counter(), defaultdict(list)
         for step, passes in executed(self.program.steps):
             if isinstance(step, Call):
                 yield from self._call(step, passes, watch).items()
@@ -111,11 +112,15 @@ class Device:
             ]
             with np.errstate(all="ignore"):
                 outcome = CATALOGUE[stage.op].compute(stage, args, call.arguments[rows])
+            if outcome.loads is not None:
+                self.expert_loads[call.label.values[0]].append(outcome.loads)
             if outcome.counts:
                 counts[number] = dict(outcome.counts)
             for index, (dtype, exact) in enumerate(zip(stage.dtypes, outcome.results, strict=True)):
                 result = Result(number, index)
                 block, where = stored.get(result, (signature.domain, None))
+                if not exact.ndim:  # of literals alone
+                    exact = np.full((len(rows), *block.shape), exact)
                 bits = encode(dtype, exact).reshape(len(rows), *block.shape)
                 if dtype.kind == "f8":
                     name = next((w.name for w in call.watches if w.result == result), call.label.values[0])

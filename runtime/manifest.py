@@ -22,6 +22,7 @@ class Settings(Struct, frozen=True, kw_only=True):
     effort: float = 1.0
     data: tuple[str, ...] = ()
     seed: int = 0
+    keys: str = "uniform"
     timing_only: bool = False
 
 
@@ -65,6 +66,18 @@ class Check(Struct, frozen=True):
     failures: tuple[str, ...] = ()
 
 
+class Routing(Struct, frozen=True, kw_only=True):
+    """One dispatch, over all its passes. `loads` count the entries that asked for each expert, if there were values."""
+
+    value: str
+    capacity: int
+    expert_values: tuple[str, ...]
+    combine_values: tuple[str, ...]
+    loads: tuple[int, ...]
+    dropped: int
+    unfilled: int
+
+
 class Manifest(Struct, frozen=True, kw_only=True):
     """A plan that did not fit has no `cycles`."""
 
@@ -82,4 +95,5 @@ class Manifest(Struct, frozen=True, kw_only=True):
     buffers: tuple[BufferRecord, ...] = ()
     check: Check | None = None
     clipped: dict[str, int] = field(default_factory=dict)
+    routings: tuple[Routing, ...] = ()
     notices: tuple[str, ...] = ()

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from tilewright.low.printer import fingerprint
 from tilewright.low.program import Buffer, Call, Exchange, HostCopy, Label, Program, high_water, written
+from tilewright.machine.blocks import Block
 from tilewright.machine.description import Machine, Mesh
 from tilewright.runtime import spans
 from tilewright.runtime.charges import Charges
@@ -78,6 +79,11 @@ def host_cycles(program: Program) -> HostCycles:
     return HostCycles(*writes, host.read.cycles(sizes(program.outputs, False)))
 
 
+def _first_block(call: Call) -> Block:
+    signature = call.forms[0].signature
+    return (*signature.operands, signature.domain)[0]
+
+
 def _with_work(records: Sequence[StepRecord], program: Program, charges: Charges) -> tuple[StepRecord, ...]:
     steps, received, flops = list(records), Counter[int](), Counter[int]()
     for step, _ in written(program.steps):
@@ -87,6 +93,6 @@ def _with_work(records: Sequence[StepRecord], program: Program, charges: Charges
         else:
             work = charges.work(step)
             flops[number] += passes * work.flops
-            dtype = step.forms[0].signature.operands[0].dtype if isinstance(step, Call) else step.dtype
+            dtype = _first_block(step).dtype if isinstance(step, Call) else step.dtype
             steps[number] = replace(steps[number], dtype=dtype.kind, laws=work.laws)
     return tuple(replace(step, bytes=received[number], flops=flops[number]) for number, step in enumerate(steps))

@@ -1,5 +1,6 @@
 """Where the cycles of one run went."""
 
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import msgspec
@@ -7,6 +8,7 @@ import numpy as np
 
 from tilewright.base.arrays import Ints, distinct_rows, sum_by
 from tilewright.machine.description import BASES
+from tilewright.runtime.manifest import Routing
 from tilewright.runtime.profile import Profile
 from tilewright.runtime.spans import COMPUTE, KINDS, SYNC, TRANSFER, WAIT
 
@@ -114,12 +116,34 @@ def memory(profile: Profile) -> dict[str, Any]:
     }
 
 
+def experts(routing: Routing, steps: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
+    """The critical path through one mixture of experts. Padding is the experts' work on slots that stayed empty."""
+
+    def cycles(values: Sequence[str], *causes: str) -> int:
+        return sum(
+            step[cause] for step in steps if step["values"][:1] and step["values"][0] in values for cause in causes
+        )
+
+    routed = (routing.value, *routing.combine_values)
+    computing = cycles(routing.expert_values, "kernel", "imbalance")
+    slots = sum(routing.loads) - routing.dropped + routing.unfilled
+    padding = computing * routing.unfilled // slots if slots else 0
+    split = {
+        "dispatch and combine": cycles(routed, "kernel", "imbalance"),
+        "expert compute": computing - padding,
+        "padding": padding,
+        "communication": cycles(routed + routing.expert_values, "move", "waiting"),
+    }
+    return {**msgspec.to_builtins(routing), "cycles": split}
+
+
 def summarise(profile: Profile) -> dict[str, Any]:
     """What `run` and `profile show` report, as JSON values."""
     manifest, path = profile.manifest, profile.path
     fields = msgspec.to_builtins(manifest)
     copied = ("estimate", "cycles", "host_cycles", "check", "decisions", "replanned", "clipped", "notices", "settings")
     by_basis = sum_by(path["basis"], path["end"] - path["start"], len(BASES)).tolist()
+    steps = step_rows(profile)
     return {
         "model": manifest.model.name,
         "dims": manifest.model.dims,
@@ -134,5 +158,6 @@ def summarise(profile: Profile) -> dict[str, Any]:
         "tile_time": tile_time(profile),
         "roofline": roofline(profile),
         "memory": memory(profile),
-        "steps": step_rows(profile),
+        "experts": [experts(routing, steps) for routing in manifest.routings],
+        "steps": steps,
     }

@@ -48,7 +48,7 @@ class Writer:
     def grow(self):
         x = self.rng.choice(list(self.types)[-2:] if self.rng.random() < 0.8 else list(self.types))
         kinds = [self.elementwise] * 4 + [self.rearrangement] * 3 + [self.product] * 3 + [self.reduction] * 2
-        self.rng.choice([*kinds, self.selection, self.loop])(x, *self.types[x])
+        self.rng.choice([*kinds, self.selection, self.loop, self.irregular, self.irregular])(x, *self.types[x])
 
     def elementwise(self, x, dtype, shape):
         rng = self.rng
@@ -128,6 +128,33 @@ class Writer:
         else:
             k, largest = rng.randint(0, shape[axis]), rng.choice(["true", "false"])
             self.add(f"topk({x}, k={k}, axis={axis}, largest={largest})", results=2)
+
+    def irregular(self, x, dtype, shape):
+        rng = self.rng
+        if not shape:
+            return
+        count, rest = rng.choice((0, *LENGTHS)), shape[1:]
+        kind = rng.randrange(6)
+        if kind == 0:
+            self.add(f"gather({x}, {self.declare('i32', self.shape(rng.randrange(3)))})")
+        elif kind == 1:
+            operands = f"{x}, {self.declare('i32', [count])}, {self.declare(dtype, [count, *rest])}"
+            self.add(f'scatter({operands}, reduce="{rng.choice(["none", "add", "max"])}")')
+        elif kind == 2:
+            weights = rng.choice(["", f", weights={self.declare(dtype, shape[:1])}"])
+            self.add(f"reduce_by_key({x}, {self.declare('i32', shape[:1])}, num_keys={count + 1}{weights})")
+        elif kind == 3:
+            self.add(f"segment_sum({x}, {self.declare('i32', [count + 1])})")
+        elif kind == 4 and shape[0]:
+            rowptr, columns = self.declare("i32", [rng.choice(LENGTHS) + 1]), self.declare("i32", [count])
+            self.add(f"csr_matvec({rowptr}, {columns}, {self.declare(dtype, [count])}, {x})")
+        else:
+            routes = [shape[0], rng.randint(1, 3)]
+            sizes = f"num_experts={rng.randint(1, 5)}, capacity={count}"
+            before = len(self.types)
+            self.add(f"dispatch({x}, {self.declare('i32', routes)}, {sizes})", results=2)
+            if len(self.types) > before:
+                self.add(f"combine(v{before}, v{before + 1}, {self.declare(dtype, routes)})")
 
     def loop(self, x, dtype, shape):
         count, rng = self.rng.randrange(4), self.rng

@@ -2,6 +2,7 @@
 
 import zipfile
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any
@@ -17,10 +18,11 @@ from tilewright.cli import options, views
 from tilewright.cli.terminal import heading, print_json, progress_bar, say, table
 from tilewright.flow.ab import Pair, compile_pair, identical
 from tilewright.flow.compiler import Program, compile_graph
+from tilewright.flow.margin import judge
 from tilewright.flow.recipes import write_recipe
 from tilewright.flow.runner import Result, run_program
+from tilewright.flow.sampling import sample_indices
 from tilewright.frontend.data import Bound, bind, load_data
-from tilewright.frontend.graph import Graph
 from tilewright.frontend.printer import print_graph
 from tilewright.low.printer import fingerprint, print_program, print_tile
 from tilewright.mid.printer import print_plan
@@ -47,6 +49,9 @@ def compile_command(
     recipe: options.Recipe = None,
     effort: options.Effort = 1.0,
     float16: options.Float16 = False,
+    data: options.Data = None,
+    seed: options.Seed = 0,
+    keys: options.Keys = "uniform",
     as_json: options.Json = False,
 ) -> None:
     """Plan a model, and print its decisions with their prices, or one level's text."""
@@ -58,6 +63,8 @@ def compile_command(
     if emit == Level.graph and not (as_json or save_recipe):
         print(print_graph(job.graph).rstrip("\n"))
         return
+    options.protect([model, *(data or ())], [save_recipe])
+    job, _ = _with_data(job, [str(file) for file in data or ()], seed, keys, timing_only=True)
     with options.saving_misfits(model), progress_bar() as progress:
         program = compile_graph(*job, effort, progress)
     if save_recipe:
@@ -111,6 +118,7 @@ def run_command(
     float16: options.Float16 = False,
     data: options.Data = None,
     seed: options.Seed = 0,
+    keys: options.Keys = "uniform",
     timing_only: options.TimingOnly = False,
     as_json: options.Json = False,
 ) -> None:
@@ -120,10 +128,10 @@ def run_command(
     job = options.job(model, machine, tiles, sets, dims, pins, recipe, float16)
     path, files = output or options.ARTIFACTS / f"{model.stem}.twp", [str(file) for file in data or ()]
     options.protect([model, *(data or ())], [path, save_outputs])
-    values = _values(job.graph, files, seed, timing_only)
+    job, values = _with_data(job, files, seed, keys, timing_only)
     with options.saving_misfits(model), progress_bar() as progress:
         program = compile_graph(*job, effort, progress)
-        result = run_program(program, values, check=True, seed=seed, files=files, progress=progress)
+        result = run_program(program, values, check=True, seed=seed, keys=keys, files=files, progress=progress)
         result.profile.save(path)
     if save_outputs:
         _save_arrays(save_outputs, result.outputs)
@@ -156,21 +164,25 @@ def ab_command(
     float16: options.Float16 = False,
     data: options.Data = None,
     seed: options.Seed = 0,
+    keys: options.Keys = "uniform",
     timing_only: options.TimingOnly = False,
     as_json: options.Json = False,
 ) -> None:
     """Simulate two schedules side by side: by default fusion=off and fusion=force."""
     job = options.job(model, machine, tiles, sets, dims, pins, recipe, float16)
     stem, files = str(output or options.ARTIFACTS / model.stem).removesuffix(".twp"), [str(f) for f in data or ()]
-    values = _values(job.graph, files, seed, timing_only)
+    job, values = _with_data(job, files, seed, keys, timing_only)
     with options.saving_misfits(model), progress_bar() as progress:
         pair = compile_pair(*job, options.pairs("--a", a), options.pairs("--b", b), effort, progress)
-        results = [run_program(p, values, check=True, seed=seed, files=files, progress=progress) for p in pair[:2]]
+        results = [
+            run_program(p, values, check=True, seed=seed, keys=keys, files=files, progress=progress) for p in pair[:2]
+        ]
     diff = compare(results[0].profile, results[1].profile)
     for side, result in zip("ab", results, strict=True):
         diff[side]["profile"] = f"{stem}-{side}.twp"
         result.profile.save(diff[side]["profile"])
     diff |= {"outputs_identical": None if timing_only else identical(*results), "auto": _auto(pair)}
+    diff |= judge(results[0].profile, results[1].profile, diff)
     if as_json:
         print_json(diff)
     else:
@@ -190,6 +202,12 @@ def _auto(pair: Pair) -> dict[str, Any]:
 def _show_ab(diff: Mapping[str, Any]) -> None:
     views.show_diff(diff)
     say()
+    if diff["margin_cycles"] is None:
+        say("The machine's file states no fidelity, so it is not known how small a difference can be trusted.")
+    elif diff["margin_cycles"]:
+        verdict = "Too close to call" if diff["too_close_to_call"] else "Large enough to call"
+        doubt = f"the steps that differ may be off by {diff['margin_cycles']:,} on the real machine"
+        say(f"{verdict}: the difference is {abs(diff['delta_cycles']):,} cycles, and {doubt}.", "bold")
     if diff["outputs_identical"] is not None:
         say("The outputs are identical, bit for bit." if diff["outputs_identical"] else "The outputs differ.", "bold")
     if choices := ", ".join(f"{key}={value}" for key, value in diff["auto"]["choices"].items()):
@@ -203,8 +221,17 @@ def _show_ab(diff: Mapping[str, Any]) -> None:
     say(f"Profiles saved as {diff['a']['profile']} and {diff['b']['profile']}")
 
 
-def _values(graph: Graph, files: Sequence[str], seed: int, timing_only: bool) -> Bound | None:
-    return None if timing_only else bind(graph, load_data(files) if files else None, seed)
+def _with_data(
+    job: options.Job, files: Sequence[str], seed: int, keys: str, timing_only: bool
+) -> tuple[options.Job, Bound | None]:
+    """The values to run with. Data that the user chose is also the sample that irregular ops are priced by."""
+    chosen = bool(files) or keys != "uniform"
+    if timing_only and not chosen:
+        return job, None
+    values = bind(job.graph, load_data(files) if files else None, seed, keys)
+    if chosen:
+        job = job._replace(wishes=replace(job.wishes, samples=sample_indices(job.graph, values.values)))
+    return job, None if timing_only else values
 
 
 def _save_arrays(path: Path, arrays: Mapping[str, Array]) -> None:

@@ -32,6 +32,9 @@ Data: TypeAlias = Annotated[
     list[Path] | None, Option("--data", metavar="FILE", help="Arrays: .npz, .safetensors, .mtx or .onnx.")
 ]
 Seed: TypeAlias = Annotated[int, Option("--seed", metavar="N", help="For the values that no file gives.")]
+Keys: TypeAlias = Annotated[
+    str, Option("--keys", metavar="uniform|zipf|same", help="How seeded indices and row lengths are distributed.")
+]
 TimingOnly: TypeAlias = Annotated[bool, Option("--timing-only", help="Simulate time, and no values.")]
 Json: TypeAlias = Annotated[bool, Option("--json", help="Print one JSON object, and nothing else.")]
 Float16: TypeAlias = Annotated[bool, Option("--float16", help="Run an f32 ONNX model in f16.")]
@@ -75,7 +78,7 @@ def job(
     float16: bool,
 ) -> Job:
     return Job(
-        api.load(model, dimensions(dims), **({"float16": True} if float16 else {})),
+        api.load(model, dimensions(dims), float16=float16),
         load_machine(machine, tiles, pairs("--set", sets)),
         Wishes(pairs("--pin", pins), read_recipe(recipe) if recipe else {}),
     )

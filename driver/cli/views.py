@@ -59,6 +59,11 @@ def show_verdict(summary: Row, who: str = "") -> None:
     for name, count in summary["clipped"].items():
         if count:
             say(f"{who}Note: the cast to `{name}` clipped {count:,} values.")
+    for routing in summary["experts"]:
+        if routing["dropped"]:
+            say(
+                f"{who}Note: `{routing['value']}` dropped {routing['dropped']:,} choices of tokens, for lack of capacity."
+            )
     for notice in summary["notices"]:
         say(f"{who}Note: {notice}.")
     show_replanned(summary["replanned"], who)
@@ -103,6 +108,12 @@ def show_run(summary: Row, decisions: bool) -> None:
         ),
         numeric=("share",),
     )
+    for routing in summary["experts"]:
+        heading(f"Experts of `{routing['value']}`, with a capacity of {routing['capacity']:,}")
+        say("  cycles: " + ", ".join(f"{name} {count:,}" for name, count in routing["cycles"].items()))
+        if routing["loads"]:
+            say(f"  loads:  {' '.join(map(str, routing['loads']))}")
+            say(f"  {routing['dropped']:,} choices were dropped, and {routing['unfilled']:,} slots stayed empty")
     show_memory(summary)
     if decisions:
         _show_choices(summary["decisions"], cycles)

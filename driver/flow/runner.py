@@ -14,6 +14,7 @@ from tilewright.flow.check import Checker
 from tilewright.flow.compiler import Program
 from tilewright.flow.folding import Folder
 from tilewright.flow.progress import Progress, silent
+from tilewright.flow.routing import routings
 from tilewright.frontend.data import Bound
 from tilewright.frontend.graph import Graph
 from tilewright.low.program import Call, written
@@ -86,24 +87,25 @@ def run_program(
     *,
     check: bool,
     seed: int = 0,
+    keys: str = "uniform",
     files: Sequence[str] = (),
     progress: Progress = silent,
 ) -> Result:
-    """Without `data` the run is timing-only."""
-    built, about = program.built, program.about()
-    about = replace(about, settings=replace(about.settings, data=tuple(files), seed=seed, timing_only=data is None))
+    """Without `data` the run is timing-only. `seed`, `keys` and `files` are only recorded."""
+    built, graph, about = program.built, program.graph, program.about()
+    settings = replace(about.settings, data=tuple(files), seed=seed, keys=keys, timing_only=data is None)
     outputs: dict[str, Array] = {}
     charges = Charges(built.low.machine, {})
     counts = any(isinstance(step, Call) and is_data_dependent(step) for step, _ in written(built.low.steps))
     if data is None:
-        about = replace(about, notices=(EXPECTED_COUNTS,) * counts)
+        about = replace(about, routings=routings(graph, {}), notices=(EXPECTED_COUNTS,) * counts)
     else:
         device, clipped = load_device(program, data.values, progress)
         outputs, verdict = execute(program, device, data.values, check, progress)
         about = replace(about, check=verdict, clipped={**clipped, **device.clipped}, notices=tuple(data.notices))
+        about = replace(about, routings=routings(graph, device.expert_loads))
         charges = Charges(built.low.machine, device.counted)
     progress("timing", 0, 1)
     timing = time_program(built.low, charges) if counts and data else built.expected_timing
-    return Result(
-        as_declared(program.graph, outputs), timing.cycles, record_run(about, built.low, timing, charges), about.check
-    )
+    profile = record_run(replace(about, settings=settings), built.low, timing, charges)
+    return Result(as_declared(graph, outputs), timing.cycles, profile, about.check)

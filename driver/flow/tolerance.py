@@ -2,15 +2,20 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from tilewright.base.arrays import Array
-from tilewright.frontend.graph import Node
+from tilewright.base.dtypes import F32
+from tilewright.frontend.graph import Node, Value
+from tilewright.frontend.reference import apply
+from tilewright.frontend.structure import index_operands
 
 UNIT = {"f32": 2.0**-24, "f16": 2.0**-11}  # half the gap from 1 to the next number
 SMALLEST = {"f32": 2.0**-126, "f16": 2.0**-24}
 
+_SPARSE_SUMS = ("scatter", "reduce_by_key", "segment_sum", "csr_matvec", "combine")
 _TRANSCENDENTAL = ("gelu", "silu", "sigmoid", "tanh", "erf", "exp", "log", "sqrt", "rsqrt")
 
 
@@ -30,6 +35,13 @@ def tolerance(node: Node, operands: Sequence[Array], expected: Array, roundings:
         count = x.size // max(size.size, 1)
         terms = np.abs(x).sum(node.attrs["axes"], np.float64).reshape(size.shape) / (count if node.op == "mean" else 1)
         inner = (roundings * UNIT["f32"] + _adding(count)) * terms
+    elif node.op in _SPARSE_SUMS and node.attrs.get("reduce", "add") == "add":
+        indices = index_operands(node)
+        sizes = [array if at in indices else np.abs(array) for at, array in enumerate(operands)]
+        ones = [array if at in indices else np.ones_like(array) for at, array in enumerate(operands)]
+        wide = replace(node, results=(Value("", replace(node.result.type, dtype=F32)),))
+        (terms,), (count,) = apply(wide, sizes), apply(wide, ones)
+        inner = (roundings + 8 + 8 * np.sqrt(count) + count / 16) * UNIT["f32"] * terms
     elif node.op == "softmax":
         # Subtracting the largest rounds an exponent, which may be as low as -104 before the result is zero.
         inner = (_adding(x.shape[node.attrs["axis"]]) + 128 * UNIT["f32"]) * size

@@ -1,0 +1,42 @@
+"""The command that proposes FP8 scales."""
+
+from tilewright import api
+from tilewright.cli import options
+from tilewright.cli.terminal import print_json, say, table
+from tilewright.flow.scales import propose_scales
+from tilewright.frontend.data import load_data
+
+
+def scales_command(
+    model: options.Model,
+    dims: options.Dims = None,
+    data: options.Data = None,
+    seed: options.Seed = 0,
+    as_json: options.Json = False,
+) -> None:
+    """Propose a scale for each f8 value, from sample data."""
+    graph = api.load(model, options.dimensions(dims))
+    proposals, notices = propose_scales(graph, load_data(data) if data else None, seed)
+    if as_json:
+        print_json({"scales": [proposal._asdict() for proposal in proposals], "notices": notices})
+        return
+    table(
+        ("value", "line", "largest", "scale", "clipped", "error", "proposed", "its error"),
+        (
+            (
+                p.value,
+                p.line,
+                f"{p.largest:.4g}",
+                p.scale,
+                f"{p.clipped:.4%}",
+                f"{p.error:.2%}",
+                p.proposed,
+                f"{p.proposed_error:.2%}",
+            )
+            for p in proposals
+        ),
+        numeric=("largest", "clipped", "error", "its error"),
+    )
+    say("Errors are root mean squares, relative to the values." if proposals else "The model has no f8 values.")
+    for notice in notices:
+        say(f"Note: {notice}.")

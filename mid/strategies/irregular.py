@@ -1,0 +1,201 @@
+"""Irregular ops: a grid over their space of work, a method on each tile, and a Sum of the partial results."""
+
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from tilewright.base.arrays import Ints, Shape, ceil_div, distinct_rows
+from tilewright.base.dtypes import F32, I32, DType
+from tilewright.frontend.graph import Node
+from tilewright.frontend.structure import rules
+from tilewright.machine.blocks import Block
+from tilewright.machine.description import WORD, Machine
+from tilewright.machine.kernels.kernel import Input, Kernel, Result, Scalar, Signature, Stage, stage
+from tilewright.machine.kernels.pricing import price
+from tilewright.mid import costs, grids
+from tilewright.mid.draft import Draft, Placed, default_layout
+from tilewright.mid.epilogue import OpenKernel, Strategy
+from tilewright.mid.layout import Layout, Partition, even, project, split, stacked
+from tilewright.mid.plan import Probe, Tensor
+from tilewright.mid.strategies import partials
+from tilewright.mid.strategies.sparsity import (
+    COLUMNS,
+    ENTRIES,
+    SOURCES,
+    TARGETS,
+    Space,
+    shares,
+    space_of,
+    uniform_share,
+)
+from tilewright.mid.view import Reshape
+
+METHODS = {
+    "reduce_by_key": ("accumulate", "running", "sort"),
+    "gather": ("direct", "grouped"),
+    "scatter": ("direct", "grouped"),
+    "segment_sum": ("nonzeros", "rows"),
+    "csr_matvec": ("nonzeros", "rows", "dense"),
+    "dispatch": ("direct",),
+    "combine": ("direct",),
+}
+SHORTLIST = 6
+LADDER = 12  # numbers of parts tried on each axis
+
+
+def _start(draft: Draft, node: Node) -> OpenKernel | None:
+    result, name = node.result, node.result.name
+    if node.op == "dispatch" and node.results[1].type.elements:
+        _assign_slots(draft, node)
+    if not result.type.elements or not draft.facts.readers.get(result):
+        return None
+    if not all(value.type.elements for value in node.operands):
+        return _without_entries(draft, node)
+
+    space, machine = space_of(node), draft.machine
+    methods = METHODS[node.op]
+    method = draft.chooser.decide(f"{name}.method", methods) if methods[1:] else methods[0]
+    attrs = _attrs(node, space, method)
+    axes = [axis for axis, _ in space.named]
+    grains = _grains(space, method, result.dtype)
+    shape, named_grains = (tuple(values[axis] for axis in axes) for values in (space.extents, grains))
+    legend = " x ".join(text for _, text in space.named)
+    grid = draft.chooser.decide(
+        f"{name}.grid",
+        _shortlist(machine, space, method, tuple(attrs.items()), result.dtype),
+        fault=lambda text: grids.fault(text, shape, named_grains, machine.tile_count, legend),
+        rounding=space.by == "sum",
+    )
+    parts = dict(zip(axes, grids.read(grid), strict=True))
+    partition = even(space.extents, tuple(parts.get(axis, 1) for axis in range(4)), grains)
+
+    operands = []
+    for index, (value, ops, own_axes, whole) in enumerate(space.operands):
+        cut = project(partition, own_axes)
+        layout = Layout(Partition((*cut.cuts, *map(split, whole)), cut.owners))
+        operands.append(draft.fetch(value, layout, result, ops, f"{name}.route{index + 1}"))
+    arguments = shares(space, partition, draft.facts.samples.get(node))
+    scratch = _scratch(draft, name, space, method, partition, result.dtype)
+    result_space = (Reshape(result.shape),)
+    if partition.parts[ENTRIES] == partition.parts[SOURCES] == 1:
+        kernel = OpenKernel(draft, Layout(project(partition, (TARGETS, COLUMNS))), arguments=arguments, scratch=scratch)
+        kernel.define(
+            node, kernel.add(space.op, [kernel.read(t) for t in operands], result.dtype, **attrs), result_space
+        )
+        return kernel
+    dtype = F32 if space.by == "sum" and result.dtype.is_float else result.dtype
+    stack = draft.tensor(f"{name}, partials", dtype, Layout(stacked(partition, (ENTRIES, SOURCES))))
+    kernel_of_partials = Kernel((_stage(space, dtype, attrs),), (Result(0),))
+    draft.compute(kernel_of_partials, operands, [stack], stack.layout, [node], arguments=arguments, scratch=scratch)
+    return partials.Sum(draft, node, name, stack, grains[TARGETS:], result_space, space.by).open_last_stage()
+
+
+def _attrs(node: Node, space: Space, method: str) -> dict[str, Any]:
+    position, rule = list(rules(node).items())[-1]
+    return {
+        "method": "segments" if node.op == "segment_sum" else method,
+        "name": f"{node.op} by {method}" if METHODS[node.op][1:] else node.op,
+        "by": space.by,
+        "indices": node.operands[position].name,
+        "lowest": rule.low,
+        "extent": rule.high + 1,
+        "entries": space.extents[ENTRIES],
+    }
+
+
+def _stage(space: Space, dtype: DType, attrs: dict[str, Any]) -> Stage:
+    return stage(space.op, [Input(index) for index in range(len(space.operands))], dtype, **attrs)
+
+
+def _grains(space: Space, method: str, dtype: DType) -> Shape:
+    # Partial results cannot say which of two writes came last, so a plain scatter keeps its entries together.
+    together = method == "rows" or (space.op, space.by) == ("scatter", "pick")
+    return space.extents[ENTRIES] if together else 1, 1, 1, WORD // dtype.size
+
+
+def _scratch_bytes(space: Space, method: str, sizes: Any, dtype: DType) -> Any:
+    if method == "dense":
+        return sizes[TARGETS] * sizes[SOURCES] * dtype.size
+    listed = sizes[space.listed] * space.each
+    return WORD * (listed * (method == "running") + (listed + sizes[space.indexed]) * (method in ("sort", "grouped")))
+
+
+def _scratch(draft: Draft, name: str, space: Space, method: str, partition: Partition, dtype: DType) -> list[Tensor]:
+    words = ceil_div(_scratch_bytes(space, method, [cuts.largest for cuts in partition.cuts], dtype), WORD)
+    return [draft.scratch(name, words, partition.owners)] if words else []
+
+
+def _without_entries(draft: Draft, node: Node) -> OpenKernel:
+    """A scatter leaves its base, and every other op zeros."""
+    result = node.result
+    kernel = OpenKernel(draft, default_layout(result.shape, draft.machine))
+    source = kernel.operand(node, 0, ()) if node.op == "scatter" else Scalar(0, result.dtype)
+    kernel.define(node, kernel.add("cast", [source], result.dtype), ())
+    return kernel
+
+
+def _assign_slots(draft: Draft, node: Node) -> None:
+    """Token order makes this one scan, which one tile does."""
+    experts, slots = node.operands[1], node.results[1]
+    layout = Layout(even(slots.shape, (1, 1), (1, 1)))
+    attrs = {"experts": node.attrs["num_experts"], "capacity": node.attrs["capacity"], "indices": experts.name}
+    kernel = Kernel((stage("assign_slots", [Input(0)], I32, **attrs),), (Result(0),))
+    tensor, probe = draft.tensor(slots.name, I32, layout), Probe(slots, Result(0), layout.partition, ())
+    draft.compute(kernel, [draft.fetch(experts, layout, slots)], [tensor], layout, [node], probes=[probe])
+    draft.placed[slots] = Placed(tensor)
+
+
+def _candidates(units: Shape, tiles: int) -> Ints:
+    """A ladder of parts on each axis, and the same with one axis taking all the tiles that are left."""
+    ladders = [np.unique(np.geomspace(1, min(count, tiles), LADDER).round().astype(np.int64)) for count in units]
+    rungs = np.stack(np.meshgrid(*ladders), axis=-1).reshape(-1, len(units))
+    rungs = rungs[rungs.astype(float).prod(axis=1) <= tiles]
+    filled = [rungs]
+    for axis, count in enumerate(units):
+        filled.append(rungs.copy())
+        filled[-1][:, axis] = np.minimum(count, tiles // (rungs.prod(axis=1) // rungs[:, axis]))
+    every = np.concatenate(filled)
+    return every[distinct_rows(every)[0]]
+
+
+@lru_cache(maxsize=1 << 8)
+def _shortlist(
+    machine: Machine, space: Space, method: str, attrs: tuple[tuple[str, Any], ...], dtype: DType
+) -> tuple[str, ...]:
+    """The best grids by a rough price, for uniform data and for data that all falls on one tile."""
+    grains = _grains(space, method, dtype)
+    candidates = _candidates(tuple(map(ceil_div, space.extents, grains)), machine.tile_count)
+    if method == "nonzeros" and candidates[:, ENTRIES].max() > 1:
+        candidates = candidates[candidates[:, ENTRIES] > 1]
+    sizes = grids.shard_sizes(candidates, space.extents, grains).T
+    blocks = tuple(Block(o.value.dtype, (*(sizes[axis] for axis in o.axes), *o.whole)) for o in space.operands)
+    result = Block(dtype, (sizes[TARGETS], sizes[COLUMNS]))
+    makers, tiles = candidates[:, ENTRIES] * candidates[:, SOURCES], candidates.prod(axis=1)
+    operand_bytes = [block.elements * block.dtype.size for block in blocks]
+    shared = [tiles > candidates[:, o.axes].prod(axis=1) for o in space.operands]
+    result_bytes = result.elements * np.where(makers > 1, WORD, dtype.size)
+    memory = sum(operand_bytes) + result_bytes + _scratch_bytes(space, method, sizes, dtype)
+    memory = np.maximum(memory, 2 * result_bytes * (makers > 1))
+    too_big = memory > machine.tensor_bytes
+
+    kernel = Kernel((_stage(space, dtype, dict(attrs)),), (Result(0),))
+    uniform = uniform_share(space, 0 * sizes, sizes)
+    everything = sizes[space.listed] * space.each
+    moved = sum(size * copied for size, copied in zip(operand_bytes, shared, strict=True))
+    around = costs.rough_move(machine, moved, tiles) + costs.rough_sum(machine, result, makers, tiles)
+    chosen = [np.argmin(memory)]
+    for share in (uniform._replace(scanned=everything, hits=everything), uniform):
+        cycles = around + price(machine, kernel, Signature(blocks, (result,), result), share[3:]).cycles
+        ranking = np.lexsort((memory, cycles, too_big))
+        pattern = (candidates > 1) @ (1 << np.arange(4))
+        best_of_pattern = np.sort(np.unique(pattern[ranking], return_index=True)[1])
+        # Room is shared with other tensors, so the best grids that leave half of it free are offered too.
+        roomy = np.lexsort((cycles, 2 * memory > machine.tensor_bytes, too_big))[:2]
+        chosen = [*ranking[:SHORTLIST], *ranking[best_of_pattern[:SHORTLIST]], *roomy, *chosen]
+    axes = [axis for axis, _ in space.named]
+    return tuple(dict.fromkeys(grids.spell(candidates[index, axes]) for index in chosen))
+
+
+_CHOICES = ("method", "grid", *(f"route{number}" for number in range(1, 6)), *partials.CHOICES)
+STRATEGIES = dict.fromkeys(METHODS, Strategy(_CHOICES, _start))
