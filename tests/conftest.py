@@ -1,0 +1,50 @@
+import json
+import sys
+from pathlib import Path
+from typing import NamedTuple
+
+import pytest
+
+import tilewright as tw
+from tilewright.cli import main
+from tilewright.flow.ab import compile_pair
+from tilewright.flow.recipes import read_recipe
+from tilewright.mid.planner import Wishes
+
+
+class Outcome(NamedTuple):
+    status: int
+    out: str
+    err: str
+
+    @property
+    def json(self):
+        assert self.status == 0, self.err
+        return json.loads(self.out)
+
+
+@pytest.fixture(scope="session")
+def examples():
+    return Path(__file__).parents[1] / "examples"
+
+
+@pytest.fixture(scope="session")
+def published_mlp(examples):
+    """The full-size MLP under its published recipe: separate, fused, and as `auto` has it."""
+    wishes = Wishes({}, read_recipe(examples / "recipes/mlp-published.toml"))
+    sides = ({"up.fusion": fusion} for fusion in ("off", "force"))
+    return compile_pair(tw.load(examples / "mlp.tw"), tw.load_machine(), wishes, *sides, effort=0)
+
+
+@pytest.fixture
+def cli(tmp_path, monkeypatch, capsys):
+    """Runs a command line in this process, in an empty directory."""
+    monkeypatch.chdir(tmp_path)
+
+    def call(*words):
+        monkeypatch.setattr(sys, "argv", ["tilewright", *map(str, words)])
+        with pytest.raises(SystemExit) as stop:
+            main()
+        return Outcome(stop.value.code, *capsys.readouterr())
+
+    return call

@@ -1,0 +1,46 @@
+"""The compiled rounding of the simulator gives the bits of the number formats."""
+
+import numpy as np
+import pytest
+
+from tilewright.base.dtypes import BOOL, F16, F32, I32, DType
+from tilewright.runtime import rounding
+
+NARROW = [F16, *(DType("f8", scale) for scale in (0, -4, 7, -60, 60))]
+
+
+def every_value(dtype):
+    return dtype.decode(np.arange(256**dtype.size).astype(f"u{dtype.size}").view(dtype.storage))
+
+
+def boundary_cases(dtype):
+    """Every value of the type, every tie between two, the floats on either side of those, and the extremes."""
+    values = np.unique(np.abs(every_value(dtype)[np.isfinite(every_value(dtype))])).astype(np.float64)
+    values = np.append(values, 2 * values[-1] - values[-2])
+    limits = np.finfo(np.float32)
+    exact = np.concatenate([values, (values[1:] + values[:-1]) / 2, [limits.smallest_subnormal, limits.tiny, 1e38]])
+    exact = exact.astype(np.float32)
+    near = [np.nextafter(exact, np.float32(towards)) for towards in (0, np.inf)]
+    cases = np.concatenate([exact, *near, np.array([limits.max, np.inf, np.nan], np.float32)])
+    return np.concatenate([cases, -cases])
+
+
+@pytest.mark.parametrize("dtype", NARROW, ids=str)
+def test_every_boundary_case_is_encoded_as_the_format_encodes_it(dtype):
+    cases = boundary_cases(dtype)
+    found, expected = rounding.encode(dtype, cases), dtype.encode(cases)
+    numbers = ~np.isnan(cases)
+    np.testing.assert_array_equal(found[numbers], expected.view(found.dtype)[numbers])
+    assert np.isnan(rounding.decode(dtype, found[~numbers])).all()
+
+
+@pytest.mark.parametrize("dtype", NARROW, ids=str)
+def test_every_pattern_of_bits_is_decoded_as_the_format_decodes_it(dtype):
+    bits = np.arange(256**dtype.size).astype(rounding.bits_type(dtype))
+    np.testing.assert_array_equal(rounding.decode(dtype, bits), every_value(dtype))
+
+
+@pytest.mark.parametrize("dtype", [F32, I32, BOOL], ids=str)
+def test_the_other_types_keep_their_shape_and_values(dtype):
+    values = np.array([[0, 1.5, -2.5], [3e9, -3e9, 7]], np.float32).T
+    np.testing.assert_array_equal(rounding.decode(dtype, rounding.encode(dtype, values)), dtype.round(values))
