@@ -1,0 +1,85 @@
+"""Runs real ONNX models, and compares them with onnxruntime.
+
+    python benchmarks/onnx_models.py [--exported FOLDER] [--reference]
+
+MiniLM comes from the Hugging Face Hub. FOLDER holds what export_onnx.py wrote.
+"""
+
+import argparse
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import onnxruntime
+from huggingface_hub import hf_hub_download
+from tokenizers import Tokenizer
+
+import tilewright as tw
+
+MINILM = "Xenova/all-MiniLM-L6-v2"
+LEAST_COSINE = {False: 0.9999, True: 0.999}  # by whether the model runs in f16
+SENTENCES = [
+    "Each tile has its own memory, and the compiler decides at which moment every byte crosses the fabric.",
+    "A cat sat on the mat.",
+    "Which schedule is faster, and why?",
+    "Rain is expected in the north by Thursday evening.",
+]
+
+
+def tokenized(sentences: list[str], length: int) -> dict[str, np.ndarray]:
+    tokenizer = Tokenizer.from_file(hf_hub_download(MINILM, "tokenizer.json")).compile()
+    ids = np.zeros((len(sentences), length), np.int64)  # 0 is the padding token
+    for row, sentence in zip(ids, sentences, strict=True):
+        tokens = np.trim_zeros(np.array(tokenizer.encode(sentence).ids))
+        row[: len(tokens)] = tokens
+    return {"input_ids": ids, "attention_mask": (ids != 0).astype(np.int64), "token_type_ids": np.zeros_like(ids)}
+
+
+def exported_inputs(path: Path) -> dict[str, np.ndarray]:
+    generator = np.random.default_rng(0)
+    if path.name.startswith("vit"):
+        return {"pixel_values": generator.standard_normal((1, 3, 224, 224), np.float32)}
+    mask = (np.arange(64) < np.array([[50], [64]])).astype(np.int64)
+    return {"input_ids": generator.integers(0, 4096, (2, 64)), "attention_mask": mask}
+
+
+def compare(name: str, path: Path, dims: dict[str, int], data: dict[str, np.ndarray], reference: bool) -> bool:
+    expected = onnxruntime.InferenceSession(path).run(None, data)[0].astype(np.float64)
+    passed = True
+    for float16, least in LEAST_COSINE.items():
+        start = time.perf_counter()
+        graph = tw.load(path, dims, float16=float16)
+        imported = time.perf_counter()
+        result = None if reference else tw.run(tw.compile(graph, tw.load_machine("ipu21")), data)
+        outputs = result.outputs if result else tw.evaluate(graph, data)
+        seconds = time.perf_counter() - start
+        found = next(iter(outputs.values())).astype(np.float64)
+        lengths = np.linalg.norm(found, axis=-1) * np.linalg.norm(expected, axis=-1)
+        cosine = ((found * expected).sum(axis=-1) / lengths).min()
+        passed &= bool(cosine >= least)
+        print(
+            f"{name:16} {'f16' if float16 else 'f32'}  least cosine {cosine:.7f}  "
+            f"largest error {np.abs(found - expected).max():.1e}  import {imported - start:.1f} s  all {seconds:.1f} s"
+            + (f"  {result.cycles:,} cycles" if result else ""),
+            flush=True,
+        )
+    return passed
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--exported", type=Path, metavar="FOLDER", help="also run the ViT and the GPT-2 in it")
+    parser.add_argument("--reference", action="store_true", help="use the NumPy reference, and not the simulator")
+    options = parser.parse_args()
+    minilm, passed = Path(hf_hub_download(MINILM, "onnx/model.onnx")), True
+    for batch, length in ((1, 128), (4, 32)):
+        dims, data = {"batch_size": batch, "sequence_length": length}, tokenized(SENTENCES[:batch], length)
+        passed &= compare(f"MiniLM {batch}x{length}", minilm, dims, data, options.reference)
+    for path in sorted(options.exported.glob("*.onnx")) if options.exported else ():
+        passed &= compare(path.stem, path, {}, exported_inputs(path), options.reference)
+    return 0 if passed else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())
