@@ -1,6 +1,7 @@
 """Errors as data: what is wrong, where, and how to mend it."""
 
 import difflib
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
@@ -26,7 +27,7 @@ class Span:
     def excerpt(self) -> str:
         """The line, with carets under the span."""
         lines = self.source.text.split("\n")
-        text = lines[min(self.line, len(lines)) - 1]
+        text = lines[min(self.line, len(lines)) - 1].removesuffix("\r")
         before = text[: self.column - 1]
         carets = "^" * max(1, min(self.length, len(text) - len(before)))
         indent = " " * len(before.expandtabs(4))
@@ -47,11 +48,16 @@ class Error(Exception):
         lines = [f"{self.span}: {self.message}", self.span.excerpt()] if self.span else [self.message]
         if self.help:
             lines.append(f"help: {self.help}")
-        return "\n".join(lines)
+        return plain("\n".join(lines))
 
 
 class InvalidProgram(Exception):
     """A verifier or the simulator found a broken program: the compiler's fault, never the user's."""
+
+
+def plain(text: str) -> str:
+    """Without the control characters that would drive a terminal."""
+    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "\ufffd", text)
 
 
 def listing(names: Iterable[str], most: int = 40) -> str:

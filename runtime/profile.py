@@ -68,4 +68,6 @@ def load_profile(path: PathLike) -> Profile:
                 raise twp.damaged(path, f"`{table}` names a {name} that does not exist")
     if len(profile.tile_bytes) != tiles:
         raise twp.damaged(path, "`tiles` does not have a row for each tile")
+    if not profile.spans["count"].all():
+        raise twp.damaged(path, "`spans` has a span that never ran")
     return profile

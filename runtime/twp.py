@@ -2,6 +2,7 @@
 
 import io
 import math
+import tokenize
 import zipfile
 import zlib
 from collections.abc import Mapping
@@ -20,6 +21,7 @@ MANIFEST = "manifest.json"
 MAX_UNPACKED_BYTES = 1 << 30
 MAX_MANIFEST_BYTES = 64 << 20
 MAX_ROWS = 40_000_000
+MAX_ENTRY = 1 << 62
 
 
 class _Version(msgspec.Struct):
@@ -88,9 +90,15 @@ def _manifest(archive: zipfile.ZipFile, path: PathLike) -> Manifest:
 
 def _column(archive: zipfile.ZipFile, name: str) -> Ints:
     with archive.open(name) as member:
-        np.lib.format.read_magic(member)
-        shape, _, dtype = np.lib.format.read_array_header_1_0(member)
-        if len(shape) != 1 or dtype.kind != "u" or shape[0] > MAX_ROWS:
+        try:
+            np.lib.format.read_magic(member)
+            shape, _, dtype = np.lib.format.read_array_header_1_0(member)
+        except (ValueError, TypeError, SyntaxError, tokenize.TokenError):
+            raise ValueError(f"{name} has no .npy header") from None
+        if len(shape) != 1 or dtype.kind != "u" or not 0 <= shape[0] <= MAX_ROWS:
             raise ValueError(f"{name} is not a column of at most {MAX_ROWS:,} unsigned integers")
         content = member.read(math.prod(shape) * dtype.itemsize)
-    return np.frombuffer(content, dtype, shape[0]).astype(np.int64)
+    column = np.frombuffer(content, dtype, shape[0])
+    if int(column.max(initial=0)) > MAX_ENTRY:
+        raise ValueError(f"{name} holds a number that is too large")
+    return column.astype(np.int64)

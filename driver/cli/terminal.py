@@ -3,7 +3,6 @@
 import csv
 import io
 import sys
-import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
@@ -13,6 +12,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from tilewright.base.errors import plain
 from tilewright.flow.progress import Progress
 
 PIPE_WIDTH = 200
@@ -20,11 +20,6 @@ PIPE_WIDTH = 200
 
 def _console() -> Console:
     return Console(markup=False, highlight=False, emoji=False, width=None if sys.stdout.isatty() else PIPE_WIDTH)
-
-
-def plain(text: str) -> str:
-    """Without the control characters that would drive a terminal."""
-    return "".join("\ufffd" if unicodedata.category(c) == "Cc" and c not in "\n\t" else c for c in text)
 
 
 def say(text: str = "", style: str = "") -> None:
@@ -62,13 +57,16 @@ def print_json(value: object) -> None:
 
 
 def as_csv(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
-    """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
     text = io.StringIO()
     csv.writer(text, lineterminator="\n").writerows(
-        [f"'{value}" if isinstance(value, str) and value.startswith(tuple("=+-@\t\r")) else value for value in row]
-        for row in (headers, *rows)
+        [_inert(value) if isinstance(value, str) else value for value in row] for row in (headers, *rows)
     )
     return text.getvalue()
+
+
+def _inert(text: str) -> str:
+    """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
+    return "'" * text.lstrip().startswith(tuple("=+-@")) + plain(text)
 
 
 @contextmanager

@@ -138,10 +138,10 @@ def _show_choices(decisions: Sequence[Row], cycles: int) -> None:
     heading(f"Decisions: the plan chosen simulates in {cycles:,} cycles")
     rows = []
     for decision in decisions:
-        own = [option["estimate"] for option in decision["options"] if option["value"] == decision["chosen"]]
+        own = next((o["estimate"] for o in decision["options"] if o["value"] == decision["chosen"]), "")
         rival = next((option for option in decision["options"] if option["value"] != decision["chosen"]), {})
         others = (rival.get(name) or "" for name in ("value", "estimate", "simulated"))
-        rows.append((decision["key"], decision["chosen"], decision["origin"], *own, *others))
+        rows.append((decision["key"], decision["chosen"], decision["origin"], own, *others))
     table(("key", "chosen", "by", "estimate", "best other", "its estimate", "its simulation"), rows)
 
 
