@@ -1,6 +1,5 @@
 """A mesh, cycle by cycle. Every link and port keeps a calendar of the cycles in which it carries a word."""
 
-import itertools
 from collections import defaultdict, deque
 from dataclasses import dataclass, field
 
@@ -146,10 +145,10 @@ class Mesh:
 
 def run(program, charges, most_cycles=1_000_000):
     mesh = Mesh(program, charges)
-    for now in itertools.count():
-        assert now < most_cycles
+    for now in range(most_cycles):
         for tile in mesh.programs:
             mesh.advance(tile, now)
         mesh.start_flows(now)
         if not any(mesh.programs.values()):
             return mesh.record
+    raise AssertionError("the program does not end")

@@ -1,0 +1,140 @@
+"""Queries, summaries and diffs, against the same sums in plain Python."""
+
+import itertools
+import math
+from collections import defaultdict
+
+import pytest
+
+import tilewright as tw
+from tilewright.runtime.diff import compare
+from tilewright.runtime.spans import KINDS
+from tilewright.runtime.summary import summarise
+
+
+def rows(table):
+    return [dict(zip(table, row, strict=True)) for row in zip(*(c.tolist() for c in table.values()), strict=True)]
+
+
+@pytest.fixture(scope="module")
+def spans(profile):
+    def named(span):
+        step = profile.manifest.steps[span["step"]]
+        return span | {"kind": KINDS[span["kind"]], "kernel": step.name, "value": " ".join(step.values)}
+
+    return list(map(named, rows(profile.spans)))
+
+
+@pytest.mark.parametrize("by", ["kernel", "step", "value", "kind", "tile", "size", "pass", "kernel,kind,tile"])
+def test_each_grouping_gives_the_statistics_of_its_spans(profile, spans, by):
+    groups, keys = defaultdict(list), by.split(",")
+    for span in spans:
+        groups[tuple(span[key] for key in keys)].append(span)
+    found = {tuple(row[key] for key in keys): row for row in rows(profile.query(by=by))}
+    assert found.keys() == groups.keys()
+    for key, members in groups.items():
+        cycles = sorted(span["end"] - span["start"] for span in members)
+        expected = {
+            "count": len(cycles),
+            "tiles": len({span["tile"] for span in members}),
+            "cycles": sum(cycles),
+            "longest": cycles[-1],
+            "mean": pytest.approx(sum(cycles) / len(cycles), abs=0.051),
+            "p95": cycles[math.ceil(95 * len(cycles) / 100) - 1],
+            "first_start": min(span["start"] for span in members),
+            "last_end": max(span["end"] for span in members),
+        }
+        assert {name: found[key][name] for name in expected} == expected
+
+
+@pytest.mark.parametrize(
+    ("where", "passes"),
+    [
+        ({"kernel": "gemm"}, lambda span: (span["kernel"], span["kind"]) == ("gemm", "compute")),
+        ({"step": 1}, lambda span: span["step"] == 1),
+        ({"value": "up"}, lambda span: "up" in span["value"].replace(".", " ").split()),
+        ({"kind": "wait", "tile": 4}, lambda span: (span["kind"], span["tile"]) == ("wait", 4)),
+        ({"tile": range(1, 3)}, lambda span: span["tile"] in (1, 2)),
+        ({"cycles": range(3000, 9000)}, lambda span: span["end"] > 3000 and span["start"] < 9000),
+    ],
+)
+def test_each_filter_keeps_the_spans_that_it_names(profile, spans, where, passes):
+    kept = [span["cycles"] for span in spans if passes(span)]
+    assert 0 < len(kept) < len(spans)
+    [total] = rows(profile.query(by=[], **where))
+    assert (total["count"], total["cycles"]) == (len(kept), sum(kept))
+
+
+@pytest.mark.parametrize("table", ["spans", "exchanges", "links", "path"])
+def test_a_filter_that_nothing_passes_gives_empty_columns(profile, table):
+    assert {len(column) for column in profile.query(table, tile=99).values()} == {0}
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        ({"table": "span"}, "did you mean `spans`"),
+        ({"by": "colour"}, "cannot group by `colour`"),
+        ({"kernel": "gem"}, "did you mean `gemm`"),
+        ({"value": "nothing"}, "no step works for `nothing`"),
+        ({"step": 99}, "there is no step 99"),
+        ({"kind": "waiting"}, "did you mean `wait`"),
+        ({"table": "links", "step": 0}, "by tile only"),
+        ({"table": "exchanges", "by": "tile"}, "a row for each move"),
+    ],
+)
+def test_a_query_that_makes_no_sense_is_refused(profile, arguments, cause):
+    with pytest.raises(tw.Error, match=cause):
+        profile.query(**arguments)
+
+
+def test_an_exchange_names_the_last_tile_in_and_the_time_after_it(profile, spans):
+    [move] = [row for row in rows(profile.query("exchanges")) if "partials" in row["kernel"]]
+    arrivals = {span["tile"]: span["end"] for span in spans if span["kernel"] == "gemm" and span["pass"] == 0}
+    end = max(span["end"] for span in spans if span["step"] == move["step"] and span["pass"] == 0)
+    assert arrivals[move["last_tile"]] == move["last_arrival"] == max(arrivals.values())
+    assert move["spread"] == max(arrivals.values()) - min(arrivals.values()) > 0
+    assert move["after_last"] == end - move["last_arrival"]
+
+
+def test_a_tile_does_one_thing_at_a_time(spans):
+    own = sorted((span["tile"], span["start"], span["end"]) for span in spans if span["kind"] != "send")
+    assert all(a[0] != b[0] or a[2] <= b[1] for a, b in itertools.pairwise(own))
+
+
+def test_the_critical_path_adds_up_exactly_though_the_steps_overlap(profile, spans):
+    path, summary, steps = profile.query("path"), summarise(profile), profile.query(by="step,pass")
+    assert path["cycles"].sum() == sum(summary["basis"].values()) == profile.cycles
+    assert profile.query("path", by="kind")["cycles"].sum() == profile.cycles
+    assert (steps["last_end"] - steps["first_start"]).sum() > profile.cycles
+    calls = {(span["step"], span["tile"], span["start"], span["end"]) for span in spans if span["kind"] == "compute"}
+    assert {(r["step"], r["tile"], r["start"], r["end"]) for r in rows(path) if r["kind"] == "compute"} <= calls
+
+
+def test_the_summary_ties_steps_to_source_lines_and_stays_under_the_roofline(profile):
+    summary = summarise(profile)
+    [gemm] = [step for step in summary["steps"] if step["name"] == "gemm"]
+    assert (list(gemm["lines"]), gemm["passes"], gemm["flops"]) == ([6], 3, 3 * 2 * 13 * 48 * 48)
+    assert 0 < summary["roofline"]["utilisation"] < 1
+    memory = summary["memory"]
+    assert sum(buffer["on_fullest_tile"] for buffer in memory["live_at_peak"]) == max(memory["live_by_step"])
+    assert memory["reserved"] + max(memory["live_by_step"]) <= summary["peak_tile_bytes"] <= memory["capacity"]
+
+
+def test_a_timing_only_run_takes_the_cycles_of_a_run_with_values(program, profile):
+    assert tw.run(program).cycles == profile.cycles
+
+
+def test_a_profile_does_not_differ_from_itself(profile):
+    diff = compare(profile, profile)
+    assert diff["delta_cycles"] == 0
+    assert diff["decisions"] == diff["machine"] == diff["buffers"] == diff["remarks"] == []
+
+
+def test_a_diff_lists_the_machine_parameter_that_differs_and_blames_the_moves(program, profile):
+    slower = tw.load_machine(profile.machine.name, profile.machine.tiles, {"fabric.bytes_per_cycle": 1})
+    other = tw.run(tw.compile(program.graph, slower, recipe=program.recipe), timing_only=True).profile
+    diff = compare(profile, other)
+    assert diff["machine"] == [{"key": "fabric.bytes_per_cycle", "a": 4, "b": 1}]
+    assert sum(group["delta"] for group in diff["groups"]) == diff["delta_cycles"] == other.cycles - profile.cycles
+    assert diff["delta_by_cause"]["move"] + diff["delta_by_cause"]["waiting"] > 0.8 * diff["delta_cycles"] > 0
