@@ -5,9 +5,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from tilewright.base.arrays import Ints
+from tilewright.base.arrays import Ints, starts_of
 from tilewright.base.errors import Error
-from tilewright.low.program import Exchange, Transfers
+from tilewright.low.program import Exchange, Label, Relay
 from tilewright.machine.description import Machine, Mesh
 from tilewright.machine.routes import static_colours
 
@@ -20,32 +20,37 @@ class Palette:
         self._next = 0
 
     def paint(self, exchange: Exchange) -> Exchange:
-        mesh = self._machine.fabric
-        if not isinstance(mesh, Mesh):
+        if not isinstance(self._machine.fabric, Mesh):
             return exchange
-        colours = self._apart(exchange.parts, exchange.switched)
-        needed = max(int(numbers.max()) for numbers in colours) + 1
+        width = self._machine.grid[0]
+        own = [
+            np.zeros(len(part.receivers), np.int64)
+            if exchange.switched
+            else static_colours(*part.receives[:2], part.receivers, width)
+            for part in exchange.parts
+        ]
+        dealt = self._deal(exchange.label, own, exchange.switched)
+        return replace(exchange, parts=tuple(replace(p, colours=c) for p, c in zip(exchange.parts, dealt, strict=True)))
+
+    def paint_relay(self, relay: Relay) -> Relay:
+        if not isinstance(self._machine.fabric, Mesh):
+            return relay
+        own = [leg.pattern.colours(relay.tiles, self._machine.grid[0]) * (not relay.switched) for leg in relay.legs]
+        dealt = self._deal(relay.label, own, relay.switched)
+        return replace(relay, legs=tuple(leg._replace(colours=c) for leg, c in zip(relay.legs, dealt, strict=True)))
+
+    def _deal(self, label: Label, own: Sequence[Ints], shared: bool) -> list[Ints]:
+        """Each part numbers its `own` colours from 0. Unless they are `shared`, no two parts get the same one."""
+        mesh = self._machine.fabric
+        assert isinstance(mesh, Mesh)
+        counts = np.array([colours.max() + 1 for colours in own])
+        needed = 1 if shared else int(counts.sum())
         if needed > mesh.free_colours:
             raise Error(
-                f"step {exchange.label.number} ({exchange.label.name}) needs {needed} "
-                f"colour{'s' * (needed > 1)}, and {self._machine.name} has {mesh.free_colours} "
-                f"besides the host's {mesh.host_colours}",
+                f"step {label.number} ({label.name}) needs {needed} colour{'s' * (needed > 1)}, and "
+                f"{self._machine.name} has {mesh.free_colours} besides the host's {mesh.host_colours}",
                 help="raise fabric.colours, or use one tile",
             )
-        parts = tuple(
-            replace(part, colours=(numbers + self._next) % mesh.free_colours)
-            for part, numbers in zip(exchange.parts, colours, strict=True)
-        )
+        firsts = self._next + starts_of(counts) * (not shared)
         self._next += needed
-        return replace(exchange, parts=parts)
-
-    def _apart(self, parts: Sequence[Transfers], switched: bool) -> list[Ints]:
-        colours: list[Ints] = []
-        for part in parts:
-            if switched:
-                colours.append(np.zeros(len(part.receivers), np.int64))
-            else:
-                sender, audience, _ = part.receives
-                own = static_colours(sender, audience, part.receivers, self._machine.grid[0])
-                colours.append(own + (colours[-1].max() + 1 if colours else 0))
-        return colours
+        return [(colours + first) % mesh.free_colours for colours, first in zip(own, firsts, strict=True)]

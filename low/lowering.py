@@ -2,7 +2,6 @@
 
 import functools
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
 
 import numpy as np
 
@@ -19,9 +18,11 @@ from tilewright.low.program import (
     Exchange,
     Form,
     Label,
+    Leg,
     Loop,
     Program,
     Receives,
+    Relay,
     Sends,
     Step,
     Transfers,
@@ -74,6 +75,8 @@ class _Lowering:
         for step, _ in mid.each_step(self.plan.steps):
             if isinstance(step, mid.Chain):
                 count[step.own.partition.tiles] += 2
+            if isinstance(step, mid.Relay):
+                count[step.tiles] += step.messages
             for delivery in step.deliveries if isinstance(step, mid.Move) else ():
                 sends = self.messages(delivery.traffic).sends
                 senders, receivers = delivery.source.partition.tiles, delivery.target.partition.tiles
@@ -95,6 +98,8 @@ class _Lowering:
                     yield self._copy(label, step.delivery)
                 case mid.Compute():
                     yield self._call(label, step)
+                case mid.Relay():
+                    yield self.palette.paint_relay(self._relay(label, step))
                 case mid.Chain():
                     yield from self._chain(label, step)
 
@@ -112,6 +117,13 @@ class _Lowering:
             receivers,
             self._address(delivery.staging or delivery.target, receivers),
         )
+
+    def _relay(self, label: Label, step: mid.Relay) -> Relay:
+        legs = []
+        for pattern, source, target, offset in step.legs:
+            start, end = (self._address(tensor, step.tiles.ravel()) for tensor in (source, target))
+            legs.append(Leg(pattern, start._replace(start=start.start + offset), end, target.largest.bytes))
+        return Relay(label, step.loop, step.tiles, tuple(legs), step.switched, step.overlapped)
 
     def _copy(self, label: Label, delivery: mid.Delivery) -> Copy:
         traffic, tiles = delivery.traffic, delivery.target.partition.tiles
@@ -143,7 +155,7 @@ class _Lowering:
             for p in step.probes
         )
         table = (tiles, tuple(forms), form, arguments, operands, results)
-        return Call(label, step.kernel, *table, watches, domain.replicas)
+        return Call(label, step.kernel, *table, watches, domain.replicas, step.turns)
 
     def _chain(self, label: Label, chain: mid.Chain) -> Iterator[Step]:
         """One call and one exchange for each position in the lanes, from their far ends."""
@@ -164,22 +176,9 @@ class _Lowering:
         for rows in reversed(list(equal_rows(chain.position[:, None]))[1:]):
             ends, inner = rows[is_end[rows]], rows[~is_end[rows]]
             if len(inner):
-                yield _some_rows(call, inner)
+                yield call.take(inner)
             parts = tuple(hop(some, source) for some, source in ((ends, own), (inner, outgoing)) if len(some))
             yield self.palette.paint(Exchange(label, parts, stream=chain.kernel.streamed))
-
-
-def _some_rows(call: Call, rows: Ints) -> Call:
-    used, form = np.unique(call.form[rows], return_inverse=True)
-    return replace(
-        call,
-        tiles=call.tiles[rows],
-        forms=tuple(call.forms[index] for index in used),
-        form=form,
-        arguments=call.arguments[rows],
-        operands=tuple(where.take(rows) for where in call.operands),
-        results=tuple(where.take(rows) for where in call.results),
-    )
 
 
 def _label(number: int, step: mid.Step, passes: int) -> Label:

@@ -5,7 +5,8 @@ from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
-from tilewright.low.program import Address, Call, Copy, Exchange, Loop, Program, Step, Transfers, written
+from tilewright.low.program import Address, Call, Copy, Exchange, Loop, Program, Relay, Step, Transfers, written
+from tilewright.machine.patterns import Area, Shift
 
 
 def print_program(program: Program) -> str:
@@ -34,6 +35,8 @@ def fingerprint(program: Program) -> str:
         if isinstance(step, Call):
             digest.update(repr((step.kernel, step.forms)).encode())
             columns = [step.tiles, step.form, step.arguments, *(a.start for a in step.operands + step.results)]
+        elif isinstance(step, Relay):
+            columns = [step.tiles, *(end.start for leg in step.legs for end in (leg.source, leg.target))]
         elif isinstance(step, Copy):
             columns = [step.tiles, step.source.start, step.target.start, step.group, *step.reads, *step.writes]
         else:
@@ -60,6 +63,9 @@ def _summary(step: Step) -> Iterator[str]:
         for (signature, _), tiles in zip(step.forms, np.bincount(step.form), strict=True):
             operands, results = (", ".join(map(str, blocks)) for blocks in signature[:2])
             yield f"{tiles:,} tiles call {step.kernel.name}({operands}) -> {results}"
+    elif isinstance(step, Relay):
+        for pattern, source, target, size, _ in step.legs:
+            yield f"{type(pattern).__name__.lower()}s of {size:,} bytes: `{source.buffer}` -> `{target.buffer}`"
     elif isinstance(step, Copy):
         yield f"{step.tiles.size:,} tiles copy up to {step.elements.max():,} elements"
     else:
@@ -80,6 +86,10 @@ def _projection(step: Step, tile: int, synced: bool) -> Iterator[str]:
         yield from ["sync"] * synced
         for part in step.parts:
             yield from _messages(part, tile)
+    elif isinstance(step, Relay):
+        yield from ["sync"] * synced
+        for place in np.flatnonzero(step.tiles == tile).tolist():
+            yield from _legs(step, place)
     elif isinstance(step, Copy):
         for group, replica in np.argwhere(step.tiles == tile):
             source, target = (_at(address, (group, replica)) for address in (step.source, step.target))
@@ -92,7 +102,37 @@ def _projection(step: Step, tile: int, synced: bool) -> Iterator[str]:
                 for blocks, addresses in ((signature.operands, step.operands), (signature.results, step.results))
             )
             operands += map(str, step.arguments[row])
-            yield f"call {step.kernel.name}({', '.join(operands)}) -> {', '.join(results)}"
+            if (when := _when(step.turns.area, row) if step.turns else "") is not None:
+                yield f"call {step.kernel.name}({', '.join(operands)}) -> {', '.join(results)}{when}"
+
+
+def _when(where: Area, place: int) -> str | None:
+    """The passes in which a place takes part, or None if it never does."""
+    passes = where.passes_of(place)
+    if len(passes) in (0, len(where.first)):
+        return "" if len(passes) else None
+    gaps = f", {len(passes)} of them" if len(passes) <= passes[-1] - passes[0] else ""
+    return f" in passes {passes[0]}..{passes[-1]}{gaps}"
+
+
+def _legs(relay: Relay, place: int) -> Iterator[str]:
+    tiles = relay.tiles.ravel()
+    for pattern, source, target, size, colours in relay.legs:
+        if isinstance(pattern, Shift):
+            sender = int(np.flatnonzero(pattern.partner == place)[0])
+            to, by, receives = (
+                f"tile {tiles[pattern.partner[place]]}",
+                f"tile {tiles[sender]}",
+                _when(pattern.senders, sender),
+            )
+        else:
+            to = by = f"its {('column', 'row')[pattern.axis]}"
+            receives = _when(pattern.receivers, place)
+        if (sends := _when(pattern.senders, place)) is not None:
+            colour = "" if colours is None else f" on colour {colours[place]}"
+            yield f"send {size} bytes{colour} from {_at(source, place)} to {to}{sends}"
+        if receives is not None:
+            yield f"receive {size} bytes into {_at(target, place)} from {by}{receives}"
 
 
 def _messages(part: Transfers, tile: int) -> Iterator[str]:

@@ -4,7 +4,7 @@ One tile's program is the rows that name it. Addresses and sizes are in bytes.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Literal, NamedTuple, TypeAlias
 
@@ -16,6 +16,7 @@ from tilewright.base.errors import InvalidProgram
 from tilewright.machine.blocks import Block
 from tilewright.machine.description import Machine
 from tilewright.machine.kernels.kernel import Kernel, Result, Signature
+from tilewright.machine.patterns import Pattern, Turns
 
 Passes: TypeAlias = Mapping[str, int]  # the pass that each enclosing loop is in
 NO_LOOP: Passes = {}
@@ -92,7 +93,10 @@ class Watch(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Call:
-    """A kernel call on each of `tiles`. Runs of `replicas` rows do the same work."""
+    """A kernel call on each of `tiles`. Runs of `replicas` rows do the same work.
+
+    With `turns`, each pass of a loop has its own rows and arguments, which `at` looks up.
+    """
 
     label: Label
     kernel: Kernel
@@ -104,6 +108,26 @@ class Call:
     results: tuple[Address, ...]
     watches: tuple[Watch, ...] = ()
     replicas: int = 1
+    turns: Turns | None = None
+    priced_by_row: bool = False
+
+    def take(self, rows: Ints) -> "Call":
+        used, form = np.unique(self.form[rows], return_inverse=True) if self.forms[1:] else ([0], 0 * rows)
+        return replace(
+            self,
+            tiles=self.tiles[rows],
+            forms=tuple(self.forms[index] for index in used),
+            form=form,
+            arguments=self.arguments[rows],
+            operands=tuple(where.take(rows) for where in self.operands),
+            results=tuple(where.take(rows) for where in self.results),
+        )
+
+    def at(self, passes: Passes) -> "Call | None":
+        if self.turns is None:
+            return self
+        rows, arguments = self.turns.at(passes[self.turns.loop])
+        return replace(self.take(rows), arguments=arguments, turns=None, priced_by_row=True) if len(rows) else None
 
 
 class Sends(NamedTuple):
@@ -145,13 +169,64 @@ class Transfers:
 class Exchange:
     """A `stream` is sent while a streamed call makes it, and consumed by the next one as it arrives.
 
-    `switched` flows share a colour, and each sets its route up before it starts.
+    `switched` flows share a colour, and each sets its route up before it starts. On a mesh, a tile does not
+    wait for the receives of an `overlapped` exchange until it would wait for its sends.
     """
 
     label: Label
     parts: tuple[Transfers, ...]
     stream: bool = False
     switched: bool = False
+    overlapped: bool = False
+
+    def at(self, passes: Passes) -> "Exchange":
+        return self
+
+
+class Leg(NamedTuple):
+    """Messages of `size` bytes. The addresses and the colours have an entry for each place on the grid."""
+
+    pattern: Pattern
+    source: Address
+    target: Address
+    size: int
+    colours: Ints | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Relay:
+    """An exchange on a grid of `tiles` whose ends depend on the pass of a loop."""
+
+    label: Label
+    loop: str
+    tiles: Ints
+    legs: tuple[Leg, ...]
+    switched: bool = False
+    overlapped: bool = False
+    _recent: dict[bytes, Exchange | None] = field(default_factory=dict, init=False, repr=False)
+
+    def at(self, passes: Passes) -> Exchange | None:
+        """Passes that are alike get the same object, so that its schedule can be kept."""
+        key = b"".join(leg.pattern.key(passes[self.loop]) for leg in self.legs)
+        if key not in self._recent:
+            if len(self._recent) > max(self.tiles.shape):
+                del self._recent[next(iter(self._recent))]
+            groups = ((leg, *ends) for leg in self.legs for ends in leg.pattern.groups(passes[self.loop]))
+            parts = tuple(whole_shards(self.tiles.ravel(), *group) for group in groups)
+            exchange = Exchange(self.label, parts, switched=self.switched, overlapped=self.overlapped)
+            self._recent[key] = exchange if parts else None
+        return self._recent[key]
+
+
+def whole_shards(tiles: Ints, leg: Leg, senders: Ints, receivers: Ints) -> Transfers:
+    """One message from each of the places `senders` to its row of `receivers`."""
+    audience, zeros = np.arange(len(senders)), np.zeros_like(senders)
+    sends = Sends(tiles[senders], audience, zeros, zeros + leg.size, zeros + 1, zeros, zeros)
+    receives, colours = (
+        Receives(sends.sender, audience, sends.size),
+        None if leg.colours is None else leg.colours[senders],
+    )
+    return Transfers(sends, receives, leg.source.take(senders), tiles[receivers], leg.target.take(receivers), colours)
 
 
 class Walk(NamedTuple):
@@ -178,6 +253,9 @@ class Copy:
     reads: Walk
     writes: Walk
 
+    def at(self, passes: Passes) -> "Copy":
+        return self
+
     @property
     def elements(self) -> Ints:
         """By row of `tiles`."""
@@ -191,7 +269,7 @@ class Loop:
     body: tuple["Step | Loop", ...]
 
 
-Step: TypeAlias = Call | Exchange | Copy
+Step: TypeAlias = Call | Exchange | Copy | Relay
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,7 +8,7 @@ import numpy as np
 from tilewright.base.arrays import Ints, sum_by
 from tilewright.base.errors import InvalidProgram
 from tilewright.low.placement import occupied
-from tilewright.low.program import Address, Buffer, Call, Copy, Program, Step, Transfers, Walk, written
+from tilewright.low.program import Address, Buffer, Call, Copy, Program, Relay, Step, Transfers, Walk, written
 from tilewright.low.program import Exchange as ExchangeStep
 from tilewright.machine.description import WORD, Machine
 
@@ -47,6 +47,10 @@ def accesses(step: Step) -> Iterator[Access]:
         for address, walk in ((step.source, step.reads), (step.target, step.writes)):
             reach = _reach(walk, step.length, step.count, step.dtype.size)
             yield Access(address, step.tiles, *_by_group(step.group, len(step.tiles), *reach))
+    elif isinstance(step, Relay):
+        tiles = step.tiles.ravel()
+        for leg in step.legs:
+            yield from (Access(end, tiles, 0, np.full(len(tiles), leg.size)) for end in (leg.source, leg.target))
     else:
         for part in step.parts:
             sends = part.sends

@@ -15,10 +15,10 @@ from tilewright.machine import routes
 from tilewright.machine.blocks import Block
 from tilewright.machine.description import WORD, Exchange, Machine, Mesh
 from tilewright.machine.kernels.catalogue import priced_arguments
-from tilewright.machine.kernels.kernel import Input, Kernel, Result, Signature, stage
+from tilewright.machine.kernels.kernel import Kernel, Signature, one_stage
 from tilewright.machine.kernels.pricing import Price, copy_price, expected_price, price
 from tilewright.mid.layout import Layout
-from tilewright.mid.plan import Chain, Tensor
+from tilewright.mid.plan import Chain, Relay, Tensor
 from tilewright.mid.traffic import Traffic
 
 
@@ -90,17 +90,17 @@ def rough_move(machine: Machine, size: Ints, tiles: Ints) -> Array:
 def rough_sum(machine: Machine, partial: Block, count: Ints, tiles: Ints) -> Array:
     """Likewise: adding up `count` partial results, shared out among the tiles that made them."""
     share = Block(partial.dtype, (-(-partial.elements // count),))
-    combine = stage("combine", [Input(0)], partial.dtype, method="sum", divisor=1, streamed=False)
+    combine = one_stage("combine", 1, partial.dtype, method="sum", divisor=1, streamed=False)
 
-    def one_stage(fan_in: Ints) -> Array:
+    def stage_of(fan_in: Ints) -> Array:
         stack = Block(partial.dtype, (fan_in, *share.shape))
-        add = price(machine, Kernel((combine,), (Result(0),)), Signature((stack,), (share,), share)).cycles
+        add = price(machine, combine, Signature((stack,), (share,), share)).cycles
         return np.asarray(add + rough_move(machine, stack.elements * partial.dtype.size, tiles))
 
     # Two stages of the square root pay where a partial has fewer elements than there are partials.
-    in_two = 2 * one_stage(np.ceil(np.sqrt(count)).astype(np.int64))
+    in_two = 2 * stage_of(np.ceil(np.sqrt(count)).astype(np.int64))
     return np.where(
-        count > 1, np.where(partial.elements < count, np.minimum(in_two, one_stage(count)), one_stage(count)), 0
+        count > 1, np.where(partial.elements < count, np.minimum(in_two, stage_of(count)), stage_of(count)), 0
     )
 
 
@@ -119,6 +119,24 @@ def call_price(
     """Of the call on the largest shards."""
     blocks = (tuple(tensor.largest for tensor in tensors) for tensors in (operands, results))
     return expected_price(machine, kernel, Signature(*blocks, domain.largest(results[0].dtype)), arguments)
+
+
+def relay_cost(machine: Machine, relay: Relay) -> MoveCost:
+    fabric = machine.fabric
+    cycles = [math.ceil(leg.target.largest.bytes / fabric.bytes_per_cycle) for leg in relay.legs]
+    if isinstance(fabric, Exchange):
+        return MoveCost(
+            fabric.sync_cycles + math.ceil(sum(cycles) / fabric.efficiency), relay.messages * fabric.message_code_bytes
+        )
+    width, tiles, hops = machine.grid[0], relay.tiles.ravel(), 0
+    for pattern, *_ in relay.legs:
+        for senders, receivers in pattern.groups(len(pattern.senders.first) // 2):
+            hops = max(
+                hops, routes.distances(tiles[senders], routes.bounding_boxes(tiles[receivers], width), width).max()
+            )
+    switched = sum(leg.pattern.colours(relay.tiles, width).max() + 1 for leg in relay.legs) > fabric.free_colours
+    busy = sum(cycles) + switched * fabric.reroute_cycles * len(cycles)
+    return MoveCost(int(busy + fabric.end_latency + fabric.hop_cycles * hops), switched=bool(switched))
 
 
 def chain_cost(machine: Machine, chain: Chain) -> MoveCost:

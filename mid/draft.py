@@ -8,12 +8,12 @@ from tilewright.base.arrays import Ints, Shape
 from tilewright.base.dtypes import I32, DType
 from tilewright.frontend.graph import Node, Value
 from tilewright.machine.description import Machine
-from tilewright.machine.kernels.kernel import Input, Kernel, Result, stage
+from tilewright.machine.kernels.kernel import Kernel, one_stage
 from tilewright.mid import costs, grids
 from tilewright.mid.choices import Chooser
 from tilewright.mid.facts import Facts
 from tilewright.mid.layout import Cuts, Layout, Owners, Partition, even, first_replica, split, spread
-from tilewright.mid.plan import Chain, Compute, Delivery, Load, Move, Probe, Reorder, Step, Tensor
+from tilewright.mid.plan import Chain, Compute, Delivery, Load, Move, Probe, Reorder, Repeat, Step, Tensor
 from tilewright.mid.traffic import Traffic
 from tilewright.mid.view import Reshape, ShapeOps, View, compose, identity
 
@@ -54,7 +54,7 @@ class Draft:
         self.machine = machine
         self.chooser = chooser
         self.placed = dict(placed)
-        self.steps: list[Step] = []
+        self.steps: list[Step | Repeat] = []
         self.loads: list[Load] = []
         self.code_bytes = 0
         self._queued: list[Delivery] = []
@@ -141,7 +141,7 @@ class Draft:
         self.steps += sorted(self._after_queued, key=lambda step: isinstance(step, Chain))
         self._queued, self._after_queued = [], []
         if nodes:
-            self.steps = [step if step.nodes else replace(step, nodes=tuple(nodes)) for step in self.steps]
+            self.steps = [s if isinstance(s, Repeat) or s.nodes else replace(s, nodes=tuple(nodes)) for s in self.steps]
 
     def _load(self, value: Value, ops: ShapeOps, wanted: Layout) -> None:
         """Chooses where the host puts an input or a constant that is first wanted as `ops` of it in `wanted`."""
@@ -186,7 +186,7 @@ class Draft:
         wide = Layout(layout.partition, layout.panel and self.machine.panel(placed.tensor.dtype))
         operand = self._bring(replace(placed, cast=None), wide, f"{name}, to cast", route, relayable=True)
         result = self.tensor(name, placed.cast.result.dtype, layout)
-        kernel = Kernel((stage("cast", [Input(0)], result.dtype),), (Result(0),))
+        kernel = one_stage("cast", 1, result.dtype)
         cycles = costs.call_price(self.machine, kernel, [operand], [result], layout).cycles
         self._after_queued.append(Compute(kernel, (operand,), (result,), layout, nodes=(placed.cast,), estimate=cycles))
         return result

@@ -10,7 +10,7 @@ from tilewright.mid.draft import Draft, Placed
 from tilewright.mid.epilogue import choose_epilogue
 from tilewright.mid.facts import Facts
 from tilewright.mid.liveness import lifetimes
-from tilewright.mid.plan import Load, Step, Tensor
+from tilewright.mid.plan import Load, Repeat, Step, Tensor, each_step
 from tilewright.mid.regions import Region
 from tilewright.mid.strategies import STRATEGIES, structure
 
@@ -19,7 +19,7 @@ from tilewright.mid.strategies import STRATEGIES, structure
 class Fragment:
     """Bytes are for the fullest tile, counting the largest shard of each tensor."""
 
-    steps: tuple[Step, ...]
+    steps: tuple[Step | Repeat, ...]
     loads: tuple[Load, ...]
     placed: dict[Value, Placed]
     output: Tensor | None
@@ -67,7 +67,8 @@ def plan_region(
     )
     lives = lifetimes(machine, draft.steps, (), [*read_later, *filter(None, [output])])
     overwritten = {where.tensor.name for where in placed.values()}
-    working = [0] * (len(draft.steps) + 1)
+    steps = list(each_step(draft.steps, region.passes))
+    working = [0] * (len(steps) + 1)
     for name, life in lives.items():
         for position in range(life.first, life.last + 1) if name not in overwritten else ():
             working[position] += life.tensor.most_bytes
@@ -81,7 +82,7 @@ def plan_region(
         unmet=unmet,
         broken_pins=sum(fixed[key].origin == "pin" for key in unmet),
         broken_entries=sum(fixed[key].origin == "recipe" and key in chooser.refused for key in unmet),
-        cycles=region.passes * sum(step.estimate for step in draft.steps),
+        cycles=sum(step.estimate * passes for step, passes in steps),
         permanent_bytes=draft.code_bytes + sum(load.tensor.most_bytes for load in draft.loads if load.constant),
         working_bytes=max(working),
     )

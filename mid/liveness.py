@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from tilewright.machine.description import Machine, Mesh
-from tilewright.mid.plan import Chain, Compute, Move, Repeat, Step, Tensor
+from tilewright.mid.plan import Chain, Compute, Move, Relay, Repeat, Step, Tensor
 
 
 @dataclass
@@ -38,8 +38,8 @@ def lifetimes(
             for tensor in (*step.reads, *step.writes, *sending):
                 if tensor.name in lives:
                     lives[tensor.name].last = position
-            if sends_overlap and isinstance(step, Move | Chain):
-                sending = step.reads
+            if sends_overlap and isinstance(step, Move | Chain | Relay):
+                sending = step.reads + (step.writes if isinstance(step, Relay) and step.overlapped else ())
             position += 1
         return position
 

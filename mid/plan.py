@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import ClassVar, Literal, TypeAlias
+from typing import ClassVar, Literal, NamedTuple, TypeAlias
 
 from tilewright.base.arrays import Ints
 from tilewright.base.dtypes import DType
@@ -12,6 +12,7 @@ from tilewright.frontend.graph import Graph, Node, Value
 from tilewright.machine.blocks import Block
 from tilewright.machine.description import Machine
 from tilewright.machine.kernels.kernel import Kernel, Result
+from tilewright.machine.patterns import Multicast, Pattern, Turns
 from tilewright.mid.layout import Layout, Partition
 from tilewright.mid.traffic import Traffic
 from tilewright.mid.view import ShapeOps
@@ -117,7 +118,10 @@ class Reorder(_Step):
 
 @dataclass(frozen=True)
 class Compute(_Step):
-    """One call on every owner of `domain`, with the integer `arguments` of its shard."""
+    """One call on every owner of `domain`, with the integer `arguments` of its shard.
+
+    With `turns`, which owners call and with what arguments depends on the pass of a loop.
+    """
 
     kind: ClassVar[Literal["compute"]] = "compute"
     kernel: Kernel
@@ -127,6 +131,7 @@ class Compute(_Step):
     arguments: Ints | None = field(default=None, compare=False)
     scratch: tuple[Tensor, ...] = ()
     probes: tuple[Probe, ...] = ()
+    turns: Turns | None = None
 
     @property
     def reads(self) -> tuple[Tensor, ...]:
@@ -163,6 +168,43 @@ class Chain(_Step):
         return (self.incoming, self.outgoing)
 
 
+class Leg(NamedTuple):
+    """Each sender fills its receivers' shards of `target`, from `offset` bytes into its shard of `source`."""
+
+    pattern: Pattern
+    source: Tensor
+    target: Tensor
+    offset: int = 0
+
+
+@dataclass(frozen=True)
+class Relay(_Step):
+    """Messages on a grid of `tiles`, between ends that depend on the pass of a loop.
+
+    On a mesh, an `overlapped` one also receives while the next kernel runs.
+    """
+
+    kind: ClassVar[Literal["move"]] = "move"
+    loop: str
+    tiles: Ints = field(compare=False)
+    legs: tuple[Leg, ...]
+    overlapped: bool = False
+    switched: bool = False
+
+    @property
+    def reads(self) -> tuple[Tensor, ...]:
+        return tuple(leg.source for leg in self.legs)
+
+    @property
+    def writes(self) -> tuple[Tensor, ...]:
+        return tuple(leg.target for leg in self.legs)
+
+    @property
+    def messages(self) -> int:
+        """That a tile needs code for: a multicast's may come from anywhere in its line."""
+        return sum(1 + (self.tiles.shape[p.axis] if isinstance(p, Multicast) else 1) for p, *_ in self.legs)
+
+
 @dataclass(frozen=True)
 class Repeat:
     index: str
@@ -170,7 +212,7 @@ class Repeat:
     body: tuple["Step | Repeat", ...]
 
 
-Step: TypeAlias = Move | Reorder | Compute | Chain
+Step: TypeAlias = Move | Reorder | Compute | Chain | Relay
 
 
 @dataclass(frozen=True)

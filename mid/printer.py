@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from itertools import count
 
-from tilewright.mid.plan import Chain, Compute, Delivery, Move, Plan, Reorder, Repeat, Step, Tensor
+from tilewright.mid.plan import Chain, Compute, Delivery, Move, Plan, Relay, Reorder, Repeat, Step, Tensor
 
 
 def step_name(step: Step) -> str:
@@ -11,6 +11,8 @@ def step_name(step: Step) -> str:
     match step:
         case Move():
             return "move " + " and ".join(dict.fromkeys(d.source.name for d in step.deliveries))
+        case Relay():
+            return "relay " + " and ".join(dict.fromkeys(tensor.name for tensor in step.writes))
         case Reorder():
             return f"reorder {step.delivery.target.name}"
         case Chain():
@@ -51,6 +53,9 @@ def _block(steps: Sequence[Step | Repeat], numbers: Iterator[int]) -> Iterator[s
         if isinstance(step, Move | Reorder):
             deliveries = step.deliveries if isinstance(step, Move) else (step.delivery,)
             yield from (f"    {_delivery(delivery)}" for delivery in deliveries)
+        elif isinstance(step, Relay):
+            for pattern, source, target, _ in step.legs:
+                yield f"    {_declared(target)} = `{source.name}`, by {type(pattern).__name__.lower()}"
         else:
             operands = step.operands if isinstance(step, Compute) else (step.own, step.incoming)
             results = step.results if isinstance(step, Compute) else (step.outgoing,)

@@ -1,16 +1,21 @@
 """What each row of a step costs by itself, before any waiting."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from tilewright.base.arrays import Ints
 from tilewright.base.errors import InvalidProgram
+from tilewright.low import program as low
 from tilewright.low.program import Call, Copy, Transfers
 from tilewright.machine.description import BASES, Exchange, Machine, Mesh
 from tilewright.machine.kernels.catalogue import CATALOGUE
-from tilewright.machine.kernels.pricing import copy_price, expected_price
+from tilewright.machine.kernels.pricing import copy_price, expected_price, price
 
 
 class Deadlock(InvalidProgram):
@@ -29,6 +34,16 @@ class Work(NamedTuple):
     laws: tuple[str, ...]
 
 
+@dataclass
+class Totals:
+    """Of one step of the plan, over the whole run. `bytes` are those that tiles received."""
+
+    bytes: int = 0
+    flops: int = 0
+    dtype: str = ""
+    laws: tuple[str, ...] = ()
+
+
 def is_data_dependent(call: Call) -> bool:
     return any(CATALOGUE[stage.op].data_dependent for stage in call.kernel.stages)
 
@@ -39,30 +54,47 @@ class Charges:
     def __init__(self, machine: Machine, counted: Mapping[Call, Sequence[Ints]]) -> None:
         self._machine = machine
         self._counted = counted
-        self._expected: dict[Call | Copy, Work] = {}
+        self._expected: WeakKeyDictionary[Call | Copy, Work] = WeakKeyDictionary()
+        self.totals: dict[int, Totals] = defaultdict(Totals)
 
     def work(self, step: Call | Copy, execution: int = 0) -> Work:
-        if step not in self._expected:
-            self._expected[step] = self._call(step) if isinstance(step, Call) else self._copy(step)
-        if isinstance(step, Call) and step in self._counted:
-            return self._expected[step]._replace(cycles=self._counted[step][execution])
-        return self._expected[step]
+        """Charges one execution."""
+        if (work := self._expected.get(step)) is None:
+            work = self._expected[step] = self._call(step) if isinstance(step, Call) else self._copy(step)
+        totals = self.totals[step.label.number]
+        totals.flops, totals.laws = totals.flops + work.flops, work.laws
+        if isinstance(step, Call):
+            signature = step.forms[0].signature
+            totals.dtype = (*signature.operands, signature.domain)[0].dtype.kind
+            if step in self._counted:
+                return work._replace(cycles=self._counted[step][execution])
+        return work
+
+    def count_traffic(self, step: low.Exchange) -> None:
+        received = sum(int(part.receives.bytes.sum()) * part.receivers.shape[1] for part in step.parts)
+        self.totals[step.label.number].bytes += received
 
     def _call(self, call: Call) -> Work:
+        if call.priced_by_row:
+            signature, count = call.forms[0].signature, len(call.tiles)
+            cycles, launch, basis, laws, flops = price(self._machine, call.kernel, signature, tuple(call.arguments.T))
+            each_row = partial(np.broadcast_to, shape=count)
+            size, total = each_row(signature.results[0].elements), int(each_row(flops).sum())
+            return Work(call.tiles, each_row(cycles), each_row(launch), each_row(BASES.index(basis)), size, total, laws)
         prices = [expected_price(self._machine, call.kernel, *form) for form in call.forms]
         by_form = [
-            (price.cycles, price.launch, BASES.index(price.basis), form.signature.domain.elements, price.flops)
-            for price, form in zip(prices, call.forms, strict=True)
+            (each.cycles, each.launch, BASES.index(each.basis), form.signature.domain.elements, each.flops)
+            for each, form in zip(prices, call.forms, strict=True)
         ]
-        cycles, launch, basis, size, flops = np.array(by_form, np.int64).T[:, call.form]
-        laws = tuple(dict.fromkeys(law for price in prices for law in price.laws))
-        return Work(call.tiles, cycles, launch, basis, size, int(flops.sum()) // call.replicas, laws)
+        table = np.array(by_form, np.int64).T[:, call.form]
+        laws = tuple(dict.fromkeys(law for each in prices for law in each.laws))
+        return Work(call.tiles, table[0], table[1], table[2], table[3], int(table[4].sum()) // call.replicas, laws)
 
     def _copy(self, copy: Copy) -> Work:
         elements = np.repeat(copy.elements, copy.tiles.shape[1])
         tiles, elements = copy.tiles.ravel()[elements > 0], elements[elements > 0]
-        price, zeros = copy_price(self._machine, copy.traits, copy.dtype, elements), np.zeros_like(tiles)
-        return Work(tiles, zeros + price.cycles, zeros, zeros + BASES.index(price.basis), elements, 0, price.laws)
+        cost, zeros = copy_price(self._machine, copy.traits, copy.dtype, elements), np.zeros_like(tiles)
+        return Work(tiles, zeros + cost.cycles, zeros, zeros + BASES.index(cost.basis), elements, 0, cost.laws)
 
 
 class Flows(NamedTuple):

@@ -50,13 +50,15 @@ class Device:
         """Runs the program as it is iterated. With `watch` it yields each source value that a kernel computes."""
         self.counted, self.clipped, self.expert_loads = defaultdict(list), Counter(), defaultdict(list)
         for step, passes in executed(self.program.steps):
-            if isinstance(step, Call):
-                yield from self._call(step, passes, watch).items()
-            elif isinstance(step, Exchange):
-                self._exchange(step, passes)
-            elif isinstance(step, Copy):
-                self._copy(step, passes)
-            advance()
+            match step and step.at(passes):
+                case Call() as call:
+                    yield from self._call(call, passes, watch).items()
+                case Exchange() as exchange:
+                    self._exchange(exchange, passes)
+                case Copy() as copy:
+                    self._copy(copy, passes)
+            if step:
+                advance()
 
     def _ends(self, step: Exchange | Copy, passes: Passes) -> Iterator[Ints]:
         return (self.sram.locate(tiles, where.at(passes), low, high) for where, tiles, low, high in accesses(step))

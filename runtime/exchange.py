@@ -8,6 +8,7 @@ earlier rows first. The fabric's efficiency then stretches that schedule.
 import heapq
 from collections import Counter
 from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -94,7 +95,7 @@ def time_exchange_machine(program: Program, fabric: description.Exchange, charge
     tiles = np.arange(program.machine.tile_count)
     clock, recorder = np.zeros_like(tiles), Recorder(program)
     fabric_basis = description.BASES.index(fabric.basis)
-    schedules: dict[Exchange, Schedule] = {}
+    schedules: WeakKeyDictionary[Exchange, Schedule] = WeakKeyDictionary()
     executions: Counter[Step] = Counter()
     path: list[Segment] = []
     phase: list[tuple[Step, Schedule | Work]] = []
@@ -117,26 +118,28 @@ def time_exchange_machine(program: Program, fabric: description.Exchange, charge
         phase.clear()
         return int(clock[tile])
 
-    for step, _ in executed(program.steps):
+    for step, passes in executed(program.steps):
         if step is None:
             continue
         execution = executions[step]
         executions[step] += 1
-        if isinstance(step, Exchange):
-            if step not in schedules:
-                schedules[step] = schedule(step, fabric, len(tiles))
-            end, busy, received = schedules[step]
+        if isinstance(now := step.at(passes), Exchange):
+            if now not in schedules:
+                schedules[now] = schedule(now, fabric, len(tiles))
+            charges.count_traffic(now)
+            end, busy, received = schedules[now]
             met = follow_last_tile()
             start = met + fabric.sync_cycles
             recorder.add(step, execution, WAIT, tiles, clock, met)
             recorder.add(step, execution, SYNC, tiles, met, start)
             recorder.add(step, execution, TRANSFER, tiles, start, start + end, received, end - busy)
             clock = start + end
-            phase.append((step, schedules[step]))
-        else:
-            work = charges.work(step, execution)
+            phase.append((step, schedules[now]))
+        elif now:
+            work = charges.work(now, execution)
             began = clock[work.tiles]
             recorder.add(step, execution, COMPUTE, work.tiles, began, began + work.cycles, work.size)
             clock[work.tiles] += work.cycles
             phase.append((step, work))
-    return Timing(follow_last_tile(), recorder.columns(), spans.path_columns(path), spans.empty(spans.LINK_COLUMNS))
+    cycles, no_links = follow_last_tile(), spans.empty(spans.LINK_COLUMNS)
+    return Timing(cycles, recorder.columns(), spans.path_columns(path), no_links, charges.totals)

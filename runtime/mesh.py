@@ -1,16 +1,16 @@
 """Time on a mesh: runs the engine, and reads the spans, the critical path and any deadlock off its times."""
 
 import bisect
+from functools import partial
 
 import numpy as np
 
-from tilewright.base.arrays import sum_by
 from tilewright.low.program import Exchange, Program
 from tilewright.machine.description import BASES, Mesh
 from tilewright.runtime import mesh_engine, spans
 from tilewright.runtime.charges import Charges, Deadlock, flows_of
 from tilewright.runtime.mesh_engine import NOTHING, FlowTimes, Geometry, OpTimes
-from tilewright.runtime.mesh_tables import Execution, MeshTables, matched
+from tilewright.runtime.mesh_tables import Execution, Id, MeshTables, matched
 from tilewright.runtime.spans import COMPUTE, SEND, TRANSFER, WAIT, Columns, Recorder, Segment, Timing
 
 LISTED_WAITS = 6
@@ -22,15 +22,19 @@ def time_mesh(program: Program, mesh: Mesh, charges: Charges) -> Timing:
         raise Deadlock(run.deadlock())
     used = np.flatnonzero(run.load)
     links = dict(zip(spans.LINK_COLUMNS, (*np.divmod(used, 4), run.load[used]), strict=True))
-    return Timing(int(run.at.end.max(initial=0)), run.spans(), spans.path_columns(run.critical_path()), links)
+    return Timing(
+        int(run.at.end.max(initial=0)), run.spans(), spans.path_columns(run.critical_path()), links, charges.totals
+    )
 
 
 class _Run:
     def __init__(self, program: Program, mesh: Mesh, charges: Charges) -> None:
-        self.program, self.mesh, self.charges = program, mesh, charges
+        self.program, self.mesh = program, mesh
         self.tables = tables = MeshTables(program, mesh, charges)
         ops, machine = tables.ops, program.machine
-        self.at = OpTimes(np.zeros_like(ops.tile), *np.full((5, len(ops.tile)), NOTHING), ops.receives.copy())
+        times, causes = np.full((4, len(ops.tile)), NOTHING), np.full((2, len(ops.tile)), NOTHING, Id)
+        self.at = OpTimes(times[0], times[1], times[2], times[3], causes[0], causes[1], ops.receives.copy())
+        self.at.arrive[tables.first_ops] = 0
         self.flow_at = FlowTimes(*np.full((4, len(tables.flows.op)), NOTHING))
         self.load = np.zeros(4 * machine.tile_count, np.int64)
         geometry = Geometry(machine.grid[0], machine.tile_count, mesh.hop_cycles, mesh.end_latency)
@@ -41,28 +45,23 @@ class _Run:
         return executions[bisect.bisect_right(executions, op, key=lambda execution: execution.first) - 1]
 
     def spans(self) -> Columns:
-        tables, at, flows, recorder = self.tables, self.at, self.tables.flows, Recorder(self.program)
-        receiving, received = tables.received(flows.cycles), 4 * tables.received(flows.words)
-        sending, sent = (sum_by(flows.op, amount, len(at.end)) for amount in (flows.cycles, 4 * flows.words))
-        for step, number, first, tiles in tables.executions:
-            ops = slice(first, first + len(tiles))
-            arrive, enter, end = at.arrive[ops], at.enter[ops], at.end[ops]
-            if not isinstance(step, Exchange):
-                recorder.add(step, number, WAIT, tiles, arrive, enter)
-                recorder.add(step, number, COMPUTE, tiles, enter, end, self.charges.work(step, number).size)
+        ops, at, recorder = self.tables.ops, self.at, Recorder(self.program)
+        for step, number, first, count, traffic, size, *_ in self.tables.executions:
+            rows, add = slice(first, first + count), partial(recorder.add, step, number)
+            tiles, arrive, enter, end = ops.tile[rows], at.arrive[rows], at.enter[rows], at.end[rows]
+            if traffic is None:
+                add(WAIT, tiles, arrive, enter)
+                add(COMPUTE, tiles, enter, end, size)
                 continue
-            receives = receiving[ops] > 0
-            begin = np.where(receives, at.first_word[ops], enter)
-            stalled = np.maximum(end - begin - receiving[ops], 0) * receives
-            recorder.add(step, number, WAIT, tiles, arrive, begin)
-            recorder.add(step, number, TRANSFER, tiles, begin, np.where(receives, end, begin), received[ops], stalled)
-            senders = first + np.flatnonzero(sending[ops])
-            start, stop = (
-                self.flow_at.start[tables.ops.sends[senders]],
-                self.flow_at.end[tables.ops.sends[senders + 1] - 1],
-            )
-            stalled = stop - start - sending[senders]
-            recorder.add(step, number, SEND, tables.ops.tile[senders], start, stop, sent[senders], stalled)
+            receives = (traffic.receiving > 0) & ~ops.overlapped[rows]
+            begin = np.where(receives, at.first_word[rows], enter)
+            stalled = np.maximum(end - begin - traffic.receiving, 0)
+            add(WAIT, tiles, arrive, begin)
+            add(TRANSFER, tiles, begin, np.where(receives, end, begin), traffic.received, stalled)
+            senders = np.flatnonzero(traffic.sending)
+            start = self.flow_at.start[ops.sends[first + senders]]
+            stop = self.flow_at.end[ops.sends[first + senders + 1] - 1]
+            add(SEND, tiles[senders], start, stop, traffic.sent[senders], stop - start - traffic.sending[senders])
         return recorder.columns()
 
     def critical_path(self) -> list[Segment]:
@@ -87,10 +86,9 @@ class _Run:
                 flow -= 1
 
         while op != NOTHING:
-            step, number, first, _ = self.execution(op)
-            if not isinstance(step, Exchange):
-                back_to(at.enter[op], op, COMPUTE, self.charges.work(step, number).basis[op - first])
-            elif at.end_cause[op] != NOTHING:
+            if (run := self.execution(op)).traffic is None:
+                back_to(at.enter[op], op, COMPUTE, np.broadcast_to(run.basis, run.count)[op - run.first])
+            elif at.end_cause[op] != NOTHING and not tables.ops.overlapped[op]:
                 op = through(at.end_cause[op])
             while at.fence_cause[op] != NOTHING and now <= at.enter[op]:
                 op = through(at.fence_cause[op])

@@ -3,7 +3,8 @@
 An op is one tile's share of one step. A flow is ready when it is its sender's turn and every receiver has
 entered the step. It starts once it can pass every link and port of its route without meeting a flow that
 started before; of several that could start in the same cycle, the one that has been ready longest goes first.
-A tile leaves an exchange when its receives are in. Its sends go on until a fenced op waits for them.
+A tile leaves an exchange when its receives are in. Its sends go on until a fenced op waits for them,
+and so do the receives of an overlapped exchange.
 """
 
 import heapq
@@ -33,6 +34,7 @@ class Ops(NamedTuple):
     is_call: Array
     fenced: Array
     streamed: Array
+    overlapped: Array
     cycles: Ints
     launch: Ints
     receives: Ints
@@ -111,14 +113,14 @@ def _latency(mesh: Geometry, sender: int, receiver: int) -> int:
 @jit
 def run(mesh: Geometry, ops: Ops, flows: Flows, first_ops: Ints, at: OpTimes, flow_at: FlowTimes, load: Ints) -> None:
     """Fills in the times, and the words that each link carried. An op that never ends keeps the end NOTHING."""
-    unsent, sent_until, stream_end, port_free = np.zeros((4, mesh.tiles), np.int64)
+    # By tile: what a fence would wait for, and until when; and when the call that feeds a streamed send ends.
+    unfinished, busy_until, made_by, stream_end, port_free = np.zeros((5, mesh.tiles), np.int64)
     parked, last_flow = np.full((2, mesh.tiles), NOTHING)
     link_free = np.zeros(4 * mesh.tiles, np.int64)
     reach, route = np.empty((mesh.width, 2), np.int64), np.empty((mesh.tiles, 2), np.int64)
     absent = flows.members[1:] - flows.members[:-1]
     posted, last_in = np.zeros(len(absent), np.int64), np.full(len(absent), NOTHING)
     blockers = np.full(len(flows.op), 2, np.int8)
-    made_by = np.zeros(len(ops.tile), np.int64)  # when the call that feeds a streamed send ends
     reached = [op for op in first_ops]  # noqa: C416
     tries = [(0, 0, 0)][:0]
 
@@ -127,7 +129,7 @@ def run(mesh: Geometry, ops: Ops, flows: Flows, first_ops: Ints, at: OpTimes, fl
             flow_at.ready[flow], flow_at.cause[flow] = time, cause
         blockers[flow] -= 1
         if blockers[flow] == 0:
-            heapq.heappush(tries, (flow_at.ready[flow], flow_at.ready[flow], flow))
+            heapq.heappush(tries, (flow_at.ready[flow], flow_at.ready[flow], np.int64(flow)))
 
     def finish(op: int, time: int) -> None:
         at.end[op] = time
@@ -136,24 +138,32 @@ def run(mesh: Geometry, ops: Ops, flows: Flows, first_ops: Ints, at: OpTimes, fl
             at.arrive[following] = time
             feeds = ops.is_call[op] and ops.streamed[op] and ops.streamed[following] and not ops.is_call[following]
             if feeds and ops.receives[following] == 0:
-                at.arrive[following], made_by[following] = at.enter[op] + ops.launch[op], time
-            reached.append(following)
+                at.arrive[following], made_by[ops.tile[op]] = at.enter[op] + ops.launch[op], time
+            reached.append(np.int64(following))
+
+    def settle(tile: int, flow: int, time: int) -> None:
+        if time >= busy_until[tile]:
+            busy_until[tile], last_flow[tile] = time, flow
+        unfinished[tile] -= 1
+        if unfinished[tile] == 0 and parked[tile] != NOTHING:
+            reached.append(parked[tile])
+            parked[tile] = NOTHING
 
     while reached or tries:
         if reached:
             op = reached.pop()
             tile, time = ops.tile[op], at.arrive[op]
-            if ops.fenced[op] and unsent[tile]:
+            if ops.fenced[op] and unfinished[tile]:
                 parked[tile] = op
                 continue
-            if ops.fenced[op] and sent_until[tile] > time:
-                time, at.fence_cause[op] = sent_until[tile], last_flow[tile]
+            if ops.fenced[op] and busy_until[tile] > time:
+                time, at.fence_cause[op] = busy_until[tile], last_flow[tile]
             at.enter[op] = time
             if ops.is_call[op]:
                 finish(op, max(time + ops.cycles[op], stream_end[tile]))
                 continue
+            unfinished[tile] = ops.sends[op + 1] - ops.sends[op] + ops.receives[op] * ops.overlapped[op]
             if ops.sends[op] < ops.sends[op + 1]:
-                unsent[tile] = ops.sends[op + 1] - ops.sends[op]
                 unblock(ops.sends[op], time, op)
             for audience in ops.joined[ops.joins[op] : ops.joins[op + 1]]:
                 if time >= posted[audience]:
@@ -162,8 +172,8 @@ def run(mesh: Geometry, ops: Ops, flows: Flows, first_ops: Ints, at: OpTimes, fl
                 if absent[audience] == 0:
                     for flow in flows.inbound_flow[flows.inbound[audience] : flows.inbound[audience + 1]]:
                         unblock(flow, posted[audience], last_in[audience])
-            if ops.receives[op] == 0:
-                finish(op, max(time, made_by[op]))
+            if ops.receives[op] == 0 or ops.overlapped[op]:
+                finish(op, max(time, made_by[tile]))
             continue
 
         now, ready, flow = heapq.heappop(tries)
@@ -180,7 +190,7 @@ def run(mesh: Geometry, ops: Ops, flows: Flows, first_ops: Ints, at: OpTimes, fl
             heapq.heappush(tries, (earliest, ready, flow))
             continue
 
-        end = max(now + flows.setup[flow] + flows.cycles[flow], made_by[source])
+        end = max(now + flows.setup[flow] + flows.cycles[flow], made_by[sender])
         flow_at.start[flow], flow_at.end[flow] = now, end
         for index in range(links):
             link_free[route[index, 0]] = end + mesh.hop * route[index, 1]
@@ -192,13 +202,11 @@ def run(mesh: Geometry, ops: Ops, flows: Flows, first_ops: Ints, at: OpTimes, fl
             if at.first_word[op] == NOTHING:
                 at.first_word[op] = now + flows.setup[flow] + latency
             at.pending[op] -= flows.completes[flow]
-            if at.pending[op] == 0 and flows.completes[flow]:
+            if ops.overlapped[op]:
+                settle(tile, flow, port_free[tile])
+            elif at.pending[op] == 0 and flows.completes[flow]:
                 stream_end[tile] = port_free[tile]
                 finish(op, now + flows.setup[flow] + latency if ops.streamed[op] else port_free[tile])
-        sent_until[sender], last_flow[sender] = end, flow
-        unsent[sender] -= 1
-        if unsent[sender]:
+        if flow + 1 < ops.sends[source + 1]:
             unblock(flow + 1, end, NOTHING)
-        elif parked[sender] != NOTHING:
-            reached.append(parked[sender])
-            parked[sender] = NOTHING
+        settle(sender, flow, end)

@@ -1,14 +1,13 @@
 """From a program to the contents of its profile."""
 
 import math
-from collections import Counter
 from collections.abc import Sequence
+from dataclasses import asdict
 
 from msgspec.structs import replace
 
 from tilewright.low.printer import fingerprint
-from tilewright.low.program import Buffer, Call, Exchange, HostCopy, Label, Program, high_water, written
-from tilewright.machine.blocks import Block
+from tilewright.low.program import Buffer, HostCopy, Label, Program, high_water
 from tilewright.machine.description import Machine, Mesh
 from tilewright.runtime import spans
 from tilewright.runtime.charges import Charges
@@ -27,7 +26,7 @@ def time_program(program: Program, charges: Charges) -> spans.Timing:
     return time_exchange_machine(program, fabric, charges)
 
 
-def record_run(about: Manifest, program: Program, timing: spans.Timing, charges: Charges) -> Profile:
+def record_run(about: Manifest, program: Program, timing: spans.Timing) -> Profile:
     """`about` says what the program was compiled from, and what its values showed."""
     memory = record_memory(about, program.machine, list(program.buffers.values()), program.labels)
     manifest = replace(
@@ -35,7 +34,9 @@ def record_run(about: Manifest, program: Program, timing: spans.Timing, charges:
         program=fingerprint(program),
         cycles=timing.cycles,
         host_cycles=host_cycles(program),
-        steps=_with_work(memory.manifest.steps, program, charges),
+        steps=tuple(
+            replace(step, **asdict(timing.totals[number])) for number, step in enumerate(memory.manifest.steps)
+        ),
     )
     return Profile(manifest, timing.spans, timing.path, timing.links, memory.tile_bytes)
 
@@ -77,22 +78,3 @@ def host_cycles(program: Program) -> HostCycles:
     host = program.machine.host
     writes = (host.write.cycles(sizes(copies, True)) for copies in (program.constants, program.inputs))
     return HostCycles(*writes, host.read.cycles(sizes(program.outputs, False)))
-
-
-def _first_block(call: Call) -> Block:
-    signature = call.forms[0].signature
-    return (*signature.operands, signature.domain)[0]
-
-
-def _with_work(records: Sequence[StepRecord], program: Program, charges: Charges) -> tuple[StepRecord, ...]:
-    steps, received, flops = list(records), Counter[int](), Counter[int]()
-    for step, _ in written(program.steps):
-        number, passes = step.label.number, step.label.passes
-        if isinstance(step, Exchange):
-            received[number] += passes * sum(int(p.receives.bytes.sum()) * p.receivers.shape[1] for p in step.parts)
-        else:
-            work = charges.work(step)
-            flops[number] += passes * work.flops
-            dtype = _first_block(step).dtype if isinstance(step, Call) else step.dtype
-            steps[number] = replace(steps[number], dtype=dtype.kind, laws=work.laws)
-    return tuple(replace(step, bytes=received[number], flops=flops[number]) for number, step in enumerate(steps))

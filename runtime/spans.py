@@ -6,7 +6,8 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from tilewright.base.arrays import Ints
-from tilewright.low.program import Call, Copy, Program, Step, written
+from tilewright.low.program import Exchange, Program, Step, written
+from tilewright.runtime.charges import Totals
 
 Columns: TypeAlias = Mapping[str, Ints]
 
@@ -26,6 +27,7 @@ class Timing(NamedTuple):
     spans: Columns
     path: Columns
     links: Columns
+    totals: Mapping[int, Totals]
 
 
 class Segment(NamedTuple):
@@ -50,8 +52,9 @@ def empty(names: tuple[str, ...]) -> Columns:
 class Recorder:
     def __init__(self, program: Program) -> None:
         def spans_in(step: Step) -> int:
-            return step.tiles.size if isinstance(step, Call | Copy) else 3 * program.machine.tile_count
+            return 3 * self._tiles if isinstance(step, Exchange) else 2 * step.tiles.size
 
+        self._tiles = program.machine.tile_count
         looped = sum(spans_in(step) for step, passes in written(program.steps) if passes)
         self._detailed_passes = max(1, DETAILED_SPANS // max(1, looped))
         self._batches: list[dict[str, Ints]] = []
@@ -68,27 +71,32 @@ class Recorder:
         size: Ints | int = 0,
         stalled: Ints | int = 0,
     ) -> None:
-        """A step has the same `tiles` in each execution. `stalled` cycles of a transfer moved no data."""
-        cycles = np.broadcast_to(end - start, tiles.shape)
-        values = (step.label.number, execution, tiles, kind, start, end, cycles > 0, cycles, cycles, stalled, size)
-        batch = {name: np.broadcast_to(value, tiles.shape) for name, value in zip(SPAN_COLUMNS, values, strict=True)}
+        """`stalled` cycles of a transfer moved no data. Spans of no length are left out."""
+        cycles = np.subtract(end, start)
+        if not cycles.any():
+            return
+        rows = slice(None) if cycles.all() else cycles > 0
+        given = map(np.asarray, (tiles, start, end, cycles, size, stalled))
+        tiles, start, end, cycles, size, stalled = (column[rows] if column.ndim else column for column in given)
         if execution < self._detailed_passes:
-            self._keep(batch)
-        elif (merged := self._merged.get((step, kind))) is None:
-            self._merged[step, kind] = {name: column.astype(np.int64) for name, column in batch.items()}
-        else:
-            merged["start"] = np.where(merged["count"], merged["start"], start)
-            merged["end"] = np.where(cycles, end, merged["end"])
-            merged["longest"] = np.maximum(merged["longest"], cycles)
-            for name in ("count", "cycles", "stalled"):
-                merged[name] += batch[name]
+            values = (step.label.number, execution, tiles, kind, start, end, 1, cycles, cycles, stalled, size)
+            self._batches.append(
+                {name: np.broadcast_to(v, len(tiles)) for name, v in zip(SPAN_COLUMNS, values, strict=True)}
+            )
+            return
+        if (merged := self._merged.get((step, kind))) is None:
+            merged = self._merged[step, kind] = {name: np.zeros(self._tiles, np.int64) for name in SPAN_COLUMNS}
+            merged["step"][:], merged["kind"][:], merged["tile"] = step.label.number, kind, np.arange(self._tiles)
+        if (fresh := merged["count"][tiles] == 0).any():
+            merged["start"][tiles[fresh]] = np.broadcast_to(start, len(tiles))[fresh]
+            merged["pass"][tiles[fresh]] = execution
+        merged["end"][tiles], merged["size"][tiles] = end, size
+        merged["longest"][tiles] = np.maximum(merged["longest"][tiles], cycles)
+        for name, amount in (("count", 1), ("cycles", cycles), ("stalled", stalled)):
+            merged[name][tiles] += amount
 
     def columns(self) -> Columns:
         for merged in self._merged.values():
-            self._keep(merged)
+            self._batches.append({name: column[merged["count"] > 0] for name, column in merged.items()})
         nothing = np.zeros(0, np.int64)
         return {name: np.concatenate([nothing, *(batch.pop(name) for batch in self._batches)]) for name in SPAN_COLUMNS}
-
-    def _keep(self, batch: dict[str, Ints]) -> None:
-        real = batch["count"] > 0
-        self._batches.append(batch if real.all() else {name: column[real] for name, column in batch.items()})

@@ -48,7 +48,9 @@ class Writer:
     def grow(self):
         x = self.rng.choice(list(self.types)[-2:] if self.rng.random() < 0.8 else list(self.types))
         kinds = [self.elementwise] * 4 + [self.rearrangement] * 3 + [self.product] * 3 + [self.reduction] * 2
-        self.rng.choice([*kinds, self.selection, self.loop, self.irregular, self.irregular])(x, *self.types[x])
+        self.rng.choice([*kinds, self.selection, self.loop, self.irregular, self.irregular, self.factorization])(
+            x, *self.types[x]
+        )
 
     def elementwise(self, x, dtype, shape):
         rng = self.rng
@@ -155,6 +157,15 @@ class Writer:
             self.add(f"dispatch({x}, {self.declare('i32', routes)}, {sizes})", results=2)
             if len(self.types) > before:
                 self.add(f"combine(v{before}, v{before + 1}, {self.declare(dtype, routes)})")
+
+    def factorization(self, x, dtype, shape):
+        matrix = self.declare("f32", self.shape(2))
+        if self.rng.random() < 0.3:
+            self.add(f"lu({matrix}, pivot=false)")
+            return
+        matrix = f"cast({x}, f32)" if len(shape) == 2 else matrix
+        expression, results = self.rng.choice([("lu({})", 2), ("qr({})", 2), ('qr({}, mode="r")', 1)])
+        self.add(expression.format(matrix), results)
 
     def loop(self, x, dtype, shape):
         count, rng = self.rng.randrange(4), self.rng

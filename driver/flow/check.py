@@ -11,8 +11,10 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 import numpy as np
 
 from tilewright.base.arrays import Array
+from tilewright.flow.residuals import residuals
 from tilewright.flow.tolerance import tolerance
-from tilewright.frontend.graph import Node
+from tilewright.frontend.graph import Node, Value
+from tilewright.frontend.ops import OPS
 from tilewright.frontend.reference import apply, evaluate
 from tilewright.mid.plan import Compute, Plan, each_step
 from tilewright.mid.view import rearranged
@@ -39,18 +41,27 @@ class Checker:
         return Check(not self._failures, *self._worst, tuple(self._failures.values())[:LISTED_FAILURES])
 
     def _step(self, node: Node, operands: Sequence[Array]) -> tuple[Array, ...]:
+        what, kind = f"`{node.result.name}` ({node.op})", node.result.dtype.kind
+        if OPS[node.op].family == "factorization" and node.result in self._probes:
+            factors = tuple(map(self._simulated, node.results))
+            for part, found, expected, allowed in residuals(node, operands[0], factors):
+                self._compare(f"{what}, {part}", found, expected, allowed)
+            return factors
         results = list(apply(node, operands))
         for position, value in enumerate(node.results):
             if probe := self._probes.get(value):
-                while not self._early[value.name]:
-                    name, array = next(self._simulation)
-                    self._early[name].append(array)
-                simulated = rearranged(self._early[value.name].popleft(), probe.ops).reshape(value.shape)
+                simulated = self._simulated(value)
                 with np.errstate(all="ignore"):
-                    allowed = tolerance(node, operands, results[position], probe.roundings)
-                self._compare(f"`{value.name}` ({node.op})", simulated, results[position], allowed, value.dtype.kind)
+                    allowed = None if position else tolerance(node, operands, results[0], probe.roundings)
+                self._compare(f"`{value.name}` ({node.op})", simulated, results[position], allowed, kind)
                 results[position] = simulated
         return tuple(results)
+
+    def _simulated(self, value: Value) -> Array:
+        while not self._early[value.name]:
+            name, array = next(self._simulation)
+            self._early[name].append(array)
+        return rearranged(self._early[value.name].popleft(), self._probes[value].ops).reshape(value.shape)
 
     def _compare(self, what: str, found: Array, expected: Array, allowed: Array | None, kind: str = "") -> None:
         wrong = np.asarray((found != expected) & ((found == found) | (expected == expected)))

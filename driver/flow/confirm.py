@@ -10,6 +10,7 @@ from tilewright.base.decisions import Decision
 from tilewright.low import program as low
 from tilewright.low.lowering import lower
 from tilewright.low.placement import DoesNotFit
+from tilewright.machine.description import Mesh
 from tilewright.mid import verifier
 from tilewright.mid.plan import Plan
 from tilewright.mid.planner import Planner
@@ -21,6 +22,7 @@ from tilewright.runtime.spans import Timing
 ROWS = 1_000_000
 ROWS_PER_DECISION = 10_000
 ROWS_PER_STEP = 1_500  # what a step costs to lower and time, however small
+PASSES_PER_ROW = 4
 
 WINDOW = 1.25  # rivals are timed if their estimates are within this ratio
 MARGIN = 0.995  # and taken if they simulate faster by this one
@@ -37,11 +39,16 @@ class Built:
 
     @property
     def rows(self) -> int:
-        return sum(
-            ROWS_PER_STEP
-            + (sum(len(p.sends.size) for p in step.parts) if isinstance(step, low.Exchange) else step.tiles.size)
-            for step, _ in low.written(self.low.steps)
-        )
+        """Lowering spells each step out once. Timing goes through every pass, more quickly."""
+        total = 0
+        for step, _ in low.written(self.low.steps):
+            is_move, passes = isinstance(step, low.Exchange), step.label.passes
+            size = (
+                sum(len(part.sends.size) for part in step.parts) if isinstance(step, low.Exchange) else step.tiles.size
+            )
+            again = size if isinstance(self.low.machine.fabric, Mesh) or not is_move else self.low.machine.tile_count
+            total += ROWS_PER_STEP + size + (passes - 1) * (ROWS_PER_STEP + again) // PASSES_PER_ROW
+        return total
 
 
 def build(plan: Plan) -> Built:

@@ -107,5 +107,5 @@ def run_program(
         charges = Charges(built.low.machine, device.counted)
     progress("timing", 0, 1)
     timing = time_program(built.low, charges) if counts and data else built.expected_timing
-    profile = record_run(replace(about, settings=settings), built.low, timing, charges)
+    profile = record_run(replace(about, settings=settings), built.low, timing)
     return Result(as_declared(graph, outputs), timing.cycles, profile, about.check)

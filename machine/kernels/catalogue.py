@@ -1,10 +1,10 @@
 """Every op that a stage can name."""
 
 from tilewright.base.arrays import Ints
-from tilewright.machine.kernels import elementwise, irregular, reductions, selection
+from tilewright.machine.kernels import elementwise, factorization, irregular, reductions, selection
 from tilewright.machine.kernels.kernel import Kernel, Op
 
-CATALOGUE: dict[str, Op] = elementwise.OPS | reductions.OPS | selection.OPS | irregular.OPS
+CATALOGUE: dict[str, Op] = elementwise.OPS | reductions.OPS | selection.OPS | irregular.OPS | factorization.OPS
 
 
 def priced_arguments(kernel: Kernel, arguments: Ints) -> Ints:

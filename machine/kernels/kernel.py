@@ -70,6 +70,11 @@ class Kernel:
         return "+".join(stage.name for stage in self.stages)
 
 
+def one_stage(op: str, operands: int, *dtypes: DType, **attrs: Any) -> Kernel:
+    only = stage(op, [Input(index) for index in range(operands)], *dtypes, **attrs)
+    return Kernel((only,), tuple(Result(0, index) for index in range(len(dtypes))))
+
+
 class Signature(NamedTuple):
     """The shards of one call. Values that never leave the kernel have the shape and order of `domain`."""
 

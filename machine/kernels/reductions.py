@@ -17,13 +17,16 @@ _REDUCERS = {"sum": np.add, "max": np.maximum, "min": np.minimum}
 
 
 def _gemm(stage: Stage, args: Sequence[Array], arguments: Ints) -> Outcome:
-    return Outcome((np.matmul(*args),))
+    """A third operand is a total to add to."""
+    left, right, *total = args
+    return Outcome((sum(total, np.matmul(left, right)),))
 
 
 def _gemm_parts(stage: Stage, args: Sequence[Block], result: Block, arguments: Sequence[int]) -> list[Part]:
     *batch, rows, _ = result.shape
     depth = args[0].columns
-    return [Part(("gemm",), {"G": math.prod(batch), "R": rows, "K": depth}, 2 * result.elements * depth)]
+    traits = ("matvec",) * (stage.name == "matvec") + ("gemm",)
+    return [Part(traits, {"G": math.prod(batch), "R": rows, "K": depth}, 2 * result.elements * depth)]
 
 
 def _divided(total: Array, stage: Stage) -> Array:

@@ -11,7 +11,7 @@ from tilewright.frontend.graph import Node
 from tilewright.frontend.structure import rules
 from tilewright.machine.blocks import Block
 from tilewright.machine.description import WORD, Machine
-from tilewright.machine.kernels.kernel import Input, Kernel, Result, Scalar, Signature, Stage, stage
+from tilewright.machine.kernels.kernel import Result, Scalar, Signature, one_stage
 from tilewright.machine.kernels.pricing import price
 from tilewright.mid import costs, grids
 from tilewright.mid.draft import Draft, Placed, default_layout
@@ -86,7 +86,7 @@ def _start(draft: Draft, node: Node) -> OpenKernel | None:
         return kernel
     dtype = F32 if space.by == "sum" and result.dtype.is_float else result.dtype
     stack = draft.tensor(f"{name}, partials", dtype, Layout(stacked(partition, (ENTRIES, SOURCES))))
-    kernel_of_partials = Kernel((_stage(space, dtype, attrs),), (Result(0),))
+    kernel_of_partials = one_stage(space.op, len(operands), dtype, **attrs)
     draft.compute(kernel_of_partials, operands, [stack], stack.layout, [node], arguments=arguments, scratch=scratch)
     return partials.Sum(draft, node, name, stack, grains[TARGETS:], result_space, space.by).open_last_stage()
 
@@ -102,10 +102,6 @@ def _attrs(node: Node, space: Space, method: str) -> dict[str, Any]:
         "extent": rule.high + 1,
         "entries": space.extents[ENTRIES],
     }
-
-
-def _stage(space: Space, dtype: DType, attrs: dict[str, Any]) -> Stage:
-    return stage(space.op, [Input(index) for index in range(len(space.operands))], dtype, **attrs)
 
 
 def _grains(space: Space, method: str, dtype: DType) -> Shape:
@@ -140,7 +136,7 @@ def _assign_slots(draft: Draft, node: Node) -> None:
     experts, slots = node.operands[1], node.results[1]
     layout = Layout(even(slots.shape, (1, 1), (1, 1)))
     attrs = {"experts": node.attrs["num_experts"], "capacity": node.attrs["capacity"], "indices": experts.name}
-    kernel = Kernel((stage("assign_slots", [Input(0)], I32, **attrs),), (Result(0),))
+    kernel = one_stage("assign_slots", 1, I32, **attrs)
     tensor, probe = draft.tensor(slots.name, I32, layout), Probe(slots, Result(0), layout.partition, ())
     draft.compute(kernel, [draft.fetch(experts, layout, slots)], [tensor], layout, [node], probes=[probe])
     draft.placed[slots] = Placed(tensor)
@@ -179,7 +175,7 @@ def _shortlist(
     memory = np.maximum(memory, 2 * result_bytes * (makers > 1))
     too_big = memory > machine.tensor_bytes
 
-    kernel = Kernel((_stage(space, dtype, dict(attrs)),), (Result(0),))
+    kernel = one_stage(space.op, len(blocks), dtype, **dict(attrs))
     uniform = uniform_share(space, 0 * sizes, sizes)
     everything = sizes[space.listed] * space.each
     moved = sum(size * copied for size, copied in zip(operand_bytes, shared, strict=True))

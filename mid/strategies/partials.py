@@ -9,7 +9,7 @@ import numpy as np
 from tilewright.base.arrays import Shape
 from tilewright.frontend.graph import Node
 from tilewright.machine.description import Mesh
-from tilewright.machine.kernels.kernel import Input, Kernel, Result, stage
+from tilewright.machine.kernels.kernel import Kernel, one_stage
 from tilewright.mid import grids
 from tilewright.mid.draft import Draft
 from tilewright.mid.epilogue import OpenKernel
@@ -95,9 +95,7 @@ class Sum:
         return self.draft.move(self.partials, layout, f"{self.node.result.name}, partials gathered")
 
     def _kernel(self, operands: int) -> Kernel:
-        args = [Input(index) for index in range(operands)]
-        combine = stage("combine", args, self.partials.dtype, method=self.method, divisor=1, streamed=operands > 1)
-        return Kernel((combine,), (Result(0),))
+        return one_stage("combine", operands, self.partials.dtype, method=self.method, divisor=1, streamed=operands > 1)
 
     def _close_stage(self, operands: list[Tensor], partition: Partition) -> None:
         layout = Layout(partition, self.partials.layout.panel)

@@ -11,16 +11,17 @@ from tilewright.base.dtypes import DType
 from tilewright.frontend.graph import Node
 from tilewright.machine.blocks import Block
 from tilewright.machine.description import WORD, Machine
-from tilewright.machine.kernels.kernel import Input, Kernel, Result, Signature, stage
+from tilewright.machine.kernels.kernel import Signature, one_stage
 from tilewright.machine.kernels.pricing import price
 from tilewright.mid import costs, grids
 from tilewright.mid.draft import Draft, Placed
 from tilewright.mid.epilogue import OpenKernel, Strategy
 from tilewright.mid.facts import with_rank
-from tilewright.mid.layout import Layout, even, project, stacked
-from tilewright.mid.plan import Compute
+from tilewright.mid.layout import Layout, Partition, arranged, even, project, split, stacked
+from tilewright.mid.plan import Compute, Repeat
 from tilewright.mid.siblings import Siblings
-from tilewright.mid.strategies import partials
+from tilewright.mid.strategies import circulating, partials
+from tilewright.mid.strategies.systolic import choose_rectangle
 from tilewright.mid.view import Reshape
 
 SHORTLIST = 8  # grids from each rough ranking that are then priced in full
@@ -65,7 +66,35 @@ def _start(draft: Draft, node: Node) -> OpenKernel | None:
     if family and (wide := draft.placed.get(family.product.result)):
         draft.placed[node.result] = Placed(wide.tensor, (*wide.ops, family.columns(node)))
         return None
-    return _open(draft, node, name)
+    product = _describe(node)
+    methods = ["blocked"]
+    if len(product.space) == 3:
+        methods += circulating.METHODS * (min(map(ceil_div, product.space, product.grains(draft.machine))) > 1)
+        methods += ["matvec"] * (1 in product.space[:2] and product.reads.kind != "f8")
+
+    def fault(text: str) -> str:
+        known = text in (*circulating.METHODS, "matvec")
+        return "it does not suit a product of this shape and type" if known else "there is no such method"
+
+    method = "blocked"
+    if methods[1:] or f"{name}.method" in draft.chooser.fixed:
+        method = draft.chooser.decide(f"{name}.method", methods, fault=fault, rounding=True)
+    if method in circulating.METHODS:
+        circulating.circulate(draft, node, method, product.space, product.grains(draft.machine))
+        return None
+    return _open(draft, node, name) if method == "blocked" else _open_matvec(draft, node, product)
+
+
+def _open_matvec(draft: Draft, node: Node, product: _Product) -> OpenKernel:
+    """On the vector unit, with K along the rows of tiles, so that its Sum runs down straight lines."""
+    (rows, columns, depth), grain, name = product.space, WORD // product.reads.size, node.result.name
+    long_axis = int(rows == 1)
+    most = (ceil_div(rows * columns, grain), ceil_div(depth, grain))
+    tiles = choose_rectangle(draft, f"{name}.grid", most, rounding=True)
+    parts = [1, 1, tiles.shape[1]]
+    parts[long_axis] = len(tiles)
+    partition = arranged(list(map(split, product.space, parts, (grain,) * 3)), tiles)
+    return _multiply(draft, node, name, product, partition, (1, grain), on_matrix_unit=False)
 
 
 def _run_merged(draft: Draft, family: Siblings, name: str) -> None:
@@ -77,7 +106,9 @@ def _run_merged(draft: Draft, family: Siblings, name: str) -> None:
     probes = (replace(wide, value=node.result, ops=(*wide.ops, family.columns(node))) for node in family.members)
     draft.steps[-1] = replace(last, probes=tuple(probes))
     draft.steps[first_step:] = [
-        replace(step, nodes=family.members) if step.nodes == (family.product,) else step
+        replace(step, nodes=family.members)
+        if not isinstance(step, Repeat) and step.nodes == (family.product,)
+        else step
         for step in draft.steps[first_step:]
     ]
 
@@ -100,26 +131,32 @@ def _open(draft: Draft, node: Node, name: str) -> OpenKernel:
     grain = draft.chooser.decide(f"{name}.grain", ["1"] if in_pairs else ["1", "2"], rejected=rejected, rounding=True)
     grains = product.grains(machine, int(grain))
     partition = even(space, grids.read(grid), grains)
+    return _multiply(draft, node, name, product, partition, grains[:-1], on_matrix_unit=True)
 
+
+def _multiply(
+    draft: Draft, node: Node, name: str, product: _Product, partition: Partition, grains: Shape, on_matrix_unit: bool
+) -> OpenKernel:
+    """`grains` are those of the result."""
+    machine, attrs = draft.machine, {} if on_matrix_unit else {"name": "matvec"}
     operands = []
     for index, value in enumerate(node.operands):
-        layout = Layout(project(partition, product.axes(index)), machine.panel(value.dtype))
+        layout = Layout(project(partition, product.axes(index)), machine.panel(value.dtype) * on_matrix_unit)
         ops = (Reshape(product.operand_shapes[index]),)
         operands.append(draft.fetch(value, layout, node.result, ops, f"{name}.route{index + 1}"))
 
-    depth, panel, result_space = len(space) - 1, machine.panel(product.writes), (Reshape(node.result.shape),)
+    depth, result_space = len(product.space) - 1, (Reshape(node.result.shape),)
+    panel = machine.panel(product.writes) * on_matrix_unit
     if partition.parts[depth] == 1:
         kernel = OpenKernel(draft, Layout(project(partition, tuple(range(depth))), panel))
-        kernel.define(node, kernel.add("gemm", [kernel.read(t) for t in operands], product.writes), result_space)
+        kernel.define(
+            node, kernel.add("gemm", [kernel.read(t) for t in operands], product.writes, **attrs), result_space
+        )
         return kernel
     layout = Layout(stacked(partition, (depth,)), panel)
     stack = draft.tensor(f"{node.result.name}, partials", product.writes, layout)
-    draft.compute(_gemm(product), operands, [stack], layout, [node])
-    return partials.Sum(draft, node, name, stack, grains[:-1], result_space).open_last_stage()
-
-
-def _gemm(product: _Product) -> Kernel:
-    return Kernel((stage("gemm", [Input(0), Input(1)], product.writes),), (Result(0),))
+    draft.compute(one_stage("gemm", 2, product.writes, **attrs), operands, [stack], layout, [node])
+    return partials.Sum(draft, node, name, stack, grains, result_space).open_last_stage()
 
 
 def _grids_for_stages(draft: Draft, name: str, product: _Product) -> tuple[str, ...]:
@@ -154,7 +191,7 @@ def _shortlist(machine: Machine, product: _Product, constant: tuple[bool, ...]) 
         block(product.reads, tuple(ones if a is None else sizes[a] for a in product.axes(i))) for i in (0, 1)
     )
     result = block(product.writes, tuple(sizes[:-1]))
-    multiply = price(machine, _gemm(product), Signature((left, right), (result,), result)).cycles
+    multiply = price(machine, one_stage("gemm", 2, product.writes), Signature((left, right), (result,), result)).cycles
     tiles = candidates.prod(axis=1)
     left_bytes, right_bytes, result_bytes = (b.geometry.slots * b.dtype.size for b in (left, right, result))
     cycles = multiply + costs.rough_sum(machine, result, depth, tiles)
@@ -175,4 +212,6 @@ def _shortlist(machine: Machine, product: _Product, constant: tuple[bool, ...]) 
     return tuple(dict.fromkeys(grids.spell(candidates[index]) for index in chosen))
 
 
-STRATEGIES = {"matmul": Strategy(("siblings", "grid", "grain", "route1", "route2", *partials.CHOICES), _start)}
+STRATEGIES = {
+    "matmul": Strategy(("siblings", "method", "grid", "grain", "route1", "route2", *partials.CHOICES), _start)
+}

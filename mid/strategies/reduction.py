@@ -4,7 +4,7 @@ import math
 
 from tilewright.base.dtypes import F32
 from tilewright.frontend.graph import Node
-from tilewright.machine.kernels.kernel import Input, Kernel, Result, stage
+from tilewright.machine.kernels.kernel import one_stage
 from tilewright.mid import grids
 from tilewright.mid.draft import Draft, row_grains
 from tilewright.mid.epilogue import OpenKernel, Strategy
@@ -45,8 +45,8 @@ def _start(draft: Draft, node: Node) -> OpenKernel:
         return kernel
     dtype = F32 if method == "sum" and result.dtype.is_float else result.dtype
     stack = draft.tensor(f"{result.name}, partials", dtype, Layout(stacked(layout.partition, axes)))
-    reduce = stage("reduce", [Input(0)], dtype, by=method, axes=axes, divisor=1)
-    draft.compute(Kernel((reduce,), (Result(0),)), [operand], [stack], stack.layout, [node])
+    reduce = one_stage("reduce", 1, dtype, by=method, axes=axes, divisor=1)
+    draft.compute(reduce, [operand], [stack], stack.layout, [node])
     return partials.Sum(
         draft, node, result.name, stack, row_grains(len(kept)), space, method, divisor
     ).open_last_stage()

@@ -10,7 +10,7 @@ from tilewright.base.arrays import Ints, Shape
 from tilewright.base.dtypes import F32, I32, DType
 from tilewright.frontend.graph import Node
 from tilewright.machine.description import Mesh
-from tilewright.machine.kernels.kernel import Input, Kernel, Result, stage
+from tilewright.machine.kernels.kernel import Kernel, Result, one_stage
 from tilewright.machine.kernels.sorting_counts import METHODS
 from tilewright.mid import grids
 from tilewright.mid.draft import Draft, Placed
@@ -184,9 +184,7 @@ class _Search:
         return self.draft.move(lists, layout, name, (one_word,))
 
     def _kernel(self, op: str, operands: int, final: bool, streamed: bool) -> Kernel:
-        dtypes = self.dtypes(final)
-        only = stage(op, [Input(index) for index in range(operands)], *dtypes, streamed=streamed, **self.attrs(final))
-        return Kernel((only,), tuple(Result(0, index) for index in range(len(dtypes))))
+        return one_stage(op, operands, *self.dtypes(final), streamed=streamed, **self.attrs(final))
 
     def _call(
         self,

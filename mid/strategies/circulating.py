@@ -1,0 +1,98 @@
+"""Products that keep one block of the result on each tile, while the blocks of the operands travel."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from tilewright.base.arrays import Ints, Shape, ceil_div
+from tilewright.base.dtypes import F32
+from tilewright.frontend.graph import Node
+from tilewright.machine.description import Mesh
+from tilewright.machine.kernels.kernel import Result, one_stage
+from tilewright.machine.patterns import Multicast, area, shift
+from tilewright.mid.draft import Draft, Placed
+from tilewright.mid.plan import Leg, Probe, Relay, Repeat, Tensor
+from tilewright.mid.strategies.systolic import Grid, block_shape, choose_rectangle
+from tilewright.mid.view import Reshape, Slice
+
+METHODS = ("cannon", "cannon-overlap", "summa")
+
+
+def circulate(draft: Draft, node: Node, method: str, space: Shape, grains: Shape) -> None:
+    """`space` is the rows, the columns and K."""
+    machine, result, (rows, columns, depth) = draft.machine, node.result, space
+    most = min(map(ceil_div, space, grains))
+    tiles = choose_rectangle(draft, f"{result.name}.grid", (most, most), square=True, rounding=True)
+    side = len(tiles)
+    if method == "cannon-overlap":
+        # Out along the even tiles and back along the odd ones, so that no step of the ring is long.
+        ring = np.concatenate([np.arange(0, side, 2), np.arange(1, side, 2)[::-1]])
+        tiles = tiles[np.ix_(ring, ring)]
+    grid = Grid(draft, node, tiles)
+    height, width = block_shape((rows, columns), grid.shape, grains[:2])
+    deep, _ = block_shape((depth, 1), grid.shape, (grains[2], 1))
+    row, column = np.indices(grid.shape)
+    skewed = method != "summa"
+    homes = (tiles[row, (column - row * skewed) % side], tiles[(row - column * skewed) % side, column])
+
+    def blocks(operand: int, role: str) -> Tensor:
+        dtype, block = node.operands[operand].dtype, ((height, deep), (deep, width))[operand]
+        return grid.blocks(f"{('left', 'right')[operand]} {role}", dtype, block, homes[operand], machine.panel(dtype))
+
+    held = [blocks(operand, "block") for operand in (0, 1)]
+    for tensor, value, shape in zip(held, node.operands, ((rows, depth), (depth, columns)), strict=True):
+        grid.fill(tensor, value, shape)
+    dtype = F32 if result.dtype.is_float else result.dtype
+    total = grid.blocks("total", dtype, (height, width), panel=machine.panel(dtype))
+    grid.clear(total)
+    spare = [blocks(operand, "spare") for operand in (0, 1)]
+
+    def multiply(operands: list[Tensor]) -> None:
+        draft.compute(one_stage("gemm", 3, dtype), [*operands, total], [total], total.layout, [node])
+
+    everyone = area(grid.shape)
+    shifts = (shift(everyone, right=-1), shift(everyone, down=-1))
+    if method == "cannon":
+        with grid.loop(side):
+            multiply(held)
+            for pattern, own, incoming in zip(shifts, held, spare, strict=True):
+                grid.relay(Leg(pattern, own, incoming))
+                draft.overwrite(own, incoming)
+    elif method == "summa":
+        with grid.loop(side):
+            grid.relay(*map(Leg, _panels(grid.shape, np.arange(side)[:, None]), held, spare))
+            multiply(spare)
+    else:
+        with grid.loop(side // 2):
+            for now, later in ((held, spare), (spare, held)):
+                grid.relay(*map(Leg, shifts, now, later), overlapped=True)
+                multiply(now)
+        _hide_relays(draft)
+        if side % 2:
+            multiply(held)
+
+    stored = total
+    if dtype != result.dtype:
+        stored = grid.blocks("rounded", result.dtype, (height, width), panel=machine.panel(result.dtype))
+    ops = (Slice((0, 0), (1, 1), (rows, columns)), Reshape(result.shape))
+    probe = Probe(result, Result(0), stored.partition, ops)
+    draft.compute(one_stage("cast", 1, result.dtype), [total], [stored], stored.layout, [node], probes=[probe])
+    draft.placed[result] = Placed(stored, ops)
+
+
+def _panels(shape: tuple[int, int], turn: Ints) -> tuple[Multicast, Multicast]:
+    """In each pass one column of tiles sends along the rows, and one row down the columns."""
+    everyone = area(shape)
+    along_rows = Multicast(1, area(shape, first=turn, last=turn + 1), everyone)
+    return along_rows, Multicast(0, area(shape, np.arange(shape[0]) == turn), everyone)
+
+
+def _hide_relays(draft: Draft) -> None:
+    """On a mesh, an overlapped relay costs only what the call beside it does not cover."""
+    if isinstance(draft.machine.fabric, Mesh) and isinstance(loop := draft.steps[-1], Repeat):
+        call = loop.body[1]
+        assert not isinstance(call, Repeat)
+        body = (
+            replace(s, estimate=max(0, s.estimate - call.estimate)) if isinstance(s, Relay) else s for s in loop.body
+        )
+        draft.steps[-1] = replace(loop, body=tuple(body))

@@ -1,0 +1,138 @@
+"""What the algorithms on a fixed grid of tiles share: equal blocks, padded with zeros, that are worked on in place."""
+
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from tilewright.base.arrays import Array, Ints, Shape, ceil_div, round_up
+from tilewright.base.dtypes import F32, DType
+from tilewright.frontend.graph import Node, Value
+from tilewright.machine.description import Machine, Mesh
+from tilewright.machine.kernels.kernel import Kernel, Result, Scalar, Signature, stage
+from tilewright.machine.kernels.pricing import price
+from tilewright.machine.patterns import Turns
+from tilewright.mid import costs, grids
+from tilewright.mid.draft import Draft, Placed
+from tilewright.mid.layout import Cuts, Layout, arranged, split
+from tilewright.mid.plan import Compute, Leg, Probe, Relay, Repeat, Tensor
+from tilewright.mid.view import Reshape, ShapeOps
+
+
+def choose_rectangle(draft: Draft, key: str, most: Shape, square: bool = False, rounding: bool = False) -> Ints:
+    """`[row, column]`: the tiles of a grid with at `most` so many rows and columns. `all` is the largest."""
+    machine = draft.machine
+    side = math.isqrt(machine.tile_count)
+    room = machine.grid[::-1] if isinstance(machine.fabric, Mesh) else (side, machine.tile_count // side)
+    largest = [min(pair) for pair in zip(room, most, strict=True)]
+    largest = [min(largest)] * 2 if square else largest
+    smaller = (grids.spell([max(1, round(parts / 2 ** (step / 2))) for parts in largest]) for step in (1, 2, 4, 6))
+
+    def fault(text: str) -> str | None:
+        if problem := grids.fault(text, most, (1, 1), machine.tile_count, "rows x columns of tiles"):
+            return problem
+        if square and len(set(grids.read(text))) > 1:
+            return "this method needs a square grid"
+        fits = not isinstance(machine.fabric, Mesh) or all(np.less_equal(grids.read(text), room))
+        return None if fits else f"the mesh has {room[0]} rows of {room[1]} tiles"
+
+    options = ("all", *dict.fromkeys(text for text in smaller if text != grids.spell(largest)))
+    chosen = draft.chooser.decide(key, options, fault=fault, rounding=rounding)
+    rows, columns = largest if chosen == "all" else grids.read(chosen)
+    width = machine.grid[0] if isinstance(machine.fabric, Mesh) else columns
+    return np.arange(rows)[:, None] * width + np.arange(columns)
+
+
+def block_shape(shape: Shape, grid: Shape, grains: Shape = (1, 1)) -> tuple[int, int]:
+    rows, columns = (round_up(ceil_div(n, parts), grain) for n, parts, grain in zip(shape, grid, grains, strict=True))
+    return rows, columns
+
+
+@dataclass
+class Grid:
+    """Writes the steps of one node, on `tiles`."""
+
+    draft: Draft
+    node: Node
+    tiles: Ints
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.tiles.shape[0], self.tiles.shape[1]
+
+    @property
+    def index(self) -> str:
+        return f"{self.node.result.name} pass"
+
+    def blocks(self, role: str, dtype: DType, block: Shape, owners: Ints | None = None, panel: int = 0) -> Tensor:
+        cuts = [split(length * parts, parts) for length, parts in zip(block, self.shape, strict=True)]
+        layout = Layout(arranged(cuts, self.tiles if owners is None else owners), panel, pads_every_row=True)
+        return self.draft.tensor(f"{self.node.result.name}, {role}", dtype, layout)
+
+    def vectors(self, role: str, length: int) -> Tensor:
+        """One on each tile."""
+        layout = Layout(arranged([split(length * self.tiles.size, self.tiles.size)], self.tiles))
+        return self.draft.tensor(f"{self.node.result.name}, {role}", F32, layout)
+
+    def clear(self, tensor: Tensor) -> None:
+        zero = stage("cast", [Scalar(0, tensor.dtype)], tensor.dtype, name="clear")
+        self.draft.compute(Kernel((zero,), (Result(0),)), [], [tensor], tensor.layout, [self.node])
+
+    def fill(self, tensor: Tensor, value: Value, shape: Shape, cleared: bool = False) -> None:
+        """A copy of `value`, since the algorithm overwrites it. It first comes to the tiles that will hold it."""
+        partition = tensor.partition
+        cuts = [Cuts(np.unique(np.minimum(cuts.array, n))) for cuts, n in zip(partition.cuts, shape, strict=True)]
+        owners = partition.tile_grid[tuple(slice(axis.parts) for axis in cuts)]
+        layout = replace(tensor.layout, partition=arranged(cuts, owners))
+        source = self.draft.fetch(value, layout, self.node.result, (Reshape(shape),))
+        if shape != partition.shape and not cleared:
+            self.clear(tensor)
+        self.draft.flush([self.node])
+        self.draft.overwrite(tensor, source)
+        self.draft.flush([self.node])
+
+    @contextmanager
+    def loop(self, count: int) -> Iterator[None]:
+        self.draft.flush([self.node])
+        start = len(self.draft.steps)
+        yield
+        self.draft.flush([self.node])
+        self.draft.steps[start:] = [Repeat(self.index, count, tuple(self.draft.steps[start:]))] if count else []
+
+    def relay(self, *legs: Leg, overlapped: bool = False) -> None:
+        self.draft.flush([self.node])
+        if used := tuple(leg for leg in legs if leg.pattern.senders.is_used.any()):
+            relay = Relay(self.index, self.tiles, used, overlapped, nodes=(self.node,))
+            cost = costs.relay_cost(self.draft.machine, relay)
+            share = max(float(leg.pattern.senders.is_used.mean()) for leg in used)
+            self.draft.code_bytes += cost.code_bytes
+            self.draft.steps.append(replace(relay, estimate=round(cost.cycles * share), switched=cost.switched))
+
+    def call(
+        self, kernel: Kernel, operands: Sequence[Tensor], results: Sequence[Tensor], turns: Turns, cycles: Array
+    ) -> None:
+        """`cycles` are what it adds to each pass."""
+        if turns.area.is_used.any():
+            domain = Layout(arranged([split(parts, parts) for parts in self.shape], self.tiles))
+            call = Compute(kernel, tuple(operands), tuple(results), domain, turns=turns, nodes=(self.node,))
+            self.draft.steps.append(replace(call, estimate=round(float(np.mean(cycles * turns.area.is_used)))))
+
+    def publish(
+        self, kernel: Kernel, tensors: Sequence[Tensor], values: Sequence[tuple[int, ShapeOps]], **extras: Any
+    ) -> None:
+        """The last call, in place: each of the node's results is some ops of one of its tensors."""
+        probes = []
+        for value, (index, ops) in zip(self.node.results, values, strict=True):
+            self.draft.placed[value] = Placed(tensors[index], ops)
+            probes.append(Probe(value, kernel.stored[index], tensors[index].partition, ops))
+        self.draft.compute(kernel, tensors, tensors, tensors[0].layout, [self.node], probes=probes, **extras)
+
+
+def cycles_by_pass(machine: Machine, kernel: Kernel, tensors: Sequence[Tensor], arguments: Sequence[Any]) -> Array:
+    """Of an op that is priced by its arguments, which are given by pass."""
+    blocks = tuple(tensor.largest for tensor in tensors)
+    signature = Signature(blocks, blocks[:1] * len(kernel.stored), blocks[0])
+    return np.asarray(price(machine, kernel, signature, arguments).cycles)
