@@ -17,6 +17,7 @@ BASES: tuple[Basis, ...] = ("measured", "derived", "assumed")
 Whole: TypeAlias = Annotated[int, Meta(ge=0, le=1 << 40)]
 Positive: TypeAlias = Annotated[int, Meta(gt=0, le=1 << 40)]
 Rate: TypeAlias = Annotated[float, Meta(ge=1e-6, le=1e15)]
+Share: TypeAlias = Annotated[float, Meta(ge=0, le=10)]
 
 
 class Table(Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):
@@ -84,6 +85,15 @@ class Host(Table, frozen=True, kw_only=True):
     read: HostLink
 
 
+class Fidelity(Table, frozen=True, kw_only=True):
+    """The relative error to expect of kernels, by the basis of their laws, and of moves."""
+
+    measured: Share
+    derived: Share
+    assumed: Share
+    fabric: Share
+
+
 class Machine(Table, frozen=True, kw_only=True, eq=False, dict=True):
     """A tile machine, or the part of it that is in use. Tile (x, y) of a mesh is tile `y * width + x`."""
 
@@ -91,6 +101,7 @@ class Machine(Table, frozen=True, kw_only=True, eq=False, dict=True):
     name: str
     description: str = ""
     credit: str = ""
+    measurements: tuple[str, ...] = ()
     tiles: Positive | str
     clock_hz: Rate
     sram_bytes: Positive
@@ -102,6 +113,7 @@ class Machine(Table, frozen=True, kw_only=True, eq=False, dict=True):
     panel_columns: dict[Kind, Annotated[int, Meta(gt=0, le=4096, multiple_of=4)]] = field(default_factory=dict)
     fabric: Exchange | Mesh
     host: Host
+    fidelity: Fidelity | None = None
     rates: dict[str, Annotated[float, Meta(ge=0, le=1e12)]] = field(default_factory=dict)
     laws: dict[str, Law]
 

@@ -1,13 +1,16 @@
 """The commands about machines."""
 
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from tilewright.base.errors import Error
+from tilewright.base.errors import Error, suggest
 from tilewright.base.files import read_text
 from tilewright.cli import options
-from tilewright.cli.terminal import heading, print_json, say, table
+from tilewright.cli.terminal import heading, print_json, progress_bar, say, table
+from tilewright.fidelity import validation
+from tilewright.fidelity.measurements import read_measurements
 from tilewright.machine.description import Machine
 from tilewright.machine.loading import BUILT_IN, load_machine, machine_path, parameters, to_fields
 
@@ -51,7 +54,7 @@ def show(
         shown = {
             key: value
             for key, value in fields.items()
-            if key not in ("format", "name", "description", "credit", "laws")
+            if key not in ("format", "name", "description", "credit", "measurements", "laws")
         }
         table(("key", "value"), ((key, " ".join(v) if isinstance(v, tuple) else v) for key, v in parameters(shown)))
         heading("Roofline: below the ridge, in FLOP per byte that a tile receives, the fabric sets the pace")
@@ -62,6 +65,73 @@ def show(
             ("law", "basis", "launch + work", "holds for"),
             ((*row, "" if holds == "1" else holds) for *row, holds in rows),
         )
+
+
+@app.command()
+def validate(
+    name: Name = "ipu21",
+    measurements: Annotated[list[Path] | None, typer.Option(metavar="FILE.csv", help="Add your own points.")] = None,
+    only: Annotated[
+        list[str] | None, typer.Option(metavar="TEXT", help="Only points with this in their id, class or file name.")
+    ] = None,
+    as_json: options.Json = False,
+) -> None:
+    """Rerun the measurements that a machine carries, and print simulated against published."""
+    machine = load_machine(name)
+    points = validation.carried(name) + [point for path in measurements or () for point in read_measurements(path)]
+    if not points:
+        help = 'give --measurements FILE.csv, or write measurements = ["FILE.csv"] in its file'
+        raise Error(f"{machine.name} carries no measurements", help=help)
+    for text in only or ():
+        if not any(point.mentions(text) for point in points):
+            classes = dict.fromkeys(point.group for point in points)
+            raise Error(f"no point has `{text}` in its id, class or file name", help=suggest(text, classes, "classes"))
+    points = [point for point in points if not only or any(map(point.mentions, only))]
+    with progress_bar() as progress:
+        comparisons = validation.validate(name, points, progress)
+    report = {
+        "machine": machine.name,
+        "credit": machine.credit,
+        "points": [comparison.as_row() for comparison in comparisons],
+        "classes": validation.by_class(comparisons),
+        "fidelity": validation.by_basis(comparisons, machine),
+    }
+    if as_json:
+        print_json(report)
+    else:
+        _show_validation(report)
+    if failed := sum(comparison.simulated is None for comparison in comparisons):
+        raise Error(f"{failed} of {len(points)} points could not be run", help="the report gives the reason for each")
+
+
+def _show_validation(report: dict[str, Any]) -> None:
+    def percent(share: float | None, sign: str = "") -> str | None:
+        return None if share is None else f"{share:{sign}.1%}"
+
+    points = report["points"]
+    sources = {text: number for number, text in enumerate(dict.fromkeys(p["source"] for p in points if p["source"]), 1)}
+    say(f"{report['machine']}: simulated against published cycles", "bold")
+    rows: list[tuple[object, ...]] = [
+        (p["id"], p["simulated"], p["published"], percent(p["error"], "+"), p["calibration"], sources.get(p["source"]))
+        for p in points
+    ]
+    table(("point", "simulated", "published", "error", "calibration", "source"), rows, ["error"])
+    for point in points:
+        if point["reason"]:
+            say(f"{point['id']} was not run: {point['reason']}")
+    heading("Sources")
+    for text, number in sources.items():
+        say(f"{number:>3}  {text}")
+    say(report["credit"])
+    heading("Errors by class: rates were fitted to the calibration points, so only the others test the simulator")
+    rows = [
+        (c["class"], c["calibration"], c["points"], c["not_run"], percent(c["median"]), percent(c["worst"]))
+        for c in report["classes"]
+    ]
+    table(("class", "calibration", "points", "not run", "median", "worst"), rows, ["median", "worst"])
+    heading("Errors by basis, beside the [fidelity] that `ab` judges with")
+    rows = [(b["basis"], b["points"], percent(b["rms"]), percent(b["stated"])) for b in report["fidelity"]]
+    table(("basis", "points", "rms", "stated"), rows, ["rms", "stated"])
 
 
 def _roofline(machine: Machine) -> list[dict[str, Any]]:

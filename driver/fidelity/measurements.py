@@ -1,0 +1,137 @@
+"""Reads a CSV file of measurements. docs/fidelity.md describes its columns."""
+
+import csv
+import io
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from tilewright.base.errors import Error, listing, suggest
+from tilewright.base.files import read_text
+
+REQUIRED = ("id", "published", "calibration")
+OPTIONAL = ("class", "kernel", "model", "sizes", "tiles", "recipe", "pins", "set", "figure", "steps", "source", "note")
+
+KERNEL_FIGURES = ("cycles", "call")
+RUN_FIGURES = ("cycles", "cycles_with_host", "host_in", "host_out")
+STEP_FIGURES = ("longest", "span", "after_last")
+
+_ANSWERS = {"yes": True, "true": True, "1": True, "no": False, "false": False, "0": False}
+
+
+@dataclass(frozen=True)
+class Measurement:
+    """Of a `kernel` on one tile, or of a `model`."""
+
+    id: str
+    group: str
+    kernel: str
+    model: Path | None
+    sizes: Mapping[str, str]
+    tiles: str | None
+    recipe: Path | None
+    pins: Mapping[str, str]
+    settings: Mapping[str, str]
+    figure: str
+    steps: tuple[str, ...]
+    published: int
+    calibration: bool
+    source: str
+    file: str
+
+    def mentions(self, text: str) -> bool:
+        return any(text.lower() in name.lower() for name in (self.id, self.group, self.file))
+
+
+def read_measurements(path: Path) -> list[Measurement]:
+    header, rows = _table(path)
+    measurements: dict[str, Measurement] = {}
+    for line, cells in rows:
+        try:
+            if any(cells[len(header) :]) or any(cell for name, cell in zip(header, cells, strict=False) if not name):
+                raise Error("a cell has no column", help="put quotes around text that contains the separator")
+            row = _measurement(dict.fromkeys(REQUIRED + OPTIONAL, "") | dict(zip(header, cells, strict=False)), path)
+            if measurements.setdefault(row.id, row) is not row:
+                raise Error(f"the id `{row.id}` is used twice", help="give each row its own")
+        except Error as problem:
+            raise Error(f"{path}:{line}: {problem.message}", help=problem.help) from None
+    return list(measurements.values())
+
+
+def _table(path: Path) -> tuple[list[str], list[tuple[int, list[str]]]]:
+    """The header is the first line that names the required columns, and its separator is the file's."""
+    lines = io.StringIO(read_text(path)).readlines()
+    for start, line in enumerate(lines):
+        for separator in ",;\t":
+            header = [name.strip().strip('"').strip().lower() for name in line.split(separator)]
+            if set(REQUIRED) <= set(header):
+                _check_header(header, f"{path}:{start + 1}")
+                body = ("\n" if text.startswith("#") else text for text in lines[start + 1 :])
+                reader = csv.reader(body, delimiter=separator, skipinitialspace=True, strict=True)
+                try:
+                    rows = [(start + 1 + reader.line_num, [cell.strip() for cell in cells]) for cells in reader]
+                except csv.Error as problem:
+                    place = f"{path}:{start + 1 + reader.line_num}"
+                    raise Error(f"{place}: this is not valid CSV: {problem}", help="check its quotes") from None
+                return header, [(number, cells) for number, cells in rows if any(cells)]
+    raise Error(
+        f"{path} has no header with the columns {listing(REQUIRED)}",
+        help="start it with a line such as `id,kernel,sizes,published,calibration`",
+    )
+
+
+def _check_header(header: list[str], place: str) -> None:
+    for name in filter(None, header):
+        if name not in REQUIRED + OPTIONAL:
+            raise Error(f"{place}: there is no column `{name}`", help=suggest(name, REQUIRED + OPTIONAL, "columns"))
+        if header.count(name) > 1:
+            raise Error(f"{place}: the column `{name}` appears twice", help="remove one")
+
+
+def _measurement(row: Mapping[str, str], path: Path) -> Measurement:
+    if not row["id"]:
+        raise Error("the row has no id", help="give it a name of its own")
+    if bool(row["kernel"]) == bool(row["model"]):
+        raise Error(f"`{row['id']}` needs either a kernel or a model", help="fill exactly one of those columns")
+    figure, figures = row["figure"].lower() or "cycles", KERNEL_FIGURES if row["kernel"] else RUN_FIGURES + STEP_FIGURES
+    if figure not in figures:
+        raise Error(f"`{figure}` is not a figure of this row", help=suggest(figure, figures, "its figures"))
+    if (figure in STEP_FIGURES) != bool(row["steps"]):
+        raise Error(
+            f"the figure `{figure}` {'takes no' if row['steps'] else 'needs'} steps",
+            help=f"`steps` names steps of the profile for {listing(STEP_FIGURES)}, and is empty otherwise",
+        )
+    # 7,218 and 7.218 each mean two things, depending on who saved the file.
+    if not (whole := re.fullmatch(r"([1-9][0-9]{0,17})([.,]00?)?", row["published"])):
+        raise Error(f"`{row['published']}` is not a count of cycles", help="write a whole number in digits alone")
+    if row["calibration"].lower() not in _ANSWERS:
+        raise Error(f"`calibration` is `{row['calibration']}`", help="write yes if a rate was fitted to it, else no")
+    model, recipe = (path.parent / row[name].replace("\\", "/") if row[name] else None for name in ("model", "recipe"))
+    return Measurement(
+        id=row["id"],
+        group=row["class"] or (model.stem if model else "kernels"),
+        kernel=row["kernel"],
+        model=model,
+        sizes=_pairs(row["sizes"]),
+        tiles=row["tiles"] or None,
+        recipe=recipe,
+        pins=_pairs(row["pins"]),
+        settings=_pairs(row["set"]),
+        figure=figure,
+        steps=tuple(" ".join(name.split()) for name in row["steps"].split("|")) if row["steps"] else (),
+        published=int(whole[1]),
+        calibration=_ANSWERS[row["calibration"].lower()],
+        source=row["source"],
+        file=path.name,
+    )
+
+
+def _pairs(text: str) -> dict[str, str]:
+    pairs = {}
+    for entry in re.sub(r"\s*=\s*", "=", text).split():
+        key, _, value = entry.partition("=")
+        if not (key and value) or "=" in value:
+            raise Error(f"`{entry}` is not of the form KEY=VALUE", help="put spaces between entries: R=82 W=32")
+        pairs[key] = value
+    return pairs

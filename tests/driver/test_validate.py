@@ -1,0 +1,135 @@
+"""`machine validate`, the margin of `ab`, and a machine that is only a file."""
+
+import json
+from pathlib import Path
+
+import pytest
+from typer.testing import CliRunner
+
+import tilewright as tw
+from tilewright.cli import app
+from tilewright.fidelity import validation
+from tilewright.fidelity.measurements import read_measurements
+from tilewright.flow.margin import judge
+from tilewright.runtime.diff import compare
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
+LATTICE = EXAMPLES / "machines" / "lattice.toml"
+MODEL = "dim N = 64\ninput x: f16[N, 32]\nparam w: f16[32, 32]\nup = x @ w\ny = gelu(up)\noutput y\n"
+HEADER = "id,kernel,sizes,published,calibration,source\n"
+MINE = HEADER + "a,sum,type=f16 W=1472 P=2,3000,no,Åsa's bench\nb,gemm,type=f8 R=82 K=192 W=160,29508,yes,\n"
+
+
+def report(*arguments):
+    result = CliRunner().invoke(app, [*map(str, arguments), "--json"], catch_exceptions=False)
+    return json.loads(result.stdout)
+
+
+def saved(path, text):
+    path.write_bytes(text.encode())
+    return path
+
+
+@pytest.mark.parametrize(("name", "quick"), [("ipu21", {"exchange"}), ("wse2", {"top-k", "transfers"})])
+def test_the_stated_fidelity_covers_the_quick_points(name, quick):
+    points = [p for p in validation.carried(name) if p.kernel or (p.group in quick and p.model.exists())]
+    comparisons = validation.validate(name, points)
+    assert [c.reason for c in comparisons if c.reason] == []
+    for row in validation.by_basis(comparisons, tw.load_machine(name)):
+        if row["points"]:
+            assert row["rms"] <= row["stated"] <= row["rms"] + 0.1, row
+    assert all(point.source for point in validation.carried(name))
+
+
+def test_the_published_kernels_of_the_epilogue_experiment_are_exact():
+    only = ("reduce_f16_08", "bias_gelu_f16_10", "reduce_bias_gelu")
+    points = report("machine", "validate", "ipu21", *(f"--only={text}" for text in only))["points"]
+    assert [point["simulated"] for point in points] == [7218, 8556, 17892, 17898]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        MINE,
+        "\ufeff" + MINE.replace("\n", "\r\n"),
+        "\n" + MINE.replace("\n", "\n\n,,,,,\n").rstrip(),
+        MINE.replace(",", ";"),
+        MINE.replace(",", "\t"),
+        "My card, March\n" + MINE.replace(HEADER, HEADER.upper() + '# a "comment\n').replace(",", ", "),
+    ],
+    ids=["plain", "bom-crlf", "blank-lines", "semicolons", "tabs", "title-comment-spaces"],
+)
+def test_measurements_as_people_save_them(tmp_path, text):
+    found = report("machine", "validate", "--measurements", saved(tmp_path / "mine.csv", text), "--only", "mine")
+    rows = [(p["id"], p["simulated"], p["calibration"], p["source"]) for p in found["points"]]
+    assert rows == [("a", 2700, False, "Åsa's bench"), ("b", 29574, True, "")]
+    assert found["points"][0]["error"] == pytest.approx(-0.1)
+    assert [(c["calibration"], c["points"]) for c in found["classes"] if c["class"] == "all"] == [(True, 1), (False, 1)]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("a,b\n1,2\n", "no header"),
+        (MINE.replace("sizes", "size"), "did you mean `sizes`"),
+        (MINE.replace("3000", "3.000"), r"mine.csv:2: `3.000` is not a count"),
+        (MINE.replace("3000", "0"), "not a count"),
+        (MINE.replace("yes", "maybe"), "mine.csv:3: `calibration`"),
+        (MINE.replace("b,gemm", "a,gemm"), "used twice"),
+        (MINE.replace("sum", ""), "either a kernel or a model"),
+        (MINE.replace("W=1472", "1472"), "KEY=VALUE"),
+        (MINE.replace("bench", "bench, twice"), "has no column"),
+        (MINE.replace("Åsa", '"Åsa'), "not valid CSV"),
+    ],
+)
+def test_a_wrong_file_names_its_line(tmp_path, text, message):
+    with pytest.raises(tw.Error, match=message):
+        read_measurements(saved(tmp_path / "mine.csv", text))
+
+
+def test_a_model_point_is_a_run_and_a_bad_one_shows_its_reason(tmp_path):
+    graph = tw.load(saved(tmp_path / "m.tw", MODEL), {"N": 32})
+    run = tw.run(tw.compile(graph, tw.load_machine("ipu21", 4), {"fusion": "off"}), timing_only=True)
+    rows = [("m.tw", "cycles", ""), ("m.tw", "longest", "gemm|gel*"), ("m.tw", "span", "gemm"), ("no.tw", "", "")]
+    text = "id,model,figure,steps,sizes,tiles,pins,published,calibration\n"
+    text += "".join(f"p{n},{','.join(row)},N=32,4,fusion=off,100,no\n" for n, row in enumerate(rows))
+    file = saved(tmp_path / "mine.csv", text)
+    whole, kernels, no_move, no_model = validation.validate("ipu21", read_measurements(file))
+    assert whole.simulated == run.cycles >= kernels.simulated > 0
+    assert "no step `gemm`" in no_move.reason and "cannot read" in no_model.reason
+    result = CliRunner().invoke(app, ["machine", "validate", "--measurements", str(file), "--only", "mine"])
+    assert "p3 was not run" in result.stdout and "2 of 4 points" in str(result.exception)
+
+
+def test_ab_does_not_call_the_published_near_tie(tmp_path):
+    command = ["ab", EXAMPLES / "mlp.tw", "--recipe", EXAMPLES / "recipes" / "mlp-published.toml", "--timing-only"]
+    diff = report(*command, "--a=up.fusion=off", "--b=up.fusion=force", "--effort=0", "-o", tmp_path / "mlp")
+    assert diff["too_close_to_call"] is True
+    # The products and most moves are shared, so the doubt is far below the least error of the whole run.
+    assert abs(diff["delta_cycles"]) < diff["margin_cycles"] < 0.05 * diff["a"]["cycles"]
+
+
+def test_the_margin_follows_the_steps_that_differ():
+    def profile(grid, **settings):
+        program = tw.compile(tw.parse(MODEL, {"N": 1024}), tw.load_machine("ipu21", 16, settings), {"up.grid": grid})
+        return tw.run(program, timing_only=True).profile
+
+    def verdict(a, b):
+        return judge(a, b, compare(a, b))
+
+    one, many = profile("1x1x1"), profile("16x1x1")
+    assert verdict(one, one) == {"margin_cycles": 0, "too_close_to_call": True}
+    assert verdict(one, many) == verdict(many, one)
+    assert verdict(one, many)["too_close_to_call"] is False
+    loose = {"fidelity.measured": 2, "fidelity.assumed": 2}
+    assert verdict(profile("1x1x1", **loose), profile("16x1x1", **loose))["too_close_to_call"] is True
+
+
+def test_a_third_machine_needs_only_its_file(tmp_path):
+    dims = ["--dim=T=48", "--dim=D=64", "--dim=H=96"]
+    diff = report("ab", EXAMPLES / "mlp.tw", "--machine", LATTICE, "--tiles=3x2", *dims, "-o", tmp_path / "mlp")
+    assert diff["a"]["check"]["passed"] and diff["b"]["check"]["passed"]
+    assert diff["too_close_to_call"] is None
+    assert report("machine", "show", LATTICE)["roofline"][1]["flop_per_cycle"] == 144 * 1024
+    with pytest.raises(tw.Error, match="carries no measurements"):
+        report("machine", "validate", LATTICE)
