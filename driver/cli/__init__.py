@@ -6,7 +6,7 @@ import sys
 import typer
 
 from tilewright.base.errors import Error
-from tilewright.cli import machines, models, profiles
+from tilewright.cli import machines, models, profiles, scales, sweep
 
 app = typer.Typer(
     help="A compiler and simulator for tile machines: which schedule is faster, and why?",
@@ -18,6 +18,8 @@ app = typer.Typer(
 app.command("compile")(models.compile_command)
 app.command("run")(models.run_command)
 app.command("ab")(models.ab_command)
+app.command("sweep")(sweep.sweep_command)
+app.command("scales")(scales.scales_command)
 app.add_typer(profiles.app, name="profile")
 app.add_typer(machines.app, name="machine")
 

@@ -1,0 +1,191 @@
+"""The command that runs one model at many points."""
+
+import math
+import sys
+from collections.abc import Mapping, Sequence
+from enum import StrEnum
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Annotated, Any
+
+import msgspec
+import typer
+from typer import Option
+
+from tilewright.base.errors import Error
+from tilewright.base.files import atomic_write
+from tilewright.cli import options
+from tilewright.cli.terminal import as_csv, print_json, progress_bar, say, table
+from tilewright.flow.recipes import read_recipe
+from tilewright.frontend.data import load_data
+from tilewright.machine.loading import machine_path
+from tilewright.sweep.axes import parse_axis, points, typed
+from tilewright.sweep.journal import Journal
+from tilewright.sweep.keys import find_targets
+from tilewright.sweep.point import Outcome
+from tilewright.sweep.study import Options, Study, pack
+
+INTERRUPTED = 130
+
+
+class Metric(StrEnum):
+    cycles = "cycles"
+    estimate = "estimate"
+    host_cycles = "host_cycles"
+    cycles_with_host = "cycles_with_host"
+    gflops = "gflops"
+    gflops_with_host = "gflops_with_host"
+    peak_tile_bytes = "peak_tile_bytes"
+
+
+def sweep_command(
+    model: options.Model,
+    vary: Annotated[
+        list[str],
+        Option(
+            metavar="KEY=V1,V2...",
+            help="An axis: a dimension, tiles, a decision or a machine parameter. N,tiles=128:2x2,512:8x8 varies two.",
+        ),
+    ],
+    output: Annotated[
+        list[Path] | None, Option("-o", "--output", metavar="FILE.csv|.json", help="Write the table.")
+    ] = None,
+    plot: Annotated[Path | None, Option(metavar="FILE.png|.svg", help="Plot against the first axis.")] = None,
+    metric: Annotated[Metric, Option(help="The column to plot.")] = Metric.cycles,
+    scheduler: Annotated[str | None, Option(metavar="ADDRESS", help="Use this dask scheduler.")] = None,
+    workers: Annotated[int | None, Option(metavar="N", min=1, help="Local processes. [default: one per core]")] = None,
+    machine: options.MachineName = "ipu21",
+    tiles: options.Tiles = None,
+    sets: options.Sets = None,
+    dims: options.Dims = None,
+    pins: options.Pins = None,
+    recipe: options.Recipe = None,
+    effort: options.Effort = 1.0,
+    float16: options.Float16 = False,
+    data: options.Data = None,
+    seed: options.Seed = 0,
+    keys: options.Keys = "uniform",
+    timing_only: options.TimingOnly = False,
+    as_json: options.Json = False,
+) -> None:
+    """Simulate a model at every combination of some dimensions, tile counts, pins and machine parameters."""
+    _check_options(output or (), plot, scheduler, workers, effort)
+    options.protect([model, recipe, *(data or ())], [*(output or ()), plot])
+    common = Options(
+        tiles=tiles,
+        sets=options.pairs("--set", sets),
+        dims=options.dimensions(dims),
+        pins=options.pairs("--pin", pins),
+        recipe=read_recipe(recipe) if recipe else {},
+        effort=effort,
+        float16=float16,
+        seed=seed,
+        keys=keys,
+        timing_only=timing_only,
+    )
+    axes = [parse_axis(entry) for entry in vary]
+    targets, grid = find_targets(model, machine, common, axes), points(axes)
+    files = list(dict.fromkeys(data or ()))
+    load_data(files)  # a damaged file is one error, and not a reason in every row
+    study = pack(model, machine_path(machine), files)
+    journal = Journal(options.ARTIFACTS / "sweeps", model.stem, study)
+    runs = [common.at(point, targets) for point in grid]
+    resumed = sum(run.digest() in journal.done for run in runs)
+    if missing := {run.digest(): run for run in runs if run.digest() not in journal.done}:
+        _run(study, missing, journal, scheduler, workers)
+    outcomes = [journal.done[run.digest()] for run in runs]
+
+    # A dimension may be named like a column.
+    names = {
+        key: f"{kind}.{name}" if key in Outcome.__struct_fields__ else key for key, (kind, name) in targets.items()
+    }
+    rows = [
+        {names[key]: typed(value) for key, value in point.items()} | msgspec.structs.asdict(outcome)
+        for point, outcome in zip(grid, outcomes, strict=True)
+    ]
+    report = {"model": str(model), "machine": machine, "keys": [*names.values()], "rows": rows}
+    if as_json:
+        print_json(report | {"resumed": resumed, "journal": str(journal.path)})
+    else:
+        _show(rows, resumed, journal.path)
+    for path in output or ():
+        _save(path, report)
+    if plot:
+        from tilewright.sweep.plot import save_plot
+
+        title = f"{model.name} on {Path(machine).stem}" + (f", {tiles} tiles" if tiles and "tiles" not in names else "")
+        save_plot(plot, title, axes, outcomes, metric)
+    if not as_json and (saved := [str(path) for path in (*(output or ()), plot) if path]):
+        say(f"Saved as {' and '.join(saved)}")
+    if any(outcome.status in ("check failed", "crashed") for outcome in outcomes):
+        raise typer.Exit(1)
+
+
+def _check_options(
+    tables: Sequence[Path], plot: Path | None, scheduler: str | None, workers: int | None, effort: float
+) -> None:
+    for package in ("distributed", "matplotlib") if plot else ("distributed",):
+        if not find_spec(package):
+            raise Error(f"a sweep needs the package {package}", help="pip install 'tilewright[sweep]'")
+    for paths, suffixes in ((tables, (".csv", ".json")), ([plot] if plot else [], (".png", ".svg"))):
+        for path in paths:
+            if path.suffix.lower() not in suffixes:
+                raise Error(f"cannot tell the format of {path}", help=f"end its name with {' or '.join(suffixes)}")
+    if scheduler and workers:
+        raise Error("--workers sizes a local cluster, and --scheduler names another", help="drop one of them")
+    if not 0 <= effort < math.inf:
+        raise Error(f"the effort is {effort}", help="give a number from 0 up; 1 is the default")
+
+
+def _run(
+    study: Study, missing: Mapping[str, Options], journal: Journal, scheduler: str | None, workers: int | None
+) -> None:
+    from tilewright.sweep.cluster import connect, run_points
+
+    before = len(journal.done)
+    try:
+        with progress_bar() as progress, connect(scheduler, workers, len(missing)) as client:
+
+            def show() -> None:
+                count = len(journal.done) - before
+                progress(f"{count:,} of {len(missing):,} points", count, len(missing))
+
+            def done(key: str, outcome: Outcome) -> None:
+                journal.add(key, outcome)
+                show()
+
+            show()
+            if not client.nthreads():
+                print(f"waiting for a worker to join {scheduler}", file=sys.stderr)
+            run_points(client, study, missing, done)
+    except KeyboardInterrupt:
+        left = len(missing.keys() - journal.done.keys())
+        print(f"interrupted with {left:,} points to go; the same command resumes", file=sys.stderr)
+        raise typer.Exit(INTERRUPTED) from None
+
+
+def _show(rows: Sequence[Mapping[str, Any]], resumed: int, journal: Path) -> None:
+    """Reasons go below the table, since they are long."""
+    columns = [name for name in rows[0] if name not in ("reason", "host_cycles", "gflops_with_host")]
+    keys = [name for name in columns if name not in Outcome.__struct_fields__]
+    table([name if name in keys else _TITLES.get(name, name) for name in columns], (_cells(r, columns) for r in rows))
+    for row in rows:
+        if row["reason"]:
+            say(f"{', '.join(f'{key}={row[key]}' for key in keys)}: {row['reason']}")
+    if resumed:
+        say(f"{resumed:,} of {len(rows):,} points came from the journal {journal}")
+
+
+_TITLES = {"cycles_with_host": "with host", "gflops": "GFLOP/s", "peak_tile_bytes": "peak bytes"}
+
+
+def _cells(row: Mapping[str, Any], columns: Sequence[str]) -> list[object]:
+    return [round(row[name], 2) if name == "gflops" and row[name] else row[name] for name in columns]
+
+
+def _save(path: Path, report: Mapping[str, Any]) -> None:
+    with atomic_write(path) as file:
+        if path.suffix.lower() == ".json":
+            file.write(msgspec.json.format(msgspec.json.encode(report), indent=2) + b"\n")
+        else:
+            file.write(as_csv([*report["rows"][0]], ([*row.values()] for row in report["rows"])).encode())
