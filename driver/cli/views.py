@@ -60,10 +60,8 @@ def show_verdict(summary: Row, who: str = "") -> None:
         if count:
             say(f"{who}Note: the cast to `{name}` clipped {count:,} values.")
     for routing in summary["experts"]:
-        if routing["dropped"]:
-            say(
-                f"{who}Note: `{routing['value']}` dropped {routing['dropped']:,} choices of tokens, for lack of capacity."
-            )
+        if dropped := routing["dropped"]:
+            say(f"{who}Note: `{routing['value']}` dropped {dropped:,} choices of tokens, for lack of capacity.")
     for notice in summary["notices"]:
         say(f"{who}Note: {notice}.")
     show_replanned(summary["replanned"], who)
