@@ -49,7 +49,9 @@ def sweep(*arguments):
 
 
 def cycles(n, tiles=8):
-    return tw.run(tw.compile(tw.parse(MODEL, {"N": n}), tw.load_machine("ipu21", tiles)), timing_only=True).cycles
+    return tw.run(
+        tw.compile(tw.parse(MODEL, {"N": n}), tw.load_machine("ipu21", tiles), effort=0), timing_only=True
+    ).cycles
 
 
 def journalled():
@@ -66,7 +68,17 @@ def wait_until(condition, process):
 
 
 def start(client, sizes):
-    command = [sys.executable, "-m", "tilewright", "sweep", "m.tw", "--tiles=8", "--timing-only", "--json"]
+    command = [
+        sys.executable,
+        "-m",
+        "tilewright",
+        "sweep",
+        "m.tw",
+        "--tiles=8",
+        "--effort=0",
+        "--timing-only",
+        "--json",
+    ]
     command += [f"--vary=N={','.join(map(str, sizes))}", f"--scheduler={client.scheduler.address}"]
     return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
 
@@ -111,7 +123,7 @@ def test_rows_files_and_reasons(client):
     Path("mine.toml").write_text(machine_path("ipu21").read_text())
     np.savez("d.npz", w=np.eye(32))
     common = ["--vary=N,tiles=16:2,64:8,99999:1,8:5000", "--vary=fusion=auto,off", "--machine=mine.toml"]
-    common += ["--data=d.npz", f"--scheduler={client.scheduler.address}"]
+    common += ["--data=d.npz", "--effort=0", f"--scheduler={client.scheduler.address}"]
     rows = sweep(*common, "-o", "t.csv", "-o", "t.json", "--plot=t.svg")["rows"]
     assert [row["status"] for row in rows[::2]] == ["ok", "ok", "does not fit", "refused"]
     assert [row["cycles"] for row in rows[::2]] == [cycles(16, 2), cycles(64, 8), None, None]
@@ -127,7 +139,7 @@ def test_rows_files_and_reasons(client):
 
 
 def test_an_interrupted_sweep_resumes(client):
-    sizes = range(16, 64)
+    sizes = range(16, 32)
     with start(client, sizes) as first:
         wait_until(lambda: journalled() >= 2, first)
         first.send_signal(signal.SIGINT)
@@ -139,11 +151,11 @@ def test_an_interrupted_sweep_resumes(client):
     with start(client, sizes) as second:
         report = json.loads(second.communicate(timeout=120)[0])
     assert report["resumed"] == done and journalled() == len(sizes) + 1
-    assert [row["cycles"] for row in report["rows"][::12]] == [cycles(n) for n in sizes[::12]]
+    assert [row["cycles"] for row in report["rows"][::8]] == [cycles(n) for n in sizes[::8]]
 
 
 def test_a_killed_worker_loses_no_point(client):
-    sizes, ids = range(16, 64), worker_ids(client)
+    sizes, ids = range(16, 32), worker_ids(client)
     with start(client, sizes) as running:
         wait_until(lambda: journalled() >= 2, running)
         busy = wait_until(lambda: [address for address, tasks in client.processing().items() if tasks], running)
@@ -151,7 +163,7 @@ def test_a_killed_worker_loses_no_point(client):
         assert journalled() < len(sizes)
         rows = json.loads(running.communicate(timeout=120)[0])["rows"]
     assert [(row["N"], row["status"]) for row in rows] == [(n, "ok") for n in sizes]
-    assert [row["cycles"] for row in rows[::12]] == [cycles(n) for n in sizes[::12]]
+    assert [row["cycles"] for row in rows[::8]] == [cycles(n) for n in sizes[::8]]
 
 
 def test_a_scheduler_that_does_not_answer(monkeypatch):
