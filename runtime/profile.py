@@ -13,6 +13,8 @@ from tilewright.runtime import queries, twp
 from tilewright.runtime.manifest import Manifest
 from tilewright.runtime.spans import KINDS, Columns
 
+MAX_SPANS = 1 << 52  # merged ones included
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Profile:
@@ -70,4 +72,8 @@ def load_profile(path: PathLike) -> Profile:
         raise twp.damaged(path, "`tiles` does not have a row for each tile")
     if not profile.spans["count"].all():
         raise twp.damaged(path, "`spans` has a span that never ran")
+    if profile.spans["count"].sum(dtype=float) > MAX_SPANS:
+        raise twp.damaged(path, "`spans` counts more spans than a run can have")
+    if not all(0 <= buffer.on_fullest_tile <= twp.MAX_ENTRY for buffer in manifest.buffers):
+        raise twp.damaged(path, "a buffer has an impossible size")
     return profile

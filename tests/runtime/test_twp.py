@@ -76,6 +76,8 @@ def test_a_profile_holds_all_that_is_needed_to_repeat_the_run(saved):
         ("spans/end.npy", column(lambda c: c.astype(object)), "not a column of"),
         ("spans/end.npy", column(lambda c: c + (1 << 63)), "spans/end.npy holds a number that is too large"),
         ("spans/count.npy", column(lambda c: 0 * c), "a span that never ran"),
+        ("spans/count.npy", column(lambda c: c << 60), "more spans than a run can have"),
+        ("manifest.json", lambda content: content.replace(b'fullest_tile": ', b'fullest_tile": -'), "impossible size"),
         ("spans/tile.npy", column(lambda c: c + 1), "names a tile that does not exist"),
         ("tiles/bytes.npy", column(lambda c: c[1:]), "a row for each tile"),
     ],
