@@ -6,7 +6,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 from fractions import Fraction
 
-from tilewright.low.program import Loop
+from tilewright.low.program import Call, Loop
 
 
 @dataclass
@@ -28,16 +28,16 @@ class Flow:
     cycles: int
 
 
-def unrolled(steps):
-    """The steps as they run, with None between the passes of a loop and at its two ends."""
+def unrolled(steps, passes=None):
+    """The steps as they run, with None around each pass of a loop and for a move that a pass leaves out."""
     for step in steps:
         if isinstance(step, Loop):
-            for _ in range(step.count):
+            for number in range(step.count):
                 yield None
-                yield from unrolled(step.body)
+                yield from unrolled(step.body, {**(passes or {}), step.index: number})
             yield None
-        else:
-            yield step
+        elif (now := step.at(passes)) or not isinstance(step, Call):
+            yield now
 
 
 def flows(exchange, bytes_per_cycle, message_cycles=0):

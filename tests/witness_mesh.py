@@ -2,6 +2,7 @@
 
 from collections import defaultdict, deque
 from dataclasses import dataclass, field
+from functools import partial
 
 from witness import Record, flows, unrolled
 
@@ -18,6 +19,7 @@ class Op:
     cycles: int | None = None
     launch: int = 0
     setup: int = 0
+    overlapped: bool = False
     sends: list = field(default_factory=list)
     receives: list = field(default_factory=list)
     entered: int | None = None
@@ -32,7 +34,9 @@ def tile_programs(program, charges):
             unfenced = set()
         if isinstance(step, Exchange):
             setup = mesh.reroute_cycles if step.switched else 0
-            ops = defaultdict(lambda step=step, setup=setup: Op(step.label.number, True, step.stream, setup=setup))
+            ops = defaultdict(
+                partial(Op, step.label.number, True, step.stream, setup=setup, overlapped=step.overlapped)
+            )
             moving = list(flows(step, mesh.bytes_per_cycle))
             for flow in moving:
                 ops[flow.sender].sends.append(flow)
@@ -68,6 +72,7 @@ class Mesh:
         self.programs, self.unstarted = tile_programs(program, charges)
         self.record, self.calendar = Record(), defaultdict(set)
         self.outbox, self.sending_until, self.stream_until = defaultdict(deque), defaultdict(int), defaultdict(int)
+        self.inbox = defaultdict(list)
         self.ready_since, self.first_word, self.last_word = {}, {}, {}
         self.rank = {flow: rank for rank, flow in enumerate(self.unstarted)}
 
@@ -80,13 +85,17 @@ class Mesh:
             delays[tile, "port"] = len(links) * mesh.hop_cycles + 2 * mesh.ramp_cycles + mesh.store_cycles
         return delays
 
+    def is_transferring(self, tile, now):
+        receiving = any(self.last_word.get((flow, tile), now + 1) > now for flow in self.inbox[tile])
+        return receiving or self.outbox[tile] or self.sending_until[tile] > now
+
     def advance(self, tile, now):
         """Takes a tile as far as it can go in this cycle."""
         ops = self.programs[tile]
         while ops:
             op = ops[0]
             if op.entered is None:
-                if op.fenced and (self.outbox[tile] or self.sending_until[tile] > now):
+                if op.fenced and self.is_transferring(tile, now):
                     return
                 op.entered = now
                 self.outbox[tile] += op.sends
@@ -106,6 +115,9 @@ class Mesh:
         return True
 
     def leave_move(self, tile, op, now):
+        if op.overlapped:
+            self.inbox[tile] = op.receives
+            return True
         if now < op.not_before or any((flow, tile) not in self.last_word for flow in op.receives):
             return False
         if op.receives:
@@ -143,12 +155,12 @@ class Mesh:
                 self.record.link_words[tile, what] += flow.words
 
 
-def run(program, charges, most_cycles=1_000_000):
+def run(program, charges, most_cycles=100_000):
     mesh = Mesh(program, charges)
     for now in range(most_cycles):
         for tile in mesh.programs:
             mesh.advance(tile, now)
         mesh.start_flows(now)
-        if not any(mesh.programs.values()):
+        if not any(mesh.programs.values()) and not mesh.unstarted:
             return mesh.record
     raise AssertionError("the program does not end")

@@ -5,14 +5,15 @@ import numpy as np
 from tilewright.base.dtypes import F32
 from tilewright.low import program as low
 from tilewright.machine.kernels.kernel import Input, Kernel, Result, stage
-from tilewright.runtime.charges import Work
+from tilewright.runtime.charges import Charges, Work
 from tilewright.runtime.recording import time_program
 
 
-class Sketch:
-    """Collects steps, and stands in for `Charges` with the cycles that each call was given."""
+class Sketch(Charges):
+    """Collects steps, and charges each call the cycles that it was given."""
 
     def __init__(self, machine):
+        super().__init__(machine, {})
         self.machine, self.steps, self.labels, self.works = machine, [], [], {}
 
     def _label(self, kind):
@@ -73,7 +74,8 @@ def random_sketch(rng, machine):
             sketch.call({tile: rng.randint(1, 30) for tile in busy}, rng.random() < 0.4, rng.randrange(4))
         else:
             parts = [random_part() for _ in range(rng.choice([1, 1, 2, 3]))]
-            sketch.exchange(*parts, stream=rng.random() < 0.3, switched=rng.random() < 0.2)
+            kind = rng.choice([{}, {}, {"stream": True}, {"overlapped": True}])
+            sketch.exchange(*parts, switched=rng.random() < 0.2, **kind)
         if rng.random() < 0.1:
             sketch.repeat(rng.randint(1, len(sketch.steps)), 2)
     return sketch

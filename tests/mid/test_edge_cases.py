@@ -51,7 +51,7 @@ def test_a_value_with_two_readers_is_stored_and_computed_once(run):
     text = "input a: f32[1, 2]\ninput b: f32[2, 2]\nt = a @ b\ny = relu(t)\noutput t, y"
     result = run(text, a=[[1.0, 2]], b=[[1.0, -3], [2, 1]])
     assert (result.outputs["t"].tolist(), result.outputs["y"].tolist()) == ([[5, -1]], [[5, 0]])
-    assert sum("gemm" in step.name for step in result.profile.manifest.steps) == 1
+    assert sum(step.name.startswith(("gemm", "matvec")) for step in result.profile.manifest.steps) == 1
 
 
 def test_an_addend_may_enlarge_a_product(run):

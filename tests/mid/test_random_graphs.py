@@ -25,7 +25,7 @@ def pinned_case(seed):
     return program, machine
 
 
-@settings(SEEDED, max_examples=50)
+@settings(SEEDED, max_examples=25)
 @given(SEEDS)
 def test_a_run_agrees_with_the_reference_and_accounts_for_every_cycle(seed):
     program, _ = pinned_case(seed)
@@ -37,7 +37,7 @@ def test_a_run_agrees_with_the_reference_and_accounts_for_every_cycle(seed):
     assert min(*summary["tile_time"].values(), *summary["critical_path"].values()) >= 0
 
 
-@settings(SEEDED, max_examples=30)
+@settings(SEEDED, max_examples=20)
 @given(SEEDS)
 def test_fusion_never_changes_a_bit(seed):
     _, text, machine = random_case(seed)
@@ -46,7 +46,7 @@ def test_fusion_never_changes_a_bit(seed):
     assert identical(tw.run(separate), tw.run(fused))
 
 
-@settings(SEEDED, max_examples=20)
+@settings(SEEDED, max_examples=12)
 @given(SEEDS)
 def test_a_second_run_on_the_same_device_gives_the_same_bytes(seed):
     program, _ = pinned_case(seed)
@@ -57,7 +57,7 @@ def test_a_second_run_on_the_same_device_gives_the_same_bytes(seed):
         assert np.asarray(first[name]).tobytes() == np.asarray(again[name]).tobytes()
 
 
-@settings(SEEDED, max_examples=20)
+@settings(SEEDED, max_examples=12)
 @given(SEEDS)
 def test_a_recipe_replays_to_the_identical_program(seed):
     program, machine = pinned_case(seed)

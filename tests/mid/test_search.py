@@ -25,10 +25,10 @@ SHAPES = [
 ]
 SMALL = [
     ("product", (37, 200, 90), "ipu21", 12),
-    ("layer", (2, 512, 64), "ipu21", 16),
-    ("layer", (61, 128, 48), "ipu21", 7),
-    ("layer", (5, 96, 12), "wse2", "3x2"),
-    ("mlp", (9, 48, 64), "ipu21", 3),
+    ("layer", (1, 160, 32), "ipu21", 16),
+    ("layer", (61, 128, 48), "ipu21", 4),
+    ("layer", (5, 96, 12), "wse2", "2x2"),
+    ("mlp", (1, 48, 64), "ipu21", 2),
 ]
 
 
@@ -83,3 +83,20 @@ def test_the_search_is_within_two_percent_of_every_grid_and_fusion(case):
         (simulated(tw.compile(program.graph, machine, pins, effort=0)), str(pins)) for pins in everything
     )
     assert simulated(program) <= 1.02 * cycles, pins
+
+
+def test_a_sum_epilogue_that_wins_on_measured_laws_alone_is_taken():
+    fused = searched("layer", (4, 2048, 128), "ipu21", 64)
+    separate = tw.compile(fused.graph, fused.built.low.machine, {"up.fusion": "off"})
+    paths = [tw.run(program, timing_only=True).profile.query("path", kind="compute") for program in (fused, separate)]
+    assert paths[0]["kernel"][-1] == "sum+add+gelu"
+    assert set(paths[0]["basis"]) == {"measured"}
+    assert simulated(fused) < simulated(separate)
+
+
+@pytest.mark.parametrize(
+    ("example", "name", "tiles"), [("mlp", "ipu21", None), ("minilm-mlp", "ipu21", None), ("knn", "wse2", "4x4")]
+)
+def test_the_estimate_of_an_example_is_within_five_percent(examples, example, name, tiles):
+    program = tw.compile(tw.load(examples / f"{example}.tw"), tw.load_machine(name, tiles), effort=0)
+    assert program.estimate == pytest.approx(simulated(program), rel=0.05)

@@ -1,6 +1,7 @@
 """Top-K gives the indices of a stable sort, by every strategy."""
 
 import itertools
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -9,6 +10,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
 import tilewright as tw
+from tilewright.machine.kernels.catalogue import CATALOGUE
 from tilewright.machine.kernels.sorting_counts import METHODS
 from tilewright.mid.strategies.selection import MERGES
 
@@ -126,3 +128,16 @@ def test_auto_is_near_the_best_strategy_and_never_behind_the_published_policy(ex
             pins = {"dist.select": select, "dist.merge": merge, "dist.travel": "auto"}
             rival = tw.compile(graph, machine, pins, recipe=auto.recipe, effort=0)
             assert cycles <= 1.05 * tw.run(rival).cycles, (select, merge)
+
+
+def test_the_check_refuses_another_order_among_equal_distances(examples, monkeypatch):
+    def backwards(stage, args, arguments):
+        outcome = select.compute(stage, args, arguments)
+        return outcome._replace(results=tuple(result[..., ::-1] for result in outcome.results))
+
+    select, program = CATALOGUE["select"], knn(examples, "wse2", 8, 4, 2, 1, {})
+    data = {"points": np.ones((8, 4)), "q": np.zeros(4)}
+    assert tw.run(program, data, check=True).check.passed
+    monkeypatch.setitem(CATALOGUE, "select", replace(select, compute=backwards))
+    [failure] = tw.run(program, data, check=True).check.failures
+    assert "`index`" in failure

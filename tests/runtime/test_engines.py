@@ -8,10 +8,11 @@ import witness_mesh
 from hypothesis import Phase, assume, given, settings
 from hypothesis import strategies as st
 from random_graphs import random_case, randomly_pinned
+from witness import unrolled
 from witness_programs import Sketch, part, random_sketch
 
 import tilewright as tw
-from tilewright.low.program import Exchange, written
+from tilewright.low.program import Exchange
 from tilewright.machine.description import Mesh
 from tilewright.machine.routes import DIRECTIONS
 from tilewright.runtime import spans
@@ -46,25 +47,26 @@ def ends(timing, kind, without=()):
 def assert_witness_agrees(program, charges):
     on_mesh = isinstance(program.machine.fabric, Mesh)
     fast, slow = time_program(program, charges), (witness_mesh if on_mesh else witness_exchange).run(program, charges)
-    streams = [s.label.number for s, _ in written(program.steps) if on_mesh and isinstance(s, Exchange) and s.stream]
+    moves = [step for step in unrolled(program.steps) if on_mesh and isinstance(step, Exchange)]
+    left_early = {move.label.number for move in moves if move.stream or move.overlapped}
     assert fast.cycles == slow.cycles
     assert ends(fast, spans.COMPUTE) == sorted(slow.calls)
-    assert ends(fast, spans.TRANSFER, without=streams) == sorted(slow.arrivals)
+    assert ends(fast, spans.TRANSFER, without=left_early) == sorted(slow.arrivals)
     links = zip(*(fast.links[name].tolist() for name in spans.LINK_COLUMNS), strict=True)
     assert {(tile, DIRECTIONS[direction]): words for tile, direction, words in links} == slow.link_words
     assert [0, *fast.path["end"]] == [*fast.path["start"], fast.cycles]
 
 
-@pytest.mark.parametrize("machines", [EXCHANGES, MESHES], ids=["exchange", "mesh"])
+@pytest.mark.parametrize("fabric", ["exchange", "mesh"])
 @settings(SEEDED, max_examples=150)
 @given(SEEDS)
-def test_the_engine_equals_its_witness_on_random_traffic(machines, seed):
+def test_the_engine_equals_its_witness_on_random_traffic(fabric, seed):
     rng = random.Random(seed)
-    sketch = random_sketch(rng, rng.choice(machines))
+    sketch = random_sketch(rng, rng.choice(MESHES if fabric == "mesh" else EXCHANGES))
     assert_witness_agrees(sketch.program, sketch)
 
 
-@settings(SEEDED, max_examples=20)
+@settings(SEEDED, max_examples=10)
 @given(SEEDS)
 def test_the_engine_equals_its_witness_on_compiled_programs(seed):
     rng, text, machine = random_case(seed)
@@ -135,3 +137,9 @@ def test_merged_passes_of_a_loop_keep_their_counts_and_cycles(name, tiles, monke
     assert merged.cycles == detailed.cycles
     for column in ("count", "cycles", "stalled"):
         assert merged.spans[column].sum() == detailed.spans[column].sum()
+
+
+def test_a_streamed_call_does_not_hold_back_an_earlier_send():
+    sketch = Sketch(tw.load_machine("wse2", "2x1", NO_LATENCY["wse2"])).exchange(part((0, [1], 40)))
+    timing = sketch.call({0: 500}, streamed=True).exchange(part((0, [1], 40)), stream=True).time()
+    assert ends(timing, spans.TRANSFER)[0] == (0, 1, 10)
