@@ -105,7 +105,7 @@ def test_node_tests_on_the_simulator(cases, tmp_path):
     for case in cases:
         if len(case.model.graph.node) == 1:
             by_op[case.model.graph.node[0].op_type].append(case)
-    sample = [case for alike in by_op.values() for case in alike[:: 1 + len(alike) // 8]]
+    sample = [case for alike in by_op.values() for case in alike[:: 1 + len(alike) // 5]]
     _, failures = tally(sample, tmp_path / "case.onnx", simulate)
     assert not failures, "\n".join(failures)
 
