@@ -37,12 +37,30 @@ def rank_within(groups: Ints) -> Ints:
     return ranks
 
 
+def distinct(values: Ints) -> Ints:
+    """In order. np.unique hashes, which is many times slower on the nearly sorted columns met here."""
+    ordered = np.sort(values, kind="stable")
+    return ordered[np.flatnonzero(np.diff(ordered, prepend=ordered[:1] - 1))]
+
+
+def numbered(values: Ints) -> tuple[Ints, Ints]:
+    """The distinct values in order, and the number of each value among them."""
+    if len(values) and 0 <= values.min() <= values.max() < 4 * len(values):
+        present = np.bincount(values) > 0
+        return np.flatnonzero(present), (np.cumsum(present) - 1)[values]
+    order = np.argsort(values, kind="stable")
+    is_new = np.diff(values[order], prepend=values[order[:1]] - 1) != 0
+    numbers = np.empty_like(order)
+    numbers[order] = np.cumsum(is_new) - 1
+    return values[order[is_new]], numbers
+
+
 def distinct_rows(table: Ints) -> tuple[Ints, Ints]:
     """The index of one row of each kind in a 2-D table, and the kind of every row."""
     kinds = np.zeros(len(table), np.int64)
     for column in table.T:
         if len(column) and column.min() < column.max():
-            kinds = np.unique(kinds * (column.max() + 1) + column, return_inverse=True)[1]
+            kinds = numbered(kinds * (column.max() + 1) + column)[1]
     examples = np.zeros(kinds.max(initial=-1) + 1, np.int64)
     examples[kinds] = np.arange(len(kinds))
     return examples, kinds

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tilewright.base.arrays import Ints, rank_within, starts_of, sum_by
+from tilewright.base.arrays import Ints, numbered, rank_within, starts_of, sum_by
 from tilewright.low.program import Receives, Sends, Walk
 from tilewright.machine.blocks import slot
 from tilewright.machine.description import WORD
@@ -95,13 +95,13 @@ def _packed(shards: Ints, sizes: Ints) -> Ints:
     order = np.argsort(shards, kind="stable")
     offsets = np.empty_like(sizes)
     offsets[order] = starts_of(sizes[order])
-    return offsets - starts_of(sum_by(shards, sizes))[shards]
+    return np.asarray(offsets - starts_of(sum_by(shards, sizes))[shards])
 
 
 def _in_rotation(sends: Sends) -> tuple[Ints, Receives]:
     """An order in which the senders to one audience each start with a different one of theirs."""
     audiences = int(sends.audience.max()) + 1
-    pairs, flow = np.unique(sends.sender * audiences + sends.audience, return_inverse=True)
+    pairs, flow = numbered(sends.sender * audiences + sends.audience)
     sender, audience = np.divmod(pairs, audiences)
     turn = (rank_within(sender) - rank_within(audience)) % np.bincount(sender)[sender]
     order = np.argsort(turn[flow] * len(pairs) + flow, kind="stable")

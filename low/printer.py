@@ -43,7 +43,7 @@ def fingerprint(program: Program) -> str:
             columns = [c for p in step.parts for c in (*p.sends, p.source.start, p.receivers, p.target.start)]
         digest.update(repr(list(passes.values())).encode())
         for column in columns:
-            digest.update(np.ascontiguousarray(column, "<i8"))
+            digest.update(column.astype("<i8").tobytes())
     return digest.hexdigest()[:16]
 
 
@@ -72,8 +72,8 @@ def _summary(step: Step) -> Iterator[str]:
         for part in step.parts:
             sends, replicas = part.sends, part.receivers.shape[1]
             multicast = f", each to {replicas:,} tiles" if replicas > 1 else ""
-            size = f"{sends.count.sum():,} messages of {(sends.size * sends.count).sum():,} bytes in all"
-            yield f"{size}{multicast}: `{part.source.buffer}` -> `{part.target.buffer}`"
+            amount = f"{sends.count.sum():,} messages of {(sends.size * sends.count).sum():,} bytes in all"
+            yield f"{amount}{multicast}: `{part.source.buffer}` -> `{part.target.buffer}`"
 
 
 def _at(address: Address, row: int | tuple[int, int], offset: int = 0) -> str:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tilewright.base.arrays import Ints, sum_by
+from tilewright.base.arrays import Ints, numbered, sum_by
 from tilewright.base.errors import InvalidProgram
 from tilewright.low.placement import occupied
 from tilewright.low.program import Address, Buffer, Call, Copy, Program, Relay, Step, Transfers, Walk, written
@@ -64,7 +64,7 @@ def unmatched(part: Transfers) -> tuple[int, int, int, int] | None:
     """A sender, a receiver, and the bytes sent and expected between them, if there is a pair where they differ."""
     sends, receives, audiences = part.sends, part.receives, len(part.receivers)
     pairs = [table.sender * audiences + table.audience for table in (sends, receives)]
-    distinct, which = np.unique(np.concatenate(pairs), return_inverse=True)
+    distinct, which = numbered(np.concatenate(pairs))
     sent = sum_by(which[: len(pairs[0])], sends.size * sends.count, len(distinct))
     expected = sum_by(which[len(pairs[0]) :], receives.bytes, len(distinct))
     for pair in np.flatnonzero(sent != expected):

@@ -8,7 +8,6 @@ import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from tilewright.base.arrays import Shape
 from tilewright.base.dtypes import DType
 from tilewright.machine.description import WORD
 
@@ -50,10 +49,13 @@ def slot(extents: Sequence[Any], index: Sequence[Any], panel: int, dtype: DType)
 
 
 class Block(NamedTuple):
-    """One shard, as a kernel sees it. The axes from `stored_rank` on have length 1, and shape no storage."""
+    """One shard, as a kernel sees it. The axes from `stored_rank` on have length 1, and shape no storage.
+
+    To price many shards at once, the lengths may be columns.
+    """
 
     dtype: DType
-    shape: Shape
+    shape: tuple[Any, ...]
     panel: int = 0
     stored_rank: int | None = None
 

@@ -61,7 +61,8 @@ class _ForArrays(ast.NodeTransformer):
     """Python's `and`, `or` and `not` refuse arrays."""
 
     def visit_BoolOp(self, node: ast.BoolOp) -> ast.expr:
-        return functools.reduce(functools.partial(_call, node.op), map(self.visit, node.values))
+        operands: list[ast.expr] = [self.visit(value) for value in node.values]
+        return functools.reduce(lambda left, right: _call(node.op, left, right), operands)
 
     def visit_UnaryOp(self, node: ast.UnaryOp) -> ast.AST:
         return _call(node.op, self.visit(node.operand)) if isinstance(node.op, ast.Not) else self.generic_visit(node)

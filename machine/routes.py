@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tilewright.base.arrays import Ints, rank_within
+from tilewright.base.arrays import Ints, numbered, rank_within
 
 DIRECTIONS = ("east", "west", "south", "north")
 
@@ -41,24 +41,25 @@ def distances(senders: Ints, boxes: Boxes, width: int) -> Ints:
 def busiest_link(senders: Ints, boxes: Boxes, loads: Ints, width: int) -> int:
     """The largest total of `loads` on one link, if each flow reaches every column of its box."""
     y, x = np.divmod(senders, width)
-    rows = max(y.max(), boxes.bottom.max()) + 2
-    columns = max(x.max(), boxes.right.max()) + 2
     crossed = (
         Boxes(x, boxes.right - 1, y, y),
         Boxes(boxes.left + 1, x, y, y),
         Boxes(boxes.left, boxes.right, y, boxes.bottom - 1),
         Boxes(boxes.left, boxes.right, boxes.top + 1, y),
     )
-    busiest = 0
-    for links in crossed:
-        used = np.flatnonzero((links.left <= links.right) & (links.top <= links.bottom))
-        if len(used):
-            left, right, top, bottom = links.take(used)
-            corners = [row * columns + column for row in (top, bottom + 1) for column in (left, right + 1)]
-            changes = np.outer([1, -1, -1, 1], loads[used]).ravel()
-            steps = np.bincount(np.concatenate(corners), changes, rows * columns).reshape(rows, columns)
-            busiest = max(busiest, int(steps.cumsum(axis=0).cumsum(axis=1).max()))
-    return busiest
+    return max(_deepest_overlap(links, loads) for links in crossed)
+
+
+def _deepest_overlap(boxes: Boxes, loads: Ints) -> int:
+    used = np.flatnonzero((boxes.left <= boxes.right) & (boxes.top <= boxes.bottom))
+    if not len(used):
+        return 0
+    left, right, top, bottom = boxes.take(used)
+    # Only the lines on which some box begins or ends matter, which for a few flows on a wafer are few.
+    (xs, x), (ys, y) = numbered(np.concatenate([left, right + 1])), numbered(np.concatenate([top, bottom + 1]))
+    corners = y.reshape(2, 1, -1) * len(xs) + x.reshape(1, 2, -1)
+    changes = np.bincount(corners.ravel(), np.outer([1, -1, -1, 1], loads[used]).ravel(), len(xs) * len(ys))
+    return int(changes.reshape(len(ys), -1).cumsum(axis=0).cumsum(axis=1).max())
 
 
 def static_colours(senders: Ints, audiences: Ints, receivers: Ints, width: int) -> Ints:
@@ -69,15 +70,15 @@ def static_colours(senders: Ints, audiences: Ints, receivers: Ints, width: int) 
         extend.at(edge, audiences, position)
     x_range, x_colour = _colour_ranges(boxes.left, boxes.right)
     y_range, y_colour = _colour_ranges(boxes.top, boxes.bottom)
-    _, box = np.unique(x_range * (y_range.max() + 1) + y_range, return_inverse=True)
+    _, box = numbered(x_range * (y_range.max() + 1) + y_range)
     combined = (rank_within(box) * (x_colour.max() + 1) + x_colour) * (y_colour.max() + 1) + y_colour
-    return np.unique(combined, return_inverse=True)[1]
+    return numbered(combined)[1]
 
 
 def _colour_ranges(first: Ints, last: Ints) -> tuple[Ints, Ints]:
     """Numbers the distinct ranges, and colours them so that those that overlap differ."""
     span = int(last.max()) + 1
-    distinct, which = np.unique(first * span + last, return_inverse=True)
+    distinct, which = numbered(first * span + last)
     open_ranges: list[tuple[int, int]] = []
     colours = []
     for start, end in zip(*(edge.tolist() for edge in np.divmod(distinct, span)), strict=True):

@@ -30,7 +30,6 @@ class MoveCost(NamedTuple):
 
 class _MeshLoad(NamedTuple):
     cycles: int
-    switched_cycles: int
     latency: int
     colours: int
 
@@ -42,10 +41,10 @@ def move_cost(machine: Machine, traffics: Sequence[Traffic]) -> MoveCost:
         return MoveCost(
             fabric.sync_cycles + math.ceil(cycles / fabric.efficiency), messages * fabric.message_code_bytes
         )
-    loads = [_mesh_load(fabric, machine.grid[0], traffic) for traffic in traffics]
-    switched = sum(load.colours for load in loads) > fabric.free_colours
-    busy = sum(load.switched_cycles if switched else load.cycles for load in loads)
-    return MoveCost(busy + max(load.latency for load in loads), switched=switched)
+    loads = [_mesh_load(fabric, machine.grid[0], traffic, False) for traffic in traffics]
+    if switched := sum(load.colours for load in loads) > fabric.free_colours:
+        loads = [_mesh_load(fabric, machine.grid[0], traffic, True) for traffic in traffics]
+    return MoveCost(sum(load.cycles for load in loads) + max(load.latency for load in loads), switched=switched)
 
 
 @lru_cache(maxsize=1 << 15)
@@ -54,19 +53,15 @@ def _exchange_load(fabric: Exchange, traffic: Traffic) -> tuple[int, int]:
 
 
 @lru_cache(maxsize=1 << 13)
-def _mesh_load(fabric: Mesh, width: int, traffic: Traffic) -> _MeshLoad:
+def _mesh_load(fabric: Mesh, width: int, traffic: Traffic, switched: bool) -> _MeshLoad:
     sources, targets, words = traffic.flows()
     senders, receivers = traffic.source.partition.tiles[sources, 0], traffic.target.partition.tiles
     boxes = routes.bounding_boxes(receivers, width).take(targets)
-
-    def busiest(cycles: Ints) -> int:
-        ports = max(np.bincount(ends, cycles).max() for ends in (sources, targets))
-        return max(int(ports), routes.busiest_link(senders, boxes, cycles, width))
-
-    cycles = np.ceil(words * WORD / fabric.bytes_per_cycle).astype(np.int64)
+    cycles = np.ceil(words * WORD / fabric.bytes_per_cycle).astype(np.int64) + fabric.reroute_cycles * switched
+    ports = max(int(np.bincount(ends, cycles).max()) for ends in (sources, targets))
     latency = fabric.end_latency + fabric.hop_cycles * int(routes.distances(senders, boxes, width).max())
-    colours = int(routes.static_colours(senders, targets, receivers, width).max()) + 1
-    return _MeshLoad(busiest(cycles), busiest(cycles + fabric.reroute_cycles), latency, colours)
+    colours = 1 if switched else int(routes.static_colours(senders, targets, receivers, width).max()) + 1
+    return _MeshLoad(max(ports, routes.busiest_link(senders, boxes, cycles, width)), latency, colours)
 
 
 @lru_cache(maxsize=1 << 13)
@@ -79,7 +74,7 @@ def copy_traits(traffic: Traffic) -> tuple[str, ...]:
     return ("copy",) if plain else traffic.reorder_traits
 
 
-def rough_move(machine: Machine, size: Ints, tiles: Ints) -> Array:
+def rough_move(machine: Machine, size: Ints | int, tiles: Ints) -> Array:
     """For ranking many grids at once: bringing `size` bytes to each of so many tiles, from anywhere."""
     fabric = machine.fabric
     if isinstance(fabric, Exchange):
@@ -117,8 +112,8 @@ def call_price(
     arguments: tuple[int, ...] = (),
 ) -> Price:
     """Of the call on the largest shards."""
-    blocks = (tuple(tensor.largest for tensor in tensors) for tensors in (operands, results))
-    return expected_price(machine, kernel, Signature(*blocks, domain.largest(results[0].dtype)), arguments)
+    reads, writes = (tuple(tensor.largest for tensor in tensors) for tensors in (operands, results))
+    return expected_price(machine, kernel, Signature(reads, writes, domain.largest(results[0].dtype)), arguments)
 
 
 def relay_cost(machine: Machine, relay: Relay) -> MoveCost:

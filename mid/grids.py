@@ -10,7 +10,7 @@ import numpy as np
 from tilewright.base.arrays import Ints, Shape, ceil_div
 
 
-def spell(parts: Sequence[int]) -> str:
+def spell(parts: Sequence[int] | Ints) -> str:
     return "x".join(map(str, parts)) or "1"
 
 
@@ -79,4 +79,4 @@ def even_grids(shape: Shape, grains: Shape, tiles: int, ratio: int = 8) -> tuple
 def shard_sizes(grids: Ints, shape: Shape, grains: Shape) -> Ints:
     """`[grid, axis]`: the extents of the largest shard."""
     units = np.array(tuple(map(ceil_div, shape, grains)))
-    return np.minimum(-(-units // grids) * np.array(grains), np.array(shape))
+    return np.asarray(np.minimum(-(-units // grids) * np.array(grains), np.array(shape)))

@@ -54,7 +54,7 @@ def _with_siblings(facts: Facts, regions: Sequence[Region]) -> list[Region]:
                 and len(facts.readers[matrix]) == 1
             ):
                 products.append((node, scopes[-1]))
-    extra = {}
+    extra: dict[Node, tuple[Value]] = {}
     for family in find_siblings(products):
         facts.add_siblings(family)
         extra |= dict.fromkeys(family.members, (family.product.result,)) | {family.members[0]: (family.weights.result,)}

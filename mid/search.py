@@ -13,6 +13,7 @@ from tilewright.mid.state import Score, Settings, State
 
 # Regions that may be planned while near misses are tried, at an effort of 1.
 BUDGET_PER_REGION = 150
+LARGE_MACHINE = 5_000  # tiles, from which planning a region takes longer in proportion
 
 
 @dataclass
@@ -29,7 +30,7 @@ class Search:
             # Grids are settled first, so that memory is not spent on copies that a better grid has no use for.
             self._descend(everything, lambda question: not _is_storage(question))
         self._descend(everything)
-        budget = effort * BUDGET_PER_REGION * len(everything)
+        budget = effort * BUDGET_PER_REGION * len(everything) / max(1, state.machine.tile_count / LARGE_MACHINE)
         start, tried = state.planned, set()
         while state.planned - start < budget and (misses := [m for m in self._near_misses() if m not in tried]):
             for miss in misses:

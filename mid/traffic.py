@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tilewright.base.arrays import Ints, Shape, ceil_div
+from tilewright.base.arrays import Ints, Shape, ceil_div, distinct, numbered
 from tilewright.base.dtypes import DType
 from tilewright.machine.description import WORD
 from tilewright.mid.layout import Cuts, Layout
@@ -60,7 +60,7 @@ def _segments(source: _Axes, target: _Axes, start: int, step: int) -> Segments:
     count = math.prod(target.extents)
     beyond = _breaks(source) - start
     crossings = ceil_div(beyond, step) if step > 0 else beyond // step + 1
-    starts = np.unique(np.concatenate([[0], _breaks(target), crossings]))
+    starts = distinct(np.concatenate([[0], _breaks(target), crossings]))
     starts = starts[(starts >= 0) & (starts < count)]
     return Segments(np.diff(starts, append=count), _side(source, start + step * starts), _side(target, starts))
 
@@ -74,7 +74,7 @@ def _breaks(axes: _Axes) -> Ints:
     if axes.panel:
         within = np.arange(0, cuts.largest, axes.panel)
         starts = (starts[:, None] + within)[within < cuts.sizes[:, None]]
-    starts = np.unique(np.clip(starts - axes.origin[-1], 0, extent) % extent)
+    starts = distinct(np.clip(starts - axes.origin[-1], 0, extent) % extent)
     return (np.arange(math.prod(axes.extents[:-1]))[:, None] * extent + starts).ravel()
 
 
@@ -213,7 +213,7 @@ class Traffic:
         shards = len(self.target.partition.tiles)
         for index, weights in enumerate(self.word_weights()):
             source, target = self.shard_numbers(index)
-            pairs, which = np.unique(source * shards + target, return_inverse=True)
+            pairs, which = numbered(source * shards + target)
             sources = np.add.outer(sources, pairs // shards).ravel()
             targets = np.add.outer(targets, pairs % shards).ravel()
             words = np.multiply.outer(words, np.bincount(which, weights).astype(np.int64)).ravel()
@@ -223,8 +223,8 @@ class Traffic:
         """By shard of the target."""
         shards, words = np.zeros(1, np.int64), np.ones(1, np.int64)
         for index, weights in enumerate(self.word_weights()):
-            distinct, which = np.unique(self.shard_numbers(index)[1], return_inverse=True)
-            shards = np.add.outer(shards, distinct).ravel()
+            reached, which = numbered(self.shard_numbers(index)[1])
+            shards = np.add.outer(shards, reached).ravel()
             words = np.multiply.outer(words, np.bincount(which, weights).astype(np.int64)).ravel()
         return np.bincount(shards, words, len(self.target.partition.tiles)).astype(np.int64)
 
@@ -262,7 +262,7 @@ def _runs(
     words = np.maximum(first, last) // per_word - np.minimum(first, last) // per_word + 1
 
     def fills_rows(side: Side, panel: int) -> Ints:
-        return np.asarray(words == ceil_div(panel or side.room, per_word))
+        return np.asarray(words == ceil_div(np.where(panel, panel, side.room), per_word))
 
     joined = fills_rows(segments.source, source_panel) & joinable
     if target_panel is not None:
@@ -289,4 +289,6 @@ def _matrix_load(
         messages = np.where(runs.joined, pieces, height)
         return column_side.heaviest(np.maximum(height * runs.words * per_word, messages * per_message))
 
-    return Load(heaviest(rows and rows.source, columns.source), heaviest(rows and rows.target, columns.target))
+    return Load(
+        heaviest(rows.source if rows else None, columns.source), heaviest(rows.target if rows else None, columns.target)
+    )

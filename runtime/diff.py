@@ -55,7 +55,7 @@ def _differences(a: Mapping[str, Any], b: Mapping[str, Any]) -> list[Row]:
 
 def _aligned(a: Sequence[Row], b: Sequence[Row]) -> Iterator[tuple[list[str], list[Row], list[Row]]]:
     """Values that share a step on either side share a group."""
-    together = nx.utils.UnionFind()
+    together: nx.utils.UnionFind[str] = nx.utils.UnionFind()
     for step in (*a, *b):
         together.union(*step["values"])
     groups: dict[str, tuple[list[Row], list[Row]]] = {}

@@ -12,7 +12,7 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from tilewright.base.arrays import Ints, sum_by
+from tilewright.base.arrays import Ints, distinct, sum_by
 from tilewright.base.jit import jit
 from tilewright.low.program import Exchange, Program, Step, executed
 from tilewright.low.verifier import unmatched
@@ -46,7 +46,7 @@ def schedule(step: Exchange, fabric: description.Exchange, tiles: int) -> Schedu
         by_port = np.argsort(ends.ravel(), kind="stable")
         bounds = np.concatenate([[0], np.cumsum(np.bincount(ends.ravel(), minlength=len(free)))])
         _run_ports(free, bounds, by_port // 2, ends.ravel()[by_port ^ 1], flows.cycles)
-        send_free, reached = free[:tiles], np.unique(flows.audience)
+        send_free, reached = free[:tiles], distinct(flows.audience)
         receive_free[part.receivers[reached]] = free[tiles + reached, None]
         sending += sum_by(flows.sender, flows.cycles, tiles)
         receiving[part.receivers] += sum_by(flows.audience, flows.cycles, audiences)[:, None]

@@ -100,7 +100,7 @@ class _Run:
         stuck = np.flatnonzero((self.at.end == NOTHING) & (self.at.pending > 0) & (self.at.enter != NOTHING))
         if not len(stuck):
             return "deadlock: a tile sends what no tile receives"
-        lines, op, seen = [], int(stuck[0]), set()
+        lines, op, seen = list[str](), int(stuck[0]), set()
         while op not in seen and len(lines) < LISTED_WAITS:
             seen.add(op)
             tile, step = self.tables.ops.tile[op], self.execution(op).step

@@ -8,7 +8,7 @@ and so do the receives of an overlapped exchange.
 """
 
 import heapq
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -29,33 +29,33 @@ class Geometry(NamedTuple):
 class Ops(NamedTuple):
     """`sends` and `joins` are bounds: into the flows, and into `joined`, the audiences that an op is part of."""
 
-    tile: Ints
-    next: Ints
+    tile: Array
+    next: Array
     is_call: Array
     fenced: Array
     streamed: Array
     overlapped: Array
-    cycles: Ints
-    launch: Ints
-    receives: Ints
-    sends: Ints
-    joins: Ints
-    joined: Ints
+    cycles: Array
+    launch: Array
+    receives: Array
+    sends: Array
+    joins: Array
+    joined: Array
 
 
 class Flows(NamedTuple):
     """`members` and `inbound` are bounds, by audience: into `member_op` and into `inbound_flow`."""
 
-    op: Ints
-    audience: Ints
-    cycles: Ints
-    setup: Ints
-    words: Ints
+    op: Array
+    audience: Array
+    duration: Array
+    setup: Array
+    words: Array
     completes: Array
-    members: Ints
-    member_op: Ints
-    inbound: Ints
-    inbound_flow: Ints
+    members: Array
+    member_op: Array
+    inbound: Array
+    inbound_flow: Array
 
 
 class OpTimes(NamedTuple):
@@ -65,9 +65,9 @@ class OpTimes(NamedTuple):
     enter: Ints
     first_word: Ints
     end: Ints
-    fence_cause: Ints
-    end_cause: Ints
-    pending: Ints
+    fence_cause: Array
+    end_cause: Array
+    pending: Array
 
 
 class FlowTimes(NamedTuple):
@@ -122,7 +122,7 @@ def run(mesh: Geometry, ops: Ops, flows: Flows, first_ops: Ints, at: OpTimes, fl
     posted, last_in = np.zeros(len(absent), np.int64), np.full(len(absent), NOTHING)
     blockers = np.full(len(flows.op), 2, np.int8)
     reached = [op for op in first_ops]  # noqa: C416
-    tries = [(0, 0, 0)][:0]
+    tries: list[tuple[Any, ...]] = [(0, 0, 0)][:0]  # Numba needs to see what a list holds
 
     def unblock(flow: int, time: int, cause: int) -> None:
         if time > flow_at.ready[flow]:
@@ -190,7 +190,7 @@ def run(mesh: Geometry, ops: Ops, flows: Flows, first_ops: Ints, at: OpTimes, fl
             heapq.heappush(tries, (earliest, ready, flow))
             continue
 
-        end = max(now + flows.setup[flow] + flows.cycles[flow], made_by[sender])
+        end = max(now + flows.setup[flow] + flows.duration[flow], made_by[sender])
         flow_at.start[flow], flow_at.end[flow] = now, end
         for index in range(links):
             link_free[route[index, 0]] = end + mesh.hop * route[index, 1]

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tilewright.base.arrays import Array, Ints, distinct_rows, sum_by
+from tilewright.base.arrays import Array, Ints, distinct, distinct_rows, sum_by
 from tilewright.base.errors import Error
 from tilewright.low.program import Call, Copy, Exchange, Program, Step, executed
 from tilewright.machine.description import WORD, Mesh
@@ -50,6 +50,9 @@ class _Template(NamedTuple):
 
 # The columns that hold numbers of ops, audiences or flows, by the column that counts those.
 _NUMBERED = {"op": "tile", "member_op": "tile", "audience": "members", "joined": "members", "inbound_flow": "op"}
+_BOUNDS = ("sends", "joins", "members", "inbound")  # gathered as counts
+_FLAGS = ("is_call", "fenced", "streamed", "overlapped", "completes")
+_AMOUNTS = ("cycles", "launch", "duration", "setup", "words")
 
 
 class MeshTables:
@@ -97,7 +100,8 @@ class MeshTables:
     def _make_template(self, step: Exchange) -> _Template:
         sent = [flows_of(part, self._mesh) for part in step.parts]
         reached = [
-            np.union1d(part.receives.audience, flows.audience) for part, flows in zip(step.parts, sent, strict=True)
+            distinct(np.append(part.receives.audience, flows.audience))
+            for part, flows in zip(step.parts, sent, strict=True)
         ]
         audiences = [part.receivers[rows] for part, rows in zip(step.parts, reached, strict=True)]
         op_of = np.zeros(len(self._latest), bool)
@@ -136,38 +140,27 @@ class MeshTables:
         flags = {"is_call": False, "streamed": step.stream, "overlapped": step.overlapped, "cycles": 0, "launch": 0}
         columns: dict[str, Array] = {name: column.astype(Id) for name, column in numbers.items()}
         columns |= {name: np.broadcast_to(flag, count) for name, flag in flags.items()}
-        columns |= {"flow_cycles": cycles[order], "words": size[order] // WORD, "completes": completes[order]}
+        columns |= {"duration": cycles[order], "words": size[order] // WORD, "completes": completes[order]}
         columns["setup"] = np.broadcast_to(self._mesh.reroute_cycles * step.switched, len(op))
         amounts = [by_receiver(sum_by(audience, amount, first)) for amount in (cycles, size)]
         amounts += [sum_by(op, amount, count) for amount in (cycles, size)]
         return _Template(tiles, columns, Traffic(*(a.astype(np.min_scalar_type(-a.max() - 1)) for a in amounts)))
 
     def _assemble(self) -> None:
-        def column(name: str, dtype: type = Id) -> Array:
-            return np.concatenate([np.zeros(0, dtype), *self._columns.pop(name, [])], dtype=dtype, casting="unsafe")
-
-        def bounds(name: str) -> Array:
-            self._columns[name].insert(0, np.zeros(1, Id))
-            return np.cumsum(column(name), dtype=Id)
+        def column(name: str) -> Array:
+            dtype = bool if name in _FLAGS else np.int64 if name in _AMOUNTS else Id
+            pieces = [np.zeros(int(name in _BOUNDS), dtype), *self._columns.pop(name, [])]
+            whole = np.concatenate(pieces, dtype=dtype, casting="unsafe")
+            return np.cumsum(whole, dtype=Id) if name in _BOUNDS else whole
 
         self._template.cache_clear()
-        self.flows = Flows(
-            *map(column, ("op", "audience")),
-            *(column(name, np.int64) for name in ("flow_cycles", "setup", "words")),
-            column("completes", bool),
-            *(bounds("members"), column("member_op"), bounds("inbound"), column("inbound_flow")),
-        )
+        self.flows = Flows(*map(column, Flows._fields))
         self.previous = column("previous")
         self.first_ops = np.flatnonzero(self.previous == NOTHING)
         following = np.full(len(self.previous) + 1, NOTHING, Id)  # the last entry takes the first ops
         following[self.previous] = np.arange(len(self.previous), dtype=Id)
-        self.ops = Ops(
-            column("tile"),
-            following[:-1],
-            *(column(name, bool) for name in ("is_call", "fenced", "streamed", "overlapped")),
-            *(column(name, np.int64) for name in ("cycles", "launch")),
-            *(column("receives"), bounds("sends"), bounds("joins"), column("joined")),
-        )
+        self._columns["next"] = [following[:-1]]
+        self.ops = Ops(*map(column, Ops._fields))
 
 
 def matched(rows: tuple[Ints, ...], others: tuple[Ints, ...]) -> Array:

@@ -76,5 +76,5 @@ def host_cycles(program: Program) -> HostCycles:
         ]
 
     host = program.machine.host
-    writes = (host.write.cycles(sizes(copies, True)) for copies in (program.constants, program.inputs))
-    return HostCycles(*writes, host.read.cycles(sizes(program.outputs, False)))
+    params, inputs = (host.write.cycles(sizes(copies, True)) for copies in (program.constants, program.inputs))
+    return HostCycles(params, inputs, host.read.cycles(sizes(program.outputs, False)))

@@ -79,7 +79,19 @@ class Recorder:
         given = map(np.asarray, (tiles, start, end, cycles, size, stalled))
         tiles, start, end, cycles, size, stalled = (column[rows] if column.ndim else column for column in given)
         if execution < self._detailed_passes:
-            values = (step.label.number, execution, tiles, kind, start, end, 1, cycles, cycles, stalled, size)
+            values: tuple[Ints | int, ...] = (
+                step.label.number,
+                execution,
+                tiles,
+                kind,
+                start,
+                end,
+                1,
+                cycles,
+                cycles,
+                stalled,
+                size,
+            )
             self._batches.append(
                 {name: np.broadcast_to(v, len(tiles)) for name, v in zip(SPAN_COLUMNS, values, strict=True)}
             )

@@ -137,7 +137,7 @@ def _show_choices(decisions: Sequence[Row], cycles: int) -> None:
     rows = []
     for decision in decisions:
         own = next((o["estimate"] for o in decision["options"] if o["value"] == decision["chosen"]), "")
-        rival = next((option for option in decision["options"] if option["value"] != decision["chosen"]), {})
+        rival: Row = next((option for option in decision["options"] if option["value"] != decision["chosen"]), {})
         others = (rival.get(name) or "" for name in ("value", "estimate", "simulated"))
         rows.append((decision["key"], decision["chosen"], decision["origin"], own, *others))
     table(("key", "chosen", "by", "estimate", "best other", "its estimate", "its simulation"), rows)

@@ -40,8 +40,8 @@ def tolerance(node: Node, operands: Sequence[Array], expected: Array, roundings:
         sizes = [array if at in indices else np.abs(array) for at, array in enumerate(operands)]
         ones = [array if at in indices else np.ones_like(array) for at, array in enumerate(operands)]
         wide = replace(node, results=(Value("", replace(node.result.type, dtype=F32)),))
-        (terms,), (count,) = apply(wide, sizes), apply(wide, ones)
-        inner = (roundings + 8 + 8 * np.sqrt(count) + count / 16) * UNIT["f32"] * terms
+        (terms,), (counts,) = apply(wide, sizes), apply(wide, ones)
+        inner = (roundings + 8 + 8 * np.sqrt(counts) + counts / 16) * UNIT["f32"] * terms
     elif node.op == "softmax":
         # Subtracting the largest rounds an exponent, which may be as low as -104 before the result is zero.
         inner = (_adding(x.shape[node.attrs["axis"]]) + 128 * UNIT["f32"]) * size

@@ -72,7 +72,7 @@ def _row_numbers(at: Pivot, block: Array) -> Ints:
 
 
 def _take_pivot_row(at: Pivot, block: Array) -> Array:
-    return block[_each(block), at.below - 1]
+    return np.asarray(block[_each(block), at.below - 1])
 
 
 def _divide(at: Pivot, block: Array, pivot_row: Array, winner: Array | None = None) -> tuple[Array, Array]:
@@ -91,7 +91,8 @@ def _eliminate(at: Pivot, block: Array, pivot_row: Array, multipliers: Array) ->
         np.arange(size) >= first[:, None] for size, first in zip(block.shape[1:], (at.below, at.right), strict=True)
     )
     products = multipliers[:, :, None] * pivot_row[:, None, : block.shape[2]]
-    return np.subtract(block, products, out=block, where=rows[:, :, None] & columns[:, None, :])
+    np.subtract(block, products, out=block, where=rows[:, :, None] & columns[:, None, :])
+    return block
 
 
 def _eliminate_parts(at: Pivot, rows: int, columns: int) -> list[Part]:

@@ -56,7 +56,7 @@ def _hits(rows: Array, first: Ints, count: int) -> tuple[Ints, Ints, Ints]:
 
 def _wrapped(stage: Stage, indices: Array, first: Ints) -> Array:
     _require(stage, (indices >= stage["lowest"]) & (indices < stage["extent"]), indices, first)
-    return indices % stage["extent"]
+    return indices % int(stage["extent"])
 
 
 def _keyed(stage: Stage, args: Sequence[Array], share: Share) -> _Entries:

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tilewright.base.arrays import Ints
 from tilewright.base.dtypes import DType
 from tilewright.base.errors import Error
 from tilewright.machine.blocks import Block
@@ -61,7 +62,7 @@ def price(
 expected_price = functools.lru_cache(maxsize=1 << 16)(price)
 
 
-def copy_price(machine: Machine, traits: tuple[str, ...], dtype: DType, elements: int) -> Price:
+def copy_price(machine: Machine, traits: tuple[str, ...], dtype: DType, elements: int | Ints) -> Price:
     """For rearranging elements within a tile."""
     block = Block(dtype, (elements,))
     work = _Work(Part(traits), dtype, dtype, _sizes(machine, block, [dtype]))

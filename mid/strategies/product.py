@@ -185,7 +185,7 @@ def _shortlist(machine: Machine, product: _Product, constant: tuple[bool, ...]) 
     ones, depth = np.ones_like(sizes[0]), candidates[:, -1]
 
     def block(dtype: DType, shape: tuple[Ints, ...]) -> Block:
-        return Block(dtype, shape, machine.panel(dtype))  # type: ignore[arg-type]
+        return Block(dtype, shape, machine.panel(dtype))
 
     left, right = (
         block(product.reads, tuple(ones if a is None else sizes[a] for a in product.axes(i))) for i in (0, 1)

@@ -7,7 +7,7 @@ the operand takes the same rotations.
 
 import numpy as np
 
-from tilewright.base.arrays import Array, Ints
+from tilewright.base.arrays import Array
 from tilewright.base.dtypes import F32
 from tilewright.frontend.graph import Node
 from tilewright.machine.description import WORD, Mesh
@@ -83,11 +83,11 @@ def _sweep(grid: Grid, matrix: Tensor, block: tuple[int, int], columns: int) -> 
         call("qr_apply", [matrix, above, below, received], [matrix], then, cycles * isinstance(machine.fabric, Mesh))
 
 
-def _from_above(table: Ints) -> Ints:
+def _from_above(table: Array) -> Array:
     return np.roll(table, 1, axis=1)
 
 
-def _from_below(table: Ints) -> Ints:
+def _from_below(table: Array) -> Array:
     return np.roll(table, -1, axis=1)
 
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tilewright.base.arrays import Ints, Shape
+from tilewright.base.arrays import Ints, Shape, distinct
 from tilewright.frontend.graph import Node, Value
 from tilewright.machine.kernels.irregular import Share
 from tilewright.mid.facts import Sample
@@ -107,12 +107,12 @@ def uniform_share(space: Space, origins: Any, sizes: Any) -> Share:
         end = np.minimum(origins[ENTRIES] + sizes[ENTRIES], (origins[TARGETS] + sizes[TARGETS]) * per_row)
         scanned = np.maximum(end - start, 0)
         hits = scanned * sizes[SOURCES] / space.extents[SOURCES]
-        distinct = np.minimum(hits, scanned / per_row)
+        different = np.minimum(hits, scanned / per_row)
     else:
         rows = sizes[space.indexed]
         hits = scanned * rows / space.extents[space.indexed]
-        distinct = np.minimum(hits, rows * -np.expm1(-hits / rows))
-    counts = (np.ceil(np.round(count, 6)).astype(np.int64) for count in (scanned, hits, distinct))
+        different = np.minimum(hits, rows * -np.expm1(-hits / rows))
+    counts = (np.ceil(np.round(count, 6)).astype(np.int64) for count in (scanned, hits, different))
     return Share(origins[ENTRIES], origins[SOURCES], origins[TARGETS], sizes[TARGETS], *counts)
 
 
@@ -133,8 +133,8 @@ def shares(space: Space, partition: Partition, sample: Sample | None) -> Ints:
             return np.broadcast_to(counts.reshape(*partition.parts[:COLUMNS], 1), partition.parts)
 
         rows, hits = space.extents[space.indexed], per_shard(shard)
-        distinct = per_shard(np.unique(shard * rows + places[space.indexed]) // rows)
-        share = share._replace(hits=hits.ravel(), distinct=distinct.ravel())
+        different = per_shard(distinct(shard * rows + places[space.indexed]) // rows)
+        share = share._replace(hits=hits.ravel(), distinct=different.ravel())
         if space.has_offsets:
             share = share._replace(scanned=np.broadcast_to(hits.sum(SOURCES, keepdims=True), hits.shape).ravel())
     return np.column_stack(share)
