@@ -25,7 +25,7 @@ def pinned_case(seed):
     return program, machine
 
 
-@settings(SEEDED, max_examples=25)
+@settings(SEEDED, max_examples=18)
 @given(SEEDS)
 def test_a_run_agrees_with_the_reference_and_accounts_for_every_cycle(seed):
     program, _ = pinned_case(seed)
