@@ -69,7 +69,7 @@ def validate(name: str, points: Sequence[Measurement], progress: Progress = sile
                 last_run = {run: _simulate(point.model, machine, point)}
             comparisons.append(Comparison(point, *_figure(last_run[run], point)))
         except Error as problem:
-            reason = " ".join(problem.message.split()) + (f" ({problem.help})" if problem.help else "")
+            reason = problem.message.partition("\n")[0] + (f" ({problem.help})" if problem.help else "")
             comparisons.append(Comparison(point, reason=reason))
     return comparisons
 

@@ -48,7 +48,7 @@ def run_point(study: Study, options: Options) -> Outcome:
             reason = f"{problem.span}: {problem.message}" if problem.span else problem.message
             for path in paths:
                 reason = reason.replace(f"{path.parent}{os.sep}", "")
-            reason = " ".join(reason.split()) + (f" ({problem.help})" if problem.help else "")
+            reason = reason.partition("\n")[0] + (f" ({problem.help})" if problem.help else "")
             return Outcome(status="does not fit" if isinstance(problem, PlanTooBig) else "refused", reason=reason)
         except Exception as problem:  # one point's fault must not cost the others
             return Outcome(status="crashed", reason=f"{type(problem).__name__}: {problem}")
