@@ -81,11 +81,19 @@ def plan_region(
         questions=chooser.questions,
         unmet=unmet,
         broken_pins=sum(fixed[key].origin == "pin" for key in unmet),
-        broken_entries=sum(fixed[key].origin == "recipe" and key in chooser.refused for key in unmet),
+        broken_entries=sum(
+            fixed[key].origin == "recipe" and key in chooser.refused and not _follows_operands(key, fixed[key])
+            for key in unmet
+        ),
         cycles=sum(step.estimate * passes for step, passes in steps),
         permanent_bytes=draft.code_bytes + sum(load.tensor.most_bytes for load in draft.loads if load.constant),
         working_bytes=max(working),
     )
+
+
+def _follows_operands(key: str, entry: Fixed) -> bool:
+    """Such an entry is planned again when its operands move: it is no reason to keep them where they were."""
+    return entry.value == "producer" or key.rpartition(".")[2].startswith("route")
 
 
 def _plan_chain(draft: Draft, region: Region) -> None:

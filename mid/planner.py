@@ -10,7 +10,7 @@ from tilewright.machine.description import Machine
 from tilewright.mid.choices import Fixed, Question, fix_choices
 from tilewright.mid.facts import Facts, Sample
 from tilewright.mid.plan import Plan
-from tilewright.mid.search import Search
+from tilewright.mid.search import REACH, Search
 from tilewright.mid.state import Outline, Settings, State
 
 MAX_DEVICE_ELEMENTS = 1 << 33
@@ -70,15 +70,15 @@ class Planner:
             for index, q in self._questions()
         ]
 
-    def rivals(self, window: float) -> Iterator[tuple[str, str, Plan]]:
-        """Plans that differ in one open decision and are estimated within `window`, the most promising first."""
+    def rivals(self, most_cycles: float) -> Iterator[tuple[str, str, Plan]]:
+        """Plans that differ in one open decision and are estimated at `most_cycles` or less, the most promising first."""
         state, now, close = self.state, self.state.score, []
         for index, question in self._questions():
             for value in question.open:
                 if value != question.chosen:
                     mark = state.mark()
-                    score = self._search.trial(index, state.settings[index].picking(question.key, value))
-                    if score[:3] <= now[:3] and score.cycles <= window * now.cycles:
+                    score = self._search.trial(index, state.settings[index].picking(question.key, value), REACH)
+                    if score[:3] <= now[:3] and score.cycles <= most_cycles:
                         close.append((score.cycles, index, question.key, value))
                     state.undo(mark)
         for _, _, key, value in sorted(close):
@@ -105,7 +105,7 @@ class Planner:
             mark, settings, score = state.mark(), state.settings[index], now
             if value != question.chosen:
                 change = settings.picking if value in question.open else settings.pinning
-                score = self._search.trial(index, change(question.key, value))
+                score = self._search.trial(index, change(question.key, value), REACH)
             if score.broken_pins > now.broken_pins:
                 rejected.append(Rejection(value, f"it rules out the pin {listing(self._broken_pins())}"))
             elif score.overflow and not now.overflow:

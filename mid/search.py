@@ -5,6 +5,7 @@ two grids that agree and so need no move between them. For those, a near miss is
 around it ends lower.
 """
 
+import math
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 
@@ -13,7 +14,12 @@ from tilewright.mid.state import Score, Settings, State
 
 # Regions that may be planned while near misses are tried, at an effort of 1.
 BUDGET_PER_REGION = 150
+MOST_REGIONS = 16  # in a longer graph, the costliest regions get the same budget
 LARGE_MACHINE = 5_000  # tiles, from which planning a region takes longer in proportion
+
+# How many regions an option is followed through before it is judged. Without a limit, a long chain of ops that
+# each stay where their operand is would take quadratic time.
+REACH = 12
 
 
 @dataclass
@@ -30,8 +36,13 @@ class Search:
             # Grids are settled first, so that memory is not spent on copies that a better grid has no use for.
             self._descend(everything, lambda question: not _is_storage(question))
         self._descend(everything)
-        budget = effort * BUDGET_PER_REGION * len(everything) / max(1, state.machine.tile_count / LARGE_MACHINE)
-        start, tried = state.planned, set()
+        budget = (
+            effort
+            * BUDGET_PER_REGION
+            * min(len(everything), MOST_REGIONS)
+            / max(1, state.machine.tile_count / LARGE_MACHINE)
+        )
+        start, tried, improved = state.planned, set(), False
         while state.planned - start < budget and (misses := [m for m in self._near_misses() if m not in tried]):
             for miss in misses:
                 if state.planned - start >= budget:
@@ -39,17 +50,19 @@ class Search:
                 self.progress(state.planned - start, int(budget))
                 tried.add(miss)
                 if self._force(*miss):
+                    improved = True
                     tried = {other for other in tried if other[0] != miss[0]}
                     break
-        self._descend(everything)
+        if improved:
+            self._descend(everything)
 
-    def trial(self, index: int, settings: Settings) -> Score:
+    def trial(self, index: int, settings: Settings, reach: float = math.inf) -> Score:
         """Makes a change, and answers as well as it can the questions that only this change raises."""
         asked = set(self.state.fragments[index].questions)
-        self.state.change(index, settings)
+        self.state.change(index, settings, reach)
         for key in self._keys(index):
             if key not in asked:
-                self._improve(index, key, settle=False)
+                self._improve(index, key, reach, settle=False)
         return self.state.score
 
     def _keys(self, index: int) -> Iterator[str]:
@@ -59,25 +72,25 @@ class Search:
             seen.add(key)
             yield key
 
-    def _improve(self, index: int, key: str, settle: bool = True) -> bool:
-        state = self.state
-        question, best, winner = state.fragments[index].questions[key], state.score, None
-        cycles = best.cycles
+    def _improve(self, index: int, key: str, reach: float = math.inf, settle: bool = True) -> bool:
+        state, mark = self.state, self.state.mark()
+        question, before = state.fragments[index].questions[key], state.score
+        best, winner = before, None
         for value in question.open:
             if value != question.chosen:
-                mark, settings = state.mark(), state.settings[index].picking(key, value)
+                settings = state.settings[index].picking(key, value)
                 if settle:
-                    score = self.trial(index, settings)
-                    self._scores[index, key, value] = score.cycles - cycles
+                    self._scores[index, key, value] = self.trial(index, settings, REACH).cycles - before.cycles
                 else:
-                    state.change(index, settings)
-                    score = state.score
-                if score < best:
+                    state.change(index, settings, REACH)
+                if (score := state.score) < best:
                     best, winner = score, state.settings[index]
                 state.undo(mark)
         if winner:
-            state.change(index, winner)
-        return winner is not None
+            state.change(index, winner, reach)
+        if not state.score < before:
+            state.undo(mark)
+        return state.mark() > mark
 
     def _descend(self, regions: Iterable[int], wanted: Callable[[Question], bool] = lambda question: True) -> None:
         pending = dict.fromkeys(regions)

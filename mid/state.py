@@ -1,9 +1,11 @@
 """A whole plan that can be changed one region at a time, repriced at once, and changed back."""
 
 import heapq
+import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from functools import cache
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -17,6 +19,9 @@ from tilewright.mid.plan import Plan, Repeat, Step
 from tilewright.mid.regions import Region, find_regions
 
 REMEMBERED_FRAGMENTS = 30_000
+
+Keys: TypeAlias = tuple[str, ...]
+Answers: TypeAlias = tuple[str | None, ...]
 
 
 class Score(NamedTuple):
@@ -55,10 +60,11 @@ class Outline:
         for value, readers in self.readers.items():
             if facts.is_leaf(value):
                 self.keys[f"{facts.storage_names.get(value, value.name)}.storage"] = readers[0]
+        self.last_use = cache(self._last_use)
         entered = {region.nodes[0]: index for index, region in enumerate(self.regions) if region.kind == "enter"}
         self._loops = [(entered[r.nodes[0]], index) for index, r in enumerate(self.regions) if r.kind == "leave"]
 
-    def last_use(self, value: Value, made: int) -> int:
+    def _last_use(self, value: Value, made: int) -> int:
         last = max(self.readers.get(value, ()), default=made)
         if self.regions[last].kind == "output":
             return len(self.regions) - 1
@@ -76,7 +82,7 @@ class State:
         self._placed: dict[Value, tuple[int, Placed]] = {}
         self._bytes = np.zeros(len(outline.regions) + 1, np.int64)
         self._totals = [0, 0, 0, 0]
-        self._remembered: dict[object, Fragment] = {}
+        self._remembered: dict[object, dict[Keys, dict[Answers, Fragment]]] = {}
         self._history: list[tuple[int, Settings, Fragment]] = []
         for index in range(len(outline.regions)):
             self.fragments.append(self._plan(index))
@@ -93,10 +99,13 @@ class State:
         overflow = int(np.maximum(self._bytes + (permanent - self.capacity), 0).sum())
         return Score(pins, entries, overflow, cycles)
 
-    def change(self, index: int, settings: Settings) -> None:
-        """Replans a region, and those that then find an operand somewhere else."""
-        pending = [index]
-        while pending:
+    def change(self, index: int, settings: Settings, reach: float = math.inf) -> None:
+        """Replans a region, and those that then find an operand somewhere else.
+
+        Past `reach` regions it stops, which leaves a score to judge by, but no plan: the change must be undone.
+        """
+        pending, start = [index], self.mark()
+        while pending and self.mark() - start < reach:
             current = heapq.heappop(pending)
             old = self.fragments[current]
             self._history.append((current, self.settings[current], old))
@@ -144,20 +153,24 @@ class State:
         fixed, picked = self.settings[index]
         known = ((value, self._placed.get(value)) for value in region.reads)
         placed = {value: entry[1] for value, entry in known if entry and entry[0] < index}
-        key = (index, tuple(placed.values()), frozenset(fixed.items()), frozenset(picked.items()))
-        if (fragment := self._remembered.get(key)) is None:
-            if len(self._remembered) == REMEMBERED_FRAGMENTS:
-                self._remembered.clear()
-            fragment = self._remembered[key] = plan_region(
-                self.outline.facts, self.machine, region, placed, fixed, picked
-            )
-            self.planned += 1
+        # Picks that a plan never asked for make no difference to it.
+        by_questions = self._remembered.setdefault((index, tuple(placed.values()), frozenset(fixed.items())), {})
+        for keys, by_answers in by_questions.items():
+            if fragment := by_answers.get(tuple(map(picked.get, keys))):
+                return fragment
+        fragment = plan_region(self.outline.facts, self.machine, region, placed, fixed, picked)
+        keys = tuple(fragment.questions)
+        by_questions.setdefault(keys, {})[tuple(map(picked.get, keys))] = fragment
+        self.planned += 1
+        if self.planned % REMEMBERED_FRAGMENTS == 0:
+            self._remembered.clear()
         return fragment
 
     def _replace(self, index: int, fragment: Fragment) -> None:
-        self._count(index, -1)
-        self.fragments[index] = fragment
-        self._count(index, 1)
+        if fragment is not self.fragments[index]:
+            self._count(index, -1)
+            self.fragments[index] = fragment
+            self._count(index, 1)
 
     def _count(self, index: int, sign: int) -> None:
         fragment, facts = self.fragments[index], self.outline.facts

@@ -1,10 +1,13 @@
 """The event loop of a mesh, over flat tables of ops and flows.
 
 An op is one tile's share of one step. A flow is ready when it is its sender's turn and every receiver has
-entered the step. It starts once it can pass every link and port of its route without meeting a flow that
-started before; of several that could start in the same cycle, the one that has been ready longest goes first.
+entered the step. It starts once it can pass every link and port of its route behind all the flows that started
+before; of several that could start in the same cycle, the one that has been ready longest goes first.
 A tile leaves an exchange when its receives are in. Its sends go on until a fenced op waits for them,
 and so do the receives of an overlapped exchange.
+
+A stream's receiver leaves at its first word, and the call that follows cannot end before the last. A streamed
+send is posted when the call before it has launched, and lasts at least until that call ends.
 """
 
 import heapq
@@ -113,8 +116,9 @@ def _latency(mesh: Geometry, sender: int, receiver: int) -> int:
 @jit
 def run(mesh: Geometry, ops: Ops, flows: Flows, first_ops: Ints, at: OpTimes, flow_at: FlowTimes, load: Ints) -> None:
     """Fills in the times, and the words that each link carried. An op that never ends keeps the end NOTHING."""
-    # By tile: what a fence would wait for, and until when; and when the call that feeds a streamed send ends.
-    unfinished, busy_until, made_by, stream_end, port_free = np.zeros((5, mesh.tiles), np.int64)
+    # By tile: what a fence would wait for, and until when; when the call that feeds a streamed send will end, and
+    # that same time once the send has been posted.
+    unfinished, busy_until, feeds_until, made_by, stream_end, port_free = np.zeros((6, mesh.tiles), np.int64)
     parked, last_flow = np.full((2, mesh.tiles), NOTHING)
     link_free = np.zeros(4 * mesh.tiles, np.int64)
     reach, route = np.empty((mesh.width, 2), np.int64), np.empty((mesh.tiles, 2), np.int64)
@@ -138,7 +142,7 @@ def run(mesh: Geometry, ops: Ops, flows: Flows, first_ops: Ints, at: OpTimes, fl
             at.arrive[following] = time
             feeds = ops.is_call[op] and ops.streamed[op] and ops.streamed[following] and not ops.is_call[following]
             if feeds and ops.receives[following] == 0:
-                at.arrive[following], made_by[ops.tile[op]] = at.enter[op] + ops.launch[op], time
+                at.arrive[following], feeds_until[ops.tile[op]] = at.enter[op] + ops.launch[op], time
             reached.append(np.int64(following))
 
     def settle(tile: int, flow: int, time: int) -> None:
@@ -162,6 +166,7 @@ def run(mesh: Geometry, ops: Ops, flows: Flows, first_ops: Ints, at: OpTimes, fl
             if ops.is_call[op]:
                 finish(op, max(time + ops.cycles[op], stream_end[tile]))
                 continue
+            made_by[tile] = feeds_until[tile]
             unfinished[tile] = ops.sends[op + 1] - ops.sends[op] + ops.receives[op] * ops.overlapped[op]
             if ops.sends[op] < ops.sends[op + 1]:
                 unblock(ops.sends[op], time, op)

@@ -1,5 +1,6 @@
 """The end of the search: the plans whose estimates come closest are timed, and the simulator has the last word."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
@@ -12,19 +13,19 @@ from tilewright.low.lowering import lower
 from tilewright.low.placement import DoesNotFit
 from tilewright.machine.description import Mesh
 from tilewright.mid import verifier
-from tilewright.mid.plan import Plan
+from tilewright.mid.plan import Compute, Move, Plan, each_step
 from tilewright.mid.planner import Planner
 from tilewright.runtime.charges import Charges
 from tilewright.runtime.recording import time_program
 from tilewright.runtime.spans import Timing
 
 # Effort is counted in table rows rather than seconds, so that every host finds the same plan.
-ROWS = 1_000_000
+ROWS = 600_000
 ROWS_PER_DECISION = 10_000
 ROWS_PER_STEP = 1_500  # what a step costs to lower and time, however small
 PASSES_PER_ROW = 4
 
-WINDOW = 1.25  # rivals are timed if their estimates are within this ratio
+WINDOW = 1.12  # rivals are timed if their estimates are within this ratio of the best simulated cycles
 MARGIN = 0.995  # and taken if they simulate faster by this one
 
 
@@ -65,15 +66,18 @@ class Confirmation:
     def run(self, effort: float, progress: Callable[[int, int], None]) -> Built:
         budget = int(effort * (ROWS + ROWS_PER_DECISION * len(self._planner.choices())))
         spent, price, improved = 0, self._best.rows, True
-        seen = {_identity(self._best.plan)}
+        seen = {_traffic(self._best.plan): self._best.plan.estimate}
         while improved and spent + price <= budget:
             improved = False
-            for key, value, plan in self._planner.rivals(WINDOW):
+            for key, value, plan in self._planner.rivals(
+                WINDOW * max(self._best.expected_timing.cycles, self._best.plan.estimate)
+            ):
                 if spent + price > budget:
                     break
-                if _identity(plan) in seen:
+                # What an estimate misses lies in the moves. Between plans with the same ones, it can be believed.
+                if plan.estimate >= seen.get(traffic := _traffic(plan), math.inf):
                     continue
-                seen.add(_identity(plan))
+                seen[traffic] = plan.estimate
                 progress(spent, budget)
                 try:
                     rival = build(plan)
@@ -97,5 +101,6 @@ class Confirmation:
         return replace(decision, options=tuple(replace(o, simulated=timed.get(o.value)) for o in decision.options))
 
 
-def _identity(plan: Plan) -> object:
-    return plan.steps, plan.loads
+def _traffic(plan: Plan) -> object:
+    steps = (step for step, _ in each_step(plan.steps) if not isinstance(step, Compute))
+    return tuple(tuple(d.traffic for d in step.deliveries) if isinstance(step, Move) else step for step in steps)

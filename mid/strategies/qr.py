@@ -68,13 +68,17 @@ def _sweep(grid: Grid, matrix: Tensor, block: tuple[int, int], columns: int) -> 
         grid.call(kernel, operands, results, turns, np.maximum(cycles - hidden, 0))
         return np.asarray(cycles)
 
+    legs = (
+        Leg(shift(sends_up, down=-1), matrix, below),
+        Leg(shift(sends_down, down=1), matrix, above, bottom),
+        Leg(shift(sends_corner, down=1, right=1), matrix, corner, bottom + row_bytes - WORD),
+        Leg(shift(area(grid.shape, at_edge, owner - 1, owner), right=1), matrix, left, row_bytes - WORD),
+    )
+    for leg in legs:
+        if not leg.pattern.senders.is_used.any():  # the kernels still name its buffer
+            grid.clear(leg.target)
     with grid.loop(count):
-        grid.relay(
-            Leg(shift(sends_up, down=-1), matrix, below),
-            Leg(shift(sends_down, down=1), matrix, above, bottom),
-            Leg(shift(sends_corner, down=1, right=1), matrix, corner, bottom + row_bytes - WORD),
-            Leg(shift(area(grid.shape, at_edge, owner - 1, owner), right=1), matrix, left, row_bytes - WORD),
-        )
+        grid.relay(*legs)
         nothing = np.zeros((count, grid.shape[1], 0), np.int64)
         first, then = (Turns(grid.index, where, by_row, nothing) for where in (generating, applying))
         cycles = call("qr_generate", [matrix, above, below, corner, left], [matrix, made], first, 0)

@@ -29,7 +29,7 @@ def choose_rectangle(draft: Draft, key: str, most: Shape, square: bool = False, 
     room = machine.grid[::-1] if isinstance(machine.fabric, Mesh) else (side, machine.tile_count // side)
     largest = [min(pair) for pair in zip(room, most, strict=True)]
     largest = [min(largest)] * 2 if square else largest
-    smaller = (grids.spell([max(1, round(parts / 2 ** (step / 2))) for parts in largest]) for step in (1, 2, 4, 6))
+    smaller = (grids.spell([max(1, round(parts / 2 ** (step / 2))) for parts in largest]) for step in (1, 2, 5))
 
     def fault(text: str) -> str | None:
         if problem := grids.fault(text, most, (1, 1), machine.tile_count, "rows x columns of tiles"):
