@@ -9,4 +9,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 def jit(function: Function) -> Function:
-    return cast(Function, numba.njit(cache=True)(function))
+    try:
+        return cast(Function, numba.njit(cache=True)(function))
+    except RuntimeError:  # no cache directory is writable, so each process compiles for itself
+        return cast(Function, numba.njit(function))

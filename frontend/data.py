@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from functools import cache, partial
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from tilewright.base.arrays import Array, Shape
@@ -158,4 +157,4 @@ def _header(array: Array) -> Header:
 
 def _is_float(dtype: np.dtype[Any]) -> bool:
     """True for the float types of ml_dtypes too, which NumPy classes as raw bytes."""
-    return dtype.kind == "f" or (dtype.type.__module__ == ml_dtypes.__name__ and "float" in dtype.name)
+    return dtype.kind == "f" or (dtype.type.__module__ == "ml_dtypes" and "float" in dtype.name)

@@ -8,18 +8,16 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol, runtime_checkable
 
-import ml_dtypes
 import numpy as np
 from safetensors import SafetensorError, safe_open
 
 from tilewright.base.arrays import Array, Shape
+from tilewright.base.dtypes import narrow_float
 from tilewright.base.errors import Error
 from tilewright.base.files import PathLike
 
-_BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
 _SAFETENSORS_TYPES: dict[str, np.dtype[Any]] = {
     "BOOL": np.dtype(np.bool_),
-    "BF16": _BFLOAT16,
     **{f"F{bits}": np.dtype(f"float{bits}") for bits in (16, 32, 64)},
     **{f"I{bits}": np.dtype(f"int{bits}") for bits in (8, 16, 32, 64)},
     **{f"U{bits}": np.dtype(f"uint{bits}") for bits in (8, 16, 32, 64)},
@@ -62,7 +60,7 @@ def _reading(path: Path) -> Iterator[None]:
 
 def _meant_dtype(stored: np.dtype[Any]) -> np.dtype[Any]:
     """NumPy has no code for bfloat16, and saves it as two raw bytes."""
-    return _BFLOAT16 if stored == np.dtype("V2") else stored
+    return narrow_float("bfloat16") if stored == np.dtype("V2") else stored
 
 
 class _Npz:
@@ -102,6 +100,8 @@ class _Safetensors:
         with self._open() as file:
             entry = file.get_slice(key)
             shape, code = tuple(entry.get_shape()), entry.get_dtype()
+        if code == "BF16":
+            return Header(shape, narrow_float("bfloat16"))
         if code not in _SAFETENSORS_TYPES:
             raise Error(f"`{key}` in {self.path} has the unsupported type {code}", help="save it as F16 or F32")
         return Header(shape, _SAFETENSORS_TYPES[code])

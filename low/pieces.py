@@ -1,6 +1,6 @@
 """A move's overlay, expanded into rows of strided runs. Nothing here has an address yet."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -37,39 +37,42 @@ def pieces(traffic: Traffic) -> Pieces:
         others = (index for index in range(len(segments)) if index != inner)
         outer = max(others, key=lambda index: segments[index].length.mean(), default=None)
 
-    # Two groups become strides; the others are written out element by element.
+    # Two groups become strides; the others are written out element by element. Each group has an axis of its own,
+    # so that only the last operations are on whole columns.
     spans = [np.ones_like(s.length) if i in (inner, outer) else s.length for i, s in enumerate(segments)]
     entries = [np.repeat(np.arange(len(span)), span) for span in spans]
-    counts = [len(entry) for entry in entries]
-    picks = np.indices(counts).reshape(len(counts), -1) if counts else np.zeros((0, 1), np.int64)
-    segment = [entry[pick] for entry, pick in zip(entries, picks, strict=True)]
-    within = [rank_within(entry)[pick] for entry, pick in zip(entries, picks, strict=True)]
-    zeros = np.zeros(picks.shape[1], np.int64)
+    segment, within = np.ix_(*entries), np.ix_(*map(rank_within, entries))
+
+    def column(values: Any) -> Ints:
+        return np.broadcast_to(values, tuple(map(len, entries))).flatten()
 
     def one_end(end: int) -> tuple[Ints, Walk]:
         layout = (traffic.source, traffic.target)[end]
-        shard, index, moving = zeros, [zeros] * len(layout.partition.cuts), {}
+        cuts, moving = layout.partition.cuts, {}
+        shard: Any = 0
+        index: list[Any] = [0] * len(cuts)
+        extents: list[Any] = [1] * len(cuts)
         for number, group in enumerate(traffic.groups):
             shard = shard + traffic.shard_numbers(number)[end][segment[number]]
             side = (segments[number].source, segments[number].target)[end]
             axes, step = ((group.source, group.step), (group.target, 1))[end]
-            for axis, offsets in zip(axes, side.offsets, strict=True):
-                index[axis] = offsets[segment[number]]
+            for axis, parts, offsets in zip(axes, side.parts, side.offsets, strict=True):
+                index[axis], extents[axis] = offsets[segment[number]], cuts[axis].sizes[parts[segment[number]]]
             if axes:
                 index[axes[-1]] = index[axes[-1]] + step * within[number]
                 moving[number] = (axes[-1], step)
-        extents = list(layout.partition.extents().T[: layout.stored_rank, shard])
 
-        def byte(axis: int = -1, step: int = 0) -> Ints:
+        def byte(axis: int = -1, step: int = 0) -> Any:
             moved = [place + step if at == axis else place for at, place in enumerate(index)]
-            return zeros + slot(extents, moved[: len(extents)], layout.panel, traffic.dtype) * traffic.dtype.size
+            stored = slice(layout.stored_rank)
+            return slot(extents[stored], moved[stored], layout.panel, traffic.dtype) * traffic.dtype.size
 
         offset = byte()
-        step_by, stride_by = (byte(*moving[g]) - offset if g in moving else zeros for g in (inner, outer))
-        return shard, Walk(offset, step_by, stride_by)
+        step_by, stride_by = (byte(*moving[g]) - offset if g in moving else 0 for g in (inner, outer))
+        return column(shard), Walk(column(offset), column(step_by), column(stride_by))
 
     (source, reads), (target, writes) = one_end(0), one_end(1)
-    length, repeats = (zeros + 1 if g is None else segments[g].length[segment[g]] for g in (inner, outer))
+    length, repeats = (column(1 if g is None else segments[g].length[segment[g]]) for g in (inner, outer))
     return Pieces(source, target, length, repeats, reads, writes)
 
 

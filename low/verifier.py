@@ -8,7 +8,7 @@ import numpy as np
 from tilewright.base.arrays import Ints, numbered, sum_by
 from tilewright.base.errors import InvalidProgram
 from tilewright.low.placement import occupied
-from tilewright.low.program import Address, Buffer, Call, Copy, Program, Relay, Step, Transfers, Walk, written
+from tilewright.low.program import Address, Buffer, Call, Copy, Program, Relay, Step, Transfers, written
 from tilewright.low.program import Exchange as ExchangeStep
 from tilewright.machine.description import WORD, Machine
 
@@ -45,7 +45,8 @@ def accesses(step: Step) -> Iterator[Access]:
             yield Access(address, step.tiles, 0, by_form[step.form])
     elif isinstance(step, Copy):
         for address, walk in ((step.source, step.reads), (step.target, step.writes)):
-            reach = _reach(walk, step.length, step.count, step.dtype.size)
+            run = _stretched(walk.offset, walk.offset + step.dtype.size, walk.step, step.length)
+            reach = _stretched(*run, walk.stride, step.count)
             yield Access(address, step.tiles, *_by_group(step.group, len(step.tiles), *reach))
     elif isinstance(step, Relay):
         tiles = step.tiles.ravel()
@@ -54,9 +55,8 @@ def accesses(step: Step) -> Iterator[Access]:
     else:
         for part in step.parts:
             sends = part.sends
-            reads = Walk(0 * sends.offset, 0 * sends.offset, sends.source_stride)
-            yield Access(part.source, sends.sender, *_reach(reads, 1, sends.count, sends.size))
-            reach = _reach(Walk(sends.offset, reads.step, sends.target_stride), 1, sends.count, sends.size)
+            yield Access(part.source, sends.sender, *_stretched(0, sends.size, sends.source_stride, sends.count))
+            reach = _stretched(sends.offset, sends.offset + sends.size, sends.target_stride, sends.count)
             yield Access(part.target, part.receivers, *_by_group(sends.audience, len(part.receivers), *reach))
 
 
@@ -73,10 +73,10 @@ def unmatched(part: Transfers) -> tuple[int, int, int, int] | None:
     return None
 
 
-def _reach(walk: Walk, length: Ints | int, count: Ints, size: Ints | int) -> tuple[Ints, Ints]:
-    along, across = walk.step * (length - 1), walk.stride * (count - 1)
-    low = walk.offset + np.minimum(along, 0) + np.minimum(across, 0)
-    return low, walk.offset + np.maximum(along, 0) + np.maximum(across, 0) + size
+def _stretched(low: Ints | int, high: Ints, stride: Ints, count: Ints) -> tuple[Ints, Ints]:
+    """The bounds of `count` repeats of a range."""
+    distance = stride * (count - 1)
+    return low + np.minimum(distance, 0), high + np.maximum(distance, 0)
 
 
 def _by_group(group: Ints, groups: int, low: Ints, high: Ints) -> tuple[Ints, Ints]:

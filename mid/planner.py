@@ -71,7 +71,7 @@ class Planner:
         ]
 
     def rivals(self, most_cycles: float) -> Iterator[tuple[str, str, Plan]]:
-        """Plans that differ in one open decision and are estimated at `most_cycles` or less, the most promising first."""
+        """Plans that differ in one open decision and are estimated at `most_cycles` or less, the best first."""
         state, now, close = self.state, self.state.score, []
         for index, question in self._questions():
             for value in question.open:

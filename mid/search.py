@@ -17,6 +17,10 @@ BUDGET_PER_REGION = 150
 MOST_REGIONS = 16  # in a longer graph, the costliest regions get the same budget
 LARGE_MACHINE = 5_000  # tiles, from which planning a region takes longer in proportion
 
+# A near miss loses at most this share of its region's cycles, in a choice that others depend on.
+NEAR = 0.5
+PROMISE = {"grid": 4, "fusion": 4, "tiles": 4, "method": 4, "owners": 1, "storage": 1, "collective": 1, "siblings": 1}
+
 # How many regions an option is followed through before it is judged. Without a limit, a long chain of ops that
 # each stay where their operand is would take quadratic time.
 REACH = 12
@@ -122,25 +126,13 @@ class Search:
         ranked = []
         for index, fragment in enumerate(self.state.fragments):
             for key, question in fragment.questions.items():
-                if key.endswith(
-                    (
-                        ".grid",
-                        ".fusion",
-                        ".owners",
-                        ".tiles",
-                        ".storage",
-                        ".merge",
-                        ".collective",
-                        ".siblings",
-                        ".method",
-                    )
-                ):
+                if weight := PROMISE.get(key.rpartition(".")[2]):
                     others = [value for value in question.open if value != question.chosen]
                     losses = sorted((self._scores.get((index, key, value), 0), value) for value in others)
-                    weight = 1 if key.endswith((".grid", ".fusion", ".tiles", ".method")) else 4
                     ranked += [
-                        ((rank + 1) * weight / (fragment.cycles + 1), loss, (index, key, value))
+                        ((rank + 1) / weight / (fragment.cycles + 1), loss, (index, key, value))
                         for rank, (loss, value) in enumerate(losses)
+                        if loss <= NEAR * fragment.cycles or self.state.score.overflow
                     ]
         return [miss for _, _, miss in sorted(ranked)]
 

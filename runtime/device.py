@@ -2,13 +2,14 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from tilewright.base.arrays import Array, Ints, Shape, equal_rows
-from tilewright.low.program import NO_LOOP, Call, Copy, Exchange, HostCopy, Passes, Program, executed
-from tilewright.low.verifier import accesses
+from tilewright.low.program import NO_LOOP, Call, Copy, Exchange, HostCopy, Passes, Program, Walk, executed
+from tilewright.low.verifier import Access, accesses
 from tilewright.machine.description import WORD
 from tilewright.machine.kernels.catalogue import CATALOGUE
 from tilewright.machine.kernels.kernel import Input, Ref, Result
@@ -26,6 +27,7 @@ class Device:
     def __init__(self, program: Program) -> None:
         self.program = program
         self.sram = Sram(program)
+        self._accesses: WeakKeyDictionary[Exchange | Copy, list[Access]] = WeakKeyDictionary()
         self.counted: dict[Call, list[Ints]] = {}
         self.clipped: Counter[str] = Counter()
         self.expert_loads: dict[str, list[Ints]] = {}
@@ -61,23 +63,20 @@ class Device:
                 advance()
 
     def _ends(self, step: Exchange | Copy, passes: Passes) -> Iterator[Ints]:
-        return (self.sram.locate(tiles, where.at(passes), low, high) for where, tiles, low, high in accesses(step))
+        if step not in self._accesses:
+            self._accesses[step] = list(accesses(step))
+        return (self.sram.locate(tiles, at.at(passes), low, high) for at, tiles, low, high in self._accesses[step])
 
     def _exchange(self, step: Exchange, passes: Passes) -> None:
         ends = self._ends(step, passes)
         for part, sources, targets in zip(step.parts, ends, ends, strict=False):
             sends, words = part.sends, np.full(len(sources), WORD)
-            shape = np.stack([sends.count, sends.size // WORD])
-            reads, writes = (
-                np.stack([sources, words, sends.source_stride]),
-                np.stack([sends.offset, words, sends.target_stride]),
-            )
-            self.sram.copy(WORD, sends.audience, np.zeros_like(targets), targets, shape, reads, writes)
+            walks = Walk(sources, words, sends.source_stride), Walk(sends.offset, words, sends.target_stride)
+            self.sram.copy(WORD, sends.audience, 0 * targets, targets, sends.count, sends.size // WORD, *walks)
 
     def _copy(self, step: Copy, passes: Passes) -> None:
         sources, targets = self._ends(step, passes)
-        tables = (np.stack(table) for table in ((step.count, step.length), step.reads, step.writes))
-        self.sram.copy(step.dtype.size, step.group, sources, targets, *tables)
+        self.sram.copy(step.dtype.size, step.group, sources, targets, step.count, step.length, step.reads, step.writes)
 
     def _call(self, call: Call, passes: Passes, watch: bool) -> dict[str, Array]:
         kernel, watches = call.kernel, call.watches if watch else ()

@@ -6,7 +6,6 @@ from dataclasses import asdict
 
 from msgspec.structs import replace
 
-from tilewright.low.printer import fingerprint
 from tilewright.low.program import Buffer, HostCopy, Label, Program, high_water
 from tilewright.machine.description import Machine, Mesh
 from tilewright.runtime import spans
@@ -31,7 +30,6 @@ def record_run(about: Manifest, program: Program, timing: spans.Timing) -> Profi
     memory = record_memory(about, program.machine, list(program.buffers.values()), program.labels)
     manifest = replace(
         memory.manifest,
-        program=fingerprint(program),
         cycles=timing.cycles,
         host_cycles=host_cycles(program),
         steps=tuple(

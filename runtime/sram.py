@@ -5,7 +5,7 @@ import numpy as np
 from tilewright.base.arrays import Array, Ints, starts_of
 from tilewright.base.errors import Error, InvalidProgram
 from tilewright.base.jit import jit
-from tilewright.low.program import Program
+from tilewright.low.program import Program, Walk
 from tilewright.machine.blocks import Block
 from tilewright.runtime.rounding import bits_type, decoding_table
 
@@ -54,14 +54,11 @@ class Sram:
             _store(self.bytes.view(bits.dtype), starts, *block.geometry, np.ascontiguousarray(bits).reshape(-1))
 
     def copy(
-        self, unit: int, group: Ints, sources: Ints, targets: Ints, shape: Ints, reads: Ints, writes: Ints
+        self, unit: int, group: Ints, sources: Ints, targets: Ints, runs: Ints, length: Ints, reads: Walk, writes: Walk
     ) -> None:
-        """Row i copies `shape[:, i]` (runs, units) from `sources[group[i]]` to `targets[group[i]]`, pair by pair.
-
-        `reads` and `writes` hold each row's offset, step and stride.
-        """
-        memory = self.bytes.view(f"u{unit}")
-        _copy(memory, group, sources // unit, targets // unit, shape, reads // unit, writes // unit)
+        """Row i copies its runs of `length` units from each of `sources[group[i]]` to that one of the targets."""
+        columns = (np.ascontiguousarray(column) for column in (group, sources, targets, runs, length, *reads, *writes))
+        _copy(self.bytes.view(f"u{unit}"), unit.bit_length() - 1, *columns)
 
 
 # Unsigned indices spare Numba the test for negative ones, which would stop it from vectorising.
@@ -98,18 +95,19 @@ def _store(memory: Array, starts: Ints, matrices: int, rows: int, columns: int, 
 
 
 @jit
-def _copy(memory: Array, group: Ints, sources: Ints, targets: Ints, shape: Ints, reads: Ints, writes: Ints) -> None:
-    for replica in range(targets.shape[1]):
-        for row in range(len(group)):
-            source = sources[group[row], replica] + reads[0, row]
-            target = targets[group[row], replica] + writes[0, row]
-            length, read_step, write_step = shape[1, row], reads[1, row], writes[1, row]
-            for _ in range(shape[0, row]):
-                if read_step == 1 and write_step == 1:
-                    for index in range(length):
+def _copy(memory: Array, shift: int, *table: Ints) -> None:
+    group, sources, targets, runs, length, read_at, read_step, read_stride, write_at, write_step, write_stride = table
+    for row in range(len(group)):
+        from_step, to_step = read_step[row] >> shift, write_step[row] >> shift
+        for replica in range(targets.shape[1]):
+            source = (sources[group[row], replica] + read_at[row]) >> shift
+            target = (targets[group[row], replica] + write_at[row]) >> shift
+            for _ in range(runs[row]):
+                if from_step == 1 and to_step == 1:
+                    for index in range(length[row]):
                         memory[_at(target + index)] = memory[_at(source + index)]
                 else:
-                    for index in range(length):
-                        memory[_at(target + index * write_step)] = memory[_at(source + index * read_step)]
-                source += reads[2, row]
-                target += writes[2, row]
+                    for index in range(length[row]):
+                        memory[_at(target + index * to_step)] = memory[_at(source + index * from_step)]
+                source += read_stride[row] >> shift
+                target += write_stride[row] >> shift

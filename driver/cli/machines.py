@@ -9,8 +9,6 @@ from tilewright.base.errors import Error, suggest
 from tilewright.base.files import read_text
 from tilewright.cli import options
 from tilewright.cli.terminal import heading, print_json, progress_bar, say, table
-from tilewright.fidelity import validation
-from tilewright.fidelity.measurements import read_measurements
 from tilewright.machine.description import Machine
 from tilewright.machine.loading import BUILT_IN, load_machine, machine_path, parameters, to_fields
 
@@ -78,6 +76,9 @@ def validate(
 ) -> None:
     """Rerun the measurements that a machine carries, and print simulated against published."""
     machine = load_machine(name)
+    from tilewright.fidelity import validation
+    from tilewright.fidelity.measurements import read_measurements
+
     points = validation.carried(name) + [point for path in measurements or () for point in read_measurements(path)]
     if not points:
         help = 'give --measurements FILE.csv, or write measurements = ["FILE.csv"] in its file'

@@ -24,7 +24,7 @@ from tilewright.flow.runner import Result, run_program
 from tilewright.flow.sampling import sample_indices
 from tilewright.frontend.data import Bound, bind, load_data
 from tilewright.frontend.printer import print_graph
-from tilewright.low.printer import fingerprint, print_program, print_tile
+from tilewright.low.printer import print_program, print_tile
 from tilewright.mid.printer import print_plan
 from tilewright.runtime.diff import compare
 from tilewright.runtime.summary import summarise
@@ -75,7 +75,7 @@ def compile_command(
     report = {
         "estimate": program.estimate,
         "peak_tile_bytes": program.peak_tile_bytes,
-        "program": fingerprint(program.built.low),
+        "program": program.built.fingerprint,
         "decisions": msgspec.to_builtins(program.decisions),
         "replanned": program.planner.replanned(),
     }

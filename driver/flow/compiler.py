@@ -62,7 +62,7 @@ class Program:
         return tuple(map(self.confirmation.annotate, self.planner.decisions()))
 
     def about(self) -> Manifest:
-        return replace(_about(self.planner, self.settings), decisions=self.decisions)
+        return replace(_about(self.planner, self.settings), decisions=self.decisions, program=self.built.fingerprint)
 
 
 def compile_graph(

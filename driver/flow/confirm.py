@@ -11,6 +11,7 @@ from tilewright.base.decisions import Decision
 from tilewright.low import program as low
 from tilewright.low.lowering import lower
 from tilewright.low.placement import DoesNotFit
+from tilewright.low.printer import fingerprint
 from tilewright.machine.description import Mesh
 from tilewright.mid import verifier
 from tilewright.mid.plan import Compute, Move, Plan, each_step
@@ -33,6 +34,10 @@ MARGIN = 0.995  # and taken if they simulate faster by this one
 class Built:
     plan: Plan
     low: low.Program
+
+    @cached_property
+    def fingerprint(self) -> str:
+        return fingerprint(self.low)
 
     @cached_property
     def expected_timing(self) -> Timing:
