@@ -1,4 +1,4 @@
-"""The Python API. docs/python.md lists what its results promise."""
+"""The Python API. docs/commands.md lists what its results promise."""
 
 from collections.abc import Mapping
 from typing import Any

@@ -10,6 +10,7 @@ from tilewright.base.errors import Error
 from tilewright.low.program import Exchange, Label, Relay
 from tilewright.machine.description import Machine, Mesh
 from tilewright.machine.routes import static_colours
+from tilewright.mid.plan import Chain
 
 
 class Palette:
@@ -38,6 +39,11 @@ class Palette:
         own = [leg.pattern.colours(relay.tiles, self._machine.grid[0]) * (not relay.switched) for leg in relay.legs]
         dealt = self._deal(relay.label, own, relay.switched)
         return replace(relay, legs=tuple(leg._replace(colours=c) for leg, c in zip(relay.legs, dealt, strict=True)))
+
+    def paint_chain(self, label: Label, chain: Chain) -> Ints | None:
+        if not isinstance(self._machine.fabric, Mesh):
+            return None
+        return self._deal(label, [chain.colours(self._machine.grid[0]) * (not chain.switched)], chain.switched)[0]
 
     def _deal(self, label: Label, own: Sequence[Ints], shared: bool) -> list[Ints]:
         """Each part numbers its `own` colours from 0. Unless they are `shared`, no two parts get the same one."""

@@ -21,13 +21,12 @@ from tilewright.low.program import (
     Leg,
     Loop,
     Program,
-    Receives,
     Relay,
-    Sends,
     Step,
     Transfers,
     Watch,
     high_water,
+    whole_shards,
 )
 from tilewright.machine import description
 from tilewright.machine.kernels.catalogue import priced_arguments
@@ -166,19 +165,18 @@ class _Lowering:
         (own, incoming), (outgoing,) = call.operands, call.results
         sizes, is_end = chain.incoming.slice_bytes(), chain.arguments[:, 1] == 0
 
+        colours = self.palette.paint_chain(label, chain)
+
         def hop(rows: Ints, source: Address) -> Transfers:
-            senders, ahead = call.tiles[rows], chain.previous[rows]
-            audience, zeros = np.arange(len(rows)), np.zeros_like(rows)
-            sends = Sends(senders, audience, zeros, sizes[ahead], zeros + 1, zeros, zeros)
-            receives = Receives(senders, audience, sizes[ahead])
-            return Transfers(sends, receives, source.take(rows), call.tiles[ahead, None], incoming.take(ahead[:, None]))
+            ahead = chain.previous[rows]
+            return whole_shards(call.tiles, rows, ahead[:, None], source, incoming, sizes[ahead], colours)
 
         for rows in reversed(list(equal_rows(chain.position[:, None]))[1:]):
             ends, inner = rows[is_end[rows]], rows[~is_end[rows]]
             if len(inner):
                 yield call.take(inner)
             parts = tuple(hop(some, source) for some, source in ((ends, own), (inner, outgoing)) if len(some))
-            yield self.palette.paint(Exchange(label, parts, stream=chain.kernel.streamed))
+            yield Exchange(label, parts, stream=chain.kernel.streamed, switched=chain.switched)
 
 
 def _label(number: int, step: mid.Step, passes: int) -> Label:

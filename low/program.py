@@ -211,22 +211,30 @@ class Relay:
         if key not in self._recent:
             if len(self._recent) > max(self.tiles.shape):
                 del self._recent[next(iter(self._recent))]
-            groups = ((leg, *ends) for leg in self.legs for ends in leg.pattern.groups(passes[self.loop]))
-            parts = tuple(whole_shards(self.tiles.ravel(), *group) for group in groups)
+            parts = tuple(
+                whole_shards(self.tiles.ravel(), senders, receivers, source, target, size, colours)
+                for pattern, source, target, size, colours in self.legs
+                for senders, receivers in pattern.groups(passes[self.loop])
+            )
             exchange = Exchange(self.label, parts, switched=self.switched, overlapped=self.overlapped)
             self._recent[key] = exchange if parts else None
         return self._recent[key]
 
 
-def whole_shards(tiles: Ints, leg: Leg, senders: Ints, receivers: Ints) -> Transfers:
-    """One message from each of the places `senders` to its row of `receivers`."""
+def whole_shards(
+    tiles: Ints,
+    senders: Ints,
+    receivers: Ints,
+    source: Address,
+    target: Address,
+    size: Ints | int,
+    colours: Ints | None,
+) -> Transfers:
+    """One message from each of `senders` to its row of `receivers`. Those index the tiles, addresses and colours."""
     audience, zeros = np.arange(len(senders)), np.zeros_like(senders)
-    sends = Sends(tiles[senders], audience, zeros, zeros + leg.size, zeros + 1, zeros, zeros)
-    receives, colours = (
-        Receives(sends.sender, audience, sends.size),
-        None if leg.colours is None else leg.colours[senders],
-    )
-    return Transfers(sends, receives, leg.source.take(senders), tiles[receivers], leg.target.take(receivers), colours)
+    sends = Sends(tiles[senders], audience, zeros, zeros + size, zeros + 1, zeros, zeros)
+    receives, own = Receives(sends.sender, audience, sends.size), None if colours is None else colours[senders]
+    return Transfers(sends, receives, source.take(senders), tiles[receivers], target.take(receivers), own)
 
 
 class Walk(NamedTuple):

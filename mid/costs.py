@@ -147,5 +147,8 @@ def chain_cost(machine: Machine, chain: Chain) -> MoveCost:
     boxes = routes.bounding_boxes(tiles[chain.previous[senders]], width)
     sharing = routes.busiest_link(tiles[senders, 0], boxes, np.ones_like(senders), width)
     distance = routes.distances(tiles[senders, 0], boxes, width).mean()
-    latency = hops * (fabric.end_latency + fabric.hop_cycles * distance + call.launch)
-    return MoveCost(math.ceil(latency) + max(0, on_the_wire * sharing - call.cycles))
+    switched = bool(chain.colours(width).max() >= fabric.free_colours)
+    latency = hops * (
+        fabric.end_latency + fabric.hop_cycles * distance + call.launch + fabric.reroute_cycles * switched
+    )
+    return MoveCost(math.ceil(latency) + max(0, on_the_wire * sharing - call.cycles), switched=switched)

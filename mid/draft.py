@@ -130,7 +130,7 @@ class Draft:
         """Queues `chain` to run after the queued moves, right before the next kernel, which ends it."""
         cost = costs.chain_cost(self.machine, chain)
         self.code_bytes += cost.code_bytes
-        self._after_queued.append(replace(chain, estimate=cost.cycles))
+        self._after_queued.append(replace(chain, estimate=cost.cycles, switched=cost.switched))
 
     def flush(self, nodes: Sequence[Node]) -> None:
         """Runs the queued moves as one, on behalf of `nodes`."""

@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import ClassVar, Literal, NamedTuple, TypeAlias
 
+import numpy as np
+
 from tilewright.base.arrays import Ints
 from tilewright.base.dtypes import DType
 from tilewright.frontend.graph import Graph, Node, Value
@@ -13,6 +15,7 @@ from tilewright.machine.blocks import Block
 from tilewright.machine.description import Machine
 from tilewright.machine.kernels.kernel import Kernel, Result
 from tilewright.machine.patterns import Multicast, Pattern, Turns
+from tilewright.machine.routes import static_colours
 from tilewright.mid.layout import Layout, Partition
 from tilewright.mid.traffic import Traffic
 from tilewright.mid.view import ShapeOps
@@ -158,6 +161,16 @@ class Chain(_Step):
     position: Ints = field(compare=False)  # by shard, from 0 at the start of its lane
     previous: Ints = field(compare=False)  # by shard
     arguments: Ints = field(compare=False)
+    switched: bool = False
+
+    def colours(self, width: int) -> Ints:
+        """By shard, for its send on a mesh. All the hops stream at once, so they are coloured together."""
+        tiles, senders = self.own.partition.tiles, np.flatnonzero(self.position)
+        colours = np.zeros(len(tiles), np.int64)
+        colours[senders] = static_colours(
+            tiles[senders, 0], np.arange(len(senders)), tiles[self.previous[senders]], width
+        )
+        return colours
 
     @property
     def reads(self) -> tuple[Tensor, ...]:

@@ -46,12 +46,12 @@ class Search:
             * min(len(everything), MOST_REGIONS)
             / max(1, state.machine.tile_count / LARGE_MACHINE)
         )
-        start, tried, improved = state.planned, set(), False
-        while state.planned - start < budget and (misses := [m for m in self._near_misses() if m not in tried]):
+        start, tried, improved = state.work, set(), False
+        while state.work - start < budget and (misses := [m for m in self._near_misses() if m not in tried]):
             for miss in misses:
-                if state.planned - start >= budget:
+                if state.work - start >= budget:
                     break
-                self.progress(state.planned - start, int(budget))
+                self.progress(state.work - start, int(budget))
                 tried.add(miss)
                 if self._force(*miss):
                     improved = True

@@ -19,6 +19,7 @@ from tilewright.mid.plan import Plan, Repeat, Step
 from tilewright.mid.regions import Region, find_regions
 
 REMEMBERED_FRAGMENTS = 30_000
+RECALLS_PER_PLAN = 8
 
 Keys: TypeAlias = tuple[str, ...]
 Answers: TypeAlias = tuple[str | None, ...]
@@ -79,6 +80,7 @@ class State:
         self.settings = list(settings)
         self.fragments: list[Fragment] = []
         self.planned = 0
+        self.recalled = 0
         self._placed: dict[Value, tuple[int, Placed]] = {}
         self._bytes = np.zeros(len(outline.regions) + 1, np.int64)
         self._totals = [0, 0, 0, 0]
@@ -87,6 +89,11 @@ class State:
         for index in range(len(outline.regions)):
             self.fragments.append(self._plan(index))
             self._count(index, 1)
+
+    @property
+    def work(self) -> int:
+        """In regions planned. It is counted, and not timed, so that every host stops at the same plan."""
+        return self.planned + self.recalled // RECALLS_PER_PLAN
 
     @property
     def peak_bytes(self) -> int:
@@ -157,6 +164,7 @@ class State:
         by_questions = self._remembered.setdefault((index, tuple(placed.values()), frozenset(fixed.items())), {})
         for keys, by_answers in by_questions.items():
             if fragment := by_answers.get(tuple(map(picked.get, keys))):
+                self.recalled += 1
                 return fragment
         fragment = plan_region(self.outline.facts, self.machine, region, placed, fixed, picked)
         keys = tuple(fragment.questions)

@@ -38,13 +38,13 @@ class _Entries(NamedTuple):
     scanned: Ints | int
 
 
-def _require(stage: Stage, valid: Array, values: Array, first: Ints, problem: str = "is out of range") -> None:
-    """Indices that were computed on the device get their only check here."""
+def _require(
+    stage: Stage, valid: Array, values: Array, first: Ints, problem: str = "is out of range", operand: int = -1
+) -> None:
+    """Indices that were computed on the device get their only check here. Positions count in row-major order."""
     for tile, place in np.argwhere(~valid.reshape(len(valid), -1))[:1]:
-        value = values.reshape(len(valid), -1)[tile, place]
-        raise Error(
-            f"`{stage.op}`: the value {value} at position {first[tile] + place} of `{stage['indices']}` {problem}"
-        )
+        value, name = values.reshape(len(valid), -1)[tile, place], stage["indices"][operand]
+        raise Error(f"`{stage['written']}`: the value {value} at position {first[tile] + place} of `{name}` {problem}")
 
 
 def _hits(rows: Array, first: Ints, count: int) -> tuple[Ints, Ints, Ints]:
@@ -86,8 +86,9 @@ def _dispatched(stage: Stage, args: Sequence[Array], share: Share) -> _Entries:
 
 def _segmented(stage: Stage, args: Sequence[Array], share: Share) -> _Entries:
     rows, starts, ends, *sparse = args
-    _require(stage, (starts >= 0) & (starts <= stage["entries"]), starts, share.first_target)
-    _require(stage, (ends >= starts) & (ends <= stage["entries"]), ends, share.first_target + 1, "is out of order")
+    for offsets, position in ((starts, share.first_target), (ends, share.first_target + 1)):
+        _require(stage, (offsets >= 0) & (offsets <= stage["entries"]), offsets, position, operand=0)
+    _require(stage, ends >= starts, ends, share.first_target + 1, "is below the one before it", operand=0)
     held = (sparse[0] if sparse else rows).shape[1]
     first, last = (np.clip(edge - share.first_entry[:, None], 0, held) for edge in (starts, ends))
     lengths = (last - first).ravel()

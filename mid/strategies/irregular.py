@@ -92,16 +92,20 @@ def _start(draft: Draft, node: Node) -> OpenKernel | None:
 
 
 def _attrs(node: Node, space: Space, method: str) -> dict[str, Any]:
-    position, rule = list(rules(node).items())[-1]
+    *_, rule = rules(node).values()
     return {
         "method": "segments" if node.op == "segment_sum" else method,
         "name": f"{node.op} by {method}" if METHODS[node.op][1:] else node.op,
         "by": space.by,
-        "indices": node.operands[position].name,
+        **_for_messages(node),
         "lowest": rule.low,
         "extent": rule.high + 1,
         "entries": space.extents[ENTRIES],
     }
+
+
+def _for_messages(node: Node) -> dict[str, Any]:
+    return {"written": node.op, "indices": tuple(node.operands[position].name for position in rules(node))}
 
 
 def _grains(space: Space, method: str, dtype: DType) -> Shape:
@@ -135,7 +139,7 @@ def _assign_slots(draft: Draft, node: Node) -> None:
     """Token order makes this one scan, which one tile does."""
     experts, slots = node.operands[1], node.results[1]
     layout = Layout(even(slots.shape, (1, 1), (1, 1)))
-    attrs = {"experts": node.attrs["num_experts"], "capacity": node.attrs["capacity"], "indices": experts.name}
+    attrs = {"experts": node.attrs["num_experts"], "capacity": node.attrs["capacity"], **_for_messages(node)}
     kernel = one_stage("assign_slots", 1, I32, **attrs)
     tensor, probe = draft.tensor(slots.name, I32, layout), Probe(slots, Result(0), layout.partition, ())
     draft.compute(kernel, [draft.fetch(experts, layout, slots)], [tensor], layout, [node], probes=[probe])
