@@ -93,4 +93,21 @@ def _remarks(group: Row) -> Iterator[str]:
                 yield (
                     f"{title}: the kernel runs on uneven shards of {smallest:,} to {largest:,} elements. Its longest "
                     f"call takes {step['longest']:,} cycles against a mean of {step['mean']:,}."
+                    + _inheritance(step, group[other], other)
                 )
+
+
+def _inheritance(fused: Row, others: Sequence[Row], other: str) -> str:
+    """Says so if a fused kernel has the shards of its first part, where the other run evens them out for the rest."""
+    parts = [
+        step
+        for step in others
+        if step["kind"] == "compute" and set(step["values"]) < set(fused["values"])
+        if f"+{step['name']}+" in f"+{fused['name']}+"
+    ]
+    if len(parts) < 2 or parts[0]["shard"] != fused["shard"] or parts[-1]["shard"][1] >= fused["shard"][1]:
+        return ""
+    return (
+        f" Being fused, it inherits the shards of {parts[0]['name']}; in {other.upper()}, {parts[-1]['name']} has "
+        f"at most {parts[-1]['shard'][1]:,} elements a tile."
+    )

@@ -21,8 +21,8 @@ from tilewright.flow.compiler import Program, compile_graph
 from tilewright.flow.margin import judge
 from tilewright.flow.recipes import write_recipe
 from tilewright.flow.runner import Result, run_program
-from tilewright.flow.sampling import sample_indices
-from tilewright.frontend.data import Bound, bind, load_data
+from tilewright.flow.sampling import prepare_data
+from tilewright.frontend.data import Bound
 from tilewright.frontend.printer import print_graph
 from tilewright.low.printer import print_program, print_tile
 from tilewright.mid.printer import print_plan
@@ -224,14 +224,8 @@ def _show_ab(diff: Mapping[str, Any]) -> None:
 def _with_data(
     job: options.Job, files: Sequence[str], seed: int, keys: str, timing_only: bool
 ) -> tuple[options.Job, Bound | None]:
-    """The values to run with. Data that the user chose is also the sample that irregular ops are priced by."""
-    chosen = bool(files) or keys != "uniform"
-    if timing_only and not chosen:
-        return job, None
-    values = bind(job.graph, load_data(files) if files else None, seed, keys)
-    if chosen:
-        job = job._replace(wishes=replace(job.wishes, samples=sample_indices(job.graph, values.values)))
-    return job, None if timing_only else values
+    values, samples = prepare_data(job.graph, files, seed, keys, timing_only)
+    return job._replace(wishes=replace(job.wishes, samples=samples)), values
 
 
 def _save_arrays(path: Path, arrays: Mapping[str, Array]) -> None:

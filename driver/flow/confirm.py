@@ -22,7 +22,8 @@ from tilewright.runtime.spans import Timing
 
 # Effort is counted in table rows rather than seconds, so that every host finds the same plan.
 ROWS = 600_000
-ROWS_PER_DECISION = 10_000
+ROWS_PER_STEP_RUN = 6_000  # a longer run is worth more
+MOST_ROWS = 10_000_000
 ROWS_PER_STEP = 1_500  # what a step costs to lower and time, however small
 PASSES_PER_ROW = 4
 
@@ -69,7 +70,8 @@ class Confirmation:
         self._cycles: dict[tuple[str, str], int] = {}
 
     def run(self, effort: float, progress: Callable[[int, int], None]) -> Built:
-        budget = int(effort * (ROWS + ROWS_PER_DECISION * len(self._planner.choices())))
+        steps_run = sum(label.passes for label in self._best.low.labels)
+        budget = int(effort * min(ROWS + ROWS_PER_STEP_RUN * steps_run, MOST_ROWS))
         spent, price, improved = 0, self._best.rows, True
         seen = {_traffic(self._best.plan): self._best.plan.estimate}
         while improved and spent + price <= budget:

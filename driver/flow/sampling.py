@@ -4,6 +4,8 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
 from tilewright.base.arrays import Array
+from tilewright.base.files import PathLike
+from tilewright.frontend.data import Bound, bind, load_data
 from tilewright.frontend.graph import Graph, Node, walk
 from tilewright.frontend.reference import apply, evaluate
 from tilewright.frontend.structure import index_operands
@@ -12,6 +14,17 @@ from tilewright.mid.facts import Sample
 
 class _AllSeen(Exception):
     """The rest of the graph need not be evaluated."""
+
+
+def prepare_data(
+    graph: Graph, files: Sequence[PathLike], seed: int, keys: str, timing_only: bool
+) -> tuple[Bound | None, dict[Node, Sample]]:
+    """The values to run with. Data that the user chose is also the sample that irregular ops are priced by."""
+    chosen = bool(files) or keys != "uniform"
+    if timing_only and not chosen:
+        return None, {}
+    bound = bind(graph, load_data(files) if files else None, seed, keys)
+    return None if timing_only else bound, sample_indices(graph, bound.values) if chosen else {}
 
 
 def sample_indices(graph: Graph, data: Mapping[str, Array]) -> dict[Node, Sample]:

@@ -47,7 +47,8 @@ def propose_scales(graph: Graph, data: Mapping[str, Array] | None, seed: int) ->
     for node in narrow:
         seen[node] += _thinned(bound.values[node.result.name])
     evaluate(graph, bound.values, step)
-    return [_proposal(node, batches) for node, batches in seen.items()], bound.notices
+    notices = bound.notices + ["with no data the values are seeded, and these scales suit only those"] * (data is None)
+    return [_proposal(node, batches) for node, batches in seen.items()], notices
 
 
 def _as_f32(node: Node) -> Node:

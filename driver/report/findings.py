@@ -42,26 +42,9 @@ def from_remarks(diff: Row, profiles: Sequence[Profile]) -> Iterator[Finding]:
         if about := REMARK.match(remark):
             run, step = "AB".index(about[1]), int(about[2])
             picture = sketch(profiles[run], step) if index < MAX_SKETCHES else None
-            yield Finding(remark + _inheritance(diff, run, step), run, step, picture)
+            yield Finding(remark, run, step, picture)
         else:
             yield Finding(remark)
-
-
-def _inheritance(diff: Row, run: int, number: int) -> str:
-    """Says so if a fused kernel has the shards of its first part, where the other run evens them out for the rest."""
-    fused, other = diff["ab"[run]]["steps"][number], "ba"[run]
-    parts = [
-        step
-        for step in diff[other]["steps"]
-        if step["kind"] == "compute" and set(step["values"]) < set(fused["values"])
-        if f"+{step['name']}+" in f"+{fused['name']}+"
-    ]
-    if len(parts) < 2 or parts[0]["shard"] != fused["shard"] or parts[-1]["shard"][1] >= fused["shard"][1]:
-        return ""
-    return (
-        f" Being fused, it inherits the shards of {parts[0]['name']}; in {other.upper()}, {parts[-1]['name']} has "
-        f"at most {parts[-1]['shard'][1]:,} elements a tile."
-    )
 
 
 def from_losses(summary: Row, profile: Profile) -> Iterator[Finding]:

@@ -11,8 +11,7 @@ from tilewright import api
 from tilewright.base.errors import Error
 from tilewright.flow.compiler import PlanTooBig, compile_graph
 from tilewright.flow.runner import run_program
-from tilewright.flow.sampling import sample_indices
-from tilewright.frontend.data import bind, load_data
+from tilewright.flow.sampling import prepare_data
 from tilewright.frontend.graph import Graph
 from tilewright.machine.loading import load_machine
 from tilewright.mid.planner import Wishes
@@ -56,12 +55,9 @@ def run_point(study: Study, options: Options) -> Outcome:
 
 def _simulate(options: Options, model: Path, machine_file: Path, *data: Path) -> Outcome:
     graph, machine = load_graph(model, options), load_machine(machine_file, options.tiles, options.sets)
-    values, is_chosen = None, bool(data) or options.keys != "uniform"
-    if is_chosen or not options.timing_only:
-        values = bind(graph, load_data(data) if data else None, options.seed, options.keys)
-    samples = sample_indices(graph, values.values) if values and is_chosen else {}
+    values, samples = prepare_data(graph, data, options.seed, options.keys, options.timing_only)
     program = compile_graph(graph, machine, Wishes(options.pins, options.recipe, samples=samples), options.effort)
-    result = run_program(program, None if options.timing_only else values, check=True)
+    result = run_program(program, values, check=True)
     host, rates = sum(msgspec.structs.astuple(result.profile.manifest.host_cycles)), roofline(result.profile)
     failures = result.check.failures if result.check else ()
     return Outcome(
