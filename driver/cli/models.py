@@ -12,7 +12,7 @@ import numpy as np
 import typer
 
 from tilewright.base.arrays import Array
-from tilewright.base.errors import Error
+from tilewright.base.errors import Error, listing
 from tilewright.base.files import atomic_write
 from tilewright.cli import options, views
 from tilewright.cli.terminal import heading, print_json, progress_bar, say, table
@@ -28,6 +28,8 @@ from tilewright.low.printer import print_program, print_tile
 from tilewright.mid.printer import print_plan
 from tilewright.runtime.diff import compare
 from tilewright.runtime.summary import summarise
+
+LISTED_CHOICES = 6
 
 
 class Level(StrEnum):
@@ -210,10 +212,11 @@ def _show_ab(diff: Mapping[str, Any]) -> None:
         say(f"{verdict}: the difference is {abs(diff['delta_cycles']):,} cycles, and {doubt}.", "bold")
     if diff["outputs_identical"] is not None:
         say("The outputs are identical, bit for bit." if diff["outputs_identical"] else "The outputs differ.", "bold")
-    if choices := ", ".join(f"{key}={value}" for key, value in diff["auto"]["choices"].items()):
+    if choices := [f"{key}={value}" for key, value in diff["auto"]["choices"].items()]:
         side = diff["auto"]["same_as"]
         verdict = f"as {side.upper()} does" if side else "as neither does"
-        say(f"auto would choose {verdict}: {choices} ({diff['auto']['cycles']:,} cycles, timing-only).")
+        shown = listing(choices, LISTED_CHOICES)
+        say(f"auto would choose {verdict}: {shown} ({diff['auto']['cycles']:,} cycles, timing-only).")
     else:
         say("The two schedules have the same decisions.")
     for side in "ab":

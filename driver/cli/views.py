@@ -11,6 +11,7 @@ Row: TypeAlias = Mapping[str, Any]
 COSTLIEST_STEPS = 15
 LARGEST_BUFFERS = 5
 MOST_GROUPS = 12
+MOST_DIFFERENCES = 20
 
 
 def shares(amounts: Mapping[str, int]) -> str:
@@ -86,7 +87,7 @@ def show_run(summary: Row, decisions: bool) -> None:
         "its laws": shares(summary["basis"]),
     }
     for name, fact in facts.items():
-        say(f"  {name:<14}{fact}")
+        say(f"  {name:<15}{fact}")
     steps = sorted(summary["steps"], key=lambda step: -step["cycles"])[:COSTLIEST_STEPS]
     heading("Costliest steps, by their cycles on the critical path")
     table(
@@ -154,7 +155,9 @@ def show_diff(diff: Row) -> None:
     for name, what in (("decisions", "Decisions"), ("machine", "Machine parameters"), ("dims", "Dimensions")):
         if diff[name]:
             heading(f"{what} that differ")
-            table(("key", "A", "B"), ((row["key"], row["a"], row["b"]) for row in diff[name]))
+            table(("key", "A", "B"), ((row["key"], row["a"], row["b"]) for row in diff[name][:MOST_DIFFERENCES]))
+            if len(diff[name]) > MOST_DIFFERENCES:
+                say(f"and {len(diff[name]) - MOST_DIFFERENCES:,} more, which --json lists")
     _show_groups(diff["groups"])
     say(f"\nIn all: {', '.join(f'{cause} {cycles:+,}' for cause, cycles in diff['delta_by_cause'].items())}.")
     for remark in diff["remarks"][:MOST_GROUPS]:
