@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 LEVELS := base machine frontend mid low runtime
 
-.PHONY: env demo test lint bench
+.PHONY: env demo test test-docs lint bench replay
 
 env: .venv/installed
 
@@ -18,6 +18,10 @@ demo: env
 test: env
 	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -q -n 2
 
+# Also the manual's slow blocks, which download two models.
+test-docs: env
+	SLOW_DOCS=1 $(BIN)/pytest -q tests/test_docs.py
+
 # mypy and import-linter need the folders laid out as the one package that they install as.
 lint: env
 	$(BIN)/ruff check .
@@ -28,4 +32,8 @@ lint: env
 		PYTHONPATH="$$tree" $(BIN)/lint-imports --no-cache
 
 bench: env
-	$(BIN)/python benchmarks/run.py
+	$(BIN)/python -m pip install --quiet --editable '.[bench]'
+	$(BIN)/python benchmarks/run.py $(NAMES)
+
+replay: env
+	$(BIN)/python tests/test_replay.py
