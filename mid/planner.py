@@ -12,6 +12,7 @@ from tilewright.mid.facts import Facts, Sample
 from tilewright.mid.plan import Plan
 from tilewright.mid.search import REACH, Search
 from tilewright.mid.state import Outline, Settings, State
+from tilewright.mid.strategies import STRATEGIES
 
 MAX_DEVICE_ELEMENTS = 1 << 33
 
@@ -32,11 +33,15 @@ class Planner:
         _require_capabilities(self.facts, machine)
         outline = Outline(self.facts)
         self._wishes = wishes
-        self._fixed = fix_choices(outline.keys, wishes.pins, wishes.recipe, wishes.held)
+        # A node with empty results decides nothing, but the pins that suit it at other sizes stay legal.
+        empty = (n for n in walk(graph.nodes) if n.op in STRATEGIES and not any(v.type.elements for v in n.results))
+        idle = [f"{node.result.name}.{choice}" for node in empty for choice in STRATEGIES[node.op].choices]
+        fixed = fix_choices([*outline.keys, *idle], wishes.pins, wishes.recipe, wishes.held)
+        self._fixed = {key: entry for key, entry in fixed.items() if key in outline.keys}
         by_region: list[dict[str, Fixed]] = [{} for _ in outline.regions]
         for key, entry in self._fixed.items():
             by_region[outline.keys[key]][key] = entry
-        self.state = State(outline, machine, [Settings(fixed, {}) for fixed in by_region], machine.tensor_bytes)
+        self.state = State(outline, machine, [Settings(own, {}) for own in by_region], machine.tensor_bytes)
         self._search = Search(self.state, progress)
 
     def search(self, effort: float) -> Plan:
@@ -56,6 +61,10 @@ class Planner:
             return False
         self.state.capacity = self.state.peak_bytes - excess
         return True
+
+    @property
+    def has_open_decisions(self) -> bool:
+        return any(question.open[1:] for _, question in self._questions())
 
     def choices(self) -> dict[str, str]:
         return {question.key: question.chosen for _, question in self._questions()}

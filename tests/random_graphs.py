@@ -137,6 +137,8 @@ class Writer:
             return
         count, rest = rng.choice((0, *LENGTHS)), shape[1:]
         kind = rng.randrange(6)
+        if kind < 2 and not shape[0]:
+            return  # no index is valid
         if kind == 0:
             self.add(f"gather({x}, {self.declare('i32', self.shape(rng.randrange(3)))})")
         elif kind == 1:

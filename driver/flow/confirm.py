@@ -22,10 +22,10 @@ from tilewright.runtime.spans import Timing
 
 # Effort is counted in table rows rather than seconds, so that every host finds the same plan.
 ROWS = 600_000
-ROWS_PER_STEP_RUN = 6_000  # a longer run is worth more
-MOST_ROWS = 10_000_000
+ROWS_PER_REPEAT = 14_000  # a gain inside a loop is had many times, and is worth more
+MOST_ROWS = 20_000_000
 ROWS_PER_STEP = 1_500  # what a step costs to lower and time, however small
-PASSES_PER_ROW = 4
+PASSES_PER_ROW = 2
 
 WINDOW = 1.12  # rivals are timed if their estimates are within this ratio of the best simulated cycles
 MARGIN = 0.995  # and taken if they simulate faster by this one
@@ -70,9 +70,9 @@ class Confirmation:
         self._cycles: dict[tuple[str, str], int] = {}
 
     def run(self, effort: float, progress: Callable[[int, int], None]) -> Built:
-        steps_run = sum(label.passes for label in self._best.low.labels)
-        budget = int(effort * min(ROWS + ROWS_PER_STEP_RUN * steps_run, MOST_ROWS))
-        spent, price, improved = 0, self._best.rows, True
+        repeats = sum(label.passes - 1 for label in self._best.low.labels)
+        budget = int(effort * min(ROWS + ROWS_PER_REPEAT * repeats, MOST_ROWS))
+        spent, price, improved = 0, self._best.rows, self._planner.has_open_decisions
         seen = {_traffic(self._best.plan): self._best.plan.estimate}
         while improved and spent + price <= budget:
             improved = False

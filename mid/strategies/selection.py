@@ -92,6 +92,8 @@ def _attach_topk(kernel: OpenKernel, node: Node, space: ShapeOps) -> None:
     if words:
         kernel.scratch.append(draft.scratch(name, words, domain.owners))
     if final:
+        if min(draft.machine.tile_count, domain.shape[axis]) == 1:
+            search.decide_merge(only_if_fixed=True)  # nothing could be merged, so any way of merging will do
         kernel.probes |= {probe.value: probe for probe in search.publish(results, select.stage)}
     else:
         kernel.afterwards = lambda: search.merge(results[0])
@@ -153,13 +155,17 @@ class _Search:
             probes.append(Probe(value, Result(stage_index, index), results[index].partition, ops))
         return probes
 
+    def decide_merge(self, only_if_fixed: bool = False) -> tuple[str, str]:
+        chooser, merge, travel = self.draft.chooser, *(f"{self.node.result.name}.{key}" for key in ("merge", "travel"))
+        if only_if_fixed and chooser.fixed.keys().isdisjoint((merge, travel)):
+            return "", ""
+        method = chooser.decide(merge, tuple(MERGES))
+        rejected = {"apart": "a chain streams both"} if method == "chain" else {}
+        return method, chooser.decide(travel, ["together", "apart"][: 2 - len(rejected)], rejected=rejected)
+
     def merge(self, lists: Tensor) -> None:
         draft, name, axis = self.draft, self.node.result.name, len(lists.partition.cuts) - 2
-        method = draft.chooser.decide(f"{name}.merge", tuple(MERGES))
-        ways = ["together"] if method == "chain" else ["together", "apart"]
-        travel = draft.chooser.decide(
-            f"{name}.travel", ways, rejected={"apart": "a chain streams both"} if method == "chain" else {}
-        )
+        method, travel = self.decide_merge()
         while True:
             lanes = next_lanes(draft.machine, lists.partition, axis, MERGES[method], self.k)
             if method == "chain":
