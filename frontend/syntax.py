@@ -9,6 +9,7 @@ from lark import Lark, Token, Tree, UnexpectedCharacters, UnexpectedToken
 from lark.lark import PostLex
 
 from tilewright.base.errors import Error, Source, Span
+from tilewright.frontend.limits import MAX_TOKENS
 
 TYPES = ("f32", "f16", "f8", "i32", "bool")
 _STATEMENT_WORDS = ("dim", "input", "param", "from", "def", "return", "repeat", "in", "output")
@@ -43,6 +44,9 @@ def read_syntax(source: Source) -> Syntax:
         raise Error(f"unexpected character {problem.char!r}", span, help) from None
     except UnexpectedToken as problem:
         raise _unexpected(source, problem) from None
+    except _TooLong as problem:
+        message = f"the program is longer than {MAX_TOKENS:,} tokens"
+        raise Error(message, span_of(source, problem.args[0]), "use `def` or `repeat` for what recurs") from None
     assert isinstance(tree, Syntax)
     return tree
 
@@ -63,10 +67,16 @@ def respelling(word: str) -> str | None:
     return f"`{word}` is spelled `{_SPELLINGS[word]}`" if word in _SPELLINGS else None
 
 
+class _TooLong(Exception):
+    """Carries the first token past the limit."""
+
+
 class _JoinBracketedLines(PostLex):
     def process(self, stream: Iterator[Token]) -> Iterator[Token]:
         depth = 0
-        for token in stream:
+        for count, token in enumerate(stream):
+            if count == MAX_TOKENS:
+                raise _TooLong(token)
             depth += (token.value in ("(", "[")) - (token.value in (")", "]"))
             if depth <= 0 or token.type != "_NEWLINE":
                 yield token
