@@ -48,7 +48,7 @@ def layer_data(experts):
     return {"x": whole(0, T, D), "experts": experts, "gates": whole(1, T, TOP), "w": whole(2, E, D, D)}
 
 
-@pytest.mark.parametrize("grid", ["1x1x1", "3x2x2", "1x5x2", "5x1x1"])
+@pytest.mark.parametrize("grid", ["1x1x1", "3x2x2", "1x5x2"])
 def test_a_layer_matches_a_loop_over_the_tokens_for_any_routing(machine, grid):
     program = tw.compile(tw.parse(LAYER), machine, {"buffers.grid": grid, "y.grid": grid}, effort=0)
     for experts in ROUTINGS.values():

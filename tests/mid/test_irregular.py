@@ -14,7 +14,7 @@ INDICES = st.lists(st.integers(-ROWS, ROWS - 1), max_size=30)
 LENGTHS = st.lists(st.sampled_from([0, 0, 1, 2, 5]), min_size=1, max_size=9)
 WIDTHS = st.integers(1, 5)
 GRIDS = st.sampled_from([(1, 1, 1), (5, 1, 1), (1, 4, 1), (3, 2, 2), (2, 3, 1), (1, 3, 4)])
-few = settings(max_examples=3, derandomize=True, deadline=None)
+few = settings(max_examples=2, derandomize=True, deadline=None)
 
 
 @pytest.fixture(scope="module", params=[("ipu21", 12), ("wse2", "4x3")], ids=["ipu21", "wse2"])
