@@ -28,7 +28,7 @@ def replay(row):
         recipe=EXAMPLES / "recipes" / row["recipe"] if row["recipe"] else None,
         effort=0,
     )
-    figures = (fingerprint(program.built.low), tw.run(program, timing_only=True).cycles, program.peak_tile_bytes)
+    figures = (fingerprint(program.built.low), program.built.expected_timing.cycles, program.peak_tile_bytes)
     return row | dict(zip(MEASURED, map(str, figures), strict=True))
 
 

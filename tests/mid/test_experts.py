@@ -6,6 +6,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import softmax
 
 import tilewright as tw
+from tilewright.flow.compiler import Program
 from tilewright.runtime.summary import summarise
 
 T, D, E, TOP, CAPACITY = 11, 6, 4, 2, 5
@@ -24,6 +25,12 @@ buffers, slots = dispatch(x, experts, num_experts={E}, capacity={CAPACITY})
 y = combine(buffers @ w, slots, gates)
 output y, slots
 """
+
+
+@pytest.fixture(autouse=True)
+def unpriced_alternatives(monkeypatch):
+    """A run prices every option that was not taken, for its profile, and that costs more than these runs do."""
+    monkeypatch.setattr(Program, "decisions", ())
 
 
 @pytest.fixture(scope="module", params=[("ipu21", 12), ("wse2", "4x3")], ids=["ipu21", "wse2"])

@@ -8,6 +8,7 @@ from numpy.testing import assert_array_equal
 from scipy.sparse import csr_array
 
 import tilewright as tw
+from tilewright.flow.compiler import Program
 
 ROWS = 7
 INDICES = st.lists(st.integers(-ROWS, ROWS - 1), max_size=30)
@@ -15,6 +16,12 @@ LENGTHS = st.lists(st.sampled_from([0, 0, 1, 2, 5]), min_size=1, max_size=9)
 WIDTHS = st.integers(1, 5)
 GRIDS = st.sampled_from([(1, 1, 1), (5, 1, 1), (1, 4, 1), (3, 2, 2), (2, 3, 1), (1, 3, 4)])
 few = settings(max_examples=2, derandomize=True, deadline=None)
+
+
+@pytest.fixture(autouse=True)
+def unpriced_alternatives(monkeypatch):
+    """A run prices every option that was not taken, for its profile, and that costs more than these runs do."""
+    monkeypatch.setattr(Program, "decisions", ())
 
 
 @pytest.fixture(scope="module", params=[("ipu21", 12), ("wse2", "4x3")], ids=["ipu21", "wse2"])

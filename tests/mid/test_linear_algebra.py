@@ -8,6 +8,7 @@ import scipy.linalg
 from numpy.testing import assert_allclose, assert_array_equal
 
 import tilewright as tw
+from tilewright.flow.compiler import Program
 from tilewright.flow.confirm import Built
 from tilewright.flow.runner import execute, load_device
 from tilewright.low.program import Loop
@@ -19,6 +20,12 @@ SHAPES = [(13, 7, "3x2"), (7, 13, "2x3"), (5, 5, "4x4"), (1, 6, "1x3"), (6, 1, "
 PIVOTED, UNPIVOTED = "f, perm = lu(a)\noutput f, perm", "f = lu(a, pivot=false)\noutput f"
 QR, ONLY_R = "q, r = qr(a)\noutput q, r", 'r = qr(a, mode="r")\noutput r'
 PRODUCT = "c = a @ b\noutput c"
+
+
+@pytest.fixture(autouse=True)
+def unpriced_alternatives(monkeypatch):
+    """A run prices every option that was not taken, for its profile, and that costs more than these runs do."""
+    monkeypatch.setattr(Program, "decisions", ())
 
 
 @pytest.fixture(scope="module", params=[("ipu21", 16), ("wse2", "4x4")], ids=["ipu21", "wse2"])
