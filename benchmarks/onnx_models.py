@@ -44,6 +44,12 @@ def exported_inputs(path: Path) -> dict[str, np.ndarray]:
     return {"input_ids": generator.integers(0, 4096, (2, 64)), "attention_mask": mask}
 
 
+def least_cosine(found: np.ndarray, expected: np.ndarray) -> float:
+    found, expected = found.astype(np.float64), expected.astype(np.float64)
+    lengths = np.linalg.norm(found, axis=-1) * np.linalg.norm(expected, axis=-1)
+    return float(((found * expected).sum(axis=-1) / lengths).min())
+
+
 def compare(name: str, path: Path, dims: dict[str, int], data: dict[str, np.ndarray], reference: bool) -> bool:
     expected = onnxruntime.InferenceSession(path).run(None, data)[0].astype(np.float64)
     passed = True
@@ -55,8 +61,7 @@ def compare(name: str, path: Path, dims: dict[str, int], data: dict[str, np.ndar
         outputs = result.outputs if result else tw.evaluate(graph, data)
         seconds = time.perf_counter() - start
         found = next(iter(outputs.values())).astype(np.float64)
-        lengths = np.linalg.norm(found, axis=-1) * np.linalg.norm(expected, axis=-1)
-        cosine = ((found * expected).sum(axis=-1) / lengths).min()
+        cosine = least_cosine(found, expected)
         passed &= bool(cosine >= least)
         print(
             f"{name:16} {'f16' if float16 else 'f32'}  least cosine {cosine:.7f}  "

@@ -1,0 +1,149 @@
+"""What the benchmarks share: rows and tables, clocks, and processes of their own."""
+
+import multiprocessing
+import operator
+import os
+import resource
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import tilewright as tw
+from tilewright.flow.compiler import PlanTooBig, Program
+from tilewright.flow.runner import Result
+
+ROOT = Path(__file__).resolve().parent.parent
+EXAMPLES = ROOT / "examples"
+RECIPES = EXAMPLES / "recipes"
+QUICK = bool(os.environ.get("BENCH_QUICK"))
+
+_RELATIONS = {"at most": operator.le, "at least": operator.ge, "under": operator.lt, "over": operator.gt}
+
+
+class Missing(Exception):
+    """An optional tool or download is not there. The message says how to get it."""
+
+
+class Target(NamedTuple):
+    """A bound on a row's measured figure, or on its ratio to the baseline."""
+
+    relation: str
+    bound: float
+    on_ratio: bool = False
+
+
+@dataclass(frozen=True)
+class Row:
+    """`baseline` is in the same unit, and `against` names it. A plan that does not fit measures None."""
+
+    what: str
+    measured: float | None
+    unit: str = ""
+    baseline: float | None = None
+    against: str = ""
+    target: Target | None = None
+
+    @property
+    def ratio(self) -> float | None:
+        return self.measured / self.baseline if self.baseline and self.measured is not None else None
+
+    @property
+    def met(self) -> bool | None:
+        if self.target is None:
+            return None
+        figure = self.ratio if self.target.on_ratio else self.measured
+        return figure is not None and bool(_RELATIONS[self.target.relation](figure, self.target.bound))
+
+
+class Table(NamedTuple):
+    header: Sequence[str]
+    lines: Sequence[Sequence[object]]
+
+
+def limit(bound: float, relation: str = "at most") -> Target:
+    return Target(relation, bound)
+
+
+def ratio(bound: float, relation: str = "at most") -> Target:
+    return Target(relation, bound, on_ratio=True)
+
+
+def sized(full: Any, quick: Any) -> Any:
+    return quick if QUICK else full
+
+
+def seconds(work: Callable[[], object], repeats: int = 1) -> float:
+    """The least wall time of some calls."""
+    times = []
+    for _ in range(sized(repeats, 1)):
+        began = time.perf_counter()
+        work()
+        times.append(time.perf_counter() - began)
+    return min(times)
+
+
+def peak_gb() -> float:
+    """Of this process so far."""
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e9
+
+
+def process_seconds(command: Sequence[object], repeats: int = 1) -> float:
+    """From start to exit, in a scratch folder that takes whatever the command writes."""
+    words = list(map(str, command))
+    with tempfile.TemporaryDirectory() as folder:
+
+        def call() -> None:
+            done = subprocess.run(words, cwd=folder, capture_output=True, text=True)
+            if done.returncode:
+                raise RuntimeError(f"`{' '.join(words)}` ended with status {done.returncode}:\n{done.stderr}")
+
+        return seconds(call, repeats)
+
+
+def tilewright_seconds(*arguments: object, repeats: int = 1) -> float:
+    return process_seconds([sys.executable, "-m", "tilewright", *arguments], repeats)
+
+
+def isolated(function: Callable[..., Any], *arguments: object) -> Any:
+    """In a new process, with no plan or price cached. Its peak memory starts from the caller's, so call it early."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(function, *arguments).result()
+
+
+def on_all_cores(function: Callable[..., Any], cases: Iterable[tuple]) -> dict[tuple, Any]:
+    """For simulated figures only: they do not depend on what else the host is doing."""
+    with ProcessPoolExecutor(sized(min(os.cpu_count() or 1, 8), 1), multiprocessing.get_context("spawn")) as pool:
+        futures = {case: pool.submit(function, *case) for case in dict.fromkeys(cases)}
+        return {case: future.result() for case, future in futures.items()}
+
+
+def example(name: str, **dims: int) -> Any:
+    return tw.load(EXAMPLES / f"{name}.tw", dims)
+
+
+def published(name: str) -> Path:
+    return RECIPES / f"{name}-published.toml"
+
+
+def run_afresh(program: Program, data: Any = None, **options: Any) -> Result:
+    """A program keeps its timing from the search or an earlier run. A measured run has to simulate it again."""
+    vars(program.built).pop("expected_timing", None)
+    return tw.run(program, data, **options)
+
+
+def fitting(*arguments: Any, **options: Any) -> Program | None:
+    """`tw.compile`, or None if the plan does not fit in SRAM."""
+    try:
+        return tw.compile(*arguments, **options)
+    except PlanTooBig:
+        return None
+
+
+def least(figures: Iterable[int | None]) -> int | None:
+    return min((figure for figure in figures if figure is not None), default=None)

@@ -1,0 +1,58 @@
+"""The baselines: the examples as one would write them in NumPy, in f32, with no rounding to narrower types."""
+
+import math
+
+import numpy as np
+
+from tilewright.frontend.data import bind
+
+
+def seeded(graph, keys: str = "uniform") -> dict[str, np.ndarray]:
+    """The values that a run without data would take, made ahead so that neither side is timed making them."""
+    return dict(bind(graph, None, keys=keys).values)
+
+
+def gelu(x):
+    return 0.5 * x * (1 + np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x)))
+
+
+def layernorm(x, scale, bias):
+    centred = x - x.mean(-1, keepdims=True)
+    return centred / np.sqrt((centred * centred).mean(-1, keepdims=True) + 1e-6) * scale + bias
+
+
+def attention(queries, keys, values, heads):
+    q, k, v = (x.reshape(len(x), heads, -1).transpose(1, 0, 2) for x in (queries, keys, values))
+    scores = (q / math.sqrt(q.shape[-1])) @ k.transpose(0, 2, 1)
+    weights = np.exp(scores - scores.max(-1, keepdims=True))
+    weights /= weights.sum(-1, keepdims=True)
+    return (weights @ v).transpose(1, 0, 2).reshape(len(queries), -1)
+
+
+def mlp(x, w1, b1, w2):
+    return gelu(x @ w1 + b1) @ w2
+
+
+def nearest(points, q, k):
+    return np.argsort(((points - q) ** 2).sum(axis=1), kind="stable")[:k]
+
+
+def siglip(data, dims):
+    """The embedding of the first image."""
+    side, patch, width, heads = (dims[name] for name in ("G", "PATCH", "D", "HEADS"))
+    image = data["pixel_values"][0, :, : side * patch, : side * patch].reshape(3, side, patch, side, patch)
+    patches = image.transpose(1, 3, 0, 2, 4).reshape(side * side, -1)
+    h = patches @ data["patch_w"].reshape(width, -1).T + data["patch_b"] + data["position"]
+    for i in range(dims["L"]):
+        x = layernorm(h, data["ln1_w"][i], data["ln1_b"][i])
+        q, k, v = (x @ data[f"w{name}"][i].T + data[f"b{name}"][i] for name in "qkv")
+        h = h + attention(q, k, v, heads) @ data["wo"][i].T + data["bo"][i]
+        x = layernorm(h, data["ln2_w"][i], data["ln2_b"][i])
+        h = h + mlp(x, data["w1"][i].T, data["b1"][i], data["w2"][i].T) + data["b2"][i]
+
+    tokens = layernorm(h, data["post_w"], data["post_b"])
+    query = data["probe"][0] @ data["head_w"][:width].T + data["head_b"][:width]
+    pairs = tokens @ data["head_w"][width:].T + data["head_b"][width:]
+    summary = attention(query, pairs[:, :width], pairs[:, width:], heads) @ data["head_wo"].T + data["head_bo"]
+    x = layernorm(summary, data["head_ln_w"], data["head_ln_b"])
+    return summary + mlp(x, data["head_w1"].T, data["head_b1"], data["head_w2"].T) + data["head_b2"]

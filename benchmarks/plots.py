@@ -1,0 +1,31 @@
+"""The pictures in docs/images."""
+
+from collections.abc import Mapping, Sequence
+from itertools import cycle
+
+from harness import QUICK, ROOT
+
+Lines = Mapping[str, Sequence[float | None]]
+
+_EMPHASIS = {"auto": {"color": "black", "linewidth": 2}, "published": {"color": "grey", "linestyle": "--"}}
+
+
+def save_plot(name: str, title: str, xlabel: str, ylabel: str, xs: Sequence[int], panels: Mapping[str, Lines]) -> None:
+    """Panels side by side on the same logarithmic axes. None leaves a gap in a line."""
+    from matplotlib.figure import Figure
+
+    figure = Figure(figsize=(11, 4.2), layout="constrained")
+    plots = figure.subplots(1, len(panels), sharey=True)
+    for plot, (heading, lines) in zip(plots, panels.items(), strict=True):
+        for marker, (label, ys) in zip(cycle("osD^vP*Xh"), lines.items()):
+            plot.loglog(xs, ys, marker=marker, markersize=4, label=label, **_EMPHASIS.get(label, {}))
+        plot.set_xticks(xs, [str(x) for x in xs])
+        plot.set_xticks([], minor=True)
+        plot.set(title=heading, xlabel=xlabel)
+        plot.grid(alpha=0.3)
+        plot.legend(fontsize="small")
+    plots[0].set_ylabel(ylabel)
+    figure.suptitle(title)
+    folder = ROOT / ("artifacts" if QUICK else "docs/images")
+    folder.mkdir(exist_ok=True)
+    figure.savefig(folder / f"{name}.png", dpi=110)

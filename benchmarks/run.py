@@ -1,0 +1,120 @@
+"""Runs benchmarks, each in a process of its own, and rewrites their blocks in the docs.
+
+A NAME is a benchmark, or the start of several: `mlp` runs mlp-speed, mlp-zigzag and mlp-plans.
+The exit status is 1 if a benchmark failed. A missed target is a result, and leaves it 0.
+"""
+
+import argparse
+import importlib
+import os
+import platform
+import sys
+import time
+import traceback
+
+import numpy as np
+from blocks import markdown, rewrite
+from harness import ROOT, Missing, Row, example, isolated
+
+import tilewright as tw
+
+PERFORMANCE, RESULTS = ROOT / "docs/performance.md", ROOT / "docs/results.md"
+
+# Each function gives the rows, tables and paragraphs of the block with that name.
+BENCHMARKS = {
+    "mlp-speed": (PERFORMANCE, "mlp.speed"),
+    "mlp-zigzag": (PERFORMANCE, "mlp.against_zigzag"),
+    "mlp-plans": (RESULTS, "mlp.plans"),
+    "estimates": (RESULTS, "estimates.measure"),
+    "topk-speed": (PERFORMANCE, "topk.speed"),
+    "topk-strategies": (RESULTS, "topk.strategies"),
+    "profiles": (PERFORMANCE, "profiles.measure"),
+    "siglip-speed": (PERFORMANCE, "siglip.speed"),
+    "siglip-plans": (RESULTS, "siglip.plans"),
+    "siglip-accuracy": (RESULTS, "siglip_accuracy.measure"),
+    "linalg-speed": (PERFORMANCE, "linalg.speed"),
+    "linalg-methods": (RESULTS, "linalg.methods"),
+    "irregular-speed": (PERFORMANCE, "irregular.speed"),
+    "irregular-keys": (RESULTS, "irregular.keys"),
+    "irregular-kmeans": (RESULTS, "irregular.kmeans"),
+    "irregular-skew": (RESULTS, "skew.measure"),
+    "onnx-speed": (PERFORMANCE, "minilm.speed"),
+    "onnx-results": (RESULTS, "minilm.results"),
+}
+OPTIONAL = {"PIL", "huggingface_hub", "matplotlib", "onnx", "onnxruntime", "playwright", "sklearn", "tokenizers"}
+
+
+def warm_numba() -> None:
+    """Fills Numba's cache on disk, so that no benchmark pays for compiling the simulator."""
+    models = {
+        "minilm-mlp": {"T": 8, "D": 16, "H": 16},
+        "knn": {"N": 64},
+        "lu": {"N": 16},
+        "qr": {"N": 16},
+        "kmeans": {"N": 32, "D": 4, "STEPS": 1},
+        "sparse": {"R": 16, "C": 16, "NNZ": 64},
+    }
+    for machine in (tw.load_machine("ipu21", 4), tw.load_machine("wse2", "2x2")):
+        for name, dims in models.items():
+            tw.run(tw.compile(example(name, **dims), machine, effort=0))
+    tw.run(tw.compile(example("mlp", T=8, D=32, H=32), tw.load_machine("ipu21", 4), effort=0))
+
+
+def collect(path: str) -> list:
+    module, function = path.split(".")
+    try:
+        return list(getattr(importlib.import_module(module), function)())
+    except ModuleNotFoundError as problem:
+        if problem.name not in OPTIONAL:
+            raise
+        raise Missing(f"it needs `{problem.name}`: pip install -e '.[bench]'") from None
+
+
+def host() -> str:
+    system = f"{os.cpu_count()} cores ({platform.machine()}, {platform.system()})"
+    return f"The host: {system}, Python {platform.python_version()}, NumPy {np.__version__}."
+
+
+def run(name: str, write: bool) -> str:
+    page, path = BENCHMARKS[name]
+    try:
+        parts = isolated(collect, path)
+    except Missing as problem:
+        return f"skipped, and its block left as it is: {problem}"
+    except Exception:
+        traceback.print_exc()
+        return "failed"
+    text = markdown(parts)
+    print(text, end="\n\n", flush=True)
+    if write:
+        rewrite(page, name, text)
+        if page == PERFORMANCE:
+            rewrite(page, "host", host())
+    verdicts = [part.met for part in parts if isinstance(part, Row)]
+    return f"{verdicts.count(True)} met, {verdicts.count(False)} missed"
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(BENCHMARKS))
+    parser.add_argument("--quick", action="store_true", help="try small sizes, and leave the docs alone")
+    options = parser.parse_args()
+    for start in options.names:
+        if not any(name.startswith(start) for name in BENCHMARKS):
+            parser.error(f"there is no benchmark `{start}`; there are {', '.join(BENCHMARKS)}")
+    os.environ["BENCH_QUICK"] = "1" if options.quick else ""
+    if not options.quick:
+        isolated(warm_numba)
+    outcomes = {}
+    for name in BENCHMARKS:
+        if name.startswith(tuple(options.names) or ""):
+            print(f"## {name}\n", flush=True)
+            began = time.perf_counter()
+            outcomes[name] = run(name, write=not options.quick), time.perf_counter() - began
+    for name, (outcome, elapsed) in outcomes.items():
+        print(f"{name:18}{elapsed:5.0f} s  {outcome}")
+    return int(any(outcome == "failed" for outcome, _ in outcomes.values()))
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,108 @@
+"""Nearest neighbours on wse2."""
+
+import numpy as np
+import numpy_models
+from harness import (
+    RECIPES,
+    Row,
+    Table,
+    example,
+    fitting,
+    isolated,
+    least,
+    limit,
+    on_all_cores,
+    peak_gb,
+    ratio,
+    seconds,
+    sized,
+)
+from plots import save_plot
+
+import tilewright as tw
+from tilewright.flow.recipes import read_recipe
+from tilewright.machine.kernels.sorting_counts import METHODS as SELECTS
+from tilewright.mid.strategies.selection import MERGES
+
+BASELINE, LARGE_K = (2048, 32, 4), (1024, 16, 2)  # the published cases: points, features, and the side of the grid
+KS = sized([2**power for power in range(11)], [1, 256])
+WAFERS = sized([(188, 248), (375, 497), (750, 994)], [(16, 16), (32, 32), (64, 64)])
+ROWS_PER_TILE = 128
+
+
+def _search_wafer(width: int, height: int) -> tuple[float, float]:
+    graph, machine = example("knn", N=ROWS_PER_TILE * width * height), tw.load_machine("wse2", f"{width}x{height}")
+    tw.run(tw.compile(example("knn", N=64), tw.load_machine("wse2", "2x2")), timing_only=True)  # loads the engine
+    return seconds(lambda: tw.run(tw.compile(graph, machine), timing_only=True)), peak_gb()
+
+
+def speed():
+    wafers = [isolated(_search_wafer, *wafer) for wafer in WAFERS]
+    data = numpy_models.seeded(example("knn"))
+
+    def whole():
+        tw.run(tw.compile(example("knn"), tw.load_machine("wse2", "4x4")), data)
+
+    whole()
+    baseline = seconds(lambda: numpy_models.nearest(**data, k=16), 5)
+    yield Row("2,048 points on 4 x 4 tiles, with values", seconds(whole, 5), "s", baseline, "NumPy", limit(0.3))
+
+    points = np.random.default_rng(0).standard_normal((1 << 20, 32), np.float32)
+    per_row = seconds(lambda: np.argpartition(((points - data["q"]) ** 2).sum(axis=1), 16), 3) / len(points)
+    per_tile = []
+    for (width, height), (elapsed, _) in zip(WAFERS, wafers, strict=True):
+        rows, target = ROWS_PER_TILE * width * height, limit(60) if (width, height) == WAFERS[-1] else None
+        what = f"{rows:,} points on {width} x {height} tiles, timing only"
+        yield Row(what, elapsed, "s", per_row * rows, "NumPy, scaled", target)
+        per_tile.append(1e6 * elapsed / (width * height))
+    yield Row("Time per tile, on the largest", per_tile[-1], "µs", per_tile[0], "on the smallest")
+    yield Row("Peak memory, on the largest", wafers[-1][1], "GB", target=limit(4))
+
+
+def _published_policy(k: int, local_rows: int) -> dict[str, str]:
+    select = "scan" if k == 1 else "insertion" if k <= 16 else "heapsort" if k >= local_rows else "heap"
+    return {**read_recipe(RECIPES / "knn-published-baseline.toml"), "dist.select": select, "dist.travel": "auto"}
+
+
+def _simulate(case: tuple[int, int, int], k: int, plan: str | tuple[str, str], order: int = 0) -> tuple:
+    """The cycles and the choices of `auto`, `published`, or a select with a merge. `order` sorts by distance."""
+    points, features, side = case
+    graph = example("knn", N=points, D=features, K=k)
+    pins = {"dist.select": plan[0], "dist.merge": plan[1]} if isinstance(plan, tuple) else None
+    recipe = _published_policy(k, points // side**2) if plan == "published" else None
+    if not (program := fitting(graph, tw.load_machine("wse2", f"{side}x{side}"), pins, recipe=recipe)):
+        return None, ""
+    data = numpy_models.seeded(graph)
+    if order:
+        data["points"] = data["points"][numpy_models.nearest(**data, k=points)[::order]]
+    return tw.run(program, data).cycles, ", ".join(program.recipe.get(f"dist.{key}", "") for key in ("select", "merge"))
+
+
+def strategies():
+    pairs = [(select, merge) for select in SELECTS for merge in MERGES]
+    found = on_all_cores(_simulate, [(BASELINE, k, plan) for k in KS for plan in (*pairs, "published", "auto")])
+
+    def best(plans):
+        return [least(found[BASELINE, k, plan][0] for plan in plans) for k in KS]
+
+    selects = {select: best([pair for pair in pairs if pair[0] == select]) for select in SELECTS}
+    merges = {merge: best([pair for pair in pairs if pair[1] == merge]) for merge in MERGES}
+    policies = {name: best([name]) for name in ("published", "auto")}
+    panels = {"Each select, with its best merge": selects, "Each merge, with its best select": merges}
+    title = "The K nearest of 2,048 points, on 4 x 4 tiles of wse2"
+    save_plot("topk", title, "K", "simulated device cycles", KS, {key: own | policies for key, own in panels.items()})
+
+    yield Table(["K", *selects], list(zip(KS, *selects.values(), strict=True)))
+    chosen = [found[BASELINE, k, "auto"][1] for k in KS]
+    columns = merges | policies | {"best pair": best(pairs), "auto takes": chosen}
+    yield Table(["K", *columns], list(zip(KS, *columns.values(), strict=True)))
+
+    for name, bound in (("best pair", 1.05), ("published", 1)):
+        both = [case for case in zip(KS, policies["auto"], columns[name], strict=True) if case[2]]
+        k, auto, other = max(both, key=lambda case: case[1] / case[2])
+        yield Row(f"`auto` at its worst K, {k}", auto, "cycles", other, name, ratio(bound))
+    policy, auto = (_simulate(LARGE_K, 256, plan)[0] for plan in ("published", "auto"))
+    what = "The published policy on its own K = 256 case: 1,024 points of 16 features, 2 x 2 tiles"
+    yield Row(what, policy, "cycles", auto, "`auto`", ratio(1.5, "at least"))
+    rising, falling = (_simulate(BASELINE, 16, "published", order)[0] for order in (1, -1))
+    yield Row("Insertion at K = 16, farthest point first", falling, "cycles", rising, "nearest first")
