@@ -5,6 +5,8 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
+LONGEST_EXCERPT = 200
+
 
 @dataclass(frozen=True)
 class Source:
@@ -25,10 +27,12 @@ class Span:
         return f"{self.source.name}:{self.line}:{self.column}"
 
     def excerpt(self) -> str:
-        """The line, with carets under the span."""
+        """The line, or the part of a long one, with carets under the span."""
         lines = self.source.text.split("\n")
         text = lines[min(self.line, len(lines)) - 1].removesuffix("\r")
-        before = text[: self.column - 1]
+        skipped = max(0, self.column - 1 - LONGEST_EXCERPT // 2) if len(text) > LONGEST_EXCERPT else 0
+        text = text[skipped : skipped + LONGEST_EXCERPT]
+        before = text[: self.column - 1 - skipped]
         carets = "^" * max(1, min(self.length, len(text) - len(before)))
         indent = " " * len(before.expandtabs(4))
         gutter = " " * len(str(self.line))

@@ -5,8 +5,11 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from tilewright.base.arrays import Ints, distinct_rows
+from tilewright.low.placement import DoesNotFit, place
 from tilewright.low.program import Address, Buffer, HostCopy, Role
 from tilewright.machine.blocks import Block
+from tilewright.machine.description import Machine
+from tilewright.mid.facts import Facts
 from tilewright.mid.layout import Partition
 from tilewright.mid.liveness import lifetimes
 from tilewright.mid.plan import Plan, Tensor
@@ -17,6 +20,19 @@ CODE = "exchange code"
 def code_buffer(sizes: Ints, steps: int) -> list[Buffer]:
     tiles = np.flatnonzero(sizes)
     return [Buffer(CODE, "code", tiles, sizes[tiles], 0 * tiles, -1, steps)] if len(tiles) else []
+
+
+def require_room_for_loads(facts: Facts, machine: Machine) -> None:
+    """Refuses at once what cannot fit however it is planned, showing the loads spread as evenly as they go."""
+    loads = dict(facts.loaded_bytes())
+    if sum(loads.values()) > machine.tensor_bytes * machine.tile_count:
+        tiles, buffers = np.arange(machine.tile_count), []
+        for value, size in loads.items():
+            role: Role = "constant" if value in facts.constants else "input"
+            each, extra = divmod(size, len(tiles))
+            name = facts.storage_names.get(value, value.name)
+            buffers.append(Buffer(name, role, tiles, each + (tiles < extra), 0 * tiles, -1, 0))
+        raise DoesNotFit(machine, place(machine, buffers), ())
 
 
 def needed_buffers(plan: Plan) -> list[Buffer]:

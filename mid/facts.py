@@ -1,5 +1,6 @@
 """What the planner knows about a graph before it chooses anything."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -54,6 +55,13 @@ class Facts:
     def is_leaf(self, value: Value) -> bool:
         """Whether the host provides it."""
         return value in self.constants or (value in self.maker and self.maker[value].op == "input")
+
+    def loaded_bytes(self) -> Iterator[tuple[Value, int]]:
+        """What the host must put on the device, whatever the plan."""
+        for value in self.readers:
+            if self.is_leaf(value) and value not in self.passes and self.literal(value) is None:
+                passes = math.prod(self.passes[index] for index in self.constants.get(value, ()))
+                yield value, value.type.elements * value.dtype.size * passes
 
     def literal(self, value: Value) -> float | int | bool | None:
         node = self.maker.get(value)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from tilewright.base.decisions import Decision, Option, Rejection
 from tilewright.base.errors import Error, listing
-from tilewright.frontend.graph import Graph, Node, walk
+from tilewright.frontend.graph import Node, walk
 from tilewright.machine.description import Machine
 from tilewright.mid.choices import Fixed, Question, fix_choices
 from tilewright.mid.facts import Facts, Sample
@@ -14,7 +14,7 @@ from tilewright.mid.search import REACH, Search
 from tilewright.mid.state import Outline, Settings, State
 from tilewright.mid.strategies import STRATEGIES
 
-MAX_DEVICE_ELEMENTS = 1 << 33
+MAX_ELEMENTS = 1 << 33
 
 
 @dataclass(frozen=True)
@@ -28,9 +28,8 @@ class Wishes:
 
 
 class Planner:
-    def __init__(self, graph: Graph, machine: Machine, wishes: Wishes, progress: Callable[[int, int], None]) -> None:
-        self.facts = Facts(graph, wishes.samples)
-        _require_capabilities(self.facts, machine)
+    def __init__(self, facts: Facts, machine: Machine, wishes: Wishes, progress: Callable[[int, int], None]) -> None:
+        self.facts, graph = facts, facts.graph
         outline = Outline(self.facts)
         self._wishes = wishes
         # A node with empty results decides nothing, but the pins that suit it at other sizes stay legal.
@@ -86,7 +85,9 @@ class Planner:
             for value in question.open:
                 if value != question.chosen:
                     mark = state.mark()
-                    score = self._search.trial(index, state.settings[index].picking(question.key, value), REACH)
+                    score = self._search.trial(
+                        index, question.key, state.settings[index].picking(question.key, value), REACH
+                    )
                     if score[:3] <= now[:3] and score.cycles <= most_cycles:
                         close.append((score.cycles, index, question.key, value))
                     state.undo(mark)
@@ -99,7 +100,7 @@ class Planner:
 
     def adopt(self, key: str, value: str) -> None:
         index = self.state.outline.keys[key]
-        self._search.trial(index, self.state.settings[index].picking(key, value))
+        self._search.trial(index, key, self.state.settings[index].picking(key, value))
 
     def _questions(self) -> list[tuple[int, Question]]:
         return [(index, q) for index, fragment in enumerate(self.state.fragments) for q in fragment.questions.values()]
@@ -114,7 +115,7 @@ class Planner:
             mark, settings, score = state.mark(), state.settings[index], now
             if value != question.chosen:
                 change = settings.picking if value in question.open else settings.pinning
-                score = self._search.trial(index, change(question.key, value), REACH)
+                score = self._search.trial(index, question.key, change(question.key, value), REACH)
             if score.broken_pins > now.broken_pins:
                 rejected.append(Rejection(value, f"it rules out the pin {listing(self._broken_pins())}"))
             elif score.overflow and not now.overflow:
@@ -131,7 +132,7 @@ class Planner:
         return [key for settings, fragment in pairs for key in fragment.unmet if settings.fixed[key].origin == "pin"]
 
 
-def _require_capabilities(facts: Facts, machine: Machine) -> None:
+def require_capabilities(facts: Facts, machine: Machine) -> None:
     for node in walk(facts.graph.nodes):
         for value in node.results:
             if value in facts.readers and value.dtype.kind not in machine.types:
@@ -140,10 +141,10 @@ def _require_capabilities(facts: Facts, machine: Machine) -> None:
                     node.span,
                     f"its types are {listing(machine.types)}",
                 )
-            if value.type.elements > MAX_DEVICE_ELEMENTS and (value in facts.readers or value not in facts.constants):
+            if value.type.elements > MAX_ELEMENTS:
                 raise Error(
-                    f"`{value.name}` does not fit: {value.type} is above the limit of "
-                    f"{MAX_DEVICE_ELEMENTS:,} elements for a tensor on the device",
+                    f"`{value.name}` does not fit: {value.type} is above the limit of {MAX_ELEMENTS:,} elements "
+                    "for a tensor that is compiled",
                     node.span,
                     "use smaller dimensions",
                 )

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 
 from tilewright.mid.choices import Question
-from tilewright.mid.state import Score, Settings, State
+from tilewright.mid.state import Score, Settings, State, depends_on
 
 # Regions that may be planned while near misses are tried, at an effort of 1.
 BUDGET_PER_REGION = 150
@@ -60,12 +60,12 @@ class Search:
         if improved:
             self._descend(everything)
 
-    def trial(self, index: int, settings: Settings, reach: float = math.inf) -> Score:
+    def trial(self, index: int, changed: str, settings: Settings, reach: float = math.inf) -> Score:
         """Makes a change, and answers as well as it can the questions that only this change raises."""
         asked = set(self.state.fragments[index].questions)
         self.state.change(index, settings, reach)
         for key in self._keys(index):
-            if key not in asked:
+            if key not in asked or depends_on(key, changed):
                 self._improve(index, key, reach, settle=False)
         return self.state.score
 
@@ -84,7 +84,7 @@ class Search:
             if value != question.chosen:
                 settings = state.settings[index].picking(key, value)
                 if settle:
-                    self._scores[index, key, value] = self.trial(index, settings, REACH).cycles - before.cycles
+                    self._scores[index, key, value] = self.trial(index, key, settings, REACH).cycles - before.cycles
                 else:
                     state.change(index, settings, REACH)
                 if (score := state.score) < best:
@@ -139,7 +139,7 @@ class Search:
     def _force(self, index: int, key: str, value: str) -> bool:
         state = self.state
         before, mark, scores = state.score, state.mark(), dict(self._scores)
-        self.trial(index, state.settings[index].picking(key, value))
+        self.trial(index, key, state.settings[index].picking(key, value))
         for region in [index, *state.neighbours(index), index]:
             self._sweep(region, lambda question: question.key != key)
         if state.score < before:

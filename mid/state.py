@@ -41,10 +41,18 @@ class Settings(NamedTuple):
     picked: Mapping[str, str]
 
     def picking(self, key: str, value: str) -> "Settings":
-        return Settings(self.fixed, {**self.picked, key: value})
+        return Settings(self.fixed, {**self._kept(key), key: value})
 
     def pinning(self, key: str, value: str) -> "Settings":
-        return Settings({**self.fixed, key: Fixed(value, "pin")}, self.picked)
+        return Settings({**self.fixed, key: Fixed(value, "pin")}, self._kept(key))
+
+    def _kept(self, key: str) -> Mapping[str, str]:
+        return {other: value for other, value in self.picked.items() if not depends_on(other, key)}
+
+
+def depends_on(other: str, key: str) -> bool:
+    """What suited one method of a node says nothing about the next, so its other choices start afresh."""
+    return key.endswith(".method") and other != key and other.rpartition(".")[0] == key.removesuffix(".method")
 
 
 class Outline:

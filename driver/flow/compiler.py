@@ -13,10 +13,12 @@ from tilewright.flow.progress import Progress, silent
 from tilewright.frontend import verifier as graph_verifier
 from tilewright.frontend.graph import Graph
 from tilewright.low import verifier as low_verifier
+from tilewright.low.buffers import require_room_for_loads
 from tilewright.low.placement import DoesNotFit
 from tilewright.machine.description import Machine
 from tilewright.machine.loading import to_fields
-from tilewright.mid.planner import Planner, Wishes
+from tilewright.mid.facts import Facts
+from tilewright.mid.planner import Planner, Wishes, require_capabilities
 from tilewright.runtime.manifest import Manifest, Model, Settings
 from tilewright.runtime.profile import Profile
 from tilewright.runtime.recording import record_memory
@@ -72,7 +74,13 @@ def compile_graph(
         raise Error(f"the effort is {effort}", help="give a number from 0 up; 1 is the default")
     graph_verifier.verify(graph)
     settings = Settings(pins=dict(wishes.pins), effort=effort)
-    planner = Planner(graph, machine, wishes, partial(progress, "searching"))
+    facts = Facts(graph, wishes.samples)
+    require_capabilities(facts, machine)
+    try:
+        require_room_for_loads(facts, machine)
+    except DoesNotFit as problem:
+        raise PlanTooBig(problem, _unplanned(graph, machine, settings)) from None
+    planner = Planner(facts, machine, wishes, partial(progress, "searching"))
     try:
         built = _fitting_plan(planner, effort)
     except DoesNotFit as problem:
@@ -94,12 +102,12 @@ def _fitting_plan(planner: Planner, effort: float) -> Built:
     return build(planner.search(effort))
 
 
+def _unplanned(graph: Graph, machine: Machine, settings: Settings) -> Manifest:
+    model = Model(graph.source.name, graph.source.text, dict(graph.dims))
+    return Manifest(model=model, machine=to_fields(machine), settings=settings)
+
+
 def _about(planner: Planner, settings: Settings) -> Manifest:
     plan = planner.state.plan()
-    return Manifest(
-        model=Model(plan.graph.source.name, plan.graph.source.text, dict(plan.graph.dims)),
-        machine=to_fields(plan.machine),
-        settings=settings,
-        estimate=plan.estimate,
-        replanned=tuple(planner.replanned()),
-    )
+    about = _unplanned(plan.graph, plan.machine, settings)
+    return replace(about, estimate=plan.estimate, replanned=tuple(planner.replanned()))

@@ -18,9 +18,8 @@ def read_recipe(path: PathLike) -> dict[str, str]:
         return {decision.key: decision.chosen for decision in load_profile(path).manifest.decisions}
     fields = read_toml(path)
     if (version := fields.pop("format", FORMAT)) != FORMAT:
-        raise Error(
-            f"{path} has recipe format {version}, and this Tilewright reads {FORMAT}", help="upgrade Tilewright"
-        )
+        help = "upgrade Tilewright" if isinstance(version, int) and version > FORMAT else f"write `format = {FORMAT}`"
+        raise Error(f"{path} has recipe format {version!r}, and this Tilewright reads {FORMAT}", help=help)
     entries = dict(parameters(fields))
     for key, value in entries.items():
         if type(value) not in (str, int):

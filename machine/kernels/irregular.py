@@ -107,7 +107,9 @@ def _segmented(stage: Stage, args: Sequence[Array], share: Share) -> _Entries:
 def work(stage: Stage, sources: Any, columns: Any, share: Share) -> dict[str, Any]:
     """Scalar steps, vector ops, and the elements of those ops, for each method. Every one first clears its result."""
     _, _, _, targets, scanned, hits, distinct = share
-    finding = scanned + 2 * targets * (stage.op in ("segment_sum", "csr_matvec"))
+    # With offsets, two binary searches find the rows that a tile's entries lie in, and each row has two bounds.
+    bounds = 2 * np.ceil(np.log2(targets + 1)) + 2 * np.minimum(targets, scanned)
+    finding = scanned + bounds * (stage.op == "csr_matvec")
     match stage["method"]:
         case "running":  # for each key, a mask of the entries, and a masked sum down each column
             steps, ops = 0, targets * (1 + columns)
@@ -116,7 +118,7 @@ def work(stage: Stage, sources: Any, columns: Any, share: Share) -> dict[str, An
             steps = finding + 3 * hits + (sources if stage.op == "gather" else targets)
             ops, elements = np.minimum(hits, distinct * columns), hits * columns
         case "segments":  # already grouped, and only the bounds are read
-            steps, ops, elements = 2 * targets, np.minimum(hits, distinct * columns), hits * columns
+            steps, ops, elements = bounds, np.minimum(hits, distinct * columns), hits * columns
         case "dense":  # the entries are written into a cleared block; the product is priced apart
             steps, ops, elements = finding + 2 * hits, 1, targets * sources
         case _:  # a vector op for each hit, or a scalar step where a row is one element

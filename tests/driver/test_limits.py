@@ -13,7 +13,7 @@ MODEL = "dim N = 4, P = 1\ninput x: f32[N]\nh = x\nrepeat i in P { h = h + 1 }\n
     ("options", "cause"),
     [
         (f"--dim N={2**40 + 1}", "limit of 1,099,511,627,776 elements"),
-        (f"--dim N={2**33 + 1}", "limit of 8,589,934,592 elements for a tensor on the device"),
+        (f"--dim N={2**33 + 1}", "limit of 8,589,934,592 elements for a tensor that is compiled"),
         (f"--dim N={2**33} --tiles 4", "does not fit: tile 0 needs"),
         (f"--dim N={2**63}", "must be an integer of 64 bits"),
         ("--dim P=100001", "more than 100,000 times"),
