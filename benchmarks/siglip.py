@@ -38,7 +38,7 @@ def _unrolled_seconds(nodes: int) -> float:
     lines = ["input h: f16[32, 64]"]
     for i in range(nodes // 5):  # two params, a product, a sum and a GeLU
         lines += [f"param w{i}: f16[64, 64]", f"param b{i}: f16[64]", f"h = gelu(h @ w{i} + b{i})"]
-    text, machine = "\n".join([*lines, "output h"]), tw.load_machine("ipu21", tiles=16)
+    text, machine = "\n".join([*lines, "output h"]), tw.load_machine("ipu21", tiles=64)
     return seconds(lambda: tw.compile(tw.parse(text), machine))
 
 
