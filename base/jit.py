@@ -10,6 +10,6 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 def jit(function: Function) -> Function:
     try:
-        return cast(Function, numba.njit(cache=True)(function))
+        return cast(Function, numba.njit(cache=True, nogil=True)(function))
     except RuntimeError:  # no cache directory is writable, so each process compiles for itself
-        return cast(Function, numba.njit(function))
+        return cast(Function, numba.njit(nogil=True)(function))

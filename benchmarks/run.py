@@ -5,6 +5,7 @@ The exit status is 1 if a benchmark failed. A missed target is a result, and lea
 """
 
 import argparse
+import compileall
 import importlib
 import os
 import platform
@@ -46,6 +47,8 @@ OPTIONAL = {"PIL", "huggingface_hub", "matplotlib", "onnx", "onnxruntime", "play
 
 def warm_numba() -> None:
     """Fills Numba's cache on disk, so that no benchmark pays for compiling the simulator."""
+    for folder in ("base", "machine", "frontend", "mid", "low", "runtime", "driver"):
+        compileall.compile_dir(ROOT / folder, quiet=1)  # as pip does for an installed package, ZigZag included
     models = {
         "minilm-mlp": {"T": 8, "D": 16, "H": 16},
         "knn": {"N": 64},

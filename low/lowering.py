@@ -6,9 +6,10 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 
 from tilewright.base.arrays import Ints, distinct_rows, equal_rows
+from tilewright.base.threads import in_parallel
 from tilewright.low.buffers import address, block_kinds, code_buffer, host_copy, needed_buffers, shards_on
 from tilewright.low.colours import Palette
-from tilewright.low.pieces import messages, pieces
+from tilewright.low.pieces import Messages, messages, pieces
 from tilewright.low.placement import DoesNotFit, place
 from tilewright.low.program import (
     Address,
@@ -34,6 +35,7 @@ from tilewright.machine.kernels.kernel import Signature
 from tilewright.mid import plan as mid
 from tilewright.mid.costs import copy_traits
 from tilewright.mid.printer import step_name
+from tilewright.mid.traffic import Traffic
 
 
 def lower(plan: mid.Plan) -> Program:
@@ -45,9 +47,14 @@ class _Lowering:
         self.plan = plan
         self.labels = tuple(_label(number, *pair) for number, pair in enumerate(mid.each_step(plan.steps)))
         self.unused_labels = iter(self.labels)
-        self.messages = functools.cache(messages)
         self.palette = Palette(plan.machine)
         self.buffers: Mapping[str, Buffer] = {}
+
+    @functools.cached_property
+    def messages(self) -> dict[Traffic, Messages]:
+        moves = (step for step, _ in mid.each_step(self.plan.steps) if isinstance(step, mid.Move))
+        traffics = list(dict.fromkeys(delivery.traffic for move in moves for delivery in move.deliveries))
+        return dict(zip(traffics, in_parallel(messages, traffics), strict=True))
 
     def program(self) -> Program:
         plan, machine = self.plan, self.plan.machine
@@ -77,7 +84,7 @@ class _Lowering:
             if isinstance(step, mid.Relay):
                 count[step.tiles] += step.messages
             for delivery in step.deliveries if isinstance(step, mid.Move) else ():
-                sends = self.messages(delivery.traffic).sends
+                sends = self.messages[delivery.traffic].sends
                 senders, receivers = delivery.source.partition.tiles, delivery.target.partition.tiles
                 count[senders[:, 0]] += np.bincount(sends.sender, sends.count, len(senders)).astype(np.int64)
                 count[receivers] += np.bincount(sends.audience, sends.count, len(receivers)).astype(np.int64)[:, None]
@@ -106,7 +113,7 @@ class _Lowering:
         return address(self.buffers, tensor, tiles)
 
     def _transfers(self, delivery: mid.Delivery) -> Transfers:
-        sends, receives, source_offset, _ = self.messages(delivery.traffic)
+        sends, receives, source_offset, _ = self.messages[delivery.traffic]
         senders, receivers = delivery.source.partition.tiles[:, 0], delivery.target.partition.tiles
         source = self._address(delivery.source, senders).take(sends.sender)
         return Transfers(
@@ -126,7 +133,7 @@ class _Lowering:
 
     def _copy(self, label: Label, delivery: mid.Delivery) -> Copy:
         traffic, tiles = delivery.traffic, delivery.target.partition.tiles
-        rows = self.messages(traffic).unpacking if delivery.staging else pieces(traffic)
+        rows = self.messages[traffic].unpacking if delivery.staging else pieces(traffic)
         assert rows
         source, target = (self._address(t, tiles) for t in (delivery.staging or delivery.source, delivery.target))
         table = (rows.target, rows.length, rows.repeats, rows.reads, rows.writes)

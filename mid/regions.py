@@ -4,11 +4,10 @@ A region is a producer and the chain of ops that could become its epilogue. Whet
 later; the regions and their order stay as they are, so that a choice is repriced by replanning only a few.
 """
 
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
-
-import networkx as nx
 
 from tilewright.frontend.graph import Node, Value, walk
 from tilewright.frontend.ops import OPS
@@ -95,7 +94,7 @@ def _chains(facts: Facts, nodes: Sequence[Node]) -> list[list[Node]]:
     chains: list[list[Node]] = []
     chain_of: dict[Value, int] = {}
     last_position: dict[int, int] = {}
-    order: nx.DiGraph[int] = nx.DiGraph()
+    needed_by: dict[int, set[int]] = defaultdict(set)
     for position, node in enumerate(nodes):
         read = [value for inner in walk([node]) for value in inner.operands + (inner.body.yields if inner.body else ())]
         needs = sorted({chain_of[base] for base in _bases(facts, read) if base in chain_of})
@@ -104,17 +103,33 @@ def _chains(facts: Facts, nodes: Sequence[Node]) -> list[list[Node]]:
             index
             for index in needs
             if _continues(facts, chains[index], node)
-            and not any(nx.has_path(order, index, other) for other in needs if other != index)
+            and not any(other in _waiting_for(index, needed_by) for other in needs if other != index)
         ]
         index = max(joinable, key=lambda i: (OPS[chains[i][0].op].family != "elementwise", i), default=len(chains))
         if not joinable:
             chains.append([])
-            order.add_node(index)
         chains[index].append(node)
         last_position[index] = position
-        order.add_edges_from((other, index) for other in needs if other != index)
+        for other in set(needs) - {index}:
+            needed_by[other].add(index)
         chain_of.update(dict.fromkeys(node.results, index))
-    return [chains[index] for index in nx.lexicographical_topological_sort(order, key=last_position.__getitem__)]
+    # The order of the chains' last nodes serves, unless a result from the middle of one is read before its end.
+    order = sorted(last_position, key=last_position.__getitem__)
+    if any(last_position[later] < last_position[index] for index in order for later in needed_by[index]):
+        import networkx as nx  # slow to import
+
+        graph: nx.DiGraph[int] = nx.DiGraph({index: needed_by[index] for index in order})
+        order = list(nx.lexicographical_topological_sort(graph, key=last_position.__getitem__))
+    return [chains[index] for index in order]
+
+
+def _waiting_for(chain: int, needed_by: Mapping[int, set[int]]) -> set[int]:
+    found, pending = set[int](), [chain]
+    while pending:
+        fresh = needed_by[pending.pop()] - found
+        found |= fresh
+        pending += fresh
+    return found
 
 
 def _continues(facts: Facts, chain: Sequence[Node], node: Node) -> bool:

@@ -50,9 +50,13 @@ class Settings(NamedTuple):
         return {other: value for other, value in self.picked.items() if not depends_on(other, key)}
 
 
+# What suited one method of a node says nothing about the next, nor does a grid's collective about another grid's.
+_STARTS_AFRESH = {"method": ("grid", "grain", "stages", "collective", "owners"), "grid": ("collective",)}
+
+
 def depends_on(other: str, key: str) -> bool:
-    """What suited one method of a node says nothing about the next, so its other choices start afresh."""
-    return key.endswith(".method") and other != key and other.rpartition(".")[0] == key.removesuffix(".method")
+    name, _, choice = key.rpartition(".")
+    return any(other == f"{name}.{dependent}" for dependent in _STARTS_AFRESH.get(choice, ()))
 
 
 class Outline:

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from tilewright.base.arrays import Array, Ints, Shape, equal_rows
+from tilewright.base.threads import in_parallel
 from tilewright.low.program import NO_LOOP, Call, Copy, Exchange, HostCopy, Passes, Program, Walk, executed
 from tilewright.low.verifier import Access, accesses
 from tilewright.machine.description import WORD
@@ -18,7 +19,7 @@ from tilewright.runtime.charges import is_data_dependent
 from tilewright.runtime.rounding import decode, encode
 from tilewright.runtime.sram import Sram
 
-BATCH_ELEMENTS = 1 << 18  # keeps a batch in the cache
+BATCH_ELEMENTS = 1 << 20  # keeps a batch in the cache
 
 
 class Device:
@@ -85,26 +86,31 @@ class Device:
         needed = {w.result for w in watches} | {ref for stage in kernel.stages for ref in stage.args}
         addresses = [where.at(passes) for where in call.operands]
         cycles = np.zeros(len(call.tiles), np.int64)
-        for rows in _batches(call):
+
+        def run_batch(rows: Ints) -> Counter[str]:
             signature, arguments = call.forms[call.form[rows[0]]]
             values: dict[Ref, Array] = {
                 Input(index): self.sram.load(block, call.tiles[rows], addresses[index][rows])
                 for index, block in enumerate(signature.operands)
             }
-            counts = self._stages(call, rows, values, needed, passes)
+            counts, clipped = self._stages(call, rows, values, needed, passes)
             if counts:
                 cycles[rows] = price(self.program.machine, kernel, signature, arguments, counts).cycles
             for name, result, _, origins in watches:
                 _windows(seen[name], values[result].shape[1:])[_corners(origins[rows])] = values[result][:, None]
+            return clipped
+
+        for clipped in in_parallel(run_batch, list(_batches(call))):
+            self.clipped.update(clipped)
         if is_data_dependent(call):
             self.counted[call].append(cycles)
         return seen
 
     def _stages(
         self, call: Call, rows: Ints, values: dict[Ref, Array], needed: set[Ref], passes: Passes
-    ) -> dict[int, dict[str, Ints]]:
-        """Runs the kernel on one batch. Adds the `needed` results to `values`, and gives the counted work."""
-        signature, counts = call.forms[call.form[rows[0]]].signature, {}
+    ) -> tuple[dict[int, dict[str, Ints]], Counter[str]]:
+        """Runs the kernel on one batch. Adds the `needed` results to `values`, and gives the work and the clips."""
+        signature, counts, clipped = call.forms[call.form[rows[0]]].signature, {}, Counter[str]()
         stored = dict(zip(call.kernel.stored, zip(signature.results, call.results, strict=True), strict=True))
         for number, stage in enumerate(call.kernel.stages):
             args = [
@@ -125,12 +131,12 @@ class Device:
                 bits = encode(dtype, exact).reshape(len(rows), *block.shape)
                 if dtype.kind == "f8":
                     name = next((w.name for w in call.watches if w.result == result), call.label.values[0])
-                    self.clipped[name] += dtype.clipped(exact[rows % call.replicas == 0])
+                    clipped[name] += dtype.clipped(exact[rows % call.replicas == 0])
                 if where:
                     self.sram.store(block, call.tiles[rows], where.take(rows).at(passes), bits)
                 if result in needed:
                     values[result] = decode(dtype, bits)
-        return counts
+        return counts, clipped
 
 
 def _batches(call: Call) -> Iterator[Ints]:

@@ -4,8 +4,6 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
 
-import networkx as nx
-
 from tilewright.base.errors import Error
 from tilewright.machine.loading import parameters
 from tilewright.runtime.profile import Profile
@@ -55,7 +53,9 @@ def _differences(a: Mapping[str, Any], b: Mapping[str, Any]) -> list[Row]:
 
 def _aligned(a: Sequence[Row], b: Sequence[Row]) -> Iterator[tuple[list[str], list[Row], list[Row]]]:
     """Values that share a step on either side share a group."""
-    together: nx.utils.UnionFind[str] = nx.utils.UnionFind()
+    from networkx.utils import UnionFind  # slow to import, and every command imports this module
+
+    together: UnionFind[str] = UnionFind()
     for step in (*a, *b):
         together.union(*step["values"])
     groups: dict[str, tuple[list[Row], list[Row]]] = {}

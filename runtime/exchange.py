@@ -14,7 +14,8 @@ import numpy as np
 
 from tilewright.base.arrays import Ints, distinct, sum_by
 from tilewright.base.jit import jit
-from tilewright.low.program import Exchange, Program, Step, executed
+from tilewright.base.threads import in_parallel
+from tilewright.low.program import Exchange, Program, Step, executed, written
 from tilewright.low.verifier import unmatched
 from tilewright.machine import description
 from tilewright.runtime import spans
@@ -95,7 +96,10 @@ def time_exchange_machine(program: Program, fabric: description.Exchange, charge
     tiles = np.arange(program.machine.tile_count)
     clock, recorder = np.zeros_like(tiles), Recorder(program)
     fabric_basis = description.BASES.index(fabric.basis)
-    schedules: WeakKeyDictionary[Exchange, Schedule] = WeakKeyDictionary()
+    fixed = [step for step, _ in written(program.steps) if isinstance(step, Exchange)]
+    schedules = WeakKeyDictionary(
+        zip(fixed, in_parallel(lambda step: schedule(step, fabric, len(tiles)), fixed), strict=True)
+    )
     executions: Counter[Step] = Counter()
     path: list[Segment] = []
     phase: list[tuple[Step, Schedule | Work]] = []

@@ -1,16 +1,20 @@
 """The tiles' memories, as real bytes. No access can leave the tile that it names."""
 
+from itertools import pairwise
+
 import numpy as np
 
 from tilewright.base.arrays import Array, Ints, starts_of
 from tilewright.base.errors import Error, InvalidProgram
 from tilewright.base.jit import jit
+from tilewright.base.threads import in_parallel, thread_count
 from tilewright.low.program import Program, Walk
 from tilewright.machine.blocks import Block
 from tilewright.runtime.rounding import bits_type, decoding_table
 
 POISON = 0xFF  # NaN as an f32 or an f16
 MAX_BYTES = 16 << 30
+ROWS_WORTH_THREADS = 20_000
 
 
 class Sram:
@@ -57,8 +61,10 @@ class Sram:
         self, unit: int, group: Ints, sources: Ints, targets: Ints, runs: Ints, length: Ints, reads: Walk, writes: Walk
     ) -> None:
         """Row i copies its runs of `length` units from each of `sources[group[i]]` to that one of the targets."""
-        columns = (np.ascontiguousarray(column) for column in (group, sources, targets, runs, length, *reads, *writes))
-        _copy(self.bytes.view(f"u{unit}"), unit.bit_length() - 1, *columns)
+        table = [np.ascontiguousarray(column) for column in (group, sources, targets, runs, length, *reads, *writes)]
+        pieces = thread_count() if len(group) * targets.shape[1] > ROWS_WORTH_THREADS else 1
+        bounds = list(pairwise(np.linspace(0, len(group), pieces + 1, dtype=int)))
+        in_parallel(lambda rows: _copy(self.bytes.view(f"u{unit}"), unit.bit_length() - 1, *rows, *table), bounds)
 
 
 # Unsigned indices spare Numba the test for negative ones, which would stop it from vectorising.
@@ -95,9 +101,9 @@ def _store(memory: Array, starts: Ints, matrices: int, rows: int, columns: int, 
 
 
 @jit
-def _copy(memory: Array, shift: int, *table: Ints) -> None:
+def _copy(memory: Array, shift: int, first: int, last: int, *table: Ints) -> None:
     group, sources, targets, runs, length, read_at, read_step, read_stride, write_at, write_step, write_stride = table
-    for row in range(len(group)):
+    for row in range(first, last):
         from_step, to_step = read_step[row] >> shift, write_step[row] >> shift
         for replica in range(targets.shape[1]):
             source = (sources[group[row], replica] + read_at[row]) >> shift

@@ -14,7 +14,7 @@ from tilewright.mid.facts import Facts
 
 
 class Folder:
-    """Keeps nothing from one constant to the next, so that only one parameter is in memory at a time."""
+    """Of one constant, so that its parameters are in memory only while it is loaded."""
 
     def __init__(self, facts: Facts, data: Mapping[str, Array]) -> None:
         self._facts = facts
@@ -23,19 +23,18 @@ class Folder:
 
     def slices(self, value: Value) -> Iterator[tuple[Passes, Array]]:
         """The value in each pass of the loops that it depends on. A last cast is left to the store into SRAM."""
-        facts, clipped = self._facts, Counter[str]()
+        facts = self._facts
         indices, node = facts.constants[value], facts.maker.get(value)
         source = node.operands[0] if node and node.op == "cast" and value.type.elements else value
         known: dict[Value, Array] = {}
         for numbers in itertools.product(*(range(facts.passes[index]) for index in indices)):
             known = {v: array for v, array in known.items() if not facts.constants[v]}
             known |= {index: np.asarray(number, np.int32) for index, number in zip(indices, numbers, strict=True)}
-            array = self._compute(source, known, clipped)
-            clipped[value.name] += value.dtype.clipped(array)
+            array = self._compute(source, known)
+            self.clipped[value.name] += value.dtype.clipped(array)
             yield {index.name: number for index, number in zip(indices, numbers, strict=True)}, array
-        self.clipped |= clipped
 
-    def _compute(self, wanted: Value, known: dict[Value, Array], clipped: Counter[str]) -> Array:
+    def _compute(self, wanted: Value, known: dict[Value, Array]) -> Array:
         pending = [wanted]
         while pending:
             value = pending.pop()
@@ -51,5 +50,5 @@ class Folder:
                 operands = [known[operand] for operand in node.operands]
                 known.update(zip(node.results, apply(node, operands), strict=True))
                 if node.op == "cast":
-                    clipped[value.name] += value.dtype.clipped(operands[0])
+                    self.clipped[value.name] += value.dtype.clipped(operands[0])
         return known[wanted]

@@ -1,7 +1,9 @@
 """One simulated run: load, execute, check, time and record."""
 
+import functools
 import itertools
-from collections import deque
+import operator
+from collections import Counter, deque
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
@@ -10,6 +12,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from tilewright.base.arrays import Array
+from tilewright.base.threads import in_parallel
 from tilewright.flow.check import Checker
 from tilewright.flow.compiler import Program
 from tilewright.flow.folding import Folder
@@ -51,13 +54,18 @@ def load_device(
     """A device with the constants in place, and how many values of each were clipped."""
     from tilewright.runtime.device import Device
 
-    device, folder = Device(program.built.low), Folder(program.planner.facts, data)
+    device, done = Device(program.built.low), itertools.count()
     constants = [load.value for load in program.built.plan.loads if load.constant]
-    for done, (value, copy) in enumerate(zip(constants, device.program.constants, strict=True)):
-        progress("loading parameters", done, len(constants))
-        for passes, array in folder.slices(value):
-            device.write(copy, array, passes)
-    return device, +folder.clipped
+
+    def load(index: int) -> Counter[str]:
+        progress("loading parameters", next(done), len(constants))
+        folder = Folder(program.planner.facts, data)
+        for passes, array in folder.slices(constants[index]):
+            device.write(device.program.constants[index], array, passes)
+        return folder.clipped
+
+    # A folded cast that several constants share is counted once.
+    return device, functools.reduce(operator.or_, in_parallel(load, range(len(constants))), Counter())
 
 
 def execute(
@@ -102,7 +110,9 @@ def run_program(
     else:
         device, clipped = load_device(program, data.values, progress)
         outputs, verdict = execute(program, device, data.values, check, progress)
-        about = replace(about, check=verdict, clipped={**clipped, **device.clipped}, notices=tuple(data.notices))
+        about = replace(
+            about, check=verdict, clipped={**clipped, **device.clipped}, notices=tuple(sorted(set(data.notices)))
+        )
         about = replace(about, routings=routings(graph, device.expert_loads))
         charges = Charges(built.low.machine, device.counted)
     progress("timing", 0, 1)

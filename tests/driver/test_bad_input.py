@@ -93,7 +93,7 @@ def test_a_plan_that_does_not_fit_leaves_a_memory_profile_and_says_where(cli):
     summary = cli("profile", "show", path, "--json").json
     assert summary["cycles"] is None
     assert f"{summary['peak_tile_bytes']:,}" in err
-    assert {"x", "y"} <= {buffer["name"] for buffer in summary["memory"]["live_at_peak"]}
+    assert summary["memory"]["live_at_peak"][0]["name"] == "x"
     assert "did not fit" in cli("profile", "show", path).out
     assert cli("profile", "query", path, "--json").json["rows"] == []
     assert "did not fit" in cli("profile", "diff", path, path).err

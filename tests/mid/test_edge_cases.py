@@ -107,6 +107,6 @@ def test_sqdist_subtracts_before_it_squares(run):
 @pytest.mark.parametrize(("name", "tiles"), [("ipu21", 2), ("wse2", "2x1")])
 def test_a_plan_that_does_not_fit_names_the_tile_the_bytes_and_the_largest_buffers(name, tiles):
     graph, machine = tw.parse("input big: f32[1000, 1000]\ny = relu(big)\noutput y"), tw.load_machine(name, tiles)
-    cause = rf"(?s)tile \d needs 4,0\d\d,\d+ bytes.*{machine.sram_bytes:,} are available.*2,000,000  big"
+    cause = rf"(?s)tile \d needs 2,0\d\d,\d+ bytes.*{machine.sram_bytes:,} are available.*2,000,000  big"
     with pytest.raises(tw.Error, match=cause):
         tw.compile(graph, machine)
