@@ -10,9 +10,10 @@ from tilewright.machine.description import Machine
 from tilewright.mid.choices import Fixed, Question, fix_choices
 from tilewright.mid.facts import Facts, Sample
 from tilewright.mid.plan import Plan
-from tilewright.mid.search import REACH, Search
+from tilewright.mid.search import LARGE_MACHINE, REACH, Search
 from tilewright.mid.state import Outline, Settings, State
 from tilewright.mid.strategies import STRATEGIES
+from tilewright.mid.traffic import forget_overlays
 
 MAX_ELEMENTS = 1 << 33
 
@@ -45,6 +46,8 @@ class Planner:
 
     def search(self, effort: float) -> Plan:
         self._search.run(effort)
+        if self.state.machine.tile_count > LARGE_MACHINE:
+            forget_overlays()
         for key, reason in self._unmet().items():
             entry = self._fixed[key]
             refused = key in self.state.fragments[self.state.outline.keys[key]].questions

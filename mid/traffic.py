@@ -110,8 +110,13 @@ class Traffic:
         shapes = zip(self.view.shape, self.target.partition.shape, strict=True)
         return self.view.groups + tuple(Group((), (axis,)) for axis, (n, m) in enumerate(shapes) if n == 1 < m)
 
-    @cached_property
+    @property
     def segments(self) -> tuple[Segments, ...]:
+        """Not kept here, so that `forget_overlays` frees them."""
+        return tuple(_segments(*ends) for ends in self._ends)
+
+    @cached_property
+    def _ends(self) -> tuple[tuple[_Axes, _Axes, int, int], ...]:
         def axes(layout: Layout, chosen: Shape, shape: Shape, origin: Shape) -> _Axes:
             panel = layout.panel if _ends_in(chosen, layout.stored_rank - 1) else 0
             cuts = tuple(layout.partition.cuts[axis] for axis in chosen)
@@ -119,7 +124,7 @@ class Traffic:
 
         shape = self.view.source_shape
         return tuple(
-            _segments(
+            (
                 axes(self.source, group.source, shape, (0,) * len(shape)),
                 axes(self.target, group.target, self.view.shape, self.origin),
                 group.start,
@@ -292,3 +297,9 @@ def _matrix_load(
     return Load(
         heaviest(rows.source if rows else None, columns.source), heaviest(rows.target if rows else None, columns.target)
     )
+
+
+def forget_overlays() -> None:
+    """Those of the options that a search tried on a whole wafer take gigabytes."""
+    for cached in (_segments, _word_aligned, _runs, _element_load, _matrix_load):
+        cached.cache_clear()
