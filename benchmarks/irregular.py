@@ -3,7 +3,7 @@
 import numpy as np
 import numpy_models
 import scipy.sparse
-from harness import Row, Table, example, fitting, least, limit, on_all_cores, ratio, seconds, sized
+from harness import Row, Table, example, fitting, least, limit, on_all_cores, ratio, run_afresh, seconds, sized
 
 import tilewright as tw
 from tilewright.mid.strategies.irregular import METHODS
@@ -27,8 +27,12 @@ def machine(name: str):
     return tw.load_machine(name, MACHINES[name])
 
 
-def _whole_seconds(graph, data) -> float:
-    return seconds(lambda: tw.run(tw.compile(graph, data=data), data))
+def _seconds(graph, data) -> tuple[float, float]:
+    """To compile, and to simulate."""
+    programs = []
+    return seconds(lambda: programs.append(tw.compile(graph, data=data))), seconds(
+        lambda: run_afresh(programs[0], data)
+    )
 
 
 def speed():
@@ -38,13 +42,15 @@ def speed():
 
     data = numpy_models.seeded(sparse)
     matrix = scipy.sparse.csr_array((data["values"], data["columns"], data["rowptr"]), shape=(million // 16,) * 2)
-    elapsed, baseline = _whole_seconds(sparse, data), seconds(lambda: matrix @ data["x"], 3)
+    (compiling, elapsed), baseline = _seconds(sparse, data), seconds(lambda: matrix @ data["x"], 3)
     yield Row(f"`csr_matvec`, {million:,} nonzeros", elapsed, "s", baseline, "SciPy", limit(5))
+    yield Row("Compiling it first", compiling, "s", baseline, "SciPy")
 
     rows = numpy_models.seeded(keyed)
-    elapsed = _whole_seconds(keyed, rows)
+    compiling, elapsed = _seconds(keyed, rows)
     baseline = seconds(lambda: np.add.at(np.zeros((16, 32), np.float32), rows["keys"], rows["x"]), 3)
     yield Row(f"`reduce_by_key`, {million:,} rows of 32 columns", elapsed, "s", baseline, "`np.add.at`", limit(5))
+    yield Row("Compiling it first", compiling, "s", baseline, "`np.add.at`")
 
 
 def by_method(graph, name: str, data, key: str, methods) -> tuple[dict[str, int | None], str]:
@@ -80,7 +86,9 @@ def _kmeans(name: str, clusters: int) -> tuple[int, int]:
     points, steps = load_digits().data.astype(np.float32), sized(10, 2)
     graph, data = example("kmeans", K=clusters, STEPS=steps), {"points": points, "start": points[:clusters]}
     result = tw.run(tw.compile(graph, tw.load_machine(name, "8x8" if name == "wse2" else None), data=data), data)
-    lloyd = KMeans(clusters, init=data["start"], n_init=1, max_iter=steps, tol=0, algorithm="lloyd").fit(points)
+    # In its own float64. The digits are whole numbers, and in float32 it breaks an exact tie by rounding.
+    wide = points.astype(np.float64)
+    lloyd = KMeans(clusters, init=wide[:clusters], n_init=1, max_iter=steps, tol=0, algorithm="lloyd").fit(wide)
     return result.cycles, int((result.outputs["labels"] != lloyd.labels_).sum())
 
 

@@ -19,7 +19,9 @@ LARGE_MACHINE = 5_000  # tiles, from which planning a region takes longer in pro
 
 # A near miss loses at most this share of its region's cycles, in a choice that others depend on.
 NEAR = 0.5
-PROMISE = {"grid": 4, "fusion": 4, "tiles": 4, "method": 4, "owners": 1, "storage": 1, "collective": 1, "siblings": 1}
+PROMISE = {"grid": 4, "fusion": 4, "tiles": 4, "method": 16, "owners": 1, "storage": 1, "collective": 1, "siblings": 1}
+
+SIZING = (".grid", ".tiles", ".storage", ".travel", ".select", ".merge")
 
 # How many regions an option is followed through before it is judged. Without a limit, a long chain of ops that
 # each stay where their operand is would take quadratic time.
@@ -62,11 +64,14 @@ class Search:
 
     def trial(self, index: int, changed: str, settings: Settings, reach: float = math.inf) -> Score:
         """Makes a change, and answers as well as it can the questions that only this change raises."""
-        asked = set(self.state.fragments[index].questions)
+        asked, fitted = set(self.state.fragments[index].questions), not self.state.score.overflow
         self.state.change(index, settings, reach)
         for key in self._keys(index):
-            if key not in asked or depends_on(key, changed):
-                self._improve(index, key, reach, settle=False)
+            # A change that outgrows SRAM is not worth tuning, but for the choices that decide its size.
+            hopeless = fitted and not key.endswith(SIZING) and self.state.score.overflow
+            if (key not in asked or depends_on(key, changed)) and not hopeless:
+                # A grid cannot be judged without its own collective.
+                self._improve(index, key, reach, settle=key.endswith(".grid") and not self.state.score.overflow)
         return self.state.score
 
     def _keys(self, index: int) -> Iterator[str]:

@@ -35,9 +35,10 @@ class _Run:
         times, causes = np.full((4, len(ops.tile)), NOTHING), np.full((2, len(ops.tile)), NOTHING, Id)
         self.at = OpTimes(times[0], times[1], times[2], times[3], causes[0], causes[1], ops.receives.copy())
         self.at.arrive[tables.first_ops] = 0
-        self.flow_at = FlowTimes(*np.full((4, len(tables.flows.op)), NOTHING))
+        ready, start, end = np.full((3, len(tables.flows.op)), NOTHING)
+        self.flow_at = FlowTimes(ready, start, end, np.full(len(start), NOTHING, Id))
         self.load = np.zeros(4 * machine.tile_count, np.int64)
-        geometry = Geometry(machine.grid[0], machine.tile_count, mesh.hop_cycles, mesh.end_latency)
+        geometry = Geometry(machine.grid[0], machine.tile_count, mesh.hop_cycles, mesh.end_latency, mesh.reroute_cycles)
         mesh_engine.run(geometry, ops, tables.flows, tables.first_ops, self.at, self.flow_at, self.load)
 
     def execution(self, op: int) -> Execution:

@@ -27,6 +27,7 @@ class Geometry(NamedTuple):
     tiles: int
     hop: int
     end_latency: int
+    reroute: int
 
 
 class Ops(NamedTuple):
@@ -52,7 +53,7 @@ class Flows(NamedTuple):
     op: Array
     audience: Array
     duration: Array
-    setup: Array
+    switched: Array
     words: Array
     completes: Array
     members: Array
@@ -79,7 +80,7 @@ class FlowTimes(NamedTuple):
     ready: Ints
     start: Ints
     end: Ints
-    cause: Ints
+    cause: Array
 
 
 @jit
@@ -195,7 +196,8 @@ def run(mesh: Geometry, ops: Ops, flows: Flows, first_ops: Ints, at: OpTimes, fl
             heapq.heappush(tries, (earliest, ready, flow))
             continue
 
-        end = max(now + flows.setup[flow] + flows.duration[flow], made_by[sender])
+        first_out = now + mesh.reroute * flows.switched[flow]
+        end = max(first_out + flows.duration[flow], made_by[sender])
         flow_at.start[flow], flow_at.end[flow] = now, end
         for index in range(links):
             link_free[route[index, 0]] = end + mesh.hop * route[index, 1]
@@ -205,13 +207,13 @@ def run(mesh: Geometry, ops: Ops, flows: Flows, first_ops: Ints, at: OpTimes, fl
             latency = _latency(mesh, sender, tile)
             port_free[tile], at.end_cause[op] = end + latency, flow
             if at.first_word[op] == NOTHING:
-                at.first_word[op] = now + flows.setup[flow] + latency
+                at.first_word[op] = first_out + latency
             at.pending[op] -= flows.completes[flow]
             if ops.overlapped[op]:
                 settle(tile, flow, port_free[tile])
             elif at.pending[op] == 0 and flows.completes[flow]:
                 stream_end[tile] = port_free[tile]
-                finish(op, now + flows.setup[flow] + latency if ops.streamed[op] else port_free[tile])
+                finish(op, first_out + latency if ops.streamed[op] else port_free[tile])
         if flow + 1 < ops.sends[source + 1]:
             unblock(flow + 1, end, NOTHING)
         settle(sender, flow, end)

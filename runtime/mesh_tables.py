@@ -51,8 +51,8 @@ class _Template(NamedTuple):
 # The columns that hold numbers of ops, audiences or flows, by the column that counts those.
 _NUMBERED = {"op": "tile", "member_op": "tile", "audience": "members", "joined": "members", "inbound_flow": "op"}
 _BOUNDS = ("sends", "joins", "members", "inbound")  # gathered as counts
-_FLAGS = ("is_call", "fenced", "streamed", "overlapped", "completes")
-_AMOUNTS = ("cycles", "launch", "duration", "setup", "words")
+_FLAGS = ("is_call", "fenced", "streamed", "overlapped", "switched", "completes")
+_AMOUNTS = ("cycles", "launch", "duration", "words")
 
 
 class MeshTables:
@@ -141,7 +141,7 @@ class MeshTables:
         columns: dict[str, Array] = {name: column.astype(Id) for name, column in numbers.items()}
         columns |= {name: np.broadcast_to(flag, count) for name, flag in flags.items()}
         columns |= {"duration": cycles[order], "words": size[order] // WORD, "completes": completes[order]}
-        columns["setup"] = np.broadcast_to(self._mesh.reroute_cycles * step.switched, len(op))
+        columns["switched"] = np.broadcast_to(step.switched, len(op))
         amounts = [by_receiver(sum_by(audience, amount, first)) for amount in (cycles, size)]
         amounts += [sum_by(op, amount, count) for amount in (cycles, size)]
         return _Template(tiles, columns, Traffic(*(a.astype(np.min_scalar_type(-a.max() - 1)) for a in amounts)))

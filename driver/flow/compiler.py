@@ -1,6 +1,9 @@
 """From a graph to tile programs, with the verifiers between the passes."""
 
+import gc
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property, partial
 
@@ -67,6 +70,19 @@ class Program:
         return replace(_about(self.planner, self.settings), decisions=self.decisions, program=self.built.fingerprint)
 
 
+@contextmanager
+def _without_collections() -> Iterator[None]:
+    """A search keeps millions of small objects, in no cycles. Scanning them again and again is quadratic."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+@_without_collections()
 def compile_graph(
     graph: Graph, machine: Machine, wishes: Wishes, effort: float = 1.0, progress: Progress = silent
 ) -> Program:

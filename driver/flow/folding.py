@@ -31,7 +31,8 @@ class Folder:
             known = {v: array for v, array in known.items() if not facts.constants[v]}
             known |= {index: np.asarray(number, np.int32) for index, number in zip(indices, numbers, strict=True)}
             array = self._compute(source, known)
-            self.clipped[value.name] += value.dtype.clipped(array)
+            if source is not value:
+                self.clipped[value.name] += value.dtype.clipped(array)
             yield {index.name: number for index, number in zip(indices, numbers, strict=True)}, array
 
     def _compute(self, wanted: Value, known: dict[Value, Array]) -> Array:

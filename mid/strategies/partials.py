@@ -60,7 +60,10 @@ class Sum:
             return None if valid else f"the stages' fan-ins, each at least 2, must multiply to the {count} partials"
 
         chosen = self.draft.chooser.decide(
-            f"{name}.stages", _stagings(count), fault=fault, rounding=self.method == "sum"
+            f"{name}.stages",
+            _stagings(count, self.partials.largest.elements < count),
+            fault=fault,
+            rounding=self.method == "sum",
         )
         before = self.partials.partition
         for fan_in in grids.read(chosen)[:-1]:
@@ -112,8 +115,11 @@ class Sum:
 
 
 @lru_cache(maxsize=1 << 10)
-def _stagings(count: int) -> tuple[str, ...]:
-    """One stage, the most even two, and one for each prime factor."""
+def _stagings(count: int, are_small: bool) -> tuple[str, ...]:
+    """One stage, the most even two, and one for each prime factor.
+
+    Partials with fewer elements than there are of them leave tiles idle in one stage, so two are tried first.
+    """
     divisors = [d for d in range(2, math.isqrt(count) + 1) if count % d == 0]
     primes, rest = [], count
     for divisor in divisors:
@@ -121,7 +127,7 @@ def _stagings(count: int) -> tuple[str, ...]:
             primes.append(divisor)
             rest //= divisor
     two = [(count // divisor, divisor) for divisor in divisors[-1:]]
-    return tuple(dict.fromkeys(map(grids.spell, [(count,), *two, primes + [rest] * (rest > 1)])))
+    return tuple(dict.fromkeys(map(grids.spell, [*two * are_small, (count,), *two, primes + [rest] * (rest > 1)])))
 
 
 @lru_cache(maxsize=1 << 10)
