@@ -9,9 +9,8 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from tilewright.base.arrays import Array, Ints, Shape, equal_rows
 from tilewright.base.threads import in_parallel
-from tilewright.low.program import NO_LOOP, Call, Copy, Exchange, HostCopy, Passes, Program, Walk, executed
+from tilewright.low.program import NO_LOOP, Call, Copy, Exchange, HostCopy, Passes, Program, executed
 from tilewright.low.verifier import Access, accesses
-from tilewright.machine.description import WORD
 from tilewright.machine.kernels.catalogue import CATALOGUE
 from tilewright.machine.kernels.kernel import Input, Ref, Result
 from tilewright.machine.kernels.pricing import price
@@ -28,7 +27,7 @@ class Device:
     def __init__(self, program: Program) -> None:
         self.program = program
         self.sram = Sram(program)
-        self._accesses: WeakKeyDictionary[Exchange | Copy, list[Access]] = WeakKeyDictionary()
+        self._accesses: WeakKeyDictionary[Exchange | Copy, list[Access | Ints]] = WeakKeyDictionary()
         self.counted: dict[Call, list[Ints]] = {}
         self.clipped: Counter[str] = Counter()
         self.expert_loads: dict[str, list[Ints]] = {}
@@ -59,25 +58,23 @@ class Device:
                 case Exchange() as exchange:
                     self._exchange(exchange, passes)
                 case Copy() as copy:
-                    self._copy(copy, passes)
+                    self.sram.copy(copy, *self._ends(copy, passes))
             if step:
                 advance()
 
     def _ends(self, step: Exchange | Copy, passes: Passes) -> Iterator[Ints]:
+        """Where its sources and targets lie. Those that no loop moves are looked up once."""
         if step not in self._accesses:
-            self._accesses[step] = list(accesses(step))
-        return (self.sram.locate(tiles, at.at(passes), low, high) for at, tiles, low, high in self._accesses[step])
+            self._accesses[step] = [one if one.address.strides else self._locate(one, passes) for one in accesses(step)]
+        return (self._locate(one, passes) if isinstance(one, Access) else one for one in self._accesses[step])
+
+    def _locate(self, access: Access, passes: Passes) -> Ints:
+        return self.sram.locate(access.tiles, access.address.at(passes), access.low, access.high)
 
     def _exchange(self, step: Exchange, passes: Passes) -> None:
         ends = self._ends(step, passes)
         for part, sources, targets in zip(step.parts, ends, ends, strict=False):
-            sends, words = part.sends, np.full(len(sources), WORD)
-            walks = Walk(sources, words, sends.source_stride), Walk(sends.offset, words, sends.target_stride)
-            self.sram.copy(WORD, sends.audience, 0 * targets, targets, sends.count, sends.size // WORD, *walks)
-
-    def _copy(self, step: Copy, passes: Passes) -> None:
-        sources, targets = self._ends(step, passes)
-        self.sram.copy(step.dtype.size, step.group, sources, targets, step.count, step.length, step.reads, step.writes)
+            self.sram.deliver(part.sends, sources, targets)
 
     def _call(self, call: Call, passes: Passes, watch: bool) -> dict[str, Array]:
         kernel, watches = call.kernel, call.watches if watch else ()

@@ -16,6 +16,8 @@ def bits_type(dtype: DType) -> np.dtype[np.unsignedinteger]:
 def encode(dtype: DType, values: Array) -> Array:
     if dtype.kind not in ("f16", "f8"):
         return np.ascontiguousarray(dtype.encode(values)).reshape(values.shape).view(bits_type(dtype))
+    if values.flags.f_contiguous and not values.flags.c_contiguous:  # narrow bits are cheaper to transpose
+        return encode(dtype, values.T).T
     flat = np.ascontiguousarray(values, np.float32).reshape(-1)
     bits = np.empty(len(flat), bits_type(dtype))
     if dtype.kind == "f16":

@@ -8,7 +8,7 @@ from tilewright.base.arrays import Array, Ints, starts_of
 from tilewright.base.errors import Error, InvalidProgram
 from tilewright.base.jit import jit
 from tilewright.base.threads import in_parallel, thread_count
-from tilewright.low.program import Program, Walk
+from tilewright.low.program import Copy, Program, Sends
 from tilewright.machine.blocks import Block
 from tilewright.runtime.rounding import bits_type, decoding_table
 
@@ -30,7 +30,8 @@ class Sram:
                 help="--timing-only needs none",
             )
         self._base = starts_of(sizes) - self._lowest
-        self.bytes = np.full(sizes.sum(), POISON, np.uint8)
+        self.bytes = np.empty(sizes.sum(), np.uint8)
+        in_parallel(lambda part: part.fill(POISON), np.array_split(self.bytes, thread_count()))
 
     def locate(self, tiles: Ints, addresses: Ints, low: Ints | int, high: Ints | int) -> Ints:
         """Where addresses lie in `bytes`, for an access from `low` up to `high` past them."""
@@ -57,14 +58,18 @@ class Sram:
             starts = self.locate(tiles, addresses, 0, block.bytes) // block.dtype.size
             _store(self.bytes.view(bits.dtype), starts, *block.geometry, np.ascontiguousarray(bits).reshape(-1))
 
-    def copy(
-        self, unit: int, group: Ints, sources: Ints, targets: Ints, runs: Ints, length: Ints, reads: Walk, writes: Walk
-    ) -> None:
-        """Row i copies its runs of `length` units from each of `sources[group[i]]` to that one of the targets."""
-        table = [np.ascontiguousarray(column) for column in (group, sources, targets, runs, length, *reads, *writes)]
-        pieces = thread_count() if len(group) * targets.shape[1] > ROWS_WORTH_THREADS else 1
-        bounds = list(pairwise(np.linspace(0, len(group), pieces + 1, dtype=int)))
-        in_parallel(lambda rows: _copy(self.bytes.view(f"u{unit}"), unit.bit_length() - 1, *rows, *table), bounds)
+    def deliver(self, sends: Sends, sources: Ints, targets: Ints) -> None:
+        """`sources` has an entry for each send, and `targets` a row for each audience."""
+        table = [np.ascontiguousarray(column) for column in (sources, targets, *sends[1:])]
+        pieces = thread_count() if len(sources) * targets.shape[1] > ROWS_WORTH_THREADS else 1
+        bounds = list(pairwise(np.linspace(0, len(sources), pieces + 1, dtype=int)))
+        in_parallel(lambda rows: _deliver(self.bytes.view(np.uint32), rows[0], rows[1], *table), bounds)
+
+    def copy(self, step: Copy, sources: Ints, targets: Ints) -> None:
+        """Both are shaped like the step's tiles."""
+        columns = (step.group, sources, targets, step.count, step.length, *step.reads, *step.writes)
+        unit = step.dtype.size
+        _copy(self.bytes.view(bits_type(step.dtype)), unit.bit_length() - 1, *map(np.ascontiguousarray, columns))
 
 
 # Unsigned indices spare Numba the test for negative ones, which would stop it from vectorising.
@@ -101,19 +106,27 @@ def _store(memory: Array, starts: Ints, matrices: int, rows: int, columns: int, 
 
 
 @jit
-def _copy(memory: Array, shift: int, first: int, last: int, *table: Ints) -> None:
-    group, sources, targets, runs, length, read_at, read_step, read_stride, write_at, write_step, write_stride = table
+def _deliver(words: Array, first: int, last: int, *table: Ints) -> None:
+    sources, targets, audience, offset, size, count, source_stride, target_stride = table
     for row in range(first, last):
-        from_step, to_step = read_step[row] >> shift, write_step[row] >> shift
+        length, from_stride, to_stride = size[row] >> 2, source_stride[row] >> 2, target_stride[row] >> 2
         for replica in range(targets.shape[1]):
-            source = (sources[group[row], replica] + read_at[row]) >> shift
-            target = (targets[group[row], replica] + write_at[row]) >> shift
-            for _ in range(runs[row]):
-                if from_step == 1 and to_step == 1:
-                    for index in range(length[row]):
-                        memory[_at(target + index)] = memory[_at(source + index)]
-                else:
-                    for index in range(length[row]):
-                        memory[_at(target + index * to_step)] = memory[_at(source + index * from_step)]
-                source += read_stride[row] >> shift
-                target += write_stride[row] >> shift
+            source, target = sources[row] >> 2, (targets[audience[row], replica] + offset[row]) >> 2
+            for _ in range(count[row]):
+                for index in range(length):
+                    words[_at(target + index)] = words[_at(source + index)]
+                source += from_stride
+                target += to_stride
+
+
+@jit
+def _copy(memory: Array, shift: int, *table: Ints) -> None:
+    group, sources, targets, runs, length, read_at, read_step, read_stride, write_at, write_step, write_stride = table
+    for row in range(len(group)):
+        for replica in range(targets.shape[1]):
+            for run in range(runs[row]):
+                source = sources[group[row], replica] + read_at[row] + run * read_stride[row]
+                target = targets[group[row], replica] + write_at[row] + run * write_stride[row]
+                for index in range(length[row]):
+                    element = memory[_at((source + index * read_step[row]) >> shift)]
+                    memory[_at((target + index * write_step[row]) >> shift)] = element
