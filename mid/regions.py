@@ -118,7 +118,9 @@ def _chains(facts: Facts, nodes: Sequence[Node]) -> list[list[Node]]:
     if any(last_position[later] < last_position[index] for index in order for later in needed_by[index]):
         import networkx as nx  # slow to import
 
-        graph: nx.DiGraph[int] = nx.DiGraph({index: needed_by[index] for index in order})
+        graph: nx.DiGraph[int] = nx.DiGraph()
+        graph.add_nodes_from(order)
+        graph.add_edges_from((index, later) for index in order for later in needed_by[index])
         order = list(nx.lexicographical_topological_sort(graph, key=last_position.__getitem__))
     return [chains[index] for index in order]
 
