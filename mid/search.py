@@ -6,7 +6,7 @@ around it ends lower.
 """
 
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from tilewright.mid.choices import Question
@@ -26,6 +26,7 @@ SIZING = (".grid", ".tiles", ".storage", ".travel", ".select", ".merge")
 # How many regions an option is followed through before it is judged. Without a limit, a long chain of ops that
 # each stay where their operand is would take quadratic time.
 REACH = 12
+STRETCH = 64  # regions that descent settles before it moves on, while their plans are still remembered
 
 
 @dataclass
@@ -101,15 +102,15 @@ class Search:
             state.undo(mark)
         return state.mark() > mark
 
-    def _descend(self, regions: Iterable[int], wanted: Callable[[Question], bool] = lambda question: True) -> None:
-        pending = dict.fromkeys(regions)
-        total = len(pending)
-        while pending:
-            index = next(iter(pending))
-            del pending[index]
-            self.progress(max(0, total - len(pending)), total)
-            if self._sweep(index, wanted):
-                pending |= dict.fromkeys([index, *self.state.neighbours(index)])
+    def _descend(self, regions: Sequence[int], wanted: Callable[[Question], bool] = lambda question: True) -> None:
+        for start in range(0, len(regions), STRETCH):
+            pending = dict.fromkeys(regions[start : start + STRETCH])
+            while pending:
+                self.progress(max(start, min(start + STRETCH, len(regions)) - len(pending)), len(regions))
+                index = next(iter(pending))
+                del pending[index]
+                if self._sweep(index, wanted):
+                    pending |= dict.fromkeys([index, *self.state.neighbours(index)])
 
     def _sweep(self, index: int, wanted: Callable[[Question], bool]) -> bool:
         improved = False

@@ -24,7 +24,7 @@ from tilewright.runtime.spans import Timing
 ROWS = 600_000
 # A gain inside a loop is had many times, so such a plan may also time a few rivals of its own size.
 RIVALS_OF_A_LOOP = 2.5
-LARGEST_RIVAL = 8_000_000
+LARGEST_RIVAL = 15_000_000
 ROWS_PER_STEP = 1_500  # what a step costs to lower and time, however small
 PASSES_PER_ROW = 2
 
