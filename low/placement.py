@@ -1,6 +1,6 @@
 """Addresses for buffers: each tile gives a buffer the lowest gap that is free for its whole life."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -19,7 +19,7 @@ class DoesNotFit(Error):
     def __init__(self, machine: Machine, buffers: Sequence[Buffer], labels: Sequence[Label]) -> None:
         needed = high_water(machine, buffers)
         tile = int(needed.argmax())
-        step = int(live_bytes(buffers, tile, len(labels)).argmax())
+        step = int(live_bytes(((b.first, b.last, b.size_on(tile)) for b in buffers), len(labels)).argmax())
         live = sorted((b for b in buffers if b.first <= step <= b.last), key=lambda b: -b.size_on(tile))
         lines = [f"  {b.size_on(tile):>13,}  {b.name}" for b in live[:LISTED_BUFFERS] if b.size_on(tile)]
         lines.append(f"  {machine.reserved_bytes:>13,}  kernel code and stack")
@@ -35,11 +35,11 @@ class DoesNotFit(Error):
         self.excess = int(needed[tile]) - machine.sram_bytes
 
 
-def live_bytes(buffers: Sequence[Buffer], tile: int, steps: int) -> Ints:
-    """What is live on one tile during each step."""
+def live_bytes(lives: Iterable[tuple[int, int, int]], steps: int) -> Ints:
+    """What is live during each step, from each buffer's first step, last step and bytes."""
     live = np.zeros(max(steps, 1), np.int64)
-    for buffer in buffers:
-        live[max(buffer.first, 0) : buffer.last + 1] += buffer.size_on(tile)
+    for first, last, size in lives:
+        live[max(first, 0) : last + 1] += size
     return live
 
 

@@ -7,6 +7,7 @@ import msgspec
 import numpy as np
 
 from tilewright.base.arrays import Ints, distinct_rows, sum_by
+from tilewright.low.placement import live_bytes
 from tilewright.machine.description import BASES
 from tilewright.runtime.manifest import Routing
 from tilewright.runtime.profile import Profile
@@ -101,9 +102,7 @@ def roofline(profile: Profile) -> dict[str, Any]:
 def memory(profile: Profile) -> dict[str, Any]:
     """Of the fullest tile: what is live in each step, and the buffers at the peak, the largest first."""
     manifest = profile.manifest
-    live = np.zeros(max(len(manifest.steps), 1), np.int64)
-    for buffer in manifest.buffers:
-        live[max(buffer.first, 0) : buffer.last + 1] += buffer.on_fullest_tile
+    live = live_bytes(((b.first, b.last, b.on_fullest_tile) for b in manifest.buffers), len(manifest.steps))
     peak = int(live.argmax())
     at_peak = [b for b in manifest.buffers if b.first <= peak <= b.last and b.on_fullest_tile]
     return {

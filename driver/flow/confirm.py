@@ -50,12 +50,12 @@ class Built:
         """Lowering spells each step out once. Timing goes through every pass, more quickly."""
         total = 0
         for step, _ in low.written(self.low.steps):
-            is_move, passes = isinstance(step, low.Exchange), step.label.passes
-            size = (
-                sum(len(part.sends.size) for part in step.parts) if isinstance(step, low.Exchange) else step.tiles.size
-            )
-            again = size if isinstance(self.low.machine.fabric, Mesh) or not is_move else self.low.machine.tile_count
-            total += ROWS_PER_STEP + size + (passes - 1) * (ROWS_PER_STEP + again) // PASSES_PER_ROW
+            if isinstance(step, low.Exchange):
+                size = sum(len(part.sends.size) for part in step.parts)
+                again = size if isinstance(self.low.machine.fabric, Mesh) else self.low.machine.tile_count
+            else:
+                size = again = step.tiles.size
+            total += ROWS_PER_STEP + size + (step.label.passes - 1) * (ROWS_PER_STEP + again) // PASSES_PER_ROW
         return total
 
 
