@@ -1,6 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
-LEVELS := base machine frontend mid low runtime
+LEVELS := base ops machine frontend mid low runtime
 
 .PHONY: env demo test test-docs lint bench replay
 

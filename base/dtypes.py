@@ -15,6 +15,7 @@ from tilewright.base.arrays import Array, Shape
 
 Kind: TypeAlias = Literal["f32", "f16", "f8", "i32", "bool"]
 
+WORD = 4  # bytes; every message is made of whole, aligned words
 F8_MAX = 240.0
 MAX_SCALE = 60  # keeps the product of two scaled values inside float32
 

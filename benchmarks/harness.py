@@ -15,8 +15,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import tilewright as tw
-from tilewright.flow.compiler import PlanTooBig, Program
-from tilewright.flow.runner import Result
+from tilewright.compiling.compiler import PlanTooBig, Program
+from tilewright.running.runner import Result
 
 ROOT = Path(__file__).resolve().parent.parent
 EXAMPLES = ROOT / "examples"

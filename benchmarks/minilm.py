@@ -10,8 +10,8 @@ from huggingface_hub import hf_hub_download
 from onnx_models import LEAST_COSINE, MINILM, SENTENCES, least_cosine, tokenized
 
 import tilewright as tw
-from tilewright.flow.ab import compile_pair, identical
-from tilewright.mid.planner import Wishes
+from tilewright.mid.planner.planner import Wishes
+from tilewright.studies.ab import compile_pair, identical
 
 TOKENS, EFFORT = sized(128, 32), sized(1.0, 0.0)
 SUBJECTS = ("The cat", "A pilot", "My neighbour", "The compiler")

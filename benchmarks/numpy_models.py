@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from tilewright.frontend.data import bind
+from tilewright.frontend.data.binding import bind
 
 
 def seeded(graph, keys: str = "uniform") -> dict[str, np.ndarray]:

@@ -24,7 +24,7 @@ from harness import (
 
 import tilewright as tw
 from tilewright.machine.description import BASES
-from tilewright.runtime.diff import compare
+from tilewright.runtime.profile.diff import compare
 
 CARD_CYCLES = 10_131_456  # the published plan, measured on the card
 LAYERS, EFFORT = sized(27, 3), sized(1.0, 0.0)

@@ -8,7 +8,7 @@ import numpy as np
 from harness import Missing, Row, example, limit, process_seconds, published
 
 import tilewright as tw
-from tilewright.frontend.data import load_data
+from tilewright.frontend.data.binding import load_data
 
 MODEL = "google/siglip-so400m-patch14-384"
 SIDE = 384

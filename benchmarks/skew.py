@@ -9,7 +9,7 @@ from harness import Row, Table, example, fitting, on_all_cores, ratio, sized
 from irregular import MACHINES, by_method, machine
 
 import tilewright as tw
-from tilewright.runtime.summary import summarise
+from tilewright.runtime.profile.summary import summarise
 
 ORDER = 1024
 PERCENTS = sized((0.1, 0.3, 1, 3, 10, 30), (0.1, 30))

@@ -20,9 +20,9 @@ from harness import (
 from plots import save_plot
 
 import tilewright as tw
-from tilewright.flow.recipes import read_recipe
-from tilewright.machine.kernels.sorting_counts import METHODS as SELECTS
+from tilewright.compiling.recipes import read_recipe
 from tilewright.mid.strategies.selection import MERGES
+from tilewright.ops.sorting_counts import METHODS as SELECTS
 
 BASELINE, LARGE_K = (2048, 32, 4), (1024, 16, 2)  # the published cases: points, features, and the side of the grid
 KS = sized([2**power for power in range(11)], [1, 256])

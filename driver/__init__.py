@@ -3,6 +3,6 @@
 from tilewright.api import compile, evaluate, load, parse, run
 from tilewright.base.errors import Error
 from tilewright.machine.loading import load_machine
-from tilewright.runtime.profile import load_profile
+from tilewright.runtime.profile.profile import load_profile
 
 __all__ = ["Error", "compile", "evaluate", "load", "load_machine", "load_profile", "parse", "run"]

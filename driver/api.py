@@ -6,16 +6,17 @@ from typing import Any
 from tilewright.base.arrays import Array
 from tilewright.base.errors import Error
 from tilewright.base.files import PathLike, read_text
-from tilewright.flow.compiler import Program, compile_graph
-from tilewright.flow.recipes import read_recipe
-from tilewright.flow.runner import Result, as_declared, run_program
-from tilewright.flow.sampling import sample_indices
-from tilewright.frontend import parser, reference
-from tilewright.frontend.data import bind
-from tilewright.frontend.graph import Graph
+from tilewright.compiling.compiler import Program, compile_graph
+from tilewright.compiling.recipes import read_recipe
+from tilewright.compiling.sampling import sample_indices
+from tilewright.frontend.data.binding import bind
+from tilewright.frontend.graph import reference
+from tilewright.frontend.graph.ir import Graph
+from tilewright.frontend.language import parser
 from tilewright.machine.description import Machine
 from tilewright.machine.loading import load_machine
-from tilewright.mid.planner import Wishes
+from tilewright.mid.planner.planner import Wishes
+from tilewright.running.runner import Result, as_declared, run_program
 
 
 def load(path: PathLike, dims: Mapping[str, int] | None = None, *, float16: bool = False) -> Graph:

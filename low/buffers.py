@@ -7,12 +7,12 @@ import numpy as np
 from tilewright.base.arrays import Ints, distinct_rows
 from tilewright.low.placement import DoesNotFit, place
 from tilewright.low.program import Address, Buffer, HostCopy, Role
-from tilewright.machine.blocks import Block
 from tilewright.machine.description import Machine
-from tilewright.mid.facts import Facts
-from tilewright.mid.layout import Partition
-from tilewright.mid.liveness import lifetimes
-from tilewright.mid.plan import Plan, Tensor
+from tilewright.mid.drafting.facts import Facts
+from tilewright.mid.plan.layout import Partition
+from tilewright.mid.plan.liveness import lifetimes
+from tilewright.mid.plan.steps import Plan, Tensor
+from tilewright.ops.blocks import Block
 
 CODE = "exchange code"
 

@@ -9,8 +9,8 @@ from tilewright.base.arrays import Ints, starts_of
 from tilewright.base.errors import Error
 from tilewright.low.program import Exchange, Label, Relay
 from tilewright.machine.description import Machine, Mesh
-from tilewright.machine.routes import static_colours
-from tilewright.mid.plan import Chain
+from tilewright.machine.fabrics.routes import static_colours
+from tilewright.mid.plan.steps import Chain
 
 
 class Palette:

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 
 from tilewright.base.arrays import Ints, distinct_rows, equal_rows
+from tilewright.base.dtypes import WORD
 from tilewright.base.threads import in_parallel
 from tilewright.low.buffers import address, block_kinds, code_buffer, host_copy, needed_buffers, shards_on
 from tilewright.low.colours import Palette
@@ -30,12 +31,12 @@ from tilewright.low.program import (
     whole_shards,
 )
 from tilewright.machine import description
-from tilewright.machine.kernels.catalogue import priced_arguments
-from tilewright.machine.kernels.kernel import Signature
-from tilewright.mid import plan as mid
-from tilewright.mid.costs import copy_traits
-from tilewright.mid.printer import step_name
-from tilewright.mid.traffic import Traffic
+from tilewright.mid.plan import steps as mid
+from tilewright.mid.plan.costs import copy_traits
+from tilewright.mid.plan.printer import step_name
+from tilewright.mid.plan.traffic import Traffic
+from tilewright.ops.catalogue import priced_arguments
+from tilewright.ops.kernel import Signature
 
 
 def lower(plan: mid.Plan) -> Program:
@@ -88,7 +89,7 @@ class _Lowering:
                 senders, receivers = delivery.source.partition.tiles, delivery.target.partition.tiles
                 count[senders[:, 0]] += np.bincount(sends.sender, sends.count, len(senders)).astype(np.int64)
                 count[receivers] += np.bincount(sends.audience, sends.count, len(receivers)).astype(np.int64)[:, None]
-        return -(-count * machine.fabric.message_code_bytes // description.WORD) * description.WORD
+        return -(-count * machine.fabric.message_code_bytes // WORD) * WORD
 
     def _block(self, steps: Sequence[mid.Step | mid.Repeat]) -> Iterator[Step | Loop]:
         for step in steps:

@@ -5,10 +5,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tilewright.base.arrays import Ints, numbered, rank_within, starts_of, sum_by
+from tilewright.base.dtypes import WORD
 from tilewright.low.program import Receives, Sends, Walk
-from tilewright.machine.blocks import slot
-from tilewright.machine.description import WORD
-from tilewright.mid.traffic import Traffic
+from tilewright.mid.plan.traffic import Traffic
+from tilewright.ops.blocks import slot
 
 
 class Pieces(NamedTuple):

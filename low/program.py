@@ -13,10 +13,10 @@ import numpy as np
 from tilewright.base.arrays import Ints, Shape, sum_by
 from tilewright.base.dtypes import DType
 from tilewright.base.errors import InvalidProgram
-from tilewright.machine.blocks import Block
 from tilewright.machine.description import Machine
-from tilewright.machine.kernels.kernel import Kernel, Result, Signature
 from tilewright.machine.patterns import Pattern, Turns
+from tilewright.ops.blocks import Block
+from tilewright.ops.kernel import Kernel, Result, Signature
 
 Passes: TypeAlias = Mapping[str, int]  # the pass that each enclosing loop is in
 NO_LOOP: Passes = {}

@@ -6,11 +6,12 @@ from typing import NamedTuple
 import numpy as np
 
 from tilewright.base.arrays import Ints, numbered, sum_by
+from tilewright.base.dtypes import WORD
 from tilewright.base.errors import InvalidProgram
 from tilewright.low.placement import occupied
 from tilewright.low.program import Address, Buffer, Call, Copy, Program, Relay, Step, Transfers, written
 from tilewright.low.program import Exchange as ExchangeStep
-from tilewright.machine.description import WORD, Machine
+from tilewright.machine.description import Machine
 
 
 class Access(NamedTuple):

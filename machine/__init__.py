@@ -1,1 +1,1 @@
-"""Machine descriptions, their fabrics, and the kernel catalogue."""
+"""Machine descriptions, their fabrics, and the prices of kernels."""

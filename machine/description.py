@@ -8,7 +8,6 @@ from msgspec import Meta, Struct, field
 
 from tilewright.base.dtypes import DType, Kind
 
-WORD = 4  # bytes; every message is made of whole, aligned words
 MAX_TILES = 1 << 21
 
 Basis: TypeAlias = Literal["measured", "derived", "assumed"]

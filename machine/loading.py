@@ -14,7 +14,7 @@ from tilewright.base.files import PathLike, read_toml
 from tilewright.machine.description import MAX_TILES, Machine, Mesh
 from tilewright.machine.formula import formula
 
-BUILT_IN = {path.stem: path for path in sorted(Path(__file__).parent.glob("*.toml"))}
+BUILT_IN = {path.stem: path for path in sorted(Path(__file__).with_name("builtin").glob("*.toml"))}
 
 
 def machine_path(name: PathLike) -> Path:

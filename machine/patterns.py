@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from tilewright.base.arrays import Array, Ints
-from tilewright.machine.routes import static_colours
+from tilewright.machine.fabrics.routes import static_colours
 
 
 @dataclass(frozen=True, eq=False)

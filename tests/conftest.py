@@ -7,9 +7,9 @@ import pytest
 
 import tilewright as tw
 from tilewright.cli import main
-from tilewright.flow.ab import compile_pair
-from tilewright.flow.recipes import read_recipe
-from tilewright.mid.planner import Wishes
+from tilewright.compiling.recipes import read_recipe
+from tilewright.mid.planner.planner import Wishes
+from tilewright.studies.ab import compile_pair
 
 
 class Outcome(NamedTuple):

@@ -21,7 +21,7 @@ import typer
 
 import tilewright as tw
 from tilewright.cli import app
-from tilewright.runtime import manifest, twp
+from tilewright.runtime.profile import manifest, twp
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -166,8 +166,8 @@ def test_every_json_field_of_a_run_is_documented(cli, examples):
 
 
 def test_every_decision_is_documented():
-    from tilewright.machine.kernels.sorting_counts import METHODS
     from tilewright.mid.strategies import STRATEGIES, circulating, irregular, partials, selection
+    from tilewright.ops.sorting_counts import METHODS
 
     keys = {choice for strategy in STRATEGIES.values() for choice in strategy.choices if not choice.startswith("route")}
     methods = [method for methods in irregular.METHODS.values() for method in methods]

@@ -76,8 +76,8 @@ def validate(
 ) -> None:
     """Rerun the measurements that a machine carries, and print simulated against published."""
     machine = load_machine(name)
-    from tilewright.fidelity import validation
-    from tilewright.fidelity.measurements import read_measurements
+    from tilewright.studies.validate import validation
+    from tilewright.studies.validate.measurements import read_measurements
 
     points = validation.carried(name) + [point for path in measurements or () for point in read_measurements(path)]
     if not points:

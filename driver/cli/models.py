@@ -16,18 +16,18 @@ from tilewright.base.errors import Error, listing
 from tilewright.base.files import atomic_write
 from tilewright.cli import options, views
 from tilewright.cli.terminal import heading, print_json, progress_bar, say, table
-from tilewright.flow.ab import Pair, compile_pair, identical
-from tilewright.flow.compiler import Program, compile_graph
-from tilewright.flow.margin import judge
-from tilewright.flow.recipes import write_recipe
-from tilewright.flow.runner import Result, run_program
-from tilewright.flow.sampling import prepare_data
-from tilewright.frontend.data import Bound
-from tilewright.frontend.printer import print_graph
+from tilewright.compiling.compiler import Program, compile_graph
+from tilewright.compiling.recipes import write_recipe
+from tilewright.compiling.sampling import prepare_data
+from tilewright.frontend.data.binding import Bound
+from tilewright.frontend.language.printer import print_graph
 from tilewright.low.printer import print_program, print_tile
-from tilewright.mid.printer import print_plan
-from tilewright.runtime.diff import compare
-from tilewright.runtime.summary import summarise
+from tilewright.mid.plan.printer import print_plan
+from tilewright.running.runner import Result, run_program
+from tilewright.runtime.profile.diff import compare
+from tilewright.runtime.profile.summary import summarise
+from tilewright.studies.ab import Pair, compile_pair, identical
+from tilewright.studies.margin import judge
 
 LISTED_CHOICES = 6
 

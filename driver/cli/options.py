@@ -9,12 +9,12 @@ from typer import Argument, Option
 
 from tilewright import api
 from tilewright.base.errors import Error
-from tilewright.flow.compiler import PlanTooBig
-from tilewright.flow.recipes import read_recipe
-from tilewright.frontend.graph import Graph
+from tilewright.compiling.compiler import PlanTooBig
+from tilewright.compiling.recipes import read_recipe
+from tilewright.frontend.graph.ir import Graph
 from tilewright.machine.description import Machine
 from tilewright.machine.loading import load_machine
-from tilewright.mid.planner import Wishes
+from tilewright.mid.planner.planner import Wishes
 
 ARTIFACTS = Path("artifacts")
 

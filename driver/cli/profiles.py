@@ -7,11 +7,11 @@ import typer
 from typer import Argument, Option
 
 from tilewright.cli import options, terminal, views
-from tilewright.runtime import perfetto, queries
-from tilewright.runtime.diff import compare
-from tilewright.runtime.profile import load_profile
-from tilewright.runtime.spans import KINDS
-from tilewright.runtime.summary import summarise
+from tilewright.runtime.profile import perfetto, queries
+from tilewright.runtime.profile.diff import compare
+from tilewright.runtime.profile.profile import load_profile
+from tilewright.runtime.profile.summary import summarise
+from tilewright.runtime.timing.spans import KINDS
 
 SHOWN_ROWS = 50
 NO_END = 1 << 62

@@ -3,8 +3,8 @@
 from tilewright import api
 from tilewright.cli import options
 from tilewright.cli.terminal import print_json, say, table
-from tilewright.flow.scales import propose_scales
-from tilewright.frontend.data import load_data
+from tilewright.frontend.data.binding import load_data
+from tilewright.studies.scales import propose_scales
 
 
 def scales_command(

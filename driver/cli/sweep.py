@@ -16,14 +16,14 @@ from tilewright.base.errors import Error
 from tilewright.base.files import atomic_write
 from tilewright.cli import options
 from tilewright.cli.terminal import as_csv, print_json, progress_bar, say, table
-from tilewright.flow.recipes import read_recipe
-from tilewright.frontend.data import load_data
+from tilewright.compiling.recipes import read_recipe
+from tilewright.frontend.data.binding import load_data
 from tilewright.machine.loading import machine_path
-from tilewright.sweep.axes import parse_axis, points, typed
-from tilewright.sweep.journal import Journal
-from tilewright.sweep.keys import find_targets
-from tilewright.sweep.point import Outcome
-from tilewright.sweep.study import Options, Study, pack
+from tilewright.studies.sweep.axes import parse_axis, points, typed
+from tilewright.studies.sweep.journal import Journal
+from tilewright.studies.sweep.keys import find_targets
+from tilewright.studies.sweep.point import Outcome
+from tilewright.studies.sweep.study import Options, Study, pack
 
 INTERRUPTED = 130
 
@@ -111,7 +111,7 @@ def sweep_command(
     for path in output or ():
         _save(path, report)
     if plot:
-        from tilewright.sweep.plot import save_plot
+        from tilewright.studies.sweep.plot import save_plot
 
         title = f"{model.name} on {Path(machine).stem}" + (f", {tiles} tiles" if tiles and "tiles" not in names else "")
         save_plot(plot, title, axes, outcomes, metric)
@@ -140,7 +140,7 @@ def _check_options(
 def _run(
     study: Study, missing: Mapping[str, Options], journal: Journal, scheduler: str | None, workers: int | None
 ) -> None:
-    from tilewright.sweep.cluster import connect, run_points
+    from tilewright.studies.sweep.cluster import connect, run_points
 
     before = len(journal.done)
     try:

@@ -13,7 +13,7 @@ from rich.table import Table
 from rich.text import Text
 
 from tilewright.base.errors import plain
-from tilewright.flow.progress import Progress
+from tilewright.base.progress import Progress
 
 PIPE_WIDTH = 200
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
 
 from tilewright.cli.terminal import heading, say, table
-from tilewright.runtime.summary import CAUSES
+from tilewright.runtime.profile.summary import CAUSES
 
 Row: TypeAlias = Mapping[str, Any]
 

@@ -7,9 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 from tilewright.base.arrays import sum_by
-from tilewright.runtime.diff import Row
-from tilewright.runtime.profile import Profile
-from tilewright.runtime.spans import COMPUTE, KINDS, SEND, TRANSFER
+from tilewright.runtime.profile.diff import Row
+from tilewright.runtime.profile.profile import Profile
+from tilewright.runtime.timing.spans import COMPUTE, KINDS, SEND, TRANSFER
 
 SKETCH_ROWS = 40
 MAX_SKETCHES = 12

@@ -7,10 +7,10 @@ import numpy as np
 
 from tilewright.base.arrays import Ints, ceil_div, sum_by
 from tilewright.machine.description import Mesh
-from tilewright.machine.routes import DIRECTIONS
+from tilewright.machine.fabrics.routes import DIRECTIONS
 from tilewright.report.packing import pack
-from tilewright.runtime.profile import Profile
-from tilewright.runtime.spans import COMPUTE, TRANSFER, WAIT
+from tilewright.runtime.profile.profile import Profile
+from tilewright.runtime.timing.spans import COMPUTE, TRANSFER, WAIT
 
 MAX_CELLS_A_SIDE = 128
 MAX_SRAM_BARS = 512

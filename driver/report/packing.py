@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from tilewright.runtime.spans import Columns
+from tilewright.runtime.timing.spans import Columns
 
 
 def pack(columns: Columns) -> dict[str, Any]:

@@ -15,10 +15,10 @@ from tilewright.base.arrays import Ints
 from tilewright.base.errors import Error
 from tilewright.base.files import PathLike, atomic_write
 from tilewright.report import findings, maps, timeline
-from tilewright.runtime.diff import compare
-from tilewright.runtime.profile import Profile
-from tilewright.runtime.spans import KINDS
-from tilewright.runtime.summary import CAUSES, summarise
+from tilewright.runtime.profile.diff import compare
+from tilewright.runtime.profile.profile import Profile
+from tilewright.runtime.profile.summary import CAUSES, summarise
+from tilewright.runtime.timing.spans import KINDS
 
 ASSETS = Path(__file__).parent
 SCRIPTS = ("data.js", "view.js", "raster.js", "lane.js", "gestures.js", "heat.js", "panels.js", "main.js")

@@ -6,8 +6,8 @@ import numpy as np
 
 from tilewright.base.arrays import Ints, sum_by
 from tilewright.report.packing import pack
-from tilewright.runtime.profile import Profile
-from tilewright.runtime.spans import Columns
+from tilewright.runtime.profile.profile import Profile
+from tilewright.runtime.timing.spans import Columns
 
 MAX_ROWS = 4096
 MAX_SPANS = 2_000_000

@@ -4,7 +4,7 @@ import math
 from functools import partial, reduce
 
 from tilewright.base.dtypes import BOOL, F32, I32
-from tilewright.frontend.graph import Value
+from tilewright.frontend.graph.ir import Value
 from tilewright.frontend.onnx.emitter import Emitter
 from tilewright.frontend.onnx.site import Lowering, Site, unsupported
 

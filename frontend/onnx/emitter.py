@@ -10,9 +10,9 @@ from onnx import TensorProto, helper
 from tilewright.base.arrays import Array
 from tilewright.base.dtypes import BOOL, F16, F32, I32, DType, TensorType
 from tilewright.base.errors import Error
-from tilewright.frontend.graph import Node, Value
-from tilewright.frontend.limits import MAX_NODES
-from tilewright.frontend.ops import result_types
+from tilewright.frontend.graph.ir import Node, Value
+from tilewright.frontend.graph.limits import MAX_NODES
+from tilewright.frontend.graph.ops import result_types
 
 Operand: TypeAlias = Value | bool | int | float
 

@@ -11,9 +11,11 @@ from onnx import ValueInfoProto, defs
 from tilewright.base.dtypes import TensorType
 from tilewright.base.errors import Error, Source, listing, suggest
 from tilewright.base.files import PathLike
-from tilewright.frontend.graph import Graph, Node, Value
-from tilewright.frontend.lazy import LazyArrays
-from tilewright.frontend.naming import Names
+from tilewright.frontend.graph.ir import Graph, Node, Value
+from tilewright.frontend.graph.lazy import LazyArrays
+from tilewright.frontend.graph.naming import Names
+from tilewright.frontend.language.parser import parse
+from tilewright.frontend.language.printer import print_graph
 from tilewright.frontend.onnx.emitter import Emitter
 from tilewright.frontend.onnx.modelfile import ModelFile
 from tilewright.frontend.onnx.naming import folded_key, printable
@@ -21,8 +23,6 @@ from tilewright.frontend.onnx.patterns import recognise
 from tilewright.frontend.onnx.site import unsupported
 from tilewright.frontend.onnx.tensors import TensorTable
 from tilewright.frontend.onnx.translator import Translator, survey
-from tilewright.frontend.parser import parse
-from tilewright.frontend.printer import print_graph
 
 
 def import_onnx(path: PathLike, dims: Mapping[str, int] | None = None, float16: bool = False) -> Graph:

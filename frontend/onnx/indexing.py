@@ -9,7 +9,7 @@ import numpy as np
 from tilewright.base.arrays import Array, Shape
 from tilewright.base.dtypes import F32, I32
 from tilewright.base.errors import Error
-from tilewright.frontend.graph import Value
+from tilewright.frontend.graph.ir import Value
 from tilewright.frontend.onnx.emitter import Emitter
 from tilewright.frontend.onnx.reductions import product_along
 from tilewright.frontend.onnx.site import Lowering, Site, unsupported

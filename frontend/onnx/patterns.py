@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from typing import TypeAlias
 
 from tilewright.base.dtypes import F16
-from tilewright.frontend.graph import Value
+from tilewright.frontend.graph.ir import Value
 from tilewright.frontend.onnx.emitter import Emitter
 
 Polynomial: TypeAlias = dict[tuple[int, int], float]  # coefficients, by the powers of two variables

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from tilewright.base.arrays import ceil_div
 from tilewright.base.errors import Error
-from tilewright.frontend.graph import Value
+from tilewright.frontend.graph.ir import Value
 from tilewright.frontend.onnx.emitter import Emitter
 from tilewright.frontend.onnx.shapes import padded
 from tilewright.frontend.onnx.site import Lowering, Site, unsupported

@@ -6,7 +6,7 @@ from functools import partial
 
 from tilewright.base.dtypes import BOOL, F32, I32
 from tilewright.base.errors import Error
-from tilewright.frontend.graph import Value
+from tilewright.frontend.graph.ir import Value
 from tilewright.frontend.onnx.elementwise import divide
 from tilewright.frontend.onnx.emitter import Emitter
 from tilewright.frontend.onnx.site import Lowering, Site, checked_axis, unsupported

@@ -8,7 +8,7 @@ import numpy as np
 
 from tilewright.base.arrays import ceil_div
 from tilewright.base.errors import Error
-from tilewright.frontend.graph import Value
+from tilewright.frontend.graph.ir import Value
 from tilewright.frontend.onnx.emitter import Emitter
 from tilewright.frontend.onnx.indexing import take_known
 from tilewright.frontend.onnx.site import Lowering, Site, checked_axis, unsupported

@@ -7,7 +7,7 @@ from onnx import NodeProto, helper
 
 from tilewright.base.arrays import Array
 from tilewright.base.errors import Error
-from tilewright.frontend.graph import Value
+from tilewright.frontend.graph.ir import Value
 from tilewright.frontend.onnx.emitter import Emitter
 
 Lowering: TypeAlias = Callable[[Emitter, "Site"], Value | Sequence[Value]]

@@ -10,7 +10,7 @@ from onnx import NodeProto, TensorProto, TypeProto, helper
 from tilewright.base.arrays import Array, Shape
 from tilewright.base.dtypes import TensorType
 from tilewright.base.errors import Error
-from tilewright.frontend.graph import Value
+from tilewright.frontend.graph.ir import Value
 from tilewright.frontend.onnx.emitter import Emitter, has_huge
 from tilewright.frontend.onnx.folding import fold
 from tilewright.frontend.onnx.modelfile import ModelFile

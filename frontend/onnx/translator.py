@@ -9,7 +9,7 @@ import onnx
 from onnx import NodeProto, defs, helper
 
 from tilewright.base.errors import Error, listing
-from tilewright.frontend.graph import Value
+from tilewright.frontend.graph.ir import Value
 from tilewright.frontend.onnx.elementwise import ELEMENTWISE
 from tilewright.frontend.onnx.emitter import Emitter
 from tilewright.frontend.onnx.folding import CONSTANT_ONLY, READ_ONLY_SHAPES, fold_shape

@@ -1,6 +1,6 @@
 """How each kind of node becomes steps."""
 
-from tilewright.mid.epilogue import Strategy
+from tilewright.mid.drafting.epilogue import Strategy
 from tilewright.mid.strategies import irregular, local, lu, product, qr, reduction, selection, structure
 
 STRATEGIES: dict[str, Strategy] = (

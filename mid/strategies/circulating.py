@@ -6,14 +6,14 @@ import numpy as np
 
 from tilewright.base.arrays import Ints, Shape, ceil_div
 from tilewright.base.dtypes import F32
-from tilewright.frontend.graph import Node
+from tilewright.frontend.graph.ir import Node
 from tilewright.machine.description import Mesh
-from tilewright.machine.kernels.kernel import Result, one_stage
 from tilewright.machine.patterns import Multicast, area, shift
-from tilewright.mid.draft import Draft, Placed
-from tilewright.mid.plan import Leg, Probe, Relay, Repeat, Tensor
+from tilewright.mid.drafting.draft import Draft, Placed
+from tilewright.mid.plan.steps import Leg, Probe, Relay, Repeat, Tensor
+from tilewright.mid.plan.view import Reshape, Slice
 from tilewright.mid.strategies.systolic import Grid, block_shape, choose_rectangle
-from tilewright.mid.view import Reshape, Slice
+from tilewright.ops.kernel import Result, one_stage
 
 METHODS = ("cannon", "cannon-overlap", "summa")
 

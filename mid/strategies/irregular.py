@@ -6,18 +6,18 @@ from typing import Any
 import numpy as np
 
 from tilewright.base.arrays import Ints, Shape, ceil_div, distinct_rows
-from tilewright.base.dtypes import F32, I32, DType
-from tilewright.frontend.graph import Node
-from tilewright.frontend.structure import rules
-from tilewright.machine.blocks import Block
-from tilewright.machine.description import WORD, Machine
-from tilewright.machine.kernels.kernel import Result, Scalar, Signature, one_stage
-from tilewright.machine.kernels.pricing import price
-from tilewright.mid import costs, grids
-from tilewright.mid.draft import Draft, Placed, default_layout
-from tilewright.mid.epilogue import OpenKernel, Strategy
-from tilewright.mid.layout import Layout, Partition, even, project, split, stacked
-from tilewright.mid.plan import Probe, Tensor
+from tilewright.base.dtypes import F32, I32, WORD, DType
+from tilewright.frontend.graph.ir import Node
+from tilewright.frontend.graph.structure import rules
+from tilewright.machine.description import Machine
+from tilewright.machine.pricing import price
+from tilewright.mid.drafting import grids
+from tilewright.mid.drafting.draft import Draft, Placed, default_layout
+from tilewright.mid.drafting.epilogue import OpenKernel, Strategy
+from tilewright.mid.plan import costs
+from tilewright.mid.plan.layout import Layout, Partition, even, project, split, stacked
+from tilewright.mid.plan.steps import Probe, Tensor
+from tilewright.mid.plan.view import Reshape
 from tilewright.mid.strategies import partials
 from tilewright.mid.strategies.sparsity import (
     COLUMNS,
@@ -29,7 +29,8 @@ from tilewright.mid.strategies.sparsity import (
     space_of,
     uniform_share,
 )
-from tilewright.mid.view import Reshape
+from tilewright.ops.blocks import Block
+from tilewright.ops.kernel import Result, Scalar, Signature, one_stage
 
 METHODS = {
     "reduce_by_key": ("accumulate", "running", "sort"),

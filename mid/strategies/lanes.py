@@ -8,10 +8,10 @@ import numpy as np
 
 from tilewright.base.arrays import Ints, rank_within
 from tilewright.machine.description import Machine, Mesh
-from tilewright.machine.kernels.kernel import Kernel
-from tilewright.mid.draft import Draft
-from tilewright.mid.layout import Cuts, Layout, Partition, arranged, with_cuts
-from tilewright.mid.plan import Chain, Tensor
+from tilewright.mid.drafting.draft import Draft
+from tilewright.mid.plan.layout import Cuts, Layout, Partition, arranged, with_cuts
+from tilewright.mid.plan.steps import Chain, Tensor
+from tilewright.ops.kernel import Kernel
 
 
 @dataclass(frozen=True, eq=False)

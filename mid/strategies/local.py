@@ -2,14 +2,14 @@
 
 from dataclasses import replace
 
-from tilewright.frontend.graph import Node
-from tilewright.frontend.ops import OPS
-from tilewright.mid.draft import Draft, row_grains
-from tilewright.mid.epilogue import OpenKernel, Strategy, view_of
-from tilewright.mid.facts import with_rank
-from tilewright.mid.layout import Layout
+from tilewright.frontend.graph.ir import Node
+from tilewright.frontend.graph.ops import OPS
+from tilewright.mid.drafting.draft import Draft, row_grains
+from tilewright.mid.drafting.epilogue import OpenKernel, Strategy, view_of
+from tilewright.mid.drafting.facts import with_rank
+from tilewright.mid.plan.layout import Layout
+from tilewright.mid.plan.view import ShapeOps, View
 from tilewright.mid.strategies.owners import choose_grid, grid_partition, where_produced
-from tilewright.mid.view import ShapeOps, View
 
 
 def _whole_axis(node: Node) -> int | None:

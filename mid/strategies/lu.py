@@ -8,16 +8,16 @@ import numpy as np
 
 from tilewright.base.arrays import Array, Ints
 from tilewright.base.dtypes import F32, I32
-from tilewright.frontend.graph import Node
+from tilewright.frontend.graph.ir import Node
 from tilewright.machine.description import Mesh
-from tilewright.machine.kernels.kernel import Input, Kernel, Result, one_stage, stage
 from tilewright.machine.patterns import Area, Multicast, Turns, area, shift
-from tilewright.mid.draft import Draft
-from tilewright.mid.epilogue import Strategy
-from tilewright.mid.layout import Layout, Partition, arranged, project, split
-from tilewright.mid.plan import Leg, Tensor
+from tilewright.mid.drafting.draft import Draft
+from tilewright.mid.drafting.epilogue import Strategy
+from tilewright.mid.plan.layout import Layout, Partition, arranged, project, split
+from tilewright.mid.plan.steps import Leg, Tensor
+from tilewright.mid.plan.view import Reshape, Slice
 from tilewright.mid.strategies.systolic import Grid, block_shape, choose_rectangle, cycles_by_pass
-from tilewright.mid.view import Reshape, Slice
+from tilewright.ops.kernel import Input, Kernel, Result, one_stage, stage
 
 
 @dataclass(frozen=True)

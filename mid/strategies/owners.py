@@ -3,12 +3,12 @@
 from collections.abc import Callable, Sequence
 
 from tilewright.base.arrays import Shape
-from tilewright.frontend.graph import Node, Value
-from tilewright.mid import grids
-from tilewright.mid.draft import Draft
-from tilewright.mid.facts import with_rank
-from tilewright.mid.layout import Layout, Partition, even
-from tilewright.mid.view import ShapeOps, View, compose
+from tilewright.frontend.graph.ir import Node, Value
+from tilewright.mid.drafting import grids
+from tilewright.mid.drafting.draft import Draft
+from tilewright.mid.drafting.facts import with_rank
+from tilewright.mid.plan.layout import Layout, Partition, even
+from tilewright.mid.plan.view import ShapeOps, View, compose
 
 
 def choose_grid(

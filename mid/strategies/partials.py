@@ -7,17 +7,17 @@ from functools import lru_cache
 import numpy as np
 
 from tilewright.base.arrays import Shape
-from tilewright.frontend.graph import Node
+from tilewright.frontend.graph.ir import Node
 from tilewright.machine.description import Mesh
-from tilewright.machine.kernels.kernel import Kernel, one_stage
-from tilewright.mid import grids
-from tilewright.mid.draft import Draft
-from tilewright.mid.epilogue import OpenKernel
-from tilewright.mid.layout import Layout, Partition, arranged, project, split, spread, with_cuts
-from tilewright.mid.plan import Tensor
+from tilewright.mid.drafting import grids
+from tilewright.mid.drafting.draft import Draft
+from tilewright.mid.drafting.epilogue import OpenKernel
+from tilewright.mid.plan.layout import Layout, Partition, arranged, project, split, spread, with_cuts
+from tilewright.mid.plan.steps import Tensor
+from tilewright.mid.plan.view import ShapeOps
 from tilewright.mid.strategies.lanes import next_lanes
 from tilewright.mid.strategies.owners import choose_grid, grid_partition
-from tilewright.mid.view import ShapeOps
+from tilewright.ops.kernel import Kernel, one_stage
 
 CHOICES = ("collective", "stages", "owners", "fusion")
 COLLECTIVES = ("scatter", "star", "tree", "chain", "two-phase")

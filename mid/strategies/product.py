@@ -7,22 +7,23 @@ from functools import lru_cache
 import numpy as np
 
 from tilewright.base.arrays import Ints, Shape, ceil_div
-from tilewright.base.dtypes import DType
-from tilewright.frontend.graph import Node
-from tilewright.machine.blocks import Block
-from tilewright.machine.description import WORD, Machine
-from tilewright.machine.kernels.kernel import Signature, one_stage
-from tilewright.machine.kernels.pricing import price
-from tilewright.mid import costs, grids
-from tilewright.mid.draft import Draft, Placed
-from tilewright.mid.epilogue import OpenKernel, Strategy
-from tilewright.mid.facts import with_rank
-from tilewright.mid.layout import Layout, Partition, arranged, even, project, split, stacked
-from tilewright.mid.plan import Compute, Repeat
-from tilewright.mid.siblings import Siblings
+from tilewright.base.dtypes import WORD, DType
+from tilewright.frontend.graph.ir import Node
+from tilewright.machine.description import Machine
+from tilewright.machine.pricing import price
+from tilewright.mid.drafting import grids
+from tilewright.mid.drafting.draft import Draft, Placed
+from tilewright.mid.drafting.epilogue import OpenKernel, Strategy
+from tilewright.mid.drafting.facts import with_rank
+from tilewright.mid.drafting.siblings import Siblings
+from tilewright.mid.plan import costs
+from tilewright.mid.plan.layout import Layout, Partition, arranged, even, project, split, stacked
+from tilewright.mid.plan.steps import Compute, Repeat
+from tilewright.mid.plan.view import Reshape
 from tilewright.mid.strategies import circulating, partials
 from tilewright.mid.strategies.systolic import choose_rectangle
-from tilewright.mid.view import Reshape
+from tilewright.ops.blocks import Block
+from tilewright.ops.kernel import Signature, one_stage
 
 SHORTLIST = 8  # grids from each rough ranking that are then priced in full
 

@@ -8,16 +8,16 @@ the operand takes the same rotations.
 import numpy as np
 
 from tilewright.base.arrays import Array
-from tilewright.base.dtypes import F32
-from tilewright.frontend.graph import Node
-from tilewright.machine.description import WORD, Mesh
-from tilewright.machine.kernels.kernel import one_stage
+from tilewright.base.dtypes import F32, WORD
+from tilewright.frontend.graph.ir import Node
+from tilewright.machine.description import Mesh
 from tilewright.machine.patterns import Multicast, Turns, area, shift
-from tilewright.mid.draft import Draft
-from tilewright.mid.epilogue import Strategy
-from tilewright.mid.plan import Leg, Tensor
+from tilewright.mid.drafting.draft import Draft
+from tilewright.mid.drafting.epilogue import Strategy
+from tilewright.mid.plan.steps import Leg, Tensor
+from tilewright.mid.plan.view import ShapeOps, Slice, Transpose
 from tilewright.mid.strategies.systolic import Grid, block_shape, choose_rectangle, cycles_by_pass
-from tilewright.mid.view import ShapeOps, Slice, Transpose
+from tilewright.ops.kernel import one_stage
 
 
 def _start(draft: Draft, node: Node) -> None:

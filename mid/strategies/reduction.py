@@ -3,15 +3,15 @@
 import math
 
 from tilewright.base.dtypes import F32
-from tilewright.frontend.graph import Node
-from tilewright.machine.kernels.kernel import one_stage
-from tilewright.mid import grids
-from tilewright.mid.draft import Draft, row_grains
-from tilewright.mid.epilogue import OpenKernel, Strategy
-from tilewright.mid.layout import Layout, project, stacked
+from tilewright.frontend.graph.ir import Node
+from tilewright.mid.drafting import grids
+from tilewright.mid.drafting.draft import Draft, row_grains
+from tilewright.mid.drafting.epilogue import OpenKernel, Strategy
+from tilewright.mid.plan.layout import Layout, project, stacked
+from tilewright.mid.plan.view import Reshape, compose
 from tilewright.mid.strategies import partials
 from tilewright.mid.strategies.owners import choose_grid, grid_partition
-from tilewright.mid.view import Reshape, compose
+from tilewright.ops.kernel import one_stage
 
 
 def _start(draft: Draft, node: Node) -> OpenKernel:

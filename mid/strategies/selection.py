@@ -8,18 +8,18 @@ import numpy as np
 
 from tilewright.base.arrays import Ints, Shape
 from tilewright.base.dtypes import F32, I32, DType
-from tilewright.frontend.graph import Node
+from tilewright.frontend.graph.ir import Node
 from tilewright.machine.description import Mesh
-from tilewright.machine.kernels.kernel import Kernel, Result, one_stage
-from tilewright.machine.kernels.sorting_counts import METHODS
-from tilewright.mid import grids
-from tilewright.mid.draft import Draft, Placed
-from tilewright.mid.epilogue import OpenKernel, Strategy, view_of
-from tilewright.mid.layout import Cuts, Layout, Partition, project, split, with_cuts
-from tilewright.mid.plan import Probe, Tensor
+from tilewright.mid.drafting import grids
+from tilewright.mid.drafting.draft import Draft, Placed
+from tilewright.mid.drafting.epilogue import OpenKernel, Strategy, view_of
+from tilewright.mid.plan.layout import Cuts, Layout, Partition, project, split, with_cuts
+from tilewright.mid.plan.steps import Probe, Tensor
+from tilewright.mid.plan.view import Reshape, ShapeOps, Slice, Transpose, View
 from tilewright.mid.strategies.lanes import Lanes, next_lanes
 from tilewright.mid.strategies.owners import choose_grid, grid_partition, where_produced
-from tilewright.mid.view import Reshape, ShapeOps, Slice, Transpose, View
+from tilewright.ops.kernel import Kernel, Result, one_stage
+from tilewright.ops.sorting_counts import METHODS
 
 MERGES = {"gather": "whole", "tree": "pairs", "chain": "whole"}
 PACKINGS = ("rows", "4", "8", "16")

@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tilewright.base.arrays import Ints, Shape, distinct
-from tilewright.frontend.graph import Node, Value
-from tilewright.machine.kernels.irregular import Share
-from tilewright.mid.facts import Sample
-from tilewright.mid.layout import Partition
-from tilewright.mid.view import Reshape, ShapeOps, Slice
+from tilewright.frontend.graph.ir import Node, Value
+from tilewright.mid.drafting.facts import Sample
+from tilewright.mid.plan.layout import Partition
+from tilewright.mid.plan.view import Reshape, ShapeOps, Slice
+from tilewright.ops.irregular import Share
 
 ENTRIES, SOURCES, TARGETS, COLUMNS = range(4)
 

@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator
 
-from tilewright.frontend.graph import Body, Node, Value
-from tilewright.mid.draft import Draft, Placed, row_grains
-from tilewright.mid.epilogue import Strategy
-from tilewright.mid.layout import Layout, Partition, split
-from tilewright.mid.plan import Tensor
+from tilewright.frontend.graph.ir import Body, Node, Value
+from tilewright.mid.drafting.draft import Draft, Placed, row_grains
+from tilewright.mid.drafting.epilogue import Strategy
+from tilewright.mid.plan.layout import Layout, Partition, split
+from tilewright.mid.plan.steps import Tensor
+from tilewright.mid.plan.view import Reshape, compose
 from tilewright.mid.strategies.owners import choose_grid, grid_partition
-from tilewright.mid.view import Reshape, compose
 
 
 def _chosen_layout(draft: Draft, value: Value) -> Layout:

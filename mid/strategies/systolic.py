@@ -10,16 +10,17 @@ import numpy as np
 
 from tilewright.base.arrays import Array, Ints, Shape, ceil_div, round_up
 from tilewright.base.dtypes import F32, DType
-from tilewright.frontend.graph import Node, Value
+from tilewright.frontend.graph.ir import Node, Value
 from tilewright.machine.description import Machine, Mesh
-from tilewright.machine.kernels.kernel import Kernel, Result, Scalar, Signature, stage
-from tilewright.machine.kernels.pricing import price
 from tilewright.machine.patterns import Turns
-from tilewright.mid import costs, grids
-from tilewright.mid.draft import Draft, Placed
-from tilewright.mid.layout import Cuts, Layout, arranged, split
-from tilewright.mid.plan import Compute, Leg, Probe, Relay, Repeat, Tensor
-from tilewright.mid.view import Reshape, ShapeOps
+from tilewright.machine.pricing import price
+from tilewright.mid.drafting import grids
+from tilewright.mid.drafting.draft import Draft, Placed
+from tilewright.mid.plan import costs
+from tilewright.mid.plan.layout import Cuts, Layout, arranged, split
+from tilewright.mid.plan.steps import Compute, Leg, Probe, Relay, Repeat, Tensor
+from tilewright.mid.plan.view import Reshape, ShapeOps
+from tilewright.ops.kernel import Kernel, Result, Scalar, Signature, stage
 
 
 def choose_rectangle(draft: Draft, key: str, most: Shape, square: bool = False, rounding: bool = False) -> Ints:

@@ -15,7 +15,7 @@ import pytest
 from safetensors.numpy import save_file
 
 import tilewright as tw
-from tilewright.machine.kernels.catalogue import CATALOGUE
+from tilewright.ops.catalogue import CATALOGUE
 
 MODEL = """dim T = 6
 input x: f16[T, 32]

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from tilewright.frontend import syntax
+from tilewright.frontend.language import syntax
 
 MODEL = "dim N = 4, P = 1\ninput x: f32[N]\nh = x\nrepeat i in P { h = h + 1 }\noutput h\n"
 

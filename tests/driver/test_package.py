@@ -11,7 +11,7 @@ import numpy as np
 import tilewright as tw
 
 ROOT = Path(__file__).parents[2]
-LEVELS = ("base", "machine", "frontend", "mid", "low", "runtime", "driver", "examples")
+LEVELS = ("base", "ops", "machine", "frontend", "mid", "low", "runtime", "driver", "examples")
 
 
 def test_the_wheel_holds_every_source_and_data_file(tmp_path):

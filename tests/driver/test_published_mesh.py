@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import tilewright as tw
-from tilewright.runtime.summary import summarise
+from tilewright.runtime.profile.summary import summarise
 
 CASES = {
     "baseline": ({"N": 2048, "D": 32, "K": 16}, 4, 110_224),

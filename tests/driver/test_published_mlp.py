@@ -3,8 +3,8 @@
 import pytest
 
 import tilewright as tw
-from tilewright.flow.ab import identical
-from tilewright.runtime.diff import compare
+from tilewright.runtime.profile.diff import compare
+from tilewright.studies.ab import identical
 
 
 @pytest.fixture(scope="module")

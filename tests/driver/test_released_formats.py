@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 import tilewright as tw
-from tilewright.runtime.summary import summarise
+from tilewright.runtime.profile.summary import summarise
 
 SAMPLES = Path(__file__).parents[2] / "artifacts" / "samples"
 CYCLES = {"v1-exchange.twp": 4277, "v1-mesh.twp": 9938}

@@ -10,10 +10,10 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 import tilewright as tw
-from tilewright.flow.compiler import PlanTooBig
+from tilewright.compiling.compiler import PlanTooBig
 from tilewright.report import maps, timeline, write_report
 from tilewright.report.packing import pack
-from tilewright.runtime import spans
+from tilewright.runtime.timing import spans
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 MARKUP = "</script><img src=x onerror=alert(1)><!--"

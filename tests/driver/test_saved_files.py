@@ -17,7 +17,11 @@ SAVED_AS = {
 
 
 def outcome(examples, folder, save):
-    originals = (examples / "lu.tw", files("tilewright.machine") / "wse2.toml", examples / "recipes/lu-published.toml")
+    originals = (
+        examples / "lu.tw",
+        files("tilewright.machine") / "builtin/wse2.toml",
+        examples / "recipes/lu-published.toml",
+    )
     folder.mkdir()
     model, machine, recipe = copies = [folder / path.name for path in originals]
     for original, copy in zip(originals, copies, strict=True):

@@ -8,10 +8,10 @@ from typer.testing import CliRunner
 
 import tilewright as tw
 from tilewright.cli import app
-from tilewright.fidelity import validation
-from tilewright.fidelity.measurements import read_measurements
-from tilewright.flow.margin import judge
-from tilewright.runtime.diff import compare
+from tilewright.runtime.profile.diff import compare
+from tilewright.studies.margin import judge
+from tilewright.studies.validate import validation
+from tilewright.studies.validate.measurements import read_measurements
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 LATTICE = EXAMPLES / "machines" / "lattice.toml"

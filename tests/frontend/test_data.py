@@ -4,8 +4,8 @@ import pytest
 from safetensors.numpy import save_file
 
 from tilewright.base.errors import Error
-from tilewright.frontend.data import bind, load_data
-from tilewright.frontend.parser import parse
+from tilewright.frontend.data.binding import bind, load_data
+from tilewright.frontend.language.parser import parse
 
 pytestmark = pytest.mark.filterwarnings("error")
 

@@ -1,8 +1,8 @@
 import pytest
 
 from tilewright.base.errors import Error
-from tilewright.frontend import builder
-from tilewright.frontend.parser import parse
+from tilewright.frontend.graph import builder
+from tilewright.frontend.language.parser import parse
 
 PRELUDE = """dim N = 4
 input x: f32[N, 3]

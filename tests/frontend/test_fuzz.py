@@ -8,9 +8,9 @@ from pathlib import Path
 import pytest
 
 import tilewright as tw
-from tilewright.frontend.ops import OPS
-from tilewright.frontend.printer import print_graph
-from tilewright.frontend.verifier import verify
+from tilewright.frontend.graph.ops import OPS
+from tilewright.frontend.graph.verifier import verify
+from tilewright.frontend.language.printer import print_graph
 
 TOKEN = re.compile(r'"[^"\n]*"|\w+|\n|\S')
 EXAMPLES = [

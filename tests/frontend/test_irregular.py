@@ -4,13 +4,13 @@ import scipy.io
 import scipy.sparse
 
 from tilewright.base.errors import Error
-from tilewright.frontend.data import bind, load_data
-from tilewright.frontend.graph import walk
-from tilewright.frontend.irregular_ops import IRREGULAR_OPS
-from tilewright.frontend.parser import parse
-from tilewright.frontend.printer import print_graph
-from tilewright.frontend.reference import evaluate
-from tilewright.frontend.verifier import verify
+from tilewright.frontend.data.binding import bind, load_data
+from tilewright.frontend.graph.ir import walk
+from tilewright.frontend.graph.irregular_ops import IRREGULAR_OPS
+from tilewright.frontend.graph.reference import evaluate
+from tilewright.frontend.graph.verifier import verify
+from tilewright.frontend.language.parser import parse
+from tilewright.frontend.language.printer import print_graph
 
 EVERY_OP = """
 dim N = 40, K = 5, D = 3

@@ -6,12 +6,12 @@ import pytest
 
 from tilewright.base.dtypes import F16, TensorType
 from tilewright.base.errors import InvalidProgram
-from tilewright.frontend.graph import Value, walk
-from tilewright.frontend.irregular_ops import IRREGULAR_OPS
-from tilewright.frontend.ops import OPS
-from tilewright.frontend.parser import parse
-from tilewright.frontend.printer import print_graph
-from tilewright.frontend.verifier import verify
+from tilewright.frontend.graph.ir import Value, walk
+from tilewright.frontend.graph.irregular_ops import IRREGULAR_OPS
+from tilewright.frontend.graph.ops import OPS
+from tilewright.frontend.graph.verifier import verify
+from tilewright.frontend.language.parser import parse
+from tilewright.frontend.language.printer import print_graph
 
 EVERY_OP = """
 dim N = 4, S = -N

@@ -6,7 +6,7 @@ import onnxruntime
 import pytest
 
 import tilewright as tw
-from tilewright.frontend.data import load_data
+from tilewright.frontend.data.binding import load_data
 
 ENCODER = """
 model (int64[batch, tokens] ids, int64[batch, tokens] mask) => (float[batch, tokens, 4] y) {

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 from numpy import inf, nan
 
-from tilewright.frontend.data import bind
-from tilewright.frontend.parser import parse
-from tilewright.frontend.reference import apply, evaluate
+from tilewright.frontend.data.binding import bind
+from tilewright.frontend.graph.reference import apply, evaluate
+from tilewright.frontend.language.parser import parse
 
 pytestmark = pytest.mark.filterwarnings("error")
 

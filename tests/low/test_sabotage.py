@@ -7,12 +7,12 @@ import pytest
 
 import tilewright as tw
 from tilewright.base.errors import InvalidProgram
-from tilewright.flow.confirm import Built
-from tilewright.flow.runner import execute, load_device
-from tilewright.frontend.data import bind
+from tilewright.compiling.confirm import Built
+from tilewright.frontend.data.binding import bind
 from tilewright.low.program import Call, Exchange
 from tilewright.low.verifier import verify
-from tilewright.runtime.charges import Deadlock
+from tilewright.running.runner import execute, load_device
+from tilewright.runtime.timing.charges import Deadlock
 
 MODEL = "input x: f16[12, 64]\nparam w: f16[64, 32]\nparam b: f16[32]\nup = x @ w\ny = gelu(up + b)\noutput y"
 

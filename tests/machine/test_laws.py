@@ -8,9 +8,9 @@ import pytest
 
 import tilewright as tw
 from tilewright.base.dtypes import F8, F16, F32
-from tilewright.machine.blocks import Block
-from tilewright.machine.kernels.kernel import Input, Kernel, Result, Signature, stage
-from tilewright.machine.kernels.pricing import price
+from tilewright.machine.pricing import price
+from tilewright.ops.blocks import Block
+from tilewright.ops.kernel import Input, Kernel, Result, Signature, stage
 
 IPU = tw.load_machine("ipu21")
 SUM = stage("combine", [Input(0)], F16, method="sum", divisor=1, streamed=False)

@@ -6,9 +6,9 @@ import pytest
 
 import tilewright as tw
 from tilewright.base.errors import InvalidProgram
-from tilewright.flow.ab import compile_pair
-from tilewright.mid.planner import Wishes
-from tilewright.mid.verifier import verify
+from tilewright.mid.plan.verifier import verify
+from tilewright.mid.planner.planner import Wishes
+from tilewright.studies.ab import compile_pair
 
 MLP = tw.parse("""
 input x: f8<-4>[24, 128]

@@ -6,8 +6,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import softmax
 
 import tilewright as tw
-from tilewright.flow.compiler import Program
-from tilewright.runtime.summary import summarise
+from tilewright.compiling.compiler import Program
+from tilewright.runtime.profile.summary import summarise
 
 T, D, E, TOP, CAPACITY = 11, 6, 4, 2, 5
 DIMS = {"T": T, "D": D, "E": E, "TOP": TOP, "CAPACITY": CAPACITY}

@@ -8,7 +8,7 @@ from numpy.testing import assert_array_equal
 from scipy.sparse import csr_array
 
 import tilewright as tw
-from tilewright.flow.compiler import Program
+from tilewright.compiling.compiler import Program
 
 ROWS = 7
 INDICES = st.lists(st.integers(-ROWS, ROWS - 1), max_size=30)

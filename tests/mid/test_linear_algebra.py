@@ -8,10 +8,10 @@ import scipy.linalg
 from numpy.testing import assert_allclose, assert_array_equal
 
 import tilewright as tw
-from tilewright.flow.compiler import Program
-from tilewright.flow.confirm import Built
-from tilewright.flow.runner import execute, load_device
+from tilewright.compiling.compiler import Program
+from tilewright.compiling.confirm import Built
 from tilewright.low.program import Loop
+from tilewright.running.runner import execute, load_device
 
 UNIT = 2.0**-24
 CIRCULATING = ["cannon", "cannon-overlap", "summa"]

@@ -6,12 +6,12 @@ from hypothesis import strategies as st
 from random_graphs import random_case, randomly_pinned
 
 import tilewright as tw
-from tilewright.flow.ab import compile_pair, identical
-from tilewright.flow.runner import execute, load_device
-from tilewright.frontend.data import bind
+from tilewright.frontend.data.binding import bind
 from tilewright.low.printer import fingerprint
-from tilewright.mid.planner import Wishes
-from tilewright.runtime.summary import summarise
+from tilewright.mid.planner.planner import Wishes
+from tilewright.running.runner import execute, load_device
+from tilewright.runtime.profile.summary import summarise
+from tilewright.studies.ab import compile_pair, identical
 
 SEEDS = st.integers(0, 2**32)
 SEEDED = settings(derandomize=True, deadline=None, phases=[Phase.generate])

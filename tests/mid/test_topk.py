@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
 import tilewright as tw
-from tilewright.machine.kernels.catalogue import CATALOGUE
-from tilewright.machine.kernels.sorting_counts import METHODS
 from tilewright.mid.strategies.selection import MERGES
+from tilewright.ops.catalogue import CATALOGUE
+from tilewright.ops.sorting_counts import METHODS
 
 STRATEGIES = list(itertools.product(METHODS, MERGES))
 MACHINES = {"ipu21": tw.load_machine("ipu21", 6), "wse2": tw.load_machine("wse2", "3x2")}

@@ -14,10 +14,10 @@ from witness_programs import Sketch, part, random_sketch
 import tilewright as tw
 from tilewright.low.program import Exchange
 from tilewright.machine.description import Mesh
-from tilewright.machine.routes import DIRECTIONS
-from tilewright.runtime import spans
-from tilewright.runtime.charges import Charges, Deadlock
-from tilewright.runtime.recording import time_program
+from tilewright.machine.fabrics.routes import DIRECTIONS
+from tilewright.runtime.profile.recording import time_program
+from tilewright.runtime.timing import spans
+from tilewright.runtime.timing.charges import Charges, Deadlock
 
 SEEDS = st.integers(0, 2**32)
 SEEDED = settings(derandomize=True, deadline=None, phases=[Phase.generate])

@@ -7,9 +7,10 @@ from dataclasses import replace
 
 import pytest
 
-from tilewright.runtime import perfetto, spans
-from tilewright.runtime.charges import Charges
-from tilewright.runtime.recording import time_program
+from tilewright.runtime.profile import perfetto
+from tilewright.runtime.profile.recording import time_program
+from tilewright.runtime.timing import spans
+from tilewright.runtime.timing.charges import Charges
 
 
 @pytest.fixture(params=["detailed", "merged"])

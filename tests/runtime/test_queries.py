@@ -7,9 +7,9 @@ from collections import defaultdict
 import pytest
 
 import tilewright as tw
-from tilewright.runtime.diff import compare
-from tilewright.runtime.spans import KINDS
-from tilewright.runtime.summary import summarise
+from tilewright.runtime.profile.diff import compare
+from tilewright.runtime.profile.summary import summarise
+from tilewright.runtime.timing.spans import KINDS
 
 
 def rows(table):

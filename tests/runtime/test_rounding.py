@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from tilewright.base.dtypes import BOOL, F16, F32, I32, DType
-from tilewright.runtime import rounding
+from tilewright.runtime.values import rounding
 
 NARROW = [F16, *(DType("f8", scale) for scale in (0, -4, 7, -60, 60))]
 

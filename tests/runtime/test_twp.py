@@ -10,8 +10,8 @@ import numpy as np
 import pytest
 
 import tilewright as tw
-from tilewright.runtime import twp
-from tilewright.runtime.summary import summarise
+from tilewright.runtime.profile import twp
+from tilewright.runtime.profile.summary import summarise
 
 
 @pytest.fixture

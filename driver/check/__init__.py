@@ -1,0 +1,1 @@
+"""Whether a run's values are right."""

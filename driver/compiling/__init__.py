@@ -1,0 +1,1 @@
+"""The levels, joined: from a graph to tile programs."""

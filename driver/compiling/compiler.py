@@ -1,0 +1,129 @@
+"""From a graph to tile programs, with the verifiers between the passes."""
+
+import gc
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property, partial
+
+from msgspec.structs import replace
+
+from tilewright.base.decisions import Decision
+from tilewright.base.errors import Error
+from tilewright.base.progress import Progress, silent
+from tilewright.compiling.confirm import Built, Confirmation, build
+from tilewright.frontend.graph import verifier as graph_verifier
+from tilewright.frontend.graph.ir import Graph
+from tilewright.low import verifier as low_verifier
+from tilewright.low.buffers import require_room_for_loads
+from tilewright.low.placement import DoesNotFit
+from tilewright.machine.description import Machine
+from tilewright.machine.loading import to_fields
+from tilewright.mid.drafting.facts import Facts
+from tilewright.mid.planner.planner import Planner, Wishes, require_capabilities
+from tilewright.runtime.profile.manifest import Manifest, Model, Settings
+from tilewright.runtime.profile.profile import Profile
+from tilewright.runtime.profile.recording import record_memory
+
+TIGHTENINGS = 4  # searches with less room, where placement needs more than the planner counted
+
+
+class PlanTooBig(Error):
+    """`profile` shows the memory that the plan would need."""
+
+    def __init__(self, problem: DoesNotFit, about: Manifest) -> None:
+        super().__init__(problem.message, help=problem.help)
+        self.profile: Profile = record_memory(about, problem.machine, problem.buffers, problem.labels)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Program:
+    """`estimate`, `peak_tile_bytes`, `decisions` and `recipe` are public."""
+
+    built: Built
+    planner: Planner
+    confirmation: Confirmation
+    settings: Settings
+
+    @property
+    def graph(self) -> Graph:
+        return self.built.plan.graph
+
+    @property
+    def estimate(self) -> int:
+        return self.built.plan.estimate
+
+    @property
+    def peak_tile_bytes(self) -> int:
+        return int(self.built.low.tile_bytes.max())
+
+    @property
+    def recipe(self) -> dict[str, str]:
+        return self.planner.choices()
+
+    @cached_property
+    def decisions(self) -> tuple[Decision, ...]:
+        return tuple(map(self.confirmation.annotate, self.planner.decisions()))
+
+    def about(self) -> Manifest:
+        return replace(_about(self.planner, self.settings), decisions=self.decisions, program=self.built.fingerprint)
+
+
+@contextmanager
+def _without_collections() -> Iterator[None]:
+    """A search keeps millions of small objects, in no cycles. Scanning them again and again is quadratic."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+@_without_collections()
+def compile_graph(
+    graph: Graph, machine: Machine, wishes: Wishes, effort: float = 1.0, progress: Progress = silent
+) -> Program:
+    if not 0 <= effort < math.inf:
+        raise Error(f"the effort is {effort}", help="give a number from 0 up; 1 is the default")
+    graph_verifier.verify(graph)
+    settings = Settings(pins=dict(wishes.pins), effort=effort)
+    facts = Facts(graph, wishes.samples)
+    require_capabilities(facts, machine)
+    try:
+        require_room_for_loads(facts, machine)
+    except DoesNotFit as problem:
+        raise PlanTooBig(problem, _unplanned(graph, machine, settings)) from None
+    planner = Planner(facts, machine, wishes, partial(progress, "searching"))
+    try:
+        built = _fitting_plan(planner, effort)
+    except DoesNotFit as problem:
+        about = replace(_about(planner, settings), decisions=tuple(planner.decisions(priced=False)))
+        raise PlanTooBig(problem, about) from None
+    confirmation = Confirmation(planner, built)
+    built = confirmation.run(effort, partial(progress, "confirming by simulation"))
+    low_verifier.verify(built.low)
+    return Program(built, planner, confirmation, settings)
+
+
+def _fitting_plan(planner: Planner, effort: float) -> Built:
+    for _ in range(TIGHTENINGS):
+        try:
+            return build(planner.search(effort))
+        except DoesNotFit as problem:
+            if not planner.tighten(problem.excess):
+                raise
+    return build(planner.search(effort))
+
+
+def _unplanned(graph: Graph, machine: Machine, settings: Settings) -> Manifest:
+    model = Model(graph.source.name, graph.source.text, dict(graph.dims))
+    return Manifest(model=model, machine=to_fields(machine), settings=settings)
+
+
+def _about(planner: Planner, settings: Settings) -> Manifest:
+    plan = planner.state.plan()
+    about = _unplanned(plan.graph, plan.machine, settings)
+    return replace(about, estimate=plan.estimate, replanned=tuple(planner.replanned()))

@@ -1,1 +1,0 @@
-"""The levels, joined: compiling, running, checking and comparing."""

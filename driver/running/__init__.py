@@ -1,0 +1,1 @@
+"""From tile programs and data to outputs and a profile."""

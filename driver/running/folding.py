@@ -1,0 +1,55 @@
+"""What depends on parameters alone is computed by the host, when the parameters are loaded."""
+
+import itertools
+from collections import Counter
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+
+from tilewright.base.arrays import Array
+from tilewright.frontend.graph.ir import Value
+from tilewright.frontend.graph.reference import apply
+from tilewright.low.program import Passes
+from tilewright.mid.drafting.facts import Facts
+
+
+class Folder:
+    """Of one constant, so that its parameters are in memory only while it is loaded."""
+
+    def __init__(self, facts: Facts, data: Mapping[str, Array]) -> None:
+        self._facts = facts
+        self._data = data
+        self.clipped: Counter[str] = Counter()
+
+    def slices(self, value: Value) -> Iterator[tuple[Passes, Array]]:
+        """The value in each pass of the loops that it depends on. A last cast is left to the store into SRAM."""
+        facts = self._facts
+        indices, node = facts.constants[value], facts.maker.get(value)
+        source = node.operands[0] if node and node.op == "cast" and value.type.elements else value
+        known: dict[Value, Array] = {}
+        for numbers in itertools.product(*(range(facts.passes[index]) for index in indices)):
+            known = {v: array for v, array in known.items() if not facts.constants[v]}
+            known |= {index: np.asarray(number, np.int32) for index, number in zip(indices, numbers, strict=True)}
+            array = self._compute(source, known)
+            if source is not value:
+                self.clipped[value.name] += value.dtype.clipped(array)
+            yield {index.name: number for index, number in zip(indices, numbers, strict=True)}, array
+
+    def _compute(self, wanted: Value, known: dict[Value, Array]) -> Array:
+        pending = [wanted]
+        while pending:
+            value = pending.pop()
+            if value in known:
+                continue
+            if not value.type.elements:
+                known[value] = np.empty(value.shape, value.dtype.real)
+            elif (node := self._facts.maker[value]).op == "param":
+                known[value] = self._data[value.name]
+            elif missing := [operand for operand in node.operands if operand not in known]:
+                pending += [value, *missing]
+            else:
+                operands = [known[operand] for operand in node.operands]
+                known.update(zip(node.results, apply(node, operands), strict=True))
+                if node.op == "cast":
+                    self.clipped[value.name] += value.dtype.clipped(operands[0])
+        return known[wanted]

@@ -1,0 +1,1 @@
+"""Questions that take several runs: A/B, sweeps, validation and FP8 scales."""

@@ -1,0 +1,41 @@
+"""Checks a sweep's options against its model and machine, before any worker starts."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from tilewright.base.errors import Error
+from tilewright.frontend.graph.ir import Graph
+from tilewright.machine.loading import load_machine, parameters, to_fields
+from tilewright.mid.drafting.choices import fix_choices
+from tilewright.mid.drafting.facts import Facts
+from tilewright.mid.planner.state import Outline
+from tilewright.studies.sweep.axes import Axis, Target, Vocabulary, resolve, typed
+from tilewright.studies.sweep.point import load_graph
+from tilewright.studies.sweep.study import Options
+
+
+def find_targets(model: Path, machine: str, options: Options, axes: Sequence[Axis]) -> dict[str, Target]:
+    known = dict(parameters(to_fields(load_machine(machine, None, options.sets))))
+    graph = _some_graph(model, options, axes, [*known, "tiles"])
+    decisions = Outline(Facts(graph, {})).keys
+    fix_choices(decisions, options.pins, options.recipe, {})
+    targets = resolve(axes, Vocabulary(graph.dims, decisions, known))
+    if not any(target.name == "tiles" for target in targets.values()):
+        load_machine(machine, options.tiles, options.sets)
+    return targets
+
+
+def _some_graph(model: Path, options: Options, axes: Sequence[Axis], not_dims: Sequence[str]) -> Graph:
+    """A model may load only with the dimensions that are varied: an ONNX model has no defaults for them."""
+    try:
+        return load_graph(model, options)
+    except Error:
+        first = {key: typed(value) for axis in axes for key, value in zip(axis.keys, axis.steps[0], strict=True)}
+        named = {key.removeprefix("dim."): value for key, value in first.items() if key not in not_dims}
+        dims = {name: value for name, value in named.items() if isinstance(value, int) and "." not in name}
+        with suppress(Error):
+            return load_graph(model, replace(options, dims=options.dims | dims))
+        raise

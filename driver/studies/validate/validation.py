@@ -1,0 +1,132 @@
+"""Reruns measurements, and sums up how far the simulator is from them."""
+
+import math
+import statistics
+from collections.abc import Sequence
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import Any
+
+from tilewright import api
+from tilewright.base.errors import Error, suggest
+from tilewright.base.progress import Progress, silent
+from tilewright.machine.description import Machine
+from tilewright.machine.loading import load_machine, machine_path
+from tilewright.runtime.profile.profile import Profile
+from tilewright.runtime.profile.summary import step_rows
+from tilewright.studies.margin import SOURCES, cycles_by_source
+from tilewright.studies.validate.kernels import price_kernel, size
+from tilewright.studies.validate.measurements import Measurement, read_measurements
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """`basis` is what most of the simulated cycles rest on. A point that could not be run has a `reason`."""
+
+    point: Measurement
+    simulated: int | None = None
+    basis: str | None = None
+    reason: str = ""
+
+    @property
+    def error(self) -> float | None:
+        return None if self.simulated is None else self.simulated / self.point.published - 1
+
+    def as_row(self) -> dict[str, Any]:
+        return {
+            "id": self.point.id,
+            "class": self.point.group,
+            "simulated": self.simulated,
+            "published": self.point.published,
+            "error": self.error,
+            "calibration": self.point.calibration,
+            "basis": self.basis,
+            "source": self.point.source,
+            "reason": self.reason,
+        }
+
+
+def carried(name: str) -> list[Measurement]:
+    """The measurements that a machine's file names."""
+    folder = machine_path(name).parent
+    return [point for file in load_machine(name).measurements for point in read_measurements(folder / file)]
+
+
+def validate(name: str, points: Sequence[Measurement], progress: Progress = silent) -> list[Comparison]:
+    whole, comparisons = load_machine(name), []
+    last_run: dict[str, Profile] = {}  # neighbouring rows often read different figures of one run
+    for done, point in enumerate(points):
+        progress(f"{point.id} ({done + 1} of {len(points)})", done, len(points))
+        try:
+            machine = load_machine(name, point.tiles, point.settings) if point.tiles or point.settings else whole
+            if point.model is None:
+                price = price_kernel(machine, point)
+                comparisons.append(Comparison(point, price.cycles, price.basis))
+                continue
+            run = repr((point.model, point.sizes, point.tiles, point.recipe, point.pins, point.settings))
+            if run not in last_run:
+                last_run = {run: _simulate(point.model, machine, point)}
+            comparisons.append(Comparison(point, *_figure(last_run[run], point)))
+        except Error as problem:
+            reason = problem.message.partition("\n")[0] + (f" ({problem.help})" if problem.help else "")
+            comparisons.append(Comparison(point, reason=reason))
+    return comparisons
+
+
+def by_class(comparisons: Sequence[Comparison]) -> list[dict[str, Any]]:
+    """Calibration and validation are never mixed: only the second says how far to trust the simulator."""
+    groups: dict[tuple[str, bool], list[Comparison]] = {}
+    for comparison in comparisons:
+        groups.setdefault((comparison.point.group, comparison.point.calibration), []).append(comparison)
+    for calibration in (True, False):
+        groups["all", calibration] = [c for c in comparisons if c.point.calibration == calibration]
+    rows = []
+    for (group, calibration), members in groups.items():
+        errors = [abs(member.error) for member in members if member.error is not None]
+        counts = {"points": len(errors), "not_run": len(members) - len(errors)}
+        figures = {"median": statistics.median(errors) if errors else None, "worst": max(errors, default=None)}
+        if members:
+            rows.append({"class": group, "calibration": calibration} | counts | figures)
+    return rows
+
+
+def by_basis(comparisons: Sequence[Comparison], machine: Machine) -> list[dict[str, Any]]:
+    """The root mean square of the errors, beside the figure in the machine's `[fidelity]`."""
+    rows = []
+    for basis in SOURCES:
+        errors = [c.error for c in comparisons if c.basis == basis and c.error is not None]
+        rms = math.sqrt(statistics.fmean(error**2 for error in errors)) if errors else None
+        stated = getattr(machine.fidelity, basis, None)
+        rows.append({"basis": basis, "points": len(errors), "rms": rms, "stated": stated})
+    return rows
+
+
+def _simulate(model: Path, machine: Machine, point: Measurement) -> Profile:
+    graph = api.load(model, {name: size(name, text) for name, text in point.sizes.items()})
+    return api.run(api.compile(graph, machine, point.pins, recipe=point.recipe), timing_only=True).profile
+
+
+def _figure(profile: Profile, point: Measurement) -> tuple[int, str | None]:
+    host, cycles, sources = profile.manifest.host_cycles, profile.cycles or 0, cycles_by_source(profile)
+    copies = {"host_in": host.params + host.inputs, "host_out": host.outputs}
+    if point.figure in copies:
+        return copies[point.figure], None
+    if point.steps:
+        rows = step_rows(profile)
+        steps = [_step(rows, pattern, point.figure) for pattern in point.steps]
+        cycles = sum(step["longest"] if point.figure == "longest" else step["exchange"][point.figure] for step in steps)
+        sources = sources[[step["step"] for step in steps]]
+    elif point.figure == "cycles_with_host":
+        cycles += sum(copies.values())
+    return cycles, SOURCES[sources.sum(axis=0).argmax()] if sources.any() else None
+
+
+def _step(rows: Sequence[dict[str, Any]], pattern: str, figure: str) -> dict[str, Any]:
+    """The first step of this name that has this figure."""
+    rows = [row for row in rows if figure == "longest" or row["exchange"]]
+    for row in rows:
+        if fnmatchcase(row["name"], pattern):
+            return row
+    names = dict.fromkeys(row["name"] for row in rows)
+    raise Error(f"the run has no step `{pattern}` with a `{figure}`", help=suggest(pattern, names, "its steps"))

@@ -1,0 +1,161 @@
+"""Gives each input and param of a graph its values, from the user's data or from a seed."""
+
+import difflib
+import os
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from functools import cache, partial
+from typing import Any
+
+import numpy as np
+
+from tilewright.base.arrays import Array, Shape
+from tilewright.base.dtypes import BOOL
+from tilewright.base.errors import Error, listing
+from tilewright.base.files import PathLike
+from tilewright.frontend.data.files import DataFiles
+from tilewright.frontend.data.header import Header
+from tilewright.frontend.data.structured_seeding import Seeder
+from tilewright.frontend.graph.ir import Graph, Node, walk
+from tilewright.frontend.graph.lazy import LazyArrays
+from tilewright.frontend.graph.origins import Origins
+from tilewright.frontend.graph.structure import index_operands, validate
+
+
+@dataclass(frozen=True)
+class Bound:
+    """Real values by declared name. A float param is converted, and adds its notices, when it is read."""
+
+    values: Mapping[str, Array]
+    notices: list[str]
+
+
+def load_data(paths: Iterable[PathLike] | PathLike) -> Mapping[str, Array]:
+    return DataFiles([paths] if isinstance(paths, str | os.PathLike) else paths)
+
+
+def bind(graph: Graph, data: Mapping[str, Any] | None, seed: int = 0, keys: str = "uniform") -> Bound:
+    """`keys` is the distribution of seeded indices, keys and row lengths: "uniform", "zipf" or "same"."""
+    if data is not None and not isinstance(data, Mapping):
+        raise Error(f"the data is a {type(data).__name__}", help="pass a mapping from names to arrays")
+    notices: list[str] = []
+    readers: dict[str, Callable[[], Array]] = {}
+    origins = Origins(graph)
+    seeder = Seeder(graph, origins, seed, keys)
+    for node in graph.declared("input", "param"):
+        value, source = node.result, _source_of(node, data, graph.data)
+        read: Callable[[], Array] = partial(seeder.values, value)
+        if source is not None and node.op == "input" and value.name not in source:
+            notices.append(f"the data has no input `{value.name}`, so it is random (seed {seed})")
+        elif source is not None:
+            read = _Stored(node, source, notices).read
+            if node.op == "input":
+                read = cache(read)
+            if node.op == "input" or not value.dtype.is_float:
+                read()  # an integer that does not fit is an error, and errors should come early
+        readers[value.name] = cache(read) if node.op == "input" else read
+    values = LazyArrays(readers)
+    _validate_structure(graph, origins, values)
+    return Bound(values, notices)
+
+
+def _source_of(node: Node, data: Mapping[str, Any] | None, defaults: Mapping[str, Array]) -> Mapping[str, Any] | None:
+    key = node.attrs.get("key")
+    is_given = data is not None and (key in data or node.result.name in data)
+    return defaults if key is not None and key in defaults and not is_given else data
+
+
+def _validate_structure(graph: Graph, origins: Origins, values: Mapping[str, Array]) -> None:
+    """Checks the index-like operands that are known on entry. Computed ones are checked when they are used."""
+    declared = {node.result for node in graph.declared("input", "param")}
+    for node in walk(graph.nodes):
+        for position in index_operands(node):
+            origin = origins.of(node.operands[position])
+            if declared.issuperset(origin.leaves):
+                for array in origin.arrays(lambda leaf: values[leaf.name]):
+                    validate(node, [array if at == position else None for at in range(len(node.operands))])
+
+
+class _Stored:
+    """A declaration's arrays in the data: one, or one for each entry of a stacked first axis."""
+
+    def __init__(self, node: Node, data: Mapping[str, Any], notices: list[str]) -> None:
+        self._node = node
+        self._value = node.result
+        self._data = data
+        self._notices = notices
+        key, name, shape = node.attrs.get("key", node.result.name), node.result.name, node.result.shape
+        if key.replace("{}", "0") not in data and name in data:
+            key = name
+        self._is_stacked = "{}" in key and key != name
+        self._keys: list[str] = []
+        for position in range(shape[0] if self._is_stacked else 1):
+            self._keys.append(key.replace("{}", str(position)) if self._is_stacked else key)
+            self._check(self._keys[-1], shape[1:] if self._is_stacked else shape)
+
+    def read(self) -> Array:
+        value = self._value
+        if self._is_stacked:
+            result, lost = np.empty(value.shape, value.dtype.real), 0
+            for position, key in enumerate(self._keys):
+                result[position], count = self._convert(key)
+                lost += count
+        else:
+            result, lost = self._convert(self._keys[0])
+        effect = "clipped to the range of" if value.dtype.kind == "f8" else "became infinite in"
+        notice = f"{lost:,} of the {value.type.elements:,} values of `{value.name}` {effect} {value.dtype}"
+        if lost and notice not in self._notices:
+            self._notices.append(notice)
+        return result
+
+    def _error(self, message: str, help: str) -> Error:
+        return Error(message, self._node.span, help)
+
+    def _array(self, key: str) -> Array:
+        try:
+            return np.asarray(self._data[key])
+        except (ValueError, TypeError) as problem:
+            raise self._error(f"`{key}` in the data is not an array: {problem}", "pass a NumPy array") from None
+
+    def _check(self, key: str, shape: Shape) -> None:
+        name, dtype = self._value.name, self._value.dtype
+        if key not in self._data:
+            keys = list(map(str, self._data))
+            near = difflib.get_close_matches(key, keys)
+            help = f"the nearest keys: {listing(near)}" if near else f"its keys: {listing(keys, most=10)}"
+            raise self._error(f"the data has no key `{key}` for the param `{name}`", help)
+        found = self._data.header(key) if isinstance(self._data, DataFiles) else _header(self._array(key))
+        if found.shape != shape:
+            message = f"`{key}` in the data has shape {list(found.shape)}, but `{name}` needs {list(shape)}"
+            is_transposed = found.shape == shape[::-1]
+            help = "declare it as stored, and use `transpose`" if is_transposed else "change the dims or the data"
+            raise self._error(message, help)
+        if found.dtype.kind not in "biu" and not (dtype.is_float and _is_float(found.dtype)):
+            message = f"`{key}` in the data is {found.dtype}, but `{name}` is {dtype}"
+            raise self._error(message, "convert the array, or change the declared type")
+
+    def _convert(self, key: str) -> tuple[Array, int]:
+        """The array in the declared type, and how many of its values were beyond that type's range."""
+        array, dtype = self._array(key), self._value.dtype
+        if not dtype.is_float:
+            low, high = (0, 1) if dtype == BOOL else (-(2**31), 2**31 - 1)
+            for extreme in (int(array.min()), int(array.max())) if array.size else ():
+                if not low <= extreme <= high:
+                    message = f"`{key}` in the data holds {extreme}, which does not fit {dtype}"
+                    raise self._error(message, f"its values must be {low} to {high}")
+            return np.asarray(array, dtype.real, order="C"), 0
+        is_wide = array.dtype.kind in "iu" or array.dtype.itemsize > 4
+        array = np.asarray(array, np.float64 if is_wide else np.float32, order="C")
+        rounded = dtype.round(array)
+        if dtype.kind == "f8":
+            return rounded, dtype.clipped(array)
+        return rounded, int(np.count_nonzero(np.isinf(rounded)) - np.count_nonzero(np.isinf(array)))
+
+
+def _header(array: Array) -> Header:
+    return Header(array.shape, array.dtype)
+
+
+def _is_float(dtype: np.dtype[Any]) -> bool:
+    """True for the float types of ml_dtypes too, which NumPy classes as raw bytes."""
+    return dtype.kind == "f" or (dtype.type.__module__ == "ml_dtypes" and "float" in dtype.name)

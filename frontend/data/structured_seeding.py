@@ -1,0 +1,87 @@
+"""Seeded values for the inputs and params that not just any numbers suit: indices, offsets, masks, LU's matrix."""
+
+from collections import defaultdict
+
+import numpy as np
+
+from tilewright.base.arrays import Array
+from tilewright.base.dtypes import I32
+from tilewright.base.errors import Error, suggest
+from tilewright.frontend.data.seeding import deviations, generator_for, seeded
+from tilewright.frontend.graph.ir import Graph, Value, walk
+from tilewright.frontend.graph.origins import Origin, Origins
+from tilewright.frontend.graph.structure import rules
+
+DISTRIBUTIONS = ("uniform", "zipf", "same")
+
+
+class Seeder:
+    def __init__(self, graph: Graph, origins: Origins, seed: int, keys: str) -> None:
+        if keys not in DISTRIBUTIONS:
+            help = suggest(str(keys), DISTRIBUTIONS, "the distributions")
+            raise Error(f"seeded keys have no distribution `{keys}`", help=help)
+        self._seed, self._keys, self._deviations = seed, keys, deviations(graph)
+        self._highest: dict[Value, int] = {}
+        self._offsets: dict[Value, list[Origin]] = defaultdict(list)
+        self._unpivoted: dict[Value, list[Origin]] = defaultdict(list)
+        nodes = list(walk(graph.nodes))
+        uncast = {node.result: node.operands[0] for node in nodes if node.op == "cast"}
+        for node in nodes:
+            for position, rule in rules(node).items():
+                origin = origins.of(node.operands[position])
+                for leaf in origin.leaves:
+                    self._highest[leaf] = min(rule.high, self._highest.get(leaf, rule.high))
+                    if rule.is_offsets:
+                        self._offsets[leaf].append(origin)
+            if node.op == "lu" and not node.attrs["pivot"]:
+                origin = origins.of(uncast.get(node.operands[0], node.operands[0]))
+                for leaf in origin.leaves:
+                    self._unpivoted[leaf].append(origin)
+
+    def values(self, value: Value) -> Array:
+        if value in self._highest:
+            return self._indices(value)
+        if value.dtype == I32 and "mask" in value.name.lower():
+            return _padding_mask(value)
+        array = seeded(value, self._deviations[value], self._seed)
+        for origin in self._unpivoted.get(value, ()):
+            for positions in origin.positions(value):
+                _make_dominant(array.reshape(-1), positions)
+        return value.dtype.round(array) if value in self._unpivoted else array
+
+    def _indices(self, value: Value) -> Array:
+        generator, highest = generator_for(value, self._seed), self._highest[value]
+        flat = self._draw(generator, highest + 1, value.type.elements)
+        for origin in self._offsets.get(value, ()):
+            for positions in origin.positions(value):
+                rows = len(positions) - 1
+                lengths = np.bincount(self._draw(generator, rows, highest), minlength=rows)[:rows]
+                # Long rows side by side would be a second kind of skew.
+                offsets = np.cumsum(np.append(0, generator.permutation(lengths)))
+                flat[positions[positions >= 0]] = offsets[positions >= 0]
+        return flat.reshape(value.shape)
+
+    def _draw(self, generator: np.random.Generator, choices: int, count: int) -> Array:
+        if self._keys == "same" or choices <= 1:
+            return np.zeros(count, np.int32)
+        if self._keys == "uniform":
+            return generator.integers(0, min(choices, 2**31), count, np.int32)
+        shares = np.cumsum(1 / np.arange(1, choices + 1))
+        return np.asarray(np.searchsorted(shares, generator.random(count) * shares[-1]), np.int32)
+
+
+def _padding_mask(value: Value) -> Array:
+    """Ones, then a quarter of zeros. Models scale `1 - mask` by a huge number, which other integers overflow."""
+    mask = np.ones(value.shape, np.int32)
+    if value.shape:
+        mask[..., value.shape[-1] - value.shape[-1] // 4 :] = 0
+    return mask
+
+
+def _make_dominant(flat: Array, positions: Array) -> None:
+    """Raises the diagonal of the matrix at `positions` above the sums of its rows and of its columns."""
+    if not positions.size or not flat.size:
+        return
+    sizes, diagonal = np.abs(flat[positions]), np.diagonal(positions)
+    sums = np.maximum(sizes.sum(axis=0)[: len(diagonal)], sizes.sum(axis=1)[: len(diagonal)])
+    flat[diagonal[diagonal >= 0]] = sums[diagonal >= 0] + 1

@@ -1,0 +1,1 @@
+"""The graph IR: how it is built, verified and evaluated."""

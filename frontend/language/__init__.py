@@ -1,0 +1,1 @@
+"""The `.tw` language: from text to a graph, and back."""

@@ -1,0 +1,227 @@
+"""The statements that may stand anywhere: assignments, loops, and the calls that inline a def."""
+
+import math
+from collections import ChainMap, Counter
+from collections.abc import Sequence
+
+from lark import Token
+
+from tilewright.base.dtypes import I32, TensorType
+from tilewright.base.errors import Error, Source, suggest
+from tilewright.frontend.graph.builder import Term, as_integer
+from tilewright.frontend.graph.ir import Body, Node, Value
+from tilewright.frontend.graph.limits import MAX_DEPTH, MAX_PASSES
+from tilewright.frontend.language.expressions import ExpressionReader
+from tilewright.frontend.language.functions import FUNCTIONS, call_builtin, match_arguments
+from tilewright.frontend.language.syntax import Syntax, name_of
+
+
+class StatementReader(ExpressionReader):
+    def __init__(self, source: Source) -> None:
+        super().__init__(source)
+        self.defs: dict[str, Syntax] = {}
+        self.fixed: dict[str, str] = {}  # names of the current scope that cannot be rebound, and what they are
+        self._prefix = ""
+        self._calls: Counter[str] = Counter()
+        self._inlining: list[str] = []
+        self._least_steps: dict[str, int] = {}
+
+    def execute(self, statement: Syntax) -> None:
+        match statement.data:
+            case "assign":
+                self._assign(*statement.children)
+            case "repeat":
+                self._repeat(*statement.children)
+            case "explicit_repeat":
+                self._explicit_repeat(*statement.children)
+            case "returns":
+                raise Error("`return` must be the last statement of a def", self.span(statement), "move it there")
+            case _:
+                message = f"`{statement.children[0]}` cannot be inside a def or a loop"
+                raise Error(message, self.span(statement), "move it to the top level")
+
+    def distinct(self, tokens: Sequence[Token]) -> list[str]:
+        names: dict[str, None] = {}
+        for token in tokens:
+            if name_of(token) in names:
+                raise Error(f"`{name_of(token)}` is listed twice", self.span(token), "use each name once")
+            names[name_of(token)] = None
+        return list(names)
+
+    def bind(self, token: Token, term: Term) -> str:
+        name = name_of(token)
+        if name in self.fixed:
+            raise Error(f"cannot rebind `{name}`, {self.fixed[name]}", self.span(token), "choose another name")
+        self.scope[name] = term
+        return self.builder.names.bind(self._prefix + name, term)
+
+    def as_tensor(self, token: Token, term: Term, like: Value | None = None) -> Value:
+        """A variable's term where a tensor must be: a number becomes a constant named after it."""
+        with self.builder.at(self.span(token)):
+            value = self.builder.tensor(term, like.dtype if like else None)
+        self.builder.name_intermediates(self._prefix + name_of(token))
+        return value
+
+    def call(self, name: Token, positional: list[Term], named: dict[str, Term]) -> Term:
+        function = name_of(name)
+        with self.builder.at(self.span(name)):
+            if function in self.defs:
+                self.check_steps(name, ahead=self._expansion(function))
+                return self._inline(function, positional, named)
+            if function in FUNCTIONS:
+                return call_builtin(self.builder, function, positional, named)
+            help = suggest(function, [*self.defs, *sorted(FUNCTIONS)], "functions")
+            raise Error(f"unknown function `{function}`", help=help)
+
+    def _expansion(self, function: str, depth: int = 0) -> int:
+        """A lower bound on the steps of a call, which refuses an exponential def before it is inlined."""
+        if function not in self.defs or depth > MAX_DEPTH:
+            return 0
+        if function not in self._least_steps:
+            self._least_steps[function] = 0  # ends a cycle, which inlining reports
+            steps = 0
+            for tree in self.defs[function].iter_subtrees():
+                steps += tree.data in ("call", "variable", "number", "chain")
+                if tree.data == "call" and isinstance(callee := tree.children[0], Token):
+                    steps += self._expansion(name_of(callee), depth + 1)
+            self._least_steps[function] = steps
+        return self._least_steps[function]
+
+    def _inline(self, function: str, positional: list[Term], named: dict[str, Term]) -> Term:
+        if function in self._inlining:
+            raise Error(f"`{function}` calls itself", help="a def cannot be recursive; use `repeat`")
+        _, _, parameters, block = self.defs[function].children
+        arguments = match_arguments(function, self.distinct(parameters.children), (), positional, named)
+        path = self._prefix + function
+        self._calls[path] += 1
+        path += f"~{self._calls[path]}" if self._calls[path] > 1 else ""
+
+        caller = self.scope, self.fixed, self._prefix, self.builder.unnamed
+        self.scope = ChainMap(arguments, self.scope.maps[-1])
+        self.fixed, self._prefix, self.builder.unnamed = {}, f"{path}.", []
+        self._inlining.append(function)
+        results = self._run_to_return(block.children)
+        self._inlining.pop()
+        returned = self.builder.unnamed
+        self.scope, self.fixed, self._prefix, self.builder.unnamed = caller
+
+        for entry in returned:
+            entry.call_path = entry.call_path or path
+        self.builder.unnamed += returned
+        return results[0] if len(results) == 1 else tuple(results)
+
+    def _run_to_return(self, statements: Sequence[Syntax]) -> list[Term]:
+        for statement in statements[:-1]:
+            self.execute(statement)
+        return self._results(statements[-1].children[1])
+
+    def _results(self, expressions: Syntax) -> list[Term]:
+        terms = [self.evaluate(expression) for expression in expressions.children]
+        return list(terms[0]) if len(terms) == 1 and isinstance(terms[0], tuple) else terms
+
+    def _assign(self, targets: Syntax, expressions: Syntax) -> None:
+        self._bind_all(targets.children, self._results(expressions))
+
+    def _bind_all(self, targets: Sequence[Token], terms: Sequence[Term]) -> None:
+        self._check_count(targets, terms)
+        names = [self.bind(target, term) for target, term in zip(targets, terms, strict=True)]
+        self.builder.name_intermediates(names[0])
+
+    def _check_count(self, targets: Sequence[Token], terms: Sequence[Term]) -> None:
+        if len(self.distinct(targets)) != len(terms):
+            message = f"the names on the left number {len(targets)}, but the results number {len(terms)}"
+            raise Error(message, self.span(targets[0]), "write one name for each result")
+
+    def _repeat(self, keyword: Token, index: Token, count: Syntax, block: Syntax) -> None:
+        passes = self._passes(self.evaluate(count), count)
+        rebound = {name: token for name, token in _assigned(block).items() if name in self.scope}
+        targets = list(rebound.values())
+        initial = [self.as_tensor(token, self.scope[name]) for name, token in rebound.items()]
+        self._loop(keyword, index, passes, targets, initial, block.children, targets, explicit=False)
+
+    def _explicit_repeat(
+        self, targets: Syntax, keyword: Token, index: Token, count: Token, bindings: Syntax, block: Syntax
+    ) -> None:
+        passes = self._passes(self.number(count), count)
+        carried = [binding.children[0] for binding in bindings.children]
+        initial = [self.as_tensor(b.children[0], self.evaluate(b.children[1])) for b in bindings.children]
+        if not ends_in_return(block):
+            help = "return the next value of each name in the parentheses"
+            raise Error("a loop that is assigned must end with `return`", self.span(keyword), help)
+        self._loop(keyword, index, passes, carried, initial, block.children, targets.children, explicit=True)
+
+    def _passes(self, count: Term, place: Syntax | Token) -> int:
+        passes = as_integer(count, "the count of a loop", self.span(place))
+        if passes < 0:
+            raise Error(f"a loop cannot run {passes} times", self.span(place), "use a count of 0 or more")
+        if passes * math.prod(max(outer, 1) for outer in self.builder.loop_counts.values()) > MAX_PASSES:
+            message = f"this loop's body would run more than {MAX_PASSES:,} times"
+            raise Error(message, self.span(place), "lower the count")
+        return passes
+
+    def _loop(
+        self,
+        keyword: Token,
+        index_name: Token,
+        passes: int,
+        carried_names: Sequence[Token],
+        initial: Sequence[Value],
+        statements: Sequence[Syntax],
+        result_names: Sequence[Token],
+        explicit: bool,
+    ) -> None:
+        builder, variables = self.builder, self.scope.maps[0]
+        outer_variables, outer_nodes, builder.nodes = dict(variables), builder.nodes, []
+        index = Value("", TensorType(I32, ()))
+        builder.name_intermediates(self.bind(index_name, index))
+        builder.loop_counts[index], self.fixed[name_of(index_name)] = passes, "the index of a loop"
+        carried = tuple(Value("", value.type) for value in initial)
+        for token, value in zip(carried_names, carried, strict=True):
+            self.bind(token, value)
+
+        with self.nested(keyword):
+            if explicit:
+                last = self._run_to_return(statements)
+            else:
+                for statement in statements:
+                    self.execute(statement)
+                last = [self.look_up(token) for token in carried_names]
+        self._check_count(carried_names, last)
+        yields = tuple(map(self._next_value, carried_names, carried, last))
+        body = Body(passes, index, carried, tuple(builder.nodes), yields)
+
+        del builder.loop_counts[index], self.fixed[name_of(index_name)]
+        self.loop_locals.update(variables.keys() - outer_variables.keys())
+        variables.clear()
+        variables.update(outer_variables)
+        builder.nodes = outer_nodes
+        if carried:  # otherwise nothing can observe the loop
+            results = tuple(Value("", value.type) for value in initial)
+            builder.append(Node("repeat", tuple(initial), results, {}, self.span(keyword), body))
+            self._bind_all(result_names, results)
+
+    def _next_value(self, token: Token, carried: Value, term: Term) -> Value:
+        value = self.as_tensor(token, term, like=carried)
+        if value.type != carried.type:
+            message = f"`{name_of(token)}` enters the loop as {carried.type}, but becomes {value.type}"
+            help = "a carried value keeps its type; `cast` or `broadcast` it before the loop"
+            raise Error(message, self.span(token), help)
+        return value
+
+
+def ends_in_return(block: Syntax) -> bool:
+    return bool(block.children and block.children[-1].data == "returns")
+
+
+def _assigned(block: Syntax) -> dict[str, Token]:
+    """The first assignment to each name in a block and in the loops inside it."""
+    targets: dict[str, Token] = {}
+    pending = block.children[::-1]
+    while pending:
+        statement = pending.pop()
+        if statement.data == "repeat":
+            pending += statement.children[-1].children[::-1]
+        elif statement.data in ("assign", "explicit_repeat"):
+            for token in statement.children[0].children:
+                targets.setdefault(name_of(token), token)
+    return targets

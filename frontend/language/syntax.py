@@ -1,0 +1,137 @@
+"""From text to a syntax tree, with syntax errors in the user's terms."""
+
+from collections.abc import Iterator
+from functools import cache
+from importlib.resources import files
+from typing import Any
+
+from lark import Lark, Token, Tree, UnexpectedCharacters, UnexpectedToken
+from lark.lark import PostLex
+
+from tilewright.base.errors import Error, Source, Span
+from tilewright.frontend.graph.limits import MAX_TOKENS
+
+TYPES = ("f32", "f16", "f8", "i32", "bool")
+_STATEMENT_WORDS = ("dim", "input", "param", "from", "def", "return", "repeat", "in", "output")
+KEYWORDS = frozenset((*_STATEMENT_WORDS, *TYPES, "true", "false", "inf", "nan"))
+TYPES_HELP = f"the types are {', '.join(TYPES)}"
+
+_CLOSERS = {"(": ")", "[": "]", "{": "}"}
+_SPELLINGS = {"and": "&", "or": "|", "not": "~", "True": "true", "False": "false"}
+_CHARACTER_HELP = {
+    '"': 'close the string with `"` on the same line',
+    "'": "write strings in double quotes",
+    "`": "close the quoted name with a backtick on the same line",
+    ";": "put each statement on a line of its own",
+    "!": "`not` is spelled `~`",
+    "^": "there is no power operator; write `x * x`",
+    ".": "there are no methods or attributes; write `transpose(x)` or `sum(x)`",
+}
+
+
+class Syntax(Tree[Token]):
+    """A rule of the grammar. What its children are depends on the rule."""
+
+    children: list[Any]
+
+
+def read_syntax(source: Source) -> Syntax:
+    try:
+        tree = _lark().parse(source.text + "\n")
+    except UnexpectedCharacters as problem:
+        help = _CHARACTER_HELP.get(problem.char, "remove it; a comment starts with `#`")
+        span = Span(source, problem.line, problem.column)
+        raise Error(f"unexpected character {problem.char!r}", span, help) from None
+    except UnexpectedToken as problem:
+        raise _unexpected(source, problem) from None
+    except _TooLong as problem:
+        message = f"the program is longer than {MAX_TOKENS:,} tokens"
+        raise Error(message, span_of(source, problem.args[0]), "use `def` or `repeat` for what recurs") from None
+    assert isinstance(tree, Syntax)
+    return tree
+
+
+def span_of(source: Source, place: Syntax | Token) -> Span:
+    """The span of a token, or of the first token of a rule."""
+    while isinstance(place, Syntax):
+        place = next(child for child in place.children if child is not None)
+    return Span(source, place.line or 1, place.column or 1, len(place))
+
+
+def name_of(token: Token) -> str:
+    return token.strip("`")
+
+
+def respelling(word: str) -> str | None:
+    """Help for a word of Python that this language spells differently."""
+    return f"`{word}` is spelled `{_SPELLINGS[word]}`" if word in _SPELLINGS else None
+
+
+class _TooLong(Exception):
+    """Carries the first token past the limit."""
+
+
+class _JoinBracketedLines(PostLex):
+    def process(self, stream: Iterator[Token]) -> Iterator[Token]:
+        depth = 0
+        for count, token in enumerate(stream):
+            if count == MAX_TOKENS:
+                raise _TooLong(token)
+            depth += (token.value in ("(", "[")) - (token.value in (")", "]"))
+            if depth <= 0 or token.type != "_NEWLINE":
+                yield token
+
+
+@cache
+def _lark() -> Lark:
+    grammar = files("tilewright.frontend.language").joinpath("grammar.lark").read_text(encoding="utf-8")
+    return Lark(grammar, parser="lalr", lexer="basic", postlex=_JoinBracketedLines(), tree_class=Syntax)
+
+
+def _unexpected(source: Source, problem: UnexpectedToken) -> Error:
+    token, expected = problem.token, problem.accepts or problem.expected
+    at_end = token.type == "$END"
+    before = list(_lark().lex(source.text if at_end else source.text[: token.start_pos]))
+    opener = _innermost_open(before)
+    if opener and (at_end or (opener != "{" and opener.line != token.line and "COMMA" in expected)):
+        help = f"close it with `{_CLOSERS[opener]}`"
+        help += "" if at_end else f", or put a comma before `{token}` on line {token.line}"
+        return Error(f"this `{opener}` is not closed", span_of(source, opener), help)
+    span, previous = span_of(source, token), before[-1] if before else None
+    if token.type == "NAME" and "F32" in expected and "NAME" not in expected:
+        return Error(f"unknown type `{token}`", span, TYPES_HELP)
+    if previous and previous.value in KEYWORDS and token == "=":
+        return Error(f"`{previous}` is a reserved word", span_of(source, previous), "choose another name")
+    if token.value in KEYWORDS and "NAME" in expected:
+        return Error(f"`{token}` is a reserved word", span, "choose another name")
+    found = "end of line" if at_end or token.type == "_NEWLINE" else f"`{token}`"
+    mend = respelling(token.value) or (respelling(previous.value) if previous else None)
+    if token == previous == "*":
+        mend = _CHARACTER_HELP["^"]
+    return Error(f"unexpected {found}", span, mend or f"expected {_describe(expected)}")
+
+
+def _innermost_open(tokens: list[Token]) -> Token | None:
+    opened: list[Token] = []
+    for token in tokens:
+        if token.value in _CLOSERS:
+            opened.append(token)
+        elif opened and token.value in _CLOSERS.values():
+            opened.pop()
+    return opened[-1] if opened else None
+
+
+def _describe(expected: set[str]) -> str:
+    if "INPUT" in expected or expected == {"$END"}:
+        return "a statement, such as `y = x + 1`"
+    if "TILDE" in expected:
+        return "an expression"
+    words = {"NAME": "a name", "STRING": "a string", "NUMBER": "a number", "_NEWLINE": "the end of the line"}
+    patterns = {terminal.name: terminal.pattern.value for terminal in _lark().terminals}
+    if "PLUS" in expected:
+        expected = expected & {"COMMA", "RPAR", "RSQB", "LBRACE", "_NEWLINE"}
+        choices = ["an operator"]
+    else:
+        choices = []
+    choices += [words.get(name, f"`{patterns[name]}`") for name in sorted(expected) if name in patterns]
+    return " or ".join(choices)

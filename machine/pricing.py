@@ -1,0 +1,172 @@
+"""The cycles of a kernel call. The planner and the simulator both ask here.
+
+A kernel's stages are covered from the left by the longest laws that match them. Where it takes more than
+one law, their work is added up and only launches are saved, which is an assumption, and marked as one.
+"""
+
+import functools
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tilewright.base.arrays import Ints
+from tilewright.base.dtypes import DType
+from tilewright.base.errors import Error
+from tilewright.machine.description import Basis, Law, Machine
+from tilewright.machine.formula import formula
+from tilewright.ops.blocks import Block
+from tilewright.ops.catalogue import CATALOGUE
+from tilewright.ops.kernel import Input, Kernel, Part, Ref, Result, Signature
+
+MAX_CYCLES = 1 << 52
+
+
+class Price(NamedTuple):
+    """`cycles` has an entry per tile where counted work was given. `launch` passes before the first result."""
+
+    cycles: Any
+    launch: int
+    basis: Basis
+    laws: tuple[str, ...]
+    flops: int
+
+
+class _Work(NamedTuple):
+    part: Part
+    reads: DType
+    writes: DType
+    sizes: Mapping[str, Any]
+
+
+class _Term(NamedTuple):
+    name: str
+    law: Law
+    launch: Any
+    work: Any
+    holds: bool
+
+
+def price(
+    machine: Machine,
+    kernel: Kernel,
+    signature: Signature,
+    arguments: Sequence[int] = (),
+    counts: Mapping[int, Mapping[str, Any]] | None = None,
+) -> Price:
+    """`counts` holds the work that stages really did, by stage; without it they are charged what is expected."""
+    work = list(_work(machine, kernel, signature, arguments, counts or {}))
+    return _total(machine, work, 0 if kernel.streamed else machine.call_cycles)
+
+
+expected_price = functools.lru_cache(maxsize=1 << 16)(price)
+
+
+def copy_price(machine: Machine, traits: tuple[str, ...], dtype: DType, elements: int | Ints) -> Price:
+    """For rearranging elements within a tile."""
+    block = Block(dtype, (elements,))
+    work = _Work(Part(traits), dtype, dtype, _sizes(machine, block, [dtype]))
+    return _total(machine, [work], machine.call_cycles)
+
+
+def parts_price(machine: Machine, parts: Sequence[Part], block: Block, out: DType, call_cycles: int) -> Price:
+    """For a measured kernel, which names its parts itself. All work on `block`, and the last writes `out`."""
+    sizes, writes = _sizes(machine, block, [block.dtype, out]), [block.dtype] * (len(parts) - 1) + [out]
+    work = [_Work(part, block.dtype, dtype, {**sizes, **part.sizes}) for part, dtype in zip(parts, writes, strict=True)]
+    return _total(machine, work, call_cycles)
+
+
+def _sizes(machine: Machine, block: Block, dtypes: Sequence[DType]) -> dict[str, Any]:
+    widest = max(dtypes, key=lambda dtype: dtype.size)
+    return machine.rates | {
+        "n": block.elements,
+        "bytes": block.elements * block.dtype.size,
+        "R": block.rows,
+        "W": block.columns,
+        "rows": block.rows,
+        "columns": block.columns,
+        "B": max(2, widest.size),
+        "lanes": machine.lanes.get(widest.kind, 1),
+        "panels": bool(block.panel),
+    }
+
+
+def _work(
+    machine: Machine,
+    kernel: Kernel,
+    signature: Signature,
+    arguments: Sequence[int],
+    counts: Mapping[int, Mapping[str, Any]],
+) -> Iterator[_Work]:
+    stored = dict(zip(kernel.stored, signature.results, strict=True))
+
+    def block(ref: Ref) -> Block:
+        if isinstance(ref, Input):
+            return signature.operands[ref.index]
+        if isinstance(ref, Result):
+            return stored.get(ref) or signature.domain._replace(dtype=kernel.stages[ref.stage].dtypes[ref.index])
+        return Block(ref.dtype, ())
+
+    for index, stage in enumerate(kernel.stages):
+        args, result = [block(ref) for ref in stage.args], block(Result(index))
+        common = _sizes(machine, result, [result.dtype, *(arg.dtype for arg in args)])
+        for part in CATALOGUE[stage.op].parts(stage, args, result, arguments):
+            yield _Work(part, args[0].dtype, result.dtype, {**common, **part.sizes, **counts.get(index, {})})
+    for ref, result in stored.items():
+        if ref.stage < len(kernel.stages) - 1:
+            yield _Work(Part(("store",)), result.dtype, result.dtype, _sizes(machine, result, [result.dtype]))
+
+
+def _total(machine: Machine, work: Sequence[_Work], call_cycles: int) -> Price:
+    terms, covered = [], 0
+    with np.errstate(all="ignore"):
+        while covered < len(work):
+            terms.append(_best_term(machine, work[covered:]))
+            covered += len(terms[-1].law.ops)
+    launch = functools.reduce(np.maximum, (term.launch for term in terms))
+    cycles = np.ceil(launch + sum(term.work for term in terms) - 1e-6) + call_cycles
+    names = tuple(term.name for term in terms)
+    if not np.all((cycles >= 0) & (cycles < MAX_CYCLES)):
+        raise Error(f"the law `{'` with `'.join(names)}` of {machine.name} gives {np.min(cycles)} cycles")
+    basis = terms[0].law.basis if len(terms) == 1 and terms[0].holds else "assumed"
+    whole = cycles.astype(np.int64) if np.ndim(cycles) else int(cycles)
+    return Price(whole, int(np.max(launch)), basis, names, sum(item.part.flops for item in work))
+
+
+def _best_term(machine: Machine, work: Sequence[_Work]) -> _Term:
+    """Of the laws that fit the start of `work` most closely, the cheapest."""
+    pattern = tuple((item.part.traits, item.reads.kind, item.writes.kind) for item in work)
+    for names in _matching_laws(machine, pattern):
+        terms = [term for name in names if (term := _term(name, machine.laws[name], work[0].sizes))]
+        if terms:
+            return min(terms, key=lambda term: np.sum(term.launch + term.work)) if terms[1:] else terms[0]
+    traits = work[0].part.traits
+    raise Error(
+        f"{machine.name} has no law that prices `{traits[0]}` on {work[0].reads.kind}",
+        help=f'add one to the machine file, with ops = ["{traits[-1]}"]',
+    )
+
+
+@functools.lru_cache(maxsize=1 << 12)
+def _matching_laws(machine: Machine, pattern: tuple[tuple[tuple[str, ...], str, str], ...]) -> list[list[str]]:
+    """Sets of equally close laws, the closest first: longer, then more specific in op, then in type."""
+    by_closeness: dict[tuple[int, int, int], list[str]] = {}
+    for name, law in machine.laws.items():
+        pairs = list(zip(law.ops, pattern, strict=False))
+        if len(pairs) < len(law.ops) or any(op not in traits for op, (traits, _, _) in pairs):
+            continue
+        if (law.types and pattern[0][1] not in law.types) or law.out not in (None, pairs[-1][1][2]):
+            continue
+        generality = sum(traits.index(op) for op, (traits, _, _) in pairs)
+        by_closeness.setdefault((-len(pairs), generality, (not law.types) + (not law.out)), []).append(name)
+    return [by_closeness[closeness] for closeness in sorted(by_closeness)]
+
+
+def _term(name: str, law: Law, sizes: Mapping[str, Any]) -> _Term | None:
+    try:
+        if not np.all(formula(law.when)(sizes)):
+            return None
+        launch, work, holds = (formula(str(text))(sizes) for text in (law.launch, law.work, law.holds))
+    except Error as problem:
+        raise Error(f"laws.{name}: {problem.message}", help=problem.help) from None
+    return _Term(name, law, launch, work, bool(np.all(holds)))

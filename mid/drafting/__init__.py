@@ -1,0 +1,1 @@
+"""What a strategy writes its steps with."""

@@ -1,0 +1,181 @@
+"""Fusion: a kernel stays open while the ops that follow it are offered to it as its epilogue.
+
+An attached op runs on the producer's owners, in the producer's axes, whatever reshapes and transposes lie
+between the two; its other operands are brought there. Nothing here judges whether that pays: the search
+prices the whole region both ways.
+"""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from tilewright.base.arrays import Ints
+from tilewright.base.dtypes import DType
+from tilewright.frontend.graph.ir import Node, Value
+from tilewright.frontend.graph.ops import OPS
+from tilewright.mid.drafting.draft import Draft, Placed
+from tilewright.mid.drafting.facts import with_rank
+from tilewright.mid.drafting.regions import is_immediate
+from tilewright.mid.plan.layout import Layout, project
+from tilewright.mid.plan.steps import Probe, Tensor
+from tilewright.mid.plan.view import ShapeOps, View, compose
+from tilewright.ops.kernel import Input, Kernel, Ref, Result, Scalar, Stage, stage
+
+
+@dataclass
+class OpenKernel:
+    """A value made here is `spaces[value]` of a tensor that is laid out as `domain`."""
+
+    draft: Draft
+    domain: Layout
+    nodes: list[Node] = field(default_factory=list)
+    stages: list[Stage] = field(default_factory=list)
+    operands: list[Tensor] = field(default_factory=list)
+    spaces: dict[Value, ShapeOps] = field(default_factory=dict)
+    probes: dict[Value, Probe] = field(default_factory=dict)
+    stored: dict[Result, Tensor] = field(default_factory=dict)
+    scratch: list[Tensor] = field(default_factory=list)
+    arguments: Ints | None = None
+    writes_panels: bool = False
+    afterwards: Callable[[], None] | None = None
+
+    def read(self, tensor: Tensor) -> Input:
+        if tensor not in self.operands:
+            self.operands.append(tensor)
+        return Input(self.operands.index(tensor))
+
+    def add(self, op: str, args: Sequence[Ref], *dtypes: DType, **attrs: Any) -> Result:
+        self.stages.append(stage(op, args, *dtypes, **attrs))
+        return Result(len(self.stages) - 1)
+
+    def define(self, node: Node, result: Result, space: ShapeOps, roundings: int = 0) -> None:
+        self.nodes.append(node)
+        self.spaces[node.result] = space
+        self.probes[node.result] = Probe(node.result, result, self.domain.partition, space, roundings)
+
+    def operand(self, node: Node, position: int, space: ShapeOps) -> Ref:
+        """An operand of a node that runs here, broadcast to the node's result."""
+        facts, value = self.draft.facts, node.operands[position]
+        if (literal := facts.literal(value)) is not None and is_immediate(facts, node, value):
+            return Scalar(literal, value.dtype)
+        if (base := facts.resolve(value)[0]) in self.spaces:
+            return self.probes[base].result
+        view = view_of(self.domain, space)
+        padded = with_rank(value, len(view.shape))
+        inverse = view.inverse(padded.shape)
+        assert inverse is not None
+        shape = self.domain.partition.shape
+        axes = tuple(axis if extent == shape[axis] else None for axis, extent in enumerate(inverse.shape))
+        has_columns = axes[-1:] != (None,)
+        layout = Layout(project(self.domain.partition, axes), self._panel(value.dtype) if has_columns else 0)
+        route = f"{node.result.name}.route{position + 1}"
+        return self.read(self.draft.fetch(value, layout, node.result, (padded, *inverse.as_ops), route))
+
+    def close(self) -> None:
+        """Emits the call. It stores every value that something outside it reads."""
+        draft = self.draft
+        for value, space in self.spaces.items():
+            if any(reader not in self.nodes for reader in draft.facts.readers[value]):
+                panel = draft.machine.panel(value.dtype) if self.writes_panels else self._panel(value.dtype)
+                tensor = draft.tensor(value.name, value.dtype, Layout(self.domain.partition, panel))
+                self.stored[self.probes[value].result] = tensor
+                draft.placed[value] = Placed(tensor, space)
+        kernel, probes = Kernel(tuple(self.stages), tuple(self.stored)), tuple(self.probes.values())
+        results = tuple(self.stored.values())
+        extras: dict[str, Any] = {"arguments": self.arguments, "scratch": self.scratch, "probes": probes}
+        draft.compute(kernel, self.operands, results, self.domain, self.nodes, **extras)
+        if self.afterwards:
+            self.afterwards()
+
+    def _panel(self, dtype: DType) -> int:
+        return self.domain.panel and (self.draft.machine.panel(dtype) or self.domain.panel)
+
+
+def view_of(domain: Layout, space: ShapeOps) -> View:
+    return compose(domain.partition.shape, space)[0]
+
+
+class Strategy(NamedTuple):
+    """How one kind of node is planned. `choices` are the endings of its decisions' keys.
+
+    `start` leaves the node's last kernel open, if it has one. A node that can be part of an epilogue also has
+    `attach`, and may have a `refusal` of a domain that it sees through a view.
+    """
+
+    choices: tuple[str, ...]
+    start: Callable[[Draft, Node], OpenKernel | None]
+    attach: Callable[[OpenKernel, Node, ShapeOps], None] | None = None
+    refusal: Callable[[Layout, View, Node], str | None] = lambda domain, view, node: None
+
+
+def choose_epilogue(kernel: OpenKernel, followers: Sequence[Node], strategies: Mapping[str, Strategy]) -> int:
+    """Attaches some of the ops that follow, and says how many."""
+    chooser, key = kernel.draft.chooser, f"{kernel.nodes[0].result.name}.fusion"
+    own = chooser.fixed.get(key)
+    if not followers and (own is None or own.general or own.origin == "held"):
+        return 0
+    spaces, rejected, allowed, reason = [], {}, ["off"], None
+    for length, (space, fault) in enumerate(_spaces(kernel, followers, strategies), start=1):
+        spaces.append(space)
+        reason = reason or fault
+        if problem := reason or _conflict(kernel.draft, followers[:length], "pin"):
+            rejected[_spell(followers[:length])] = problem
+        else:
+            allowed.append(_spell(followers[:length]))
+    # A pin frees the op right after the producer from the recipe; where the recipe placed later ops, they stay.
+    freed = int(own is not None and own.origin == "pin")
+    chains = {_spell(followers[:length]): followers[:length] for length in range(len(followers) + 1)}
+    free = [name for name in allowed if not _conflict(kernel.draft, chains[name], "recipe", freed)]
+    forced = free[1:] or allowed[1:]
+    chosen = chooser.decide(
+        key,
+        allowed,
+        rejected=rejected,
+        modes={"auto": free, "force": forced[::-1]},
+        fault=lambda text: "no op can be attached here" if text == "force" else "there is no such epilogue",
+    )
+    for node, space in zip(chains[chosen], spaces, strict=False):
+        attach = strategies[node.op].attach
+        assert attach
+        attach(kernel, node, space)
+        chooser.honoured.add(f"{node.result.name}.fusion")
+    return len(chains[chosen])
+
+
+def _spell(chain: Sequence[Node]) -> str:
+    return "+".join(node.op for node in chain) or "off"
+
+
+def _spaces(
+    kernel: OpenKernel, followers: Sequence[Node], strategies: Mapping[str, Strategy]
+) -> Iterator[tuple[ShapeOps, str | None]]:
+    """How each follower would see the kernel's domain, and why it cannot run there."""
+    spaces, shape = dict(kernel.spaces), kernel.domain.partition.shape
+    for node in followers:
+        resolved = ((kernel.draft.facts.resolve(value), value) for value in node.operands)
+        made_here = [(spaces[base] + ops, value) for (base, ops), value in resolved if base in spaces]
+        rank = max(len(value.shape) for value in node.operands)
+        seen = [compose(shape, (*ops, with_rank(value, rank))) for ops, value in made_here]
+        view = seen[0][0]
+        if any(remaining or other != view for other, remaining in seen) or not view.is_one_to_one:
+            yield (), f"`{node.result.name}` reads the producer's elements in another arrangement"
+            return
+        if kernel.arguments is not None and OPS[node.op].family == "selection":
+            yield (), f"`{node.result.name}` and its producer would each need the call's arguments"
+            return
+        spaces[node.result] = view.as_ops
+        yield spaces[node.result], strategies[node.op].refusal(kernel.domain, view, node)
+
+
+def _conflict(draft: Draft, chain: Sequence[Node], origin: str, freed: int = 0) -> str | None:
+    """An entry from `origin` that asks something else of an op in `chain`."""
+    for index, node in enumerate(chain):
+        name, rest = node.result.name, _spell(chain[index + 1 :])
+        for choice in ("owners", "order", "fusion"):
+            entry = draft.chooser.fixed.get(f"{name}.{choice}")
+            if entry is None or entry.origin != origin or entry.general:
+                continue
+            fits = entry.value in (rest, "auto") or (entry.value == "force" and rest != "off")
+            if not (fits if choice == "fusion" else index < freed):
+                return f"`{name}.{choice}` is fixed to {entry.value}"
+    return None

@@ -1,0 +1,126 @@
+"""What the planner knows about a graph before it chooses anything."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from tilewright.base.arrays import Array
+from tilewright.frontend.graph.ir import Graph, Node, Value, walk
+from tilewright.mid.drafting.siblings import Siblings
+from tilewright.mid.plan.view import Broadcast, Reshape, ShapeOps, Slice, Transpose
+
+VIEW_OPS = ("reshape", "transpose", "slice", "broadcast")
+
+
+@dataclass(frozen=True, eq=False)
+class Sample:
+    """The indices that an irregular op met in sample data. They guide its price, and nothing else."""
+
+    arrays: tuple[Array, ...]
+
+
+class Facts:
+    def __init__(self, graph: Graph, samples: Mapping[Node, Sample]) -> None:
+        self.graph = graph
+        self.samples = samples
+        self.maker = {value: node for node in walk(graph.nodes) for value in node.results}
+        self.passes = {node.body.index: node.body.count for node in walk(graph.nodes) if node.body}
+        # Values that the host can compute from parameters alone, with the loop indices that they depend on.
+        self.constants: dict[Value, tuple[Value, ...]] = {index: (index,) for index in self.passes}
+        self._views: dict[Value, tuple[Value, ShapeOps]] = {}
+        for node in walk(graph.nodes):
+            self._classify(node)
+        # Who reads each stored value, through any views. The host, which reads the outputs, is None.
+        self.readers: dict[Value, list[Node | None]] = defaultdict(list)
+        for value in graph.outputs.values():
+            self.readers[self.resolve(value)[0]].append(None)
+        self.on_device: set[Node] = set()
+        self._mark_needed(graph.nodes)
+        self.storage_names = self._name_constants()
+        self.siblings: dict[Node, Siblings] = {}
+
+    def add_siblings(self, family: Siblings) -> None:
+        weights, matrices = family.weights.result, family.weights.operands
+        self.siblings |= dict.fromkeys(family.members, family)
+        self.maker[weights] = family.weights
+        self.constants[weights] = tuple(dict.fromkeys(index for m in matrices for index in self.constants[m]))
+        self.storage_names[weights] = "+".join(self.storage_names.get(m, m.name) for m in matrices)
+        self.readers[family.product.result] = [None]
+
+    def resolve(self, value: Value) -> tuple[Value, ShapeOps]:
+        """The value that is stored or loaded for this one, and the shape ops that lead from it."""
+        return self._views.get(value, (value, ()))
+
+    def is_leaf(self, value: Value) -> bool:
+        """Whether the host provides it."""
+        return value in self.constants or (value in self.maker and self.maker[value].op == "input")
+
+    def loaded_bytes(self) -> Iterator[tuple[Value, int]]:
+        """What the host must put on the device, whatever the plan."""
+        for value in self.readers:
+            if self.is_leaf(value) and value not in self.passes and self.literal(value) is None:
+                passes = math.prod(self.passes[index] for index in self.constants.get(value, ()))
+                yield value, value.type.elements * value.dtype.size * passes
+
+    def literal(self, value: Value) -> float | int | bool | None:
+        node = self.maker.get(value)
+        return node.attrs["value"].item() if node and node.op == "constant" and not value.shape else None
+
+    def _classify(self, node: Node) -> None:
+        for value in node.results + (node.body.carried if node.body else ()):
+            if value.type.elements == 0:
+                self.constants[value] = ()
+        if node.op in ("input", "repeat") or all(value in self.constants for value in node.results):
+            return
+        if all(operand in self.constants for operand in node.operands):
+            loops = tuple(dict.fromkeys(index for operand in node.operands for index in self.constants[operand]))
+            self.constants.update({value: loops for value in node.results if value.type.elements})
+        elif node.op in VIEW_OPS:
+            base, ops = self.resolve(node.operands[0])
+            self._views[node.result] = (base, ops + _shape_ops(node))
+
+    def _mark_needed(self, nodes: Sequence[Node]) -> None:
+        for node in reversed(nodes):
+            if node.op == "input" or not any(v in self.readers and v not in self.constants for v in node.results):
+                continue
+            self.on_device.add(node)
+            for value in node.operands + (node.body.yields if node.body else ()):
+                self.readers[self.resolve(value)[0]].append(node)
+            if node.body:
+                self._mark_needed(node.body.nodes)
+
+    def _name_constants(self) -> dict[Value, str]:
+        """A folded constant goes by the name of its parameter, where that is unambiguous."""
+        derived = defaultdict(list)
+        for value in self.readers:
+            params = set(self._params(value)) if value in self.constants else set()
+            if len(params) == 1:
+                derived[params.pop()].append(value)
+        return {values[0]: param.name for param, values in derived.items() if len(values) == 1}
+
+    def _params(self, value: Value) -> Iterator[Value]:
+        pending, seen = [value], set()
+        while pending:
+            node = self.maker.get(pending.pop())
+            if node and node.result not in seen:
+                seen.add(node.result)
+                pending += node.operands
+                if node.op == "param":
+                    yield node.result
+
+
+def _shape_ops(node: Node) -> ShapeOps:
+    operand, shape = node.operands[0], node.result.shape
+    match node.op:
+        case "reshape":
+            return (Reshape(shape),)
+        case "transpose":
+            return (Transpose(tuple(node.attrs["axes"])),)
+        case "slice":
+            return (Slice(tuple(node.attrs["starts"]), tuple(node.attrs["steps"]), shape),)
+    return with_rank(operand, len(shape)), Broadcast(shape)
+
+
+def with_rank(value: Value, rank: int) -> Reshape:
+    return Reshape((1,) * (rank - len(value.shape)) + value.shape)

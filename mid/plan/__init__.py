@@ -1,0 +1,1 @@
+"""The mid IR: layouts, the traffic between them, steps, and what they cost."""

@@ -1,0 +1,203 @@
+"""Where a tensor lives: how it is cut, which tiles own the shards, and the order within a shard."""
+
+import hashlib
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+
+import numpy as np
+
+from tilewright.base.arrays import Ints, Shape, ceil_div
+from tilewright.base.dtypes import DType
+from tilewright.ops.blocks import Block, Geometry, geometry
+
+
+class _Table:
+    """An array that is compared by content, so that prices can be cached by it."""
+
+    def __init__(self, array: Ints) -> None:
+        self.array = np.ascontiguousarray(array, np.int64)
+        self._key = (self.array.shape, hashlib.sha1(self.array.tobytes(), usedforsecurity=False).digest())
+
+    def __hash__(self) -> int:
+        return hash(self._key)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Table) and self._key == other._key
+
+
+class Cuts(_Table):
+    """One axis in parts: `array` holds where each starts, and then the end."""
+
+    def __init__(self, bounds: Ints) -> None:
+        super().__init__(bounds)
+        self.sizes = np.diff(self.array)
+        self.parts = len(self.sizes)
+        self.extent = int(self.array[-1])
+        self.largest = int(self.sizes.max())
+
+    @staticmethod
+    def of_sizes(sizes: Ints) -> "Cuts":
+        return Cuts(np.concatenate([[0], np.cumsum(sizes)]))
+
+
+class Owners(_Table):
+    """`array[shard, replica]` is a tile. No tile appears twice."""
+
+
+@lru_cache(maxsize=1 << 12)
+def split(extent: int, parts: int = 1, grain: int = 1) -> Cuts:
+    """Whole grains dealt as evenly as they go, the larger parts first."""
+    each, extra = divmod(ceil_div(extent, grain), parts)
+    index = np.arange(parts + 1)
+    return Cuts(np.minimum((index * each + np.minimum(index, extra)) * grain, extent))
+
+
+@lru_cache(maxsize=1 << 8)
+def first_tiles(count: int) -> Owners:
+    return Owners(np.arange(count).reshape(count, 1))
+
+
+@dataclass(frozen=True)
+class Partition:
+    """A grid of shards, numbered in row-major order."""
+
+    cuts: tuple[Cuts, ...]
+    owners: Owners
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    @cached_property
+    def _hash(self) -> int:
+        return hash((self.cuts, self.owners))
+
+    @cached_property
+    def shape(self) -> Shape:
+        return tuple(cuts.extent for cuts in self.cuts)
+
+    @cached_property
+    def parts(self) -> Shape:
+        return tuple(cuts.parts for cuts in self.cuts)
+
+    @property
+    def tiles(self) -> Ints:
+        return self.owners.array
+
+    @property
+    def replicas(self) -> int:
+        return int(self.tiles.shape[1])
+
+    @property
+    def tile_grid(self) -> Ints:
+        """`tiles` with an axis for each axis of the tensor, then one for the replicas."""
+        return self.tiles.reshape(*self.parts, -1)
+
+    def extents(self) -> Ints:
+        """`[shard, axis]`"""
+        return self._by_shard([cuts.sizes for cuts in self.cuts])
+
+    def origins(self) -> Ints:
+        """`[shard, axis]`"""
+        return self._by_shard([cuts.array[:-1] for cuts in self.cuts])
+
+    def along(self, axis: int, by_part: Ints) -> Ints:
+        """A table with a row for each part of one axis, as one with a row for each shard."""
+        repeated = np.repeat(by_part, math.prod(self.parts[axis + 1 :]), axis=0)
+        return np.tile(repeated, (math.prod(self.parts[:axis]), *(1,) * (by_part.ndim - 1)))
+
+    def _by_shard(self, by_axis: Sequence[Ints]) -> Ints:
+        table = np.empty((*self.parts, len(by_axis)), np.int64)
+        for axis, column in enumerate(np.ix_(*by_axis)):
+            table[..., axis] = column
+        return table.reshape(len(self.tiles), len(by_axis))
+
+    def __str__(self) -> str:
+        copies = f", {self.replicas} copies" if self.replicas > 1 else ""
+        return ("x".join(map(str, self.parts)) or "1") + copies
+
+
+@lru_cache(maxsize=1 << 12)
+def even(shape: Shape, parts: Shape, grains: Shape) -> Partition:
+    """An even grid on the first tiles."""
+    return Partition(tuple(map(split, shape, parts, grains)), first_tiles(math.prod(parts)))
+
+
+def arranged(cuts: Sequence[Cuts], tile_grid: Ints) -> Partition:
+    """`tile_grid` starts with the axes of the shards; its remaining axes are the replicas."""
+    return Partition(tuple(cuts), Owners(tile_grid.reshape(math.prod(axis.parts for axis in cuts), -1)))
+
+
+@lru_cache(maxsize=1 << 12)
+def project(partition: Partition, axes: tuple[int | None, ...]) -> Partition:
+    """Of a tensor with these of the axes, None being one of length 1: tiles that differ in others are replicas."""
+    kept = [axis for axis in axes if axis is not None]
+    cuts = [split(1) if axis is None else partition.cuts[axis] for axis in axes]
+    return arranged(cuts, np.moveaxis(partition.tile_grid, kept, range(len(kept))))
+
+
+@lru_cache(maxsize=1 << 12)
+def stacked(partition: Partition, summed: tuple[int, ...]) -> Partition:
+    """Of the partial results over the `summed` axes, side by side on a new first axis."""
+    count = math.prod(partition.parts[axis] for axis in summed)
+    cuts = [cuts for axis, cuts in enumerate(partition.cuts) if axis not in summed]
+    return arranged([split(count, count), *cuts], np.moveaxis(partition.tile_grid, summed, range(len(summed))))
+
+
+def with_cuts(partition: Partition, axis: int, cuts: Cuts) -> Partition:
+    return Partition((*partition.cuts[:axis], cuts, *partition.cuts[axis + 1 :]), partition.owners)
+
+
+@lru_cache(maxsize=1 << 10)
+def spread(partition: Partition, column_grain: int, fixed_axes: int = 0) -> Partition:
+    """Each shard shared out among its replicas, along every axis but the first `fixed_axes`."""
+    budget, cuts, factors = partition.replicas, [], []
+    for axis, old in enumerate(partition.cuts):
+        grain = column_grain if axis == len(partition.cuts) - 1 else 1
+        grains = ceil_div(old.sizes, grain)
+        factor = 1 if axis < fixed_axes else min(budget, int(grains.min()))
+        index = np.arange(factor)
+        each, extra = np.divmod(grains[:, None], factor)
+        starts = old.array[:-1, None] + (index * each + np.minimum(index, extra)) * grain
+        cuts.append(Cuts(np.append(starts, old.extent)))
+        factors.append(factor)
+        budget //= factor
+    rank = len(factors)
+    tiles = partition.tiles[:, : math.prod(factors)].reshape(*partition.parts, *factors)
+    return arranged(cuts, tiles.transpose([axis + offset for axis in range(rank) for offset in (0, rank)]))
+
+
+def first_replica(partition: Partition) -> Partition:
+    return arranged(partition.cuts, partition.tiles[:, 0])
+
+
+@dataclass(frozen=True)
+class Layout:
+    """`panel` is 0 for row-major shards. Those skip trailing axes of length 1 unless `pads_every_row`."""
+
+    partition: Partition
+    panel: int = 0
+    pads_every_row: bool = False
+
+    @cached_property
+    def stored_rank(self) -> int:
+        shape = self.partition.shape
+        if self.panel or self.pads_every_row:
+            return len(shape)
+        return max((axis + 1 for axis, extent in enumerate(shape) if extent != 1), default=0)
+
+    def block(self, dtype: DType, shape: Shape) -> Block:
+        return Block(dtype, shape, self.panel, self.stored_rank)
+
+    def largest(self, dtype: DType) -> Block:
+        return self.block(dtype, tuple(cuts.largest for cuts in self.partition.cuts))
+
+    def geometry(self, dtype: DType) -> Geometry:
+        """With an entry for each shard."""
+        extents = self.partition.extents()
+        ones = np.ones(len(extents), np.int64)
+        return geometry([ones, ones, ones, *extents.T[: self.stored_rank]], self.panel, dtype)
+
+    def __str__(self) -> str:
+        return f"{self.partition}" + (f", panels of {self.panel}" if self.panel else "")

@@ -1,0 +1,63 @@
+"""A plan as text."""
+
+from collections.abc import Iterator, Sequence
+from itertools import count
+
+from tilewright.mid.plan.steps import Chain, Compute, Delivery, Move, Plan, Relay, Reorder, Repeat, Step, Tensor
+
+
+def step_name(step: Step) -> str:
+    """A few words for a step, wherever steps are listed."""
+    match step:
+        case Move():
+            return "move " + " and ".join(dict.fromkeys(d.source.name for d in step.deliveries))
+        case Relay():
+            return "relay " + " and ".join(dict.fromkeys(tensor.name for tensor in step.writes))
+        case Reorder():
+            return f"reorder {step.delivery.target.name}"
+        case Chain():
+            return f"chain of {step.kernel.name}"
+        case Compute():
+            return step.kernel.name
+
+
+def print_plan(plan: Plan) -> str:
+    lines = [f"# {plan.machine.name}, {plan.machine.tiles} tiles: an estimated {plan.estimate:,} cycles"]
+    lines += [f"{'constant' if load.constant else 'input'} {_declared(load.tensor)}" for load in plan.loads]
+    lines += ["", *_block(plan.steps, count()), ""]
+    return "\n".join(lines + [f"output {name} = `{tensor.name}`" for name, tensor in plan.outputs.items()])
+
+
+def _declared(tensor: Tensor) -> str:
+    stack = "".join(f", one for each {loop}" for loop, _ in tensor.stack)
+    shape = ", ".join(map(str, tensor.partition.shape))
+    return f"`{tensor.name}`: {tensor.dtype}[{shape}] on {tensor.layout}{stack}"
+
+
+def _delivery(delivery: Delivery) -> str:
+    traffic = delivery.traffic
+    notes = ["rearranged"] * (not traffic.view.is_identity) + ["staged"] * traffic.staged
+    notes += [f"at {list(traffic.origin)}"] * any(traffic.origin)
+    return f"{_declared(delivery.target)} = `{delivery.source.name}`" + "".join(f", {note}" for note in notes)
+
+
+def _block(steps: Sequence[Step | Repeat], numbers: Iterator[int]) -> Iterator[str]:
+    for step in steps:
+        if isinstance(step, Repeat):
+            yield f"repeat {step.index} in {step.count} {{"
+            yield from (f"    {line}" for line in _block(step.body, numbers))
+            yield "}"
+            continue
+        values = ", ".join(node.result.name for node in step.nodes)
+        yield f"{next(numbers)}: {step.kind} for {values}  # {step.estimate:,} cycles"
+        if isinstance(step, Move | Reorder):
+            deliveries = step.deliveries if isinstance(step, Move) else (step.delivery,)
+            yield from (f"    {_delivery(delivery)}" for delivery in deliveries)
+        elif isinstance(step, Relay):
+            for pattern, source, target, _ in step.legs:
+                yield f"    {_declared(target)} = `{source.name}`, by {type(pattern).__name__.lower()}"
+        else:
+            operands = step.operands if isinstance(step, Compute) else (step.own, step.incoming)
+            results = step.results if isinstance(step, Compute) else (step.outgoing,)
+            call = f"{step.kernel.name}({', '.join(f'`{tensor.name}`' for tensor in operands)})"
+            yield f"    {'; '.join(map(_declared, results))} = {call}"

@@ -1,0 +1,259 @@
+"""The mid IR: whole-device steps on tensors that have a layout."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import ClassVar, Literal, NamedTuple, TypeAlias
+
+import numpy as np
+
+from tilewright.base.arrays import Ints
+from tilewright.base.dtypes import DType
+from tilewright.frontend.graph.ir import Graph, Node, Value
+from tilewright.machine.description import Machine
+from tilewright.machine.fabrics.routes import static_colours
+from tilewright.machine.patterns import Multicast, Pattern, Turns
+from tilewright.mid.plan.layout import Layout, Partition
+from tilewright.mid.plan.traffic import Traffic
+from tilewright.mid.plan.view import ShapeOps
+from tilewright.ops.blocks import Block
+from tilewright.ops.kernel import Kernel, Result
+
+
+@dataclass(frozen=True)
+class Tensor:
+    """Tensors of one name share their memory.
+
+    With a `stack` of (loop index, count) there is a slice like this for each pass of those loops, side by
+    side, and a step sees the slice of the current pass.
+    """
+
+    name: str
+    dtype: DType
+    layout: Layout
+    stack: tuple[tuple[str, int], ...] = ()
+
+    @property
+    def partition(self) -> Partition:
+        return self.layout.partition
+
+    @property
+    def slices(self) -> int:
+        return math.prod(count for _, count in self.stack)
+
+    @cached_property
+    def largest(self) -> Block:
+        return self.layout.largest(self.dtype)
+
+    @cached_property
+    def most_bytes(self) -> int:
+        return self.largest.bytes * self.slices
+
+    def slice_bytes(self) -> Ints:
+        """By shard."""
+        sizes: Ints = self.layout.geometry(self.dtype).slots * self.dtype.size
+        return sizes
+
+
+@dataclass(frozen=True)
+class Delivery:
+    """One tensor's share of a move. A staged one arrives in `staging`, and a `Reorder` finishes it."""
+
+    source: Tensor
+    target: Tensor
+    traffic: Traffic
+    staging: Tensor | None = None
+
+
+@dataclass(frozen=True)
+class Probe:
+    """A graph value that a stage computes: `ops` of the tensor that `partition` describes.
+
+    `roundings` counts how often a partial result was rounded on the way.
+    """
+
+    value: Value
+    result: Result
+    partition: Partition
+    ops: ShapeOps
+    roundings: int = 0
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Step:
+    nodes: tuple[Node, ...] = ()  # that it works for
+    estimate: int = 0
+
+
+@dataclass(frozen=True)
+class Move(_Step):
+    """`switched` flows take turns on one colour of a mesh, because there are too few for a route each."""
+
+    kind: ClassVar[Literal["move"]] = "move"
+    deliveries: tuple[Delivery, ...]
+    switched: bool = False
+
+    @property
+    def reads(self) -> tuple[Tensor, ...]:
+        return tuple(delivery.source for delivery in self.deliveries)
+
+    @property
+    def writes(self) -> tuple[Tensor, ...]:
+        return tuple(delivery.staging or delivery.target for delivery in self.deliveries)
+
+
+@dataclass(frozen=True)
+class Reorder(_Step):
+    """Each tile puts elements that it already has in their places."""
+
+    kind: ClassVar[Literal["copy"]] = "copy"
+    delivery: Delivery
+
+    @property
+    def reads(self) -> tuple[Tensor, ...]:
+        return (self.delivery.staging or self.delivery.source,)
+
+    @property
+    def writes(self) -> tuple[Tensor, ...]:
+        return (self.delivery.target,)
+
+
+@dataclass(frozen=True)
+class Compute(_Step):
+    """One call on every owner of `domain`, with the integer `arguments` of its shard.
+
+    With `turns`, which owners call and with what arguments depends on the pass of a loop.
+    """
+
+    kind: ClassVar[Literal["compute"]] = "compute"
+    kernel: Kernel
+    operands: tuple[Tensor, ...]
+    results: tuple[Tensor, ...]
+    domain: Layout
+    arguments: Ints | None = field(default=None, compare=False)
+    scratch: tuple[Tensor, ...] = ()
+    probes: tuple[Probe, ...] = ()
+    turns: Turns | None = None
+
+    @property
+    def reads(self) -> tuple[Tensor, ...]:
+        return self.operands
+
+    @property
+    def writes(self) -> tuple[Tensor, ...]:
+        return self.results + self.scratch
+
+
+@dataclass(frozen=True)
+class Chain(_Step):
+    """A pipelined reduction, in lanes of shards that `previous` links.
+
+    From the end of its lane, each tile combines its `own` shard with what is `incoming`, and passes the
+    `outgoing` shard on. The first tile of a lane only receives: its call is the step that follows.
+    """
+
+    kind: ClassVar[Literal["chain"]] = "chain"
+    kernel: Kernel
+    own: Tensor
+    incoming: Tensor
+    outgoing: Tensor
+    position: Ints = field(compare=False)  # by shard, from 0 at the start of its lane
+    previous: Ints = field(compare=False)  # by shard
+    arguments: Ints = field(compare=False)
+    switched: bool = False
+
+    def colours(self, width: int) -> Ints:
+        """By shard, for its send on a mesh. All the hops stream at once, so they are coloured together."""
+        tiles, senders = self.own.partition.tiles, np.flatnonzero(self.position)
+        colours = np.zeros(len(tiles), np.int64)
+        colours[senders] = static_colours(
+            tiles[senders, 0], np.arange(len(senders)), tiles[self.previous[senders]], width
+        )
+        return colours
+
+    @property
+    def reads(self) -> tuple[Tensor, ...]:
+        return (self.own, self.outgoing)
+
+    @property
+    def writes(self) -> tuple[Tensor, ...]:
+        return (self.incoming, self.outgoing)
+
+
+class Leg(NamedTuple):
+    """Each sender fills its receivers' shards of `target`, from `offset` bytes into its shard of `source`."""
+
+    pattern: Pattern
+    source: Tensor
+    target: Tensor
+    offset: int = 0
+
+
+@dataclass(frozen=True)
+class Relay(_Step):
+    """Messages on a grid of `tiles`, between ends that depend on the pass of a loop.
+
+    On a mesh, an `overlapped` one also receives while the next kernel runs.
+    """
+
+    kind: ClassVar[Literal["move"]] = "move"
+    loop: str
+    tiles: Ints = field(compare=False)
+    legs: tuple[Leg, ...]
+    overlapped: bool = False
+    switched: bool = False
+
+    @property
+    def reads(self) -> tuple[Tensor, ...]:
+        return tuple(leg.source for leg in self.legs)
+
+    @property
+    def writes(self) -> tuple[Tensor, ...]:
+        return tuple(leg.target for leg in self.legs)
+
+    @property
+    def messages(self) -> int:
+        """That a tile needs code for: a multicast's may come from anywhere in its line."""
+        return sum(1 + (self.tiles.shape[p.axis] if isinstance(p, Multicast) else 1) for p, *_ in self.legs)
+
+
+@dataclass(frozen=True)
+class Repeat:
+    index: str
+    count: int
+    body: tuple["Step | Repeat", ...]
+
+
+Step: TypeAlias = Move | Reorder | Compute | Chain | Relay
+
+
+@dataclass(frozen=True)
+class Load:
+    """The host writes a value, reshaped, into a tensor: an input before each run, a constant once."""
+
+    value: Value
+    tensor: Tensor
+    constant: bool
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    graph: Graph
+    machine: Machine
+    loads: tuple[Load, ...]
+    steps: tuple[Step | Repeat, ...]
+    outputs: Mapping[str, Tensor]
+
+    @property
+    def estimate(self) -> int:
+        return sum(step.estimate * passes for step, passes in each_step(self.steps))
+
+
+def each_step(steps: Sequence[Step | Repeat], passes: int = 1) -> Iterator[tuple[Step, int]]:
+    """Every step once, with the number of times that it runs."""
+    for step in steps:
+        if isinstance(step, Repeat):
+            yield from each_step(step.body, passes * step.count)
+        else:
+            yield step, passes

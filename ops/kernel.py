@@ -1,0 +1,113 @@
+"""A kernel is a short list of stages, each one op of the catalogue: a producer, then its epilogue."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, TypeAlias
+
+from tilewright.base.arrays import Array, Ints
+from tilewright.base.dtypes import DType
+from tilewright.ops.blocks import Block
+
+
+@dataclass(frozen=True)
+class Input:
+    """An operand of the call, read from SRAM."""
+
+    index: int
+
+
+@dataclass(frozen=True)
+class Result:
+    stage: int
+    index: int = 0
+
+
+@dataclass(frozen=True)
+class Scalar:
+    """A literal in the kernel's code."""
+
+    value: float | int | bool
+    dtype: DType
+
+
+Ref: TypeAlias = Input | Result | Scalar
+
+
+@dataclass(frozen=True)
+class Stage:
+    op: str
+    args: tuple[Ref, ...]
+    dtypes: tuple[DType, ...]
+    attrs: tuple[tuple[str, Any], ...] = ()
+
+    def __getitem__(self, name: str) -> Any:
+        return dict(self.attrs)[name]
+
+    @property
+    def name(self) -> str:
+        attrs = dict(self.attrs)
+        return str(attrs.get("name") or attrs.get("method", self.op))
+
+
+def stage(op: str, args: Sequence[Ref], *dtypes: DType, **attrs: Any) -> Stage:
+    return Stage(op, tuple(args), dtypes, tuple(attrs.items()))
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """Every stage rounds its results to their types; those in `stored` are also written to SRAM."""
+
+    stages: tuple[Stage, ...]
+    stored: tuple[Result, ...]
+
+    @property
+    def streamed(self) -> bool:
+        """Whether it was set up in advance, and works on an operand while that arrives."""
+        return bool(dict(self.stages[0].attrs).get("streamed"))
+
+    @property
+    def name(self) -> str:
+        return "+".join(stage.name for stage in self.stages)
+
+
+def one_stage(op: str, operands: int, *dtypes: DType, **attrs: Any) -> Kernel:
+    only = stage(op, [Input(index) for index in range(operands)], *dtypes, **attrs)
+    return Kernel((only,), tuple(Result(0, index) for index in range(len(dtypes))))
+
+
+class Signature(NamedTuple):
+    """The shards of one call. Values that never leave the kernel have the shape and order of `domain`."""
+
+    operands: tuple[Block, ...]
+    results: tuple[Block, ...]
+    domain: Block
+
+
+class Part(NamedTuple):
+    """Work that one law can price. `traits` name it, the most specific first."""
+
+    traits: tuple[str, ...]
+    sizes: Mapping[str, Any] = {}
+    flops: int = 0
+
+
+class Outcome(NamedTuple):
+    """What a stage made for a batch of tiles, and, where the data decides its cost, the work it counted."""
+
+    results: tuple[Array, ...]
+    counts: Mapping[str, Ints] = {}
+    loads: Ints | None = None  # of a dispatch: the entries that asked for each expert
+
+
+@dataclass(frozen=True)
+class Op:
+    """What an op computes and what it is charged for.
+
+    `compute` takes real values with one leading axis for the tiles, and each tile's integer arguments.
+    `parts` takes the shards of the stage's arguments and first result, and one tile's `priced_arguments`.
+    """
+
+    compute: Callable[[Stage, Sequence[Array], Ints], Outcome]
+    parts: Callable[[Stage, Sequence[Block], Block, Sequence[int]], list[Part]]
+    data_dependent: bool = field(default=False, kw_only=True)
+    priced_arguments: slice = field(default_factory=lambda: slice(0), kw_only=True)

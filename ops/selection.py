@@ -1,0 +1,95 @@
+"""The ops of Top-K. Each runs its algorithm on the tile's data, and is charged for the steps it took.
+
+Between stages, candidates are sorted lists of pairs of words, `[..., count, 2]`: the bits of a value, and
+its index. A list is only as long as it has entries, so there is no padding. A `final` stage gives values
+and indices apart.
+"""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from tilewright.base.arrays import Array, Ints, equal_rows
+from tilewright.ops.blocks import Block
+from tilewright.ops.kernel import Op, Outcome, Part, Stage
+from tilewright.ops.sorting_counts import METHODS, expected_merge
+
+
+def _lists(array: Array) -> Array:
+    return array.reshape(-1, array.shape[-1])
+
+
+def _candidates(stage: Stage, values: Array, indices: Array) -> tuple[Array, ...]:
+    return (values, indices) if stage["final"] else (np.stack([values.view(np.int32), indices], axis=-1),)
+
+
+def _picked(stage: Stage, values: Array, indices: Array, positions: Ints, *counts: Ints) -> Outcome:
+    positions = positions.reshape(*values.shape[:-1], -1)
+    picked = (np.take_along_axis(array, positions, axis=-1) for array in (values, indices))
+    comparisons, moves = (count.reshape(len(values), -1).sum(axis=1) for count in counts)
+    return Outcome(_candidates(stage, *picked), {"comparisons": comparisons, "moves": moves})
+
+
+def _expected(traits: tuple[str, ...], lists: int, comparisons: Array, moves: Array) -> list[Part]:
+    counts = {"comparisons": lists * comparisons.item(), "moves": lists * moves.item()}
+    return [Part(traits, {"G": lists, **counts})]
+
+
+def _select(stage: Stage, args: Sequence[Array], arguments: Ints) -> Outcome:
+    """The one argument of each tile is the index of its first element."""
+    from tilewright.ops import sorting
+
+    values = np.ascontiguousarray(np.moveaxis(args[0], stage["axis"] + 1, -1), stage["of"].real)
+    first = arguments.reshape(-1, *(1,) * (values.ndim - 1))
+    indices = np.broadcast_to(first + np.arange(values.shape[-1]), values.shape).astype(np.int32)
+    keys = sorting.order_keys(_lists(values), _lists(indices), stage["largest"])
+    return _picked(stage, values, indices, *sorting.select(stage["method"], keys, stage["k"]))
+
+
+def _select_parts(stage: Stage, args: Sequence[Block], result: Block, _: Sequence[int]) -> list[Part]:
+    length = args[0].shape[stage["axis"]]
+    method = METHODS[stage["method"]]
+    expected = method.expected(np.array([length]), stage["k"])
+    return _expected(("select_heap",) * method.on_a_heap + ("select",), args[0].elements // length, *expected)
+
+
+def _merge(stage: Stage, args: Sequence[Array], arguments: Ints) -> Outcome:
+    """The arguments are the lengths of the lists. Values that came alone get their positions for indices."""
+    from tilewright.ops import sorting
+
+    words = np.concatenate(args, axis=-2)
+    values = np.ascontiguousarray(words[..., 0]).view(stage["of"].real)
+    places = np.broadcast_to(np.arange(values.shape[-1], dtype=np.int32), values.shape)
+    indices = words[..., 1] if words.shape[-1] == 2 else places
+    keys = sorting.order_keys(_lists(values), _lists(indices), stage["largest"])
+    lengths = np.repeat(arguments, len(keys) // len(values), axis=0)
+    positions = np.empty((len(keys), min(stage["k"], keys.shape[1])), np.int64)
+    comparisons, moves = np.empty((2, len(keys)), np.int64)
+    for rows in equal_rows(lengths):
+        positions[rows], comparisons[rows], moves[rows] = sorting.merge(keys[rows], lengths[rows[0]], stage["k"])
+    return _picked(stage, values, indices, positions, comparisons, moves)
+
+
+def _merge_parts(stage: Stage, args: Sequence[Block], result: Block, lengths: Sequence[int]) -> list[Part]:
+    expected = expected_merge(np.array([sum(lengths)]), np.array([np.count_nonzero(lengths)]), stage["k"])
+    return _expected(("merge",), math.prod(args[0].shape[:-2]), *expected)
+
+
+def _take(stage: Stage, args: Sequence[Array], arguments: Ints) -> Outcome:
+    """Swaps the positions that a merge of values alone left for the indices, which came later."""
+    merged, indices = args
+    values = np.ascontiguousarray(merged[..., 0]).view(stage["of"].real)
+    return Outcome(_candidates(stage, values, np.take_along_axis(indices[..., 0], merged[..., 1], axis=-1)))
+
+
+def _take_parts(stage: Stage, args: Sequence[Block], result: Block, _: Sequence[int]) -> list[Part]:
+    *lists, count, _words = args[0].shape
+    return _expected(("merge",), math.prod(lists), np.array(0), np.array(count))
+
+
+OPS = {
+    "select": Op(_select, _select_parts, data_dependent=True),
+    "merge": Op(_merge, _merge_parts, data_dependent=True, priced_arguments=slice(None)),
+    "take": Op(_take, _take_parts),
+}

@@ -1,0 +1,1 @@
+"""What a run recorded: its file, and the questions that it answers."""

@@ -1,0 +1,113 @@
+"""Two runs side by side. Steps are aligned by the source values that they work for."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, TypeAlias
+
+from tilewright.base.errors import Error
+from tilewright.machine.loading import parameters
+from tilewright.runtime.profile.profile import Profile
+from tilewright.runtime.profile.summary import CAUSES, summarise
+
+Row: TypeAlias = dict[str, Any]
+
+UNEVEN = 1.25  # the ratio of the largest shard to the smallest from which a remark is worth making
+
+
+def compare(a: Profile, b: Profile) -> Row:
+    """What `ab` and `profile diff` report, as JSON values. Every delta is b - a."""
+    if a.cycles is None or b.cycles is None:
+        raise Error(f"profile {'A' if a.cycles is None else 'B'} is of a plan that did not fit, and has no cycles")
+    left, right = summarise(a), summarise(b)
+    groups = [_group(*parts) for parts in _aligned(left["steps"], right["steps"])]
+    return {
+        "a": left,
+        "b": right,
+        "delta_cycles": b.cycles - a.cycles,
+        "delta_by_cause": {cause: right["critical_path"][cause] - left["critical_path"][cause] for cause in CAUSES},
+        "groups": groups,
+        "remarks": [remark for group in groups if group["delta"] for remark in _remarks(group)],
+        "decisions": _differences(*({d.key: d.chosen for d in p.manifest.decisions} for p in (a, b))),
+        "machine": _differences(*(dict(parameters(p.manifest.machine)) for p in (a, b))),
+        "dims": _differences(a.manifest.model.dims, b.manifest.model.dims),
+        "same_source": a.manifest.model.source == b.manifest.model.source,
+        "buffers": _differences(*(_constants(p) for p in (a, b))),
+    }
+
+
+def _constants(profile: Profile) -> dict[str, int]:
+    """The bytes that each parameter takes on all tiles: where it is stored, and the copies where it is used."""
+    names = {buffer.name for buffer in profile.manifest.buffers if buffer.role == "constant"}
+    sizes = Counter[str]()
+    for buffer in profile.manifest.buffers:
+        name, *use = buffer.name.split(" for ")
+        if name in names and "," not in buffer.name:
+            sizes[f"{name}, where it is used" if use else f"{name}, stored"] += buffer.bytes
+    return sizes
+
+
+def _differences(a: Mapping[str, Any], b: Mapping[str, Any]) -> list[Row]:
+    rows = ({"key": key, "a": a.get(key), "b": b.get(key)} for key in {**a, **b})
+    return [row for row in rows if row["a"] != row["b"]]
+
+
+def _aligned(a: Sequence[Row], b: Sequence[Row]) -> Iterator[tuple[list[str], list[Row], list[Row]]]:
+    """Values that share a step on either side share a group."""
+    from networkx.utils import UnionFind  # slow to import, and every command imports this module
+
+    together: UnionFind[str] = UnionFind()
+    for step in (*a, *b):
+        together.union(*step["values"])
+    groups: dict[str, tuple[list[Row], list[Row]]] = {}
+    for side, steps in enumerate((a, b)):
+        for step in steps:
+            groups.setdefault(together[(*step["values"], "")[0]], ([], []))[side].append(step)
+    for left, right in groups.values():
+        yield list(dict.fromkeys(value for step in left + right for value in step["values"])), left, right
+
+
+def _group(values: list[str], a: list[Row], b: list[Row]) -> Row:
+    def delta(name: str) -> int:
+        return int(sum(step[name] for step in b) - sum(step[name] for step in a))
+
+    by_cause = {cause: delta(cause) for cause in CAUSES}
+    return {"values": values, "a": a, "b": b, "delta": delta("cycles"), **by_cause, "delta_bytes": delta("bytes")}
+
+
+def _remarks(group: Row) -> Iterator[str]:
+    """What a reader might overlook in the steps that only one side has."""
+    for side, other in (("a", "b"), ("b", "a")):
+        names = Counter(step["name"] for step in group[other])
+        for step in group[side]:
+            names[step["name"]] -= 1
+            if names[step["name"]] >= 0:
+                continue
+            title, (smallest, largest) = (f"{side.upper()}, step {step['step']} ({step['name']})", step["shard"])
+            if (exchange := step["exchange"]) and exchange["spread"] > exchange["after_last"]:
+                yield (
+                    f"{title}: the move spans {exchange['span']:,} cycles, but most of that is waiting for tile "
+                    f"{exchange['last_tile']}. Only {exchange['after_last']:,} follow its arrival, so shortening "
+                    "the move can gain no more than that."
+                )
+            elif step["kind"] == "compute" and step["imbalance"] and largest >= UNEVEN * smallest:
+                yield (
+                    f"{title}: the kernel runs on uneven shards of {smallest:,} to {largest:,} elements. Its longest "
+                    f"call takes {step['longest']:,} cycles against a mean of {step['mean']:,}."
+                    + _inheritance(step, group[other], other)
+                )
+
+
+def _inheritance(fused: Row, others: Sequence[Row], other: str) -> str:
+    """Says so if a fused kernel has the shards of its first part, where the other run evens them out for the rest."""
+    parts = [
+        step
+        for step in others
+        if step["kind"] == "compute" and set(step["values"]) < set(fused["values"])
+        if f"+{step['name']}+" in f"+{fused['name']}+"
+    ]
+    if len(parts) < 2 or parts[0]["shard"] != fused["shard"] or parts[-1]["shard"][1] >= fused["shard"][1]:
+        return ""
+    return (
+        f" Being fused, it inherits the shards of {parts[0]['name']}; in {other.upper()}, {parts[-1]['name']} has "
+        f"at most {parts[-1]['shard'][1]:,} elements a tile."
+    )

@@ -1,0 +1,78 @@
+"""From a program to the contents of its profile."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import asdict
+
+from msgspec.structs import replace
+
+from tilewright.low.program import Buffer, HostCopy, Label, Program, high_water
+from tilewright.machine.description import Machine, Mesh
+from tilewright.runtime.profile.manifest import BufferRecord, HostCycles, Manifest, StepRecord
+from tilewright.runtime.profile.profile import Profile
+from tilewright.runtime.timing import spans
+from tilewright.runtime.timing.charges import Charges
+
+
+def time_program(program: Program, charges: Charges) -> spans.Timing:
+    # Each engine is loaded only where it is needed: compiled code is slow to import.
+    if isinstance(fabric := program.machine.fabric, Mesh):
+        from tilewright.runtime.timing.mesh import time_mesh
+
+        return time_mesh(program, fabric, charges)
+    from tilewright.runtime.timing.exchange import time_exchange_machine
+
+    return time_exchange_machine(program, fabric, charges)
+
+
+def record_run(about: Manifest, program: Program, timing: spans.Timing) -> Profile:
+    """`about` says what the program was compiled from, and what its values showed."""
+    memory = record_memory(about, program.machine, list(program.buffers.values()), program.labels)
+    manifest = replace(
+        memory.manifest,
+        cycles=timing.cycles,
+        host_cycles=host_cycles(program),
+        steps=tuple(
+            replace(step, **asdict(timing.totals[number])) for number, step in enumerate(memory.manifest.steps)
+        ),
+    )
+    return Profile(manifest, timing.spans, timing.path, timing.links, memory.tile_bytes)
+
+
+def record_memory(about: Manifest, machine: Machine, buffers: Sequence[Buffer], labels: Sequence[Label]) -> Profile:
+    """All that can be said of a plan that does not fit."""
+    tile_bytes = high_water(machine, buffers)
+    fullest = int(tile_bytes.argmax())
+    records = tuple(
+        BufferRecord(
+            name=buffer.name,
+            role=buffer.role,
+            first=buffer.first,
+            last=buffer.last,
+            tiles=int((buffer.sizes > 0).sum()),
+            bytes=int(buffer.sizes.sum()),
+            on_fullest_tile=buffer.size_on(fullest),
+        )
+        for buffer in buffers
+    )
+    steps = tuple(
+        StepRecord(name=name, kind=kind, values=values, lines=lines, passes=passes, estimate=estimate * passes)
+        for _, kind, name, values, lines, estimate, passes in labels
+    )
+    tables = map(spans.empty, (spans.SPAN_COLUMNS, spans.PATH_COLUMNS, spans.LINK_COLUMNS))
+    return Profile(replace(about, buffers=records, steps=steps), next(tables), next(tables), next(tables), tile_bytes)
+
+
+def host_cycles(program: Program) -> HostCycles:
+    def sizes(copies: Sequence[HostCopy], replicated: bool) -> list[int]:
+        return [
+            math.prod(copy.shape)
+            * copy.dtype.size
+            * math.prod(count for _, count in copy.loops)
+            * (copy.tiles.shape[1] if replicated else 1)
+            for copy in copies
+        ]
+
+    host = program.machine.host
+    params, inputs = (host.write.cycles(sizes(copies, True)) for copies in (program.constants, program.inputs))
+    return HostCycles(params, inputs, host.read.cycles(sizes(program.outputs, False)))

@@ -1,0 +1,162 @@
+"""Where the cycles of one run went."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from tilewright.base.arrays import Ints, distinct_rows, sum_by
+from tilewright.low.placement import live_bytes
+from tilewright.machine.description import BASES
+from tilewright.runtime.profile.manifest import Routing
+from tilewright.runtime.profile.profile import Profile
+from tilewright.runtime.timing.spans import COMPUTE, KINDS, SYNC, TRANSFER, WAIT
+
+CAUSES = ("kernel", "imbalance", "move", "waiting")
+
+
+def causes(profile: Profile) -> Ints:
+    """`[step, cause]`: the critical path, split exactly.
+
+    Of a step's calls on the path, `kernel` is what its average tile took, and `imbalance` the rest.
+    `move` is syncs and moving data, and `waiting` is for busy ports and links.
+    """
+    path, spans, steps = profile.path, profile.spans, len(profile.manifest.steps)
+
+    def on_path(amounts: Ints, *kinds: int) -> Ints:
+        return sum_by(path["step"], amounts * np.isin(path["kind"], kinds), steps)
+
+    cycles, calls = path["end"] - path["start"], spans["kind"] == COMPUTE
+    total, count = (sum_by(spans["step"][calls], spans[name][calls], steps) for name in ("cycles", "count"))
+    computing = on_path(cycles, COMPUTE)
+    kernel = np.minimum(computing, total // np.maximum(count, 1) * on_path(np.ones_like(cycles), COMPUTE))
+    stalled = on_path(path["stalled"], TRANSFER)
+    moving, waiting = on_path(cycles, TRANSFER, SYNC) - stalled, on_path(cycles, WAIT) + stalled
+    return np.column_stack([kernel, computing - kernel, moving, waiting])
+
+
+def step_rows(profile: Profile) -> list[dict[str, Any]]:
+    """`cycles` is a step's share of the critical path. `longest`, `mean` and `shard` describe its calls."""
+    spans, steps = profile.spans, profile.manifest.steps
+    moves = np.array([step.kind == "move" for step in steps], bool)
+    own = spans["kind"] == np.where(moves, TRANSFER, COMPUTE)[spans["step"]]
+    step, size = spans["step"][own], spans["size"][own]
+    total, count = (sum_by(step, spans[name][own], len(steps)) for name in ("cycles", "count"))
+    tiles = np.bincount(step[distinct_rows(np.column_stack([step, spans["tile"][own]]))[0]], minlength=len(steps))
+    longest, largest = np.zeros((2, len(steps)), np.int64)
+    np.maximum.at(longest, step, spans["longest"][own])
+    np.maximum.at(largest, step, size)
+    smallest = largest.copy()
+    np.minimum.at(smallest, step, size)
+    exchanges = profile.query("exchanges")
+    arrivals = {
+        number: {name: int(exchanges[name][row]) for name in ("span", "spread", "after_last", "last_tile")}
+        for row, number in enumerate(exchanges["step"].tolist())
+    }
+    return [
+        {
+            "step": number,
+            **msgspec.to_builtins(record),
+            "cycles": sum(split),
+            **dict(zip(CAUSES, split, strict=True)),
+            "tiles": int(tiles[number]),
+            "longest": int(longest[number]),
+            "mean": int(total[number] // max(count[number], 1)),
+            "shard": [int(smallest[number]), int(largest[number])],
+            "exchange": arrivals.get(number),
+        }
+        for number, (record, split) in enumerate(zip(steps, causes(profile).tolist(), strict=True))
+    ]
+
+
+def tile_time(profile: Profile) -> dict[str, int]:
+    """Cycles summed over all tiles. They add up to the tiles times the total."""
+    spans = profile.spans
+    by_kind = sum_by(spans["kind"], spans["cycles"], len(KINDS)).tolist()
+    stalled = int(spans["stalled"][spans["kind"] == TRANSFER].sum())
+    time = {"compute": by_kind[COMPUTE], "transfer": by_kind[TRANSFER] - stalled, "sync": by_kind[SYNC]}
+    time["waiting"] = by_kind[WAIT] + stalled
+    return time | {"idle": profile.machine.tile_count * (profile.cycles or 0) - sum(time.values())}
+
+
+def roofline(profile: Profile) -> dict[str, Any]:
+    """The fewest cycles in which the machine could do this arithmetic, and take in this traffic."""
+    machine, manifest, cycles = profile.machine, profile.manifest, profile.cycles or 0
+    peaks = {str(kind): peak for kind, peak in machine.peak_flop_per_cycle.items()}
+    flops, traffic = (sum(s.flops for s in manifest.steps if s.dtype in peaks), sum(s.bytes for s in manifest.steps))
+    compute = sum(step.flops / peaks[step.dtype] for step in manifest.steps if step.dtype in peaks) / machine.tile_count
+    with_host = cycles + sum(msgspec.structs.astuple(manifest.host_cycles))
+    return {
+        "flops": flops,
+        "traffic_bytes": traffic,
+        "compute_bound": round(compute),
+        "fabric_bound": round(traffic / machine.fabric.bytes_per_cycle / machine.tile_count),
+        "utilisation": compute / cycles if cycles else 0.0,
+        "flop_per_cycle": flops / cycles if cycles else 0.0,
+        "gflops": flops / cycles * machine.clock_hz / 1e9 if cycles else 0.0,
+        "gflops_with_host": flops / with_host * machine.clock_hz / 1e9 if with_host else 0.0,
+    }
+
+
+def memory(profile: Profile) -> dict[str, Any]:
+    """Of the fullest tile: what is live in each step, and the buffers at the peak, the largest first."""
+    manifest = profile.manifest
+    live = live_bytes(((b.first, b.last, b.on_fullest_tile) for b in manifest.buffers), len(manifest.steps))
+    peak = int(live.argmax())
+    at_peak = [b for b in manifest.buffers if b.first <= peak <= b.last and b.on_fullest_tile]
+    return {
+        "capacity": profile.machine.sram_bytes,
+        "reserved": profile.machine.reserved_bytes,
+        "fullest_tile": int(profile.tile_bytes.argmax()),
+        "live_by_step": live.tolist(),
+        "peak_step": peak,
+        "live_at_peak": msgspec.to_builtins(sorted(at_peak, key=lambda buffer: -buffer.on_fullest_tile)),
+    }
+
+
+def experts(routing: Routing, steps: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
+    """The critical path through one mixture of experts. Padding is the experts' work on slots that stayed empty."""
+
+    def cycles(values: Sequence[str], *causes: str) -> int:
+        return sum(
+            step[cause] for step in steps if step["values"][:1] and step["values"][0] in values for cause in causes
+        )
+
+    routed = (routing.value, *routing.combine_values)
+    computing = cycles(routing.expert_values, "kernel", "imbalance")
+    slots = sum(routing.loads) - routing.dropped + routing.unfilled
+    padding = computing * routing.unfilled // slots if slots else 0
+    split = {
+        "dispatch and combine": cycles(routed, "kernel", "imbalance"),
+        "expert compute": computing - padding,
+        "padding": padding,
+        "communication": cycles(routed + routing.expert_values, "move", "waiting"),
+    }
+    return {**msgspec.to_builtins(routing), "cycles": split}
+
+
+def summarise(profile: Profile) -> dict[str, Any]:
+    """What `run` and `profile show` report, as JSON values."""
+    manifest, path = profile.manifest, profile.path
+    fields = msgspec.to_builtins(manifest)
+    copied = ("estimate", "cycles", "host_cycles", "check", "decisions", "replanned", "clipped", "notices", "settings")
+    by_basis = sum_by(path["basis"], path["end"] - path["start"], len(BASES)).tolist()
+    steps = step_rows(profile)
+    return {
+        "model": manifest.model.name,
+        "dims": manifest.model.dims,
+        "machine": profile.machine.name,
+        "tiles": profile.machine.tile_count,
+        "clock_hz": profile.machine.clock_hz,
+        "program": manifest.program,
+        **{name: fields[name] for name in copied},
+        "peak_tile_bytes": int(profile.tile_bytes.max()),
+        "critical_path": dict(zip(CAUSES, causes(profile).sum(axis=0).tolist(), strict=True)),
+        "basis": dict(zip(BASES, by_basis, strict=True)),
+        "tile_time": tile_time(profile),
+        "roofline": roofline(profile),
+        "memory": memory(profile),
+        "experts": [experts(routing, steps) for routing in manifest.routings],
+        "steps": steps,
+    }

@@ -1,0 +1,115 @@
+"""What each row of a step costs by itself, before any waiting."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from tilewright.base.arrays import Ints
+from tilewright.base.errors import InvalidProgram
+from tilewright.low import program as low
+from tilewright.low.program import Call, Copy, Transfers
+from tilewright.machine.description import BASES, Exchange, Machine, Mesh
+from tilewright.machine.pricing import copy_price, expected_price, price
+from tilewright.ops.catalogue import CATALOGUE
+
+
+class Deadlock(InvalidProgram):
+    """Some tile waits for a message that never comes."""
+
+
+class Work(NamedTuple):
+    """A call or a copy, by tile. `basis` indexes BASES, and `size` counts the elements of the shard."""
+
+    tiles: Ints
+    cycles: Ints
+    launch: Ints
+    basis: Ints
+    size: Ints
+    flops: int
+    laws: tuple[str, ...]
+
+
+@dataclass
+class Totals:
+    """Of one step of the plan, over the whole run. `bytes` are those that tiles received."""
+
+    bytes: int = 0
+    flops: int = 0
+    dtype: str = ""
+    laws: tuple[str, ...] = ()
+
+
+def is_data_dependent(call: Call) -> bool:
+    return any(CATALOGUE[stage.op].data_dependent for stage in call.kernel.stages)
+
+
+class Charges:
+    """Without `counted` cycles, calls that depend on the data are charged what is expected."""
+
+    def __init__(self, machine: Machine, counted: Mapping[Call, Sequence[Ints]]) -> None:
+        self._machine = machine
+        self._counted = counted
+        self._expected: WeakKeyDictionary[Call | Copy, Work] = WeakKeyDictionary()
+        self.totals: dict[int, Totals] = defaultdict(Totals)
+
+    def work(self, step: Call | Copy, execution: int = 0) -> Work:
+        """Charges one execution."""
+        if (work := self._expected.get(step)) is None:
+            work = self._expected[step] = self._call(step) if isinstance(step, Call) else self._copy(step)
+        totals = self.totals[step.label.number]
+        totals.flops, totals.laws = totals.flops + work.flops, work.laws
+        if isinstance(step, Call):
+            signature = step.forms[0].signature
+            totals.dtype = (*signature.operands, signature.domain)[0].dtype.kind
+            if step in self._counted:
+                return work._replace(cycles=self._counted[step][execution])
+        return work
+
+    def count_traffic(self, step: low.Exchange) -> None:
+        received = sum(int(part.receives.bytes.sum()) * part.receivers.shape[1] for part in step.parts)
+        self.totals[step.label.number].bytes += received
+
+    def _call(self, call: Call) -> Work:
+        if call.priced_by_row:
+            signature, count = call.forms[0].signature, len(call.tiles)
+            cycles, launch, basis, laws, flops = price(self._machine, call.kernel, signature, tuple(call.arguments.T))
+            each_row = partial(np.broadcast_to, shape=count)
+            size, total = each_row(signature.results[0].elements), int(each_row(flops).sum())
+            return Work(call.tiles, each_row(cycles), each_row(launch), each_row(BASES.index(basis)), size, total, laws)
+        prices = [expected_price(self._machine, call.kernel, *form) for form in call.forms]
+        by_form = [
+            (each.cycles, each.launch, BASES.index(each.basis), form.signature.domain.elements, each.flops)
+            for each, form in zip(prices, call.forms, strict=True)
+        ]
+        table = np.array(by_form, np.int64).T[:, call.form]
+        laws = tuple(dict.fromkeys(law for each in prices for law in each.laws))
+        return Work(call.tiles, table[0], table[1], table[2], table[3], int(table[4].sum()) // call.replicas, laws)
+
+    def _copy(self, copy: Copy) -> Work:
+        elements = np.repeat(copy.elements, copy.tiles.shape[1])
+        tiles, elements = copy.tiles.ravel()[elements > 0], elements[elements > 0]
+        cost, zeros = copy_price(self._machine, copy.traits, copy.dtype, elements), np.zeros_like(tiles)
+        return Work(tiles, zeros + cost.cycles, zeros, zeros + BASES.index(cost.basis), elements, 0, cost.laws)
+
+
+class Flows(NamedTuple):
+    """Consecutive sends between the same ends, which go out back to back."""
+
+    sender: Ints
+    audience: Ints
+    bytes: Ints
+    cycles: Ints
+
+
+def flows_of(part: Transfers, fabric: Exchange | Mesh) -> Flows:
+    sends = part.sends
+    changes = (np.diff(sends.sender, prepend=-1) != 0) | (np.diff(sends.audience, prepend=-1) != 0)
+    first = np.flatnonzero(changes)
+    each = np.maximum(sends.size / fabric.bytes_per_cycle, fabric.message_cycles if isinstance(fabric, Exchange) else 0)
+    size, cycles = (np.add.reduceat(amount * sends.count, first) for amount in (sends.size, each))
+    return Flows(sends.sender[first], sends.audience[first], size, np.ceil(cycles - 1e-9).astype(np.int64))

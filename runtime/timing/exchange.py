@@ -1,0 +1,149 @@
+"""Time on an exchange machine.
+
+All tiles meet on entering an exchange, and each leaves when its own part is done. A port serves the parts of
+an exchange in order. Within a part, a flow starts as soon as its sender and all its receivers are free, the
+earlier rows first. The fabric's efficiency then stretches that schedule.
+"""
+
+import heapq
+from collections import Counter
+from typing import NamedTuple
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from tilewright.base.arrays import Ints, distinct, sum_by
+from tilewright.base.jit import jit
+from tilewright.base.threads import in_parallel
+from tilewright.low.program import Exchange, Program, Step, executed, written
+from tilewright.low.verifier import unmatched
+from tilewright.machine import description
+from tilewright.runtime.timing import spans
+from tilewright.runtime.timing.charges import Charges, Deadlock, Work, flows_of
+from tilewright.runtime.timing.spans import COMPUTE, SYNC, TRANSFER, WAIT, Recorder, Segment, Timing
+
+
+class Schedule(NamedTuple):
+    """By tile, counted from the end of the sync. `busy` is for the busier of its two ports."""
+
+    end: Ints
+    busy: Ints
+    received_bytes: Ints
+
+
+def schedule(step: Exchange, fabric: description.Exchange, tiles: int) -> Schedule:
+    send_free, receive_free, sending, receiving, received = np.zeros((5, tiles), np.int64)
+    for part in step.parts:
+        if mismatch := unmatched(part):
+            sender, receiver, sent, expected = mismatch
+            raise Deadlock(
+                f"deadlock in step {step.label.number} ({step.label.name}): tile {receiver} waits for "
+                f"{expected} bytes from tile {sender}, which sends {sent}"
+            )
+        flows, audiences = flows_of(part, fabric), len(part.receivers)
+        # The tiles of an audience receive in step, so they act as one port.
+        free = np.concatenate([send_free, receive_free[part.receivers].max(axis=1)])
+        ends = np.column_stack([flows.sender, tiles + flows.audience])
+        by_port = np.argsort(ends.ravel(), kind="stable")
+        bounds = np.concatenate([[0], np.cumsum(np.bincount(ends.ravel(), minlength=len(free)))])
+        _run_ports(free, bounds, by_port // 2, ends.ravel()[by_port ^ 1], flows.cycles)
+        send_free, reached = free[:tiles], distinct(flows.audience)
+        receive_free[part.receivers[reached]] = free[tiles + reached, None]
+        sending += sum_by(flows.sender, flows.cycles, tiles)
+        receiving[part.receivers] += sum_by(flows.audience, flows.cycles, audiences)[:, None]
+        received[part.receivers] += sum_by(flows.audience, flows.bytes, audiences)[:, None]
+    ideal = np.stack([np.maximum(send_free, receive_free), np.maximum(sending, receiving)])
+    end, busy = np.ceil(ideal / fabric.efficiency).astype(np.int64)
+    return Schedule(end, busy, received)
+
+
+@jit
+def _run_ports(free: Ints, bounds: Ints, flow: Ints, partner: Ints, cycles: Ints) -> None:
+    """Entries `bounds[port]` onwards are a port's flows and their other ends. `free` becomes when each is done."""
+    done = np.zeros(len(cycles), np.bool_)
+    head = bounds[:-1].copy()
+    releases = [(free[port], port) for port in range(len(free))]
+    heapq.heapify(releases)
+    offers = [(0, 0, 0)][:0]
+
+    def offer(port: int, first: int, now: int) -> None:
+        for entry in range(first, bounds[port + 1]):
+            if done[flow[entry]]:
+                head[port] += entry == head[port]
+            elif free[partner[entry]] <= now:
+                heapq.heappush(offers, (flow[entry], port, entry))
+                break
+
+    while releases:
+        now = releases[0][0]
+        while releases and releases[0][0] == now:
+            port = heapq.heappop(releases)[1]
+            offer(port, head[port], now)
+        while offers:
+            chosen, port, entry = heapq.heappop(offers)
+            if free[port] > now:
+                continue
+            if free[partner[entry]] > now:
+                offer(port, entry + 1, now)
+                continue
+            done[chosen] = True
+            for end in (port, partner[entry]):
+                free[end] = now + cycles[chosen]
+                heapq.heappush(releases, (free[end], end))
+
+
+def time_exchange_machine(program: Program, fabric: description.Exchange, charges: Charges) -> Timing:
+    tiles = np.arange(program.machine.tile_count)
+    clock, recorder = np.zeros_like(tiles), Recorder(program)
+    fabric_basis = description.BASES.index(fabric.basis)
+    fixed = [step for step, _ in written(program.steps) if isinstance(step, Exchange)]
+    schedules = WeakKeyDictionary(
+        zip(fixed, in_parallel(lambda step: schedule(step, fabric, len(tiles)), fixed), strict=True)
+    )
+    executions: Counter[Step] = Counter()
+    path: list[Segment] = []
+    phase: list[tuple[Step, Schedule | Work]] = []
+
+    def follow_last_tile() -> int:
+        """Between two meetings, the critical path stays on the tile that comes last to the second."""
+        tile = int(clock.argmax())
+
+        def extend(step: Step, kind: int, cycles: int, stalled: int, basis: int) -> None:
+            start = path[-1].end if path else 0
+            path.append(Segment(step.label.number, tile, kind, start, start + cycles, stalled, basis))
+
+        for step, cost in phase:
+            if isinstance(cost, Schedule):
+                extend(step, SYNC, fabric.sync_cycles, 0, fabric_basis)
+                extend(step, TRANSFER, cost.end[tile], cost.end[tile] - cost.busy[tile], fabric_basis)
+            else:
+                for row in np.flatnonzero(cost.tiles == tile):
+                    extend(step, COMPUTE, cost.cycles[row], 0, cost.basis[row])
+        phase.clear()
+        return int(clock[tile])
+
+    for step, passes in executed(program.steps):
+        if step is None:
+            continue
+        execution = executions[step]
+        executions[step] += 1
+        if isinstance(now := step.at(passes), Exchange):
+            if now not in schedules:
+                schedules[now] = schedule(now, fabric, len(tiles))
+            charges.count_traffic(now)
+            end, busy, received = schedules[now]
+            met = follow_last_tile()
+            start = met + fabric.sync_cycles
+            recorder.add(step, execution, WAIT, tiles, clock, met)
+            recorder.add(step, execution, SYNC, tiles, met, start)
+            recorder.add(step, execution, TRANSFER, tiles, start, start + end, received, end - busy)
+            clock = start + end
+            phase.append((step, schedules[now]))
+        elif now:
+            work = charges.work(now, execution)
+            began = clock[work.tiles]
+            recorder.add(step, execution, COMPUTE, work.tiles, began, began + work.cycles, work.size)
+            clock[work.tiles] += work.cycles
+            phase.append((step, work))
+    cycles, no_links = follow_last_tile(), spans.empty(spans.LINK_COLUMNS)
+    return Timing(cycles, recorder.columns(), spans.path_columns(path), no_links, charges.totals)

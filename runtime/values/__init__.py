@@ -1,0 +1,1 @@
+"""Tile programs, run on real bytes."""

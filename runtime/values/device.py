@@ -1,0 +1,152 @@
+"""The values of a run: tile programs executed on SRAM, a step at a time and in batches of equal shape."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator
+from weakref import WeakKeyDictionary
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from tilewright.base.arrays import Array, Ints, Shape, equal_rows
+from tilewright.base.threads import in_parallel
+from tilewright.low.program import NO_LOOP, Call, Copy, Exchange, HostCopy, Passes, Program, executed
+from tilewright.low.verifier import Access, accesses
+from tilewright.machine.pricing import price
+from tilewright.ops.catalogue import CATALOGUE
+from tilewright.ops.kernel import Input, Ref, Result
+from tilewright.runtime.timing.charges import is_data_dependent
+from tilewright.runtime.values.rounding import decode, encode
+from tilewright.runtime.values.sram import Sram
+
+BATCH_ELEMENTS = 1 << 20  # keeps a batch in the cache
+
+
+class Device:
+    """After a run, `counted` has the cycles of each execution of the calls whose cost depends on the data."""
+
+    def __init__(self, program: Program) -> None:
+        self.program = program
+        self.sram = Sram(program)
+        self._accesses: WeakKeyDictionary[Exchange | Copy, list[Access | Ints]] = WeakKeyDictionary()
+        self.counted: dict[Call, list[Ints]] = {}
+        self.clipped: Counter[str] = Counter()
+        self.expert_loads: dict[str, list[Ints]] = {}
+
+    def write(self, copy: HostCopy, values: Array, passes: Passes = NO_LOOP) -> None:
+        bits, addresses = encode(copy.dtype, values.reshape(copy.shape)), copy.address.at(passes)
+        for shards in equal_rows(copy.block[:, None]):
+            block = copy.blocks[copy.block[shards[0]]]
+            shard_bits = _windows(bits, block.shape)[_corners(copy.origins[shards])]
+            for tiles, starts in zip(copy.tiles[shards].T, addresses[shards].T, strict=True):
+                self.sram.store(block, tiles, starts, shard_bits)
+
+    def read(self, copy: HostCopy) -> Array:
+        values = np.empty(copy.shape, copy.dtype.real)
+        for shards in equal_rows(copy.block[:, None]):
+            block = copy.blocks[copy.block[shards[0]]]
+            loaded = self.sram.load(block, copy.tiles[shards, 0], copy.address.start[shards, 0])
+            _windows(values, block.shape)[_corners(copy.origins[shards])] = loaded[:, None]
+        return values
+
+    def run(self, watch: bool = False, advance: Callable[[], None] = lambda: None) -> Iterator[tuple[str, Array]]:
+        """Runs the program as it is iterated. With `watch` it yields each source value that a kernel computes."""
+        self.counted, self.clipped, self.expert_loads = defaultdict(list), Counter(), defaultdict(list)
+        for step, passes in executed(self.program.steps):
+            match step and step.at(passes):
+                case Call() as call:
+                    yield from self._call(call, passes, watch).items()
+                case Exchange() as exchange:
+                    self._exchange(exchange, passes)
+                case Copy() as copy:
+                    self.sram.copy(copy, *self._ends(copy, passes))
+            if step:
+                advance()
+
+    def _ends(self, step: Exchange | Copy, passes: Passes) -> Iterator[Ints]:
+        """Where its sources and targets lie. Those that no loop moves are looked up once."""
+        if step not in self._accesses:
+            self._accesses[step] = [one if one.address.strides else self._locate(one, passes) for one in accesses(step)]
+        return (self._locate(one, passes) if isinstance(one, Access) else one for one in self._accesses[step])
+
+    def _locate(self, access: Access, passes: Passes) -> Ints:
+        return self.sram.locate(access.tiles, access.address.at(passes), access.low, access.high)
+
+    def _exchange(self, step: Exchange, passes: Passes) -> None:
+        ends = self._ends(step, passes)
+        for part, sources, targets in zip(step.parts, ends, ends, strict=False):
+            self.sram.deliver(part.sends, sources, targets)
+
+    def _call(self, call: Call, passes: Passes, watch: bool) -> dict[str, Array]:
+        kernel, watches = call.kernel, call.watches if watch else ()
+        dtype = {w.name: kernel.stages[w.result.stage].dtypes[w.result.index] for w in watches}
+        seen = {w.name: np.empty(w.shape, dtype[w.name].real) for w in watches}
+        needed = {w.result for w in watches} | {ref for stage in kernel.stages for ref in stage.args}
+        addresses = [where.at(passes) for where in call.operands]
+        cycles = np.zeros(len(call.tiles), np.int64)
+
+        def run_batch(rows: Ints) -> Counter[str]:
+            signature, arguments = call.forms[call.form[rows[0]]]
+            values: dict[Ref, Array] = {
+                Input(index): self.sram.load(block, call.tiles[rows], addresses[index][rows])
+                for index, block in enumerate(signature.operands)
+            }
+            counts, clipped = self._stages(call, rows, values, needed, passes)
+            if counts:
+                cycles[rows] = price(self.program.machine, kernel, signature, arguments, counts).cycles
+            for name, result, _, origins in watches:
+                _windows(seen[name], values[result].shape[1:])[_corners(origins[rows])] = values[result][:, None]
+            return clipped
+
+        for clipped in in_parallel(run_batch, list(_batches(call))):
+            self.clipped.update(clipped)
+        if is_data_dependent(call):
+            self.counted[call].append(cycles)
+        return seen
+
+    def _stages(
+        self, call: Call, rows: Ints, values: dict[Ref, Array], needed: set[Ref], passes: Passes
+    ) -> tuple[dict[int, dict[str, Ints]], Counter[str]]:
+        """Runs the kernel on one batch. Adds the `needed` results to `values`, and gives the work and the clips."""
+        signature, counts, clipped = call.forms[call.form[rows[0]]].signature, {}, Counter[str]()
+        stored = dict(zip(call.kernel.stored, zip(signature.results, call.results, strict=True), strict=True))
+        for number, stage in enumerate(call.kernel.stages):
+            args = [
+                values[ref] if isinstance(ref, Input | Result) else np.array(ref.value, ref.dtype.real)
+                for ref in stage.args
+            ]
+            with np.errstate(all="ignore"):
+                outcome = CATALOGUE[stage.op].compute(stage, args, call.arguments[rows])
+            if outcome.loads is not None:
+                self.expert_loads[call.label.values[0]].append(outcome.loads)
+            if outcome.counts:
+                counts[number] = dict(outcome.counts)
+            for index, (dtype, exact) in enumerate(zip(stage.dtypes, outcome.results, strict=True)):
+                result = Result(number, index)
+                block, where = stored.get(result, (signature.domain, None))
+                if not exact.ndim:  # of literals alone
+                    exact = np.full((len(rows), *block.shape), exact)
+                bits = encode(dtype, exact).reshape(len(rows), *block.shape)
+                if dtype.kind == "f8":
+                    name = next((w.name for w in call.watches if w.result == result), call.label.values[0])
+                    clipped[name] += dtype.clipped(exact[rows % call.replicas == 0])
+                if where:
+                    self.sram.store(block, call.tiles[rows], where.take(rows).at(passes), bits)
+                if result in needed:
+                    values[result] = decode(dtype, bits)
+        return counts, clipped
+
+
+def _batches(call: Call) -> Iterator[Ints]:
+    for rows in equal_rows(call.form[:, None]):
+        signature = call.forms[call.form[rows[0]]].signature
+        largest = max(block.elements for block in (*signature.operands, *signature.results))
+        yield from np.array_split(rows, min(len(rows), len(rows) * largest // BATCH_ELEMENTS + 1))
+
+
+def _windows(array: Array, shape: Shape) -> Array:
+    """Every block of this shape, by its corner. The extra first axis lets a scalar have corners too."""
+    return sliding_window_view(array[None], (1, *shape), writeable=array.flags.writeable)
+
+
+def _corners(origins: Ints) -> tuple[Ints, ...]:
+    return (np.zeros(len(origins), np.int64), *origins.T)

@@ -1,0 +1,81 @@
+"""Low programs written by hand, with times and traffic but no memory, for the timing engines and their witnesses."""
+
+import numpy as np
+
+from tilewright.base.dtypes import F32
+from tilewright.low import program as low
+from tilewright.ops.kernel import Input, Kernel, Result, stage
+from tilewright.runtime.profile.recording import time_program
+from tilewright.runtime.timing.charges import Charges, Work
+
+
+class Sketch(Charges):
+    """Collects steps, and charges each call the cycles that it was given."""
+
+    def __init__(self, machine):
+        super().__init__(machine, {})
+        self.machine, self.steps, self.labels, self.works = machine, [], [], {}
+
+    def _label(self, kind):
+        self.labels.append(low.Label(len(self.labels), kind, kind, (), (), 0, 1))
+        return self.labels[-1]
+
+    def call(self, cycles_by_tile, streamed=False, launch=0):
+        tiles, cycles = np.array(sorted(cycles_by_tile.items())).T
+        kernel = Kernel((stage("combine", [Input(0)], F32, streamed=streamed),), (Result(0),))
+        self.steps.append(low.Call(self._label("compute"), kernel, tiles, (), 0 * tiles, 0 * tiles, (), ()))
+        self.works[self.steps[-1]] = Work(tiles, cycles, np.minimum(launch, cycles), 0 * tiles, 0 * tiles, 0, ())
+        return self
+
+    def exchange(self, *parts, **options):
+        self.steps.append(low.Exchange(self._label("move"), parts, **options))
+        return self
+
+    def repeat(self, last_steps, count):
+        self.steps[-last_steps:] = [low.Loop(f"i{len(self.labels)}", count, tuple(self.steps[-last_steps:]))]
+        return self
+
+    def work(self, step, execution=0):
+        return self.works[step]
+
+    @property
+    def program(self):
+        return low.Program(self.machine, {}, (), (), tuple(self.steps), (), tuple(self.labels))
+
+    def time(self):
+        return time_program(self.program, self)
+
+
+def part(*flows, unsent=()):
+    """Each flow is (sender, receivers, bytes of a message[, messages]). Those in `unsent` are only waited for."""
+    audiences = list(dict.fromkeys(tuple(flow[1]) for flow in (*flows, *unsent)))
+    rows = [
+        (sender, audiences.index(tuple(to)), size, *(count or [1])) for sender, to, size, *count in (*flows, *unsent)
+    ]
+    sender, audience, size, count = np.array(rows).T
+    sends = low.Sends(*(column[: len(flows)] for column in (sender, audience, 0 * size, size, count, size, size)))
+    nowhere = low.Address("", 0 * size)
+    return low.Transfers(sends, low.Receives(sender, audience, size * count), nowhere, np.array(audiences), nowhere)
+
+
+def random_sketch(rng, machine):
+    sketch, tiles = Sketch(machine), range(machine.tile_count)
+
+    def random_part():
+        width, order = rng.randint(1, min(3, len(tiles))), rng.sample(tiles, len(tiles))
+        audiences = [order[start : start + width] for start in range(0, len(order) - width + 1, width)]
+        pairs = [(sender, audience) for sender in tiles for audience in audiences]
+        chosen = rng.sample(pairs, rng.randint(1, min(len(pairs), 10)))
+        return part(*((*pair, 4 * rng.choice([1, 1, 2, 5, 5, 12]), rng.choice([1, 1, 3])) for pair in chosen))
+
+    for _ in range(rng.randint(1, 7)):
+        if rng.random() < 0.45:
+            busy = rng.sample(tiles, rng.randint(1, len(tiles)))
+            sketch.call({tile: rng.randint(1, 30) for tile in busy}, rng.random() < 0.4, rng.randrange(4))
+        else:
+            parts = [random_part() for _ in range(rng.choice([1, 1, 2, 3]))]
+            kind = rng.choice([{}, {}, {"stream": True}, {"overlapped": True}])
+            sketch.exchange(*parts, switched=rng.random() < 0.2, **kind)
+        if rng.random() < 0.1:
+            sketch.repeat(rng.randint(1, len(sketch.steps)), 2)
+    return sketch
