@@ -1,4 +1,4 @@
-"""Number formats.
+"""The types of elements and of tensors.
 
 On the host a tensor is held by its *real values*: float32 for every float type (each entry exactly
 representable in that type), int32 or bool. In SRAM it is held by its *stored* bits.
@@ -6,97 +6,99 @@ representable in that type), int32 or bool. In SRAM it is held by its *stored* b
 
 import math
 from dataclasses import dataclass
-from functools import cache
-from typing import Any, Literal, TypeAlias
+from functools import cached_property, lru_cache
+from typing import Any
 
 import numpy as np
 
 from tilewright.base.arrays import Array, Shape
-
-Kind: TypeAlias = Literal["f32", "f16", "f8", "i32", "bool"]
+from tilewright.base.formats import FORMATS, Format, Kind
 
 WORD = 4  # bytes; every message is made of whole, aligned words
-F8_MAX = 240.0
 MAX_SCALE = 60  # keeps the product of two scaled values inside float32
-
-_STORAGE: dict[Kind, np.dtype[Any]] = {
-    "f32": np.dtype(np.float32),
-    "f16": np.dtype(np.float16),
-    "i32": np.dtype(np.int32),
-    "bool": np.dtype(np.bool_),
-}
-
-
-def narrow_float(name: str) -> np.dtype[Any]:
-    import ml_dtypes  # it takes over a second to import, and only values need it
-
-    dtype: np.dtype[Any] = np.dtype(getattr(ml_dtypes, name))
-    return dtype
+WORTH_COMPILED_CODE = 1 << 16  # elements
 
 
 @dataclass(frozen=True)
 class DType:
-    """An element type. An f8 value is its stored number times 2**scale."""
+    """An element type. A value is its stored number times 2**scale."""
 
     kind: Kind
     scale: int = 0
 
     def __str__(self) -> str:
-        return f"f8<{self.scale}>" if self.scale else self.kind
+        return f"{self.kind}<{self.scale}>" if self.scale else self.kind
+
+    @cached_property
+    def format(self) -> Format:
+        return FORMATS[self.kind]
+
+    @cached_property
+    def size(self) -> int:
+        return self.format.bits // 8
 
     @property
     def is_float(self) -> bool:
-        return self.kind in ("f32", "f16", "f8")
+        return self.format.is_float
+
+    @property
+    def is_narrow(self) -> bool:
+        """Whether it is a float that storing a real value rounds."""
+        return self.is_float and self.size < WORD
+
+    @property
+    def largest(self) -> float:
+        return self.format.largest * 2.0**self.scale
 
     @property
     def storage(self) -> np.dtype[Any]:
-        return narrow_float("float8_e4m3fnuz") if self.kind == "f8" else _STORAGE[self.kind]
-
-    @property
-    def size(self) -> int:
-        return 1 if self.kind == "f8" else self.storage.itemsize
+        return self.format.storage
 
     @property
     def real(self) -> np.dtype[Any]:
-        return _STORAGE["f32"] if self.is_float else self.storage
+        return np.dtype(np.float32) if self.is_float else self.storage
+
+    @property
+    def accumulator(self) -> "DType":
+        """What a tile adds such values in."""
+        return F32 if self.is_float else self
 
     def encode(self, values: Array) -> Array:
-        """Round to nearest even. f8 and i32 saturate; a float becomes an i32 by truncation, NaN as 0."""
-        values = np.asarray(values)
-        if self.kind == "f8" and values.dtype == np.float32 and values.size > 1 << 16:
-            return np.asarray(_f8_by_top_bits(self).take(_top_bits(values)))
+        """Round to nearest even. An integer type saturates, and takes a float by truncation, NaN as 0."""
+        values, format = np.asarray(values), self.format
+        if self.is_narrow and values.dtype == np.float32 and values.size > WORTH_COMPILED_CODE:
+            from tilewright.base.narrowing import narrowed
+
+            return narrowed(format, self.scale, values).view(self.storage)
         with np.errstate(all="ignore"):
-            if self.kind == "f8":
-                values = np.clip(values * np.float32(2.0**-self.scale), -F8_MAX, F8_MAX)
-            elif self.kind == "i32" and values.dtype.kind == "f":
-                values = np.clip(np.nan_to_num(values.astype(np.float64)), -(2**31), 2**31 - 1)
+            if format.saturates:
+                values = np.clip(values * np.float32(2.0**-self.scale), -format.largest, format.largest)
+            elif format.is_number and not format.is_float and values.dtype.kind == "f":
+                values = np.clip(np.nan_to_num(values.astype(np.float64)), -format.largest - 1, format.largest)
             return np.asarray(values).astype(self.storage, copy=False)
 
     def decode(self, stored: Array) -> Array:
-        if self.kind != "f8":
+        if not self.is_narrow:
             return stored.astype(self.real, copy=False)
-        every_value = np.arange(256, dtype=np.uint8).view(self.storage).astype(np.float32) * 2.0**self.scale
-        return np.asarray(every_value.take(stored.view(np.uint8)))
+        return np.asarray(every_value(self).take(stored.view(f"u{self.size}")))
 
     def round(self, values: Array) -> Array:
         """The real values that storing `values` in this type leaves."""
         return self.decode(self.encode(values))
 
     def clipped(self, values: Array) -> int:
-        """How many of `values` lie beyond the range of an f8 type."""
-        limit = F8_MAX * 2.0**self.scale
-        return int(np.count_nonzero(values > limit) + np.count_nonzero(values < -limit)) if self.kind == "f8" else 0
+        """How many of `values` lie beyond the range of a type that saturates."""
+        if not self.format.saturates:
+            return 0
+        return int(np.count_nonzero(values > self.largest) + np.count_nonzero(values < -self.largest))
 
 
-def _top_bits(values: Array) -> Array:
-    """The upper half of each float32, with its last bit set if any lower bit is. That decides its rounding to f8."""
-    bits = values.view(np.uint32)
-    return np.asarray((bits >> 16).astype(np.uint16) | (bits.astype(np.uint16) != 0))
-
-
-@cache
-def _f8_by_top_bits(dtype: DType) -> Array:
-    return dtype.encode((np.arange(1 << 16, dtype=np.uint32) << 16).view(np.float32))
+@lru_cache(maxsize=1 << 8)
+def every_value(dtype: DType) -> Array:
+    """The real value of each pattern of bits, for a type of less than a word."""
+    bits = np.arange(1 << dtype.format.bits, dtype=f"u{dtype.size}")
+    with np.errstate(invalid="ignore"):
+        return bits.view(dtype.storage).astype(np.float32) * 2.0**dtype.scale if dtype.is_float else bits != 0
 
 
 F32, F16, F8, I32, BOOL = DType("f32"), DType("f16"), DType("f8"), DType("i32"), DType("bool")

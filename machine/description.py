@@ -6,7 +6,8 @@ from typing import Annotated, Literal, TypeAlias
 
 from msgspec import Meta, Struct, field
 
-from tilewright.base.dtypes import DType, Kind
+from tilewright.base.dtypes import DType
+from tilewright.base.formats import Kind
 
 MAX_TILES = 1 << 21
 

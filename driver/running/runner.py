@@ -43,9 +43,9 @@ class Result:
 
 
 def as_declared(graph: Graph, real: Mapping[str, Array]) -> dict[str, Array]:
-    """An f16 output is float16. An f8 one stays float32, with its scale applied."""
-    halves = {name for name, value in graph.outputs.items() if value.dtype.kind == "f16"}
-    return {name: np.array(array, np.float16 if name in halves else None) for name, array in real.items()}
+    """An output has its own type where NumPy has that type. The others stay float32, with any scale applied."""
+    types = {name: getattr(np, value.dtype.format.stored_as, None) for name, value in graph.outputs.items()}
+    return {name: np.array(array, types[name]) for name, array in real.items()}
 
 
 def load_device(

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tilewright.base.arrays import Array
-from tilewright.base.dtypes import F8_MAX, F32, MAX_SCALE, DType
+from tilewright.base.dtypes import F32, MAX_SCALE
 from tilewright.frontend.data.binding import bind
 from tilewright.frontend.graph.ir import Graph, Node, Value
 from tilewright.frontend.graph.reference import apply, evaluate
@@ -33,13 +33,13 @@ class Proposal(NamedTuple):
 
 def propose_scales(graph: Graph, data: Mapping[str, Array] | None, seed: int) -> tuple[list[Proposal], list[str]]:
     """Runs the reference with no rounding to f8, so that one bad scale does not hide the others."""
-    narrow = [node for node in graph.declared("input", "param") if node.result.dtype.kind == "f8"]
+    narrow = [node for node in graph.declared("input", "param") if node.result.dtype.format.scaled]
     widened = tuple(_as_f32(node) if node in narrow else node for node in graph.nodes)
     bound = bind(graph if data is None else replace(graph, nodes=widened), data, seed)
     seen: dict[Node, list[tuple[Array, int]]] = defaultdict(list)
 
     def step(node: Node, operands: Sequence[Array]) -> tuple[Array, ...]:
-        if node.op == "cast" and node.result.dtype.kind == "f8":
+        if node.op == "cast" and node.result.dtype.format.scaled:
             seen[node] += _thinned(operands[0])
             return (operands[0].astype(np.float32),)
         return apply(node, operands)
@@ -67,17 +67,18 @@ def _thinned(array: Array) -> list[tuple[Array, int]]:
 def _proposal(node: Node, batches: Sequence[tuple[Array, int]]) -> Proposal:
     values = np.concatenate([array for array, _ in batches]).astype(np.float64)
     weights = np.concatenate([np.full(len(array), weight) for array, weight in batches])
-    largest, scale = float(values.max()), node.result.dtype.scale
+    largest, dtype = float(values.max()), node.result.dtype
+    scale = dtype.scale
 
     def error(scale: int) -> float:
-        lost = weights @ np.square(DType("f8", scale).round(values) - values)
+        lost = weights @ np.square(replace(dtype, scale=scale).round(values) - values)
         return math.sqrt(lost / (weights @ np.square(values))) if lost else 0.0
 
-    roomy = math.ceil(math.log2(largest / F8_MAX)) if largest else scale
+    roomy = math.ceil(math.log2(largest / dtype.format.largest)) if largest else scale
     roomy = min(max(roomy, SCALES_TRIED - MAX_SCALE), MAX_SCALE)
     errors = {tried: error(tried) for tried in range(roomy, roomy - SCALES_TRIED, -1)}
     # Of scales that are about as good, the highest leaves the most room for other data.
     best = next(tried for tried, found in errors.items() if found <= 1.01 * min(errors.values()))
-    clipped = float(weights @ (values > F8_MAX * 2.0**scale) / max(weights.sum(), 1))
+    clipped = float(weights @ (values > dtype.largest) / max(weights.sum(), 1))
     line = node.span.line if node.span else None
     return Proposal(node.result.name, line, largest, scale, error(scale), clipped, best, errors[best])

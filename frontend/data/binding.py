@@ -102,7 +102,7 @@ class _Stored:
                 lost += count
         else:
             result, lost = self._convert(self._keys[0])
-        effect = "clipped to the range of" if value.dtype.kind == "f8" else "became infinite in"
+        effect = "clipped to the range of" if value.dtype.format.saturates else "became infinite in"
         notice = f"{lost:,} of the {value.type.elements:,} values of `{value.name}` {effect} {value.dtype}"
         if lost and notice not in self._notices:
             self._notices.append(notice)
@@ -147,7 +147,7 @@ class _Stored:
         is_wide = array.dtype.kind in "iu" or array.dtype.itemsize > 4
         array = np.asarray(array, np.float64 if is_wide else np.float32, order="C")
         rounded = dtype.round(array)
-        if dtype.kind == "f8":
+        if dtype.format.saturates:
             return rounded, dtype.clipped(array)
         return rounded, int(np.count_nonzero(np.isinf(rounded)) - np.count_nonzero(np.isinf(array)))
 

@@ -12,9 +12,9 @@ import numpy as np
 from safetensors import SafetensorError, safe_open
 
 from tilewright.base.arrays import Array
-from tilewright.base.dtypes import narrow_float
 from tilewright.base.errors import Error
 from tilewright.base.files import PathLike
+from tilewright.base.formats import numpy_type
 from tilewright.frontend.data.header import Header
 
 _SAFETENSORS_TYPES: dict[str, np.dtype[Any]] = {
@@ -56,7 +56,7 @@ def _reading(path: Path) -> Iterator[None]:
 
 def _meant_dtype(stored: np.dtype[Any]) -> np.dtype[Any]:
     """NumPy has no code for bfloat16, and saves it as two raw bytes."""
-    return narrow_float("bfloat16") if stored == np.dtype("V2") else stored
+    return numpy_type("bfloat16") if stored == np.dtype("V2") else stored
 
 
 class _Npz:
@@ -97,7 +97,7 @@ class _Safetensors:
             entry = file.get_slice(key)
             shape, code = tuple(entry.get_shape()), entry.get_dtype()
         if code == "BF16":
-            return Header(shape, narrow_float("bfloat16"))
+            return Header(shape, numpy_type("bfloat16"))
         if code not in _SAFETENSORS_TYPES:
             raise Error(f"`{key}` in {self.path} has the unsupported type {code}", help="save it as F16 or F32")
         return Header(shape, _SAFETENSORS_TYPES[code])

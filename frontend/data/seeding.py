@@ -6,7 +6,7 @@ import math
 import numpy as np
 
 from tilewright.base.arrays import Array
-from tilewright.base.dtypes import BOOL, F8_MAX, I32
+from tilewright.base.dtypes import BOOL, I32
 from tilewright.frontend.graph.ir import Graph, Value, walk
 from tilewright.frontend.graph.ops import OPS
 
@@ -50,9 +50,9 @@ def seeded(value: Value, deviation: float, seed: int) -> Array:
         return generator.integers(0, 2, value.shape, np.bool_)
     if value.dtype == I32:
         return generator.integers(-_LARGEST_INTEGER, _LARGEST_INTEGER + 1, value.shape, np.int32)
-    if value.dtype.kind == "f8":  # stay where the type neither clips nor rounds everything to zero
+    if value.dtype.format.scaled:  # stay where the type neither clips nor rounds everything to zero
         unit = 2.0**value.dtype.scale
-        deviation = min(max(deviation, unit / 64), unit * F8_MAX / 6)
+        deviation = min(max(deviation, unit / 64), value.dtype.largest / 6)
     values = generator.standard_normal(value.shape, np.float32)
     values *= np.float32(deviation)
     return value.dtype.round(values)

@@ -71,7 +71,7 @@ def _start(draft: Draft, node: Node) -> OpenKernel | None:
     methods = ["blocked"]
     if len(product.space) == 3:
         methods += circulating.METHODS * (min(map(ceil_div, product.space, product.grains(draft.machine))) > 1)
-        methods += ["matvec"] * (1 in product.space[:2] and product.reads.kind != "f8")
+        methods += ["matvec"] * (1 in product.space[:2] and not product.reads.format.scaled)
 
     def fault(text: str) -> str:
         known = text in (*circulating.METHODS, "matvec")

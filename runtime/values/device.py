@@ -126,7 +126,7 @@ class Device:
                 if not exact.ndim:  # of literals alone
                     exact = np.full((len(rows), *block.shape), exact)
                 bits = encode(dtype, exact).reshape(len(rows), *block.shape)
-                if dtype.kind == "f8":
+                if dtype.format.saturates:
                     name = next((w.name for w in call.watches if w.result == result), call.label.values[0])
                     clipped[name] += dtype.clipped(exact[rows % call.replicas == 0])
                 if where:

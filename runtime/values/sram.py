@@ -5,14 +5,15 @@ from itertools import pairwise
 import numpy as np
 
 from tilewright.base.arrays import Array, Ints, starts_of
+from tilewright.base.dtypes import every_value
 from tilewright.base.errors import Error, InvalidProgram
 from tilewright.base.jit import jit
 from tilewright.base.threads import in_parallel, thread_count
 from tilewright.low.program import Copy, Program, Sends
 from tilewright.ops.blocks import Block
-from tilewright.runtime.values.rounding import bits_type, decoding_table
+from tilewright.runtime.values.rounding import bits_type
 
-POISON = 0xFF  # NaN as an f32 or an f16
+POISON = 0xFF  # NaN in every float that has an infinity
 MAX_BYTES = 16 << 30
 ROWS_WORTH_THREADS = 20_000
 
@@ -50,7 +51,7 @@ class Sram:
             if dtype.size == 4:
                 _load(memory, starts, matrices, rows, columns, width, None, flat.view(np.uint32))
             else:
-                _load(memory, starts, matrices, rows, columns, width, decoding_table(dtype), flat)
+                _load(memory, starts, matrices, rows, columns, width, every_value(dtype), flat)
         return out
 
     def store(self, block: Block, tiles: Ints, addresses: Ints, bits: Array) -> None:

@@ -1,16 +1,25 @@
 """The compiled rounding of the simulator gives the bits of the number formats."""
 
+import ml_dtypes
 import numpy as np
 import pytest
 
-from tilewright.base.dtypes import BOOL, F16, F32, I32, DType
+from tilewright.base.dtypes import BOOL, F32, I32, DType
+from tilewright.base.formats import FORMATS
 from tilewright.runtime.values import rounding
 
-NARROW = [F16, *(DType("f8", scale) for scale in (0, -4, 7, -60, 60))]
+NARROW = [
+    *(DType(kind) for kind in FORMATS if DType(kind).is_narrow),
+    *(DType("f8", scale) for scale in (-4, 7, -60, 60)),
+]
 
 
 def every_value(dtype):
-    return dtype.decode(np.arange(256**dtype.size).astype(f"u{dtype.size}").view(dtype.storage))
+    with np.errstate(invalid="ignore"):
+        return (
+            np.arange(256**dtype.size).astype(f"u{dtype.size}").view(dtype.storage).astype(np.float32)
+            * 2.0**dtype.scale
+        )
 
 
 def boundary_cases(dtype):
@@ -19,7 +28,7 @@ def boundary_cases(dtype):
     values = np.append(values, 2 * values[-1] - values[-2])
     limits = np.finfo(np.float32)
     exact = np.concatenate([values, (values[1:] + values[:-1]) / 2, [limits.smallest_subnormal, limits.tiny, 1e38]])
-    exact = exact.astype(np.float32)
+    exact = exact[exact <= limits.max].astype(np.float32)
     near = [np.nextafter(exact, np.float32(towards)) for towards in (0, np.inf)]
     cases = np.concatenate([exact, *near, np.array([limits.max, np.inf, np.nan], np.float32)])
     return np.concatenate([cases, -cases])
@@ -28,7 +37,7 @@ def boundary_cases(dtype):
 @pytest.mark.parametrize("dtype", NARROW, ids=str)
 def test_every_boundary_case_is_encoded_as_the_format_encodes_it(dtype):
     cases = boundary_cases(dtype)
-    found, expected = rounding.encode(dtype, cases), dtype.encode(cases)
+    found, expected = rounding.encode(dtype, cases), dtype.encode(cases.astype(np.float64))  # by the library's cast
     numbers = ~np.isnan(cases)
     np.testing.assert_array_equal(found[numbers], expected.view(found.dtype)[numbers])
     assert np.isnan(rounding.decode(dtype, found[~numbers])).all()
@@ -44,3 +53,10 @@ def test_every_pattern_of_bits_is_decoded_as_the_format_decodes_it(dtype):
 def test_the_other_types_keep_their_shape_and_values(dtype):
     values = np.array([[0, 1.5, -2.5], [3e9, -3e9, 7]], np.float32).T
     np.testing.assert_array_equal(rounding.decode(dtype, rounding.encode(dtype, values)), dtype.round(values))
+
+
+@pytest.mark.parametrize("format", [each for each in FORMATS.values() if each.is_float], ids=lambda each: each.name)
+def test_a_record_agrees_with_the_type_that_it_is_stored_as(format):
+    facts = ml_dtypes.finfo(format.storage)
+    assert (format.bits, format.mantissa, format.largest) == (facts.bits, facts.nmant, float(facts.max))
+    assert (format.smallest, 2 * format.unit) == (float(facts.smallest_subnormal), float(facts.eps))
