@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from tilewright.base.arrays import Ints, distinct_rows
+from tilewright.base.contents import Content
 from tilewright.low.placement import DoesNotFit, place
 from tilewright.low.program import Address, Buffer, HostCopy, Role
 from tilewright.machine.description import Machine
@@ -31,7 +32,7 @@ def require_room_for_loads(facts: Facts, machine: Machine) -> None:
             role: Role = "constant" if value in facts.constants else "input"
             each, extra = divmod(size, len(tiles))
             name = facts.storage_names.get(value, value.name)
-            buffers.append(Buffer(name, role, tiles, each + (tiles < extra), 0 * tiles, -1, 0))
+            buffers.append(Buffer(name, role, tiles, each + (tiles < extra), 0 * tiles, -1, 0, Content(name, "stored")))
         raise DoesNotFit(machine, place(machine, buffers), ())
 
 
@@ -46,7 +47,7 @@ def needed_buffers(plan: Plan) -> list[Buffer]:
         order = np.argsort(tiles, kind="stable")
         sizes = np.repeat(tensor.slice_bytes() * tensor.slices, tensor.partition.replicas)
         role = roles.get(name, "temporary")
-        buffers.append(Buffer(name, role, tiles[order], sizes[order], 0 * tiles, life.first, life.last))
+        buffers.append(Buffer(name, role, tiles[order], sizes[order], 0 * tiles, life.first, life.last, tensor.holds))
     return buffers
 
 

@@ -11,6 +11,7 @@ from typing import Literal, NamedTuple, TypeAlias
 import numpy as np
 
 from tilewright.base.arrays import Ints, Shape, sum_by
+from tilewright.base.contents import Content
 from tilewright.base.dtypes import DType
 from tilewright.base.errors import InvalidProgram
 from tilewright.machine.description import Machine
@@ -34,6 +35,7 @@ class Buffer:
     addresses: Ints
     first: int
     last: int
+    holds: Content | None = None
 
     @property
     def is_permanent(self) -> bool:

@@ -1,6 +1,5 @@
 """Steps worth a closer look, each with a sentence and a small picture of how its tiles fared."""
 
-import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -14,7 +13,6 @@ from tilewright.runtime.timing.spans import COMPUTE, KINDS, SEND, TRANSFER
 SKETCH_ROWS = 40
 MAX_SKETCHES = 12
 NOTABLE_SHARE = 0.01  # of the total, lost to imbalance or waiting in one step
-REMARK = re.compile(r"([AB]), step (\d+) ")
 
 
 class Bar(NamedTuple):
@@ -37,14 +35,10 @@ class Finding(NamedTuple):
     sketch: Sketch | None = None
 
 
-def from_remarks(diff: Row, profiles: Sequence[Profile]) -> Iterator[Finding]:
-    for index, remark in enumerate(diff["remarks"]):
-        if about := REMARK.match(remark):
-            run, step = "AB".index(about[1]), int(about[2])
-            picture = sketch(profiles[run], step) if index < MAX_SKETCHES else None
-            yield Finding(remark, run, step, picture)
-        else:
-            yield Finding(remark)
+def from_diff(diff: Row, profiles: Sequence[Profile]) -> Iterator[Finding]:
+    for index, finding in enumerate(diff["findings"]):
+        run, step = "ab".index(finding["side"]), finding["step"]
+        yield Finding(finding["text"], run, step, sketch(profiles[run], step) if index < MAX_SKETCHES else None)
 
 
 def from_losses(summary: Row, profile: Profile) -> Iterator[Finding]:

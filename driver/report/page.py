@@ -81,7 +81,7 @@ def _render(profiles: Sequence[Profile]) -> str:
         for n, profile in enumerate(profiles)
     ]
     if diff:
-        found = list(findings.from_remarks(diff, profiles))
+        found = list(findings.from_diff(diff, profiles))
     else:
         found = list(findings.from_losses(summaries[0], profiles[0])) if timed else []
     script = '"use strict";\n' + "\n".join(_asset(name) for name in SCRIPTS)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 
 from tilewright.base.arrays import Ints, Shape
+from tilewright.base.contents import Content
 from tilewright.base.dtypes import I32, DType
 from tilewright.frontend.graph.ir import Node, Value
 from tilewright.machine.description import Machine
@@ -63,9 +64,9 @@ class Draft:
         self._fetched: dict[tuple[Value, ShapeOps, Layout], Tensor] = {}
         self._names: dict[str, int] = {}
 
-    def tensor(self, name: str, dtype: DType, layout: Layout) -> Tensor:
+    def tensor(self, name: str, dtype: DType, layout: Layout, holds: Content | None = None) -> Tensor:
         self._names[name] = count = self._names.get(name, 0) + 1
-        return Tensor(name if count == 1 else f"{name} ({count})", dtype, layout)
+        return Tensor(name if count == 1 else f"{name} ({count})", dtype, layout, holds=holds)
 
     def scratch(self, name: str, words: int, owners: Owners) -> Tensor:
         """Working memory of a kernel."""
@@ -88,8 +89,9 @@ class Draft:
                 self._load(*request)
             placed = self.placed[base]
             placed = replace(placed, ops=placed.ops + leading + ops)
-            name = f"{self.facts.storage_names.get(base, value.name)} for {reader.name}"
-            self._fetched[request] = self._bring(placed, layout, name, route, relayable=not loaded_here)
+            holds = Content(self.facts.storage_names.get(base, value.name), "copy")
+            name = f"{holds.value} for {reader.name}"
+            self._fetched[request] = self._bring(placed, layout, name, route, relayable=not loaded_here, holds=holds)
         return self._fetched[request]
 
     def move(self, source: Tensor, layout: Layout, name: str, ops: ShapeOps = ()) -> Tensor:
@@ -168,25 +170,27 @@ class Draft:
             else:
                 home = Layout(first_replica(wanted.partition), wanted.panel)
         loops = tuple((index.name, self.facts.passes[index]) for index in self.facts.constants.get(value, ()))
-        tensor = Tensor(name, value.dtype, home, loops)
+        tensor = Tensor(name, value.dtype, home, loops, Content(name, "stored"))
         self.loads.append(Load(value, tensor, constant))
         self.placed[value] = Placed(tensor, (Reshape(value.shape),))
 
-    def _bring(self, placed: Placed, layout: Layout, name: str, route: str, relayable: bool) -> Tensor:
+    def _bring(
+        self, placed: Placed, layout: Layout, name: str, route: str, relayable: bool, holds: Content | None = None
+    ) -> Tensor:
         if placed.cast:
-            return self._bring_and_cast(placed, layout, name, route)
+            return self._bring_and_cast(placed, layout, name, route, holds)
         source, view = self._as_one_view(placed.tensor, placed.ops, name)
         if view.is_identity and source.layout == layout:
             return source
-        target = self.tensor(name, source.dtype, layout)
+        target = self.tensor(name, source.dtype, layout, holds)
         self._deliver(source, view, target, (0,) * len(view.shape), route, relayable)
         return target
 
-    def _bring_and_cast(self, placed: Placed, layout: Layout, name: str, route: str) -> Tensor:
+    def _bring_and_cast(self, placed: Placed, layout: Layout, name: str, route: str, holds: Content | None) -> Tensor:
         assert placed.cast
         wide = Layout(layout.partition, layout.panel and self.machine.panel(placed.tensor.dtype))
         operand = self._bring(replace(placed, cast=None), wide, f"{name}, to cast", route, relayable=True)
-        result = self.tensor(name, placed.cast.result.dtype, layout)
+        result = self.tensor(name, placed.cast.result.dtype, layout, holds)
         kernel = one_stage("cast", 1, result.dtype)
         cycles = costs.call_price(self.machine, kernel, [operand], [result], layout).cycles
         self._after_queued.append(Compute(kernel, (operand,), (result,), layout, nodes=(placed.cast,), estimate=cycles))

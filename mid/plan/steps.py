@@ -9,6 +9,7 @@ from typing import ClassVar, Literal, NamedTuple, TypeAlias
 import numpy as np
 
 from tilewright.base.arrays import Ints
+from tilewright.base.contents import Content
 from tilewright.base.dtypes import DType
 from tilewright.frontend.graph.ir import Graph, Node, Value
 from tilewright.machine.description import Machine
@@ -33,6 +34,7 @@ class Tensor:
     dtype: DType
     layout: Layout
     stack: tuple[tuple[str, int], ...] = ()
+    holds: Content | None = None
 
     @property
     def partition(self) -> Partition:

@@ -1,6 +1,7 @@
 """Nodes that compute nothing: concatenation, the ends of loops and their slices, and outputs."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from tilewright.frontend.graph.ir import Body, Node, Value
 from tilewright.mid.drafting.draft import Draft, Placed, row_grains
@@ -37,7 +38,7 @@ def _index(draft: Draft, node: Node) -> None:
     whole = Layout(Partition((split(count), *one.cuts), one.owners), pads_every_row=True)
     stack = draft.fetch(value, whole, result, (Reshape(whole.partition.shape),))
     draft.flush([node])
-    sliced = Tensor(stack.name, value.dtype, Layout(one, pads_every_row=True), (*stack.stack, (index.name, count)))
+    sliced = replace(stack, layout=Layout(one, pads_every_row=True), stack=(*stack.stack, (index.name, count)))
     draft.placed[result] = Placed(sliced, (Reshape(result.shape),))
 
 

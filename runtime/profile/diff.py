@@ -12,6 +12,7 @@ from tilewright.runtime.profile.summary import CAUSES, summarise
 Row: TypeAlias = dict[str, Any]
 
 UNEVEN = 1.25  # the ratio of the largest shard to the smallest from which a remark is worth making
+_PLACES = {"stored": "stored", "copy": "where it is used"}
 
 
 def compare(a: Profile, b: Profile) -> Row:
@@ -20,13 +21,15 @@ def compare(a: Profile, b: Profile) -> Row:
         raise Error(f"profile {'A' if a.cycles is None else 'B'} is of a plan that did not fit, and has no cycles")
     left, right = summarise(a), summarise(b)
     groups = [_group(*parts) for parts in _aligned(left["steps"], right["steps"])]
+    findings = [finding for group in groups if group["delta"] for finding in _findings(group)]
     return {
         "a": left,
         "b": right,
         "delta_cycles": b.cycles - a.cycles,
         "delta_by_cause": {cause: right["critical_path"][cause] - left["critical_path"][cause] for cause in CAUSES},
         "groups": groups,
-        "remarks": [remark for group in groups if group["delta"] for remark in _remarks(group)],
+        "remarks": [finding["text"] for finding in findings],
+        "findings": findings,
         "decisions": _differences(*({d.key: d.chosen for d in p.manifest.decisions} for p in (a, b))),
         "machine": _differences(*(dict(parameters(p.manifest.machine)) for p in (a, b))),
         "dims": _differences(a.manifest.model.dims, b.manifest.model.dims),
@@ -37,12 +40,12 @@ def compare(a: Profile, b: Profile) -> Row:
 
 def _constants(profile: Profile) -> dict[str, int]:
     """The bytes that each parameter takes on all tiles: where it is stored, and the copies where it is used."""
-    names = {buffer.name for buffer in profile.manifest.buffers if buffer.role == "constant"}
+    buffers = profile.manifest.buffers
+    constants = {buffer.holds.value for buffer in buffers if buffer.holds and buffer.role == "constant"}
     sizes = Counter[str]()
-    for buffer in profile.manifest.buffers:
-        name, *use = buffer.name.split(" for ")
-        if name in names and "," not in buffer.name:
-            sizes[f"{name}, where it is used" if use else f"{name}, stored"] += buffer.bytes
+    for buffer in buffers:
+        if buffer.holds and buffer.holds.value in constants:
+            sizes[f"{buffer.holds.value}, {_PLACES[buffer.holds.kind]}"] += buffer.bytes
     return sizes
 
 
@@ -74,7 +77,7 @@ def _group(values: list[str], a: list[Row], b: list[Row]) -> Row:
     return {"values": values, "a": a, "b": b, "delta": delta("cycles"), **by_cause, "delta_bytes": delta("bytes")}
 
 
-def _remarks(group: Row) -> Iterator[str]:
+def _findings(group: Row) -> Iterator[Row]:
     """What a reader might overlook in the steps that only one side has."""
     for side, other in (("a", "b"), ("b", "a")):
         names = Counter(step["name"] for step in group[other])
@@ -83,18 +86,21 @@ def _remarks(group: Row) -> Iterator[str]:
             if names[step["name"]] >= 0:
                 continue
             title, (smallest, largest) = (f"{side.upper()}, step {step['step']} ({step['name']})", step["shard"])
+            about = {"side": side, "step": step["step"]}
             if (exchange := step["exchange"]) and exchange["spread"] > exchange["after_last"]:
-                yield (
+                text = (
                     f"{title}: the move spans {exchange['span']:,} cycles, but most of that is waiting for tile "
                     f"{exchange['last_tile']}. Only {exchange['after_last']:,} follow its arrival, so shortening "
                     "the move can gain no more than that."
                 )
+                yield about | {"kind": "waiting", "text": text}
             elif step["kind"] == "compute" and step["imbalance"] and largest >= UNEVEN * smallest:
-                yield (
+                text = (
                     f"{title}: the kernel runs on uneven shards of {smallest:,} to {largest:,} elements. Its longest "
                     f"call takes {step['longest']:,} cycles against a mean of {step['mean']:,}."
                     + _inheritance(step, group[other], other)
                 )
+                yield about | {"kind": "uneven", "text": text}
 
 
 def _inheritance(fused: Row, others: Sequence[Row], other: str) -> str:

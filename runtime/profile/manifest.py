@@ -4,6 +4,7 @@ from typing import Any, Literal
 
 from msgspec import Struct, field
 
+from tilewright.base.contents import Content
 from tilewright.base.decisions import Decision
 
 FORMAT = 1
@@ -49,6 +50,7 @@ class BufferRecord(Struct, frozen=True, kw_only=True):
     tiles: int
     bytes: int
     on_fullest_tile: int
+    holds: Content | None = None
 
 
 class HostCycles(Struct, frozen=True):

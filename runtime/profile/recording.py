@@ -52,6 +52,7 @@ def record_memory(about: Manifest, machine: Machine, buffers: Sequence[Buffer], 
             tiles=int((buffer.sizes > 0).sum()),
             bytes=int(buffer.sizes.sum()),
             on_fullest_tile=buffer.size_on(fullest),
+            holds=buffer.holds,
         )
         for buffer in buffers
     )

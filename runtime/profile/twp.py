@@ -14,6 +14,7 @@ from tilewright.base.arrays import Ints
 from tilewright.base.errors import Error
 from tilewright.base.files import PathLike, atomic_write
 from tilewright.runtime.profile.manifest import FORMAT, Manifest
+from tilewright.runtime.profile.migration import migrate
 from tilewright.runtime.timing.spans import LINK_COLUMNS, PATH_COLUMNS, SPAN_COLUMNS, Columns
 
 TABLES = {"spans": SPAN_COLUMNS, "path": PATH_COLUMNS, "links": LINK_COLUMNS, "tiles": ("bytes",)}
@@ -85,7 +86,7 @@ def _manifest(archive: zipfile.ZipFile, path: PathLike) -> Manifest:
             f"{path} has profile format {version}, which is newer than this Tilewright's {FORMAT}",
             help="upgrade Tilewright",
         )
-    return msgspec.json.decode(text, type=Manifest)
+    return migrate(msgspec.json.decode(text, type=Manifest))
 
 
 def _column(archive: zipfile.ZipFile, name: str) -> Ints:

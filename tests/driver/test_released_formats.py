@@ -49,3 +49,13 @@ def test_a_released_machine_file_still_runs_a_model():
     graph = tw.parse("input x: f32[8, 8]\ny = relu(x @ x)\noutput y")
     program = tw.compile(graph, tw.load_machine(SAMPLES / "v1-machine.toml", tiles=4), effort=0)
     assert tw.run(program, check=True).check.passed
+
+
+@pytest.mark.parametrize("name", CYCLES)
+def test_a_released_profile_learns_what_its_buffers_hold(name):
+    old = tw.load_profile(SAMPLES / name)
+    new = tw.run(tw.compile(model_of(old), old.machine, recipe=SAMPLES / name, effort=0), timing_only=True).profile
+    migrated, recorded = ({buffer.name: buffer.holds for buffer in p.manifest.buffers} for p in (old, new))
+    shared = migrated.keys() & recorded.keys()
+    assert all(migrated[key] == recorded[key] for key in shared)
+    assert {migrated[key] and migrated[key].kind for key in shared} == {"stored", "copy", None}

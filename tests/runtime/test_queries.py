@@ -138,3 +138,13 @@ def test_a_diff_lists_the_machine_parameter_that_differs_and_blames_the_moves(pr
     assert diff["machine"] == [{"key": "fabric.bytes_per_cycle", "a": 4, "b": 1}]
     assert sum(group["delta"] for group in diff["groups"]) == diff["delta_cycles"] == other.cycles - profile.cycles
     assert diff["delta_by_cause"]["move"] + diff["delta_by_cause"]["waiting"] > 0.8 * diff["delta_cycles"] > 0
+
+
+def test_a_diff_counts_the_copies_of_a_param_whatever_its_name():
+    graph = tw.parse("input x: f32[64, 16]\nparam `w for x, y`: f32[16, 16]\ny = x @ `w for x, y`\noutput y")
+    pins = ({"y.grid": "4x1x1", "w for x, y.storage": storage} for storage in ("resident", "single"))
+    programs = (tw.compile(graph, tw.load_machine(tiles=4), each, effort=0) for each in pins)
+    assert compare(*(tw.run(program, timing_only=True).profile for program in programs))["buffers"] == [
+        {"key": "w for x, y, stored", "a": 4 * 1024, "b": 1024},
+        {"key": "w for x, y, where it is used", "a": None, "b": 4 * 1024},
+    ]
