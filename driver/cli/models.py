@@ -1,8 +1,7 @@
 """The commands that take a model: compile, run and ab."""
 
 import zipfile
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Mapping
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any
@@ -15,15 +14,14 @@ from tilewright.base.arrays import Array
 from tilewright.base.errors import Error, listing
 from tilewright.base.files import atomic_write
 from tilewright.cli import options, views
+from tilewright.cli.groups import with_groups
 from tilewright.cli.terminal import heading, print_json, progress_bar, say, table
 from tilewright.compiling.compiler import Program, compile_graph
 from tilewright.compiling.recipes import write_recipe
-from tilewright.compiling.sampling import prepare_data
-from tilewright.frontend.data.binding import Bound
 from tilewright.frontend.language.printer import print_graph
 from tilewright.low.printer import print_program, print_tile
 from tilewright.mid.plan.printer import print_plan
-from tilewright.running.runner import Result, run_program
+from tilewright.running.runner import Result
 from tilewright.runtime.profile.diff import compare
 from tilewright.runtime.profile.summary import summarise
 from tilewright.studies.ab import Pair, compile_pair, identical
@@ -38,26 +36,17 @@ class Level(StrEnum):
     low = "low"
 
 
+@with_groups
 def compile_command(
-    model: options.Model,
+    *,
     emit: Annotated[Level | None, typer.Option(help="Print one level's text.")] = None,
     tile: Annotated[int | None, typer.Option(metavar="N", help="With --emit low: one tile's program.")] = None,
     save_recipe: Annotated[Path | None, typer.Option(metavar="FILE", help="Write the decisions as TOML.")] = None,
-    machine: options.MachineName = "ipu21",
-    tiles: options.Tiles = None,
-    sets: options.Sets = None,
-    dims: options.Dims = None,
-    pins: options.Pins = None,
-    recipe: options.Recipe = None,
-    effort: options.Effort = 1.0,
-    float16: options.Float16 = False,
-    data: options.Data = None,
-    seed: options.Seed = 0,
-    keys: options.Keys = "uniform",
+    given: options.Planning,
     as_json: options.Json = False,
 ) -> None:
     """Plan a model, and print its decisions with their prices, or one level's text."""
-    job = options.job(model, machine, tiles, sets, dims, pins, recipe, float16)
+    job = given.job()
     if tile is not None and emit != Level.low:
         raise Error("--tile picks one tile's program", help="add --emit low")
     if tile is not None and not 0 <= tile < job.machine.tile_count:
@@ -65,10 +54,10 @@ def compile_command(
     if emit == Level.graph and not (as_json or save_recipe):
         print(print_graph(job.graph).rstrip("\n"))
         return
-    options.protect([model, *(data or ())], [save_recipe])
-    job, _ = _with_data(job, [str(file) for file in data or ()], seed, keys, timing_only=True)
-    with options.saving_misfits(model), progress_bar() as progress:
-        program = compile_graph(*job, effort, progress)
+    options.protect([given.model, *(given.data or ())], [save_recipe])
+    job, _ = given.with_data(job, timing_only=True)
+    with options.saving_misfits(given.model), progress_bar() as progress:
+        program = compile_graph(*job, given.effort, progress)
     if save_recipe:
         write_recipe(save_recipe, program.recipe)
     if emit and not as_json:
@@ -104,36 +93,26 @@ def _show_plan(program: Program, report: Mapping[str, Any]) -> None:
     heading(f"{where}: an estimated {program.estimate:,} cycles; {memory}")
 
 
+@with_groups
 def run_command(
-    model: options.Model,
+    *,
     output: Annotated[
         Path | None, typer.Option("-o", "--output", metavar="FILE.twp", help="[default: artifacts/MODEL.twp]")
     ] = None,
     save_outputs: Annotated[Path | None, typer.Option(metavar="FILE.npz", help="Write the outputs.")] = None,
-    machine: options.MachineName = "ipu21",
-    tiles: options.Tiles = None,
-    sets: options.Sets = None,
-    dims: options.Dims = None,
-    pins: options.Pins = None,
-    recipe: options.Recipe = None,
-    effort: options.Effort = 1.0,
-    float16: options.Float16 = False,
-    data: options.Data = None,
-    seed: options.Seed = 0,
-    keys: options.Keys = "uniform",
-    timing_only: options.TimingOnly = False,
+    given: options.Running,
     as_json: options.Json = False,
 ) -> None:
     """Simulate a model, check it against the reference, and save a profile."""
-    if timing_only and save_outputs:
+    if given.timing_only and save_outputs:
         raise Error("a timing-only run has no outputs to save", help="drop --timing-only or --save-outputs")
-    job = options.job(model, machine, tiles, sets, dims, pins, recipe, float16)
-    path, files = output or options.ARTIFACTS / f"{model.stem}.twp", [str(file) for file in data or ()]
-    options.protect([model, *(data or ())], [path, save_outputs])
-    job, values = _with_data(job, files, seed, keys, timing_only)
-    with options.saving_misfits(model), progress_bar() as progress:
-        program = compile_graph(*job, effort, progress)
-        result = run_program(program, values, check=True, seed=seed, keys=keys, files=files, progress=progress)
+    job = given.job()
+    path = output or options.ARTIFACTS / f"{given.model.stem}.twp"
+    options.protect([given.model, *(given.data or ())], [path, save_outputs])
+    job, values = given.with_data(job, given.timing_only)
+    with options.saving_misfits(given.model), progress_bar() as progress:
+        program = compile_graph(*job, given.effort, progress)
+        result = given.run(program, values, progress)
         result.profile.save(path)
     if save_outputs:
         _save_arrays(save_outputs, result.outputs)
@@ -146,8 +125,9 @@ def run_command(
     _exit_on_failure(result)
 
 
+@with_groups
 def ab_command(
-    model: options.Model,
+    *,
     a: Annotated[list[str] | None, typer.Option("--a", metavar="KEY=VALUE", help="A pin of A alone.")] = None,
     b: Annotated[list[str] | None, typer.Option("--b", metavar="KEY=VALUE", help="A pin of B alone.")] = None,
     output: Annotated[
@@ -156,34 +136,21 @@ def ab_command(
             "-o", "--output", metavar="NAME", help="Save NAME-a.twp and NAME-b.twp. [default: artifacts/MODEL]"
         ),
     ] = None,
-    machine: options.MachineName = "ipu21",
-    tiles: options.Tiles = None,
-    sets: options.Sets = None,
-    dims: options.Dims = None,
-    pins: options.Pins = None,
-    recipe: options.Recipe = None,
-    effort: options.Effort = 1.0,
-    float16: options.Float16 = False,
-    data: options.Data = None,
-    seed: options.Seed = 0,
-    keys: options.Keys = "uniform",
-    timing_only: options.TimingOnly = False,
+    given: options.Running,
     as_json: options.Json = False,
 ) -> None:
     """Simulate two schedules side by side: by default fusion=off and fusion=force."""
-    job = options.job(model, machine, tiles, sets, dims, pins, recipe, float16)
-    stem, files = str(output or options.ARTIFACTS / model.stem).removesuffix(".twp"), [str(f) for f in data or ()]
-    job, values = _with_data(job, files, seed, keys, timing_only)
-    with options.saving_misfits(model), progress_bar() as progress:
-        pair = compile_pair(*job, options.pairs("--a", a), options.pairs("--b", b), effort, progress)
-        results = [
-            run_program(p, values, check=True, seed=seed, keys=keys, files=files, progress=progress) for p in pair[:2]
-        ]
+    job = given.job()
+    stem = str(output or options.ARTIFACTS / given.model.stem).removesuffix(".twp")
+    job, values = given.with_data(job, given.timing_only)
+    with options.saving_misfits(given.model), progress_bar() as progress:
+        pair = compile_pair(*job, options.pairs("--a", a), options.pairs("--b", b), given.effort, progress)
+        results = [given.run(program, values, progress) for program in pair[:2]]
     diff = compare(results[0].profile, results[1].profile)
     for side, result in zip("ab", results, strict=True):
         diff[side]["profile"] = f"{stem}-{side}.twp"
         result.profile.save(diff[side]["profile"])
-    diff |= {"outputs_identical": None if timing_only else identical(*results), "auto": _auto(pair)}
+    diff |= {"outputs_identical": None if given.timing_only else identical(*results), "auto": _auto(pair)}
     diff |= judge(results[0].profile, results[1].profile, diff)
     if as_json:
         print_json(diff)
@@ -222,13 +189,6 @@ def _show_ab(diff: Mapping[str, Any]) -> None:
     for side in "ab":
         views.show_verdict(diff[side], f"{side.upper()}: ")
     say(f"Profiles saved as {diff['a']['profile']} and {diff['b']['profile']}")
-
-
-def _with_data(
-    job: options.Job, files: Sequence[str], seed: int, keys: str, timing_only: bool
-) -> tuple[options.Job, Bound | None]:
-    values, samples = prepare_data(job.graph, files, seed, keys, timing_only)
-    return job._replace(wishes=replace(job.wishes, samples=samples)), values
 
 
 def _save_arrays(path: Path, arrays: Mapping[str, Array]) -> None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated, NamedTuple, TypeAlias
 
@@ -9,35 +10,28 @@ from typer import Argument, Option
 
 from tilewright import api
 from tilewright.base.errors import Error
-from tilewright.compiling.compiler import PlanTooBig
+from tilewright.base.progress import Progress
+from tilewright.compiling.compiler import PlanTooBig, Program
 from tilewright.compiling.recipes import read_recipe
+from tilewright.compiling.sampling import prepare_data
+from tilewright.frontend.data.binding import Bound
 from tilewright.frontend.graph.ir import Graph
 from tilewright.machine.description import Machine
 from tilewright.machine.loading import load_machine
 from tilewright.mid.planner.planner import Wishes
+from tilewright.running.runner import Result, run_program
 
 ARTIFACTS = Path("artifacts")
 
 Model: TypeAlias = Annotated[Path, Argument(metavar="MODEL", help="A .tw or .onnx file.", show_default=False)]
-MachineName: TypeAlias = Annotated[str, Option("--machine", metavar="NAME|FILE", help="ipu21, wse2, or a TOML file.")]
 Tiles: TypeAlias = Annotated[str | None, Option("--tiles", metavar="N|WxH", help="How much of the machine to use.")]
 Sets: TypeAlias = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change a machine parameter.")]
 Dims: TypeAlias = Annotated[list[str] | None, Option("--dim", metavar="NAME=VALUE", help="Change a dimension.")]
-Pins: TypeAlias = Annotated[list[str] | None, Option("--pin", metavar="KEY=VALUE", help="Fix one decision.")]
-Recipe: TypeAlias = Annotated[
-    Path | None, Option("--recipe", metavar="FILE", help="Fix many decisions: a TOML file or a saved profile.")
-]
-Effort: TypeAlias = Annotated[float, Option("--effort", metavar="X", help="How hard to search; 0 only descends.")]
 Data: TypeAlias = Annotated[
     list[Path] | None, Option("--data", metavar="FILE", help="Arrays: .npz, .safetensors, .mtx or .onnx.")
 ]
 Seed: TypeAlias = Annotated[int, Option("--seed", metavar="N", help="For the values that no file gives.")]
-Keys: TypeAlias = Annotated[
-    str, Option("--keys", metavar="uniform|zipf|same", help="How seeded indices and row lengths are distributed.")
-]
-TimingOnly: TypeAlias = Annotated[bool, Option("--timing-only", help="Simulate time, and no values.")]
 Json: TypeAlias = Annotated[bool, Option("--json", help="Print one JSON object, and nothing else.")]
-Float16: TypeAlias = Annotated[bool, Option("--float16", help="Run an f32 ONNX model in f16.")]
 
 
 class Job(NamedTuple):
@@ -67,21 +61,53 @@ def dimensions(entries: Sequence[str] | None) -> dict[str, int]:
     return {name: integer(value, f"the dimension `{name}`") for name, value in pairs("--dim", entries).items()}
 
 
-def job(
-    model: Path,
-    machine: str,
-    tiles: str | None,
-    sets: Sequence[str] | None,
-    dims: Sequence[str] | None,
-    pins: Sequence[str] | None,
-    recipe: Path | None,
-    float16: bool,
-) -> Job:
-    return Job(
-        api.load(model, dimensions(dims), float16=float16),
-        load_machine(machine, tiles, pairs("--set", sets)),
-        Wishes(pairs("--pin", pins), read_recipe(recipe) if recipe else {}),
-    )
+@dataclass(frozen=True, kw_only=True)
+class Planning:
+    """The options of every command that plans a model."""
+
+    model: Model
+    machine: Annotated[str, Option(metavar="NAME|FILE", help="ipu21, wse2, or a TOML file.")] = "ipu21"
+    tiles: Tiles = None
+    sets: Sets = None
+    dims: Dims = None
+    pins: Annotated[list[str] | None, Option("--pin", metavar="KEY=VALUE", help="Fix one decision.")] = None
+    recipe: Annotated[
+        Path | None, Option(metavar="FILE", help="Fix many decisions: a TOML file or a saved profile.")
+    ] = None
+    effort: Annotated[float, Option(metavar="X", help="How hard to search; 0 only descends.")] = 1.0
+    float16: Annotated[bool, Option("--float16", help="Run an f32 ONNX model in f16.")] = False
+    data: Data = None
+    seed: Seed = 0
+    keys: Annotated[
+        str, Option(metavar="uniform|zipf|same", help="How seeded indices and row lengths are distributed.")
+    ] = "uniform"
+
+    @property
+    def files(self) -> list[str]:
+        return [str(file) for file in self.data or ()]
+
+    def job(self) -> Job:
+        return Job(
+            api.load(self.model, dimensions(self.dims), float16=self.float16),
+            load_machine(self.machine, self.tiles, pairs("--set", self.sets)),
+            Wishes(pairs("--pin", self.pins), read_recipe(self.recipe) if self.recipe else {}),
+        )
+
+    def with_data(self, job: Job, timing_only: bool) -> tuple[Job, Bound | None]:
+        values, samples = prepare_data(job.graph, self.files, self.seed, self.keys, timing_only)
+        return job._replace(wishes=replace(job.wishes, samples=samples)), values
+
+
+@dataclass(frozen=True, kw_only=True)
+class Running(Planning):
+    """The options of every command that also simulates it."""
+
+    timing_only: Annotated[bool, Option("--timing-only", help="Simulate time, and no values.")] = False
+
+    def run(self, program: Program, values: Bound | None, progress: Progress) -> Result:
+        return run_program(
+            program, values, check=True, seed=self.seed, keys=self.keys, files=self.files, progress=progress
+        )
 
 
 def protect(read: Sequence[Path | None], written: Sequence[Path | None]) -> None:

@@ -15,6 +15,7 @@ from typer import Option
 from tilewright.base.errors import Error
 from tilewright.base.files import atomic_write
 from tilewright.cli import options
+from tilewright.cli.groups import with_groups
 from tilewright.cli.terminal import as_csv, print_json, progress_bar, say, table
 from tilewright.compiling.recipes import read_recipe
 from tilewright.frontend.data.binding import load_data
@@ -38,8 +39,9 @@ class Metric(StrEnum):
     peak_tile_bytes = "peak_tile_bytes"
 
 
+@with_groups
 def sweep_command(
-    model: options.Model,
+    *,
     vary: Annotated[
         list[str],
         Option(
@@ -54,38 +56,27 @@ def sweep_command(
     metric: Annotated[Metric, Option(help="The column to plot.")] = Metric.cycles,
     scheduler: Annotated[str | None, Option(metavar="ADDRESS", help="Use this dask scheduler.")] = None,
     workers: Annotated[int | None, Option(metavar="N", min=1, help="Local processes. [default: one per core]")] = None,
-    machine: options.MachineName = "ipu21",
-    tiles: options.Tiles = None,
-    sets: options.Sets = None,
-    dims: options.Dims = None,
-    pins: options.Pins = None,
-    recipe: options.Recipe = None,
-    effort: options.Effort = 1.0,
-    float16: options.Float16 = False,
-    data: options.Data = None,
-    seed: options.Seed = 0,
-    keys: options.Keys = "uniform",
-    timing_only: options.TimingOnly = False,
+    given: options.Running,
     as_json: options.Json = False,
 ) -> None:
     """Simulate a model at every combination of some dimensions, tile counts, pins and machine parameters."""
-    _check_options(output or (), plot, scheduler, workers, effort)
-    options.protect([model, recipe, *(data or ())], [*(output or ()), plot])
+    model, machine, tiles, files = given.model, given.machine, given.tiles, list(dict.fromkeys(given.data or ()))
+    _check_options(output or (), plot, scheduler, workers, given.effort)
+    options.protect([model, given.recipe, *files], [*(output or ()), plot])
     common = Options(
         tiles=tiles,
-        sets=options.pairs("--set", sets),
-        dims=options.dimensions(dims),
-        pins=options.pairs("--pin", pins),
-        recipe=read_recipe(recipe) if recipe else {},
-        effort=effort,
-        float16=float16,
-        seed=seed,
-        keys=keys,
-        timing_only=timing_only,
+        sets=options.pairs("--set", given.sets),
+        dims=options.dimensions(given.dims),
+        pins=options.pairs("--pin", given.pins),
+        recipe=read_recipe(given.recipe) if given.recipe else {},
+        effort=given.effort,
+        float16=given.float16,
+        seed=given.seed,
+        keys=given.keys,
+        timing_only=given.timing_only,
     )
     axes = [parse_axis(entry) for entry in vary]
     targets, grid = find_targets(model, machine, common, axes), points(axes)
-    files = list(dict.fromkeys(data or ()))
     load_data(files)  # a damaged file is one error, and not a reason in every row
     study = pack(model, machine_path(machine), files)
     journal = Journal(options.ARTIFACTS / "sweeps", model.stem, study)
