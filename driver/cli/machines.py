@@ -5,10 +5,10 @@ from typing import Annotated, Any
 
 import typer
 
-from tilewright.base.errors import Error, suggest
+from tilewright.base.errors import Error, listing, suggest
 from tilewright.base.files import read_text
 from tilewright.cli import options
-from tilewright.cli.terminal import heading, print_json, progress_bar, say, table
+from tilewright.cli.terminal import heading, print_json, progress_bar, say, table, warn
 from tilewright.machine.description import Machine
 from tilewright.machine.loading import BUILT_IN, load_machine, machine_path, parameters, to_fields
 
@@ -88,6 +88,8 @@ def validate(
             classes = dict.fromkeys(point.group for point in points)
             raise Error(f"no point has `{text}` in its id, class or file name", help=suggest(text, classes, "classes"))
     points = [point for point in points if not only or any(map(point.mentions, only))]
+    for file, columns in {point.file: point.unread for point in points if point.unread}.items():
+        warn(f"{file} has columns that are not read: {listing(columns)}")
     with progress_bar() as progress:
         comparisons = validation.validate(name, points, progress)
     report = {

@@ -26,6 +26,10 @@ def say(text: str = "", style: str = "") -> None:
     _console().print(Text(plain(text), style), soft_wrap=True)
 
 
+def warn(text: str) -> None:
+    print(f"note: {plain(text)}", file=sys.stderr)
+
+
 def heading(text: str) -> None:
     say()
     say(text, "bold")

@@ -73,7 +73,7 @@ def test_measurements_as_people_save_them(tmp_path, text):
         ("a,b\n1,2\n", "no header"),
         (MINE.replace("sizes", "size"), "did you mean `sizes`"),
         (MINE.replace("3000", "3.000"), r"mine.csv:2: `3.000` is not a count"),
-        (MINE.replace("3000", "0"), "not a count"),
+        *((MINE.replace("3000", cell), "not a count") for cell in ("0", "2.75E+01", "1E+400", "9" * 5000)),
         (MINE.replace("yes", "maybe"), "mine.csv:3: `calibration`"),
         (MINE.replace("b,gemm", "a,gemm"), "used twice"),
         (MINE.replace("sum", ""), "either a kernel or a model"),
@@ -85,6 +85,21 @@ def test_measurements_as_people_save_them(tmp_path, text):
 def test_a_wrong_file_names_its_line(tmp_path, text, message):
     with pytest.raises(tw.Error, match=message):
         read_measurements(saved(tmp_path / "mine.csv", text))
+
+
+@pytest.mark.parametrize(
+    ("cell", "cycles"),
+    [("2.7E+03", 2700), ("2,7e3", 2700), ("2700.0", 2700), ("2\u202f700", 2700), ("1,234,567", 1234567)],
+)
+def test_a_count_is_read_as_a_spreadsheet_writes_it(tmp_path, cell, cycles):
+    assert read_measurements(saved(tmp_path / "mine.csv", MINE.replace("3000", f'"{cell}"')))[0].published == cycles
+
+
+def test_columns_of_ones_own_are_skipped_and_named(cli):
+    text = ',id,"who, and when",kernel,sizes,published,calibration,notes\n0,a,me,sum,type=f16 W=1472 P=2,3000,no,\n'
+    result = cli("machine", "validate", "--measurements", saved(Path("mine.csv"), text), "--only", "mine", "--json")
+    assert [point["published"] for point in result.json["points"]] == [3000]
+    assert "not read: who, and when, notes" in result.err
 
 
 def test_a_model_point_is_a_run_and_a_bad_one_shows_its_reason(tmp_path):

@@ -1,10 +1,12 @@
 """Reads a CSV file of measurements. docs/fidelity.md describes its columns."""
 
 import csv
+import difflib
 import io
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
+from decimal import Decimal
 from pathlib import Path
 
 from tilewright.base.errors import Error, listing, suggest
@@ -17,6 +19,7 @@ KERNEL_FIGURES = ("cycles", "call")
 RUN_FIGURES = ("cycles", "cycles_with_host", "host_in", "host_out")
 STEP_FIGURES = ("longest", "span", "after_last")
 
+_LABELS = ("class", "source", "note")  # columns that change no figure
 _ANSWERS = {"yes": True, "true": True, "1": True, "no": False, "false": False, "0": False}
 
 
@@ -39,6 +42,7 @@ class Measurement:
     calibration: bool
     source: str
     file: str
+    unread: tuple[str, ...] = ()  # its file's other columns
 
     def mentions(self, text: str) -> bool:
         return any(text.lower() in name.lower() for name in (self.id, self.group, self.file))
@@ -49,7 +53,7 @@ def read_measurements(path: Path) -> list[Measurement]:
     measurements: dict[str, Measurement] = {}
     for line, cells in rows:
         try:
-            if any(cells[len(header) :]) or any(cell for name, cell in zip(header, cells, strict=False) if not name):
+            if any(cells[len(header) :]):
                 raise Error("a cell has no column", help="put quotes around text that contains the separator")
             row = _measurement(dict.fromkeys(REQUIRED + OPTIONAL, "") | dict(zip(header, cells, strict=False)), path)
             if measurements.setdefault(row.id, row) is not row:
@@ -64,7 +68,7 @@ def _table(path: Path) -> tuple[list[str], list[tuple[int, list[str]]]]:
     lines = io.StringIO(read_text(path)).readlines()
     for start, line in enumerate(lines):
         for separator in ",;\t":
-            header = [name.strip().strip('"').strip().lower() for name in line.split(separator)]
+            header = _column_names(line, separator)
             if set(REQUIRED) <= set(header):
                 _check_header(header, f"{path}:{start + 1}")
                 body = ("\n" if text.startswith("#") else text for text in lines[start + 1 :])
@@ -81,11 +85,24 @@ def _table(path: Path) -> tuple[list[str], list[tuple[int, list[str]]]]:
     )
 
 
+def _column_names(line: str, separator: str) -> list[str]:
+    """Up to the last that has a name."""
+    try:
+        cells = next(csv.reader([line.rstrip().rstrip(separator)], delimiter=separator, skipinitialspace=True))
+    except csv.Error:
+        return []
+    return [name.strip().lower() for name in cells]
+
+
 def _check_header(header: list[str], place: str) -> None:
-    for name in filter(None, header):
+    """Other columns are the user's own, unless one looks like a slip for a column that changes a figure."""
+    absent = [name for name in OPTIONAL if name not in (*header, *_LABELS)]
+    for name in header:
         if name not in REQUIRED + OPTIONAL:
-            raise Error(f"{place}: there is no column `{name}`", help=suggest(name, REQUIRED + OPTIONAL, "columns"))
-        if header.count(name) > 1:
+            if meant := difflib.get_close_matches(name, absent, n=1, cutoff=0.8):
+                help = f"did you mean `{meant[0]}`? If the column is your own, give it another name"
+                raise Error(f"{place}: there is no column `{name}`", help=help)
+        elif header.count(name) > 1:
             raise Error(f"{place}: the column `{name}` appears twice", help="remove one")
 
 
@@ -102,9 +119,6 @@ def _measurement(row: Mapping[str, str], path: Path) -> Measurement:
             f"the figure `{figure}` {'takes no' if row['steps'] else 'needs'} steps",
             help=f"`steps` names steps of the profile for {listing(STEP_FIGURES)}, and is empty otherwise",
         )
-    # 7,218 and 7.218 each mean two things, depending on who saved the file.
-    if not (whole := re.fullmatch(r"([1-9][0-9]{0,17})([.,]00?)?", row["published"])):
-        raise Error(f"`{row['published']}` is not a count of cycles", help="write a whole number in digits alone")
     if row["calibration"].lower() not in _ANSWERS:
         raise Error(f"`calibration` is `{row['calibration']}`", help="write yes if a rate was fitted to it, else no")
     model, recipe = (path.parent / row[name].replace("\\", "/") if row[name] else None for name in ("model", "recipe"))
@@ -114,17 +128,30 @@ def _measurement(row: Mapping[str, str], path: Path) -> Measurement:
         kernel=row["kernel"],
         model=model,
         sizes=_pairs(row["sizes"]),
-        tiles=row["tiles"] or None,
+        tiles=re.sub(r"[.,]0$", "", row["tiles"]) or None,
         recipe=recipe,
         pins=_pairs(row["pins"]),
         settings=_pairs(row["set"]),
         figure=figure,
         steps=tuple(" ".join(name.split()) for name in row["steps"].split("|")) if row["steps"] else (),
-        published=int(whole[1]),
+        published=_cycles(row["published"]),
         calibration=_ANSWERS[row["calibration"].lower()],
         source=row["source"],
         file=path.name,
+        unread=tuple(name for name in row if name and name not in REQUIRED + OPTIONAL),
     )
+
+
+def _cycles(text: str) -> int:
+    """7,218 and 7.218 each mean two things, depending on who saved the file. The forms here mean one."""
+    number = Decimal(0)
+    if re.fullmatch(r"[0-9]+([.,]00?)?|[0-9]+([.,][0-9]+)?[eE]\+?[0-9]{1,3}", text):
+        number = Decimal(text.replace(",", "."))
+    elif re.fullmatch(r"[0-9]{1,3}(([\s'_][0-9]{3})+|(,[0-9]{3}){2,}|(\.[0-9]{3}){2,})", text):
+        number = Decimal(re.sub("[^0-9]", "", text))
+    if not 0 < number < 10**18 or number != int(number):
+        raise Error(f"`{text}` is not a count of cycles", help="write a whole number from 1 up, as 2700 or 2.7E+03")
+    return int(number)
 
 
 def _pairs(text: str) -> dict[str, str]:
