@@ -168,7 +168,7 @@ def _auto(pair: Pair) -> dict[str, Any]:
     return {"choices": choices, "same_as": same[0] if same else None, "estimate": pair.auto.estimate, "cycles": cycles}
 
 
-def _show_ab(diff: Mapping[str, Any]) -> None:
+def _show_ab(diff: dict[str, Any]) -> None:
     views.show_diff(diff)
     say()
     if diff["margin_cycles"] is None:

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
 
 from tilewright.cli.terminal import heading, say, table
+from tilewright.runtime.profile.diff import balance
 from tilewright.runtime.profile.summary import CAUSES
 
 Row: TypeAlias = Mapping[str, Any]
@@ -74,7 +75,7 @@ def show_run(summary: Row, decisions: bool) -> None:
         show_memory(summary)
         return
     roof, host = summary["roofline"], summary["host_cycles"]
-    say(f"{title(summary)}: {cycles:,} simulated cycles ({cycles / summary['clock_hz'] * 1e6:,.1f} us)", "bold")
+    say(f"{title(summary)}: {cycles:,} simulated cycles ({summary['seconds'] * 1e6:,.1f} us)", "bold")
     facts = {
         "estimate": f"{summary['estimate']:,} cycles ({summary['estimate'] / cycles - 1 if cycles else 0:+.1%})",
         "host copies": ", ".join(f"{name} {count:,}" for name, count in host.items()) + " cycles, timed apart",
@@ -144,11 +145,15 @@ def _show_choices(decisions: Sequence[Row], cycles: int) -> None:
     table(("key", "chosen", "by", "estimate", "best other", "its estimate", "its simulation"), rows)
 
 
-def show_diff(diff: Row) -> None:
-    a, b, delta = diff["a"], diff["b"], diff["delta_cycles"]
-    verdict = "the same" if not delta else f"{abs(delta):,} cycles ({abs(delta) / (a['cycles'] or 1):.2%}) "
+def show_diff(diff: dict[str, Any]) -> None:
+    a, b, times = diff["a"], diff["b"], balance(diff)
+    unit, delta = times.unit, times.delta
+    verdict = "the same" if not delta else f"{abs(delta):,} {unit} ({abs(delta) / (times.a or 1):.2%}) "
     verdict += "" if not delta else "slower" if delta > 0 else "faster"
-    say(f"A takes {a['cycles']:,} simulated cycles and B {b['cycles']:,}: B is {verdict}.", "bold")
+    say(f"A takes {times.a:,} simulated {unit} and B {times.b:,}: B is {verdict}.", "bold")
+    if unit != "cycles":
+        clocks = (f"{side['cycles']:,} cycles at {side['clock_hz'] / 1e6:,g} MHz" for side in (a, b))
+        say("The clocks differ, so times are compared: A is {}, and B {}.".format(*clocks))
     say(f"A: {title(a)}" + ("" if title(a) == title(b) else f"\nB: {title(b)}"))
     if not diff["same_source"]:
         say("The two models' sources differ.")
@@ -158,8 +163,8 @@ def show_diff(diff: Row) -> None:
             table(("key", "A", "B"), ((row["key"], row["a"], row["b"]) for row in diff[name][:MOST_DIFFERENCES]))
             if len(diff[name]) > MOST_DIFFERENCES:
                 say(f"and {len(diff[name]) - MOST_DIFFERENCES:,} more, which --json lists")
-    _show_groups(diff["groups"])
-    say(f"\nIn all: {', '.join(f'{cause} {cycles:+,}' for cause, cycles in diff['delta_by_cause'].items())}.")
+    _show_groups(times.groups, unit)
+    say(f"\nIn all: {', '.join(f'{cause} {cycles:+,}' for cause, cycles in times.by_cause.items())}.")
     for remark in diff["remarks"][:MOST_GROUPS]:
         say(f"- {remark}")
     heading("Traffic and memory, in bytes")
@@ -169,8 +174,8 @@ def show_diff(diff: Row) -> None:
     table(("", "A", "B"), rows + [(row["key"], row["a"], row["b"]) for row in buffers])
 
 
-def _show_groups(groups: Sequence[Row]) -> None:
-    heading("Step by step, by cycles on the critical path")
+def _show_groups(groups: Sequence[Row], unit: str) -> None:
+    heading(f"Step by step, by {unit} on the critical path")
     # In a long schedule, the groups that differ least are only summed.
     largest = sorted(range(len(groups)), key=lambda index: -abs(groups[index]["delta"]))[:MOST_GROUPS]
     rows: list[tuple[object, ...]] = []
@@ -187,4 +192,4 @@ def _show_groups(groups: Sequence[Row]) -> None:
     if rest := [group for index, group in enumerate(groups) if index not in largest]:
         a, b = (sum(step["cycles"] for group in rest for step in group[side]) for side in "ab")
         rows.append((f"{len(rest)} more groups", "", a, "", b, f"{b - a:+,}", ""))
-    table(("for", "A", "cycles", "B", "cycles", "B - A", "from"), rows, numeric=("B - A",))
+    table(("for", "A", unit, "B", unit, "B - A", "from"), rows, numeric=("B - A",))

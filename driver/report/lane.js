@@ -13,7 +13,7 @@ function paintAxis(canvas) {
   const power = 10 ** Math.floor(Math.log10(rough));
   const tick = power * [1, 2, 5, 10].find((multiple) => multiple * power >= rough);
   pen.fillStyle = colour("muted");
-  pen.fillText("cycle", 0, 10);
+  pen.fillText(DATA.unit, 0, 10);
   pen.textAlign = "center";
   for (let time = Math.ceil(from / tick) * tick; time <= to; time += tick) {
     const x = xOf(time, width);
@@ -27,8 +27,8 @@ class Lane {
     Object.assign(this, { canvas, run });
   }
 
-  x(time) {
-    return clamp(xOf(time, this.width), GUTTER - 4, this.width + 4);
+  x(cycle) {
+    return clamp(xOf(cycle * this.run.tick, this.width), GUTTER - 4, this.width + 4);
   }
 
   y(row) {
@@ -94,9 +94,9 @@ class Lane {
   // The path's visible segments. Of those that end within one pixel, only the first is given.
   *segments() {
     const { start, end } = this.run.path;
-    const cyclesPerPixel = (view.time[1] - view.time[0]) / (this.width - GUTTER);
-    let i = firstAbove(end, view.time[0]);
-    for (; start[i] < view.time[1]; i = firstAbove(end, end[i] + cyclesPerPixel)) yield i;
+    const [from, to] = cyclesInView(this.run);
+    const cyclesPerPixel = (to - from) / (this.width - GUTTER);
+    for (let i = firstAbove(end, from); start[i] < to; i = firstAbove(end, end[i] + cyclesPerPixel)) yield i;
   }
 
   paintRibbon(pen) {
@@ -166,7 +166,8 @@ class Lane {
     const { run } = this;
     const { path, rows, spans } = run;
     if (x < GUTTER) return {};
-    const time = view.time[0] + ((x - GUTTER) / (this.width - GUTTER)) * (view.time[1] - view.time[0]);
+    const [from, to] = cyclesInView(run);
+    const time = from + ((x - GUTTER) / (this.width - GUTTER)) * (to - from);
     if (y < ROWS_TOP) {
       const i = firstAbove(path.end, time);
       if (i === path.end.length) return {};

@@ -3,7 +3,7 @@
 function setUpTimeline(runs) {
   const timed = runs.filter((run) => run.cycles !== null);
   if (!timed.length) return;
-  view.total = Math.max(1, ...timed.map((run) => run.cycles));
+  view.total = Math.max(1, ...timed.map((run) => run.cycles * run.tick));
   view.time = [0, view.total];
   view.fewestRows = Math.min(1, 4 / Math.max(...timed.map((run) => run.rows.tile.length)));
 
@@ -18,7 +18,7 @@ function setUpTimeline(runs) {
   }
   let listedFor = "";
   painters.push(() => {
-    const range = `cycles ${count(view.time[0])} to ${count(view.time[1])}`;
+    const range = `${DATA.unit} ${count(view.time[0])} to ${count(view.time[1])}`;
     paintAxis(document.getElementById("axis"));
     document.getElementById("range").value = range;
     if (range !== listedFor) listSpans(timed);

@@ -15,7 +15,7 @@ from tilewright.base.arrays import Ints
 from tilewright.base.errors import Error
 from tilewright.base.files import PathLike, atomic_write
 from tilewright.report import findings, maps, timeline
-from tilewright.runtime.profile.diff import compare
+from tilewright.runtime.profile.diff import balance, compare
 from tilewright.runtime.profile.profile import Profile
 from tilewright.runtime.profile.summary import CAUSES, summarise
 from tilewright.runtime.timing.spans import KINDS
@@ -26,7 +26,10 @@ SCRIPTS = ("data.js", "view.js", "raster.js", "lane.js", "gestures.js", "heat.js
 
 @dataclass(frozen=True)
 class Run:
-    """One profile, as the templates see it. `label` is empty when it is alone on the page."""
+    """One profile, as the templates see it. `label` is empty when it is alone on the page.
+
+    `tick` is one of its cycles in the page's unit of time.
+    """
 
     number: int
     label: str
@@ -34,6 +37,7 @@ class Run:
     summary: dict[str, Any]
     tiles: Ints
     heat: dict[str, Any]
+    tick: float
 
     @property
     def timed(self) -> bool:
@@ -57,6 +61,7 @@ class Run:
         return {
             "label": self.label,
             "cycles": self.profile.cycles,
+            "tick": self.tick,
             "steps": [{key: getattr(step, key) for key in ("name", "values", "lines", "passes")} for step in steps],
             "heat": self.heat,
             **timeline.timeline(self.profile, self.tiles),
@@ -76,10 +81,13 @@ def _render(profiles: Sequence[Profile]) -> str:
     paired, timed = len(profiles) == 2, all(profile.cycles is not None for profile in profiles)
     diff = compare(*profiles) if paired and timed else None
     summaries = [diff["a"], diff["b"]] if diff else [summarise(profile) for profile in profiles]
-    runs = [
-        Run(n, "AB"[n] if paired else "", profile, summaries[n], timeline.shown_tiles(profile), maps.heat_maps(profile))
-        for n, profile in enumerate(profiles)
-    ]
+    times = balance(diff) if diff else None
+    unit = times.unit if times else "cycles"
+    runs = []
+    for number, profile in enumerate(profiles):
+        label, tick = "AB"[number] if paired else "", 1 if unit == "cycles" else 1e9 / profile.machine.clock_hz
+        pictures = timeline.shown_tiles(profile), maps.heat_maps(profile)
+        runs.append(Run(number, label, profile, summaries[number], *pictures, tick))
     if diff:
         found = list(findings.from_diff(diff, profiles))
     else:
@@ -90,10 +98,11 @@ def _render(profiles: Sequence[Profile]) -> str:
         runs=runs,
         timed=[run for run in runs if run.timed],
         diff=diff,
+        balance=times,
         findings=found,
         causes=CAUSES,
         sram_bars=maps.sram_bars,
-        data={"kinds": KINDS, "runs": [run.for_scripts() for run in runs]},
+        data={"kinds": KINDS, "unit": unit, "runs": [run.for_scripts() for run in runs]},
         style=Markup(_asset("page.css")),
         script=Markup(script),
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),

@@ -42,7 +42,7 @@ function showStep(runs, run, number) {
     if (step[i] !== number || pass[i] > 0) continue;
     [from, to] = [Math.min(from, start[i]), Math.max(to, start[i] + length[i])];
   }
-  if (from < to) view.time = zoomed([from, to], 0.5, 0.5, FEWEST_CYCLES, view.total);
+  if (from < to) view.time = zoomed([from * run.tick, to * run.tick], 0.5, 0.5, FEWEST_CYCLES, view.total);
   const { values, lines } = run.steps[number];
   const related = (other) => stepsWhere(other, (its) => its.values.some((value) => values.includes(value)));
   view.steps = runs.map((other) => new Set(other === run ? [number] : related(other)));
@@ -77,8 +77,8 @@ function spanTable(run, tile) {
   const row = rows.tile.indexOf(tile);
   if (row < 0) return [note("This tile is not among the timeline's rows.")];
   const visible = [];
-  for (let i = rows.first[row]; i < rows.first[row + 1] && spans.start[i] < view.time[1]; i++) {
-    if (spans.start[i] + spans.length[i] > view.time[0]) visible.push(i);
+  for (let i = rows.first[row]; i < rows.first[row + 1] && spans.start[i] < cyclesInView(run)[1]; i++) {
+    if (spans.start[i] + spans.length[i] > cyclesInView(run)[0]) visible.push(i);
   }
   if (!visible.length) return [note("This tile is idle throughout.")];
   const titles = ["Start", "Cycles", "Shard"].map((title) => element("th", "number", title));

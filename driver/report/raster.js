@@ -10,7 +10,7 @@ const KIND_COLOURS = KINDS.map(rgb);
 // Adds one row's spans to `changes`: by pixel, how red, green, blue and opacity differ from the pixel before.
 function addRow(changes, run, row, width, sends) {
   const { start, length, kind, step, count: calls } = run.spans;
-  const [from, to] = view.time;
+  const [from, to] = cyclesInView(run);
   const scale = width / (to - from);
   const picked = view.steps?.[run.number];
   for (let i = run.rows.first[row], last = run.rows.first[row + 1]; i < last && start[i] < to; i++) {

@@ -2,7 +2,7 @@
 
 const view = {
   total: 1,
-  time: [0, 1], // in cycles
+  time: [0, 1], // in DATA.unit, of which a run's cycle is `run.tick`
   rows: [0, 1], // as shares of each run's rows, so that machines of different sizes zoom together
   fewestRows: 1,
   tile: null,
@@ -10,6 +10,8 @@ const view = {
   line: null, // the source row that picked them out, if one did
 };
 const FEWEST_CYCLES = 10;
+
+const cyclesInView = (run) => view.time.map((time) => time / run.tick);
 
 const painters = [];
 let paintRequested = false;

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from tilewright.base.errors import Error
 from tilewright.machine.loading import parameters
@@ -26,6 +26,7 @@ def compare(a: Profile, b: Profile) -> Row:
         "a": left,
         "b": right,
         "delta_cycles": b.cycles - a.cycles,
+        "delta_seconds": right["seconds"] - left["seconds"],
         "delta_by_cause": {cause: right["critical_path"][cause] - left["critical_path"][cause] for cause in CAUSES},
         "groups": groups,
         "remarks": [finding["text"] for finding in findings],
@@ -36,6 +37,43 @@ def compare(a: Profile, b: Profile) -> Row:
         "same_source": a.manifest.model.source == b.manifest.model.source,
         "buffers": _differences(*(_constants(p) for p in (a, b))),
     }
+
+
+class Balance(NamedTuple):
+    """A difference in one unit: cycles, or nanoseconds where the clocks differ. The groups' `cycles` are in it too."""
+
+    unit: str
+    a: int
+    b: int
+    by_cause: dict[str, int]
+    groups: list[Row]
+
+    @property
+    def delta(self) -> int:
+        return self.b - self.a
+
+
+def balance(diff: Row) -> Balance:
+    a, b = diff["a"], diff["b"]
+    if a["clock_hz"] == b["clock_hz"]:
+        return Balance("cycles", a["cycles"], b["cycles"], diff["delta_by_cause"], diff["groups"])
+    left, right = _steps_in_nanoseconds(a), _steps_in_nanoseconds(b)
+    groups = [_group(*parts) for parts in _aligned(left, right)]
+    by_cause = {cause: sum(group[cause] for group in groups) for cause in CAUSES}
+    return Balance("ns", sum(step["cycles"] for step in left), sum(step["cycles"] for step in right), by_cause, groups)
+
+
+def _steps_in_nanoseconds(summary: Row) -> list[Row]:
+    """The running total is what is rounded, so that the parts still add up."""
+    steps, cycles, before = [], 0, 0
+    for step in summary["steps"]:
+        parts = {}
+        for cause in CAUSES:
+            cycles += step[cause]
+            parts[cause] = round(cycles * 1e9 / summary["clock_hz"]) - before
+            before += parts[cause]
+        steps.append(step | parts | {"cycles": sum(parts.values())})
+    return steps
 
 
 def _constants(profile: Profile) -> dict[str, int]:

@@ -18,7 +18,7 @@ MAX_SPANS = 1 << 52  # merged ones included
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Profile:
-    """`cycles`, `save` and `query` are public."""
+    """`cycles`, `seconds`, `save` and `query` are public."""
 
     manifest: Manifest
     spans: Columns
@@ -30,6 +30,11 @@ class Profile:
     def cycles(self) -> int | None:
         """Simulated device cycles; None for a plan that did not fit."""
         return self.manifest.cycles
+
+    @property
+    def seconds(self) -> float | None:
+        """Simulated device time, at the machine's clock."""
+        return None if self.cycles is None else self.cycles / self.machine.clock_hz
 
     @cached_property
     def machine(self) -> Machine:

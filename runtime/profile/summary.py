@@ -151,6 +151,7 @@ def summarise(profile: Profile) -> dict[str, Any]:
         "clock_hz": profile.machine.clock_hz,
         "program": manifest.program,
         **{name: fields[name] for name in copied},
+        "seconds": profile.seconds,
         "peak_tile_bytes": int(profile.tile_bytes.max()),
         "critical_path": dict(zip(CAUSES, causes(profile).sum(axis=0).tolist(), strict=True)),
         "basis": dict(zip(BASES, by_basis, strict=True)),

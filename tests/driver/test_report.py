@@ -99,6 +99,25 @@ def test_the_mlp_pair_explains_itself(open_report, pair):
     expect(page.locator("#memory")).to_contain_text(f"{pair[0].tile_bytes.max():,} of 638,976 bytes")
 
 
+def test_runs_on_different_clocks_are_compared_by_time(open_report, cli):
+    graph = tw.parse(LOOP)
+    a = profile_of(graph, tw.load_machine(tiles=2, settings={"clock_hz": 1e9}))
+    b = profile_of(graph, tw.load_machine(tiles=2, settings={"clock_hz": 2.5e8, "call_cycles": 0}))
+    assert b.cycles < a.cycles < 2 * b.cycles
+    gap = 4 * b.cycles - a.cycles
+    a.save("a.twp"), b.save("b.twp")
+    assert f"B is {gap:,} ns ({gap / a.cycles:.2%}) slower" in cli("profile", "diff", "a.twp", "b.twp").out
+    diff = cli("profile", "diff", "a.twp", "b.twp", "--json").json
+    assert (diff["a"]["seconds"], diff["delta_seconds"]) == pytest.approx((a.cycles / 1e9, gap / 1e9))
+
+    page = open_report(a, b)
+    expect(page.locator("h1")).to_contain_text(f"B is {gap:,} simulated ns slower")
+    expect(page.locator("#difference .total td").last).to_have_text(f"+{gap:,}")
+    expect(page.locator("#range")).to_have_text(f"ns 0 to {4 * b.cycles:,}")
+    lanes = page.locator(".lane").all()
+    assert [pixel(lane, point(lane, 0.75, 0.25))[3] > 0 for lane in lanes] == [False, True]
+
+
 def test_zoom_and_pan(open_report, mesh):
     page = open_report(mesh)
     lane, shown, whole = page.locator(".lane"), page.locator("#range"), f"cycles 0 to {mesh.cycles:,}"
