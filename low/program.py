@@ -17,7 +17,7 @@ from tilewright.base.errors import InvalidProgram
 from tilewright.machine.description import Machine
 from tilewright.machine.patterns import Pattern, Turns
 from tilewright.ops.blocks import Block
-from tilewright.ops.kernel import Kernel, Result, Signature
+from tilewright.ops.kernel import Kernel, Signature, StageResult
 
 Passes: TypeAlias = Mapping[str, int]  # the pass that each enclosing loop is in
 NO_LOOP: Passes = {}
@@ -88,7 +88,7 @@ class Watch(NamedTuple):
     """A source value that a stage computes, with the place of each row's shard in it. Only checks use it."""
 
     name: str
-    result: Result
+    result: StageResult
     shape: Shape
     origins: Ints
 

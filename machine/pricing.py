@@ -16,8 +16,8 @@ from tilewright.base.errors import Error
 from tilewright.machine.description import Basis, Law, Machine
 from tilewright.machine.formula import formula
 from tilewright.ops.blocks import Block
-from tilewright.ops.catalogue import CATALOGUE
-from tilewright.ops.kernel import Input, Kernel, Part, Ref, Result, Signature
+from tilewright.ops.catalogue import ROUTINES
+from tilewright.ops.kernel import Input, Kernel, Part, Ref, Signature, StageResult
 
 MAX_CYCLES = 1 << 52
 
@@ -103,14 +103,14 @@ def _work(
     def block(ref: Ref) -> Block:
         if isinstance(ref, Input):
             return signature.operands[ref.index]
-        if isinstance(ref, Result):
+        if isinstance(ref, StageResult):
             return stored.get(ref) or signature.domain._replace(dtype=kernel.stages[ref.stage].dtypes[ref.index])
         return Block(ref.dtype, ())
 
     for index, stage in enumerate(kernel.stages):
-        args, result = [block(ref) for ref in stage.args], block(Result(index))
+        args, result = [block(ref) for ref in stage.args], block(StageResult(index))
         common = _sizes(machine, result, [result.dtype, *(arg.dtype for arg in args)])
-        for part in CATALOGUE[stage.op].parts(stage, args, result, arguments):
+        for part in ROUTINES[stage.routine].parts(stage, args, result, arguments):
             yield _Work(part, args[0].dtype, result.dtype, {**common, **part.sizes, **counts.get(index, {})})
     for ref, result in stored.items():
         if ref.stage < len(kernel.stages) - 1:

@@ -1,89 +1,111 @@
-"""Ops that make each element from the elements at the same place."""
+"""Ops that make each element from the elements at the same place: how one is defined, and the exact ones."""
 
-import math
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
 from tilewright.base.arrays import Array, Ints
+from tilewright.base.dtypes import BOOL, TensorType
+from tilewright.base.errors import Error
+from tilewright.base.formats import Format
 from tilewright.ops.blocks import Block
-from tilewright.ops.kernel import Op, Outcome, Part, Stage
+from tilewright.ops.kernel import Computed, Part, Routine, Stage
+from tilewright.ops.record import Op, Types, Use, any_format, floats, numbers, truths, unscaled
+from tilewright.ops.rules import broadcast_shapes, common_dtype
+
+UNARY, BINARY = ("x",), ("a", "b")
 
 
-def _sigmoid(x: Array) -> Array:
-    return np.asarray(np.reciprocal(1 + np.exp(-x)))
+def each_element(function: Callable[..., Array], *classes: str, by_rows: bool = False) -> Routine:
+    """`classes` are the names under which a law may price it, the most specific first."""
 
-
-def _erf(x: Array) -> Array:
-    from scipy.special import erf
-
-    return np.asarray(erf(x))
-
-
-def _gelu_tanh(x: Array) -> Array:
-    # (1 + tanh(u)) / 2 is sigmoid(2u), which does not cancel for negative x.
-    return x * _sigmoid(x * (1 + 0.044715 * x * x) * math.sqrt(8 / math.pi))
-
-
-def _gelu_exact(x: Array) -> Array:
-    from scipy.special import ndtr
-
-    return np.asarray(x * ndtr(x))
-
-
-_ARITHMETIC: dict[str, Callable[..., Array]] = {
-    "add": np.add,
-    "sub": np.subtract,
-    "mul": np.multiply,
-    "neg": np.negative,
-    "abs": np.abs,
-    "lt": np.less,
-    "le": np.less_equal,
-    "gt": np.greater,
-    "ge": np.greater_equal,
-    "eq": np.equal,
-    "ne": np.not_equal,
-    "and": np.logical_and,
-    "or": np.logical_or,
-    "not": np.logical_not,
-    "where": np.where,
-    "maximum": np.maximum,
-    "minimum": np.minimum,
-    "relu": lambda x: np.maximum(x, 0),
-}
-_DIVISIONS: dict[str, Callable[..., Array]] = {"div": np.divide, "floordiv": np.floor_divide, "mod": np.mod}
-_ROOTS: dict[str, Callable[..., Array]] = {"sqrt": np.sqrt, "rsqrt": lambda x: np.reciprocal(np.sqrt(x))}
-_TRANSCENDENTAL: dict[str, Callable[..., Array]] = {
-    "gelu": _gelu_tanh,
-    "gelu_exact": _gelu_exact,
-    "silu": lambda x: x * _sigmoid(x),
-    "sigmoid": _sigmoid,
-    "tanh": np.tanh,
-    "erf": _erf,
-    "exp": np.exp,
-    "log": np.log,
-}
-
-
-def _op(function: Callable[..., Array], *traits: str) -> Op:
-    def compute(stage: Stage, args: Sequence[Array], arguments: Ints) -> Outcome:
-        return Outcome((function(*args),))
+    def compute(stage: Stage, args: Sequence[Array], arguments: Ints) -> Computed:
+        return Computed((function(*args),))
 
     def parts(stage: Stage, args: Sequence[Block], result: Block, arguments: Sequence[int]) -> list[Part]:
         tensors = [arg for arg in args if arg.shape]
         adds_row = any((arg.rows, arg.columns) == (1, result.columns) for arg in tensors)
-        is_bias = stage.op == "add" and len(tensors) == 2 and adds_row
-        dense = stage.op != "cast" and all(arg.elements == result.elements for arg in tensors)
+        is_bias = function is np.add and len(tensors) == 2 and adds_row
+        dense = not by_rows and all(arg.elements == result.elements for arg in tensors)
         sizes = {"R": 1, "W": result.elements} if dense else {}
-        return [Part(("bias", *traits) if is_bias else traits, sizes, result.elements)]
+        return [Part(("bias", *classes) if is_bias else classes, sizes, result.elements)]
 
-    return Op(compute, parts)
+    return Routine(compute, parts)
 
 
-OPS = {
-    "cast": _op(lambda x: x, "cast"),  # the rounding of every stage's result is the cast
-    **{name: _op(function, name, "arithmetic") for name, function in _ARITHMETIC.items()},
-    **{name: _op(function, name, "divide", "transcendental") for name, function in _DIVISIONS.items()},
-    **{name: _op(function, name, "square_root", "transcendental") for name, function in _ROOTS.items()},
-    **{name: _op(function, name, "transcendental") for name, function in _TRANSCENDENTAL.items()},
-}
+def same_type(use: Use) -> Types:
+    dtype = common_dtype(use, use.operands)
+    return (TensorType(dtype, broadcast_shapes(use, [operand.shape for operand in use.operands])),)
+
+
+def elementwise(
+    name: str,
+    operands: tuple[str, ...],
+    accepts: Callable[[Format], bool],
+    reference: Callable[..., Any],
+    on_tile: Callable[..., Array],
+    *,
+    rule: Callable[[Use], Types] = same_type,
+    priced_as: tuple[str, ...] = ("arithmetic",),
+    **rest: Any,
+) -> Op:
+    routines = {name: each_element(on_tile, name, *priced_as), **rest.pop("routines", {})}
+    return Op(name, "elementwise", operands, accepts, rule, reference, routines=routines, **rest)
+
+
+def _exact(
+    name: str, operands: tuple[str, ...], accepts: Callable[[Format], bool], function: Callable[..., Array], **rest: Any
+) -> Op:
+    """Of an op that IEEE 754 or the integers fix to the last bit, so that NumPy's serves on both sides."""
+    return elementwise(name, operands, accepts, function, function, **rest)
+
+
+def _comparison(use: Use) -> Types:
+    return (TensorType(BOOL, same_type(use)[0].shape),)
+
+
+def _where(use: Use) -> Types:
+    if use.operands[0].dtype != BOOL:
+        message = f"the condition of `where` must be bool, not {use.operands[0].dtype}"
+        raise Error(message, help="compare it, as in `x != 0`")
+    dtype = common_dtype(use, use.operands[1:])
+    return (TensorType(dtype, broadcast_shapes(use, [operand.shape for operand in use.operands])),)
+
+
+_DIVISION = ("divide", "transcendental")
+
+OPS = (
+    _exact("add", BINARY, numbers, np.add, symbol="+"),
+    _exact("sub", BINARY, numbers, np.subtract, symbol="-"),
+    _exact("mul", BINARY, numbers, np.multiply, symbol="*"),
+    _exact("div", BINARY, floats, np.divide, symbol="/", priced_as=_DIVISION),
+    _exact("floordiv", BINARY, numbers, np.floor_divide, symbol="//", priced_as=_DIVISION),
+    _exact("mod", BINARY, numbers, np.mod, symbol="%", priced_as=_DIVISION),
+    _exact("neg", UNARY, numbers, np.negative, symbol="-"),
+    _exact("abs", UNARY, numbers, np.abs),
+    _exact("maximum", BINARY, numbers, np.maximum),
+    _exact("minimum", BINARY, numbers, np.minimum),
+    elementwise("relu", UNARY, numbers, lambda x: np.where(x <= 0, x.dtype.type(0), x), lambda x: np.maximum(x, 0)),
+    _exact("lt", BINARY, numbers, np.less, symbol="<", rule=_comparison),
+    _exact("le", BINARY, numbers, np.less_equal, symbol="<=", rule=_comparison),
+    _exact("gt", BINARY, numbers, np.greater, symbol=">", rule=_comparison),
+    _exact("ge", BINARY, numbers, np.greater_equal, symbol=">=", rule=_comparison),
+    _exact("eq", BINARY, unscaled, np.equal, symbol="==", rule=_comparison),
+    _exact("ne", BINARY, unscaled, np.not_equal, symbol="!=", rule=_comparison),
+    _exact("and", BINARY, truths, np.logical_and, symbol="&"),
+    _exact("or", BINARY, truths, np.logical_or, symbol="|"),
+    _exact("not", UNARY, truths, np.logical_not, symbol="~"),
+    _exact("where", ("condition", *BINARY), unscaled, np.where, rule=_where, selectors=("condition",)),
+    # Every result is rounded to its type, and that is all there is to a cast.
+    Op(
+        "cast",
+        "elementwise",
+        UNARY,
+        any_format,
+        lambda use: (TensorType(use.attrs["dtype"], use.operands[0].shape),),
+        lambda x, dtype: x,
+        traits=("converts",),
+        routines={"cast": each_element(lambda x: x, "cast", by_rows=True)},
+    ),
+)

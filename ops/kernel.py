@@ -1,4 +1,4 @@
-"""A kernel is a short list of stages, each one op of the catalogue: a producer, then its epilogue."""
+"""A kernel is a short list of stages, each the call of one routine: a producer, then its epilogue."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -17,7 +17,7 @@ class Input:
 
 
 @dataclass(frozen=True)
-class Result:
+class StageResult:
     stage: int
     index: int = 0
 
@@ -30,12 +30,12 @@ class Scalar:
     dtype: DType
 
 
-Ref: TypeAlias = Input | Result | Scalar
+Ref: TypeAlias = Input | StageResult | Scalar
 
 
 @dataclass(frozen=True)
 class Stage:
-    op: str
+    routine: str
     args: tuple[Ref, ...]
     dtypes: tuple[DType, ...]
     attrs: tuple[tuple[str, Any], ...] = ()
@@ -46,11 +46,11 @@ class Stage:
     @property
     def name(self) -> str:
         attrs = dict(self.attrs)
-        return str(attrs.get("name") or attrs.get("method", self.op))
+        return str(attrs.get("name") or attrs.get("method", self.routine))
 
 
-def stage(op: str, args: Sequence[Ref], *dtypes: DType, **attrs: Any) -> Stage:
-    return Stage(op, tuple(args), dtypes, tuple(attrs.items()))
+def stage(routine: str, args: Sequence[Ref], *dtypes: DType, **attrs: Any) -> Stage:
+    return Stage(routine, tuple(args), dtypes, tuple(attrs.items()))
 
 
 @dataclass(frozen=True)
@@ -58,7 +58,7 @@ class Kernel:
     """Every stage rounds its results to their types; those in `stored` are also written to SRAM."""
 
     stages: tuple[Stage, ...]
-    stored: tuple[Result, ...]
+    stored: tuple[StageResult, ...]
 
     @property
     def streamed(self) -> bool:
@@ -70,9 +70,9 @@ class Kernel:
         return "+".join(stage.name for stage in self.stages)
 
 
-def one_stage(op: str, operands: int, *dtypes: DType, **attrs: Any) -> Kernel:
-    only = stage(op, [Input(index) for index in range(operands)], *dtypes, **attrs)
-    return Kernel((only,), tuple(Result(0, index) for index in range(len(dtypes))))
+def one_stage(routine: str, operands: int, *dtypes: DType, **attrs: Any) -> Kernel:
+    only = stage(routine, [Input(index) for index in range(operands)], *dtypes, **attrs)
+    return Kernel((only,), tuple(StageResult(0, index) for index in range(len(dtypes))))
 
 
 class Signature(NamedTuple):
@@ -91,7 +91,7 @@ class Part(NamedTuple):
     flops: int = 0
 
 
-class Outcome(NamedTuple):
+class Computed(NamedTuple):
     """What a stage made for a batch of tiles, and, where the data decides its cost, the work it counted."""
 
     results: tuple[Array, ...]
@@ -100,14 +100,14 @@ class Outcome(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Op:
-    """What an op computes and what it is charged for.
+class Routine:
+    """What a tile computes, and what it is charged for.
 
     `compute` takes real values with one leading axis for the tiles, and each tile's integer arguments.
     `parts` takes the shards of the stage's arguments and first result, and one tile's `priced_arguments`.
     """
 
-    compute: Callable[[Stage, Sequence[Array], Ints], Outcome]
+    compute: Callable[[Stage, Sequence[Array], Ints], Computed]
     parts: Callable[[Stage, Sequence[Block], Block, Sequence[int]], list[Part]]
     data_dependent: bool = field(default=False, kw_only=True)
     priced_arguments: slice = field(default_factory=lambda: slice(0), kw_only=True)

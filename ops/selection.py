@@ -1,4 +1,4 @@
-"""The ops of Top-K. Each runs its algorithm on the tile's data, and is charged for the steps it took.
+"""Top-K, argmax and argmin. Each routine runs its algorithm on the tile's data, and is charged for the steps it took.
 
 Between stages, candidates are sorted lists of pairs of words, `[..., count, 2]`: the bits of a value, and
 its index. A list is only as long as it has entries, so there is no padding. A `final` stage gives values
@@ -6,13 +6,19 @@ and indices apart.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
 from tilewright.base.arrays import Array, Ints, equal_rows
+from tilewright.base.dtypes import I32, TensorType
+from tilewright.base.errors import Error
 from tilewright.ops.blocks import Block
-from tilewright.ops.kernel import Op, Outcome, Part, Stage
+from tilewright.ops.index_map import IndexMap, Monoid, Projection
+from tilewright.ops.kernel import Computed, Part, Routine, Stage
+from tilewright.ops.record import Op, Parameter, Types, Use, numbers
+from tilewright.ops.rules import length_of, reduced_shape, with_length
 from tilewright.ops.sorting_counts import METHODS, expected_merge
 
 
@@ -24,11 +30,11 @@ def _candidates(stage: Stage, values: Array, indices: Array) -> tuple[Array, ...
     return (values, indices) if stage["final"] else (np.stack([values.view(np.int32), indices], axis=-1),)
 
 
-def _picked(stage: Stage, values: Array, indices: Array, positions: Ints, *counts: Ints) -> Outcome:
+def _picked(stage: Stage, values: Array, indices: Array, positions: Ints, *counts: Ints) -> Computed:
     positions = positions.reshape(*values.shape[:-1], -1)
     picked = (np.take_along_axis(array, positions, axis=-1) for array in (values, indices))
     comparisons, moves = (count.reshape(len(values), -1).sum(axis=1) for count in counts)
-    return Outcome(_candidates(stage, *picked), {"comparisons": comparisons, "moves": moves})
+    return Computed(_candidates(stage, *picked), {"comparisons": comparisons, "moves": moves})
 
 
 def _expected(traits: tuple[str, ...], lists: int, comparisons: Array, moves: Array) -> list[Part]:
@@ -36,9 +42,9 @@ def _expected(traits: tuple[str, ...], lists: int, comparisons: Array, moves: Ar
     return [Part(traits, {"G": lists, **counts})]
 
 
-def _select(stage: Stage, args: Sequence[Array], arguments: Ints) -> Outcome:
+def _select(stage: Stage, args: Sequence[Array], arguments: Ints) -> Computed:
     """The one argument of each tile is the index of its first element."""
-    from tilewright.ops import sorting
+    from tilewright.ops.compiled import sorting
 
     values = np.ascontiguousarray(np.moveaxis(args[0], stage["axis"] + 1, -1), stage["of"].real)
     first = arguments.reshape(-1, *(1,) * (values.ndim - 1))
@@ -54,9 +60,9 @@ def _select_parts(stage: Stage, args: Sequence[Block], result: Block, _: Sequenc
     return _expected(("select_heap",) * method.on_a_heap + ("select",), args[0].elements // length, *expected)
 
 
-def _merge(stage: Stage, args: Sequence[Array], arguments: Ints) -> Outcome:
+def _merge(stage: Stage, args: Sequence[Array], arguments: Ints) -> Computed:
     """The arguments are the lengths of the lists. Values that came alone get their positions for indices."""
-    from tilewright.ops import sorting
+    from tilewright.ops.compiled import sorting
 
     words = np.concatenate(args, axis=-2)
     values = np.ascontiguousarray(words[..., 0]).view(stage["of"].real)
@@ -76,11 +82,11 @@ def _merge_parts(stage: Stage, args: Sequence[Block], result: Block, lengths: Se
     return _expected(("merge",), math.prod(args[0].shape[:-2]), *expected)
 
 
-def _take(stage: Stage, args: Sequence[Array], arguments: Ints) -> Outcome:
+def _take(stage: Stage, args: Sequence[Array], arguments: Ints) -> Computed:
     """Swaps the positions that a merge of values alone left for the indices, which came later."""
     merged, indices = args
     values = np.ascontiguousarray(merged[..., 0]).view(stage["of"].real)
-    return Outcome(_candidates(stage, values, np.take_along_axis(indices[..., 0], merged[..., 1], axis=-1)))
+    return Computed(_candidates(stage, values, np.take_along_axis(indices[..., 0], merged[..., 1], axis=-1)))
 
 
 def _take_parts(stage: Stage, args: Sequence[Block], result: Block, _: Sequence[int]) -> list[Part]:
@@ -88,8 +94,73 @@ def _take_parts(stage: Stage, args: Sequence[Block], result: Block, _: Sequence[
     return _expected(("merge",), math.prod(lists), np.array(0), np.array(count))
 
 
-OPS = {
-    "select": Op(_select, _select_parts, data_dependent=True),
-    "merge": Op(_merge, _merge_parts, data_dependent=True, priced_arguments=slice(None)),
-    "take": Op(_take, _take_parts),
+def _check_indexable(use: Use) -> None:
+    if length_of(use, use.attrs["axis"]) > 2**31:
+        raise Error(f"the indices into {use.operands[0]} do not fit i32", help="use a shorter axis")
+
+
+def _topk_rule(use: Use) -> Types:
+    x, k, axis = use.operands[0], use.attrs["k"], use.attrs["axis"]
+    _check_indexable(use)
+    if not 0 <= k <= x.shape[axis]:
+        raise Error(f"k={k} is out of range for axis {axis} of {x}", help=f"k must be 0 to {x.shape[axis]}")
+    shape = with_length(x.shape, axis, k)
+    return TensorType(x.dtype, shape), TensorType(I32, shape)
+
+
+def _position_rule(use: Use) -> Types:
+    _check_indexable(use)
+    return (TensorType(I32, reduced_shape(use, [use.attrs["axis"]])),)
+
+
+def _topk(x: Array, k: int, axis: int, largest: bool) -> tuple[Array, Array]:
+    if largest:
+        # A stable sort of the reversed axis, read backwards, leads with NaN and with a tie's lower index.
+        order = x.shape[axis] - 1 - np.flip(np.argsort(np.flip(x, axis), axis, kind="stable"), axis)
+    else:
+        order = np.argsort(x, axis, kind="stable")
+    indices = np.take(order, np.arange(k), axis)
+    return np.take_along_axis(x, indices, axis), indices
+
+
+def _argmin(x: Array, axis: int, keepdims: bool) -> Any:
+    # NaN is greatest, so it wins only where there is nothing else.
+    return np.argmax(x == np.fmin.reduce(x, axis, keepdims=True), axis, keepdims=keepdims)
+
+
+def _keeping(monoid: Monoid | None = None) -> Callable[[Use], IndexMap]:
+    """The first few of a row, in the order of the monoid."""
+
+    def index_map(use: Use) -> IndexMap:
+        shape = use.operands[0].shape
+        axes = tuple(range(len(shape)))
+        others = tuple(axis for axis in axes if axis != use.attrs["axis"])
+        order = monoid or ("max" if use.attrs["largest"] else "min")
+        return IndexMap(shape, (Projection(0, (), axes),), others, monoid=order)
+
+    return index_map
+
+
+_ROUTINES = {
+    "select": Routine(_select, _select_parts, data_dependent=True),
+    "merge": Routine(_merge, _merge_parts, data_dependent=True, priced_arguments=slice(None)),
+    "take": Routine(_take, _take_parts),
 }
+
+OPS = (
+    Op(
+        "topk",
+        "selection",
+        ("x",),
+        numbers,
+        _topk_rule,
+        _topk,
+        parameters=(Parameter("k", "integer"), Parameter("axis", "axis", -1), Parameter("largest", "flag", True)),
+        index_map=_keeping(),
+        routines=_ROUTINES,
+    ),
+    Op(
+        "argmax", "selection", ("x",), numbers, _position_rule, np.argmax, index_map=_keeping("max"), routines=_ROUTINES
+    ),
+    Op("argmin", "selection", ("x",), numbers, _position_rule, _argmin, index_map=_keeping("min"), routines=_ROUTINES),
+)

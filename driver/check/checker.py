@@ -11,13 +11,12 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 import numpy as np
 
 from tilewright.base.arrays import Array
-from tilewright.check.residuals import residuals
-from tilewright.check.tolerance import tolerance
+from tilewright.base.dtypes import F32
 from tilewright.frontend.graph.ir import Node, Value
-from tilewright.frontend.graph.ops import OPS
 from tilewright.frontend.graph.reference import apply, evaluate
 from tilewright.mid.plan.steps import Compute, Plan, each_step
-from tilewright.mid.plan.view import rearranged
+from tilewright.ops.tolerance import Roundings, Trial
+from tilewright.ops.views import rearranged
 from tilewright.runtime.profile.manifest import Check
 
 LISTED_FAILURES = 10
@@ -42,9 +41,11 @@ class Checker:
 
     def _step(self, node: Node, operands: Sequence[Array]) -> tuple[Array, ...]:
         what, kind = f"`{node.result.name}` ({node.op})", node.result.dtype.kind
-        if OPS[node.op].family == "factorization" and node.result in self._probes:
-            factors = tuple(map(self._simulated, node.results))
-            for part, found, expected, allowed in residuals(node, operands[0], factors):
+        if (residuals := node.record.residuals) and node.result in self._probes:
+            factors, matrix = tuple(map(self._simulated, node.results)), operands[0].astype(np.float64)
+            for part, found, expected, allowed in (
+                residuals(node.attrs, matrix, factors) if np.isfinite(matrix).all() else ()
+            ):
                 self._compare(f"{what}, {part}", found, expected, allowed)
             return factors
         results = list(apply(node, operands))
@@ -52,7 +53,7 @@ class Checker:
             if probe := self._probes.get(value):
                 simulated = self._simulated(value)
                 with np.errstate(all="ignore"):
-                    allowed = None if position else tolerance(node, operands, results[0], probe.roundings)
+                    allowed = None if position else _tolerance(node, operands, results[0], probe.roundings)
                 self._compare(f"`{value.name}` ({node.op})", simulated, results[position], allowed, kind)
                 results[position] = simulated
         return tuple(results)
@@ -85,3 +86,11 @@ class Checker:
                 f"{what}: {np.count_nonzero(wrong):,} of {wrong.size:,} elements are wrong; "
                 f"at {list(at)} it is {found[at]:.7g}, and should be {expected[at]:.7g}",
             )
+
+
+def _tolerance(node: Node, operands: Sequence[Array], expected: Array, roundings: Roundings) -> Array | None:
+    """None where the result must be exact."""
+    format, size, own = node.result.dtype.format, np.abs(expected), node.record.tolerance
+    inner = own(Trial(operands, node.attrs, size, roundings)) if own and format.is_float else None
+    floor = max(format.smallest, F32.format.smallest_normal)
+    return None if inner is None else np.asarray(inner + 2 * format.unit * size + floor)

@@ -8,8 +8,8 @@ from tilewright.base.files import PathLike
 from tilewright.frontend.data.binding import Bound, bind, load_data
 from tilewright.frontend.graph.ir import Graph, Node, walk
 from tilewright.frontend.graph.reference import apply, evaluate
-from tilewright.frontend.graph.structure import index_operands
 from tilewright.mid.drafting.facts import Sample
+from tilewright.ops.index_map import SparseMap
 
 
 class _AllSeen(Exception):
@@ -29,13 +29,13 @@ def prepare_data(
 
 def sample_indices(graph: Graph, data: Mapping[str, Array]) -> dict[Node, Sample]:
     """By the reference. In a loop, the first pass stands for all."""
-    irregular = [node for node in walk(graph.nodes) if index_operands(node)]
+    irregular = [node for node in walk(graph.nodes) if node.index_rules]
     samples: dict[Node, Sample] = {}
 
     def step(node: Node, operands: Sequence[Array]) -> tuple[Array, ...]:
         results = apply(node, operands)
-        if (positions := index_operands(node)) and node not in samples:
-            samples[node] = Sample(results[1:] if node.op == "dispatch" else tuple(operands[at] for at in positions))
+        if node.index_rules and node not in samples and isinstance(space := node.index_map, SparseMap):
+            samples[node] = Sample(tuple((*operands, *results)[position] for position in space.indices))
             if len(samples) == len(irregular):
                 raise _AllSeen
         return results

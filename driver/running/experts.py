@@ -13,12 +13,12 @@ def routings(graph: Graph, loads: Mapping[str, Sequence[Ints]]) -> tuple[Routing
     """`loads` has each execution of each dispatch. The experts' values are all between it and a combine."""
     found = []
     for node in walk(graph.nodes):
-        if node.op != "dispatch":
+        if "dispatches" not in node.record.traits:
             continue
         inside, combines = {node.result: None}, []
         for later in walk(graph.nodes):
             if any(operand in inside for operand in later.operands):
-                if later.op == "combine":
+                if "combines" in later.record.traits:
                     combines.append(later.result.name)
                 else:
                     inside |= dict.fromkeys(later.results)

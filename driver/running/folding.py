@@ -25,7 +25,7 @@ class Folder:
         """The value in each pass of the loops that it depends on. A last cast is left to the store into SRAM."""
         facts = self._facts
         indices, node = facts.constants[value], facts.maker.get(value)
-        source = node.operands[0] if node and node.op == "cast" and value.type.elements else value
+        source = node.operands[0] if node and node.record.converts and value.type.elements else value
         known: dict[Value, Array] = {}
         for numbers in itertools.product(*(range(facts.passes[index]) for index in indices)):
             known = {v: array for v, array in known.items() if not facts.constants[v]}
@@ -43,13 +43,13 @@ class Folder:
                 continue
             if not value.type.elements:
                 known[value] = np.empty(value.shape, value.dtype.real)
-            elif (node := self._facts.maker[value]).op == "param":
+            elif (node := self._facts.maker[value]).family == "param":
                 known[value] = self._data[value.name]
             elif missing := [operand for operand in node.operands if operand not in known]:
                 pending += [value, *missing]
             else:
                 operands = [known[operand] for operand in node.operands]
                 known.update(zip(node.results, apply(node, operands), strict=True))
-                if node.op == "cast":
+                if node.record.converts:
                     self.clipped[value.name] += value.dtype.clipped(operands[0])
         return known[wanted]

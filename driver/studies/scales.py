@@ -39,7 +39,7 @@ def propose_scales(graph: Graph, data: Mapping[str, Array] | None, seed: int) ->
     seen: dict[Node, list[tuple[Array, int]]] = defaultdict(list)
 
     def step(node: Node, operands: Sequence[Array]) -> tuple[Array, ...]:
-        if node.op == "cast" and node.result.dtype.format.scaled:
+        if node.record.converts and node.result.dtype.format.scaled:
             seen[node] += _thinned(operands[0])
             return (operands[0].astype(np.float32),)
         return apply(node, operands)

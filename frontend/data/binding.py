@@ -19,7 +19,7 @@ from tilewright.frontend.data.structured_seeding import Seeder
 from tilewright.frontend.graph.ir import Graph, Node, walk
 from tilewright.frontend.graph.lazy import LazyArrays
 from tilewright.frontend.graph.origins import Origins
-from tilewright.frontend.graph.structure import index_operands, validate
+from tilewright.frontend.graph.structure import validate
 
 
 @dataclass(frozen=True)
@@ -45,15 +45,15 @@ def bind(graph: Graph, data: Mapping[str, Any] | None, seed: int = 0, keys: str 
     for node in graph.declared("input", "param"):
         value, source = node.result, _source_of(node, data, graph.data)
         read: Callable[[], Array] = partial(seeder.values, value)
-        if source is not None and node.op == "input" and value.name not in source:
+        if source is not None and node.family == "input" and value.name not in source:
             notices.append(f"the data has no input `{value.name}`, so it is random (seed {seed})")
         elif source is not None:
             read = _Stored(node, source, notices).read
-            if node.op == "input":
+            if node.family == "input":
                 read = cache(read)
-            if node.op == "input" or not value.dtype.is_float:
+            if node.family == "input" or not value.dtype.is_float:
                 read()  # an integer that does not fit is an error, and errors should come early
-        readers[value.name] = cache(read) if node.op == "input" else read
+        readers[value.name] = cache(read) if node.family == "input" else read
     values = LazyArrays(readers)
     _validate_structure(graph, origins, values)
     return Bound(values, notices)
@@ -69,7 +69,7 @@ def _validate_structure(graph: Graph, origins: Origins, values: Mapping[str, Arr
     """Checks the index-like operands that are known on entry. Computed ones are checked when they are used."""
     declared = {node.result for node in graph.declared("input", "param")}
     for node in walk(graph.nodes):
-        for position in index_operands(node):
+        for position in node.index_rules:
             origin = origins.of(node.operands[position])
             if declared.issuperset(origin.leaves):
                 for array in origin.arrays(lambda leaf: values[leaf.name]):

@@ -8,7 +8,6 @@ import numpy as np
 from tilewright.base.arrays import Array
 from tilewright.base.dtypes import BOOL, I32
 from tilewright.frontend.graph.ir import Graph, Value, walk
-from tilewright.frontend.graph.ops import OPS
 
 _VECTOR_DEVIATION = 0.5
 _LARGEST_INTEGER = 8
@@ -22,12 +21,12 @@ def deviations(graph: Graph) -> dict[Value, float]:
     stacked = set()
     for node in walk(graph.nodes):
         read = [origin[operand] for operand in node.operands if operand in origin]
-        if node.op == "matmul":
+        if node.family == "product":
             for param in read:
                 inner_lengths.setdefault(param, node.operands[0].shape[-1])
-        elif read and (node.op == "cast" or OPS[node.op].family == "shape"):
+        elif read and (node.record.converts or node.record.rearranges):
             origin[node.result] = read[0]
-            if node.op == "index":
+            if node.family == "index":
                 stacked.add(read[0])
     result = {node.result: 1.0 for node in graph.declared("input")}
     for param in params:

@@ -10,7 +10,6 @@ from tilewright.base.errors import Error, suggest
 from tilewright.frontend.data.seeding import deviations, generator_for, seeded
 from tilewright.frontend.graph.ir import Graph, Value, walk
 from tilewright.frontend.graph.origins import Origin, Origins
-from tilewright.frontend.graph.structure import rules
 
 DISTRIBUTIONS = ("uniform", "zipf", "same")
 
@@ -25,15 +24,15 @@ class Seeder:
         self._offsets: dict[Value, list[Origin]] = defaultdict(list)
         self._unpivoted: dict[Value, list[Origin]] = defaultdict(list)
         nodes = list(walk(graph.nodes))
-        uncast = {node.result: node.operands[0] for node in nodes if node.op == "cast"}
+        uncast = {node.result: node.operands[0] for node in nodes if node.record.converts}
         for node in nodes:
-            for position, rule in rules(node).items():
+            for position, rule in node.index_rules.items():
                 origin = origins.of(node.operands[position])
                 for leaf in origin.leaves:
                     self._highest[leaf] = min(rule.high, self._highest.get(leaf, rule.high))
                     if rule.is_offsets:
                         self._offsets[leaf].append(origin)
-            if node.op == "lu" and not node.attrs["pivot"]:
+            if node.family == "elimination" and not node.attrs["pivot"]:
                 origin = origins.of(uncast.get(node.operands[0], node.operands[0]))
                 for leaf in origin.leaves:
                     self._unpivoted[leaf].append(origin)

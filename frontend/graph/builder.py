@@ -12,7 +12,7 @@ from tilewright.base.errors import Error, Span
 from tilewright.frontend.graph.ir import Node, Value
 from tilewright.frontend.graph.limits import MAX_NODES
 from tilewright.frontend.graph.naming import Names
-from tilewright.frontend.graph.ops import result_types
+from tilewright.ops.catalogue import result_types
 
 Number: TypeAlias = bool | int | float
 # What an expression stands for. A tuple holds the several results of a call.

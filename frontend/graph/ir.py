@@ -2,11 +2,15 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 from tilewright.base.arrays import Array, Shape
 from tilewright.base.dtypes import DType, TensorType
 from tilewright.base.errors import Source, Span
+from tilewright.ops.catalogue import OPS
+from tilewright.ops.index_map import IndexMap, IndexRule
+from tilewright.ops.record import Family, Op, Use
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,6 +42,32 @@ class Node:
     def result(self) -> Value:
         return self.results[0]
 
+    @property
+    def record(self) -> Op:
+        return OPS[self.op]
+
+    @property
+    def family(self) -> Family:
+        return self.record.family
+
+    @property
+    def use(self) -> Use:
+        return Use(self.record, tuple(operand.type for operand in self.operands), self.attrs, self.result.type)
+
+    @cached_property
+    def index_map(self) -> IndexMap:
+        assert self.record.index_map
+        return self.record.index_map(self.use)
+
+    @property
+    def index_rules(self) -> Mapping[int, IndexRule]:
+        """By the position of the operand."""
+        return self.record.index_rules(self.use)
+
+    def value_at(self, position: int) -> Value:
+        """As an index map counts them."""
+        return (*self.operands, *self.results)[position]
+
 
 @dataclass(frozen=True, eq=False)
 class Body:
@@ -62,9 +92,9 @@ class Graph:
     dims: Mapping[str, int] = field(default_factory=dict)
     data: Mapping[str, Array] = field(default_factory=dict, repr=False)  # params' defaults, by key
 
-    def declared(self, *ops: str) -> list[Node]:
+    def declared(self, *families: Family) -> list[Node]:
         """The `input` or `param` nodes."""
-        return [node for node in self.nodes if node.op in ops]
+        return [node for node in self.nodes if node.family in families]
 
 
 def walk(nodes: Sequence[Node]) -> Iterator[Node]:

@@ -8,7 +8,6 @@ import numpy as np
 
 from tilewright.base.arrays import Array
 from tilewright.frontend.graph.ir import Graph, Node, Value, walk
-from tilewright.frontend.graph.ops import OPS
 from tilewright.frontend.graph.reference import apply
 
 
@@ -38,7 +37,7 @@ class Origins:
     def __init__(self, graph: Graph) -> None:
         nodes = list(walk(graph.nodes))
         self._order = {node: position for position, node in enumerate(nodes)}
-        self._views = {node.result: node for node in nodes if OPS[node.op].family == "shape"}
+        self._views = {node.result: node for node in nodes if node.record.rearranges}
         self._passes = {node.body.index: node.body.count for node in nodes if node.body}
         # What a loop carries is, in its first pass, the value that it was given.
         for node in nodes:

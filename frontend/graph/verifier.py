@@ -7,7 +7,7 @@ import numpy as np
 from tilewright.base.dtypes import I32, TensorType
 from tilewright.base.errors import Error, InvalidProgram
 from tilewright.frontend.graph.ir import Body, Graph, Node, Value
-from tilewright.frontend.graph.ops import OPS, result_types
+from tilewright.ops.catalogue import OPS, result_types
 
 
 def verify(graph: Graph) -> None:
@@ -52,16 +52,16 @@ class _Verifier:
             self._visible.add(value)
 
     def _structure_problem(self, node: Node) -> str | None:
-        if (node.op == "repeat") != (node.body is not None):
+        if (node.family == "loop") != (node.body is not None):
             return "loops, and only loops, have a body"
-        if node.op in ("input", "param") and self._loop_counts:
+        if node.record.is_declared and self._loop_counts:
             return "it is declared inside a loop"
-        if node.op == "index":
+        if node.family == "index":
             x, index = node.operands
             if index not in self._loop_counts or self._loop_counts[index] > x.shape[0]:
                 return "its position is not the index of a loop that stays within the first axis"
-        if node.op == "constant":
-            value = np.asarray(node.attrs.get("value"))
+        if node.family == "constant" and "value" in node.attrs:
+            value = np.asarray(node.attrs["value"])
             if (value.shape, value.dtype) != (node.result.shape, node.result.dtype.real):
                 return f"its value is not a {node.result.type}"
         return None

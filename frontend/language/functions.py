@@ -1,26 +1,26 @@
-"""The built-in functions. Each Python signature below, less the builder, is the one that users see."""
+"""The built-in functions: one for each op, spelled as its record says, and a few that are sugar."""
 
 import inspect
 import math
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache, partial
+from typing import Any
 
 import numpy as np
 
-from tilewright.base.dtypes import DType
+from tilewright.base.dtypes import I32, DType
 from tilewright.base.errors import Error, suggest
 from tilewright.frontend.graph.builder import Builder, Term, as_integer, describe
 from tilewright.frontend.graph.ir import Value
-from tilewright.frontend.graph.irregular_ops import QR_MODES, REDUCERS
-from tilewright.frontend.graph.opdef import NUMBERS
-from tilewright.frontend.graph.ops import OPS
-from tilewright.frontend.graph.reference import ELEMENTWISE
+from tilewright.frontend.language.operators import multiply
 from tilewright.frontend.language.syntax import TYPES_HELP
+from tilewright.ops.catalogue import OPS
+from tilewright.ops.record import REQUIRED, Op, Parameter
 
 
 def call_builtin(builder: Builder, name: str, positional: Sequence[Term], named: Mapping[str, Term]) -> Term:
-    required, optional = _parameters(name)
-    return FUNCTIONS[name](builder, **match_arguments(name, required, optional, positional, named))
+    arguments = match_arguments(name, *_signature(name), positional, named)
+    return SUGAR[name](builder, **arguments) if name in SUGAR else _apply(OPS[name], builder, arguments)
 
 
 def match_arguments(
@@ -44,10 +44,71 @@ def match_arguments(
 
 
 @cache
-def _parameters(name: str) -> tuple[list[str], list[str]]:
-    _, *parameters = inspect.signature(FUNCTIONS[name]).parameters.values()
-    required = [parameter.name for parameter in parameters if parameter.default is parameter.empty]
-    return required, [parameter.name for parameter in parameters if parameter.name not in required]
+def _signature(name: str) -> tuple[list[str], list[str]]:
+    """The required arguments and the optional ones. Those of sugar are its Python function's, less the builder."""
+    if name in SUGAR:
+        _, *parameters = inspect.signature(SUGAR[name]).parameters.values()
+        needed = {parameter.name: parameter.default is parameter.empty for parameter in parameters}
+    else:
+        op = OPS[name]
+        needed = dict.fromkeys(op.operands or (), True) | {
+            each.name: each.default is REQUIRED for each in op.parameters
+        }
+        needed |= dict.fromkeys(op.optional, False)
+    return [key for key in needed if needed[key]], [key for key in needed if not needed[key]]
+
+
+def _apply(op: Op, builder: Builder, arguments: Mapping[str, Term]) -> Term:
+    terms = {name: arguments[name] for name in (*(op.operands or ()), *op.optional) if name in arguments}
+    given = {each: arguments.get(each.name, each.default) for each in op.parameters}
+
+    def attributes(*operands: Value) -> dict[str, Any]:
+        return {each.name: _attribute(each, term, *operands[:1]) for each, term in given.items() if term is not None}
+
+    if op.family == "elementwise" and not op.selectors and all(type(term) in (int, float) for term in terms.values()):
+        return _on_literals(op, list(terms.values()), attributes())
+    alike = iter(builder.tensors([term for name, term in terms.items() if name not in op.selectors]))
+    operands = [builder.tensor(term) if name in op.selectors else next(alike) for name, term in terms.items()]
+    results = builder.node(op.name, *operands, **attributes(*operands)).results
+    return results if results[1:] else results[0]
+
+
+def _on_literals(op: Op, numbers: Sequence[Term], attrs: Mapping[str, Any]) -> Term:
+    """A function of literals is a literal, so `x / sqrt(D)` works for any float type of x."""
+    assert op.reference
+    stays_integer = op.accepts(I32.format) and all(isinstance(number, int) for number in numbers)
+    with np.errstate(all="ignore"):
+        result = op.reference(*np.array(numbers, np.int64 if stays_integer else np.float64), **attrs)
+    return int(result) if stays_integer else float(result)
+
+
+def _attribute(parameter: Parameter, term: Term, x: Value | None = None) -> Any:
+    """An axis is one of `x`."""
+    name = parameter.name
+    match parameter.kind:
+        case "axis":
+            assert x
+            return _axis(term, x)
+        case "flag":
+            return _flag(term, name)
+        case "integer":
+            return as_integer(term, f"`{name}`")
+        case "integers":
+            return _integers(term, name)
+        case "choice":
+            return _choice(term, name, parameter.choices)
+        case "type":
+            return _type(term, name)
+        case "amount":
+            if isinstance(term, bool) or not isinstance(term, int | float) or not 0 <= term < math.inf:
+                raise Error(f"`{name}` cannot be {describe(term)}", help="use a finite number, 0 or more, such as 1e-5")
+            return float(term)
+
+
+def _type(term: Term, what: str) -> DType:
+    if not isinstance(term, DType):
+        raise Error(f"`{what}` needs a type, not {describe(term)}", help=TYPES_HELP)
+    return term
 
 
 def _flag(term: Term, what: str) -> bool:
@@ -76,38 +137,16 @@ def _axis(term: Term, x: Value) -> int:
     return axis % rank
 
 
-def _elementwise(op: str, builder: Builder, terms: Sequence[Term], **attrs: str) -> Term:
-    """A function of literals is a literal, so `x / sqrt(D)` works for any float type of x."""
-    if not all(type(term) in (int, float) for term in terms):
-        return builder.value(op, *builder.tensors(terms), **attrs)
-    stays_integer = OPS[op].kinds == NUMBERS and all(isinstance(term, int) for term in terms)
-    with np.errstate(all="ignore"):
-        result = ELEMENTWISE[op](*np.array(terms, np.int64 if stays_integer else np.float64), **attrs)
-    return int(result) if stays_integer else float(result)
-
-
-def _unary(op: str, builder: Builder, x: Term) -> Term:
-    return _elementwise(op, builder, [x])
-
-
-def _binary(op: str, builder: Builder, a: Term, b: Term) -> Term:
-    return _elementwise(op, builder, [a, b])
-
-
-def _gelu(builder: Builder, x: Term, approximate: Term = "tanh") -> Term:
-    return _elementwise("gelu", builder, [x], approximate=_choice(approximate, "approximate", ("tanh", "none")))
-
-
-def _where(builder: Builder, condition: Term, a: Term, b: Term) -> Term:
-    return builder.value("where", builder.tensor(condition), *builder.tensors([a, b]))
-
-
 def _cast(builder: Builder, x: Term, type: Term) -> Term:
-    if not isinstance(type, DType):
-        raise Error(f"`cast` needs a type, not {describe(type)}", help=TYPES_HELP)
+    type = _type(type, "cast")
     if isinstance(x, int | float):
         return builder.constant(x, type)
     return builder.value("cast", builder.tensor(x), dtype=type)
+
+
+def _matmul(builder: Builder, a: Term, b: Term, out: "Term | None" = None) -> Term:
+    a, b = builder.tensors([a, b])
+    return multiply(builder, a, b, **({} if out is None else {"out": _type(out, "out")}))
 
 
 def _reshape(builder: Builder, x: Term, shape: Term) -> Term:
@@ -116,10 +155,6 @@ def _reshape(builder: Builder, x: Term, shape: Term) -> Term:
     if lengths.count(-1) == 1 and known > 0 and x.type.elements % known == 0:
         lengths = tuple(x.type.elements // known if length == -1 else length for length in lengths)
     return builder.value("reshape", x, shape=lengths)
-
-
-def _broadcast(builder: Builder, x: Term, shape: Term) -> Term:
-    return builder.value("broadcast", builder.tensor(x), shape=_integers(shape, "shape"))
 
 
 def _transpose(builder: Builder, x: Term, axes: "Term | None" = None) -> Term:
@@ -151,99 +186,30 @@ def _locate(op: str, builder: Builder, x: Term, axis: "Term | None" = None, keep
     return builder.value("reshape", position, shape=(1,) * len(x.shape)) if keepdims else position
 
 
-def _softmax(builder: Builder, x: Term, axis: Term = -1) -> Term:
-    x = builder.tensor(x)
-    return builder.value("softmax", x, axis=_axis(axis, x))
-
-
-def _layernorm(builder: Builder, x: Term, scale: Term, bias: Term, eps: Term = 1e-5) -> Term:
-    if isinstance(eps, bool) or not isinstance(eps, int | float) or not 0 <= eps < math.inf:
-        raise Error(f"`eps` cannot be {describe(eps)}", help="use a finite number, 0 or more, such as 1e-5")
-    return builder.value("layernorm", *builder.tensors([x, scale, bias]), eps=float(eps))
-
-
-def _topk(builder: Builder, x: Term, k: Term, axis: Term = -1, largest: Term = True) -> Term:
-    x, k, largest = builder.tensor(x), as_integer(k, "`k`"), _flag(largest, "largest")
-    return builder.node("topk", x, k=k, axis=_axis(axis, x), largest=largest).results
-
-
 def _sqdist(builder: Builder, points: Term, queries: Term, expand: Term = False, norms: "Term | None" = None) -> Term:
     operands, expand = builder.tensors([points, queries]), _flag(expand, "expand")
     points = operands[0]
     if norms is not None:
         operands.append(builder.tensor(norms))
-    elif expand and len(points.shape) == 2 and points.dtype.kind in OPS["sqdist"].kinds:
+    elif expand and len(points.shape) == 2 and OPS["sqdist"].accepts(points.dtype.format):
         squares = builder.value("mul", points, points)
         operands.append(builder.value("sum", squares, axes=(1,), keepdims=False))
     return builder.value("sqdist", *operands, expand=expand)
 
 
-def _gather(builder: Builder, table: Term, indices: Term) -> Term:
-    return builder.value("gather", builder.tensor(table), builder.tensor(indices))
-
-
-def _scatter(builder: Builder, base: Term, indices: Term, updates: Term, reduce: Term = "none") -> Term:
-    base, updates = builder.tensors([base, updates])
-    return builder.value("scatter", base, builder.tensor(indices), updates, reduce=_choice(reduce, "reduce", REDUCERS))
-
-
-def _reduce_by_key(builder: Builder, x: Term, keys: Term, num_keys: Term, weights: "Term | None" = None) -> Term:
-    operands = [x, keys] if weights is None else [x, keys, weights]
-    return builder.value("reduce_by_key", *map(builder.tensor, operands), num_keys=as_integer(num_keys, "`num_keys`"))
-
-
-def _segment_sum(builder: Builder, x: Term, offsets: Term) -> Term:
-    return builder.value("segment_sum", builder.tensor(x), builder.tensor(offsets))
-
-
-def _csr_matvec(builder: Builder, rowptr: Term, columns: Term, values: Term, x: Term) -> Term:
-    return builder.value("csr_matvec", *map(builder.tensor, [rowptr, columns, values, x]))
-
-
-def _dispatch(builder: Builder, x: Term, experts: Term, num_experts: Term, capacity: Term) -> Term:
-    count, capacity = as_integer(num_experts, "`num_experts`"), as_integer(capacity, "`capacity`")
-    return builder.node("dispatch", *map(builder.tensor, [x, experts]), num_experts=count, capacity=capacity).results
-
-
-def _combine(builder: Builder, buffers: Term, slots: Term, weights: Term) -> Term:
-    return builder.value("combine", *map(builder.tensor, [buffers, slots, weights]))
-
-
-def _lu(builder: Builder, a: Term, pivot: Term = True) -> Term:
-    node = builder.node("lu", builder.tensor(a), pivot=_flag(pivot, "pivot"))
-    return node.results if pivot else node.result
-
-
-def _qr(builder: Builder, a: Term, mode: Term = "reduced") -> Term:
-    node = builder.node("qr", builder.tensor(a), mode=_choice(mode, "mode", QR_MODES))
-    return node.result if mode == "r" else node.results
-
-
-_UNARY = ("abs", "relu", "silu", "sigmoid", "tanh", "erf", "exp", "log", "sqrt", "rsqrt")
-
-FUNCTIONS: dict[str, Callable[..., Term]] = {
-    **{op: partial(_unary, op) for op in _UNARY},
-    **{op: partial(_binary, op) for op in ("maximum", "minimum")},
-    **{op: partial(_reduce, op) for op in ("sum", "mean", "max", "min")},
-    **{op: partial(_locate, op) for op in ("argmin", "argmax")},
-    "gelu": _gelu,
-    "where": _where,
+SUGAR: dict[str, Callable[..., Term]] = {
+    **{op.name: partial(_reduce, op.name) for op in OPS.values() if op.family == "reduction"},
+    **{name: partial(_locate, name) for name in ("argmin", "argmax")},
     "cast": _cast,
-    "reshape": _reshape,
-    "broadcast": _broadcast,
-    "transpose": _transpose,
     "concat": _concat,
-    "softmax": _softmax,
-    "layernorm": _layernorm,
-    "topk": _topk,
+    "matmul": _matmul,
+    "reshape": _reshape,
     "sqdist": _sqdist,
-    "gather": _gather,
-    "scatter": _scatter,
-    "reduce_by_key": _reduce_by_key,
-    "segment_sum": _segment_sum,
-    "csr_matvec": _csr_matvec,
-    "dispatch": _dispatch,
-    "combine": _combine,
-    "lu": _lu,
-    "qr": _qr,
+    "transpose": _transpose,
+}
+# The others are operators, subscripts, declarations, literals and loops.
+FUNCTIONS = SUGAR.keys() | {
+    op.name
+    for op in OPS.values()
+    if not op.symbol and "states_type" not in op.traits and op.family not in ("index", "loop")
 }

@@ -9,9 +9,9 @@ from tilewright.base.errors import Error
 from tilewright.frontend.graph.builder import Builder, Number, Term, as_integer, describe
 from tilewright.frontend.graph.ir import Value
 from tilewright.frontend.graph.limits import MAX_INTEGER
-from tilewright.frontend.graph.ops import OPS
+from tilewright.ops.catalogue import OPS
 
-_BY_SYMBOL = {(definition.symbol, definition.arity): op for op, definition in OPS.items() if definition.symbol}
+_BY_SYMBOL = {(op.symbol, len(op.operands or ())): name for name, op in OPS.items() if op.symbol}
 _LOGICAL: dict[str, Callable[..., Any]] = {"and": operator.and_, "or": operator.or_, "not": operator.not_}
 _ON_NUMBERS: dict[str, Callable[..., Any]] = {
     "add": operator.add,
@@ -32,8 +32,8 @@ _ON_NUMBERS: dict[str, Callable[..., Any]] = {
 
 def apply_operator(builder: Builder, symbol: str, *terms: Term) -> Term:
     op = _BY_SYMBOL[symbol, len(terms)]
-    if op == "matmul":
-        return _matmul(builder, *builder.tensors(terms))
+    if symbol == "@":
+        return multiply(builder, *builder.tensors(terms))
     if op in _LOGICAL:
         if all(isinstance(term, bool) for term in terms):
             return bool(_LOGICAL[op](*terms))
@@ -52,13 +52,14 @@ def checked_number(number: Number) -> Number:
     return number
 
 
-def _matmul(builder: Builder, a: Value, b: Value) -> Value:
+def multiply(builder: Builder, a: Value, b: Value, /, **attrs: Any) -> Value:
+    """A product of matrices or of vectors."""
     a_is_vector, b_is_vector = len(a.shape) == 1, len(b.shape) == 1
     if a_is_vector and b.shape:
         a = builder.value("reshape", a, shape=(1, *a.shape))
     if b_is_vector and a.shape:
         b = builder.value("reshape", b, shape=(*b.shape, 1))
-    product = builder.value("matmul", a, b)
+    product = builder.value("matmul", a, b, **attrs)
     if not (a_is_vector or b_is_vector):
         return product
     *shape, rows, columns = product.shape

@@ -4,7 +4,6 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 
 from tilewright.frontend.graph.ir import Body, Graph, Node, Value
-from tilewright.frontend.graph.ops import OPS
 from tilewright.frontend.language.syntax import KEYWORDS
 
 _PLAIN_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
@@ -32,7 +31,7 @@ def _statements(nodes: Sequence[Node]) -> Iterator[str]:
     for node in nodes:
         if node.body:
             yield from _loop(node, node.body)
-        elif node.op in ("input", "param"):
+        elif node.record.is_declared:
             key = node.attrs.get("key", node.result.name)
             origin = "" if key == node.result.name else f' from "{key}"'
             yield f"{node.op} {_names(node.results)}: {node.result.type}{origin}"
@@ -52,7 +51,8 @@ def _loop(node: Node, body: Body) -> Iterator[str]:
 
 def _expression(node: Node) -> str:
     operands, attrs = [_quoted(value.name) for value in node.operands], dict(node.attrs)
-    if symbol := OPS[node.op].symbol:
+    op = node.record
+    if (symbol := op.symbol) and not attrs:
         return f" {symbol} ".join(operands) if len(operands) == 2 else symbol + operands[0]
     match node.op:
         case "constant":
@@ -65,12 +65,10 @@ def _expression(node: Node) -> str:
             operands.append(_literal(attrs.popitem()[1]))
         case "concat":
             operands = [f"[{', '.join(operands)}]"]
-        case "sqdist" if attrs["expand"]:
-            operands[2] = f"norms={operands[2]}"
-        case "reduce_by_key" if len(operands) == 3:
-            operands[2] = f"weights={operands[2]}"
-        case _ if OPS[node.op].family == "reduction":
+        case _ if node.family == "reduction":
             attrs = {"axis": attrs["axes"], "keepdims": attrs["keepdims"]}
+    for position, name in zip(range(len(op.operands or ()), len(operands)), op.optional, strict=False):
+        operands[position] = f"{name}={operands[position]}"
     arguments = [*operands, *(f"{name}={_literal(value)}" for name, value in attrs.items())]
     return f"{node.op}({', '.join(arguments)})"
 

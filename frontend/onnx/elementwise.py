@@ -7,6 +7,7 @@ from tilewright.base.dtypes import BOOL, F32, I32
 from tilewright.frontend.graph.ir import Value
 from tilewright.frontend.onnx.emitter import Emitter
 from tilewright.frontend.onnx.site import Lowering, Site, unsupported
+from tilewright.ops.catalogue import OPS
 
 _LONGEST_PRODUCT = 64  # a constant whole exponent up to this becomes multiplications
 
@@ -133,8 +134,9 @@ def _gelu(emit: Emitter, site: Site) -> Value:
     return emit("gelu", site[0], approximate=approximate)
 
 
-_SAME_NAME = ("Add", "Sub", "Mul", "Neg", "Abs", "Relu", "Sigmoid", "Tanh", "Erf", "Exp", "Log", "Sqrt")
+_SAME_NAME = ("Add", "Sub", "Mul", "Neg", "Abs", "Relu")
 _DIRECT = {
+    **{op.onnx: op.name for op in OPS.values() if op.onnx},
     **{op: op.lower() for op in (*_SAME_NAME, "And", "Or", "Not", "Where")},
     **{"Equal": "eq", "Less": "lt", "LessOrEqual": "le", "Greater": "gt", "GreaterOrEqual": "ge", "Xor": "ne"},
 }

@@ -12,7 +12,7 @@ from tilewright.base.dtypes import BOOL, F16, F32, I32, DType, TensorType
 from tilewright.base.errors import Error
 from tilewright.frontend.graph.ir import Node, Value
 from tilewright.frontend.graph.limits import MAX_NODES
-from tilewright.frontend.graph.ops import result_types
+from tilewright.ops.catalogue import result_types
 
 Operand: TypeAlias = Value | bool | int | float
 

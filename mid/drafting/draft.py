@@ -16,8 +16,9 @@ from tilewright.mid.plan import costs
 from tilewright.mid.plan.layout import Cuts, Layout, Owners, Partition, even, first_replica, split, spread
 from tilewright.mid.plan.steps import Chain, Compute, Delivery, Load, Move, Probe, Reorder, Repeat, Step, Tensor
 from tilewright.mid.plan.traffic import Traffic
-from tilewright.mid.plan.view import Reshape, ShapeOps, View, compose, identity
+from tilewright.mid.plan.view import View, compose, identity
 from tilewright.ops.kernel import Kernel, one_stage
+from tilewright.ops.views import Reshape, ShapeOps
 
 COLUMN_GRAIN = 4  # elements: a word of the narrowest type, so that a cast keeps the cuts aligned
 SHORTEST_RUN = 32  # bytes of a row that a spread tensor keeps together, to bound the number of messages

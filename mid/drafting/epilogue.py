@@ -12,14 +12,14 @@ from typing import Any, NamedTuple
 from tilewright.base.arrays import Ints
 from tilewright.base.dtypes import DType
 from tilewright.frontend.graph.ir import Node, Value
-from tilewright.frontend.graph.ops import OPS
 from tilewright.mid.drafting.draft import Draft, Placed
-from tilewright.mid.drafting.facts import with_rank
 from tilewright.mid.drafting.regions import is_immediate
 from tilewright.mid.plan.layout import Layout, project
 from tilewright.mid.plan.steps import Probe, Tensor
-from tilewright.mid.plan.view import ShapeOps, View, compose
-from tilewright.ops.kernel import Input, Kernel, Ref, Result, Scalar, Stage, stage
+from tilewright.mid.plan.view import View, compose
+from tilewright.ops.kernel import Input, Kernel, Ref, Scalar, Stage, StageResult, stage
+from tilewright.ops.tolerance import NONE_STORED, Roundings
+from tilewright.ops.views import ShapeOps, with_rank
 
 
 @dataclass
@@ -33,7 +33,7 @@ class OpenKernel:
     operands: list[Tensor] = field(default_factory=list)
     spaces: dict[Value, ShapeOps] = field(default_factory=dict)
     probes: dict[Value, Probe] = field(default_factory=dict)
-    stored: dict[Result, Tensor] = field(default_factory=dict)
+    stored: dict[StageResult, Tensor] = field(default_factory=dict)
     scratch: list[Tensor] = field(default_factory=list)
     arguments: Ints | None = None
     writes_panels: bool = False
@@ -44,11 +44,11 @@ class OpenKernel:
             self.operands.append(tensor)
         return Input(self.operands.index(tensor))
 
-    def add(self, op: str, args: Sequence[Ref], *dtypes: DType, **attrs: Any) -> Result:
+    def add(self, op: str, args: Sequence[Ref], *dtypes: DType, **attrs: Any) -> StageResult:
         self.stages.append(stage(op, args, *dtypes, **attrs))
-        return Result(len(self.stages) - 1)
+        return StageResult(len(self.stages) - 1)
 
-    def define(self, node: Node, result: Result, space: ShapeOps, roundings: int = 0) -> None:
+    def define(self, node: Node, result: StageResult, space: ShapeOps, roundings: Roundings = NONE_STORED) -> None:
         self.nodes.append(node)
         self.spaces[node.result] = space
         self.probes[node.result] = Probe(node.result, result, self.domain.partition, space, roundings)
@@ -61,7 +61,7 @@ class OpenKernel:
         if (base := facts.resolve(value)[0]) in self.spaces:
             return self.probes[base].result
         view = view_of(self.domain, space)
-        padded = with_rank(value, len(view.shape))
+        padded = with_rank(value.shape, len(view.shape))
         inverse = view.inverse(padded.shape)
         assert inverse is not None
         shape = self.domain.partition.shape
@@ -135,7 +135,7 @@ def choose_epilogue(kernel: OpenKernel, followers: Sequence[Node], strategies: M
         fault=lambda text: "no op can be attached here" if text == "force" else "there is no such epilogue",
     )
     for node, space in zip(chains[chosen], spaces, strict=False):
-        attach = strategies[node.op].attach
+        attach = strategies[node.family].attach
         assert attach
         attach(kernel, node, space)
         chooser.honoured.add(f"{node.result.name}.fusion")
@@ -155,16 +155,16 @@ def _spaces(
         resolved = ((kernel.draft.facts.resolve(value), value) for value in node.operands)
         made_here = [(spaces[base] + ops, value) for (base, ops), value in resolved if base in spaces]
         rank = max(len(value.shape) for value in node.operands)
-        seen = [compose(shape, (*ops, with_rank(value, rank))) for ops, value in made_here]
+        seen = [compose(shape, (*ops, with_rank(value.shape, rank))) for ops, value in made_here]
         view = seen[0][0]
         if any(remaining or other != view for other, remaining in seen) or not view.is_one_to_one:
             yield (), f"`{node.result.name}` reads the producer's elements in another arrangement"
             return
-        if kernel.arguments is not None and OPS[node.op].family == "selection":
+        if kernel.arguments is not None and node.family == "selection":
             yield (), f"`{node.result.name}` and its producer would each need the call's arguments"
             return
         spaces[node.result] = view.as_ops
-        yield spaces[node.result], strategies[node.op].refusal(kernel.domain, view, node)
+        yield spaces[node.result], strategies[node.family].refusal(kernel.domain, view, node)
 
 
 def _conflict(draft: Draft, chain: Sequence[Node], origin: str, freed: int = 0) -> str | None:

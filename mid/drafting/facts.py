@@ -8,9 +8,7 @@ from dataclasses import dataclass
 from tilewright.base.arrays import Array
 from tilewright.frontend.graph.ir import Graph, Node, Value, walk
 from tilewright.mid.drafting.siblings import Siblings
-from tilewright.mid.plan.view import Broadcast, Reshape, ShapeOps, Slice, Transpose
-
-VIEW_OPS = ("reshape", "transpose", "slice", "broadcast")
+from tilewright.ops.views import ShapeOps
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,7 +52,7 @@ class Facts:
 
     def is_leaf(self, value: Value) -> bool:
         """Whether the host provides it."""
-        return value in self.constants or (value in self.maker and self.maker[value].op == "input")
+        return value in self.constants or (value in self.maker and self.maker[value].family == "input")
 
     def loaded_bytes(self) -> Iterator[tuple[Value, int]]:
         """What the host must put on the device, whatever the plan."""
@@ -65,24 +63,24 @@ class Facts:
 
     def literal(self, value: Value) -> float | int | bool | None:
         node = self.maker.get(value)
-        return node.attrs["value"].item() if node and node.op == "constant" and not value.shape else None
+        return node.attrs["value"].item() if node and "value" in node.attrs and not value.shape else None
 
     def _classify(self, node: Node) -> None:
         for value in node.results + (node.body.carried if node.body else ()):
             if value.type.elements == 0:
                 self.constants[value] = ()
-        if node.op in ("input", "repeat") or all(value in self.constants for value in node.results):
+        if node.family in ("input", "loop") or all(value in self.constants for value in node.results):
             return
         if all(operand in self.constants for operand in node.operands):
             loops = tuple(dict.fromkeys(index for operand in node.operands for index in self.constants[operand]))
             self.constants.update({value: loops for value in node.results if value.type.elements})
-        elif node.op in VIEW_OPS:
+        elif view := node.record.view:
             base, ops = self.resolve(node.operands[0])
-            self._views[node.result] = (base, ops + _shape_ops(node))
+            self._views[node.result] = (base, ops + view(node.use))
 
     def _mark_needed(self, nodes: Sequence[Node]) -> None:
         for node in reversed(nodes):
-            if node.op == "input" or not any(v in self.readers and v not in self.constants for v in node.results):
+            if node.family == "input" or not any(v in self.readers and v not in self.constants for v in node.results):
                 continue
             self.on_device.add(node)
             for value in node.operands + (node.body.yields if node.body else ()):
@@ -106,21 +104,5 @@ class Facts:
             if node and node.result not in seen:
                 seen.add(node.result)
                 pending += node.operands
-                if node.op == "param":
+                if node.family == "param":
                     yield node.result
-
-
-def _shape_ops(node: Node) -> ShapeOps:
-    operand, shape = node.operands[0], node.result.shape
-    match node.op:
-        case "reshape":
-            return (Reshape(shape),)
-        case "transpose":
-            return (Transpose(tuple(node.attrs["axes"])),)
-        case "slice":
-            return (Slice(tuple(node.attrs["starts"]), tuple(node.attrs["steps"]), shape),)
-    return with_rank(operand, len(shape)), Broadcast(shape)
-
-
-def with_rank(value: Value, rank: int) -> Reshape:
-    return Reshape((1,) * (rank - len(value.shape)) + value.shape)

@@ -10,13 +10,12 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from tilewright.frontend.graph.ir import Node, Value, walk
-from tilewright.frontend.graph.ops import OPS
 from tilewright.mid.drafting.facts import Facts
 from tilewright.mid.drafting.siblings import find_siblings
-from tilewright.mid.plan.view import Reshape, Transpose
+from tilewright.ops.views import Reshape, Transpose
 
 LONGEST_CHAIN = 8
-_ENDS_A_CHAIN = ("topk", "argmin", "argmax", "concat", "index", "repeat", "lu", "qr")
+_ENDS_A_CHAIN = ("selection", "concat", "index", "loop", "elimination", "rotation")
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,7 +43,7 @@ def _with_siblings(facts: Facts, regions: Sequence[Region]) -> list[Region]:
     for index, region in enumerate(regions):
         if region.kind in ("enter", "leave"):
             scopes = [*scopes, index + 1] if region.kind == "enter" else scopes[:-1]
-        elif region.kind == "chain" and (node := region.nodes[0]).op == "matmul":
+        elif region.kind == "chain" and (node := region.nodes[0]).family == "product":
             matrix = node.operands[1]
             if (
                 matrix in facts.constants
@@ -62,7 +61,7 @@ def _with_siblings(facts: Facts, regions: Sequence[Region]) -> list[Region]:
 
 def is_immediate(facts: Facts, node: Node, operand: Value) -> bool:
     """Whether an operand is a number in the kernel's code."""
-    return OPS[node.op].family == "elementwise" and facts.literal(operand) is not None
+    return node.family == "elementwise" and facts.literal(operand) is not None
 
 
 def _bases(facts: Facts, values: Sequence[Value]) -> tuple[Value, ...]:
@@ -81,7 +80,7 @@ def _scope(facts: Facts, nodes: Sequence[Node], passes: int, hoisted: set[Node])
             continue
         inside = {value for node in walk([head]) for value in node.results + (node.body.carried if node.body else ())}
         for node in walk(body.nodes):
-            stacks = node.op == "index" and node in facts.on_device and node not in hoisted
+            stacks = node.family == "index" and node in facts.on_device and node not in hoisted
             if stacks and facts.resolve(node.operands[0])[0] not in inside:
                 hoisted.add(node)
                 yield Region("chain", (node,), _bases(facts, node.operands), passes)
@@ -105,7 +104,7 @@ def _chains(facts: Facts, nodes: Sequence[Node]) -> list[list[Node]]:
             if _continues(facts, chains[index], node)
             and not any(other in _waiting_for(index, needed_by) for other in needs if other != index)
         ]
-        index = max(joinable, key=lambda i: (OPS[chains[i][0].op].family != "elementwise", i), default=len(chains))
+        index = max(joinable, key=lambda i: (chains[i][0].family != "elementwise", i), default=len(chains))
         if not joinable:
             chains.append([])
         chains[index].append(node)
@@ -136,11 +135,11 @@ def _waiting_for(chain: int, needed_by: Mapping[int, set[int]]) -> set[int]:
 
 def _continues(facts: Facts, chain: Sequence[Node], node: Node) -> bool:
     tail = chain[-1]
-    if len(chain) == LONGEST_CHAIN or tail.op in _ENDS_A_CHAIN:
+    if len(chain) == LONGEST_CHAIN or tail.family in _ENDS_A_CHAIN:
         return False
-    if OPS[node.op].family == "elementwise":
+    if node.family == "elementwise":
         operands = [operand for operand in node.operands if operand.type.elements == node.result.type.elements]
-    elif OPS[node.op].family == "rowwise" or node.op in ("topk", "argmin", "argmax"):
+    elif node.family in ("rowwise", "selection"):
         operands = [node.operands[0]]
     else:
         return False

@@ -2,11 +2,12 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 from tilewright.base.dtypes import TensorType
 from tilewright.frontend.graph.ir import Node, Value
-from tilewright.mid.plan.view import Slice
+from tilewright.ops.views import Slice
 
 
 class Siblings(NamedTuple):
@@ -28,14 +29,14 @@ def find_siblings(products: Iterable[tuple[Node, object]]) -> Iterator[Siblings]
     families = defaultdict(list)
     for node, scope in products:
         left, right = node.operands
-        families[scope, left, right.dtype].append(node)
+        families[scope, left, right.dtype, node.result.dtype].append(node)
     for members in families.values():
         if len(members) > 1:
             first, matrices = members[0], tuple(node.operands[1] for node in members)
             weights = Node("concat", matrices, (_side_by_side(matrices),), {"axis": 1}, first.span)
             wide = _side_by_side([node.result for node in members])
             yield Siblings(
-                tuple(members), weights, Node("matmul", (first.operands[0], weights.result), (wide,), {}, first.span)
+                tuple(members), weights, replace(first, operands=(first.operands[0], weights.result), results=(wide,))
             )
 
 

@@ -17,9 +17,10 @@ from tilewright.machine.fabrics.routes import static_colours
 from tilewright.machine.patterns import Multicast, Pattern, Turns
 from tilewright.mid.plan.layout import Layout, Partition
 from tilewright.mid.plan.traffic import Traffic
-from tilewright.mid.plan.view import ShapeOps
 from tilewright.ops.blocks import Block
-from tilewright.ops.kernel import Kernel, Result
+from tilewright.ops.kernel import Kernel, StageResult
+from tilewright.ops.tolerance import NONE_STORED, Roundings
+from tilewright.ops.views import ShapeOps
 
 
 @dataclass(frozen=True)
@@ -70,16 +71,13 @@ class Delivery:
 
 @dataclass(frozen=True)
 class Probe:
-    """A graph value that a stage computes: `ops` of the tensor that `partition` describes.
-
-    `roundings` counts how often a partial result was rounded on the way.
-    """
+    """A graph value that a stage computes: `ops` of the tensor that `partition` describes."""
 
     value: Value
-    result: Result
+    result: StageResult
     partition: Partition
     ops: ShapeOps
-    roundings: int = 0
+    roundings: Roundings = NONE_STORED
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -5,39 +5,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from itertools import pairwise
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
-import numpy as np
-
-from tilewright.base.arrays import Array, Shape
-
-
-@dataclass(frozen=True)
-class Reshape:
-    shape: Shape
-
-
-@dataclass(frozen=True)
-class Transpose:
-    axes: tuple[int, ...]
-
-
-@dataclass(frozen=True)
-class Slice:
-    starts: tuple[int, ...]
-    steps: tuple[int, ...]
-    shape: Shape
-
-
-@dataclass(frozen=True)
-class Broadcast:
-    """Of the same rank as its operand."""
-
-    shape: Shape
-
-
-ShapeOp: TypeAlias = Reshape | Transpose | Slice | Broadcast
-ShapeOps: TypeAlias = tuple[ShapeOp, ...]
+from tilewright.base.arrays import Shape
+from tilewright.ops.views import Broadcast, Reshape, ShapeOp, ShapeOps, Slice, Transpose
 
 
 class Group(NamedTuple):
@@ -194,21 +165,6 @@ def compose(shape: Shape, ops: ShapeOps) -> tuple[View, ShapeOps]:
             return view, ops[done:]
         view = longer
     return view, ()
-
-
-def rearranged(array: Array, ops: ShapeOps) -> Array:
-    """The ops, on the host."""
-    for op in ops:
-        match op:
-            case Reshape(shape):
-                array = array.reshape(shape)
-            case Transpose(axes):
-                array = array.transpose(axes)
-            case Slice(starts, steps, shape):
-                array = array[tuple(map(slice, starts, [None] * len(steps), steps))][tuple(map(slice, shape))]
-            case Broadcast(shape):
-                array = np.broadcast_to(array, shape)
-    return array
 
 
 def _size(shape: Shape, axes: Sequence[int]) -> int:

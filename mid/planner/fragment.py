@@ -35,7 +35,7 @@ class Fragment:
 def decision_keys(region: Region) -> list[str]:
     """Every decision that the region could meet, apart from the storage of what it loads."""
     if region.kind == "chain":
-        return [f"{node.result.name}.{choice}" for node in region.nodes for choice in STRATEGIES[node.op].choices]
+        return [f"{node.result.name}.{choice}" for node in region.nodes for choice in STRATEGIES[node.family].choices]
     if region.kind == "enter":
         return [f"{inside.name}.owners" for _, inside, _, _ in structure.carried(region.nodes[0])]
     return [f"{region.output}.readout"] * (region.kind == "output")
@@ -100,6 +100,6 @@ def _plan_chain(draft: Draft, region: Region) -> None:
     remaining = list(region.nodes)
     while remaining:
         node = remaining.pop(0)
-        if kernel := STRATEGIES[node.op].start(draft, node):
+        if kernel := STRATEGIES[node.family].start(draft, node):
             del remaining[: choose_epilogue(kernel, remaining, STRATEGIES)]
             kernel.close()

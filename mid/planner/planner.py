@@ -34,8 +34,8 @@ class Planner:
         outline = Outline(self.facts)
         self._wishes = wishes
         # A node with empty results decides nothing, but the pins that suit it at other sizes stay legal.
-        empty = (n for n in walk(graph.nodes) if n.op in STRATEGIES and not any(v.type.elements for v in n.results))
-        idle = [f"{node.result.name}.{choice}" for node in empty for choice in STRATEGIES[node.op].choices]
+        empty = (n for n in walk(graph.nodes) if n.family in STRATEGIES and not any(v.type.elements for v in n.results))
+        idle = [f"{node.result.name}.{choice}" for node in empty for choice in STRATEGIES[node.family].choices]
         fixed = fix_choices([*outline.keys, *idle], wishes.pins, wishes.recipe, wishes.held)
         self._fixed = {key: entry for key, entry in fixed.items() if key in outline.keys}
         by_region: list[dict[str, Fixed]] = [{} for _ in outline.regions]

@@ -5,15 +5,14 @@ from dataclasses import replace
 import numpy as np
 
 from tilewright.base.arrays import Ints, Shape, ceil_div
-from tilewright.base.dtypes import F32
 from tilewright.frontend.graph.ir import Node
 from tilewright.machine.description import Mesh
 from tilewright.machine.patterns import Multicast, area, shift
 from tilewright.mid.drafting.draft import Draft, Placed
 from tilewright.mid.plan.steps import Leg, Probe, Relay, Repeat, Tensor
-from tilewright.mid.plan.view import Reshape, Slice
 from tilewright.mid.strategies.systolic import Grid, block_shape, choose_rectangle
-from tilewright.ops.kernel import Result, one_stage
+from tilewright.ops.kernel import StageResult, one_stage
+from tilewright.ops.views import Reshape, Slice
 
 METHODS = ("cannon", "cannon-overlap", "summa")
 
@@ -42,7 +41,7 @@ def circulate(draft: Draft, node: Node, method: str, space: Shape, grains: Shape
     held = [blocks(operand, "block") for operand in (0, 1)]
     for tensor, value, shape in zip(held, node.operands, ((rows, depth), (depth, columns)), strict=True):
         grid.fill(tensor, value, shape)
-    dtype = F32 if result.dtype.is_float else result.dtype
+    dtype = result.dtype.accumulator
     total = grid.blocks("total", dtype, (height, width), panel=machine.panel(dtype))
     grid.clear(total)
     spare = [blocks(operand, "spare") for operand in (0, 1)]
@@ -75,7 +74,7 @@ def circulate(draft: Draft, node: Node, method: str, space: Shape, grains: Shape
     if dtype != result.dtype:
         stored = grid.blocks("rounded", result.dtype, (height, width), panel=machine.panel(result.dtype))
     ops = (Slice((0, 0), (1, 1), (rows, columns)), Reshape(result.shape))
-    probe = Probe(result, Result(0), stored.partition, ops)
+    probe = Probe(result, StageResult(0), stored.partition, ops)
     draft.compute(one_stage("cast", 1, result.dtype), [total], [stored], stored.layout, [node], probes=[probe])
     draft.placed[result] = Placed(stored, ops)
 

@@ -6,98 +6,71 @@ from typing import Any
 import numpy as np
 
 from tilewright.base.arrays import Ints, Shape, ceil_div, distinct_rows
-from tilewright.base.dtypes import F32, I32, WORD, DType
+from tilewright.base.dtypes import I32, WORD, DType
 from tilewright.frontend.graph.ir import Node
-from tilewright.frontend.graph.structure import rules
 from tilewright.machine.description import Machine
 from tilewright.machine.pricing import price
 from tilewright.mid.drafting import grids
 from tilewright.mid.drafting.draft import Draft, Placed, default_layout
 from tilewright.mid.drafting.epilogue import OpenKernel, Strategy
 from tilewright.mid.plan import costs
-from tilewright.mid.plan.layout import Layout, Partition, even, project, split, stacked
+from tilewright.mid.plan.layout import Layout, Partition, even
 from tilewright.mid.plan.steps import Probe, Tensor
-from tilewright.mid.plan.view import Reshape
 from tilewright.mid.strategies import partials
-from tilewright.mid.strategies.sparsity import (
-    COLUMNS,
-    ENTRIES,
-    SOURCES,
-    TARGETS,
-    Space,
-    shares,
-    space_of,
-    uniform_share,
-)
+from tilewright.mid.strategies.mapped import fetch_operands, open_kernel
+from tilewright.mid.strategies.sparsity import shares, uniform_share
 from tilewright.ops.blocks import Block
-from tilewright.ops.kernel import Result, Scalar, Signature, one_stage
+from tilewright.ops.index_map import COLUMNS, ENTRIES, SOURCES, TARGETS, SparseMap
+from tilewright.ops.kernel import Kernel, Scalar, Signature, StageResult, one_stage
 
-METHODS = {
-    "reduce_by_key": ("accumulate", "running", "sort"),
-    "gather": ("direct", "grouped"),
-    "scatter": ("direct", "grouped"),
-    "segment_sum": ("nonzeros", "rows"),
-    "csr_matvec": ("nonzeros", "rows", "dense"),
-    "dispatch": ("direct",),
-    "combine": ("direct",),
-}
 SHORTLIST = 6
 LADDER = 12  # numbers of parts tried on each axis
 
 
 def _start(draft: Draft, node: Node) -> OpenKernel | None:
-    result, name = node.result, node.result.name
-    if node.op == "dispatch" and node.results[1].type.elements:
+    result, name, space = node.result, node.result.name, node.index_map
+    assert isinstance(space, SparseMap)
+    if node.results[1:] and node.results[1].type.elements:
         _assign_slots(draft, node)
     if not result.type.elements or not draft.facts.readers.get(result):
         return None
     if not all(value.type.elements for value in node.operands):
-        return _without_entries(draft, node)
+        return _without_entries(draft, node, space)
 
-    space, machine = space_of(node), draft.machine
-    methods = METHODS[node.op]
+    machine, methods = draft.machine, space.methods
     method = draft.chooser.decide(f"{name}.method", methods) if methods[1:] else methods[0]
     attrs = _attrs(node, space, method)
     axes = [axis for axis, _ in space.named]
     grains = _grains(space, method, result.dtype)
     shape, named_grains = (tuple(values[axis] for axis in axes) for values in (space.extents, grains))
     legend = " x ".join(text for _, text in space.named)
+    rough = one_stage(node.record.routine(node.attrs), len(space.reads), result.dtype, **attrs | {"indices": ()})
     grid = draft.chooser.decide(
         f"{name}.grid",
-        _shortlist(machine, space, method, tuple(attrs.items()), result.dtype),
+        _shortlist(machine, space, method, rough, tuple(node.value_at(read.position).dtype for read in space.reads)),
         fault=lambda text: grids.fault(text, shape, named_grains, machine.tile_count, legend),
-        rounding=space.by == "sum",
+        rounding=space.monoid == "sum",
     )
     parts = dict(zip(axes, grids.read(grid), strict=True))
     partition = even(space.extents, tuple(parts.get(axis, 1) for axis in range(4)), grains)
 
-    operands = []
-    for index, (value, ops, own_axes, whole) in enumerate(space.operands):
-        cut = project(partition, own_axes)
-        layout = Layout(Partition((*cut.cuts, *map(split, whole)), cut.owners))
-        operands.append(draft.fetch(value, layout, result, ops, f"{name}.route{index + 1}"))
+    operands = fetch_operands(draft, node, name, partition)
     arguments = shares(space, partition, draft.facts.samples.get(node))
     scratch = _scratch(draft, name, space, method, partition, result.dtype)
-    result_space = (Reshape(result.shape),)
-    if partition.parts[ENTRIES] == partition.parts[SOURCES] == 1:
-        kernel = OpenKernel(draft, Layout(project(partition, (TARGETS, COLUMNS))), arguments=arguments, scratch=scratch)
-        kernel.define(
-            node, kernel.add(space.op, [kernel.read(t) for t in operands], result.dtype, **attrs), result_space
-        )
-        return kernel
-    dtype = F32 if space.by == "sum" and result.dtype.is_float else result.dtype
-    stack = draft.tensor(f"{name}, partials", dtype, Layout(stacked(partition, (ENTRIES, SOURCES))))
-    kernel_of_partials = one_stage(space.op, len(operands), dtype, **attrs)
-    draft.compute(kernel_of_partials, operands, [stack], stack.layout, [node], arguments=arguments, scratch=scratch)
-    return partials.Sum(draft, node, name, stack, grains[TARGETS:], result_space, space.by).open_last_stage()
+    return open_kernel(
+        draft, node, name, partition, operands, grains[TARGETS:], arguments=arguments, scratch=scratch, attrs=attrs
+    )
 
 
-def _attrs(node: Node, space: Space, method: str) -> dict[str, Any]:
-    *_, rule = rules(node).values()
+def _attrs(node: Node, space: SparseMap, method: str) -> dict[str, Any]:
+    *_, rule = node.index_rules.values()
     return {
-        "method": "segments" if node.op == "segment_sum" else method,
-        "name": f"{node.op} by {method}" if METHODS[node.op][1:] else node.op,
-        "by": space.by,
+        "method": method,
+        "has_base": space.base is not None,
+        "has_offsets": space.has_offsets,
+        "indexes_sources": space.indexed == SOURCES,
+        "name": f"{node.op} by {method}" if space.methods[1:] else node.op,
+        "by": space.monoid,
         **_for_messages(node),
         "lowest": rule.low,
         "extent": rule.high + 1,
@@ -106,32 +79,33 @@ def _attrs(node: Node, space: Space, method: str) -> dict[str, Any]:
 
 
 def _for_messages(node: Node) -> dict[str, Any]:
-    return {"written": node.op, "indices": tuple(node.operands[position].name for position in rules(node))}
+    return {"written": node.op, "indices": tuple(node.operands[position].name for position in node.index_rules)}
 
 
-def _grains(space: Space, method: str, dtype: DType) -> Shape:
-    # Partial results cannot say which of two writes came last, so a plain scatter keeps its entries together.
-    together = method == "rows" or (space.op, space.by) == ("scatter", "pick")
+def _grains(space: SparseMap, method: str, dtype: DType) -> Shape:
+    together = method == "rows" or ENTRIES in space.whole
     return space.extents[ENTRIES] if together else 1, 1, 1, WORD // dtype.size
 
 
-def _scratch_bytes(space: Space, method: str, sizes: Any, dtype: DType) -> Any:
+def _scratch_bytes(space: SparseMap, method: str, sizes: Any, dtype: DType) -> Any:
     if method == "dense":
         return sizes[TARGETS] * sizes[SOURCES] * dtype.size
     listed = sizes[space.listed] * space.each
     return WORD * (listed * (method == "running") + (listed + sizes[space.indexed]) * (method in ("sort", "grouped")))
 
 
-def _scratch(draft: Draft, name: str, space: Space, method: str, partition: Partition, dtype: DType) -> list[Tensor]:
+def _scratch(
+    draft: Draft, name: str, space: SparseMap, method: str, partition: Partition, dtype: DType
+) -> list[Tensor]:
     words = ceil_div(_scratch_bytes(space, method, [cuts.largest for cuts in partition.cuts], dtype), WORD)
     return [draft.scratch(name, words, partition.owners)] if words else []
 
 
-def _without_entries(draft: Draft, node: Node) -> OpenKernel:
+def _without_entries(draft: Draft, node: Node, space: SparseMap) -> OpenKernel:
     """A scatter leaves its base, and every other op zeros."""
     result = node.result
     kernel = OpenKernel(draft, default_layout(result.shape, draft.machine))
-    source = kernel.operand(node, 0, ()) if node.op == "scatter" else Scalar(0, result.dtype)
+    source = Scalar(0, result.dtype) if space.base is None else kernel.operand(node, space.base, ())
     kernel.define(node, kernel.add("cast", [source], result.dtype), ())
     return kernel
 
@@ -142,7 +116,7 @@ def _assign_slots(draft: Draft, node: Node) -> None:
     layout = Layout(even(slots.shape, (1, 1), (1, 1)))
     attrs = {"experts": node.attrs["num_experts"], "capacity": node.attrs["capacity"], **_for_messages(node)}
     kernel = one_stage("assign_slots", 1, I32, **attrs)
-    tensor, probe = draft.tensor(slots.name, I32, layout), Probe(slots, Result(0), layout.partition, ())
+    tensor, probe = draft.tensor(slots.name, I32, layout), Probe(slots, StageResult(0), layout.partition, ())
     draft.compute(kernel, [draft.fetch(experts, layout, slots)], [tensor], layout, [node], probes=[probe])
     draft.placed[slots] = Placed(tensor)
 
@@ -162,25 +136,27 @@ def _candidates(units: Shape, tiles: int) -> Ints:
 
 @lru_cache(maxsize=1 << 8)
 def _shortlist(
-    machine: Machine, space: Space, method: str, attrs: tuple[tuple[str, Any], ...], dtype: DType
+    machine: Machine, space: SparseMap, method: str, kernel: Kernel, reads: tuple[DType, ...]
 ) -> tuple[str, ...]:
     """The best grids by a rough price, for uniform data and for data that all falls on one tile."""
+    [dtype] = kernel.stages[0].dtypes
     grains = _grains(space, method, dtype)
     candidates = _candidates(tuple(map(ceil_div, space.extents, grains)), machine.tile_count)
     if method == "nonzeros" and candidates[:, ENTRIES].max() > 1:
         candidates = candidates[candidates[:, ENTRIES] > 1]
     sizes = grids.shard_sizes(candidates, space.extents, grains).T
-    blocks = tuple(Block(o.value.dtype, (*(sizes[axis] for axis in o.axes), *o.whole)) for o in space.operands)
+    blocks = tuple(
+        Block(held, (*sizes[np.array(read.axes)], *read.uncut)) for read, held in zip(space.reads, reads, strict=True)
+    )
     result = Block(dtype, (sizes[TARGETS], sizes[COLUMNS]))
     makers, tiles = candidates[:, ENTRIES] * candidates[:, SOURCES], candidates.prod(axis=1)
     operand_bytes = [block.elements * block.dtype.size for block in blocks]
-    shared = [tiles > candidates[:, o.axes].prod(axis=1) for o in space.operands]
+    shared = [tiles > candidates[:, np.array(read.axes)].prod(axis=1) for read in space.reads]
     result_bytes = result.elements * np.where(makers > 1, WORD, dtype.size)
     memory = sum(operand_bytes) + result_bytes + _scratch_bytes(space, method, sizes, dtype)
     memory = np.maximum(memory, 2 * result_bytes * (makers > 1))
     too_big = memory > machine.tensor_bytes
 
-    kernel = one_stage(space.op, len(blocks), dtype, **dict(attrs))
     uniform = uniform_share(space, 0 * sizes, sizes)
     everything = sizes[space.listed] * space.each
     moved = sum(size * copied for size, copied in zip(operand_bytes, shared, strict=True))
@@ -199,4 +175,4 @@ def _shortlist(
 
 
 _CHOICES = ("method", "grid", *(f"route{number}" for number in range(1, 6)), *partials.CHOICES)
-STRATEGIES = dict.fromkeys(METHODS, Strategy(_CHOICES, _start))
+STRATEGIES = {"irregular": Strategy(_CHOICES, _start)}

@@ -3,27 +3,26 @@
 from dataclasses import replace
 
 from tilewright.frontend.graph.ir import Node
-from tilewright.frontend.graph.ops import OPS
 from tilewright.mid.drafting.draft import Draft, row_grains
 from tilewright.mid.drafting.epilogue import OpenKernel, Strategy, view_of
-from tilewright.mid.drafting.facts import with_rank
 from tilewright.mid.plan.layout import Layout
-from tilewright.mid.plan.view import ShapeOps, View
+from tilewright.mid.plan.view import View
 from tilewright.mid.strategies.owners import choose_grid, grid_partition, where_produced
+from tilewright.ops.views import ShapeOps, with_rank
 
 
 def _whole_axis(node: Node) -> int | None:
-    return {"softmax": node.attrs.get("axis"), "layernorm": len(node.result.shape) - 1}.get(node.op)
+    return node.index_map.whole[0] if node.record.index_map else None
 
 
 def _refusal(domain: Layout, view: View, node: Node) -> str | None:
     name = node.result.name
     for value in node.operands:
-        if view.inverse(with_rank(value, len(view.shape)).shape) is None:
+        if view.inverse(with_rank(value.shape, len(view.shape)).shape) is None:
             return f"`{value.name}` does not broadcast along the producer's axes"
     if (axis := _whole_axis(node)) is not None:
         own, parts = view.source_axis(axis), domain.partition.parts
-        if own is None or parts[own] > 1 or (node.op == "layernorm" and own != len(parts) - 1):
+        if own is None or parts[own] > 1 or ("axis" not in node.attrs and own != len(parts) - 1):
             return f"`{name}` needs whole rows, and the producer's shards do not hold them"
     return None
 
@@ -39,9 +38,9 @@ def _start(draft: Draft, node: Node) -> OpenKernel | None:
     full.sort(key=lambda value: -recency.get(draft.facts.resolve(value)[0], -1))
     produced = where_produced(draft, node, full, _refusal)
     readers = draft.facts.readers[result]
-    feeds_product = any(reader and reader.op == "matmul" for reader in readers)
+    feeds_product = any(reader and reader.family == "product" for reader in readers)
     source = draft.locate(node.operands[0])
-    deferrable = node.op == "cast" and feeds_product and len(readers) == 1 and source and not source.cast
+    deferrable = node.record.converts and feeds_product and len(readers) == 1 and source and not source.cast
     first, last = ["producer"] * bool(produced), ["consumer"] * bool(deferrable)
     owners = choose_grid(draft, f"{result.name}.owners", result.shape, tuple(grains), first=first, last=last)
     if owners == "consumer" and source:
@@ -54,12 +53,12 @@ def _start(draft: Draft, node: Node) -> OpenKernel | None:
     else:
         domain = Layout(grid_partition(owners, result.shape, tuple(grains)))
     panel = machine.panel(result.dtype) if len(domain.partition.shape) > 1 else 0
-    may_reorder = node.op == "cast" or owners != "producer"
+    may_reorder = node.record.converts or owners != "producer"
     in_panels = False
     if feeds_product and panel and not domain.panel and may_reorder:
         in_panels = draft.chooser.decide(f"{result.name}.order", ["rows", "panels"]) == "panels"
     # A cast can write another order than it reads; other kernels have their operands delivered in it.
-    if in_panels and node.op != "cast":
+    if in_panels and not node.record.converts:
         domain = Layout(domain.partition, panel)
     kernel = OpenKernel(draft, domain, writes_panels=in_panels)
     _attach(kernel, node, space)
@@ -68,15 +67,11 @@ def _start(draft: Draft, node: Node) -> OpenKernel | None:
 
 def _attach(kernel: OpenKernel, node: Node, space: ShapeOps) -> None:
     args = [kernel.operand(node, position, space) for position in range(len(node.operands))]
-    op, attrs = node.op, {}
-    if op == "gelu" and node.attrs["approximate"] == "none":
-        op = "gelu_exact"
-    elif op == "softmax":
-        attrs["axis"] = view_of(kernel.domain, space).source_axis(node.attrs["axis"])
-    elif op == "layernorm":
-        attrs["eps"] = node.attrs["eps"]
-    kernel.define(node, kernel.add(op, args, node.result.dtype, **attrs), space)
+    attrs = dict(node.attrs)
+    if "axis" in attrs:
+        attrs["axis"] = view_of(kernel.domain, space).source_axis(attrs["axis"])
+    kernel.define(node, kernel.add(node.record.routine(attrs), args, node.result.dtype, **attrs), space)
 
 
 _LOCAL = Strategy(("owners", "order", "fusion", "route1", "route2", "route3"), _start, _attach, _refusal)
-STRATEGIES = {name: _LOCAL for name, op in OPS.items() if op.family in ("elementwise", "rowwise")}
+STRATEGIES = {"elementwise": _LOCAL, "rowwise": _LOCAL}

@@ -15,9 +15,9 @@ from tilewright.mid.drafting.draft import Draft
 from tilewright.mid.drafting.epilogue import Strategy
 from tilewright.mid.plan.layout import Layout, Partition, arranged, project, split
 from tilewright.mid.plan.steps import Leg, Tensor
-from tilewright.mid.plan.view import Reshape, Slice
 from tilewright.mid.strategies.systolic import Grid, block_shape, choose_rectangle, cycles_by_pass
-from tilewright.ops.kernel import Input, Kernel, Result, one_stage, stage
+from tilewright.ops.kernel import Input, Kernel, StageResult, one_stage, stage
+from tilewright.ops.views import Reshape, Slice
 
 
 @dataclass(frozen=True)
@@ -138,7 +138,9 @@ class _Elimination:
             self._agree("lu_either", offered, pair, "all")
             self._call("lu_swap", [matrix, perm, known, pair], [matrix, perm], everywhere)
             self._divide_and_eliminate(pair, [known], [])
-        copies = Kernel((stage("cast", [Input(0)], F32), stage("cast", [Input(1)], I32)), (Result(0), Result(1)))
+        copies = Kernel(
+            (stage("cast", [Input(0)], F32), stage("cast", [Input(1)], I32)), (StageResult(0), StageResult(1))
+        )
         order = (Reshape(self.padded[:1]), Slice((0,), (1,), self.shape[:1]))
         grid.publish(copies, [matrix, perm], [(0, self._unpadded()), (1, order)])
 
@@ -176,4 +178,4 @@ def _start(draft: Draft, node: Node) -> None:
         elimination.without_pivoting()
 
 
-STRATEGIES = {"lu": Strategy(("method", "grid"), _start)}
+STRATEGIES = {"elimination": Strategy(("method", "grid"), _start)}

@@ -6,9 +6,9 @@ from tilewright.base.arrays import Shape
 from tilewright.frontend.graph.ir import Node, Value
 from tilewright.mid.drafting import grids
 from tilewright.mid.drafting.draft import Draft
-from tilewright.mid.drafting.facts import with_rank
 from tilewright.mid.plan.layout import Layout, Partition, even
-from tilewright.mid.plan.view import ShapeOps, View, compose
+from tilewright.mid.plan.view import View, compose
+from tilewright.ops.views import ShapeOps, with_rank
 
 
 def choose_grid(
@@ -44,7 +44,7 @@ def where_produced(
         placed = draft.locate(value)
         if placed and not placed.cast and placed.tensor.partition.replicas == 1:
             layout = Layout(placed.tensor.partition, placed.tensor.layout.panel)
-            view, remaining = compose(layout.partition.shape, (*placed.ops, with_rank(value, rank)))
+            view, remaining = compose(layout.partition.shape, (*placed.ops, with_rank(value.shape, rank)))
             if not remaining and view.is_one_to_one and not refusal(layout, view, node):
                 return layout, view.as_ops
     return None

@@ -14,10 +14,12 @@ from tilewright.mid.drafting.draft import Draft
 from tilewright.mid.drafting.epilogue import OpenKernel
 from tilewright.mid.plan.layout import Layout, Partition, arranged, project, split, spread, with_cuts
 from tilewright.mid.plan.steps import Tensor
-from tilewright.mid.plan.view import ShapeOps
 from tilewright.mid.strategies.lanes import next_lanes
 from tilewright.mid.strategies.owners import choose_grid, grid_partition
+from tilewright.ops.index_map import Monoid
 from tilewright.ops.kernel import Kernel, one_stage
+from tilewright.ops.tolerance import Roundings
+from tilewright.ops.views import Reshape
 
 CHOICES = ("collective", "stages", "owners", "fusion")
 COLLECTIVES = ("scatter", "star", "tree", "chain", "two-phase")
@@ -25,17 +27,18 @@ COLLECTIVES = ("scatter", "star", "tree", "chain", "two-phase")
 
 @dataclass
 class Sum:
-    """`partials` has one of them on each place of its first axis. `method` is sum, max or min."""
+    """`partials` has one of them on each place of its first axis."""
 
     draft: Draft
     node: Node
     name: str  # starts the keys of its decisions
     partials: Tensor
     grains: Shape
-    space: ShapeOps
-    method: str = "sum"
-    divisor: int = 1
     roundings: int = 1
+
+    @property
+    def method(self) -> Monoid:
+        return self.node.index_map.monoid
 
     def open_last_stage(self) -> OpenKernel:
         """Emits every stage but the last, which alone may take an epilogue."""
@@ -108,9 +111,11 @@ class Sum:
 
     def _open(self, operands: list[Tensor], partition: Partition) -> OpenKernel:
         kernel = OpenKernel(self.draft, Layout(partition, self.partials.layout.panel))
-        attrs = {"method": self.method, "divisor": self.divisor, "streamed": len(operands) > 1}
+        attrs = {"method": self.method, "divisor": self.node.index_map.divisor, "streamed": len(operands) > 1}
         result = kernel.add("combine", [kernel.read(tensor) for tensor in operands], self.node.result.dtype, **attrs)
-        kernel.define(self.node, result, self.space, self.roundings)
+        kernel.define(
+            self.node, result, (Reshape(self.node.result.shape),), Roundings(self.roundings, self.partials.dtype)
+        )
         return kernel
 
 
@@ -127,7 +132,8 @@ def _stagings(count: int, are_small: bool) -> tuple[str, ...]:
             primes.append(divisor)
             rest //= divisor
     two = [(count // divisor, divisor) for divisor in divisors[-1:]]
-    return tuple(dict.fromkeys(map(grids.spell, [*two * are_small, (count,), *two, primes + [rest] * (rest > 1)])))
+    stagings = [*two, (count,)] if are_small else [(count,), *two]
+    return tuple(dict.fromkeys(map(grids.spell, [*stagings, [*primes, rest] if rest > 1 else primes])))
 
 
 @lru_cache(maxsize=1 << 10)

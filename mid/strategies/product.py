@@ -14,13 +14,12 @@ from tilewright.machine.pricing import price
 from tilewright.mid.drafting import grids
 from tilewright.mid.drafting.draft import Draft, Placed
 from tilewright.mid.drafting.epilogue import OpenKernel, Strategy
-from tilewright.mid.drafting.facts import with_rank
 from tilewright.mid.drafting.siblings import Siblings
 from tilewright.mid.plan import costs
-from tilewright.mid.plan.layout import Layout, Partition, arranged, even, project, split, stacked
+from tilewright.mid.plan.layout import Partition, arranged, even, split
 from tilewright.mid.plan.steps import Compute, Repeat
-from tilewright.mid.plan.view import Reshape
 from tilewright.mid.strategies import circulating, partials
+from tilewright.mid.strategies.mapped import fetch_operands, is_split, open_kernel
 from tilewright.mid.strategies.systolic import choose_rectangle
 from tilewright.ops.blocks import Block
 from tilewright.ops.kernel import Signature, one_stage
@@ -33,7 +32,7 @@ class _Product:
     """`space` is the extents of the batch axes, the rows, the columns and K."""
 
     space: Shape
-    operand_shapes: tuple[Shape, Shape]
+    axes: tuple[tuple[int | None, ...], ...]  # of each operand
     reads: DType
     writes: DType
 
@@ -41,21 +40,10 @@ class _Product:
         columns, depth = (machine.panel(dtype) or WORD // dtype.size for dtype in (self.writes, self.reads))
         return (*(1,) * (len(self.space) - 3), rows, columns, depth)
 
-    def axes(self, operand: int) -> tuple[int | None, ...]:
-        """Which axis of `space` each axis of an operand is."""
-        *batch, rows, columns, depth = range(len(self.space))
-        shape = self.operand_shapes[operand]
-        kept = (axis if shape[axis] == self.space[axis] else None for axis in batch)
-        return (*kept, *((rows, depth), (depth, columns))[operand])
-
 
 def _describe(node: Node) -> _Product:
-    *batch, rows, columns = node.result.shape
-    left, right = (with_rank(value, len(node.result.shape)).shape for value in node.operands)
-    if math.prod(right[:-2]) == 1:  # one matrix for the whole batch, which is then only more rows
-        batch, rows = [], math.prod(batch) * rows
-        left, right = (rows, left[-1]), right[-2:]
-    return _Product((*batch, rows, columns, left[-1]), (left, right), node.operands[0].dtype, node.result.dtype)
+    space = node.index_map
+    return _Product(space.extents, tuple(read.axes for read in space.reads), node.operands[0].dtype, node.result.dtype)
 
 
 def _start(draft: Draft, node: Node) -> OpenKernel | None:
@@ -81,6 +69,7 @@ def _start(draft: Draft, node: Node) -> OpenKernel | None:
     if methods[1:] or f"{name}.method" in draft.chooser.fixed:
         method = draft.chooser.decide(f"{name}.method", methods, fault=fault, rounding=True)
     if method in circulating.METHODS:
+        _choose_partials(draft, f"{name}.partials", product.writes, arise=False)  # a total never leaves its tile
         circulating.circulate(draft, node, method, product.space, product.grains(draft.machine))
         return None
     return _open(draft, node, name) if method == "blocked" else _open_matvec(draft, node, product)
@@ -139,25 +128,24 @@ def _multiply(
     draft: Draft, node: Node, name: str, product: _Product, partition: Partition, grains: Shape, on_matrix_unit: bool
 ) -> OpenKernel:
     """`grains` are those of the result."""
-    machine, attrs = draft.machine, {} if on_matrix_unit else {"name": "matvec"}
-    operands = []
-    for index, value in enumerate(node.operands):
-        layout = Layout(project(partition, product.axes(index)), machine.panel(value.dtype) * on_matrix_unit)
-        ops = (Reshape(product.operand_shapes[index]),)
-        operands.append(draft.fetch(value, layout, node.result, ops, f"{name}.route{index + 1}"))
 
-    depth, result_space = len(product.space) - 1, (Reshape(node.result.shape),)
-    panel = machine.panel(product.writes) * on_matrix_unit
-    if partition.parts[depth] == 1:
-        kernel = OpenKernel(draft, Layout(project(partition, tuple(range(depth))), panel))
-        kernel.define(
-            node, kernel.add("gemm", [kernel.read(t) for t in operands], product.writes, **attrs), result_space
-        )
-        return kernel
-    layout = Layout(stacked(partition, (depth,)), panel)
-    stack = draft.tensor(f"{node.result.name}, partials", product.writes, layout)
-    draft.compute(one_stage("gemm", 2, product.writes, **attrs), operands, [stack], layout, [node])
-    return partials.Sum(draft, node, name, stack, grains, result_space).open_last_stage()
+    def panel(dtype: DType) -> int:
+        return draft.machine.panel(dtype) if on_matrix_unit else 0
+
+    operands = fetch_operands(draft, node, name, partition, lambda read: panel(product.reads))
+    stored = _choose_partials(draft, f"{name}.partials", product.writes, is_split(node, partition))
+    attrs = {} if on_matrix_unit else {"name": "matvec"}
+    return open_kernel(
+        draft, node, name, partition, operands, grains, panel=panel(product.writes), partials=stored, attrs=attrs
+    )
+
+
+def _choose_partials(draft: Draft, key: str, dtype: DType, arise: bool) -> DType:
+    """Which type partial sums are stored in. That is a matter of precision, so the search never changes it."""
+    options = tuple(dict.fromkeys((dtype.format.partials or dtype.kind, dtype.kind, dtype.accumulator.kind)))
+    if not (arise and options[1:]) and key not in draft.chooser.fixed:
+        return dtype
+    return DType(draft.chooser.decide(key, options, modes={"auto": options[:1]}, rounding=True))
 
 
 def _grids_for_stages(draft: Draft, name: str, product: _Product) -> tuple[str, ...]:
@@ -189,7 +177,7 @@ def _shortlist(machine: Machine, product: _Product, constant: tuple[bool, ...]) 
         return Block(dtype, shape, machine.panel(dtype))
 
     left, right = (
-        block(product.reads, tuple(ones if a is None else sizes[a] for a in product.axes(i))) for i in (0, 1)
+        block(product.reads, tuple(ones if a is None else sizes[a] for a in product.axes[i])) for i in (0, 1)
     )
     result = block(product.writes, tuple(sizes[:-1]))
     multiply = price(machine, one_stage("gemm", 2, product.writes), Signature((left, right), (result,), result)).cycles
@@ -214,5 +202,7 @@ def _shortlist(machine: Machine, product: _Product, constant: tuple[bool, ...]) 
 
 
 STRATEGIES = {
-    "matmul": Strategy(("siblings", "method", "grid", "grain", "route1", "route2", *partials.CHOICES), _start)
+    "product": Strategy(
+        ("siblings", "method", "grid", "grain", "partials", "route1", "route2", *partials.CHOICES), _start
+    )
 }

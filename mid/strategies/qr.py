@@ -15,9 +15,9 @@ from tilewright.machine.patterns import Multicast, Turns, area, shift
 from tilewright.mid.drafting.draft import Draft
 from tilewright.mid.drafting.epilogue import Strategy
 from tilewright.mid.plan.steps import Leg, Tensor
-from tilewright.mid.plan.view import ShapeOps, Slice, Transpose
 from tilewright.mid.strategies.systolic import Grid, block_shape, choose_rectangle, cycles_by_pass
 from tilewright.ops.kernel import one_stage
+from tilewright.ops.views import ShapeOps, Slice, Transpose
 
 
 def _start(draft: Draft, node: Node) -> None:
@@ -95,4 +95,4 @@ def _from_below(table: Array) -> Array:
     return np.roll(table, -1, axis=1)
 
 
-STRATEGIES = {"qr": Strategy(("method", "grid"), _start)}
+STRATEGIES = {"rotation": Strategy(("method", "grid"), _start)}

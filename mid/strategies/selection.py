@@ -15,38 +15,30 @@ from tilewright.mid.drafting.draft import Draft, Placed
 from tilewright.mid.drafting.epilogue import OpenKernel, Strategy, view_of
 from tilewright.mid.plan.layout import Cuts, Layout, Partition, project, split, with_cuts
 from tilewright.mid.plan.steps import Probe, Tensor
-from tilewright.mid.plan.view import Reshape, ShapeOps, Slice, Transpose, View
+from tilewright.mid.plan.view import View
 from tilewright.mid.strategies.lanes import Lanes, next_lanes
+from tilewright.mid.strategies.mapped import fetch_operands, open_kernel
 from tilewright.mid.strategies.owners import choose_grid, grid_partition, where_produced
-from tilewright.ops.kernel import Kernel, Result, one_stage
+from tilewright.ops.kernel import Kernel, StageResult, one_stage
 from tilewright.ops.sorting_counts import METHODS
+from tilewright.ops.views import Reshape, ShapeOps, Slice, Transpose
 
 MERGES = {"gather": "whole", "tree": "pairs", "chain": "whole"}
 PACKINGS = ("rows", "4", "8", "16")
 
 
 def _start_sqdist(draft: Draft, node: Node) -> OpenKernel:
-    points, queries, *norms = node.operands
-    result, (count, features) = node.result, points.shape
+    result, (_, count, features) = node.result, node.index_map.extents
     grid = choose_grid(draft, f"{result.name}.tiles", result.shape, (1,) * len(result.shape), last=["all"], ratio=2)
     if grid == "all":
         grid = grids.spell([*(1 for _ in result.shape[1:]), min(count, draft.machine.tile_count)])
     rows = grid_partition(grid, result.shape, (1,) * len(result.shape))
     domain = rows if len(result.shape) == 2 else project(rows, (None, 0))
     packing = draft.chooser.decide(f"{result.name}.packing", PACKINGS)
-    point_rows, query_rows = (with_cuts(project(domain, (axis, None)), 1, split(features)) for axis in (1, 0))
-    wanted = [
-        (points, Layout(point_rows, 0 if packing == "rows" else int(packing)), (count, features)),
-        (queries, Layout(query_rows), query_rows.shape),
-        *((value, Layout(project(domain, (1,))), (count,)) for value in norms),
-    ]
-    kernel = OpenKernel(draft, Layout(domain))
-    args = [
-        kernel.read(draft.fetch(value, layout, result, (Reshape(shape),), f"{result.name}.route{index + 1}"))
-        for index, (value, layout, shape) in enumerate(wanted)
-    ]
-    kernel.define(node, kernel.add("sqdist", args, result.dtype), (Reshape(result.shape),))
-    return kernel
+    partition = with_cuts(project(domain, (0, 1, None)), 2, split(features))
+    panel = 0 if packing == "rows" else int(packing)
+    operands = fetch_operands(draft, node, result.name, partition, lambda read: 0 if read.position else panel)
+    return open_kernel(draft, node, result.name, partition, operands, (1, 1))
 
 
 def _refusal(domain: Layout, view: View, node: Node) -> str | None:
@@ -81,7 +73,7 @@ def _attach_topk(kernel: OpenKernel, node: Node, space: ShapeOps) -> None:
     operand = kernel.operand(node, 0, space)
     select = kernel.add("select", [operand], *search.dtypes(final), method=method, axis=axis, **search.attrs(final))
     results = search.results(lists, final)
-    kernel.stored |= {Result(select.stage, index): tensor for index, tensor in enumerate(results)}
+    kernel.stored |= {StageResult(select.stage, index): tensor for index, tensor in enumerate(results)}
     kernel.nodes.append(node)
 
     shard = kernel.domain.largest(node.operands[0].dtype)
@@ -126,11 +118,10 @@ class _Search:
         return F32 if self.node.operands[0].dtype.is_float else I32
 
     def attrs(self, final: bool) -> dict[str, Any]:
-        largest = self.node.attrs.get("largest", self.node.op == "argmax")
-        return {"k": self.k, "largest": largest, "of": self.of, "final": final}
+        return {"k": self.k, "largest": self.node.index_map.monoid == "max", "of": self.of, "final": final}
 
     def dtypes(self, final: bool) -> tuple[DType, ...]:
-        values = self.node.result.dtype if self.node.op == "topk" else self.of
+        values = self.node.result.dtype if self.node.results[1:] else self.of
         return (values, I32) if final else (I32,)
 
     def results(self, lists: Partition, final: bool) -> list[Tensor]:
@@ -152,7 +143,7 @@ class _Search:
         for index, value in zip((1, 0), reversed(self.node.results), strict=False):
             ops = (back, *View(*shapes, view.groups).as_ops, Reshape(value.shape))
             self.draft.placed[value] = Placed(results[index], ops)
-            probes.append(Probe(value, Result(stage_index, index), results[index].partition, ops))
+            probes.append(Probe(value, StageResult(stage_index, index), results[index].partition, ops))
         return probes
 
     def decide_merge(self, only_if_fixed: bool = False) -> tuple[str, str]:
@@ -209,6 +200,7 @@ class _Search:
 
 
 _TOPK = Strategy(("owners", "route1", "select", "merge", "travel"), _start_topk, _attach_topk, _refusal)
-STRATEGIES = dict.fromkeys(("topk", "argmin", "argmax"), _TOPK) | {
-    "sqdist": Strategy(("tiles", "packing", "fusion", "route1", "route2", "route3"), _start_sqdist)
+STRATEGIES = {
+    "selection": _TOPK,
+    "distance": Strategy(("tiles", "packing", "fusion", "route1", "route2", "route3"), _start_sqdist),
 }

@@ -8,8 +8,9 @@ from tilewright.mid.drafting.draft import Draft, Placed, row_grains
 from tilewright.mid.drafting.epilogue import Strategy
 from tilewright.mid.plan.layout import Layout, Partition, split
 from tilewright.mid.plan.steps import Tensor
-from tilewright.mid.plan.view import Reshape, compose
+from tilewright.mid.plan.view import compose
 from tilewright.mid.strategies.owners import choose_grid, grid_partition
+from tilewright.ops.views import Reshape
 
 
 def _chosen_layout(draft: Draft, value: Value) -> Layout:

@@ -19,8 +19,8 @@ from tilewright.mid.drafting.draft import Draft, Placed
 from tilewright.mid.plan import costs
 from tilewright.mid.plan.layout import Cuts, Layout, arranged, split
 from tilewright.mid.plan.steps import Compute, Leg, Probe, Relay, Repeat, Tensor
-from tilewright.mid.plan.view import Reshape, ShapeOps
-from tilewright.ops.kernel import Kernel, Result, Scalar, Signature, stage
+from tilewright.ops.kernel import Kernel, Scalar, Signature, StageResult, stage
+from tilewright.ops.views import Reshape, ShapeOps
 
 
 def choose_rectangle(draft: Draft, key: str, most: Shape, square: bool = False, rounding: bool = False) -> Ints:
@@ -80,7 +80,7 @@ class Grid:
 
     def clear(self, tensor: Tensor) -> None:
         zero = stage("cast", [Scalar(0, tensor.dtype)], tensor.dtype, name="clear")
-        self.draft.compute(Kernel((zero,), (Result(0),)), [], [tensor], tensor.layout, [self.node])
+        self.draft.compute(Kernel((zero,), (StageResult(0),)), [], [tensor], tensor.layout, [self.node])
 
     def fill(self, tensor: Tensor, value: Value, shape: Shape, cleared: bool = False) -> None:
         """A copy of `value`, since the algorithm overwrites it. It first comes to the tiles that will hold it."""

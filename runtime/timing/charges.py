@@ -15,7 +15,7 @@ from tilewright.low import program as low
 from tilewright.low.program import Call, Copy, Transfers
 from tilewright.machine.description import BASES, Exchange, Machine, Mesh
 from tilewright.machine.pricing import copy_price, expected_price, price
-from tilewright.ops.catalogue import CATALOGUE
+from tilewright.ops.catalogue import ROUTINES
 
 
 class Deadlock(InvalidProgram):
@@ -45,7 +45,7 @@ class Totals:
 
 
 def is_data_dependent(call: Call) -> bool:
-    return any(CATALOGUE[stage.op].data_dependent for stage in call.kernel.stages)
+    return any(ROUTINES[stage.routine].data_dependent for stage in call.kernel.stages)
 
 
 class Charges:

@@ -12,8 +12,8 @@ from tilewright.base.threads import in_parallel
 from tilewright.low.program import NO_LOOP, Call, Copy, Exchange, HostCopy, Passes, Program, executed
 from tilewright.low.verifier import Access, accesses
 from tilewright.machine.pricing import price
-from tilewright.ops.catalogue import CATALOGUE
-from tilewright.ops.kernel import Input, Ref, Result
+from tilewright.ops.catalogue import ROUTINES
+from tilewright.ops.kernel import Input, Ref, StageResult
 from tilewright.runtime.timing.charges import is_data_dependent
 from tilewright.runtime.values.rounding import decode, encode
 from tilewright.runtime.values.sram import Sram
@@ -111,17 +111,17 @@ class Device:
         stored = dict(zip(call.kernel.stored, zip(signature.results, call.results, strict=True), strict=True))
         for number, stage in enumerate(call.kernel.stages):
             args = [
-                values[ref] if isinstance(ref, Input | Result) else np.array(ref.value, ref.dtype.real)
+                values[ref] if isinstance(ref, Input | StageResult) else np.array(ref.value, ref.dtype.real)
                 for ref in stage.args
             ]
             with np.errstate(all="ignore"):
-                outcome = CATALOGUE[stage.op].compute(stage, args, call.arguments[rows])
+                outcome = ROUTINES[stage.routine].compute(stage, args, call.arguments[rows])
             if outcome.loads is not None:
                 self.expert_loads[call.label.values[0]].append(outcome.loads)
             if outcome.counts:
                 counts[number] = dict(outcome.counts)
             for index, (dtype, exact) in enumerate(zip(stage.dtypes, outcome.results, strict=True)):
-                result = Result(number, index)
+                result = StageResult(number, index)
                 block, where = stored.get(result, (signature.domain, None))
                 if not exact.ndim:  # of literals alone
                     exact = np.full((len(rows), *block.shape), exact)

@@ -15,7 +15,7 @@ import pytest
 from safetensors.numpy import save_file
 
 import tilewright as tw
-from tilewright.ops.catalogue import CATALOGUE
+from tilewright.ops.catalogue import ROUTINES
 
 MODEL = """dim T = 6
 input x: f16[T, 32]
@@ -93,7 +93,7 @@ def test_an_input_that_the_data_lacks_is_seeded_with_a_notice(cli):
 
 
 def test_outputs_that_fail_the_check_give_status_1(cli, monkeypatch):
-    monkeypatch.setitem(CATALOGUE, "gelu", replace(CATALOGUE["gelu"], compute=CATALOGUE["relu"].compute))
+    monkeypatch.setitem(ROUTINES, "gelu", replace(ROUTINES["gelu"], compute=ROUTINES["relu"].compute))
     status, out, _ = cli("run", *SMALL)
     assert status == 1
     assert "Check FAILED" in out and "`y` (gelu)" in out

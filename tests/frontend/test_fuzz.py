@@ -8,9 +8,9 @@ from pathlib import Path
 import pytest
 
 import tilewright as tw
-from tilewright.frontend.graph.ops import OPS
 from tilewright.frontend.graph.verifier import verify
 from tilewright.frontend.language.printer import print_graph
+from tilewright.ops.catalogue import OPS
 
 TOKEN = re.compile(r'"[^"\n]*"|\w+|\n|\S')
 EXAMPLES = [

@@ -6,11 +6,11 @@ import scipy.sparse
 from tilewright.base.errors import Error
 from tilewright.frontend.data.binding import bind, load_data
 from tilewright.frontend.graph.ir import walk
-from tilewright.frontend.graph.irregular_ops import IRREGULAR_OPS
 from tilewright.frontend.graph.reference import evaluate
 from tilewright.frontend.graph.verifier import verify
 from tilewright.frontend.language.parser import parse
 from tilewright.frontend.language.printer import print_graph
+from tilewright.ops.catalogue import OPS
 
 EVERY_OP = """
 dim N = 40, K = 5, D = 3
@@ -50,7 +50,9 @@ def run(statement, **data):
 def test_every_op_prints_and_runs_on_seeded_data(dims, keys):
     graph = parse(EVERY_OP, dims=dims)
     verify(graph)
-    assert {node.op for node in walk(graph.nodes)} >= IRREGULAR_OPS.keys()
+    assert {node.op for node in walk(graph.nodes)} >= {
+        name for name, op in OPS.items() if op.family in ("irregular", "elimination", "rotation")
+    }
     assert print_graph(parse(print_graph(graph))) == print_graph(graph)
     for name, array in evaluate(graph, bind(graph, None, keys=keys).values).items():
         assert array.shape == graph.outputs[name].shape and np.isfinite(array).all()

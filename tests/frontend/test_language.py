@@ -7,11 +7,10 @@ import pytest
 from tilewright.base.dtypes import F16, TensorType
 from tilewright.base.errors import InvalidProgram
 from tilewright.frontend.graph.ir import Value, walk
-from tilewright.frontend.graph.irregular_ops import IRREGULAR_OPS
-from tilewright.frontend.graph.ops import OPS
 from tilewright.frontend.graph.verifier import verify
 from tilewright.frontend.language.parser import parse
 from tilewright.frontend.language.printer import print_graph
+from tilewright.ops.catalogue import OPS
 
 EVERY_OP = """
 dim N = 4, S = -N
@@ -59,7 +58,9 @@ def outline(graph):
 def test_every_op_survives_printing():
     graph = parse(EVERY_OP)
     verify(graph)
-    assert {node.op for node in walk(graph.nodes)} == OPS.keys() - IRREGULAR_OPS.keys()
+    assert {node.op for node in walk(graph.nodes)} == {
+        name for name, op in OPS.items() if op.family not in ("irregular", "elimination", "rotation")
+    }
     assert all(node.span for node in walk(graph.nodes))
     assert outline(parse(print_graph(graph))) == outline(graph)
 

@@ -10,7 +10,7 @@ import tilewright as tw
 from tilewright.base.dtypes import F8, F16, F32
 from tilewright.machine.pricing import price
 from tilewright.ops.blocks import Block
-from tilewright.ops.kernel import Input, Kernel, Result, Signature, stage
+from tilewright.ops.kernel import Input, Kernel, Signature, StageResult, stage
 
 IPU = tw.load_machine("ipu21")
 SUM = stage("combine", [Input(0)], F16, method="sum", divisor=1, streamed=False)
@@ -19,7 +19,7 @@ SUM = stage("combine", [Input(0)], F16, method="sum", divisor=1, streamed=False)
 def cost(stages, operands, result, machine=IPU):
     domain = result._replace(dtype=stages[0].dtypes[0])
     return price(
-        machine, Kernel(tuple(stages), (Result(len(stages) - 1),)), Signature(tuple(operands), (result,), domain)
+        machine, Kernel(tuple(stages), (StageResult(len(stages) - 1),)), Signature(tuple(operands), (result,), domain)
     )
 
 
@@ -38,14 +38,17 @@ def rowwise(ops, rows, width):
     block, stages, operands = Block(F16, (rows, width)), [], [Block(F16, (rows, width))]
     for op in ops.split("+"):
         more = {"bias": [(1, width)], "add": [(rows, width)], "layernorm": [(1, width)] * 2}.get(op, [])
-        args = [Result(len(stages) - 1) if stages else Input(0), *(Input(len(operands) + i) for i in range(len(more)))]
+        args = [
+            StageResult(len(stages) - 1) if stages else Input(0),
+            *(Input(len(operands) + i) for i in range(len(more))),
+        ]
         operands += [Block(F16, shape) for shape in more]
         stages.append(stage("add" if op == "bias" else op, args, F8 if op == "cast" else F16))
     return cost(stages, operands, block._replace(dtype=stages[-1].dtypes[0]))
 
 
 def sum_bias_gelu(rows, columns, partials):
-    stages = [SUM, stage("add", [Result(0), Input(1)], F16), stage("gelu", [Result(1)], F16)]
+    stages = [SUM, stage("add", [StageResult(0), Input(1)], F16), stage("gelu", [StageResult(1)], F16)]
     operands = [Block(F16, (partials, rows, columns), 16), Block(F16, (1, columns), 16)]
     return cost(stages, operands, Block(F16, (rows, columns), 16))
 

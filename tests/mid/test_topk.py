@@ -11,7 +11,7 @@ from numpy.testing import assert_array_equal
 
 import tilewright as tw
 from tilewright.mid.strategies.selection import MERGES
-from tilewright.ops.catalogue import CATALOGUE
+from tilewright.ops.catalogue import ROUTINES
 from tilewright.ops.sorting_counts import METHODS
 
 STRATEGIES = list(itertools.product(METHODS, MERGES))
@@ -135,9 +135,9 @@ def test_the_check_refuses_another_order_among_equal_distances(examples, monkeyp
         outcome = select.compute(stage, args, arguments)
         return outcome._replace(results=tuple(result[..., ::-1] for result in outcome.results))
 
-    select, program = CATALOGUE["select"], knn(examples, "wse2", 8, 4, 2, 1, {})
+    select, program = ROUTINES["select"], knn(examples, "wse2", 8, 4, 2, 1, {})
     data = {"points": np.ones((8, 4)), "q": np.zeros(4)}
     assert tw.run(program, data, check=True).check.passed
-    monkeypatch.setitem(CATALOGUE, "select", replace(select, compute=backwards))
+    monkeypatch.setitem(ROUTINES, "select", replace(select, compute=backwards))
     [failure] = tw.run(program, data, check=True).check.failures
     assert "`index`" in failure

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from tilewright.base.arrays import Array, Ints
-from tilewright.ops import sorting
+from tilewright.ops.compiled import sorting
 from tilewright.ops.sorting_counts import METHODS, expected_merge
 
 AWKWARD_VALUES = {

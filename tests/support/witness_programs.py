@@ -4,7 +4,7 @@ import numpy as np
 
 from tilewright.base.dtypes import F32
 from tilewright.low import program as low
-from tilewright.ops.kernel import Input, Kernel, Result, stage
+from tilewright.ops.kernel import Input, Kernel, StageResult, stage
 from tilewright.runtime.profile.recording import time_program
 from tilewright.runtime.timing.charges import Charges, Work
 
@@ -22,7 +22,7 @@ class Sketch(Charges):
 
     def call(self, cycles_by_tile, streamed=False, launch=0):
         tiles, cycles = np.array(sorted(cycles_by_tile.items())).T
-        kernel = Kernel((stage("combine", [Input(0)], F32, streamed=streamed),), (Result(0),))
+        kernel = Kernel((stage("combine", [Input(0)], F32, streamed=streamed),), (StageResult(0),))
         self.steps.append(low.Call(self._label("compute"), kernel, tiles, (), 0 * tiles, 0 * tiles, (), ()))
         self.works[self.steps[-1]] = Work(tiles, cycles, np.minimum(launch, cycles), 0 * tiles, 0 * tiles, 0, ())
         return self

@@ -6,8 +6,8 @@ from tilewright.base.dtypes import DType
 from tilewright.base.errors import Error, suggest
 from tilewright.machine.description import Machine
 from tilewright.machine.pricing import Price, parts_price
-from tilewright.ops import elementwise
 from tilewright.ops.blocks import Block
+from tilewright.ops.catalogue import OPS, ROUTINES
 from tilewright.ops.kernel import Part, stage
 from tilewright.studies.validate.measurements import Measurement
 
@@ -49,6 +49,6 @@ def _dtype(machine: Machine, name: str) -> DType:
 
 def _traits(name: str, block: Block) -> tuple[str, ...]:
     """With the more general names that a law may have for it."""
-    if op := elementwise.OPS.get(name):
-        return op.parts(stage(name, ()), (), block, ())[0].traits
+    if any(name in op.routines for op in OPS.values() if op.family == "elementwise"):
+        return ROUTINES[name].parts(stage(name, ()), (), block, ())[0].traits
     return _TRAITS.get(name, (name,))

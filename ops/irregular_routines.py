@@ -1,4 +1,4 @@
-"""Ops whose work depends on indices in the data.
+"""What a tile does for the ops whose work depends on indices in the data.
 
 Each is a list of entries, and each entry takes one row of a dense operand to one row of the result. Routes are
 fixed, so a tile is sent every entry that could be its own. It scans them, and does those that hit its rows.
@@ -12,7 +12,7 @@ import numpy as np
 from tilewright.base.arrays import Array, Ints, rank_within, starts_of
 from tilewright.base.errors import Error
 from tilewright.ops.blocks import Block
-from tilewright.ops.kernel import Op, Outcome, Part, Stage
+from tilewright.ops.kernel import Computed, Part, Routine, Stage
 
 
 class Share(NamedTuple):
@@ -62,7 +62,7 @@ def _wrapped(stage: Stage, indices: Array, first: Ints) -> Array:
 def _keyed(stage: Stage, args: Sequence[Array], share: Share) -> _Entries:
     keys = _wrapped(stage, args[1], share.first_entry)
     tile, place, target = _hits(keys, share.first_target, share.targets[0])
-    weight = args[2][tile, place] if stage.op == "reduce_by_key" and args[2:] else None
+    weight = args[2][tile, place] if args[2:] and not stage["has_base"] else None
     return _Entries(tile, place, target, target, weight, keys.shape[1])
 
 
@@ -104,18 +104,18 @@ def _segmented(stage: Stage, args: Sequence[Array], share: Share) -> _Entries:
     return _Entries(tile[own], source[own], target[own], target[own], values[tile, place][own], scanned)
 
 
-def work(stage: Stage, sources: Any, columns: Any, share: Share) -> dict[str, Any]:
+def _work(stage: Stage, method: str, sources: Any, columns: Any, share: Share) -> dict[str, Any]:
     """Scalar steps, vector ops, and the elements of those ops, for each method. Every one first clears its result."""
     _, _, _, targets, scanned, hits, distinct = share
     # With offsets, two binary searches find the rows that a tile's entries lie in, and each row has two bounds.
     bounds = 2 * np.ceil(np.log2(targets + 1)) + 2 * np.minimum(targets, scanned)
-    finding = scanned + bounds * (stage.op == "csr_matvec")
-    match stage["method"]:
+    finding = scanned + bounds * stage["has_offsets"]
+    match method or stage["method"]:
         case "running":  # for each key, a mask of the entries, and a masked sum down each column
             steps, ops = 0, targets * (1 + columns)
             elements = ops * scanned
         case "sort" | "grouped":  # a counting sort, and then each group at once, along its longer side
-            steps = finding + 3 * hits + (sources if stage.op == "gather" else targets)
+            steps = finding + 3 * hits + (sources if stage["indexes_sources"] else targets)
             ops, elements = np.minimum(hits, distinct * columns), hits * columns
         case "segments":  # already grouped, and only the bounds are read
             steps, ops, elements = bounds, np.minimum(hits, distinct * columns), hits * columns
@@ -127,17 +127,17 @@ def work(stage: Stage, sources: Any, columns: Any, share: Share) -> dict[str, An
     return {"steps": steps, "ops": ops + 1, "elements": elements + targets * columns}
 
 
-def _op(entries_of: Callable[[Stage, Sequence[Array], Share], _Entries]) -> Op:
+def _routine(entries_of: Callable[[Stage, Sequence[Array], Share], _Entries], method: str = "") -> Routine:
     """The first operand is the dense one. A scatter's last is its base."""
 
-    def compute(stage: Stage, args: Sequence[Array], arguments: Ints) -> Outcome:
-        from tilewright.ops import scattering
+    def compute(stage: Stage, args: Sequence[Array], arguments: Ints) -> Computed:
+        from tilewright.ops.compiled import scattering
 
         share, (tiles, sources, columns) = Share(*arguments.T), args[0].shape
         targets, entries = int(share.targets[0]), entries_of(stage, args, share)
         rows = args[0].astype(np.int32) if args[0].dtype == bool else args[0]
         out = np.zeros((tiles, targets, columns), rows.dtype)
-        if stage.op == "scatter":
+        if stage["has_base"]:
             starts_from_base = (share.first_entry == 0) | (stage["by"] == "max")
             out[starts_from_base] = args[2][starts_from_base]
         scattering.apply_entries(
@@ -151,27 +151,29 @@ def _op(entries_of: Callable[[Stage, Sequence[Array], Share], _Entries]) -> Op:
         touched = np.zeros((tiles, max(sources, targets)), bool)
         touched[entries.tile, entries.grouped] = True
         found = {"hits": np.bincount(entries.tile, minlength=tiles), "distinct": touched.sum(axis=1)}
-        return Outcome((out,), work(stage, sources, columns, share._replace(scanned=entries.scanned, **found)))
+        return Computed(
+            (out,), _work(stage, method, sources, columns, share._replace(scanned=entries.scanned, **found))
+        )
 
     def parts(stage: Stage, args: Sequence[Block], result: Block, arguments: Sequence[int]) -> list[Part]:
         share, (sources, columns) = Share(0, 0, 0, *arguments), args[0].shape
-        flops = share.hits * columns * (stage["by"] == "sum") * (1 + (len(args) > 2 and stage.op != "scatter"))
+        flops = share.hits * columns * (stage["by"] == "sum") * (1 + (len(args) > 2 and not stage["has_base"]))
         product = Part(("gemm",), {"G": 1, "R": share.targets, "K": sources, "W": columns})
         return [
-            Part(("irregular",), work(stage, sources, columns, share), flops),
+            Part(("irregular",), _work(stage, method, sources, columns, share), flops),
             *[product] * (stage["method"] == "dense"),
         ]
 
-    return Op(compute, parts, data_dependent=True, priced_arguments=slice(3, None))
+    return Routine(compute, parts, data_dependent=True, priced_arguments=slice(3, None))
 
 
-def _assign(stage: Stage, args: Sequence[Array], arguments: Ints) -> Outcome:
+def _assign(stage: Stage, args: Sequence[Array], arguments: Ints) -> Computed:
     """On one tile: the slots of a dispatch, which fill in token order."""
     experts, count, capacity = args[0], stage["experts"], stage["capacity"]
     _require(stage, (experts >= 0) & (experts < count), experts, np.zeros(1, np.int64))
     place = rank_within(experts.ravel()).reshape(experts.shape)
     slots = np.where(place < capacity, experts * capacity + place, -1)
-    return Outcome((slots,), loads=np.bincount(experts.ravel(), minlength=count))
+    return Computed((slots,), loads=np.bincount(experts.ravel(), minlength=count))
 
 
 def _assign_parts(stage: Stage, args: Sequence[Block], result: Block, _: Sequence[int]) -> list[Part]:
@@ -179,13 +181,10 @@ def _assign_parts(stage: Stage, args: Sequence[Block], result: Block, _: Sequenc
     return [Part(("irregular",), {"steps": 4 * result.elements, "ops": 1, "elements": stage["experts"]})]
 
 
-OPS = {
-    "reduce_by_key": _op(_keyed),
-    "scatter": _op(_keyed),
-    "gather": _op(_gathered),
-    "segment_sum": _op(_segmented),
-    "csr_matvec": _op(_segmented),
-    "dispatch": _op(_dispatched),
-    "combine_experts": _op(_combined),
-    "assign_slots": Op(_assign, _assign_parts),
-}
+BY_KEY = _routine(_keyed)
+GATHER = _routine(_gathered)
+SEGMENT_SUM = _routine(_segmented, "segments")
+CSR_MATVEC = _routine(_segmented)
+DISPATCH = _routine(_dispatched)
+COMBINE = _routine(_combined)
+ASSIGN_SLOTS = Routine(_assign, _assign_parts)

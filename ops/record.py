@@ -1,0 +1,136 @@
+"""The record of an op. Passes ask it questions, and never ask for an op by its name."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Any, Literal, NamedTuple, TypeAlias
+
+from tilewright.base.arrays import Array
+from tilewright.base.dtypes import TensorType
+from tilewright.base.formats import Format
+from tilewright.ops.index_map import IndexMap, IndexRule
+from tilewright.ops.kernel import Routine
+from tilewright.ops.tolerance import Residual, Trial
+from tilewright.ops.views import ShapeOps
+
+# An op's family picks the strategy that plans it.
+Family: TypeAlias = Literal[
+    "input",
+    "param",
+    "constant",  # has no operands, so the host makes it
+    "loop",
+    "view",  # rearranges one operand, and moves nothing until it is read
+    "concat",
+    "index",  # the slice of a loop's current pass
+    "elementwise",
+    "rowwise",  # keeps its operand's shape, and needs one axis whole
+    "reduction",
+    "product",
+    "distance",
+    "selection",
+    "irregular",
+    "elimination",
+    "rotation",
+]
+Trait: TypeAlias = Literal[
+    "converts",  # changes the type and nothing else
+    "states_type",  # its operands do not imply its result's type, so its reference is told it as `type`
+    "dispatches",  # starts a mixture of experts
+    "combines",  # ends one
+]
+Types: TypeAlias = tuple[TensorType, ...]
+Attrs: TypeAlias = Mapping[str, Any]
+
+REQUIRED: Any = object()
+
+
+class Parameter(NamedTuple):
+    """An attribute, as a call in the language gives it. One whose default is None is left out unless it is given."""
+
+    name: str
+    kind: Literal["axis", "flag", "integer", "integers", "amount", "choice", "type"]
+    default: Any = REQUIRED
+    choices: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Use:
+    """An op, applied to operands of some types. `stated` is the first result's type, where it is known."""
+
+    op: "Op"
+    operands: Types
+    attrs: Attrs
+    stated: TensorType | None
+
+    @property
+    def label(self) -> str:
+        return f"`{self.op.symbol or self.op.name}`"
+
+    @property
+    def result(self) -> TensorType:
+        assert self.stated
+        return self.stated
+
+
+@dataclass(frozen=True, eq=False)
+class Op:
+    """`reference` takes arrays, and the attributes by keyword. It shares no arithmetic with the `routines`."""
+
+    name: str
+    family: Family
+    operands: tuple[str, ...] | None  # as a call names them; None for any number
+    accepts: Callable[[Format], bool]
+    rule: Callable[[Use], Types]
+    reference: Callable[..., Any] | None = None
+    _: KW_ONLY
+    optional: tuple[str, ...] = ()  # further operands, given by keyword
+    selectors: tuple[str, ...] = ()  # the operands that are conditions or indices, and share no type with the rest
+    parameters: tuple[Parameter, ...] = ()
+    symbol: str = ""
+    onnx: str = ""  # the ONNX op that means exactly this
+    traits: tuple[Trait, ...] = ()
+
+    index_map: Callable[[Use], IndexMap] | None = None
+    index_rules: Callable[[Use], Mapping[int, IndexRule]] = lambda use: {}
+    view: Callable[[Use], ShapeOps] | None = None
+
+    routines: Mapping[str, Routine] = field(default_factory=dict)
+    routine_for: Callable[[Attrs], str] | None = None  # where a family's strategy has more than one to pick from
+
+    tolerance: Callable[[Trial], Array | None] | None = None  # without one, the result must be exact
+    residuals: Callable[[Attrs, Array, Sequence[Array]], Iterator[Residual]] | None = None  # in its place
+
+    @property
+    def rearranges(self) -> bool:
+        """Whether every element of its result is an element of an operand, at a place known in advance."""
+        return self.family in ("view", "concat", "index")
+
+    @property
+    def is_declared(self) -> bool:
+        return self.family in ("input", "param")
+
+    @property
+    def converts(self) -> bool:
+        return "converts" in self.traits
+
+    def routine(self, attrs: Attrs) -> str:
+        return self.routine_for(attrs) if self.routine_for else next(iter(self.routines))
+
+
+def any_format(format: Format) -> bool:
+    return True
+
+
+def unscaled(format: Format) -> bool:
+    return not format.scaled
+
+
+def numbers(format: Format) -> bool:
+    return format.is_number and not format.scaled
+
+
+def floats(format: Format) -> bool:
+    return format.is_float and not format.scaled
+
+
+def truths(format: Format) -> bool:
+    return not format.is_number

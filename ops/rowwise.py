@@ -1,0 +1,111 @@
+"""Ops on whole rows. A row runs along `axis`, which a tile is told in its own axes, or else along the last."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from tilewright.base.arrays import Array, Ints
+from tilewright.base.dtypes import TensorType
+from tilewright.base.errors import Error
+from tilewright.ops.blocks import Block
+from tilewright.ops.index_map import IndexMap, reshaped
+from tilewright.ops.kernel import Computed, Part, Routine, Stage
+from tilewright.ops.record import Op, Parameter, Types, Use, floats
+from tilewright.ops.reductions import as_rows, mean
+from tilewright.ops.rules import common_dtype, length_of, wide
+from tilewright.ops.tolerance import UNIT, Trial, adding
+
+
+def along_rows(use: Use) -> IndexMap:
+    """Operands after the first have an entry for each place in a row."""
+    shape = use.result.shape
+    axes, row = tuple(range(len(shape))), use.attrs.get("axis", len(shape) - 1)
+    reads = (reshaped(0, shape, *axes), *(reshaped(position, shape, row) for position in range(1, len(use.operands))))
+    return IndexMap(shape, reads, axes, whole=(row,))
+
+
+def same_as_operand(use: Use) -> Types:
+    length_of(use, use.attrs["axis"])
+    return use.operands
+
+
+def _softmax(x: Array, axis: int) -> Any:
+    powers = np.exp(wide(x) - x.max(axis, keepdims=True, initial=-np.inf))
+    return powers / powers.sum(axis, keepdims=True)
+
+
+def _tile_softmax(stage: Stage, args: Sequence[Array], arguments: Ints) -> Computed:
+    rows = as_rows(args[0], [stage["axis"]])
+    weights = np.exp(rows - rows.max(axis=-1, keepdims=True))
+    weights /= weights.sum(axis=-1, keepdims=True)
+    return Computed((np.moveaxis(weights, -1, stage["axis"] + 1),))
+
+
+def _softmax_parts(stage: Stage, args: Sequence[Block], result: Block, _: Sequence[int]) -> list[Part]:
+    width = result.shape[stage["axis"]]
+    sizes = {"R": result.elements // width, "W": width}
+    return [Part(("softmax",), sizes, 4 * result.elements), Part(("mul", "arithmetic"), sizes, result.elements)]
+
+
+def _softmax_tolerance(trial: Trial) -> Array:
+    # Subtracting the largest rounds an exponent, which may be as low as -104 before the result is zero.
+    return np.asarray((adding(trial.operands[0].shape[trial.attrs["axis"]]) + 128 * UNIT) * trial.size)
+
+
+def _layernorm_rule(use: Use) -> Types:
+    x, scale, bias = use.operands
+    if not x.shape or not scale.shape == bias.shape == x.shape[-1:]:
+        help = "scale and bias must have one axis, as long as the last axis of x"
+        raise Error(f"`layernorm` of {x} cannot use the scale {scale} and the bias {bias}", help=help)
+    return (TensorType(common_dtype(use, use.operands), x.shape),)
+
+
+def _layernorm(x: Array, scale: Array, bias: Array, eps: float) -> Any:
+    centred = x - mean(x, (-1,), keepdims=True)
+    return centred / np.sqrt(mean(centred * centred, (-1,), keepdims=True) + eps) * scale + bias
+
+
+def _tile_layernorm(stage: Stage, args: Sequence[Array], arguments: Ints) -> Computed:
+    rows, scale, bias = np.ascontiguousarray(args[0]), args[1], args[2]
+    centred = rows - rows.mean(axis=-1, keepdims=True)
+    variance = np.square(centred).mean(axis=-1, keepdims=True)
+    return Computed((centred * np.reciprocal(np.sqrt(variance + np.float32(stage["eps"]))) * scale + bias,))
+
+
+def _layernorm_parts(stage: Stage, args: Sequence[Block], result: Block, _: Sequence[int]) -> list[Part]:
+    return [Part(("layernorm",), {}, 7 * result.elements)]
+
+
+def _layernorm_tolerance(trial: Trial) -> Array:
+    x, scale, bias = trial.operands
+    stretch = np.abs(x).max(-1, keepdims=True) / np.sqrt(x.var(-1, np.float64, keepdims=True) + trial.attrs["eps"])
+    return np.asarray(adding(x.shape[-1]) * (1 + stretch) * (trial.size + np.abs(scale) + np.abs(bias)))
+
+
+OPS = (
+    Op(
+        "softmax",
+        "rowwise",
+        ("x",),
+        floats,
+        same_as_operand,
+        _softmax,
+        parameters=(Parameter("axis", "axis", -1),),
+        index_map=along_rows,
+        routines={"softmax": Routine(_tile_softmax, _softmax_parts)},
+        tolerance=_softmax_tolerance,
+    ),
+    Op(
+        "layernorm",
+        "rowwise",
+        ("x", "scale", "bias"),
+        floats,
+        _layernorm_rule,
+        _layernorm,
+        parameters=(Parameter("eps", "amount", 1e-5),),
+        index_map=along_rows,
+        routines={"layernorm": Routine(_tile_layernorm, _layernorm_parts)},
+        tolerance=_layernorm_tolerance,
+    ),
+)

@@ -1,0 +1,76 @@
+"""Functions of one float. The reference computes each in float64, and a tile in f32."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from tilewright.base.arrays import Array
+from tilewright.ops.elementwise import UNARY, each_element, elementwise
+from tilewright.ops.record import Op, Parameter, floats
+from tilewright.ops.rules import wide
+from tilewright.ops.tolerance import UNIT, Trial
+
+
+def _special(name: str, x: Array) -> Array:
+    import scipy.special  # slow to import
+
+    return np.asarray(getattr(scipy.special, name)(x))
+
+
+def _of_result(trial: Trial) -> Array:
+    return np.asarray(16 * UNIT * trial.size)
+
+
+def _of_operand_too(trial: Trial) -> Array:
+    """A gate's own error is multiplied by x."""
+    return np.asarray(16 * UNIT * (trial.size + np.abs(trial.operands[0])))
+
+
+def _function(name: str, reference: Callable[..., Any], on_tile: Callable[[Array], Array], **rest: Any) -> Op:
+    def in_float64(x: Array, **attrs: Any) -> Any:
+        return reference(wide(x), **attrs)
+
+    defaults: dict[str, Any] = {"priced_as": ("transcendental",), "tolerance": _of_result}
+    return elementwise(name, UNARY, floats, in_float64, on_tile, **defaults | rest)
+
+
+def _gelu(x: Array, approximate: str) -> Any:
+    if approximate == "none":
+        return 0.5 * x * _special("erfc", -x / math.sqrt(2))
+    # This is x * (1 + tanh(inner)) / 2, in a form that keeps the small results of negative x.
+    inner = math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x)
+    return x / (1 + np.exp(-2 * inner))
+
+
+def _tile_sigmoid(x: Array) -> Array:
+    return np.asarray(np.reciprocal(1 + np.exp(-x)))
+
+
+def _tile_gelu(x: Array) -> Array:
+    # (1 + tanh(u)) / 2 is sigmoid(2u), which does not cancel for negative x.
+    return x * _tile_sigmoid(x * (1 + 0.044715 * x * x) * math.sqrt(8 / math.pi))
+
+
+_ROOT = ("square_root", "transcendental")
+
+OPS = (
+    _function("exp", np.exp, np.exp, onnx="Exp"),
+    _function("log", np.log, np.log, onnx="Log"),
+    _function("tanh", np.tanh, np.tanh, onnx="Tanh"),
+    _function("erf", lambda x: _special("erf", x), lambda x: _special("erf", x), onnx="Erf"),
+    _function("sqrt", np.sqrt, np.sqrt, priced_as=_ROOT, onnx="Sqrt"),
+    _function("rsqrt", lambda x: 1 / np.sqrt(x), lambda x: np.reciprocal(np.sqrt(x)), priced_as=_ROOT),
+    _function("sigmoid", lambda x: 1 / (1 + np.exp(-x)), _tile_sigmoid, onnx="Sigmoid"),
+    _function("silu", lambda x: x / (1 + np.exp(-x)), lambda x: x * _tile_sigmoid(x), tolerance=_of_operand_too),
+    _function(
+        "gelu",
+        _gelu,
+        _tile_gelu,
+        parameters=(Parameter("approximate", "choice", "tanh", ("tanh", "none")),),
+        routines={"gelu_exact": each_element(lambda x: x * _special("ndtr", x), "gelu_exact", "transcendental")},
+        routine_for=lambda attrs: "gelu_exact" if attrs["approximate"] == "none" else "gelu",
+        tolerance=_of_operand_too,
+    ),
+)

@@ -1,0 +1,55 @@
+"""The four ways to rearrange a tensor. A chain of them is a view, which a move reads through."""
+
+from dataclasses import dataclass
+from typing import TypeAlias
+
+import numpy as np
+
+from tilewright.base.arrays import Array, Shape
+
+
+@dataclass(frozen=True)
+class Reshape:
+    shape: Shape
+
+
+@dataclass(frozen=True)
+class Transpose:
+    axes: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Slice:
+    starts: tuple[int, ...]
+    steps: tuple[int, ...]
+    shape: Shape
+
+
+@dataclass(frozen=True)
+class Broadcast:
+    """Of the same rank as its operand."""
+
+    shape: Shape
+
+
+ShapeOp: TypeAlias = Reshape | Transpose | Slice | Broadcast
+ShapeOps: TypeAlias = tuple[ShapeOp, ...]
+
+
+def with_rank(shape: Shape, rank: int) -> Reshape:
+    return Reshape((1,) * (rank - len(shape)) + shape)
+
+
+def rearranged(array: Array, ops: ShapeOps) -> Array:
+    """The ops, on the host."""
+    for op in ops:
+        match op:
+            case Reshape(shape):
+                array = array.reshape(shape)
+            case Transpose(axes):
+                array = array.transpose(axes)
+            case Slice(starts, steps, shape):
+                array = array[tuple(map(slice, starts, [None] * len(steps), steps))][tuple(map(slice, shape))]
+            case Broadcast(shape):
+                array = np.broadcast_to(array, shape)
+    return array
