@@ -10,6 +10,7 @@ from tilewright.base.arrays import Array, Shape
 from tilewright.base.errors import Error
 from tilewright.frontend.onnx.modelfile import ModelFile
 from tilewright.frontend.onnx.site import unsupported
+from tilewright.ops.catalogue import OPS
 
 MAX_FOLDED_ELEMENTS = 2**27
 
@@ -18,7 +19,7 @@ READ_ONLY_SHAPES = frozenset({"Shape", "Size"})
 CONSTANT_ONLY = {
     *("Constant", "ConstantOfShape", "Range", "EyeLike", "NonZero", "OneHot", "Resize"),
     *("Sin", "Cos", "Tan", "BitwiseAnd", "BitwiseOr", "BitwiseNot"),
-}
+} - {op.onnx for op in OPS.values()}
 
 
 def fold_shape(node: NodeProto, shape: Shape) -> Array:
