@@ -58,6 +58,7 @@ _ROOT = ("square_root", "transcendental")
 OPS = (
     _function("exp", np.exp, np.exp, onnx="Exp"),
     _function("log", np.log, np.log, onnx="Log"),
+    _function("sin", np.sin, np.sin, onnx="Sin"),
     _function("tanh", np.tanh, np.tanh, onnx="Tanh"),
     _function("erf", lambda x: _special("erf", x), lambda x: _special("erf", x), onnx="Erf"),
     _function("sqrt", np.sqrt, np.sqrt, priced_as=_ROOT, onnx="Sqrt"),

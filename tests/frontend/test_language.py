@@ -21,7 +21,7 @@ param w: f8<S + 1>[3, 6, 6] from "w.{}"
 def halves(a) { return a[:, :3], a[:, :2:-1] }
 a, b = halves(-x * 0.1 - inf / x)
 c = where((a < b) & ~(a >= b) | (a == nan) & (a != b) | (a <= 1) & (b > -0.0), abs(a), relu(b))
-d = gelu(silu(sigmoid(tanh(erf(exp(log(sqrt(rsqrt(c))))))))) + gelu(c, approximate="none")
+d = gelu(silu(sigmoid(tanh(erf(exp(log(sqrt(rsqrt(sin(c)))))))))) + gelu(c, approximate="none")
 e = concat([maximum(d, 0), minimum(d, 1)], axis=-1) + broadcast(cast(n // 2 % -3, f32)[0], [N, 6])
 count = 0
 repeat i in 3 {

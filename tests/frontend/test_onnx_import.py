@@ -159,7 +159,7 @@ def test_an_index_is_checked_against_its_own_axis(tmp_path):
 @pytest.mark.parametrize(
     ("statements", "words"),
     [
-        ("[first] a = Det(x) b = Sin(x) c = other.Thing(x) y = Det(b)", "Det: `first`, `y`\n.*Sin.*\n.*other.Thing"),
+        ("[first] a = Det(x) b = Asin(x) c = other.Thing(x) y = Det(b)", "Det: `first`, `y`\n.*Asin.*\n.*other.Thing"),
         ("[product] y = MatMul(x, x)", r"node `product` \(MatMul\): cannot multiply"),
         ("i = Cast<to = 7>(x) y = Add(i, big)", "1099511627776 does not fit i32"),
         ("i = Cast<to = 7>(x) y = Reshape(x, i)", "`i` must be a constant"),

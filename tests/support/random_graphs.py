@@ -5,7 +5,7 @@ import random
 import tilewright as tw
 
 LENGTHS = (1, 1, 2, 3, 4, 5, 7, 8, 13, 16, 17, 24, 33, 40)
-UNARY = ("relu", "gelu", "silu", "sigmoid", "tanh", "erf", "abs", "-")
+UNARY = ("relu", "gelu", "silu", "sigmoid", "tanh", "erf", "sin", "abs", "-")
 
 
 class Writer:
