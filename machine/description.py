@@ -108,6 +108,7 @@ class Machine(Table, frozen=True, kw_only=True, eq=False, dict=True):
     reserved_bytes: Whole
     call_cycles: Whole
     types: tuple[Kind, ...]
+    computes_as: dict[Kind, Kind] = field(default_factory=dict)
     peak_flop_per_cycle: dict[Kind, Rate]
     lanes: dict[Kind, Positive] = field(default_factory=dict)
     panel_columns: dict[Kind, Annotated[int, Meta(gt=0, le=4096, multiple_of=4)]] = field(default_factory=dict)
@@ -132,6 +133,10 @@ class Machine(Table, frozen=True, kw_only=True, eq=False, dict=True):
         """The SRAM of one tile that code and stack leave free."""
         return self.sram_bytes - self.reserved_bytes
 
+    def computed(self, dtype: DType) -> DType:
+        """The type whose units work on this one, which the machine may only be able to store."""
+        return DType(self.computes_as[dtype.kind]) if dtype.kind in self.computes_as else dtype
+
     def panel(self, dtype: DType) -> int:
         """Columns per panel where the matrix unit reads this type; 0 where it reads rows."""
-        return self.panel_columns.get(dtype.kind, 0)
+        return self.panel_columns.get(self.computed(dtype).kind, 0)

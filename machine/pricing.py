@@ -77,7 +77,7 @@ def parts_price(machine: Machine, parts: Sequence[Part], block: Block, out: DTyp
 
 
 def _sizes(machine: Machine, block: Block, dtypes: Sequence[DType]) -> dict[str, Any]:
-    widest = max(dtypes, key=lambda dtype: dtype.size)
+    widest = max(map(machine.computed, dtypes), key=lambda dtype: dtype.size)
     return machine.rates | {
         "n": block.elements,
         "bytes": block.elements * block.dtype.size,
@@ -135,7 +135,9 @@ def _total(machine: Machine, work: Sequence[_Work], call_cycles: int) -> Price:
 
 def _best_term(machine: Machine, work: Sequence[_Work]) -> _Term:
     """Of the laws that fit the start of `work` most closely, the cheapest."""
-    pattern = tuple((item.part.traits, item.reads.kind, item.writes.kind) for item in work)
+    pattern = tuple(
+        (item.part.traits, machine.computed(item.reads).kind, machine.computed(item.writes).kind) for item in work
+    )
     for names in _matching_laws(machine, pattern):
         terms = [term for name in names if (term := _term(name, machine.laws[name], work[0].sizes))]
         if terms:

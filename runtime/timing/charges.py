@@ -65,7 +65,7 @@ class Charges:
         totals.flops, totals.laws = totals.flops + work.flops, work.laws
         if isinstance(step, Call):
             signature = step.forms[0].signature
-            totals.dtype = (*signature.operands, signature.domain)[0].dtype.kind
+            totals.dtype = self._machine.computed((*signature.operands, signature.domain)[0].dtype).kind
             if step in self._counted:
                 return work._replace(cycles=self._counted[step][execution])
         return work
