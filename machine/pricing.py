@@ -139,7 +139,7 @@ def _best_term(machine: Machine, work: Sequence[_Work]) -> _Term:
         (item.part.traits, machine.computed(item.reads).kind, machine.computed(item.writes).kind) for item in work
     )
     for names in _matching_laws(machine, pattern):
-        terms = [term for name in names if (term := _term(name, machine.laws[name], work[0].sizes))]
+        terms = [term for name in names if (term := _term(name, machine.laws[name], work[0]))]
         if terms:
             return min(terms, key=lambda term: np.sum(term.launch + term.work)) if terms[1:] else terms[0]
     traits = work[0].part.traits
@@ -164,11 +164,12 @@ def _matching_laws(machine: Machine, pattern: tuple[tuple[tuple[str, ...], str, 
     return [by_closeness[closeness] for closeness in sorted(by_closeness)]
 
 
-def _term(name: str, law: Law, sizes: Mapping[str, Any]) -> _Term | None:
+def _term(name: str, law: Law, first: _Work) -> _Term | None:
+    sizes, passes = first.sizes, 1 if law.ops[0] == first.part.traits[0] else first.part.passes
     try:
         if not np.all(formula(law.when)(sizes)):
             return None
         launch, work, holds = (formula(str(text))(sizes) for text in (law.launch, law.work, law.holds))
     except Error as problem:
         raise Error(f"laws.{name}: {problem.message}", help=problem.help) from None
-    return _Term(name, law, launch, work, bool(np.all(holds)))
+    return _Term(name, law, launch, work * passes, bool(np.all(holds)) and passes == 1)

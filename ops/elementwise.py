@@ -17,7 +17,7 @@ from tilewright.ops.rules import broadcast_shapes, common_dtype
 UNARY, BINARY = ("x",), ("a", "b")
 
 
-def each_element(function: Callable[..., Array], *classes: str, by_rows: bool = False) -> Routine:
+def each_element(function: Callable[..., Array], *classes: str, by_rows: bool = False, passes: int = 1) -> Routine:
     """`classes` are the names under which a law may price it, the most specific first."""
 
     def compute(stage: Stage, args: Sequence[Array], arguments: Ints) -> Computed:
@@ -29,7 +29,7 @@ def each_element(function: Callable[..., Array], *classes: str, by_rows: bool = 
         is_bias = function is np.add and len(tensors) == 2 and adds_row
         dense = not by_rows and all(arg.elements == result.elements for arg in tensors)
         sizes = {"R": 1, "W": result.elements} if dense else {}
-        return [Part(("bias", *classes) if is_bias else classes, sizes, result.elements)]
+        return [Part(("bias", *classes) if is_bias else classes, sizes, result.elements, passes)]
 
     return Routine(compute, parts)
 
@@ -48,9 +48,10 @@ def elementwise(
     *,
     rule: Callable[[Use], Types] = same_type,
     priced_as: tuple[str, ...] = ("arithmetic",),
+    passes: int = 1,
     **rest: Any,
 ) -> Op:
-    routines = {name: each_element(on_tile, name, *priced_as), **rest.pop("routines", {})}
+    routines = {name: each_element(on_tile, name, *priced_as, passes=passes), **rest.pop("routines", {})}
     return Op(name, "elementwise", operands, accepts, rule, reference, routines=routines, **rest)
 
 
@@ -73,6 +74,10 @@ def _where(use: Use) -> Types:
     return (TensorType(dtype, broadcast_shapes(use, [operand.shape for operand in use.operands])),)
 
 
+def _tile_clip(x: Array, low: Array, high: Array) -> Array:
+    return np.asarray(np.minimum(np.maximum(x, low), high))
+
+
 _DIVISION = ("divide", "transcendental")
 
 OPS = (
@@ -86,6 +91,8 @@ OPS = (
     _exact("abs", UNARY, numbers, np.abs),
     _exact("maximum", BINARY, numbers, np.maximum),
     _exact("minimum", BINARY, numbers, np.minimum),
+    _exact("floor", UNARY, numbers, np.floor, onnx="Floor"),
+    elementwise("clip", ("x", "low", "high"), numbers, np.clip, _tile_clip, passes=2),
     elementwise("relu", UNARY, numbers, lambda x: np.where(x <= 0, x.dtype.type(0), x), lambda x: np.maximum(x, 0)),
     _exact("lt", BINARY, numbers, np.less, symbol="<", rule=_comparison),
     _exact("le", BINARY, numbers, np.less_equal, symbol="<=", rule=_comparison),

@@ -84,11 +84,15 @@ class Signature(NamedTuple):
 
 
 class Part(NamedTuple):
-    """Work that one law can price. `traits` name it, the most specific first."""
+    """Work that one law can price. `traits` name it, the most specific first.
+
+    A law of the first name is for the whole of it. The work of any other is charged `passes` times.
+    """
 
     traits: tuple[str, ...]
     sizes: Mapping[str, Any] = {}
     flops: int = 0
+    passes: int = 1
 
 
 class Computed(NamedTuple):

@@ -53,17 +53,24 @@ def _tile_gelu(x: Array) -> Array:
     return x * _tile_sigmoid(x * (1 + 0.044715 * x * x) * math.sqrt(8 / math.pi))
 
 
+def _tile_softplus(x: Array) -> Array:
+    # The exponent is never positive, so nothing overflows.
+    return np.asarray(np.maximum(x, 0) + np.log1p(np.exp(-np.abs(x))))
+
+
 _ROOT = ("square_root", "transcendental")
 
 OPS = (
     _function("exp", np.exp, np.exp, onnx="Exp"),
     _function("log", np.log, np.log, onnx="Log"),
     _function("sin", np.sin, np.sin, onnx="Sin"),
+    _function("cos", np.cos, np.cos, onnx="Cos"),
     _function("tanh", np.tanh, np.tanh, onnx="Tanh"),
     _function("erf", lambda x: _special("erf", x), lambda x: _special("erf", x), onnx="Erf"),
     _function("sqrt", np.sqrt, np.sqrt, priced_as=_ROOT, onnx="Sqrt"),
     _function("rsqrt", lambda x: 1 / np.sqrt(x), lambda x: np.reciprocal(np.sqrt(x)), priced_as=_ROOT),
     _function("sigmoid", lambda x: 1 / (1 + np.exp(-x)), _tile_sigmoid, onnx="Sigmoid"),
+    _function("softplus", lambda x: np.logaddexp(0, x), _tile_softplus, passes=2, onnx="Softplus"),
     _function("silu", lambda x: x / (1 + np.exp(-x)), lambda x: x * _tile_sigmoid(x), tolerance=_of_operand_too),
     _function(
         "gelu",

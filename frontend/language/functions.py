@@ -186,6 +186,26 @@ def _locate(op: str, builder: Builder, x: Term, axis: "Term | None" = None, keep
     return builder.value("reshape", position, shape=(1,) * len(x.shape)) if keepdims else position
 
 
+def _cumsum(builder: Builder, x: Term, axis: "Term | None" = None) -> Term:
+    x = builder.tensor(x)
+    if axis is None and len(x.shape) != 1:
+        x = builder.value("reshape", x, shape=(x.type.elements,))
+    return builder.value("cumsum", x, axis=0 if axis is None else _axis(axis, x))
+
+
+def _tril(builder: Builder, x: Term, k: Term = 0) -> Term:
+    """A choice by a mask, which the host makes. As in NumPy, a vector stands for each row of a square."""
+    x, k = builder.tensor(x), as_integer(k, "`k`")
+    if not x.shape or not OPS["where"].accepts(x.dtype.format):
+        help = "convert it with `cast(x, f16)`" if x.shape else "it needs a matrix, or a stack of them"
+        raise Error(f"`tril` cannot take {x.type}", help=help)
+    rows, columns = (x.shape * 2)[-2:]
+    row = builder.value("reshape", builder.value("arange", n=rows), shape=(rows, 1))
+    last = builder.value("add", row, builder.constant(min(max(k, -rows), columns), I32))
+    kept = builder.value("le", builder.value("arange", n=columns), last)
+    return builder.value("where", kept, x, builder.constant(0, x.dtype))
+
+
 def _sqdist(builder: Builder, points: Term, queries: Term, expand: Term = False, norms: "Term | None" = None) -> Term:
     operands, expand = builder.tensors([points, queries]), _flag(expand, "expand")
     points = operands[0]
@@ -202,10 +222,12 @@ SUGAR: dict[str, Callable[..., Term]] = {
     **{name: partial(_locate, name) for name in ("argmin", "argmax")},
     "cast": _cast,
     "concat": _concat,
+    "cumsum": _cumsum,
     "matmul": _matmul,
     "reshape": _reshape,
     "sqdist": _sqdist,
     "transpose": _transpose,
+    "tril": _tril,
 }
 # The others are operators, subscripts, declarations, literals and loops.
 FUNCTIONS = SUGAR.keys() | {

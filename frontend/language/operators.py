@@ -4,12 +4,25 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
+
 from tilewright.base.dtypes import TensorType
 from tilewright.base.errors import Error
 from tilewright.frontend.graph.builder import Builder, Number, Term, as_integer, describe
 from tilewright.frontend.graph.ir import Value
 from tilewright.frontend.graph.limits import MAX_INTEGER
 from tilewright.ops.catalogue import OPS
+
+
+def _power(base: Number, exponent: Number) -> Number:
+    if isinstance(base, int) and isinstance(exponent, int) and exponent >= 0:
+        # A 64th power is enough to be refused, and a far higher one would take long.
+        return int(base ** (exponent if abs(base) < 2 else min(exponent, 64)))
+    if base == 0 and exponent < 0:
+        raise ZeroDivisionError
+    with np.errstate(all="ignore"):
+        return float(np.float64(base) ** exponent)
+
 
 _BY_SYMBOL = {(op.symbol, len(op.operands or ())): name for name, op in OPS.items() if op.symbol}
 _LOGICAL: dict[str, Callable[..., Any]] = {"and": operator.and_, "or": operator.or_, "not": operator.not_}
@@ -20,6 +33,7 @@ _ON_NUMBERS: dict[str, Callable[..., Any]] = {
     "div": operator.truediv,
     "floordiv": operator.floordiv,
     "mod": operator.mod,
+    "pow": _power,
     "neg": operator.neg,
     "lt": operator.lt,
     "le": operator.le,

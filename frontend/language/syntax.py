@@ -24,7 +24,7 @@ _CHARACTER_HELP = {
     "`": "close the quoted name with a backtick on the same line",
     ";": "put each statement on a line of its own",
     "!": "`not` is spelled `~`",
-    "^": "there is no power operator; write `x * x`",
+    "^": "a power is spelled `**`",
     ".": "there are no methods or attributes; write `transpose(x)` or `sum(x)`",
 }
 
@@ -106,8 +106,6 @@ def _unexpected(source: Source, problem: UnexpectedToken) -> Error:
         return Error(f"`{token}` is a reserved word", span, "choose another name")
     found = "end of line" if at_end or token.type == "_NEWLINE" else f"`{token}`"
     mend = respelling(token.value) or (respelling(previous.value) if previous else None)
-    if token == previous == "*":
-        mend = _CHARACTER_HELP["^"]
     return Error(f"unexpected {found}", span, mend or f"expected {_describe(expected)}")
 
 

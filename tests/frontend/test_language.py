@@ -23,6 +23,7 @@ a, b = halves(-x * 0.1 - inf / x)
 c = where((a < b) & ~(a >= b) | (a == nan) & (a != b) | (a <= 1) & (b > -0.0), abs(a), relu(b))
 d = gelu(silu(sigmoid(tanh(erf(exp(log(sqrt(rsqrt(sin(c)))))))))) + gelu(c, approximate="none")
 e = concat([maximum(d, 0), minimum(d, 1)], axis=-1) + broadcast(cast(n // 2 % -3, f32)[0], [N, 6])
+e = cumsum(clip(floor(cos(e)), -1, e) ** softplus(e), axis=0) + tril(zeros([N, 6], f32), k=1)
 count = 0
 repeat i in 3 {
     repeat j in 2 { count = count + i * j }
