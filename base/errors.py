@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 LONGEST_EXCERPT = 200
+_LONG_WORD = re.compile(r"\S{500,}")
 
 
 @dataclass(frozen=True)
@@ -52,7 +53,7 @@ class Error(Exception):
         lines = [f"{self.span}: {self.message}", self.span.excerpt()] if self.span else [self.message]
         if self.help:
             lines.append(f"help: {self.help}")
-        return plain("\n".join(lines))
+        return plain(_LONG_WORD.sub(lambda word: f"{word[0][:40]}...{word[0][-40:]}", "\n".join(lines)))
 
 
 class InvalidProgram(Exception):
@@ -60,8 +61,8 @@ class InvalidProgram(Exception):
 
 
 def plain(text: str) -> str:
-    """Without the control characters that would drive a terminal."""
-    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "\ufffd", text)
+    """Without the control characters that would drive a terminal, or the bytes of a file name that is not UTF-8."""
+    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]", "\ufffd", text)
 
 
 def listing(names: Iterable[str], most: int = 40) -> str:

@@ -1,8 +1,9 @@
 """Reading users' text, and writing files that appear whole or not at all."""
 
 import os
+import re
 import tomllib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, ValuesView
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any, TypeAlias
@@ -12,6 +13,10 @@ from tilewright.base.errors import Error
 PathLike: TypeAlias = str | os.PathLike[str]
 
 MAX_TEXT_BYTES = 8 << 20
+MAX_NESTING = 100
+
+_COLLECTIONS = (list, tuple, ValuesView)
+_LONG_KEY = re.compile(rf"^(?:[^.#\n]++\.){{{10 * MAX_NESTING}}}", re.MULTILINE)
 
 
 def read_text(path: PathLike) -> str:
@@ -29,16 +34,54 @@ def read_text(path: PathLike) -> str:
 
 def read_toml(path: PathLike) -> dict[str, Any]:
     try:
-        return tomllib.loads(read_text(path))
-    except (tomllib.TOMLDecodeError, RecursionError) as problem:
+        return parse_toml(read_text(path), str(path))
+    except tomllib.TOMLDecodeError as problem:
         raise Error(f"{path} is not valid TOML: {problem}") from None
+
+
+def parse_toml(text: str, origin: str) -> dict[str, Any]:
+    """Within limits that whatever walks or prints the result can rely on."""
+    too_deep = Error(f"{origin} is nested more than {MAX_NESTING} deep")
+    too_long = Error(f"{origin} has an integer of more than 64 bits")
+    if _LONG_KEY.search(text):  # tomllib takes quadratic time over one
+        raise too_deep
+    try:
+        fields = tomllib.loads(text)
+    except tomllib.TOMLDecodeError:
+        raise
+    except RecursionError:
+        raise too_deep from None
+    except ValueError:
+        raise too_long from None
+    for depth, value in nested(fields):
+        if depth > MAX_NESTING:
+            raise too_deep
+        if isinstance(value, int) and value.bit_length() > 64:
+            raise too_long
+    return fields
+
+
+def nested(value: object) -> Iterator[tuple[int, object]]:
+    """All that tables and lists hold, with its depth, the shallowest first."""
+    level, depth = [value], 0
+    while level:
+        yield from ((depth, each) for each in level)
+        inner = (each.values() if isinstance(each, dict) else each for each in level)
+        level, depth = [each for items in inner if isinstance(items, _COLLECTIONS) for each in items], depth + 1
+
+
+def with_leaves(value: Any, change: Callable[[Any], Any]) -> Any:
+    """A copy of JSON values, with each key, text and number changed."""
+    if isinstance(value, dict):
+        return {change(key): with_leaves(entry, change) for key, entry in value.items()}
+    return [with_leaves(entry, change) for entry in value] if isinstance(value, list | tuple) else change(value)
 
 
 @contextmanager
 def atomic_write(path: PathLike) -> Iterator[IO[bytes]]:
     """A file that replaces `path` only once it is complete."""
     target = Path(path)
-    partial = target.parent / f".{target.name}.{os.getpid()}.partial"
+    partial = target.parent / f".{target.name[:40]}.{os.getpid()}.partial"
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
         try:

@@ -1,15 +1,20 @@
 """The Python API. docs/commands.md lists what its results promise."""
 
+import os
+import warnings
 from collections.abc import Mapping
+from dataclasses import replace
+from numbers import Integral, Real
 from typing import Any
 
+from tilewright.base.arguments import require, require_named, require_path
 from tilewright.base.arrays import Array
 from tilewright.base.errors import Error
 from tilewright.base.files import PathLike, read_text
-from tilewright.compiling.compiler import Program, compile_graph
+from tilewright.compiling.compiler import Program, compile_graph, refuse_early
 from tilewright.compiling.recipes import read_recipe
 from tilewright.compiling.sampling import sample_indices
-from tilewright.frontend.data.binding import bind
+from tilewright.frontend.data.binding import Bound, bind
 from tilewright.frontend.graph import reference
 from tilewright.frontend.graph.ir import Graph
 from tilewright.frontend.language import parser
@@ -18,10 +23,16 @@ from tilewright.machine.loading import load_machine
 from tilewright.mid.planner.planner import Wishes
 from tilewright.running.runner import Result, as_declared, run_program
 
+_A_GRAPH = "what tw.load or tw.parse returns"
+MAX_SEED_BITS = 4096
+
 
 def load(path: PathLike, dims: Mapping[str, int] | None = None, *, float16: bool = False) -> Graph:
     """The graph in a `.tw` or `.onnx` file, with the given dimensions. `float16` runs an f32 ONNX model in f16."""
-    if str(path).lower().endswith(".onnx"):
+    require_path("path", path, "the path of a .tw or .onnx file")
+    require_named("dims", dims)
+    path = os.fspath(path)
+    if path.lower().endswith(".onnx"):
         from tilewright.frontend.onnx.importer import import_onnx
 
         return import_onnx(path, dims, float16)
@@ -31,12 +42,14 @@ def load(path: PathLike, dims: Mapping[str, int] | None = None, *, float16: bool
 
 
 def parse(text: str, dims: Mapping[str, int] | None = None) -> Graph:
+    require("text", text, str, "a model's source as a string; tw.load takes a path")
+    require_named("dims", dims)
     return parser.parse(text, dims=dims)
 
 
 def compile(
     graph: Graph,
-    machine: Machine | None = None,
+    machine: Machine | PathLike | None = None,
     pins: Mapping[str, object] | None = None,
     *,
     recipe: PathLike | Mapping[str, str] | None = None,
@@ -45,12 +58,16 @@ def compile(
 ) -> Program:
     """Plans the graph and writes its tile programs.
 
-    A recipe is a TOML file, a profile, or `program.recipe`. Irregular ops are priced by the indices in `data`.
+    The machine may be a name or a path. A recipe is a TOML file, a profile, or `program.recipe`.
+    Irregular ops are priced by the indices in `data`.
     """
-    samples = {} if data is None else sample_indices(graph, bind(graph, data).values)
-    entries = recipe or {} if recipe is None or isinstance(recipe, Mapping) else read_recipe(recipe)
-    wishes = Wishes({key: str(value) for key, value in (pins or {}).items()}, entries, samples=samples)
-    return compile_graph(graph, machine or load_machine(), wishes, effort)
+    require("graph", graph, Graph, _A_GRAPH)
+    require("effort", effort, Real, "a number from 0 up")
+    target, wishes = _machine(machine), _wishes(pins, recipe)
+    if data is not None:
+        refuse_early(graph, target, wishes, effort)
+        wishes = replace(wishes, samples=sample_indices(graph, _bind(graph, data, 0).values))
+    return compile_graph(graph, target, wishes, effort)
 
 
 def run(
@@ -62,9 +79,44 @@ def run(
     check: bool = False,
 ) -> Result:
     """Simulates the program. Without `data` the values are seeded; `check` compares them with the reference."""
-    return run_program(program, None if timing_only else bind(program.graph, data, seed), check=check, seed=seed)
+    require("program", program, Program, "what tw.compile(graph) returns")
+    seed = _seed(seed)
+    return run_program(program, None if timing_only else _bind(program.graph, data, seed), check=check, seed=seed)
 
 
 def evaluate(graph: Graph, data: Mapping[str, Any] | None = None, *, seed: int = 0) -> dict[str, Array]:
     """The outputs by the NumPy reference, with no machine involved."""
-    return as_declared(graph, reference.evaluate(graph, bind(graph, data, seed).values))
+    require("graph", graph, Graph, _A_GRAPH)
+    return as_declared(graph, reference.evaluate(graph, _bind(graph, data, _seed(seed)).values))
+
+
+def _machine(machine: Machine | PathLike | None) -> Machine:
+    if machine is None or isinstance(machine, Machine):
+        return machine or load_machine()
+    require_path("machine", machine, "a machine's name or path, or what tw.load_machine returns")
+    return load_machine(machine)
+
+
+def _wishes(pins: Mapping[str, object] | None, recipe: PathLike | Mapping[str, str] | None) -> Wishes:
+    if recipe is not None and not isinstance(recipe, Mapping):
+        require_path("recipe", recipe, "the path of a recipe or a profile, or program.recipe")
+        recipe = read_recipe(recipe)
+    require_named("pins", pins)
+    require_named("recipe", recipe)
+    pins, recipe = ({key: str(value) for key, value in (entries or {}).items()} for entries in (pins, recipe))
+    return Wishes(pins, recipe)
+
+
+def _seed(seed: int) -> int:
+    require("seed", seed, Integral, "an integer")
+    if int(seed).bit_length() > MAX_SEED_BITS:
+        raise Error(f"the seed has more than {MAX_SEED_BITS:,} bits", help="pass a smaller one")
+    return int(seed)
+
+
+def _bind(graph: Graph, data: Mapping[str, Any] | None, seed: int) -> Bound:
+    """A caller sees no notices unless it asks, so those that point to a mistake are warnings too."""
+    bound = bind(graph, data, seed)
+    for suspicion in bound.suspicions:
+        warnings.warn(suspicion, stacklevel=3)
+    return bound

@@ -45,7 +45,7 @@ def live_bytes(lives: Iterable[tuple[int, int, int]], steps: int) -> Ints:
 
 def place(machine: Machine, buffers: Sequence[Buffer]) -> list[Buffer]:
     """What is permanent goes first, and then the largest."""
-    floor = np.full(machine.tile_count, machine.reserved_bytes)
+    floor = np.full(machine.tile_count, machine.first_address)
     permanent = []
     for buffer in buffers:
         if buffer.is_permanent:

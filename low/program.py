@@ -317,7 +317,7 @@ class Program:
 
 def high_water(machine: Machine, buffers: Sequence[Buffer]) -> Ints:
     """The SRAM that each tile needs, its code included."""
-    top = np.full(machine.tile_count, machine.reserved_bytes)
+    top = np.full(machine.tile_count, machine.first_address)
     for buffer in buffers:
         top[buffer.tiles] = np.maximum(top[buffer.tiles], buffer.addresses + buffer.sizes)
     return top

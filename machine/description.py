@@ -129,9 +129,14 @@ class Machine(Table, frozen=True, kw_only=True, eq=False, dict=True):
         return math.prod(self.grid)
 
     @property
+    def first_address(self) -> int:
+        """The first whole word above code and stack."""
+        return -(-self.reserved_bytes // 4) * 4
+
+    @property
     def tensor_bytes(self) -> int:
         """The SRAM of one tile that code and stack leave free."""
-        return self.sram_bytes - self.reserved_bytes
+        return self.sram_bytes - self.first_address
 
     def computed(self, dtype: DType) -> DType:
         """The type whose units work on this one, which the machine may only be able to store."""

@@ -47,18 +47,37 @@ def formula(text: str) -> Formula:
         raise Error(f"a formula is longer than the limit of {MAX_LENGTH} characters")
     try:
         tree = ast.parse(text.strip(), mode="eval")
-    except (SyntaxError, ValueError):
+    except (SyntaxError, ValueError, MemoryError):
         raise Error(f"`{text}` is not a formula", help=_HELP) from None
     nodes = list(ast.walk(tree))
     called = {node.func for node in nodes if isinstance(node, ast.Call)}
     names = {node.id for node in nodes if isinstance(node, ast.Name) and node not in called}
     if not all(map(_allowed, nodes)) or names & _GLOBALS.keys():
         raise Error(f"`{text}` is not a formula", help=_HELP)
-    return Formula(text, compile(ast.fix_missing_locations(_ForArrays().visit(tree)), "<formula>", "eval"))
+    try:
+        return Formula(text, compile(ast.fix_missing_locations(_InFloats().visit(tree)), "<formula>", "eval"))
+    except RecursionError:
+        raise Error(f"`{text}` is nested too deeply") from None
+    except OverflowError:
+        raise Error(f"`{text}` has a number that is too large") from None
 
 
-class _ForArrays(ast.NodeTransformer):
-    """Python's `and`, `or` and `not` refuse arrays."""
+class _InFloats(ast.NodeTransformer):
+    """Makes every value a float, so that numbers and arrays act alike.
+
+    NumPy's integers wrap round, its booleans add as `or` does, and Python's `and`, `or` and `not` refuse arrays.
+    """
+
+    def visit_Constant(self, node: ast.Constant) -> ast.expr:
+        assert isinstance(node.value, int | float)
+        return ast.Constant(float(node.value))
+
+    def visit_Name(self, node: ast.Name) -> ast.expr:
+        return node if node.id in _FUNCTIONS else _as_float(node)
+
+    def visit_Compare(self, node: ast.Compare) -> ast.expr:
+        self.generic_visit(node)
+        return _as_float(node)
 
     def visit_BoolOp(self, node: ast.BoolOp) -> ast.expr:
         operands: list[ast.expr] = [self.visit(value) for value in node.values]
@@ -69,7 +88,11 @@ class _ForArrays(ast.NodeTransformer):
 
 
 def _call(op: ast.AST, *args: ast.expr) -> ast.expr:
-    return ast.Call(ast.Name(type(op).__name__, ast.Load()), list(args), [])
+    return _as_float(ast.Call(ast.Name(type(op).__name__, ast.Load()), list(args), []))
+
+
+def _as_float(node: ast.expr) -> ast.expr:
+    return ast.BinOp(ast.Constant(1.0), ast.Mult(), node)
 
 
 def _allowed(node: ast.AST) -> bool:

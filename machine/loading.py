@@ -1,6 +1,7 @@
 """Finding, changing and checking machine files."""
 
 import math
+import os
 import re
 import tomllib
 from collections.abc import Iterator, Mapping
@@ -8,9 +9,11 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
+import numpy as np
 
-from tilewright.base.errors import Error, listing, suggest
-from tilewright.base.files import PathLike, read_toml
+from tilewright.base.arguments import require_named, require_path
+from tilewright.base.errors import Error, listing, plain, suggest
+from tilewright.base.files import PathLike, parse_toml, read_toml
 from tilewright.machine.description import MAX_TILES, Machine, Mesh
 from tilewright.machine.formula import formula
 
@@ -20,7 +23,7 @@ BUILT_IN = {path.stem: path for path in sorted(Path(__file__).with_name("builtin
 def machine_path(name: PathLike) -> Path:
     if name in BUILT_IN:
         return BUILT_IN[str(name)]
-    if not Path(name).exists():
+    if not os.path.exists(name):  # noqa: PTH110 (Path.exists raises for a name that is too long)
         raise Error(
             f"there is no machine or machine file `{name}`",
             help=suggest(str(name), BUILT_IN, "give a TOML file, or one of"),
@@ -32,6 +35,8 @@ def load_machine(
     name: PathLike = "ipu21", tiles: int | str | None = None, settings: Mapping[str, object] | None = None
 ) -> Machine:
     """A built-in machine or a TOML file, with `settings` changed and cut down to `tiles` (N or "WxH")."""
+    require_path("name", name, "a built-in machine's name, or the path of a TOML file")
+    require_named("settings", settings)
     origin = f"machine {name}"
     machine = from_fields(read_toml(machine_path(name)), origin)
     if settings:
@@ -93,11 +98,15 @@ def _change(fields: dict[str, Any], key: str, value: object) -> None:
     if key not in known:
         common = [name for name in known if not name.startswith("laws.") or key.startswith("laws.")]
         raise Error(f"the machine has no parameter `{key}`", help=suggest(key, common, "parameters"))
+    if isinstance(value, np.generic):
+        value = value.item()
+    if isinstance(value, str):
+        value = plain(value)
     if isinstance(known[key], str):
         value = str(value)
     elif isinstance(value, str):
         try:
-            value = tomllib.loads(f"value = {value}")["value"]
+            value = parse_toml(f"value = {value}", f"the value of `{key}`")["value"]
         except tomllib.TOMLDecodeError:
             value = str(value)  # the schema then says what it expected
     *tables, last = key.split(".")
@@ -107,6 +116,8 @@ def _change(fields: dict[str, Any], key: str, value: object) -> None:
 
 
 def _tile_counts(tiles: int | str) -> list[int]:
+    if isinstance(tiles, int) and tiles.bit_length() > 64:
+        raise Error(f"the tiles are above the limit of {MAX_TILES:,}")
     if not re.fullmatch(r"[1-9][0-9]{0,11}(x[1-9][0-9]{0,11})?", str(tiles)):
         raise Error(f"`{tiles}` is not a number of tiles", help="write a count such as 64, or a grid such as 8x8")
     return [int(count) for count in str(tiles).split("x")]

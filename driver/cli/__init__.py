@@ -1,6 +1,7 @@
 """The command line. Exit status: 0 done, 1 the outputs failed the check, 2 the input is wrong or does not fit."""
 
 import gc
+import io
 import sys
 
 import typer
@@ -26,6 +27,8 @@ app.add_typer(machines.app, name="machine")
 
 def main() -> None:
     gc.set_threshold(100_000)  # the planner's caches hold many objects, and hardly any cycles
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # names may have letters that the terminal lacks
     try:
         app(prog_name="tilewright")
     except Error as problem:

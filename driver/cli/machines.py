@@ -8,7 +8,7 @@ import typer
 from tilewright.base.errors import Error, listing, suggest
 from tilewright.base.files import read_text
 from tilewright.cli import options
-from tilewright.cli.terminal import heading, print_json, progress_bar, say, table, warn
+from tilewright.cli.terminal import heading, print_file, print_json, progress_bar, say, table, warn
 from tilewright.machine.description import Machine
 from tilewright.machine.loading import BUILT_IN, load_machine, machine_path, parameters, to_fields
 
@@ -42,7 +42,7 @@ def show(
     if toml:
         if tiles or sets or as_json:
             raise Error("--toml prints the file as it is", help="drop the other options")
-        print(read_text(machine_path(name)), end="")
+        print_file(read_text(machine_path(name)))
     elif as_json:
         print_json(fields | {"tile_count": machine.tile_count, "roofline": _roofline(machine)})
     else:

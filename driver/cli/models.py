@@ -15,7 +15,7 @@ from tilewright.base.errors import Error, listing
 from tilewright.base.files import atomic_write
 from tilewright.cli import options, views
 from tilewright.cli.groups import with_groups
-from tilewright.cli.terminal import heading, print_json, progress_bar, say, table
+from tilewright.cli.terminal import heading, print_file, print_json, progress_bar, say, table
 from tilewright.compiling.compiler import Program, compile_graph
 from tilewright.compiling.recipes import write_recipe
 from tilewright.frontend.language.printer import print_graph
@@ -52,16 +52,16 @@ def compile_command(
     if tile is not None and not 0 <= tile < job.machine.tile_count:
         raise Error(f"there is no tile {tile}", help=f"the tiles are 0 to {job.machine.tile_count - 1}")
     if emit == Level.graph and not (as_json or save_recipe):
-        print(print_graph(job.graph).rstrip("\n"))
+        print_file(print_graph(job.graph).rstrip("\n") + "\n")
         return
-    options.protect([given.model, *(given.data or ())], [save_recipe])
+    options.protect(given.inputs, [save_recipe])
     job, _ = given.with_data(job, timing_only=True)
     with options.saving_misfits(given.model), progress_bar() as progress:
         program = compile_graph(*job, given.effort, progress)
     if save_recipe:
         write_recipe(save_recipe, program.recipe)
     if emit and not as_json:
-        print(_text(program, emit, tile))
+        print_file(_text(program, emit, tile) + "\n")
         return
     report = {
         "estimate": program.estimate,
@@ -108,7 +108,7 @@ def run_command(
         raise Error("a timing-only run has no outputs to save", help="drop --timing-only or --save-outputs")
     job = given.job()
     path = output or options.ARTIFACTS / f"{given.model.stem}.twp"
-    options.protect([given.model, *(given.data or ())], [path, save_outputs])
+    options.protect(given.inputs, [path, save_outputs])
     job, values = given.with_data(job, given.timing_only)
     with options.saving_misfits(given.model), progress_bar() as progress:
         program = compile_graph(*job, given.effort, progress)

@@ -1,5 +1,6 @@
 """The options that several commands share, and what they turn into."""
 
+import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -11,13 +12,14 @@ from typer import Argument, Option
 from tilewright import api
 from tilewright.base.errors import Error
 from tilewright.base.progress import Progress
-from tilewright.compiling.compiler import PlanTooBig, Program
+from tilewright.compiling.compiler import PlanTooBig, Program, refuse_early
 from tilewright.compiling.recipes import read_recipe
 from tilewright.compiling.sampling import prepare_data
 from tilewright.frontend.data.binding import Bound
+from tilewright.frontend.data.files import array_files
 from tilewright.frontend.graph.ir import Graph
 from tilewright.machine.description import Machine
-from tilewright.machine.loading import load_machine
+from tilewright.machine.loading import BUILT_IN, load_machine
 from tilewright.mid.planner.planner import Wishes
 from tilewright.running.runner import Result, run_program
 
@@ -28,7 +30,8 @@ Tiles: TypeAlias = Annotated[str | None, Option("--tiles", metavar="N|WxH", help
 Sets: TypeAlias = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change a machine parameter.")]
 Dims: TypeAlias = Annotated[list[str] | None, Option("--dim", metavar="NAME=VALUE", help="Change a dimension.")]
 Data: TypeAlias = Annotated[
-    list[Path] | None, Option("--data", metavar="FILE", help="Arrays: .npz, .safetensors, .mtx or .onnx.")
+    list[Path] | None,
+    Option("--data", metavar="FILE", help="Arrays: .npy, .npz, .safetensors or its index, .mtx, .onnx."),
 ]
 Seed: TypeAlias = Annotated[int, Option("--seed", metavar="N", help="For the values that no file gives.")]
 Json: TypeAlias = Annotated[bool, Option("--json", help="Print one JSON object, and nothing else.")]
@@ -86,6 +89,12 @@ class Planning:
     def files(self) -> list[str]:
         return [str(file) for file in self.data or ()]
 
+    @property
+    def inputs(self) -> list[Path]:
+        """The files that no output may replace. A recipe may be replaced, by its next version."""
+        machine = [] if self.machine in BUILT_IN else [Path(self.machine)]
+        return [self.model, *machine, *(self.data or ()), *array_files(self.data or ())]
+
     def job(self) -> Job:
         return Job(
             api.load(self.model, dimensions(self.dims), float16=self.float16),
@@ -94,6 +103,8 @@ class Planning:
         )
 
     def with_data(self, job: Job, timing_only: bool) -> tuple[Job, Bound | None]:
+        with saving_misfits(self.model):
+            refuse_early(*job, self.effort)
         values, samples = prepare_data(job.graph, self.files, self.seed, self.keys, timing_only)
         return job._replace(wishes=replace(job.wishes, samples=samples)), values
 
@@ -111,8 +122,10 @@ class Running(Planning):
 
 
 def protect(read: Sequence[Path | None], written: Sequence[Path | None]) -> None:
+    if len({os.path.realpath(path) for path in written if path}) < len([path for path in written if path]):
+        raise Error("two outputs of this command name the same file", help="give each its own")
     for path in filter(None, written):
-        if path.resolve() in {other.resolve() for other in read if other}:
+        if os.path.realpath(path) in {os.path.realpath(other) for other in read if other}:
             raise Error(f"{path} is an input of this command, and would be overwritten", help="name another file")
 
 

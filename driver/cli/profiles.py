@@ -60,7 +60,7 @@ def query(
     if as_json:
         terminal.print_json({"rows": [dict(zip(columns, row, strict=True)) for row in rows], "total_rows": total})
     elif as_csv:
-        print(terminal.as_csv(list(columns), rows), end="")
+        terminal.print_file(terminal.as_csv(list(columns), rows))
     else:
         terminal.table(list(columns), rows)
         if total > len(rows):

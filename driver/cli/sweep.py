@@ -1,6 +1,5 @@
 """The command that runs one model at many points."""
 
-import math
 import sys
 from collections.abc import Mapping, Sequence
 from enum import StrEnum
@@ -12,13 +11,15 @@ import msgspec
 import typer
 from typer import Option
 
-from tilewright.base.errors import Error
+from tilewright.base.errors import Error, plain
 from tilewright.base.files import atomic_write
 from tilewright.cli import options
 from tilewright.cli.groups import with_groups
-from tilewright.cli.terminal import as_csv, print_json, progress_bar, say, table
+from tilewright.cli.terminal import as_csv, json_text, print_json, progress_bar, say, table
+from tilewright.compiling.compiler import require_effort
 from tilewright.compiling.recipes import read_recipe
 from tilewright.frontend.data.binding import load_data
+from tilewright.frontend.data.files import array_files
 from tilewright.machine.loading import machine_path
 from tilewright.studies.sweep.axes import parse_axis, points, typed
 from tilewright.studies.sweep.journal import Journal
@@ -60,9 +61,9 @@ def sweep_command(
     as_json: options.Json = False,
 ) -> None:
     """Simulate a model at every combination of some dimensions, tile counts, pins and machine parameters."""
-    model, machine, tiles, files = given.model, given.machine, given.tiles, list(dict.fromkeys(given.data or ()))
+    model, machine, tiles, files = given.model, given.machine, given.tiles, array_files(given.data or ())
     _check_options(output or (), plot, scheduler, workers, given.effort)
-    options.protect([model, given.recipe, *files], [*(output or ()), plot])
+    options.protect([*given.inputs, given.recipe], [*(output or ()), plot])
     common = Options(
         tiles=tiles,
         sets=options.pairs("--set", given.sets),
@@ -105,7 +106,7 @@ def sweep_command(
         from tilewright.studies.sweep.plot import save_plot
 
         title = f"{model.name} on {Path(machine).stem}" + (f", {tiles} tiles" if tiles and "tiles" not in names else "")
-        save_plot(plot, title, axes, outcomes, metric)
+        save_plot(plot, plain(title), axes, outcomes, metric)
     if not as_json and (saved := [str(path) for path in (*(output or ()), plot) if path]):
         say(f"Saved as {' and '.join(saved)}")
     if any(outcome.status in ("check failed", "crashed") for outcome in outcomes):
@@ -124,8 +125,7 @@ def _check_options(
                 raise Error(f"cannot tell the format of {path}", help=f"end its name with {' or '.join(suffixes)}")
     if scheduler and workers:
         raise Error("--workers sizes a local cluster, and --scheduler names another", help="drop one of them")
-    if not 0 <= effort < math.inf:
-        raise Error(f"the effort is {effort}", help="give a number from 0 up; 1 is the default")
+    require_effort(effort)
 
 
 def _run(
@@ -177,6 +177,6 @@ def _cells(row: Mapping[str, Any], columns: Sequence[str]) -> list[object]:
 def _save(path: Path, report: Mapping[str, Any]) -> None:
     with atomic_write(path) as file:
         if path.suffix.lower() == ".json":
-            file.write(msgspec.json.format(msgspec.json.encode(report), indent=2) + b"\n")
+            file.write(f"{json_text(report)}\n".encode())
         else:
             file.write(as_csv([*report["rows"][0]], ([*row.values()] for row in report["rows"])).encode())

@@ -2,17 +2,21 @@
 
 import csv
 import io
+import json
+import math
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
 import msgspec
+import typer
 from rich import box, progress
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
 from tilewright.base.errors import plain
+from tilewright.base.files import with_leaves
 from tilewright.base.progress import Progress
 
 PIPE_WIDTH = 200
@@ -56,8 +60,22 @@ def table(headers: Sequence[str], rows: Iterable[Sequence[object]], numeric: Seq
     print("\n".join(line.rstrip() for line in captured.get().splitlines()))
 
 
+def json_text(value: object) -> str:
+    """In ASCII, so that any terminal and any file name leave it whole. JSON has no NaN or infinity: they are null."""
+
+    def finite(leaf: object) -> object:
+        return None if isinstance(leaf, float) and not math.isfinite(leaf) else leaf
+
+    return json.dumps(with_leaves(msgspec.to_builtins(value), finite), indent=2)
+
+
 def print_json(value: object) -> None:
-    print(msgspec.json.format(msgspec.json.encode(value), indent=2).decode())
+    print(json_text(value))
+
+
+def print_file(text: str) -> None:
+    """For what is meant to be saved and read again: it is UTF-8, whatever the terminal is."""
+    typer.echo(text.encode(errors="replace"), nl=False)
 
 
 def as_csv(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> str:

@@ -1,7 +1,6 @@
 """From a graph to tile programs, with the verifiers between the passes."""
 
 import gc
-import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -26,6 +25,7 @@ from tilewright.runtime.profile.manifest import Manifest, Model, Settings
 from tilewright.runtime.profile.profile import Profile
 from tilewright.runtime.profile.recording import record_memory
 
+MAX_EFFORT = 1e30  # far past the end of any search, and small enough to multiply
 TIGHTENINGS = 4  # searches with less room, where placement needs more than the planner counted
 
 
@@ -86,16 +86,10 @@ def _without_collections() -> Iterator[None]:
 def compile_graph(
     graph: Graph, machine: Machine, wishes: Wishes, effort: float = 1.0, progress: Progress = silent
 ) -> Program:
-    if not 0 <= effort < math.inf:
-        raise Error(f"the effort is {effort}", help="give a number from 0 up; 1 is the default")
     graph_verifier.verify(graph)
-    settings = Settings(pins=dict(wishes.pins), effort=effort)
+    settings = _settings(wishes, effort)
     facts = Facts(graph, wishes.samples)
-    require_capabilities(facts, machine)
-    try:
-        require_room_for_loads(facts, machine)
-    except DoesNotFit as problem:
-        raise PlanTooBig(problem, _unplanned(graph, machine, settings)) from None
+    _require_room(facts, machine, settings)
     planner = Planner(facts, machine, wishes, partial(progress, "searching"))
     try:
         built = _fitting_plan(planner, effort)
@@ -106,6 +100,29 @@ def compile_graph(
     built = confirmation.run(effort, partial(progress, "confirming by simulation"))
     low_verifier.verify(built.low)
     return Program(built, planner, confirmation, settings)
+
+
+def refuse_early(graph: Graph, machine: Machine, wishes: Wishes, effort: float) -> None:
+    """Raises what `compile_graph` would before it plans, so that no time or memory goes on data first."""
+    _require_room(Facts(graph, {}), machine, _settings(wishes, effort))
+
+
+def require_effort(effort: float) -> None:
+    if not 0 <= effort <= MAX_EFFORT:
+        raise Error("the effort is out of range", help=f"give a number from 0 to {MAX_EFFORT:g}; 1 is the default")
+
+
+def _settings(wishes: Wishes, effort: float) -> Settings:
+    require_effort(effort)
+    return Settings(pins=dict(wishes.pins), effort=float(effort))
+
+
+def _require_room(facts: Facts, machine: Machine, settings: Settings) -> None:
+    require_capabilities(facts, machine)
+    try:
+        require_room_for_loads(facts, machine)
+    except DoesNotFit as problem:
+        raise PlanTooBig(problem, _unplanned(facts.graph, machine, settings)) from None
 
 
 def _fitting_plan(planner: Planner, effort: float) -> Built:

@@ -2,7 +2,7 @@
 
 import difflib
 import os
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
 from typing import Any
@@ -15,19 +15,25 @@ from tilewright.base.errors import Error, listing
 from tilewright.base.files import PathLike
 from tilewright.frontend.data.files import DataFiles
 from tilewright.frontend.data.header import Header
+from tilewright.frontend.data.keys import stand_ins, unread_keys
 from tilewright.frontend.data.structured_seeding import Seeder
 from tilewright.frontend.graph.ir import Graph, Node, walk
 from tilewright.frontend.graph.lazy import LazyArrays
+from tilewright.frontend.graph.limits import require_holdable
 from tilewright.frontend.graph.origins import Origins
 from tilewright.frontend.graph.structure import validate
 
 
 @dataclass(frozen=True)
 class Bound:
-    """Real values by declared name. A float param is converted, and adds its notices, when it is read."""
+    """Real values by declared name. A float param is converted, and adds its notices, when it is read.
+
+    `suspicions` are the notices that point to a misspelt key.
+    """
 
     values: Mapping[str, Array]
     notices: list[str]
+    suspicions: Sequence[str] = ()
 
 
 def load_data(paths: Iterable[PathLike] | PathLike) -> Mapping[str, Array]:
@@ -42,13 +48,20 @@ def bind(graph: Graph, data: Mapping[str, Any] | None, seed: int = 0, keys: str 
     readers: dict[str, Callable[[], Array]] = {}
     origins = Origins(graph)
     seeder = Seeder(graph, origins, seed, keys)
+    renamed = {} if data is None else stand_ins(graph, data)
+    unread = [key for key in unread_keys(graph, data or {}) if key not in renamed.values()]
+    suspicions = []
     for node in graph.declared("input", "param"):
         value, source = node.result, _source_of(node, data, graph.data)
-        read: Callable[[], Array] = partial(seeder.values, value)
-        if source is not None and node.family == "input" and value.name not in source:
+        read: Callable[[], Array] = partial(_seeded, node, seeder)
+        if source is not None and node.family == "input" and renamed.get(value.name, value.name) not in source:
             notices.append(f"the data has no input `{value.name}`, so it is random (seed {seed})")
+            if unread:
+                nearest = difflib.get_close_matches(value.name, unread, n=len(unread), cutoff=0)
+                notices[-1] += f"; nothing reads its {listing((f'`{key}`' for key in nearest), most=3)}"
+                suspicions.append(notices[-1])
         elif source is not None:
-            read = _Stored(node, source, notices).read
+            read = _Stored(node, source, notices, renamed.get(value.name)).read
             if node.family == "input":
                 read = cache(read)
             if node.family == "input" or not value.dtype.is_float:
@@ -56,7 +69,12 @@ def bind(graph: Graph, data: Mapping[str, Any] | None, seed: int = 0, keys: str 
         readers[value.name] = cache(read) if node.family == "input" else read
     values = LazyArrays(readers)
     _validate_structure(graph, origins, values)
-    return Bound(values, notices)
+    return Bound(values, notices, suspicions)
+
+
+def _seeded(node: Node, seeder: Seeder) -> Array:
+    require_holdable(node.result, node.span)
+    return seeder.values(node.result)
 
 
 def _source_of(node: Node, data: Mapping[str, Any] | None, defaults: Mapping[str, Array]) -> Mapping[str, Any] | None:
@@ -79,15 +97,17 @@ def _validate_structure(graph: Graph, origins: Origins, values: Mapping[str, Arr
 class _Stored:
     """A declaration's arrays in the data: one, or one for each entry of a stacked first axis."""
 
-    def __init__(self, node: Node, data: Mapping[str, Any], notices: list[str]) -> None:
+    def __init__(self, node: Node, data: Mapping[str, Any], notices: list[str], stand_in: str | None) -> None:
         self._node = node
         self._value = node.result
         self._data = data
         self._notices = notices
         key, name, shape = node.attrs.get("key", node.result.name), node.result.name, node.result.shape
-        if key.replace("{}", "0") not in data and name in data:
-            key = name
-        self._is_stacked = "{}" in key and key != name
+        if key.replace("{}", "0") not in data and (stand_in or name) in data:
+            key = stand_in or name
+        if stand_in:
+            notices.append(f"`{name}` is read from {stand_in}.npy, which has its shape")
+        self._is_stacked = "{}" in key and key not in (name, stand_in)
         self._keys: list[str] = []
         for position in range(shape[0] if self._is_stacked else 1):
             self._keys.append(key.replace("{}", str(position)) if self._is_stacked else key)
@@ -133,6 +153,8 @@ class _Stored:
         if found.dtype.kind not in "biu" and not (dtype.is_float and _is_float(found.dtype)):
             message = f"`{key}` in the data is {found.dtype}, but `{name}` is {dtype}"
             raise self._error(message, "convert the array, or change the declared type")
+        if found.doubt and (notice := f"`{name}` is saved as raw bytes: {found.doubt}") not in self._notices:
+            self._notices.append(notice)
 
     def _convert(self, key: str) -> tuple[Array, int]:
         """The array in the declared type, and how many of its values were beyond that type's range."""

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from tilewright.base.decisions import Decision, Option, Rejection
 from tilewright.base.errors import Error, listing
 from tilewright.frontend.graph.ir import Node, walk
+from tilewright.frontend.graph.limits import require_holdable
 from tilewright.machine.description import Machine
 from tilewright.mid.drafting.choices import Fixed, Question, fix_choices
 from tilewright.mid.drafting.facts import Facts, Sample
@@ -14,8 +15,6 @@ from tilewright.mid.plan.traffic import forget_overlays
 from tilewright.mid.planner.search import LARGE_MACHINE, REACH, Search
 from tilewright.mid.planner.state import Outline, Settings, State
 from tilewright.mid.strategies import STRATEGIES
-
-MAX_ELEMENTS = 1 << 33
 
 
 @dataclass(frozen=True)
@@ -144,10 +143,4 @@ def require_capabilities(facts: Facts, machine: Machine) -> None:
                     node.span,
                     f"its types are {listing(machine.types)}",
                 )
-            if value.type.elements > MAX_ELEMENTS:
-                raise Error(
-                    f"`{value.name}` does not fit: {value.type} is above the limit of {MAX_ELEMENTS:,} elements "
-                    "for a tensor that is compiled",
-                    node.span,
-                    "use smaller dimensions",
-                )
+            require_holdable(value, node.span)

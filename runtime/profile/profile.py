@@ -1,19 +1,19 @@
 """A profile: all that one run recorded, and all that is needed to explain it without the model or its data."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from numbers import Integral
 
+from tilewright.base.arguments import require, require_path
 from tilewright.base.arrays import Ints
 from tilewright.base.files import PathLike
-from tilewright.machine.description import BASES, Machine
-from tilewright.machine.fabrics.routes import DIRECTIONS
+from tilewright.machine.description import Machine
 from tilewright.machine.loading import from_fields
 from tilewright.runtime.profile import queries, twp
 from tilewright.runtime.profile.manifest import Manifest
-from tilewright.runtime.timing.spans import KINDS, Columns
-
-MAX_SPANS = 1 << 52  # merged ones included
+from tilewright.runtime.profile.soundness import find_fault
+from tilewright.runtime.timing.spans import Columns
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -41,6 +41,7 @@ class Profile:
         return from_fields(self.manifest.machine, "the profile's machine")
 
     def save(self, path: PathLike) -> None:
+        require_path("path", path)
         tables = {"spans": self.spans, "path": self.path, "links": self.links, "tiles": {"bytes": self.tile_bytes}}
         twp.save(path, self.manifest, tables)
 
@@ -57,28 +58,29 @@ class Profile:
         cycles: range | None = None,
     ) -> queries.Table:
         """Named NumPy columns of `spans`, `exchanges`, `links` or `path`, filtered, and grouped `by` some keys."""
-        keys = by.split(",") if isinstance(by, str) else by
+        require("table", table, str, "a table's name")
+        require("by", by, Iterable | None, "a key, or a list of them")
+        keys = None if by is None else list(map(str, by.split(",") if isinstance(by, str) else by))
+        for name, text in (("kernel", kernel), ("value", value), ("kind", kind)):
+            require(name, text, str | None, "a name")
+        require("step", step, Integral | None, "a step's number")
+        require("tile", tile, Integral | range | None, "a tile's number, or a range")
+        require("cycles", cycles, range | None, "a range")
         where = queries.Filter(
-            kernel, step, value, kind, range(tile, tile + 1) if isinstance(tile, int) else tile, cycles
+            kernel,
+            step,
+            value,
+            kind,
+            tile if tile is None or isinstance(tile, range) else range(tile, tile + 1),
+            cycles,
         )
         return queries.query(self, table, keys, where)
 
 
 def load_profile(path: PathLike) -> Profile:
+    require_path("path", path, "the path of a .twp file")
     manifest, tables = twp.load(path)
     profile = Profile(manifest, tables["spans"], tables["path"], tables["links"], tables["tiles"]["bytes"])
-    tiles = profile.machine.tile_count
-    counts = {"step": len(manifest.steps), "tile": tiles, "kind": len(KINDS), "basis": len(BASES)}
-    for table, columns in tables.items():
-        for name, count in (counts | {"direction": len(DIRECTIONS)}).items():
-            if name in columns and ((columns[name] < 0) | (columns[name] >= count)).any():
-                raise twp.damaged(path, f"`{table}` names a {name} that does not exist")
-    if len(profile.tile_bytes) != tiles:
-        raise twp.damaged(path, "`tiles` does not have a row for each tile")
-    if not profile.spans["count"].all():
-        raise twp.damaged(path, "`spans` has a span that never ran")
-    if profile.spans["count"].sum(dtype=float) > MAX_SPANS:
-        raise twp.damaged(path, "`spans` counts more spans than a run can have")
-    if not all(0 <= buffer.on_fullest_tile <= twp.MAX_ENTRY for buffer in manifest.buffers):
-        raise twp.damaged(path, "a buffer has an impossible size")
+    if fault := find_fault(manifest, profile.machine, tables):
+        raise twp.damaged(path, fault)
     return profile

@@ -12,7 +12,7 @@ import numpy as np
 
 from tilewright.base.arrays import Ints
 from tilewright.base.errors import Error
-from tilewright.base.files import PathLike, atomic_write
+from tilewright.base.files import PathLike, atomic_write, with_leaves
 from tilewright.runtime.profile.manifest import FORMAT, Manifest
 from tilewright.runtime.profile.migration import migrate
 from tilewright.runtime.timing.spans import LINK_COLUMNS, PATH_COLUMNS, SPAN_COLUMNS, Columns
@@ -36,12 +36,18 @@ def save(path: PathLike, manifest: Manifest, tables: Mapping[str, Columns]) -> N
             # A ZipInfo has no date of its own, so equal runs give equal files.
             archive.writestr(zipfile.ZipInfo(name), content, zipfile.ZIP_DEFLATED, compresslevel=1)
 
-        add(MANIFEST, msgspec.json.format(msgspec.json.encode(manifest), indent=1))
+        fields = with_leaves(msgspec.to_builtins(manifest), _encodable)
+        add(MANIFEST, msgspec.json.format(msgspec.json.encode(fields), indent=1))
         for table, names in TABLES.items():
             for name in names:
                 column, content = tables[table][name], io.BytesIO()
                 np.save(content, column.astype(np.min_scalar_type(column.max(initial=0))))
                 add(f"{table}/{name}.npy", content.getvalue())
+
+
+def _encodable(leaf: object) -> object:
+    """A file's name need not be UTF-8."""
+    return leaf.encode(errors="replace").decode() if isinstance(leaf, str) else leaf
 
 
 def load(path: PathLike) -> tuple[Manifest, dict[str, Columns]]:

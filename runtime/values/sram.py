@@ -22,7 +22,7 @@ class Sram:
     """Only the addresses that the program uses are backed."""
 
     def __init__(self, program: Program) -> None:
-        self._lowest = program.machine.reserved_bytes
+        self._lowest = program.machine.first_address
         self._limit = program.tile_bytes
         sizes = self._limit - self._lowest
         if sizes.sum() > MAX_BYTES:

@@ -48,6 +48,7 @@ CASES = {
     "run m.tw --recipe list.toml": "`y.grid` is not text",
     "run m.tw --timing-only --save-outputs y.npz": "no outputs to save",
     "run m.tw -o m.tw": "would be overwritten",
+    "run m.tw -o y.npz --save-outputs y.npz": "name the same file",
     "run m.tw --tiles 1 -o m.tw/p.twp": "cannot write m.tw/p.twp",
     "run m.tw --frobnicate": "No such option",
     "compile m.tw --tile 0": "add --emit low",

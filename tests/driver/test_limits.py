@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 
+from tilewright.frontend.data.structured_seeding import Seeder
 from tilewright.frontend.language import syntax
 
 MODEL = "dim N = 4, P = 1\ninput x: f32[N]\nh = x\nrepeat i in P { h = h + 1 }\noutput h\n"
@@ -16,6 +17,7 @@ MODEL = "dim N = 4, P = 1\ninput x: f32[N]\nh = x\nrepeat i in P { h = h + 1 }\n
         (f"--dim N={2**33 + 1}", "limit of 8,589,934,592 elements for a tensor that is compiled"),
         (f"--dim N={2**33} --tiles 4", "does not fit: tile 0 needs"),
         (f"--dim N={2**63}", "must be an integer of 64 bits"),
+        ("--effort 1e308", "from 0 to 1e+30"),
         ("--dim P=100001", "more than 100,000 times"),
         ("--machine wse2 --tiles 100000x100000", "do not fit in wse2, which has 750x994"),
         (f"--set tiles={2**21 + 1}", "limit of 2,097,152"),
@@ -51,3 +53,47 @@ def test_loops_nested_too_deep_are_refused(cli):
     status, _, err = cli("compile", "m.tw")
     assert status == 2
     assert "nested more than 100 deep" in err
+
+
+EXTREMES = {
+    "5,000 digits": ("9" * 5000, "more than 64 bits"),
+    "5,000 hexadecimal digits": ("0x" + "f" * 5000, "more than 64 bits"),
+    "deep tables": ("{a=" * 3000 + "1" + "}" * 3000, "more than 100 deep"),
+    "deep lists": ("[" * 3000 + "]" * 3000, "more than 100 deep"),
+    "a key of 500 parts": ("{" + "a." * 500 + "a=1}", "more than 100 deep"),
+    "a key of 300,000 parts": ("{" + "a." * 300_000 + "a=1}", "more than 100 deep"),
+}
+
+
+@pytest.mark.parametrize("kind", EXTREMES)
+def test_toml_past_its_limits_is_refused_wherever_it_is_given(cli, kind):
+    value, cause = EXTREMES[kind]
+    Path("m.tw").write_text(MODEL)
+    Path("t.toml").write_text(f"format = {value}")
+    for option in ("--machine=t.toml", "--recipe=t.toml", f"--set=sram_bytes={value}"):
+        status, _, err = cli("compile", "m.tw", option)
+        assert (status, cause in err) == (2, True)
+
+
+@pytest.mark.parametrize("option", ["--effort=", "--machine=", "--dim=N=", "--tiles=", "--pin=fusion=", "--data="])
+def test_a_huge_argument_gets_a_short_message(cli, option):
+    Path("m.tw").write_text(MODEL)
+    status, _, err = cli("compile", "m.tw", option + "9" * 5000)
+    assert (status, len(err) < 500) == (2, True)
+
+
+@pytest.mark.parametrize(("length", "cause"), [(10**10, "limit of 8,589,934,592"), (2**33, "does not fit")])
+def test_a_tensor_that_cannot_run_is_refused_before_it_is_seeded(cli, monkeypatch, length, cause):
+    monkeypatch.setattr(Seeder, "values", lambda *_: pytest.fail("it was seeded"))
+    Path("m.tw").write_text(f"input k: i32[{length}]\nparam t: f32[4]\ny = gather(t, k)\noutput y")
+    for command in ("run m.tw", "ab m.tw", "compile m.tw --keys zipf"):
+        status, _, err = cli(*command.split(), "--tiles", 2)
+        assert (status, cause in err) == (2, True)
+
+
+@pytest.mark.parametrize("machine", ["ipu21", "wse2"])
+def test_reserved_bytes_need_not_be_whole_words(cli, machine):
+    Path("m.tw").write_text("input x: f32[4, 64]\ny = sum(x, axis=0)\noutput y")
+    words = ("run", "m.tw", "--machine", machine, "--tiles=4x1", "--pin=y.grid=4x1", "--effort=0", "--json")
+    odd, whole = (cli(*words, "--set", f"reserved_bytes={count}").json for count in (1, 4))
+    assert odd["check"]["passed"] and odd["program"] == whole["program"]

@@ -73,3 +73,22 @@ def test_a_law_that_gives_no_price_is_named(work, cause):
     machine = tw.load_machine("ipu21", 1, {"laws.gelu_f16.work": work})
     with pytest.raises(tw.Error, match=f"gelu_f16.*{cause}"):
         tw.compile(tw.parse("input x: f16[32]\ny = gelu(x)\noutput y"), machine)
+
+
+@pytest.mark.parametrize(
+    ("text", "values"),
+    [
+        ("(R>1)-(R>2)", [0, 1, 0]),
+        ("(R>1)+(R>2)", [0, 1, 2]),
+        ("-(R>1 and not R>2)", [0, -1, 0]),
+        ("R*4000000000*4000000000", [1.6e19, 3.2e19, 4.8e19]),
+    ],
+)
+def test_a_formula_is_the_same_for_numbers_and_for_arrays(text, values):
+    assert formula(text)({"R": np.arange(1, 4)}).tolist() == [formula(text)({"R": R}) for R in (1, 2, 3)] == values
+
+
+@pytest.mark.parametrize(("text", "cause"), [("9" * 380, "too large"), ("-" * 399 + "1", "too deeply")])
+def test_a_formula_that_python_cannot_hold_is_refused(text, cause):
+    with pytest.raises(tw.Error, match=cause):
+        formula(text)

@@ -8,8 +8,8 @@ from typing import Literal
 import msgspec
 
 from tilewright import api
-from tilewright.base.errors import Error
-from tilewright.compiling.compiler import PlanTooBig, compile_graph
+from tilewright.base.errors import Error, plain
+from tilewright.compiling.compiler import PlanTooBig, compile_graph, refuse_early
 from tilewright.compiling.sampling import prepare_data
 from tilewright.frontend.graph.ir import Graph
 from tilewright.machine.loading import load_machine
@@ -48,13 +48,16 @@ def run_point(study: Study, options: Options) -> Outcome:
             for path in paths:
                 reason = reason.replace(f"{path.parent}{os.sep}", "")
             reason = reason.partition("\n")[0] + (f" ({problem.help})" if problem.help else "")
-            return Outcome(status="does not fit" if isinstance(problem, PlanTooBig) else "refused", reason=reason)
+            return Outcome(
+                status="does not fit" if isinstance(problem, PlanTooBig) else "refused", reason=plain(reason)
+            )
         except Exception as problem:  # one point's fault must not cost the others
             return Outcome(status="crashed", reason=f"{type(problem).__name__}: {problem}")
 
 
 def _simulate(options: Options, model: Path, machine_file: Path, *data: Path) -> Outcome:
     graph, machine = load_graph(model, options), load_machine(machine_file, options.tiles, options.sets)
+    refuse_early(graph, machine, Wishes(options.pins, options.recipe), options.effort)
     values, samples = prepare_data(graph, data, options.seed, options.keys, options.timing_only)
     program = compile_graph(graph, machine, Wishes(options.pins, options.recipe, samples=samples), options.effort)
     result = run_program(program, values, check=True)

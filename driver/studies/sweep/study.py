@@ -1,6 +1,7 @@
 """All that the points of a sweep share. It holds the contents of its files, since workers may not see this disk."""
 
 import hashlib
+import json
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -41,7 +42,7 @@ class Options(msgspec.Struct, frozen=True, kw_only=True):
         )
 
     def digest(self) -> str:
-        return hashlib.sha256(msgspec.json.encode(self, order="sorted")).hexdigest()[:32]
+        return hashlib.sha256(json.dumps(msgspec.to_builtins(self), sort_keys=True).encode()).hexdigest()[:32]
 
 
 @dataclass(frozen=True, repr=False)

@@ -1,0 +1,55 @@
+"""What a profile from a file must satisfy, beyond its schema, before anything computes with it."""
+
+from collections.abc import Iterator, Mapping
+
+from msgspec import Struct
+from msgspec.structs import asdict
+
+from tilewright.machine.description import BASES, Machine
+from tilewright.machine.fabrics.routes import DIRECTIONS
+from tilewright.runtime.profile.manifest import Manifest
+from tilewright.runtime.profile.twp import MAX_ENTRY
+from tilewright.runtime.timing.spans import KINDS, Columns
+
+MAX_SPANS = 1 << 52  # merged ones included
+MAX_TOTAL = 1 << 100
+_TOTALS = ("flops", "bytes", "estimate")  # over all tiles or passes, and never kept in a column
+
+
+def find_fault(manifest: Manifest, machine: Machine, tables: Mapping[str, Columns]) -> str | None:
+    return next(_manifest_faults(manifest), None) or next(_table_faults(manifest, machine, tables), None)
+
+
+def _manifest_faults(manifest: Manifest) -> Iterator[str]:
+    for name, count in _counts(asdict(manifest) | {"model": None, "machine": None, "settings": None}, ""):
+        least = -1 if name in ("first", "last") else 0
+        if not least <= count <= (MAX_TOTAL if name in _TOTALS else MAX_ENTRY):
+            yield f"its manifest has an impossible size or count in `{name}`"
+    if any(routing.dropped > sum(routing.loads) for routing in manifest.routings):
+        yield "a routing drops more choices than it has"
+
+
+def _counts(value: object, name: str) -> Iterator[tuple[str, int]]:
+    """Every integer, with the name of its field."""
+    if isinstance(value, int):
+        yield name, value
+    elif isinstance(value, tuple):
+        for entry in value:
+            yield from _counts(entry, name)
+    elif isinstance(value, Struct | dict):
+        for field, entry in (asdict(value) if isinstance(value, Struct) else value).items():
+            yield from _counts(entry, field)
+
+
+def _table_faults(manifest: Manifest, machine: Machine, tables: Mapping[str, Columns]) -> Iterator[str]:
+    counts = {"step": len(manifest.steps), "tile": machine.tile_count, "kind": len(KINDS), "basis": len(BASES)}
+    for table, columns in tables.items():
+        for name, count in (counts | {"direction": len(DIRECTIONS)}).items():
+            if name in columns and (columns[name] >= count).any():
+                yield f"`{table}` names a {name} that does not exist"
+    if len(tables["tiles"]["bytes"]) != machine.tile_count:
+        yield "`tiles` does not have a row for each tile"
+    if not tables["spans"]["count"].all():
+        yield "`spans` has a span that never ran"
+    if tables["spans"]["count"].sum(dtype=float) > MAX_SPANS:
+        yield "`spans` counts more spans than a run can have"
