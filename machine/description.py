@@ -35,6 +35,7 @@ class Law(Table, frozen=True, kw_only=True):
     work: str
     basis: Basis
     holds: str = "1"
+    error: Share | None = None
     note: str = ""
 
 
@@ -86,12 +87,19 @@ class Host(Table, frozen=True, kw_only=True):
 
 
 class Fidelity(Table, frozen=True, kw_only=True):
-    """The relative error to expect of kernels, by the basis of their laws, and of moves."""
+    """The relative error to expect of kernels, by the basis of their laws, and of moves.
+
+    Without their own figures, a launch is known as well as its law, and a sync or a host copy as well as the fabric.
+    """
 
     measured: Share
     derived: Share
     assumed: Share
     fabric: Share
+    launch: Share | None = None
+    sync: Share | None = None
+    host: Share | None = None
+    schedule: Share = 0
 
 
 class Machine(Table, frozen=True, kw_only=True, eq=False, dict=True):

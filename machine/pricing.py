@@ -1,19 +1,19 @@
 """The cycles of a kernel call. The planner and the simulator both ask here.
 
 A kernel's stages are covered from the left by the longest laws that match them. Where it takes more than
-one law, their work is added up and only launches are saved, which is an assumption, and marked as one.
+one law, their work is added up under one launch. The launches that this saves are an assumption.
 """
 
 import functools
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from tilewright.base.arrays import Ints
 from tilewright.base.dtypes import DType
 from tilewright.base.errors import Error
-from tilewright.machine.description import Basis, Law, Machine
+from tilewright.machine.description import BASES, Basis, Law, Machine
 from tilewright.machine.formula import formula
 from tilewright.ops.blocks import Block
 from tilewright.ops.catalogue import ROUTINES
@@ -22,14 +22,29 @@ from tilewright.ops.kernel import Input, Kernel, Part, Ref, Signature, StageResu
 MAX_CYCLES = 1 << 52
 
 
+class Source(NamedTuple):
+    """Something that can be wrong, and is then wrong by one factor wherever it is used."""
+
+    aspect: Literal["work", "launch", "saving", "sync", "transfer", "schedule", "host"]
+    law: str = ""
+    basis: Basis = "assumed"
+
+
+SAVED_LAUNCHES = Source("saving")
+
+
 class Price(NamedTuple):
-    """`cycles` has an entry per tile where counted work was given. `launch` passes before the first result."""
+    """`cycles` has an entry per tile where counted work was given. `launch` passes before the first result.
+
+    `sources` says how many cycles rest on each. Those of `SAVED_LAUNCHES` are negative, and not part of the sum.
+    """
 
     cycles: Any
     launch: int
     basis: Basis
     laws: tuple[str, ...]
     flops: int
+    sources: Mapping[Source, Any]
 
 
 class _Work(NamedTuple):
@@ -44,7 +59,7 @@ class _Term(NamedTuple):
     law: Law
     launch: Any
     work: Any
-    holds: bool
+    basis: Basis
 
 
 def price(
@@ -128,9 +143,22 @@ def _total(machine: Machine, work: Sequence[_Work], call_cycles: int) -> Price:
     names = tuple(term.name for term in terms)
     if not np.all((cycles >= 0) & (cycles < MAX_CYCLES)):
         raise Error(f"the law `{'` with `'.join(names)}` of {machine.name} gives {np.min(cycles)} cycles")
-    basis = terms[0].law.basis if len(terms) == 1 and terms[0].holds else "assumed"
+    # A sum of laws is as weak as its weakest, and was never itself measured.
+    basis = BASES[max(len(terms) > 1, *(BASES.index(term.basis) for term in terms))]
     whole = cycles.astype(np.int64) if np.ndim(cycles) else int(cycles)
-    return Price(whole, int(np.max(launch)), basis, names, sum(item.part.flops for item in work))
+    flops = sum(item.part.flops for item in work)
+    return Price(whole, int(np.max(launch)), basis, names, flops, _sources(terms, launch, call_cycles))
+
+
+def _sources(terms: Sequence[_Term], launch: Any, call_cycles: int) -> dict[Source, Any]:
+    charged = max(terms, key=lambda term: np.max(term.launch)) if terms[1:] else terms[0]
+    sources = {Source("launch", charged.name, charged.basis): launch + call_cycles}
+    for term in terms:
+        source = Source("work", term.name, term.basis)
+        sources[source] = sources.get(source, 0) + term.work
+    if terms[1:]:
+        sources[SAVED_LAUNCHES] = launch - sum(term.launch for term in terms)
+    return sources
 
 
 def _best_term(machine: Machine, work: Sequence[_Work]) -> _Term:
@@ -141,7 +169,9 @@ def _best_term(machine: Machine, work: Sequence[_Work]) -> _Term:
     for names in _matching_laws(machine, pattern):
         terms = [term for name in names if (term := _term(name, machine.laws[name], work[0]))]
         if terms:
-            return min(terms, key=lambda term: np.sum(term.launch + term.work)) if terms[1:] else terms[0]
+            best = min(terms, key=lambda term: np.sum(term.launch + term.work)) if terms[1:] else terms[0]
+            borrowed = work[0].reads.kind in machine.computes_as or work[0].writes.kind in machine.computes_as
+            return best._replace(basis="assumed") if borrowed else best
     traits = work[0].part.traits
     raise Error(
         f"{machine.name} has no law that prices `{traits[0]}` on {work[0].reads.kind}",
@@ -172,4 +202,4 @@ def _term(name: str, law: Law, first: _Work) -> _Term | None:
         launch, work, holds = (formula(str(text))(sizes) for text in (law.launch, law.work, law.holds))
     except Error as problem:
         raise Error(f"laws.{name}: {problem.message}", help=problem.help) from None
-    return _Term(name, law, launch, work * passes, bool(np.all(holds)) and passes == 1)
+    return _Term(name, law, launch, work * passes, law.basis if np.all(holds) and passes == 1 else "assumed")

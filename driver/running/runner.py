@@ -5,13 +5,13 @@ import itertools
 import operator
 from collections import Counter, deque
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 import numpy as np
 from msgspec.structs import replace
 
-from tilewright.base.arrays import Array
+from tilewright.base.arrays import Array, Ints
 from tilewright.base.progress import Progress, silent
 from tilewright.base.threads import in_parallel
 from tilewright.check.checker import Checker
@@ -40,6 +40,7 @@ class Result:
     cycles: int
     profile: Profile
     check: Check | None
+    counted: Mapping[Call, Sequence[Ints]] = field(default_factory=dict)  # cycles that the data decided
 
 
 def as_declared(graph: Graph, real: Mapping[str, Array]) -> dict[str, Array]:
@@ -103,7 +104,7 @@ def run_program(
     built, graph, about = program.built, program.graph, program.about()
     settings = replace(about.settings, data=tuple(files), seed=seed, keys=keys, timing_only=data is None)
     outputs: dict[str, Array] = {}
-    charges = Charges(built.low.machine, {})
+    counted: Mapping[Call, Sequence[Ints]] = {}
     counts = any(isinstance(step, Call) and is_data_dependent(step) for step, _ in written(built.low.steps))
     if data is None:
         about = replace(about, routings=routings(graph, {}), notices=(EXPECTED_COUNTS,) * counts)
@@ -114,8 +115,8 @@ def run_program(
             about, check=verdict, clipped={**clipped, **device.clipped}, notices=tuple(sorted(set(data.notices)))
         )
         about = replace(about, routings=routings(graph, device.expert_loads))
-        charges = Charges(built.low.machine, device.counted)
+        counted = device.counted
     progress("timing", 0, 1)
-    timing = time_program(built.low, charges) if counts and data else built.expected_timing
+    timing = time_program(built.low, Charges(built.low.machine, counted)) if counts and data else built.expected_timing
     profile = record_run(replace(about, settings=settings), built.low, timing)
-    return Result(as_declared(graph, outputs), timing.cycles, profile, about.check)
+    return Result(as_declared(graph, outputs), timing.cycles, profile, about.check, counted)

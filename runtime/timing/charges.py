@@ -14,7 +14,7 @@ from tilewright.base.errors import InvalidProgram
 from tilewright.low import program as low
 from tilewright.low.program import Call, Copy, Transfers
 from tilewright.machine.description import BASES, Exchange, Machine, Mesh
-from tilewright.machine.pricing import copy_price, expected_price, price
+from tilewright.machine.pricing import Price, copy_price, expected_price, price
 from tilewright.ops.catalogue import ROUTINES
 
 
@@ -23,7 +23,10 @@ class Deadlock(InvalidProgram):
 
 
 class Work(NamedTuple):
-    """A call or a copy, by tile. `basis` indexes BASES, and `size` counts the elements of the shard."""
+    """A call or a copy, by tile. `basis` indexes BASES, and `size` counts the elements of the shard.
+
+    `form` says which of `prices` is expected of each tile.
+    """
 
     tiles: Ints
     cycles: Ints
@@ -32,6 +35,8 @@ class Work(NamedTuple):
     size: Ints
     flops: int
     laws: tuple[str, ...]
+    prices: Sequence[Price]
+    form: Ints | int = 0
 
 
 @dataclass
@@ -77,10 +82,11 @@ class Charges:
     def _call(self, call: Call) -> Work:
         if call.priced_by_row:
             signature, count = call.forms[0].signature, len(call.tiles)
-            cycles, launch, basis, laws, flops = price(self._machine, call.kernel, signature, tuple(call.arguments.T))
+            cost = price(self._machine, call.kernel, signature, tuple(call.arguments.T))
             each_row = partial(np.broadcast_to, shape=count)
-            size, total = each_row(signature.results[0].elements), int(each_row(flops).sum())
-            return Work(call.tiles, each_row(cycles), each_row(launch), each_row(BASES.index(basis)), size, total, laws)
+            size, total = each_row(signature.results[0].elements), int(each_row(cost.flops).sum())
+            cycles, launch, basis = map(each_row, (cost.cycles, cost.launch, BASES.index(cost.basis)))
+            return Work(call.tiles, cycles, launch, basis, size, total, cost.laws, [cost])
         prices = [expected_price(self._machine, call.kernel, *form) for form in call.forms]
         by_form = [
             (each.cycles, each.launch, BASES.index(each.basis), form.signature.domain.elements, each.flops)
@@ -88,13 +94,14 @@ class Charges:
         ]
         table = np.array(by_form, np.int64).T[:, call.form]
         laws = tuple(dict.fromkeys(law for each in prices for law in each.laws))
-        return Work(call.tiles, table[0], table[1], table[2], table[3], int(table[4].sum()) // call.replicas, laws)
+        flops = int(table[4].sum()) // call.replicas
+        return Work(call.tiles, table[0], table[1], table[2], table[3], flops, laws, prices, call.form)
 
     def _copy(self, copy: Copy) -> Work:
         elements = np.repeat(copy.elements, copy.tiles.shape[1])
         tiles, elements = copy.tiles.ravel()[elements > 0], elements[elements > 0]
         cost, zeros = copy_price(self._machine, copy.traits, copy.dtype, elements), np.zeros_like(tiles)
-        return Work(tiles, zeros + cost.cycles, zeros, zeros + BASES.index(cost.basis), elements, 0, cost.laws)
+        return Work(tiles, zeros + cost.cycles, zeros, zeros + BASES.index(cost.basis), elements, 0, cost.laws, [cost])
 
 
 class Flows(NamedTuple):

@@ -3,12 +3,14 @@
 The laws were fitted to these points, so this shows that kernels reach the right law with the right sizes.
 """
 
+import math
+
 import msgspec
 import pytest
 
 import tilewright as tw
-from tilewright.base.dtypes import F8, F16, F32
-from tilewright.machine.pricing import price
+from tilewright.base.dtypes import F8, F16, F32, I32
+from tilewright.machine.pricing import SAVED_LAUNCHES, price
 from tilewright.ops.blocks import Block
 from tilewright.ops.kernel import Input, Kernel, Signature, StageResult, stage
 
@@ -103,8 +105,59 @@ def test_a_law_outside_its_measured_range_counts_as_assumed():
 
 def test_an_unmeasured_epilogue_saves_only_a_launch():
     fused, parts = rowwise("gelu+add", 1, 960), [rowwise(op, 1, 960) for op in ("gelu", "add")]
-    assert fused.basis == "assumed"
+    assert fused.basis == "derived"
+    assert fused.sources[SAVED_LAUNCHES] == -min(part.launch for part in parts)
+    assert sum(cycles for cycles in fused.sources.values() if cycles > 0) == fused.cycles
     assert fused.cycles == sum(part.cycles for part in parts) - min(part.launch for part in parts) - IPU.call_cycles
+
+
+def test_a_fused_kernel_is_as_weak_as_its_weakest_part():
+    assert rowwise("gelu+add", 1, 94).basis == rowwise("abs+add", 1, 960).basis == "assumed"
+
+
+def elementwise(op, dtype, elements, operands=1, machine=IPU, out=None):
+    block, out = Block(dtype, (elements,)), out or dtype
+    args = [Input(index) for index in range(operands)]
+    return cost([stage(op, args, out)], [block] * operands, block._replace(dtype=out), machine)
+
+
+@pytest.mark.parametrize(
+    ("op", "dtype", "out", "operands", "cycles", "elements"),
+    [
+        ("mul", F32, F32, 2, 3, 2),
+        ("div", F16, F16, 2, 21, 4),
+        ("floordiv", I32, I32, 2, 277, 1),
+        ("lt", F32, F32, 2, 14, 4),
+        ("exp", F16, F16, 1, 4, 4),
+        ("tanh", F32, F32, 1, 12, 2),
+        ("gelu_exact", F32, F32, 1, 22, 1),
+        ("cast", F32, F16, 1, 2, 4),
+        ("cast", F16, F32, 1, 1, 2),
+        ("cast", F16, I32, 1, 2, 1),
+    ],
+)
+def test_an_op_runs_at_its_vendors_rate(op, dtype, out, operands, cycles, elements):
+    """From graphcore/poplibs: each of six workers does so many elements in so many of its own cycles."""
+    found = elementwise(op, dtype, 1001, operands, out=out)
+    assert found.cycles - found.launch - IPU.call_cycles == 6 * math.ceil(math.ceil(1001 / 6) / elements) * cycles
+    assert found.basis == "derived"
+
+
+def test_an_op_with_no_rate_of_its_own_falls_back_to_its_class():
+    assert elementwise("abs", F32, 100).laws == ("arithmetic",)
+
+
+def test_a_type_can_be_priced_as_another_and_then_counts_as_assumed():
+    machine = msgspec.structs.replace(IPU, computes_as={"f16": "f32"})
+    for op in ("exp", "abs"):
+        assert elementwise(op, F16, 960, machine=machine).cycles == elementwise(op, F32, 960).cycles
+    assert gemm(F16, 64, 64, 64, machine)[:3] == (*gemm(F32, 64, 64, 64)[:2], "assumed")
+
+
+def test_wide_results_of_a_narrow_product_have_their_price():
+    operands = [Block(F16, (64, 64), 16)] * 2
+    wide = cost([stage("gemm", [Input(0), Input(1)], F32)], operands, Block(F32, (64, 64), 16))
+    assert gemm(F16, 64, 64, 64).cycles < wide.cycles < gemm(F32, 64, 64, 64).cycles
 
 
 @pytest.mark.parametrize("name", ["ipu21", "wse2"])
