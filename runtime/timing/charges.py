@@ -35,7 +35,7 @@ class Work(NamedTuple):
     size: Ints
     flops: int
     laws: tuple[str, ...]
-    prices: Sequence[Price]
+    prices: Sequence[Price] = ()
     form: Ints | int = 0
 
 
