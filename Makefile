@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 LEVELS := base ops machine frontend mid low runtime
 
-.PHONY: env demo test test-docs lint bench replay
+.PHONY: env demo test test-docs differential lint bench replay
 
 env: .venv/installed
 
@@ -18,9 +18,14 @@ demo: env
 test: env
 	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -q -n 2
 
-# Also the manual's slow blocks, which download two models.
+# Also the manual's slow blocks, some of which download two models.
 test-docs: env
 	SLOW_DOCS=1 $(BIN)/pytest -q tests/test_docs.py
+
+# Random models, machines and pins against the reference. `make test` runs the first few seeds.
+SEEDS ?= 0 999
+differential: env
+	OPENBLAS_NUM_THREADS=1 $(BIN)/python tests/support/differential.py $(SEEDS)
 
 # mypy and import-linter need the folders laid out as the one package that they install as.
 lint: env

@@ -48,9 +48,9 @@ def speed():
 
     rows = numpy_models.seeded(keyed)
     compiling, elapsed = _seconds(keyed, rows)
-    baseline = seconds(lambda: np.add.at(np.zeros((16, 32), np.float32), rows["keys"], rows["x"]), 3)
-    yield Row(f"`reduce_by_key`, {million:,} rows of 32 columns", elapsed, "s", baseline, "`np.add.at`", limit(5))
-    yield Row("Compiling it first", compiling, "s", baseline, "`np.add.at`")
+    baseline = seconds(lambda: numpy_models.reduce_by_key(rows["x"], rows["keys"], 16), 3)
+    yield Row(f"`reduce_by_key`, {million:,} rows of 32 columns", elapsed, "s", baseline, "SciPy", limit(5))
+    yield Row("Compiling it first", compiling, "s", baseline, "SciPy")
 
 
 def by_method(graph, name: str, data, key: str, methods) -> tuple[dict[str, int | None], str]:

@@ -21,10 +21,10 @@ import tilewright as tw
 
 TITLES = {"matmul": "Product", "lu": "LU", "qr": "QR"}
 RECIPE = {"matmul": published("cannon"), "lu": published("lu"), "qr": published("qr")}
-BASELINES = {
+BASELINES = {  # LAPACK's recursive QR is faster than the one behind scipy.linalg.qr
     "matmul": ("NumPy", lambda a, b: a @ b),
     "lu": ("SciPy", scipy.linalg.lu_factor),
-    "qr": ("SciPy", lambda a: scipy.linalg.qr(a, mode="r")),
+    "qr": ("SciPy", lambda a: scipy.linalg.lapack.sgeqrt(min(64, len(a)), a)),
 }
 SIDE = sized(64, 8)
 BLOCK = 32  # the largest power of two for which Cannon fits

@@ -77,7 +77,7 @@ def _neighbours(path: str) -> list[Row]:
     graph = example("knn", N=len(points), D=points.shape[1], K=NEIGHBOURS)
     search = tw.compile(graph, tw.load_machine("wse2", "2x2"))
     found = [tw.run(search, {"points": points, "q": q}).outputs["index"] for q in points]
-    wrong = int(np.not_equal(found, [numpy_models.nearest(points, q, NEIGHBOURS) for q in points]).sum())
+    wrong = int(np.not_equal(found, [numpy_models.by_distance(points, q)[:NEIGHBOURS] for q in points]).sum())
     what = f"Neighbours on wse2 that differ from NumPy's, of {np.size(found)}"
     return [_cosine(path, data, states, float16=False), Row(what, wrong, target=limit(0))]
 

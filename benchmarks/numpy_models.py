@@ -1,8 +1,9 @@
-"""The baselines: the examples as one would write them in NumPy, in f32, with no rounding to narrower types."""
+"""The baselines: the examples in the fastest ordinary NumPy or SciPy, in f32, with no rounding to narrower types."""
 
 import math
 
 import numpy as np
+import scipy.sparse
 
 from tilewright.frontend.data.binding import bind
 
@@ -13,7 +14,16 @@ def seeded(graph, keys: str = "uniform") -> dict[str, np.ndarray]:
 
 
 def gelu(x):
-    return 0.5 * x * (1 + np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x)))
+    """In place, since the temporaries of the one-line form cost more than its arithmetic."""
+    y = x * x
+    y *= 0.044715 * math.sqrt(2 / math.pi)
+    y += math.sqrt(2 / math.pi)
+    y *= x
+    np.tanh(y, out=y)
+    y += 1
+    y *= x
+    y *= 0.5
+    return y
 
 
 def layernorm(x, scale, bias):
@@ -24,9 +34,9 @@ def layernorm(x, scale, bias):
 def attention(queries, keys, values, heads):
     q, k, v = (x.reshape(len(x), heads, -1).transpose(1, 0, 2) for x in (queries, keys, values))
     scores = (q / math.sqrt(q.shape[-1])) @ k.transpose(0, 2, 1)
-    weights = np.exp(scores - scores.max(-1, keepdims=True))
-    weights /= weights.sum(-1, keepdims=True)
-    return (weights @ v).transpose(1, 0, 2).reshape(len(queries), -1)
+    scores -= scores.max(-1, keepdims=True)
+    weights = np.exp(scores, out=scores)
+    return (weights @ v / weights.sum(-1, keepdims=True)).transpose(1, 0, 2).reshape(len(queries), -1)
 
 
 def mlp(x, w1, b1, w2):
@@ -34,7 +44,21 @@ def mlp(x, w1, b1, w2):
 
 
 def nearest(points, q, k):
-    return np.argsort(((points - q) ** 2).sum(axis=1), kind="stable")[:k]
+    """By the expanded form of the distance, less the query's own norm, which changes no order."""
+    distances = np.vecdot(points, points) - 2 * (points @ q)
+    best = np.argpartition(distances, k - 1)[:k]
+    return best[np.argsort(distances[best])]
+
+
+def by_distance(points, q):
+    """An oracle, and no baseline: it subtracts before it squares, and the lower index wins a tie."""
+    return np.argsort(((points - q) ** 2).sum(axis=1), kind="stable")
+
+
+def reduce_by_key(x, keys, count):
+    """As a product with the sparse matrix that has a 1 for each row, under its key."""
+    ones, starts = np.ones(len(keys), x.dtype), np.arange(len(keys) + 1, dtype=keys.dtype)
+    return scipy.sparse.csc_array((ones, keys, starts), (count, len(keys))) @ x
 
 
 def siglip(data, dims):

@@ -48,7 +48,7 @@ def speed():
     yield Row("2,048 points on 4 x 4 tiles, with values", seconds(whole, 5), "s", baseline, "NumPy", limit(0.3))
 
     points = np.random.default_rng(0).standard_normal((1 << 20, 32), np.float32)
-    per_row = seconds(lambda: np.argpartition(((points - data["q"]) ** 2).sum(axis=1), 16), 3) / len(points)
+    per_row = seconds(lambda: numpy_models.nearest(points, data["q"], 16), 3) / len(points)
     per_tile = []
     for (width, height), (elapsed, _) in zip(WAFERS, wafers, strict=True):
         rows, target = ROWS_PER_TILE * width * height, limit(60) if (width, height) == WAFERS[-1] else None
@@ -74,7 +74,7 @@ def _simulate(case: tuple[int, int, int], k: int, plan: str | tuple[str, str], o
         return None, ""
     data = numpy_models.seeded(graph)
     if order:
-        data["points"] = data["points"][numpy_models.nearest(**data, k=points)[::order]]
+        data["points"] = data["points"][numpy_models.by_distance(**data)[::order]]
     return tw.run(program, data).cycles, ", ".join(program.recipe.get(f"dist.{key}", "") for key in ("select", "merge"))
 
 

@@ -102,12 +102,16 @@ def test_blocks_run(page, cli, examples):
         elif block.marker == "output":
             if printed is not None:
                 assert_shown(block.text, printed)
-        elif (block.marker == "slow" or ["make", "demo"] in block.commands) and not RUN_SLOW:
+        elif block.marker == "slow" and not RUN_SLOW:
             printed = None
         elif block.language == "python":
             exec(compile(block.text, page.name, "exec"), names)
         else:
             printed = "".join(run(words, cli) for words in block.commands)
+
+
+def test_the_readme_skips_only_what_needs_a_download():
+    assert all(block.commands[0][0] == "hf" for block in blocks(PAGES[0]) if block.marker == "slow")
 
 
 @each_page

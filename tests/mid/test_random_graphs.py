@@ -1,13 +1,14 @@
 """Random models on random machines, with options that the search did not want."""
 
 import numpy as np
-from hypothesis import Phase, given, note, settings
+from hypothesis import HealthCheck, Phase, assume, given, note, settings
 from hypothesis import strategies as st
 from random_graphs import random_case, randomly_pinned
 
 import tilewright as tw
 from tilewright.frontend.data.binding import bind
 from tilewright.low.printer import fingerprint
+from tilewright.low.program import Call, written
 from tilewright.mid.planner.planner import Wishes
 from tilewright.running.runner import execute, load_device
 from tilewright.runtime.profile.summary import summarise
@@ -25,6 +26,11 @@ def pinned_case(seed):
     return program, machine
 
 
+def fused_stages(program):
+    """The stages that run behind another in one call."""
+    return sum(len(step.kernel.stages) - 1 for step, _ in written(program.built.low.steps) if isinstance(step, Call))
+
+
 @settings(SEEDED, max_examples=18)
 @given(SEEDS)
 def test_a_run_agrees_with_the_reference_and_accounts_for_every_cycle(seed):
@@ -37,12 +43,13 @@ def test_a_run_agrees_with_the_reference_and_accounts_for_every_cycle(seed):
     assert min(*summary["tile_time"].values(), *summary["critical_path"].values()) >= 0
 
 
-@settings(SEEDED, max_examples=20)
+@settings(SEEDED, max_examples=20, suppress_health_check=list(HealthCheck))
 @given(SEEDS)
 def test_fusion_never_changes_a_bit(seed):
     _, text, machine = random_case(seed)
     note(f"{text}\non {machine.name}, {machine.tiles}")
     separate, fused, _ = compile_pair(tw.parse(text), machine, Wishes({}, {}), {}, {}, effort=0)
+    assume(fused_stages(fused) > fused_stages(separate))  # a case in which nothing fuses does not count
     assert identical(tw.run(separate), tw.run(fused))
 
 

@@ -1,4 +1,4 @@
-"""The long differential run: `python tests/support/differential.py FIRST LAST` prints each seed that goes wrong.
+"""The long differential run: `make differential SEEDS="FIRST LAST"` prints each seed that goes wrong.
 
 A third of the cases get less SRAM than their best plan wants, and some meshes few colours.
 """
