@@ -1,13 +1,14 @@
-"""Runs real ONNX models, and compares them with onnxruntime.
+"""Runs real ONNX models, and compares them with onnxruntime's f32: the least cosine over all tokens must be high.
 
-    python benchmarks/onnx_models.py [--exported FOLDER] [--reference]
+    python benchmarks/onnx_models.py [--exported FOLDER] [--only REGEX] [--float16] [--reference] [--effort E]
 
 MiniLM comes from the Hugging Face Hub. FOLDER holds what export_onnx.py wrote.
 """
 
-import argparse
+import re
 import sys
 import time
+from argparse import ArgumentParser, Namespace, RawDescriptionHelpFormatter
 from pathlib import Path
 
 import numpy as np
@@ -16,6 +17,7 @@ from huggingface_hub import hf_hub_download
 from tokenizers import Tokenizer
 
 import tilewright as tw
+from tilewright.frontend.graph.ir import Graph
 
 MINILM = "Xenova/all-MiniLM-L6-v2"
 LEAST_COSINE = {False: 0.9999, True: 0.999}  # by whether the model runs in f16
@@ -36,53 +38,58 @@ def tokenized(sentences: list[str], length: int) -> dict[str, np.ndarray]:
     return {"input_ids": ids, "attention_mask": (ids != 0).astype(np.int64), "token_type_ids": np.zeros_like(ids)}
 
 
-def exported_inputs(path: Path) -> dict[str, np.ndarray]:
-    generator = np.random.default_rng(0)
-    if path.name.startswith("vit"):
-        return {"pixel_values": generator.standard_normal((1, 3, 224, 224), np.float32)}
-    mask = (np.arange(64) < np.array([[50], [64]])).astype(np.int64)
-    return {"input_ids": generator.integers(0, 4096, (2, 64)), "attention_mask": mask}
-
-
 def least_cosine(found: np.ndarray, expected: np.ndarray) -> float:
     found, expected = found.astype(np.float64), expected.astype(np.float64)
     lengths = np.linalg.norm(found, axis=-1) * np.linalg.norm(expected, axis=-1)
     return float(((found * expected).sum(axis=-1) / lengths).min())
 
 
-def compare(name: str, path: Path, dims: dict[str, int], data: dict[str, np.ndarray], reference: bool) -> bool:
+def narrow_products(graph: Graph) -> str:
+    kinds = [node.operands[0].dtype.kind for node in graph.nodes if node.family == "product"]
+    return f"{kinds.count('f16')} of {len(kinds)} products narrow"
+
+
+def compare(name: str, path: Path, dims: dict[str, int], data: dict[str, np.ndarray], options: Namespace) -> bool:
+    if not re.search(options.only, name):
+        return True
     expected = onnxruntime.InferenceSession(path).run(None, data)[0].astype(np.float64)
     passed = True
-    for float16, least in LEAST_COSINE.items():
+    for float16 in (True,) if options.float16 else (False, True):
         start = time.perf_counter()
         graph = tw.load(path, dims, float16=float16)
         imported = time.perf_counter()
-        result = None if reference else tw.run(tw.compile(graph, tw.load_machine("ipu21")), data)
+        machine = tw.load_machine("ipu21")
+        result = None if options.reference else tw.run(tw.compile(graph, machine, effort=options.effort), data)
         outputs = result.outputs if result else tw.evaluate(graph, data)
         seconds = time.perf_counter() - start
         found = next(iter(outputs.values())).astype(np.float64)
         cosine = least_cosine(found, expected)
-        passed &= bool(cosine >= least)
+        passed &= bool(cosine >= LEAST_COSINE[float16])
         print(
             f"{name:16} {'f16' if float16 else 'f32'}  least cosine {cosine:.7f}  "
             f"largest error {np.abs(found - expected).max():.1e}  import {imported - start:.1f} s  all {seconds:.1f} s"
-            + (f"  {result.cycles:,} cycles" if result else ""),
+            + (f"  {narrow_products(graph)}" if float16 else "")
+            + (f"  {result.cycles:,} simulated cycles" if result else ""),
             flush=True,
         )
     return passed
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--exported", type=Path, metavar="FOLDER", help="also run the ViT and the GPT-2 in it")
+    parser = ArgumentParser(description=__doc__, formatter_class=RawDescriptionHelpFormatter)
+    parser.add_argument("--exported", type=Path, metavar="FOLDER", help="also run the models in it")
+    parser.add_argument("--only", default="", metavar="REGEX", help="run the models whose names match")
+    parser.add_argument("--float16", action="store_true", help="skip the runs in f32")
     parser.add_argument("--reference", action="store_true", help="use the NumPy reference, and not the simulator")
+    parser.add_argument("--effort", type=float, default=1.0, help="of the planner")
     options = parser.parse_args()
     minilm, passed = Path(hf_hub_download(MINILM, "onnx/model.onnx")), True
     for batch, length in ((1, 128), (4, 32)):
         dims, data = {"batch_size": batch, "sequence_length": length}, tokenized(SENTENCES[:batch], length)
-        passed &= compare(f"MiniLM {batch}x{length}", minilm, dims, data, options.reference)
-    for path in sorted(options.exported.glob("*.onnx")) if options.exported else ():
-        passed &= compare(path.stem, path, {}, exported_inputs(path), options.reference)
+        passed &= compare(f"MiniLM {batch}x{length}", minilm, dims, data, options)
+    for inputs in sorted(options.exported.glob("*.npz")) if options.exported else ():
+        for path in sorted(options.exported.glob(f"{inputs.stem}-*.onnx")):
+            passed &= compare(path.stem, path, {}, dict(np.load(inputs)), options)
     return 0 if passed else 1
 
 

@@ -1,11 +1,12 @@
 """The Python API. docs/commands.md lists what its results promise."""
 
 import os
+import sys
 import warnings
 from collections.abc import Mapping
 from dataclasses import replace
 from numbers import Integral, Real
-from typing import Any
+from typing import TYPE_CHECKING, Any, cast
 
 from tilewright.base.arguments import require, require_named, require_path
 from tilewright.base.arrays import Array
@@ -23,22 +24,35 @@ from tilewright.machine.loading import load_machine
 from tilewright.mid.planner.planner import Wishes
 from tilewright.running.runner import Result, as_declared, run_program
 
+if TYPE_CHECKING:
+    from onnx import ModelProto
+
 _A_GRAPH = "what tw.load or tw.parse returns"
 MAX_SEED_BITS = 4096
 
 
-def load(path: PathLike, dims: Mapping[str, int] | None = None, *, float16: bool = False) -> Graph:
-    """The graph in a `.tw` or `.onnx` file, with the given dimensions. `float16` runs an f32 ONNX model in f16."""
-    require_path("path", path, "the path of a .tw or .onnx file")
-    require_named("dims", dims)
-    path = os.fspath(path)
-    if path.lower().endswith(".onnx"):
-        from tilewright.frontend.onnx.importer import import_onnx
+def load(path: "PathLike | ModelProto", dims: Mapping[str, int] | None = None, *, float16: bool = False) -> Graph:
+    """The graph in a `.tw` or `.onnx` file, or in an `onnx.ModelProto`, with the given dimensions.
 
-        return import_onnx(path, dims, float16)
-    if float16:
-        raise Error(f"float16 applies to ONNX models, and {path} is not one", help="declare its tensors as f16")
-    return parser.parse(read_text(path), str(path), dims)
+    `float16` gives the products of an f32 ONNX model f16 operands.
+    """
+    require_named("dims", dims)
+    if not _is_model_proto(path):
+        require_path("path", path, "the path of a .tw or .onnx file, or an onnx.ModelProto")
+        path = os.fspath(cast(PathLike, path))
+        if not path.lower().endswith(".onnx"):
+            if float16:
+                message = f"float16 applies to ONNX models, and {path} is not one"
+                raise Error(message, help="declare its tensors as f16")
+            return parser.parse(read_text(path), path, dims)
+    from tilewright.frontend.onnx.importer import import_onnx
+
+    return import_onnx(path, dims, float16)
+
+
+def _is_model_proto(source: object) -> bool:
+    """Whoever holds one has imported `onnx`, which is an extra."""
+    return "onnx" in sys.modules and isinstance(source, sys.modules["onnx"].ModelProto)
 
 
 def parse(text: str, dims: Mapping[str, int] | None = None) -> Graph:

@@ -142,6 +142,7 @@ OPS = (
         _gather_rule,
         lambda table, indices: table[indices],
         selectors=("indices",),
+        traits=("picks",),
         index_map=_gather_map,
         index_rules=_from_either_end,
         routines={"gather": routines.GATHER},

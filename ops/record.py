@@ -34,6 +34,7 @@ Family: TypeAlias = Literal[
 Trait: TypeAlias = Literal[
     "converts",  # changes the type and nothing else
     "states_type",  # its operands do not imply its result's type, so its reference is told it as `type`
+    "picks",  # every element of its result is an element of its first operand, at a place that data chooses
     "dispatches",  # starts a mixture of experts
     "combines",  # ends one
 ]

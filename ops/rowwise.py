@@ -69,6 +69,7 @@ def _layernorm(x: Array, scale: Array, bias: Array, eps: float) -> Any:
 def _tile_layernorm(stage: Stage, args: Sequence[Array], arguments: Ints) -> Computed:
     rows, scale, bias = np.ascontiguousarray(args[0]), args[1], args[2]
     centred = rows - rows.mean(axis=-1, keepdims=True)
+    centred -= centred.mean(axis=-1, keepdims=True)  # the first mean's rounding would pass for a deviation
     variance = np.square(centred).mean(axis=-1, keepdims=True)
     return Computed((centred * np.reciprocal(np.sqrt(variance + np.float32(stage["eps"]))) * scale + bias,))
 

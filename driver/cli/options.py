@@ -78,7 +78,7 @@ class Planning:
         Path | None, Option(metavar="FILE", help="Fix many decisions: a TOML file or a saved profile.")
     ] = None
     effort: Annotated[float, Option(metavar="X", help="How hard to search; 0 only descends.")] = 1.0
-    float16: Annotated[bool, Option("--float16", help="Run an f32 ONNX model in f16.")] = False
+    float16: Annotated[bool, Option("--float16", help="Run the products of an f32 ONNX model in f16.")] = False
     data: Data = None
     seed: Seed = 0
     keys: Annotated[

@@ -46,13 +46,14 @@ def bind(graph: Graph, data: Mapping[str, Any] | None, seed: int = 0, keys: str 
         raise Error(f"the data is a {type(data).__name__}", help="pass a mapping from names to arrays")
     notices: list[str] = []
     readers: dict[str, Callable[[], Array]] = {}
+    defaults = graph.data.given(data) if data is not None and isinstance(graph.data, LazyArrays) else graph.data
     origins = Origins(graph)
     seeder = Seeder(graph, origins, seed, keys)
     renamed = {} if data is None else stand_ins(graph, data)
     unread = [key for key in unread_keys(graph, data or {}) if key not in renamed.values()]
     suspicions = []
     for node in graph.declared("input", "param"):
-        value, source = node.result, _source_of(node, data, graph.data)
+        value, source = node.result, _source_of(node, data, defaults)
         read: Callable[[], Array] = partial(_seeded, node, seeder)
         if source is not None and node.family == "input" and renamed.get(value.name, value.name) not in source:
             notices.append(f"the data has no input `{value.name}`, so it is random (seed {seed})")

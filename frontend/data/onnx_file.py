@@ -9,7 +9,12 @@ from tilewright.base.arrays import Array
 from tilewright.frontend.data.header import Header
 from tilewright.frontend.onnx.importer import import_model
 from tilewright.frontend.onnx.modelfile import ModelFile
-from tilewright.frontend.onnx.naming import FOLDED, settings_of
+from tilewright.frontend.onnx.naming import FOLDED, dims_of
+
+
+def _plain(key: str) -> str:
+    """Text that an earlier release printed with `--float16` has a mark in its keys."""
+    return key.replace(f"{FOLDED}f16:", FOLDED, 1)
 
 
 class OnnxData:
@@ -24,15 +29,15 @@ class OnnxData:
 
     def _folded(self, key: str) -> Mapping[str, Array]:
         try:
-            settings = settings_of(key)
+            dims = dims_of(key)
         except ValueError:
             return {}
-        if repr(settings) not in self._imports:
-            self._imports[repr(settings)] = import_model(self._file, *settings).data
-        return self._imports[repr(settings)]
+        if repr(dims) not in self._imports:
+            self._imports[repr(dims)] = import_model(self._file, dims).data
+        return self._imports[repr(dims)]
 
     def derives(self, key: str) -> bool:
-        return key.startswith(FOLDED) and key in self._folded(key)
+        return key.startswith(FOLDED) and _plain(key) in self._folded(key)
 
     def header(self, key: str) -> Header:
         if key not in self._initializers:
@@ -43,4 +48,4 @@ class OnnxData:
             return Header(tuple(tensor.dims), helper.tensor_dtype_to_np_dtype(tensor.data_type))
 
     def read(self, key: str) -> Array:
-        return self._file.read(self._initializers[key]) if key in self._initializers else self._folded(key)[key]
+        return self._file.read(self._initializers[key]) if key in self._initializers else self._folded(key)[_plain(key)]

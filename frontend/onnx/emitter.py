@@ -1,43 +1,41 @@
 """Makes graph nodes for the importer. Equal nodes are made once, and those that change nothing not at all."""
 
 import math
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
-from onnx import TensorProto, helper
 
 from tilewright.base.arrays import Array
-from tilewright.base.dtypes import BOOL, F16, F32, I32, DType, TensorType
+from tilewright.base.dtypes import BOOL, I32, DType, TensorType
 from tilewright.base.errors import Error
 from tilewright.frontend.graph.ir import Node, Value
 from tilewright.frontend.graph.limits import MAX_NODES
+from tilewright.frontend.onnx.element_types import code_of, dtype_of
 from tilewright.ops.catalogue import result_types
 
 Operand: TypeAlias = Value | bool | int | float
 
-F16_MAX = 65504.0
-F16_TINY = 2.0**-24
-HUGE = 1e6  # a finite constant from here up stands in for infinity, as in an attention mask
-F16_HUGE = 2.0**14  # leaves room to add scores, and other masks, without overflow
 
-_DTYPES: dict[int, DType] = {
-    TensorProto.FLOAT: F32,
-    TensorProto.FLOAT16: F16,
-    TensorProto.INT32: I32,
-    TensorProto.INT64: I32,
-    TensorProto.BOOL: BOOL,
-}
+def check_fits(array: Array, dtype: DType) -> Array:
+    if dtype == I32 and (wrong := array[(array < -(2**31)) | (array >= 2**31)]).size:
+        help = "the machines have no 64-bit integers; keep such values to shapes and bounds"
+        raise Error(f"the constant {int(wrong[0])} does not fit i32", help=help)
+    return array
 
 
-def has_huge(array: Array) -> bool:
-    return bool(array.dtype == np.float32 and ((np.abs(array) >= HUGE) & np.isfinite(array)).any())
+def needed(nodes: Sequence[Node], outputs: Iterable[Value]) -> list[Node]:
+    live, kept = set(outputs), []
+    for node in reversed(nodes):
+        if node.op == "input" or not live.isdisjoint(node.results):
+            live.update(node.operands)
+            kept.append(node)
+    return kept[::-1]
 
 
 class Emitter:
-    def __init__(self, float16: bool, recognise: Callable[["Emitter", Value], Value]) -> None:
+    def __init__(self, recognise: Callable[["Emitter", Value], Value] = lambda _, value: value) -> None:
         """`recognise` may put a simpler value in place of each elementwise one."""
-        self.float16 = float16
         self.stem = ""  # what the nodes being made are named after
         self.nodes: list[Node] = []
         self.maker: dict[Value, Node] = {}
@@ -46,12 +44,6 @@ class Emitter:
         self.folded: dict[Value, Array] = {}  # params that the importer computed
         self._recognise = recognise
         self._made: dict[Hashable, Node] = {}
-
-    def dtype(self, code: int) -> DType:
-        if code not in _DTYPES:
-            help = "the machines have float, float16, int32 and bool, and int64 runs as int32; convert the model"
-            raise Error(f"the type {TensorProto.DataType.Name(code).lower()} is not supported", help=help)
-        return F16 if self.float16 and code == TensorProto.FLOAT else _DTYPES[code]
 
     def node(self, op: str, *operands: Value, stated: TensorType | None = None, **attrs: Any) -> Node:
         identity = (op, operands, stated, repr(attrs))
@@ -71,7 +63,7 @@ class Emitter:
     def full(self, number: float, dtype: DType, shape: Sequence[int] = ()) -> Value:
         identity = (repr(float(number)), dtype)
         if identity not in self._made:
-            rounded = np.asarray(dtype.round(self._in_range(np.asarray(number, np.float64), dtype)))
+            rounded = np.asarray(dtype.round(check_fits(np.asarray(number, np.float64), dtype)))
             node = Node("constant", (), (Value("", TensorType(dtype, ())),), {"value": rounded})
             self._made[identity] = self.maker[node.result] = node
             self.nodes.append(node)
@@ -80,11 +72,11 @@ class Emitter:
 
     def array(self, array: Array) -> Value:
         """A constant: a number where it holds only one, and otherwise a param."""
-        dtype = self.dtype(helper.np_dtype_to_tensor_dtype(array.dtype))
+        dtype = dtype_of(code_of(array))
         if not array.size:
             return self.full(0, dtype, array.shape)
         core = array[tuple(slice(None) if stride else slice(1) for stride in array.strides)] if array.ndim else array
-        fitted = self._in_range(core, dtype)
+        fitted = check_fits(core, dtype)
         if core.tobytes() == core.flat[0].tobytes() * core.size:
             return self.full(core.flat[0].item(), dtype, array.shape)
         identity = (core.shape, core.dtype, core.tobytes())
@@ -93,19 +85,6 @@ class Emitter:
             self.folded[self._made[identity].result] = fitted
             self.stems[self._made[identity].result] = f"{self.stem}.table"
         return self.broadcast(self._made[identity].result, array.shape)
-
-    def _in_range(self, array: Array, dtype: DType) -> Array:
-        if dtype == I32 and (wrong := array[(array < -(2**31)) | (array >= 2**31)]).size:
-            help = "the machines have no 64-bit integers; keep such values to shapes and slice bounds"
-            raise Error(f"the constant {int(wrong[0])} does not fit i32", help=help)
-        if dtype != F16 or not self.float16 or array.dtype == np.float16:
-            return array
-        sizes = np.abs(array)
-        if (wrong := array[(sizes > F16_MAX) & (sizes < HUGE)]).size:
-            raise Error(f"the constant {wrong[0]:g} does not fit f16", help="run the model in f32")
-        # A mask must stay finite, or 0 times it is NaN; an epsilon must stay above 0.
-        sizes = np.where((sizes >= HUGE) & np.isfinite(sizes), F16_HUGE, sizes)
-        return np.asarray(np.copysign(np.where((sizes > 0) & (sizes < F16_TINY), F16_TINY, sizes), array))
 
     def __call__(self, op: str, *operands: Operand, **attrs: Any) -> Value:
         """An elementwise op. A number takes the type of the last tensor."""

@@ -1,47 +1,42 @@
-"""Expands the ops that ONNX itself defines as functions of simpler ops."""
+"""The bodies of functions: the model's own, and those by which ONNX defines some of its ops."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
-from onnx import AttributeProto, FunctionProto, NodeProto, TypeProto, defs
+from onnx import FunctionProto, ModelProto, NodeProto, TypeProto, defs
 
+from tilewright.frontend.onnx.scopes import STANDARD_DOMAINS
 from tilewright.frontend.onnx.site import unsupported
 
+FunctionId: TypeAlias = tuple[str, str, str]
+
 FUNCTIONS = {
-    *("Attention", "RotaryEmbedding", "GroupNormalization", "MeanVarianceNormalization", "GeGLU", "SwiGLU", "Swish"),
+    *("Attention", "RotaryEmbedding", "GeGLU", "SwiGLU", "Swish", "Mish"),
     *("Elu", "Selu", "Celu", "LeakyRelu", "PRelu", "ThresholdedRelu", "HardSigmoid", "HardSwish", "Softsign"),
 }
 
 
-def _definition(node: NodeProto, opset: int, types: Sequence[TypeProto]) -> FunctionProto:
-    schema: Any = defs.get_schema(node.op_type, opset)
-    if schema.has_context_dependent_function:
-        version = min(schema.context_dependent_function_opset_versions)
+def function_id(entry: NodeProto | FunctionProto) -> FunctionId:
+    name = entry.op_type if isinstance(entry, NodeProto) else entry.name
+    return "" if entry.domain in STANDARD_DOMAINS else entry.domain, name, entry.overload
+
+
+def own_functions(model: ModelProto) -> dict[FunctionId, FunctionProto]:
+    return {function_id(function): function for function in model.functions}
+
+
+def standard_function(node: NodeProto, opset: int, types: Sequence[TypeProto]) -> FunctionProto:
+    """With the defaults of the node's own opset."""
+    own: Any = defs.get_schema(node.op_type, opset)
+    if own.has_context_dependent_function:
+        version = min(own.context_dependent_function_opset_versions)
         operands = [type.SerializeToString() for type in types]
-        body = schema.get_context_dependent_function_with_opset_version(version, node.SerializeToString(), operands)
+        body = own.get_context_dependent_function_with_opset_version(version, node.SerializeToString(), operands)
     else:  # an older version of these ops differs from the first that has a body only in its types
-        schema = schema if schema.has_function else defs.get_schema(node.op_type)
+        schema: Any = own if own.has_function else defs.get_schema(node.op_type)
         body = schema.get_function_with_opset_version(min(schema.function_opset_versions))
     if not body:
         raise unsupported("this combination of operands and attributes")
-    return FunctionProto.FromString(body)
-
-
-def expand(node: NodeProto, opset: int, types: Sequence[TypeProto]) -> tuple[list[NodeProto], int]:
-    """The nodes that stand for this one, and their opset."""
-    function = _definition(node, opset, types)
-    attributes = {name: entry.default_value for name, entry in defs.get_schema(node.op_type, opset).attributes.items()}
-    attributes |= {attribute.name: attribute for attribute in node.attribute}
-    names = dict.fromkeys(["", *function.input], "") | dict(zip(function.input, node.input, strict=False))
-    names |= {inner: outer for inner, outer in zip(function.output, node.output, strict=False) if outer}
-    scope = node.output[0].removesuffix("_output_0")
-    nodes = []
-    for inner in function.node:
-        inputs, outputs = ([names.get(n, f"{scope}/{n}") for n in listed] for listed in (inner.input, inner.output))
-        nodes.append(NodeProto(op_type=inner.op_type, input=inputs, output=outputs))
-        for attribute in inner.attribute:
-            given = attributes[attribute.ref_attr_name] if attribute.ref_attr_name else attribute
-            if given.type != AttributeProto.UNDEFINED:
-                nodes[-1].attribute.append(given)
-                nodes[-1].attribute[-1].name = attribute.name
-    return nodes, next(entry.version for entry in function.opset_import if not entry.domain)
+    function = FunctionProto.FromString(body)
+    function.attribute_proto.extend(entry.default_value for entry in own.attributes.values())
+    return function

@@ -1,42 +1,52 @@
 """From an ONNX file to a graph, whose source is its own printed text."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from numbers import Integral
 
 import numpy as np
-from onnx import ValueInfoProto, defs
+from onnx import ModelProto, ValueInfoProto, defs
 
+from tilewright.base.arrays import Array
 from tilewright.base.dtypes import TensorType
 from tilewright.base.errors import Error, Source, listing, suggest
 from tilewright.base.files import PathLike
 from tilewright.frontend.graph.ir import Graph, Node, Value
-from tilewright.frontend.graph.lazy import LazyArrays
 from tilewright.frontend.graph.naming import Names
 from tilewright.frontend.language.parser import parse
 from tilewright.frontend.language.printer import print_graph
-from tilewright.frontend.onnx.emitter import Emitter
+from tilewright.frontend.onnx.constants import Constants
+from tilewright.frontend.onnx.defaults import ModelDefaults
+from tilewright.frontend.onnx.element_types import dtype_of
+from tilewright.frontend.onnx.emitter import Emitter, needed
+from tilewright.frontend.onnx.functions import own_functions
+from tilewright.frontend.onnx.mixed_precision import with_narrow_products
 from tilewright.frontend.onnx.modelfile import ModelFile
 from tilewright.frontend.onnx.naming import folded_key, printable
 from tilewright.frontend.onnx.patterns import recognise
+from tilewright.frontend.onnx.scopes import Scope, standard_opset
 from tilewright.frontend.onnx.site import unsupported
+from tilewright.frontend.onnx.survey import survey
 from tilewright.frontend.onnx.tensors import TensorTable
-from tilewright.frontend.onnx.translator import Translator, survey
+from tilewright.frontend.onnx.translator import Translator
+
+_FIRST_IR_WITH_DEFAULTS = 4  # before it, every initializer had to be listed as an input
 
 
-def import_onnx(path: PathLike, dims: Mapping[str, int] | None = None, float16: bool = False) -> Graph:
-    """`dims` binds the symbolic dimensions of the inputs. With `float16`, every f32 tensor becomes f16."""
-    return import_model(ModelFile(path), dims or {}, float16)
+def import_onnx(source: PathLike | ModelProto, dims: Mapping[str, int] | None = None, float16: bool = False) -> Graph:
+    """`dims` binds the symbolic dimensions of the inputs. With `float16`, f32 products take f16 operands."""
+    return import_model(ModelFile(source), dims or {}, float16)
 
 
-def import_model(file: ModelFile, dims: Mapping[str, int], float16: bool) -> Graph:
+def import_model(file: ModelFile, dims: Mapping[str, int], float16: bool = False) -> Graph:
     with file.reading():
         try:
-            graph = _Import(file, dims, float16).graph()
+            graph = _Import(file, dims).graph()
         except Error as error:
             named = error.message if error.message.startswith(str(file.path)) else f"{file.path}: {error.message}"
             raise Error(named, help=error.help) from None
+    graph = with_narrow_products(graph) if float16 else graph
     # Parsing the printed text gives every node a line, which errors and profiles point to.
     return replace(parse(print_graph(graph), str(file.path)), data=graph.data)
 
@@ -69,59 +79,54 @@ def _bound_dims(inputs: Sequence[ValueInfoProto], given: Mapping[str, int]) -> d
     return {name: int(given[name]) for name in symbols}
 
 
-def _needed(nodes: Sequence[Node], outputs: Iterable[Value]) -> list[Node]:
-    live, kept = set(outputs), []
-    for node in reversed(nodes):
-        if node.op == "input" or not live.isdisjoint(node.results):
-            live.update(node.operands)
-            kept.append(node)
-    return kept[::-1]
-
-
 class _Import:
-    def __init__(self, file: ModelFile, dims: Mapping[str, int], float16: bool) -> None:
+    def __init__(self, file: ModelFile, dims: Mapping[str, int]) -> None:
         self._file = file
-        self._emit = Emitter(float16, recognise)
-        self._tensors = TensorTable(file, self._emit)
+        self._emit = Emitter(recognise)
+        self._constants = Constants(file)
+        self._tensors = TensorTable(self._constants, self._emit)
         model = file.model.graph
         initialized = {tensor.name for tensor in model.initializer}
         self._inputs = [declared for declared in model.input if declared.name not in initialized]
-        self._opset = max((e.version for e in file.model.opset_import if e.domain in ("", "ai.onnx")), default=0)
-        if self._opset > defs.onnx_opset_version():
-            message = f"its opset {self._opset} is newer than {defs.onnx_opset_version()}, the last that `onnx` knows"
+        self._scope = Scope(opset := standard_opset(file.model.opset_import))
+        if opset > defs.onnx_opset_version():
+            message = f"its opset {opset} is newer than {defs.onnx_opset_version()}, the last that `onnx` knows"
             raise Error(message, help="run: pip install --upgrade onnx")
         if model.sparse_initializer:
             raise unsupported("a sparse initializer")
-        survey(model.node, self._opset, {declared.name for declared in self._inputs})
+        survey(model.node, opset, {declared.name for declared in self._inputs}, own_functions(file.model))
         self._dims = _bound_dims(self._inputs, dims)
 
     def graph(self) -> Graph:
-        model, tensors = self._file.model.graph, self._tensors
+        model, tensors, scope = self._file.model.graph, self._tensors, self._scope
         for declared in self._inputs:
             self._declare(declared)
+        listed = {entry.name for entry in model.input if self._file.model.ir_version >= _FIRST_IR_WITH_DEFAULTS}
         for tensor in model.initializer:
-            tensors.add_initializer(tensor)
-        Translator(self._emit, tensors).run(model.node, self._opset)
+            self._constants.add_initializer(tensor, scope.define(tensor.name) in listed)
+        Translator(self._emit, tensors).run(model.node, scope)
         outputs = {}
         for declared in model.output:
-            if declared.name not in tensors:
+            if declared.name not in scope or not scope[declared.name]:
                 raise ValueError(f"nothing makes the output `{declared.name}`")
             self._emit.stem = printable(declared.name)
-            outputs[printable(declared.name)] = tensors.value(declared.name)
-        return self._named(_needed(self._emit.nodes, outputs.values()), outputs)
+            dtype_of(tensors.code(scope[declared.name]))  # a type that is only emulated cannot leave the device
+            outputs[printable(declared.name)] = tensors.value(scope[declared.name])
+        return self._named(needed(self._emit.nodes, outputs.values()), outputs)
 
     def _declare(self, declared: ValueInfoProto) -> None:
         shape = tuple(self._dims[length] if isinstance(length, str) else length for length in _symbols(declared))
-        self._emit.stem = printable(declared.name)
+        name, code = self._scope.define(declared.name), declared.type.tensor_type.elem_type
+        self._emit.stem = printable(name)
         try:
-            stated = TensorType(self._emit.dtype(declared.type.tensor_type.elem_type), shape)
-            self._tensors.values[declared.name] = self._emit.value("input", stated=stated)
+            self._tensors.values[name] = self._emit.value("input", stated=TensorType(dtype_of(code), shape))
         except Error as error:
-            raise Error(f"input `{declared.name}`: {error.message}", help=error.help) from None
-        self._tensors.varying.add(declared.name)
+            raise Error(f"input `{name}`: {error.message}", help=error.help) from None
+        self._tensors.codes[name] = code
+        self._tensors.varying.add(name)
 
     def _named(self, nodes: list[Node], outputs: dict[str, Value]) -> Graph:
-        emit, names, readers = self._emit, Names(), self._tensors.readers
+        emit, names = self._emit, Names()
         for node in nodes[: len(self._inputs)]:
             names.bind(emit.stems[node.result], node.result)
         for name, value in outputs.items():
@@ -139,13 +144,26 @@ class _Import:
                 names.bind(stem, value)
             else:
                 names.number(value, f"{stem}.")
-        for position, node in enumerate(nodes):
-            if node.result in emit.folded:
-                key = folded_key(names.final(node.results)[0].name, self._dims, emit.float16)
-                nodes[position], readers[key] = (
-                    replace(node, attrs={"key": key}),
-                    partial(np.array, emit.folded[node.result]),
-                )
+        defaults = self._give_keys(nodes, names)
         nodes.sort(key=lambda node: node.op not in ("input", "param"))
         results = dict(zip(outputs, names.final(outputs.values()), strict=True))
-        return Graph(names.applied(nodes), results, Source(str(self._file.path), ""), dims, LazyArrays(readers))
+        return Graph(names.applied(nodes), results, Source(str(self._file.path), ""), dims, defaults)
+
+    def _give_keys(self, nodes: list[Node], names: Names) -> ModelDefaults:
+        """Gives each computed param its key, and returns the values of all params."""
+        readers: dict[str, Callable[[], Array]] = {}
+        derived, param_names = {}, {}
+        for position, node in enumerate(nodes):
+            if node.op != "param":
+                continue
+            name = names.final(node.results)[0].name
+            key = node.attrs.get("key", folded_key(name, self._dims))
+            nodes[position], param_names[key] = replace(node, attrs={"key": key}), name
+            if node.result in self._emit.folded:
+                readers[key] = partial(np.array, self._emit.folded[node.result])
+            elif node.result in self._tensors.derived:
+                derived[key] = self._tensors.derived[node.result]
+                readers[key] = partial(np.array, self._constants.array(derived[key]))
+            else:
+                readers[key] = partial(self._file.read, self._constants.weights[key])
+        return ModelDefaults(readers, self._constants, derived, param_names)

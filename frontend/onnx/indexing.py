@@ -1,4 +1,4 @@
-"""Lowers ONNX's Gather and Scatter families to `gather` and `scatter` on the first axis."""
+"""Lowers ONNX's Gather and Scatter families to `gather` and `scatter` on the first axis, and OneHot and Range."""
 
 import math
 from collections.abc import Sequence
@@ -12,7 +12,7 @@ from tilewright.base.errors import Error
 from tilewright.frontend.graph.ir import Value
 from tilewright.frontend.onnx.emitter import Emitter
 from tilewright.frontend.onnx.reductions import product_along
-from tilewright.frontend.onnx.site import Lowering, Site, unsupported
+from tilewright.frontend.onnx.site import Lowering, Site, checked_axis, unsupported
 
 
 def _take(emit: Emitter, x: Value, indices: Value, axis: int) -> Value:
@@ -125,7 +125,32 @@ def _scatter_elements(emit: Emitter, site: Site) -> Value:
     return _scatter(emit, site, emit.reshape(site[0], [site[0].type.elements]), _element_positions(emit, site))
 
 
+def _one_hot(emit: Emitter, site: Site) -> Value:
+    indices, depth = emit.cast(site[0], I32), int(site.fixed(1).item())
+    axis = checked_axis(site.attribute("axis", -1), len(indices.shape) + 1)
+    before, after = indices.shape[:axis], indices.shape[axis:]
+    indices = emit.reshape(
+        emit("add", indices, emit("where", emit("lt", indices, 0), depth, emit.full(0, I32))), (*before, 1, *after)
+    )
+    classes = emit.reshape(emit.value("arange", n=depth), (depth, *[1] * len(after)))
+    off, on = (emit.reshape(emit.slice(site[2], {0: range(at, at + 1)}), ()) for at in (0, 1))
+    return emit("where", emit("eq", indices, classes), on, off)
+
+
+def _range(emit: Emitter, site: Site) -> Value:
+    """From a start that is known only in a run, to that start plus a constant: the positions of new tokens."""
+    start, limit = site[0], emit.maker[site[1]]
+    spans = [emit.numbers[v] for v in limit.operands if v in emit.numbers and start in set(limit.operands) - {v}]
+    if start.dtype != I32 or limit.op != "add" or not spans:
+        message = "its length must be a constant, but depends on an input"
+        raise Error(message, help="use integers, and make its limit its start plus a constant")
+    step = int(site.fixed(2).item())
+    return emit("add", start, emit("mul", emit.value("arange", n=len(range(0, int(spans[0]), step))), step))
+
+
 INDEXING: dict[str, Lowering] = {
+    "OneHot": _one_hot,
+    "Range": _range,
     "Gather": _gather,
     "GatherElements": _gather_elements,
     "GatherND": lambda emit, site: emit.value("gather", *_rows(emit, site, site.attribute("batch_dims", 0))),

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import onnx
 from google.protobuf.message import DecodeError
-from onnx import TensorProto, helper, inliner, numpy_helper
+from onnx import TensorProto, helper, numpy_helper
 
 from tilewright.base.arrays import Array
 from tilewright.base.errors import Error
@@ -32,13 +32,17 @@ def first_line(problem: Exception) -> str:
 
 
 class ModelFile:
-    def __init__(self, path: PathLike) -> None:
-        self.path = Path(path)
+    def __init__(self, source: PathLike | onnx.ModelProto) -> None:
+        self._is_in_memory = isinstance(source, onnx.ModelProto)
+        self.path = Path("<ModelProto>" if isinstance(source, onnx.ModelProto) else source)
         with self.reading():
-            model = onnx.ModelProto.FromString(self.path.read_bytes())
-            if not model.graph.output or not model.opset_import:
+            self.model = onnx.ModelProto()
+            if isinstance(source, onnx.ModelProto):
+                self.model.CopyFrom(source)  # weights are read later, when the caller may have changed it
+            else:
+                self.model.ParseFromString(self.path.read_bytes())
+            if not self.model.graph.output or not self.model.opset_import:
                 raise ValueError("it has no outputs or no opset")
-            self.model = inliner.inline_local_functions(model) if model.functions else model
             for tensor in self.model.graph.initializer:
                 if tensor.data_location == TensorProto.EXTERNAL:
                     self._locate(tensor)
@@ -66,6 +70,9 @@ class ModelFile:
             return numpy_helper.to_array(tensor)
 
     def _locate(self, tensor: TensorProto) -> tuple[Path, int, int]:
+        if self._is_in_memory:
+            help = "pass the model's path, or load it with its external data"
+            raise Error(f"{self.path}: the data of `{tensor.name}` is in a file, whose folder is unknown", help=help)
         fields = {entry.key: entry.value for entry in tensor.external_data}
         location = fields.get("location", "")
         path = (self.path.parent / location).resolve()

@@ -32,12 +32,12 @@ def label_of(node: NodeProto) -> str:
     return f"`{node.name or next(filter(None, node.output), '')}`"
 
 
-def folded_key(name: str, dims: Mapping[str, int], float16: bool) -> str:
+def folded_key(name: str, dims: Mapping[str, int]) -> str:
     """The key holds all that is needed to compute the constant again from the model."""
     query = urlencode(dims)
-    return f"{FOLDED}{'f16:' * float16}{quote(name)}{'?' * bool(query)}{query}"
+    return f"{FOLDED}{quote(name)}{'?' * bool(query)}{query}"
 
 
-def settings_of(key: str) -> tuple[dict[str, int], bool]:
-    """The dims and the `float16` that `folded_key` was given."""
-    return {name: int(value) for name, value in parse_qsl(key.partition("?")[2])}, key.startswith(f"{FOLDED}f16:")
+def dims_of(key: str) -> dict[str, int]:
+    """The dims that `folded_key` was given."""
+    return {name: int(value) for name, value in parse_qsl(key.partition("?")[2])}

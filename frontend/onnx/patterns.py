@@ -9,7 +9,6 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import TypeAlias
 
-from tilewright.base.dtypes import F16
 from tilewright.frontend.graph.ir import Value
 from tilewright.frontend.onnx.emitter import Emitter
 
@@ -72,7 +71,7 @@ def _polynomial(emit: Emitter, value: Value, x: Value, y: Value, depth: int = _D
 
 def _gelu(emit: Emitter, root: Value) -> Value | None:
     """Exporters order the factors in many ways, so this compares polynomials and not trees."""
-    tolerance = 2e-3 if root.dtype == F16 else 2e-5  # of constants, which are written rounded
+    tolerance = max(4 * root.dtype.format.unit, 2e-5)  # of constants, which are written rounded
 
     def equals(found: Polynomial | None, wanted: Polynomial) -> bool:
         if found is None or found.keys() != wanted.keys():

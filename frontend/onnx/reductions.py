@@ -1,15 +1,18 @@
-"""Lowers ONNX's reductions, normalisations and selections."""
+"""Lowers ONNX's reductions and selections."""
 
 import math
 from collections.abc import Sequence
 from functools import partial
 
+from tilewright.base.arrays import ceil_div
 from tilewright.base.dtypes import BOOL, F32, I32
-from tilewright.base.errors import Error
 from tilewright.frontend.graph.ir import Value
 from tilewright.frontend.onnx.elementwise import divide
 from tilewright.frontend.onnx.emitter import Emitter
+from tilewright.frontend.onnx.powers import integer_root
 from tilewright.frontend.onnx.site import Lowering, Site, checked_axis, unsupported
+
+_LONGEST_SCAN = 1024  # elements; a row of these fits the smallest tile with room to spare
 
 
 def _kept_shape(x: Value, axes: Sequence[int], keepdims: bool) -> list[int]:
@@ -27,7 +30,7 @@ def product_along(emit: Emitter, x: Value, axis: int) -> Value:
     return x
 
 
-def _extreme(op: str, emit: Emitter, x: Value, axes: Sequence[int], keepdims: bool) -> Value:
+def extreme(op: str, emit: Emitter, x: Value, axes: Sequence[int], keepdims: bool) -> Value:
     if any(x.shape[axis] == 0 for axis in axes):
         if x.dtype == I32:
             raise unsupported("the extreme of no integers")
@@ -37,7 +40,7 @@ def _extreme(op: str, emit: Emitter, x: Value, axes: Sequence[int], keepdims: bo
 
 
 def _log_sum_exp(emit: Emitter, x: Value, axes: Sequence[int]) -> Value:
-    top = _extreme("max", emit, x, axes, keepdims=True)
+    top = extreme("max", emit, x, axes, keepdims=True)
     shift = emit("where", emit("lt", emit("abs", top), math.inf), top, 0)
     return emit("add", emit("log", emit.reduce("sum", emit("exp", emit("sub", x, shift)), axes)), shift)
 
@@ -50,13 +53,15 @@ def _reduce(kind: str, emit: Emitter, site: Site) -> Value:
     wide = emit.cast(x, F32)  # for sums that would overflow f16 long before their root or logarithm does
     match kind:
         case "Max" | "Min":
-            return _extreme(kind.lower(), emit, x, axes, keepdims)
+            return extreme(kind.lower(), emit, x, axes, keepdims)
         case "Mean" if x.dtype.is_float:
             return emit.reduce("mean", x, axes, keepdims)
         case "Mean":
             return divide(emit, total(x), emit.full(math.prod(x.shape[axis] for axis in axes), I32))
         case "L1":
             return total(emit("abs", x))
+        case "L2" if not x.dtype.is_float:
+            return integer_root(emit, total(emit("mul", x, x)))
         case "L2":
             return emit.cast(emit("sqrt", total(emit("mul", wide, wide))), x.dtype)
         case "SumSquare":
@@ -78,6 +83,8 @@ def _reversed(emit: Emitter, x: Value, axis: int) -> Value:
 
 def _locate(op: str, emit: Emitter, site: Site) -> Value:
     x, axis, keepdims = site[0], site.axis(0), bool(site.attribute("keepdims", 1))
+    if op == "argmin" and x.dtype.is_float:  # a NaN must win, and the language counts it as greatest
+        op, x = "argmax", emit("neg", x)
     if not site.attribute("select_last_index", 0):
         return emit.value(op, x, axis=axis, keepdims=keepdims)
     return emit("sub", x.shape[axis] - 1, emit.value(op, _reversed(emit, x, axis), axis=axis, keepdims=keepdims))
@@ -89,56 +96,34 @@ def _topk(emit: Emitter, site: Site) -> Sequence[Value]:
     return emit.node("topk", site[0], k=k, axis=site.axis(-1), largest=largest).results
 
 
+def _delayed(emit: Emitter, x: Value, axis: int) -> Value:
+    """Moved one place along the axis, behind a zero."""
+    length = x.shape[axis]
+    zero = emit.full(0, x.dtype, (*x.shape[:axis], min(length, 1), *x.shape[axis + 1 :]))
+    return emit.concat([zero, emit.slice(x, {axis: range(length - 1)})], axis)
+
+
+def _running_totals(emit: Emitter, x: Value, axis: int) -> Value:
+    """A tile holds the axis of a `cumsum` whole, so a long one goes by blocks, each plus the total before it."""
+    before, length, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
+    if length <= _LONGEST_SCAN:
+        return emit.value("cumsum", x, axis=axis)
+    count, wide = ceil_div(length, _LONGEST_SCAN), x.dtype.accumulator
+    whole = emit.concat([emit.cast(x, wide), emit.full(0, wide, (*before, -length % _LONGEST_SCAN, *after))], axis)
+    blocks = emit.value(
+        "cumsum", emit.reshape(whole, (math.prod(before), count, _LONGEST_SCAN, math.prod(after))), axis=2
+    )
+    totals = emit.slice(blocks, {2: range(_LONGEST_SCAN - 1, _LONGEST_SCAN)})
+    joined = emit.reshape(emit("add", blocks, _running_totals(emit, _delayed(emit, totals, 1), 1)), whole.shape)
+    return emit.cast(emit.slice(joined, {axis: range(length)}), x.dtype)
+
+
 def _cumsum(emit: Emitter, site: Site) -> Value:
     x, backwards = site[0], site.attribute("reverse", 0)
     axis = checked_axis(int(site.fixed(1).item()), len(x.shape))
-    length = x.shape[axis]
-
-    def delayed(y: Value, count: int) -> Value:
-        zeros = emit.full(0, y.dtype, (*y.shape[:axis], count, *y.shape[axis + 1 :]))
-        return emit.concat([zeros, emit.slice(y, {axis: range(length - count)})], axis)
-
     x = _reversed(emit, x, axis) if backwards else x
-    x = delayed(x, min(length, 1)) if site.attribute("exclusive", 0) else x
-    for doubling in range(max(length - 1, 0).bit_length()):
-        x = emit("add", x, delayed(x, 2**doubling))
+    x = _running_totals(emit, _delayed(emit, x, axis) if site.attribute("exclusive", 0) else x, axis)
     return _reversed(emit, x, axis) if backwards else x
-
-
-def _softmax(is_log: bool, emit: Emitter, site: Site) -> Value:
-    x, axis = site[0], site.axis(-1 if site.opset >= 13 else 1)
-    if site.opset < 13 and axis < len(x.shape) - 1:  # it was over all the axes from `axis` on
-        x, axis = emit.flatten(x, axis), 1
-    if not is_log:
-        return emit.reshape(emit.value("softmax", x, axis=axis), site[0].shape)
-    shifted = emit("sub", x, _extreme("max", emit, x, [axis], keepdims=True))
-    total = emit.reduce("sum", emit.cast(emit("exp", shifted), F32), [axis])
-    result = emit("sub", shifted, emit.cast(emit("log", total), x.dtype))
-    return emit.reshape(result, site[0].shape)
-
-
-def _layer_normalization(emit: Emitter, site: Site) -> list[Value]:
-    site.ignore("stash_type")  # the kernel's statistics are always f32
-    x, axis, eps = site[0], site.axis(-1), site.attribute("epsilon", 1e-5)
-    if not 0 <= eps < math.inf:
-        raise Error(f"its epsilon is {eps}", help="use a finite number, 0 or more")
-    rows = emit.reshape(x, (*x.shape[:axis], math.prod(x.shape[axis:])))
-    # A scale and a bias along the last axis join the node, as they do when it is spelled out.
-    y = emit("mul", emit.reshape(emit.layernorm(rows, eps), x.shape), site[1])
-    y = emit("add", y, site[2]) if site.has(2) else y
-    wide, axes = emit.cast(x, F32), range(axis, len(x.shape))
-    mean = emit.reduce("mean", wide, axes)
-    centred = emit("sub", wide, mean)
-    inverse = emit("rsqrt", emit("add", emit.reduce("mean", emit("mul", centred, centred), axes), eps))
-    return [y, *(emit.cast(statistic, x.dtype if emit.float16 else F32) for statistic in (mean, inverse))]
-
-
-def _rms_normalization(emit: Emitter, site: Site) -> Value:
-    site.ignore("stash_type")
-    wide = emit.cast(site[0], F32)
-    mean_square = emit.reduce("mean", emit("mul", wide, wide), range(site.axis(-1), len(wide.shape)))
-    scaled = emit("mul", wide, emit("rsqrt", emit("add", mean_square, site.attribute("epsilon", 1e-5))))
-    return emit("mul", emit.cast(scaled, site[1].dtype), site[1])
 
 
 _KINDS = ("Sum", "Mean", "Max", "Min", "Prod", "L1", "L2", "SumSquare", "LogSum", "LogSumExp")
@@ -148,10 +133,6 @@ REDUCTIONS: dict[str, Lowering] = {
     "GlobalAveragePool": lambda emit, site: emit.reduce("mean", site[0], range(2, len(site[0].shape))),
     "ArgMax": partial(_locate, "argmax"),
     "ArgMin": partial(_locate, "argmin"),
-    "Softmax": partial(_softmax, False),
-    "LogSoftmax": partial(_softmax, True),
-    "LayerNormalization": _layer_normalization,
-    "RMSNormalization": _rms_normalization,
     "TopK": _topk,
     "CumSum": _cumsum,
 }

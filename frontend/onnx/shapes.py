@@ -106,9 +106,10 @@ def _pad(emit: Emitter, site: Site) -> Value:
 
 def _trilu(emit: Emitter, site: Site) -> Value:
     x = site[0]
-    rows, columns = (emit.array(np.arange(length)) for length in x.shape[-2:])
+    rows, columns = (emit.value("arange", n=length) for length in x.shape[-2:])
     diagonals = emit("sub", columns, emit.reshape(rows, (*rows.shape, 1)))
-    first = emit.reshape(site[1], ()) if site.has(1) else 0
+    known = site.known(1) if site.has(1) else np.zeros(())
+    first = emit.reshape(site[1], ()) if known is None else np.clip(known.item(), -x.shape[-2], x.shape[-1]).item()
     return emit("where", emit("ge" if site.attribute("upper", 1) else "le", diagonals, first), x, 0)
 
 

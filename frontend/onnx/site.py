@@ -18,7 +18,9 @@ _REQUIRED: Any = object()
 class Tensors(Protocol):
     def value(self, name: str) -> Value: ...
 
-    def constant(self, name: str) -> Array | None: ...
+    def known(self, name: str) -> Array | None: ...
+
+    def fixed(self, name: str) -> Array | None: ...
 
 
 class Site:
@@ -40,10 +42,11 @@ class Site:
 
     def known(self, position: int) -> Array | None:
         """The operand's values, if they are the same in every run."""
-        return self._tensors.constant(self.node.input[position])
+        return self._tensors.known(self.node.input[position])
 
     def fixed(self, position: int) -> Array:
-        array = self.known(position)
+        """The operand's values, where the graph cannot be made without them. Data may then not replace them."""
+        array = self._tensors.fixed(self.node.input[position])
         if array is None:
             message = f"its operand `{self.node.input[position]}` must be a constant, but depends on an input"
             raise Error(message, help="shapes are fixed at compile time; make that operand an initializer")

@@ -1,70 +1,24 @@
 """Walks the nodes of an ONNX graph: folds the constant ones, and lowers the rest."""
 
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 
-import numpy as np
 import onnx
-from onnx import NodeProto, defs, helper
+from onnx import FunctionProto, NodeProto, defs
 
-from tilewright.base.errors import Error, listing
-from tilewright.frontend.graph.ir import Value
-from tilewright.frontend.onnx.elementwise import ELEMENTWISE
+from tilewright.base.errors import Error
+from tilewright.frontend.graph.limits import MAX_DEPTH, MAX_NODES
+from tilewright.frontend.onnx.element_types import result_codes
 from tilewright.frontend.onnx.emitter import Emitter
-from tilewright.frontend.onnx.folding import CONSTANT_ONLY, READ_ONLY_SHAPES, fold_shape
-from tilewright.frontend.onnx.functions import FUNCTIONS, expand
-from tilewright.frontend.onnx.indexing import INDEXING
+from tilewright.frontend.onnx.folding import CONSTANT_ONLY, READ_ONLY_SHAPES, fold, fold_shape
+from tilewright.frontend.onnx.functions import FUNCTIONS, function_id, own_functions, standard_function
+from tilewright.frontend.onnx.lowerings import lower
 from tilewright.frontend.onnx.modelfile import MALFORMED, first_line
 from tilewright.frontend.onnx.naming import label_of, stem_of
-from tilewright.frontend.onnx.products import PRODUCTS
-from tilewright.frontend.onnx.reductions import REDUCTIONS
-from tilewright.frontend.onnx.shapes import SHAPES
+from tilewright.frontend.onnx.scopes import Scope, standard_opset
 from tilewright.frontend.onnx.site import Site, unsupported
+from tilewright.frontend.onnx.survey import data_operands, survey
 from tilewright.frontend.onnx.tensors import TensorTable
-
-OLDEST_OPSET = 11
-LOWERINGS = ELEMENTWISE | SHAPES | INDEXING | REDUCTIONS | PRODUCTS
-SUPPORTED = LOWERINGS.keys() | FUNCTIONS | READ_ONLY_SHAPES | {"If"}
-
-
-def _obstacle(node: NodeProto, opset: int, is_varying: bool) -> str | None:
-    """The op, and why it is refused if it is not simply unknown."""
-    op = node.op_type
-    if node.domain not in ("", "ai.onnx"):
-        return f"{node.domain}.{op}"
-    if op in CONSTANT_ONLY and is_varying:
-        return f"{op} (supported on constants only)"
-    if op not in SUPPORTED | CONSTANT_ONLY:
-        return op
-    if not defs.has(op, opset):
-        return f"{op} (not in opset {opset})"
-    if opset < OLDEST_OPSET:
-        then, later = defs.get_schema(op, opset), defs.get_schema(op, OLDEST_OPSET)
-        if then.since_version != later.since_version and not later.deprecated:
-            return f"{op} (as of opset {opset}; the oldest supported is {OLDEST_OPSET})"
-    return None
-
-
-def survey(nodes: Sequence[NodeProto], opset: int, varying: set[str]) -> None:
-    """Refuses all unsupported ops at once."""
-    found: dict[str, list[str]] = defaultdict(list)
-    varying = set(varying)
-    for node in nodes:
-        is_varying = node.op_type not in READ_ONLY_SHAPES and not varying.isdisjoint(_data_operands(node))
-        if is_varying:
-            varying.update(filter(None, node.output))
-        if obstacle := _obstacle(node, opset, is_varying):
-            found[obstacle].append(label_of(node))
-    if found:
-        lines = [f"\n  {op}: {listing(names, most=5)}" for op, names in found.items()]
-        help = "docs/onnx.md lists the supported ops; export the model without these"
-        raise Error(f"these ops are not supported:{''.join(lines)}", help=help)
-
-
-def _data_operands(node: NodeProto) -> Sequence[str]:
-    """Those whose values matter, and not just their type."""
-    return node.input[:1] if node.op_type == "CastLike" else node.input
 
 
 @contextmanager
@@ -73,77 +27,104 @@ def _blaming(node: NodeProto) -> Iterator[None]:
     try:
         yield
     except Error as error:
-        raise Error(f"{place}: {error.message}", help=error.help or "check the dims") from None
+        message = error.message if error.message.startswith(place) else f"{place}: {error.message}"
+        raise Error(message, help=error.help or "check the dims") from None
     except (*MALFORMED, MemoryError) as problem:
         help = "check the dims, and the model with onnx.checker"
         raise Error(f"{place}: its operands or attributes are invalid: {first_line(problem)}", help=help) from None
+
+
+def _check(node: NodeProto, opset: int) -> None:
+    # The checker would look for external data, would not see the names around a branch, and refuses deprecated ops.
+    holds_more = any(attribute.HasField("t") or attribute.HasField("g") for attribute in node.attribute)
+    if not holds_more and not defs.get_schema(node.op_type, opset).deprecated:
+        context = onnx.checker.C.CheckerContext()
+        context.ir_version, context.opset_imports = onnx.IR_VERSION, {"": opset}
+        onnx.checker.check_node(node, context)
 
 
 class Translator:
     def __init__(self, emit: Emitter, tensors: TensorTable) -> None:
         self._emit = emit
         self._tensors = tensors
+        self._constants = tensors.constants
+        self._functions = own_functions(self._constants.file.model)
+        self._calls = 0
+        self._visits = 0
 
-    def run(self, nodes: Sequence[NodeProto], opset: int) -> None:
-        for node in nodes:
-            with _blaming(node):
-                survey([node], opset, self._tensors.varying)
-                self._check(node, opset)
-                self._emit.stem = stem_of(node)
-                self._translate(node, opset)
+    def run(self, nodes: Sequence[NodeProto], scope: Scope) -> None:
+        self._visits += len(nodes)
+        if scope.depth > MAX_DEPTH:
+            raise Error(f"calls and branches nest more than {MAX_DEPTH} deep", help="a function may not call itself")
+        if self._visits > MAX_NODES:
+            raise Error(f"the model expands to more than {MAX_NODES:,} nodes", help="import a part of it")
+        for written in nodes:
+            with _blaming(written):
+                self._visit(scope.resolved(written), scope)
 
-    def _check(self, node: NodeProto, opset: int) -> None:
-        for name in filter(None, node.input):
-            if name not in self._tensors:
-                raise ValueError(f"nothing before it makes `{name}`")
-        for name in filter(None, node.output):
-            if name in self._tensors:
-                raise ValueError(f"`{name}` is made twice")
-        # The checker would look for external data, and would not see the names around a branch.
-        if not any(attribute.HasField("t") or attribute.HasField("g") for attribute in node.attribute):
-            context = onnx.checker.C.CheckerContext()
-            context.ir_version, context.opset_imports = onnx.IR_VERSION, {"": opset, "ai.onnx": opset}
-            onnx.checker.check_node(node, context)
+    def _visit(self, node: NodeProto, scope: Scope) -> None:
+        if function := self._functions.get(function_id(node)):
+            self._calls += 1
+            return self._call(function, node, scope, f"{{}}__{self._calls}".format)
+        survey([node], scope.opset, self._tensors.varying, {})
+        _check(node, scope.opset)
+        if node.op_type == "If":
+            return self._take_branch(node, scope)
+        if node.op_type in FUNCTIONS:
+            function = standard_function(node, scope.opset, [self._tensors.type(name) for name in node.input])
+            stem = scope.respell(node.output[0]).removesuffix("_output_0")
+            return self._call(function, node, scope, lambda name: f"{stem}/{name}")
+        node.output[:] = [scope.define(name) for name in node.output]
+        self._emit.stem = stem_of(node)
+        return self._translate(node, scope.opset)
+
+    def _call(self, function: FunctionProto, node: NodeProto, scope: Scope, respell: Callable[[str], str]) -> None:
+        if len(node.input) > len(function.input) or len(node.output) > len(function.output):
+            raise ValueError("it has more operands or results than its function")
+        attributes = {attribute.name: attribute for attribute in (*function.attribute_proto, *node.attribute)}
+        results = {inner: outer for inner, outer in zip(function.output, node.output, strict=False) if outer}
+        opset = standard_opset(function.opset_import, scope.opset)
+        body = scope.body(opset, attributes, lambda n: scope.respell(results[n]) if n in results else respell(n))
+        for position, name in enumerate(function.input):
+            body.bind(name, node.input[position] if position < len(node.input) else "")
+        self.run(function.node, body)
+        for inner, outer in zip(function.output, node.output, strict=False):
+            scope.bind(outer, outer and body[inner])
+
+    def _take_branch(self, node: NodeProto, scope: Scope) -> None:
+        site, inner = Site(node, scope.opset, self._tensors), scope.branch()
+        branch = site.attribute("then_branch" if site.fixed(0).item() else "else_branch")
+        if branch.sparse_initializer:
+            raise unsupported("a sparse initializer")
+        for tensor in branch.initializer:
+            self._constants.arrays[inner.define(tensor.name)] = self._constants.file.read(tensor)
+        survey(branch.node, scope.opset, set(), self._functions)
+        self.run(branch.node, inner)
+        for name, declared in zip(node.output, branch.output, strict=True):
+            scope.bind(name, inner[declared.name])
 
     def _translate(self, node: NodeProto, opset: int) -> None:
-        tensors, op = self._tensors, node.op_type
-        operands = [name for name in _data_operands(node) if name]
-        if op in READ_ONLY_SHAPES:
-            tensors.arrays[node.output[0]] = fold_shape(node, tensors.shape(node.input[0]))
-        elif op == "If":
-            self._take_branch(node, opset)
-        elif op in FUNCTIONS:
-            self.run(*expand(node, opset, [tensors.type(name) for name in node.input]))
-        elif op == "CastLike" and operands[0] in tensors.arrays:
-            dtype = helper.tensor_dtype_to_np_dtype(tensors.type(node.input[1]).tensor_type.elem_type)
-            with np.errstate(all="ignore"):
-                tensors.arrays[node.output[0]] = tensors.arrays[operands[0]].astype(dtype)
-        elif op in CONSTANT_ONLY or (op != "Dropout" and all(name in tensors.arrays for name in operands)):
-            tensors.arrays |= tensors.computed(node, opset)
-        else:
+        tensors, constants, operands = self._tensors, self._constants, data_operands(node)
+        if node.op_type == "CastLike":
+            node.attribute.append(onnx.helper.make_attribute("to", tensors.code(node.input.pop())))
+            node.op_type = "Cast"
+        if node.op_type in READ_ONLY_SHAPES:
+            constants.arrays[node.output[0]] = fold_shape(node, tensors.shape(node.input[0]))
+        elif not tensors.varying.isdisjoint(operands):
             self._lower(node, opset)
+            tensors.varying.update(filter(None, node.output))
+        elif all(name in constants.arrays for name in operands):
+            constants.arrays |= fold(node, opset, constants.arrays, constants.file)
+        else:
+            constants.defer(node, opset)
+            if node.op_type not in CONSTANT_ONLY:
+                with suppress(Error):  # what no machine can make of the weights, the host makes
+                    self._lower(node, opset)
+            if not all(name in tensors.values for name in node.output if name):
+                constants.compute_on_host(node)
 
     def _lower(self, node: NodeProto, opset: int) -> None:
-        tensors, site = self._tensors, Site(node, opset, self._tensors)
-        results = LOWERINGS[node.op_type](self._emit, site)
-        for name, attribute in site.unread.items():
-            default = defs.get_schema(node.op_type, opset).attributes[name].default_value
-            if helper.get_attribute_value(attribute) != helper.get_attribute_value(default):
-                raise unsupported(f"the attribute `{name}`")
-        values = [results] if isinstance(results, Value) else results
-        named = {name: values[position] for position, name in enumerate(node.output) if name}
-        tensors.values |= named
-        if tensors.varying.isdisjoint(_data_operands(node)):
-            tensors.deferred |= dict.fromkeys(named, (node, opset))
-        else:
-            tensors.varying.update(named)
-
-    def _take_branch(self, node: NodeProto, opset: int) -> None:
-        site, tensors = Site(node, opset, self._tensors), self._tensors
-        branch = site.attribute("then_branch" if site.fixed(0).item() else "else_branch")
-        for tensor in branch.initializer:
-            tensors.arrays[tensor.name] = tensors.file.read(tensor)
-        survey(branch.node, opset, tensors.varying)
-        self.run(branch.node, opset)
-        for name, inner in zip(node.output, branch.output, strict=True):
-            tensors.alias(name, inner.name)
+        tensors = self._tensors
+        values = lower(self._emit, Site(node, opset, tensors))
+        tensors.codes |= result_codes(node, opset, [tensors.code(name) if name else 0 for name in node.input])
+        tensors.values |= values

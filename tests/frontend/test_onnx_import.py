@@ -167,12 +167,11 @@ def test_an_index_is_checked_against_its_own_axis(tmp_path):
         ("y = Gather(x, big)", "out of range"),
         ("y = Relu(nothing)", "nothing before it makes `nothing`"),
         ("y = Relu<slope = 2>(x)", "slope"),
-        ("y = Mul(x, large)", "100000 does not fit f16"),
     ],
 )
 def test_refusals(tmp_path, statements, words):
     with pytest.raises(tw.Error, match=words) as caught:
-        tw.load(formula(tmp_path, statements, big=np.int64(2**40), large=1e5), float16=True)
+        tw.load(formula(tmp_path, statements, big=np.int64(2**40)))
     assert "model.onnx" in caught.value.message and caught.value.help
 
 

@@ -16,11 +16,13 @@ from onnx.backend.test.loader import load_model_tests
 
 import tilewright as tw
 from tilewright.frontend.onnx.folding import CONSTANT_ONLY
-from tilewright.frontend.onnx.translator import SUPPORTED
+from tilewright.frontend.onnx.survey import SUPPORTED
 
+PASSING = 1096  # with onnx 1.24; raise it when more pass
 SHAPE_FIXING = ("Reshape", "Squeeze", "Unsqueeze", "Expand", "Tile", "Slice", "Split", "Pad", "TopK", "CumSum")
 # The operands from this position on are bound as constants.
-FIXED_FROM = dict.fromkeys([*SHAPE_FIXING, "Dropout"], 1) | dict.fromkeys(["If", *CONSTANT_ONLY], 0)
+FIXED_FROM = dict.fromkeys([*SHAPE_FIXING, "Dropout", "OneHot"], 1) | dict.fromkeys(["If", "Range", *CONSTANT_ONLY], 0)
+NARROW_TOLERANCES = {"float16": (4e-3, 1e-3), "bfloat16": (3.2e-2, 8e-3)}  # eight roundings, and two at 1
 REASONS = {
     "unsupported op": "these ops are not supported",
     "unsupported type": "help: the machines have float",
@@ -67,11 +69,11 @@ def outcome(case, path, run):
     for declared, wanted in zip(model.graph.output, map(np.asarray, expected), strict=True):
         found = outputs[declared.name]
         assert found.shape == wanted.shape and found.dtype.kind == wanted.dtype.kind
-        if wanted.dtype.kind == "f":
-            rtol, atol = (4e-3, 1e-3) if wanted.dtype == np.float16 else (case.rtol, 1e-6)
-            np.testing.assert_allclose(found, wanted, rtol, atol)
-        else:
+        if wanted.dtype.kind in "bi":
             np.testing.assert_array_equal(found, wanted)
+        else:
+            rtol, atol = NARROW_TOLERANCES.get(wanted.dtype.name, (case.rtol, 1e-6))
+            np.testing.assert_allclose(found.astype(float), wanted.astype(float), rtol, atol)
     return "passed"
 
 
@@ -96,8 +98,9 @@ def cases():
 
 def test_every_node_test_on_the_reference(cases, tmp_path):
     outcomes, failures = tally(cases, tmp_path / "case.onnx", tw.evaluate)
+    print(outcomes)
     assert not failures, "\n".join(failures)
-    assert outcomes["passed"] > len(cases) // 3
+    assert outcomes["passed"] >= PASSING, outcomes
 
 
 def test_node_tests_on_the_simulator(cases, tmp_path):
@@ -114,4 +117,4 @@ if __name__ == "__main__":
     with TemporaryDirectory() as folder:
         outcomes, failures = tally(all_cases(), Path(folder) / "case.onnx", simulate)
     print(f"onnx {onnx.__version__}: {dict(outcomes)}", *failures, sep="\n")
-    raise SystemExit(bool(failures))
+    raise SystemExit(bool(failures) or outcomes["passed"] < PASSING)

@@ -1,0 +1,67 @@
+"""The tensors that no input reaches: fixed arrays, the weights that data may replace, and what follows from weights."""
+
+import math
+import re
+from collections.abc import Iterable, Mapping
+
+from onnx import NodeProto, TensorProto
+
+from tilewright.base.arrays import Array, Shape
+from tilewright.frontend.onnx.element_types import is_float
+from tilewright.frontend.onnx.folding import fold
+from tilewright.frontend.onnx.modelfile import ModelFile
+
+_UNFIT_FOR_A_KEY = re.compile(r'["\r\n]|\{\}')
+
+
+class Constants:
+    def __init__(self, file: ModelFile) -> None:
+        self.file = file
+        self.arrays: dict[str, Array] = {}  # the same in every run
+        self.weights: dict[str, TensorProto] = {}
+        self.built_in: dict[str, TensorProto] = {}  # the initializers whose values the graph itself depends on
+        self.on_host: dict[str, Shape] = {}  # what follows from weights by an op that no machine runs
+        self._deferred: dict[str, tuple[int, NodeProto, int]] = {}  # each node with its place and its opset
+        self._computed: dict[str, Array] = {}
+
+    def add_initializer(self, tensor: TensorProto, is_input: bool) -> None:
+        is_weight = is_input or (is_float(tensor.data_type) and math.prod(tensor.dims) > 1)
+        if is_weight and not _UNFIT_FOR_A_KEY.search(tensor.name):
+            self.weights[tensor.name] = tensor
+        else:
+            self.built_in[tensor.name], self.arrays[tensor.name] = tensor, self.file.read(tensor)
+
+    def defer(self, node: NodeProto, opset: int) -> None:
+        """Notes a node that reads weights, to be folded only if its values are asked for."""
+        self._deferred |= dict.fromkeys(filter(None, node.output), (len(self._deferred), node, opset))
+
+    def compute_on_host(self, node: NodeProto) -> None:
+        self.on_host |= {name: self.array(name).shape for name in node.output if name}
+
+    def _ancestors(self, name: str, known: Iterable[str] = ()) -> set[str]:
+        found, pending, known = set[str](), [name], set(known)
+        while pending:
+            if (name := pending.pop()) not in found and name not in known:
+                found.add(name)
+                pending.extend(self._deferred[name][1].input if name in self._deferred else ())
+        return found
+
+    def weights_of(self, name: str) -> set[str]:
+        return {ancestor for ancestor in self._ancestors(name) if ancestor in self.weights}
+
+    def build_in(self, name: str) -> Array:
+        """The tensor's values, for a use that other data could not change."""
+        self.built_in |= {weight: self.weights[weight] for weight in self.weights_of(name)}
+        return self.array(name)
+
+    def array(self, name: str, replaced: Mapping[str, Array] | None = None) -> Array:
+        if name in self.arrays:
+            return self.arrays[name]
+        known = dict(replaced) if replaced else self._computed
+        missing = self._ancestors(name, known)
+        known |= {n: self.file.read(self.weights[n]) for n in missing if n in self.weights}
+        known |= {n: self.arrays[n] for n in missing if n in self.arrays}
+        steps = {self._deferred[n][0]: self._deferred[n] for n in missing if n in self._deferred}
+        for _, node, opset in map(steps.__getitem__, sorted(steps)):
+            known |= fold(node, opset, known, self.file)
+        return known[name]

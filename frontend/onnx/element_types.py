@@ -1,0 +1,51 @@
+"""ONNX's element types, by their codes in TensorProto. The graph forgets some: int32 and int64 are both `i32` there."""
+
+from collections.abc import Sequence
+
+from onnx import NodeProto, TensorProto, defs, helper
+
+from tilewright.base.arrays import Array
+from tilewright.base.dtypes import BOOL, F16, F32, I32, DType
+from tilewright.base.errors import Error
+
+DTYPES: dict[int, DType] = {
+    TensorProto.FLOAT: F32,
+    TensorProto.FLOAT16: F16,
+    TensorProto.BFLOAT16: DType("bf16"),
+    TensorProto.INT32: I32,
+    TensorProto.INT64: I32,
+    TensorProto.BOOL: BOOL,
+}
+
+
+def name_of(code: int) -> str:
+    return TensorProto.DataType.Name(code).lower()
+
+
+def code_of(array: Array) -> int:
+    return helper.np_dtype_to_tensor_dtype(array.dtype)
+
+
+def is_float(code: int) -> bool:
+    return "float" in name_of(code) or code == TensorProto.DOUBLE
+
+
+def dtype_of(code: int) -> DType:
+    if code not in DTYPES:
+        help = "the machines have float, float16, bfloat16, int32 and bool, and int64 runs as int32; convert the model"
+        raise Error(f"the type {name_of(code)} is not supported", help=help)
+    return DTYPES[code]
+
+
+def result_codes(node: NodeProto, opset: int, operands: Sequence[int]) -> dict[str, int]:
+    """For an op that has a lowering, by the type variables of its schema. An absent operand has the code 0."""
+    if node.op_type == "Cast":
+        return {node.output[0]: helper.get_node_attr_value(node, "to")}
+    schema = defs.get_schema(node.op_type, opset)
+    variables = {formal.type_str: code for formal, code in zip(schema.inputs, operands, strict=False) if code}
+    codes = {}
+    for position, name in enumerate(node.output):
+        formal = schema.outputs[min(position, len(schema.outputs) - 1)]
+        only = min(formal.types)[len("tensor(") : -1].upper() if len(formal.types) == 1 else "FLOAT"
+        codes[name] = variables.get(formal.type_str) or TensorProto.DataType.Value(only)
+    return codes

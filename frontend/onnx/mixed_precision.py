@@ -1,0 +1,143 @@
+"""Runs the f32 products of a graph on f16 operands, and leaves all else as wide as it was.
+
+A narrow product still gives the f32 that it accumulates in. No constant is rewritten: a product that reads one which
+f16 cannot hold stays wide.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from tilewright.base.arrays import Array
+from tilewright.base.dtypes import F16, F32, DType, TensorType
+from tilewright.frontend.graph.ir import Graph, Node, Value
+from tilewright.frontend.graph.lazy import LazyArrays
+from tilewright.frontend.graph.naming import Names
+from tilewright.frontend.graph.reference import evaluate
+
+
+def with_narrow_products(graph: Graph) -> Graph:
+    return _Rewrite(graph, _Choice(graph)).graph()
+
+
+def holds(dtype: DType, array: Array) -> bool:
+    """Whether nothing overflows, and each row and column keeps the type's precision, relative to its largest entry."""
+    sizes = np.squeeze(np.nan_to_num(np.abs(array), posinf=0))
+    if sizes.ndim > 1 and sizes.size:
+        matrix = sizes.reshape(len(sizes), -1)
+        peaks = np.concatenate([matrix.max(0), matrix.max(1)])
+    else:
+        peaks = np.array([sizes.max(initial=0)])
+    return bool((peaks <= dtype.largest).all() and (peaks[peaks > 0] >= dtype.format.smallest_normal).all())
+
+
+def _moved(node: Node) -> tuple[Value, ...]:
+    """The f32 operands of a node that only rearranges or picks their elements."""
+    only_moves = node.record.rearranges or "picks" in node.record.traits
+    return tuple(value for value in node.operands if only_moves and value.dtype == F32)
+
+
+class _Choice:
+    """Which products take f16 operands, and which values are f16."""
+
+    def __init__(self, graph: Graph) -> None:
+        self._graph = graph
+        self._maker = {value: node for node in graph.nodes for value in node.results}
+        self._readers: dict[Value, list[Node]] = defaultdict(list)
+        self._varying: set[Value] = set()
+        self._params = LazyArrays({node.result.name: partial(self._param, node) for node in graph.declared("param")})
+        for node in graph.nodes:
+            if node.family == "input" or not self._varying.isdisjoint(node.operands):
+                self._varying.update(node.results)
+            for value in set(node.operands):
+                self._readers[value].append(node)
+        self.products: set[Node] = set()
+        self.narrow: set[Value] = set()
+        for node in graph.nodes:
+            if node.family == "product" and node.operands[0].dtype == F32:
+                self._try_product(node)
+        self._narrow_early()
+        self._widen_late()
+
+    def _sources(self, values: Iterable[Value]) -> list[Value]:
+        """Where the values' elements were made, before they were moved."""
+        seen, pending = set[Value](), list(values)
+        while pending:
+            if (value := pending.pop()) not in seen:
+                seen.add(value)
+                pending.extend(_moved(self._maker[value]))
+        return [value for value in seen if not _moved(self._maker[value])]
+
+    def _try_product(self, product: Node) -> None:
+        fixed = [value for value in self._sources(product.operands) if value not in self._varying]
+        if all(holds(F16, self._array(value)) for value in fixed):
+            self.products.add(product)
+            self.narrow.update(value for value in fixed if self._maker[value].family == "param")
+
+    def _array(self, value: Value) -> Array:
+        """Of a value that no input reaches."""
+        if value.name in self._params:
+            return self._params[value.name]
+        return evaluate(replace(self._graph, outputs={"": value}), self._params)[""]
+
+    def _param(self, node: Node) -> Array:
+        return np.asarray(self._graph.data[node.attrs["key"]], node.result.dtype.real)
+
+    def _narrow_early(self) -> None:
+        """What is rearranged only for narrow products is narrowed first, unless that would round entries left out."""
+        outputs, for_products = set(self._graph.outputs.values()), set(self.products)
+        for node in reversed(self._graph.nodes):
+            if _moved(node) and node.result not in outputs and for_products.issuperset(self._readers[node.result]):
+                taken = (sum(r.result.type.elements for r in self._readers[v] if _moved(r)) for v in _moved(node))
+                if all(count >= value.type.elements for count, value in zip(taken, _moved(node), strict=True)):
+                    for_products.add(node)
+                    self.narrow.add(node.result)
+
+    def _widen_late(self) -> None:
+        for node in self._graph.nodes:
+            if _moved(node) and self.narrow.issuperset(_moved(node)):
+                self.narrow.add(node.result)
+
+    def output_dtype(self, value: Value) -> DType:
+        """An output that is a product's result is narrow, as under autocast."""
+        return F16 if all(self._maker[source] in self.products for source in self._sources([value])) else value.dtype
+
+
+class _Rewrite:
+    def __init__(self, graph: Graph, choice: _Choice) -> None:
+        self._graph = graph
+        self._choice = choice
+        self._nodes: list[Node] = []
+        self._made: dict[Value, Value] = {}
+        self._casts: dict[Value, Value] = {}
+        self._names = Names()
+        for name in {*graph.dims, *graph.outputs, *(value.name for node in graph.nodes for value in node.results)}:
+            self._names.reserve(name)
+
+    def graph(self) -> Graph:
+        for node in self._graph.nodes:
+            self._copy(node)
+        outputs = {name: self._as(self._choice.output_dtype(v), v) for name, v in self._graph.outputs.items()}
+        return replace(self._graph, nodes=tuple(self._nodes), outputs=outputs)
+
+    def _copy(self, node: Node) -> None:
+        is_product, is_narrow = node in self._choice.products, node.result in self._choice.narrow
+        operands = [
+            self._as(F16 if v.dtype == F32 and (is_product or is_narrow) else v.dtype, v) for v in node.operands
+        ]
+        results = [Value(v.name, TensorType(F16, v.shape)) if is_narrow else v for v in node.results]
+        self._made.update(zip(node.results, results, strict=True))
+        attrs = {**node.attrs, "out": F32} if is_product else node.attrs
+        self._nodes.append(Node(node.op, tuple(operands), tuple(results), attrs))
+
+    def _as(self, dtype: DType, value: Value) -> Value:
+        made = self._made[value]
+        if made.dtype == dtype:
+            return made
+        if value not in self._casts:
+            self._casts[value] = Value(self._names.reserve(f"{value.name}.{dtype}"), TensorType(dtype, value.shape))
+            self._nodes.append(Node("cast", (made,), (self._casts[value],), {"dtype": dtype}))
+        return self._casts[value]

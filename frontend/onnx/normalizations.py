@@ -1,0 +1,86 @@
+"""Lowers ONNX's softmaxes and normalizations."""
+
+import math
+from functools import partial
+
+from tilewright.base.dtypes import F32
+from tilewright.base.errors import Error
+from tilewright.frontend.graph.ir import Value
+from tilewright.frontend.onnx.emitter import Emitter
+from tilewright.frontend.onnx.reductions import extreme
+from tilewright.frontend.onnx.site import Lowering, Site, checked_axis
+
+_MVN_EPSILON = 1e-9  # which the op's definition adds to the deviation
+
+
+def _epsilon(site: Site) -> float:
+    eps: float = site.attribute("epsilon", 1e-5)
+    if not 0 <= eps < math.inf:
+        raise Error(f"its epsilon is {eps}", help="use a finite number, 0 or more")
+    return eps
+
+
+def _softmax(is_log: bool, emit: Emitter, site: Site) -> Value:
+    x, axis = site[0], site.axis(-1 if site.opset >= 13 else 1)
+    if site.opset < 13 and axis < len(x.shape) - 1:  # it was over all the axes from `axis` on
+        x, axis = emit.flatten(x, axis), 1
+    if not is_log:
+        return emit.reshape(emit.value("softmax", x, axis=axis), site[0].shape)
+    shifted = emit("sub", x, extreme("max", emit, x, [axis], keepdims=True))
+    total = emit.reduce("sum", emit.cast(emit("exp", shifted), F32), [axis])
+    result = emit("sub", shifted, emit.cast(emit("log", total), x.dtype))
+    return emit.reshape(result, site[0].shape)
+
+
+def _layer_normalization(emit: Emitter, site: Site) -> list[Value]:
+    site.ignore("stash_type")  # the kernel's statistics are always f32
+    x, axis, eps = site[0], site.axis(-1), _epsilon(site)
+    rows = emit.reshape(x, (*x.shape[:axis], math.prod(x.shape[axis:])))
+    # A scale and a bias along the last axis join the node, as they do when it is spelled out.
+    y = emit("mul", emit.reshape(emit.layernorm(rows, eps), x.shape), site[1])
+    y = emit("add", y, site[2]) if site.has(2) else y
+    wide, axes = emit.cast(x, F32), range(axis, len(x.shape))
+    mean = emit.reduce("mean", wide, axes)
+    centred = emit("sub", wide, mean)
+    inverse = emit("rsqrt", emit("add", emit.reduce("mean", emit("mul", centred, centred), axes), eps))
+    return [y, mean, inverse]
+
+
+def _rms_normalization(emit: Emitter, site: Site) -> Value:
+    site.ignore("stash_type")
+    wide = emit.cast(site[0], F32)
+    mean_square = emit.reduce("mean", emit("mul", wide, wide), range(site.axis(-1), len(wide.shape)))
+    scaled = emit("mul", wide, emit("rsqrt", emit("add", mean_square, site.attribute("epsilon", 1e-5))))
+    return emit("mul", emit.cast(scaled, site[1].dtype), site[1])
+
+
+def _group_normalization(emit: Emitter, site: Site) -> Value:
+    """Before opset 21 the scale and the bias have an entry for each group, and since then for each channel."""
+    site.ignore("stash_type")
+    x, groups = site[0], site.attribute("num_groups")
+    batch, channels, *rest = x.shape
+    if groups < 1 or channels % groups:
+        raise Error(f"{channels} channels do not make {groups} equal groups", help="check `num_groups`")
+    y = emit.layernorm(emit.reshape(x, (batch, groups, channels // groups * math.prod(rest))), _epsilon(site))
+    entries = groups if site.opset < 21 else channels
+    y = emit.reshape(y, (batch, entries, channels * math.prod(rest) // entries))
+    scale, bias = (emit.reshape(site[position], (entries, 1)) for position in (1, 2))
+    return emit.reshape(emit("add", emit("mul", y, scale), bias), x.shape)
+
+
+def _mean_variance_normalization(emit: Emitter, site: Site) -> Value:
+    x = emit.cast(site[0], F32)
+    axes = sorted({checked_axis(axis, len(x.shape)) for axis in site.attribute("axes", (0, 2, 3))})
+    centred = emit("sub", x, emit.reduce("mean", x, axes))
+    deviation = emit("sqrt", emit.reduce("mean", emit("mul", centred, centred), axes))
+    return emit.cast(emit("div", centred, emit("add", deviation, _MVN_EPSILON)), site[0].dtype)
+
+
+NORMALIZATIONS: dict[str, Lowering] = {
+    "Softmax": partial(_softmax, False),
+    "LogSoftmax": partial(_softmax, True),
+    "LayerNormalization": _layer_normalization,
+    "RMSNormalization": _rms_normalization,
+    "GroupNormalization": _group_normalization,
+    "MeanVarianceNormalization": _mean_variance_normalization,
+}
