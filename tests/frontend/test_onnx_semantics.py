@@ -66,12 +66,12 @@ def test_an_op_means_the_same_on_constants_and_on_inputs(op, opset, operands, at
     ],
 )
 def test_folding_in_types_that_no_machine_has(statements):
-    constants = {"block": BLOCK, "large": [MOST, 2**40], "seven": 7, "pair": f32(0, 1)}
+    constants = {"block": BLOCK, "large": [MOST, 2**40], "seven": 7, "pair": [0, 1]}
     model = model_of(f"m () => (y) {{ {statements} }}", 11)
     for name, array in constants.items():
         value = onnx.numpy_helper.from_array(np.asarray(array))
         model.graph.node.insert(0, onnx.helper.make_node("Constant", [], [name], value=value))
-    np.testing.assert_allclose(evaluated(model, {}), oracle(model, {}), rtol=1e-6, strict=False)
+    np.testing.assert_allclose(evaluated(model, {}), oracle(model, {}), rtol=1e-6)
 
 
 @pytest.mark.parametrize(("op", "operands"), [("Clip", [COUNTS, 2**40]), ("Min", [COUNTS, LEAST]), ("Add", [1, 2**31])])
