@@ -233,5 +233,5 @@ def test_a_model_in_memory_is_copied():
     graph = tw.load(model)
     model.Clear()
     assert tw.evaluate(graph, X)["y"].tolist() == [-2, 6]
-    with pytest.raises(tw.Error, match="onnx.ModelProto"):
+    with pytest.raises(tw.Error, match="ModelProto"):
         tw.load({})
