@@ -18,7 +18,7 @@ import tilewright as tw
 from tilewright.frontend.onnx.folding import CONSTANT_ONLY
 from tilewright.frontend.onnx.survey import SUPPORTED
 
-PASSING = 1096  # with onnx 1.24; raise it when more pass
+PASSING = 1100  # with onnx 1.24; raise it when more pass
 SHAPE_FIXING = ("Reshape", "Squeeze", "Unsqueeze", "Expand", "Tile", "Slice", "Split", "Pad", "TopK", "CumSum")
 # The operands from this position on are bound as constants.
 FIXED_FROM = dict.fromkeys([*SHAPE_FIXING, "Dropout", "OneHot"], 1) | dict.fromkeys(["If", "Range", *CONSTANT_ONLY], 0)
@@ -98,7 +98,6 @@ def cases():
 
 def test_every_node_test_on_the_reference(cases, tmp_path):
     outcomes, failures = tally(cases, tmp_path / "case.onnx", tw.evaluate)
-    print(outcomes)
     assert not failures, "\n".join(failures)
     assert outcomes["passed"] >= PASSING, outcomes
 
