@@ -17,12 +17,21 @@ class Source:
 
 @dataclass(frozen=True)
 class Span:
-    """A stretch of one source line. Lines and columns count from 1."""
+    """A stretch of one source line. Lines and columns count from 1.
+
+    In an imported def, `caller` is the call in the model's own file that led there.
+    """
 
     source: Source
     line: int
     column: int
     length: int = 1
+    caller: "Span | None" = None
+
+    @property
+    def model_line(self) -> int:
+        """The line of the model's own file that stands for this place."""
+        return (self.caller or self).line
 
     def __str__(self) -> str:
         return f"{self.source.name}:{self.line}:{self.column}"
@@ -51,6 +60,8 @@ class Error(Exception):
 
     def __str__(self) -> str:
         lines = [f"{self.span}: {self.message}", self.span.excerpt()] if self.span else [self.message]
+        if self.span and self.span.caller:
+            lines += [f"{self.span.caller}: called from here", self.span.caller.excerpt()]
         if self.help:
             lines.append(f"help: {self.help}")
         return plain(_LONG_WORD.sub(lambda word: f"{word[0][:40]}...{word[0][-40:]}", "\n".join(lines)))

@@ -55,10 +55,14 @@ def _is_model_proto(source: object) -> bool:
     return "onnx" in sys.modules and isinstance(source, sys.modules["onnx"].ModelProto)
 
 
-def parse(text: str, dims: Mapping[str, int] | None = None) -> Graph:
+def parse(text: str, dims: Mapping[str, int] | None = None, *, imports: Mapping[str, str] | None = None) -> Graph:
+    """Imported files are read from the working folder, or else taken from `imports`, as a profile holds them."""
     require("text", text, str, "a model's source as a string; tw.load takes a path")
     require_named("dims", dims)
-    return parser.parse(text, dims=dims)
+    require_named("imports", imports)
+    for path, imported in (imports or {}).items():
+        require(f"imports[{path!r}]", imported, str, "the file's text")
+    return parser.parse(text, dims=dims, imports=imports)
 
 
 def compile(

@@ -189,5 +189,5 @@ class _Lowering:
 
 def _label(number: int, step: mid.Step, passes: int) -> Label:
     values = tuple(node.result.name for node in step.nodes if node.results)
-    lines = tuple(sorted({node.span.line for node in step.nodes if node.span}))
+    lines = tuple(sorted({node.span.model_line for node in step.nodes if node.span}))
     return Label(number, step.kind, step_name(step), values, lines, step.estimate, passes)

@@ -75,7 +75,7 @@ def _reduce_by_key(x: Array, keys: Array, weights: Array | None = None, *, num_k
 
 def _from_either_end(use: Use) -> dict[int, IndexRule]:
     rows = use.operands[0].shape[0]
-    return {1: IndexRule("index", -rows, rows - 1)}
+    return {1: IndexRule("index", -rows if use.attrs.get("wrap", True) else 0, rows - 1)}
 
 
 def _gather_map(use: Use) -> SparseMap:
@@ -140,7 +140,8 @@ OPS = (
         ("table", "indices"),
         any_format,
         _gather_rule,
-        lambda table, indices: table[indices],
+        lambda table, indices, wrap=True: table[indices],
+        parameters=(Parameter("wrap", "flag", None),),
         selectors=("indices",),
         traits=("picks",),
         index_map=_gather_map,

@@ -136,7 +136,7 @@ def _fitting_plan(planner: Planner, effort: float) -> Built:
 
 
 def _unplanned(graph: Graph, machine: Machine, settings: Settings) -> Manifest:
-    model = Model(graph.source.name, graph.source.text, dict(graph.dims))
+    model = Model(graph.source.name, graph.source.text, dict(graph.dims), dict(graph.imports))
     return Manifest(model=model, machine=to_fields(machine), settings=settings)
 
 

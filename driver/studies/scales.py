@@ -80,5 +80,5 @@ def _proposal(node: Node, batches: Sequence[tuple[Array, int]]) -> Proposal:
     # Of scales that are about as good, the highest leaves the most room for other data.
     best = next(tried for tried, found in errors.items() if found <= 1.01 * min(errors.values()))
     clipped = float(weights @ (values > dtype.largest) / max(weights.sum(), 1))
-    line = node.span.line if node.span else None
+    line = node.span.model_line if node.span else None
     return Proposal(node.result.name, line, largest, scale, error(scale), clipped, best, errors[best])

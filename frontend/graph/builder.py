@@ -11,6 +11,7 @@ from tilewright.base.dtypes import BOOL, F32, I32, DType, TensorType
 from tilewright.base.errors import Error, Span
 from tilewright.frontend.graph.ir import Node, Value
 from tilewright.frontend.graph.limits import MAX_NODES
+from tilewright.frontend.graph.linear import LinearForms
 from tilewright.frontend.graph.naming import Names
 from tilewright.ops.catalogue import result_types
 
@@ -45,7 +46,9 @@ def natural_dtype(numbers: Sequence[Term]) -> DType:
 
 def as_integer(term: Term, what: str, span: Span | None = None) -> int:
     if isinstance(term, bool) or not isinstance(term, int):
-        help = "use `//` to divide integers" if isinstance(term, float) else "use integers and dims"
+        help = (
+            "use `//` to divide integers, and `dim` to name one" if isinstance(term, float) else "use integers and dims"
+        )
         raise Error(f"{what} must be an integer, not {describe(term)}", span, help)
     return term
 
@@ -65,6 +68,7 @@ class Builder:
         self.names = Names()
         self.unnamed: list[Unnamed] = []
         self.loop_counts: dict[Value, int] = {}  # of the loops being built, by their index
+        self.linear = LinearForms()
         self._node_count = 0
 
     @contextmanager
@@ -92,6 +96,7 @@ class Builder:
         node = Node(op, operands, tuple(Value("", type) for type in types), attrs, self.span)
         self.append(node)
         self.unnamed.append(Unnamed(node))
+        self.linear.note(node)
         return node
 
     def value(self, op: str, *operands: Value, **attrs: Any) -> Value:

@@ -91,6 +91,7 @@ class Graph:
     source: Source
     dims: Mapping[str, int] = field(default_factory=dict)
     data: Mapping[str, Array] = field(default_factory=dict, repr=False)  # params' defaults, by key
+    imports: Mapping[str, str] = field(default_factory=dict, repr=False)  # texts, by path from the model's folder
 
     def declared(self, *families: Family) -> list[Node]:
         """The `input` or `param` nodes."""

@@ -3,7 +3,8 @@
 from tilewright.base.errors import Error, Span
 from tilewright.frontend.graph.ir import Value
 
-MAX_TOKENS = 300_000  # names, numbers, marks and line ends
+MAX_TOKENS = 300_000  # of a file: names, numbers, marks and line ends
+MAX_IMPORTS = 100  # files
 MAX_DEPTH = 100  # expressions, calls and loops inside one another
 MAX_NODES = 200_000
 MAX_STEPS = 1_000_000  # expressions evaluated; a def can expand without making a node

@@ -3,26 +3,31 @@
 import re
 from abc import ABC, abstractmethod
 from collections import ChainMap
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 
 from lark import Token
 
-from tilewright.base.dtypes import BOOL, F8, F16, F32, I32, MAX_SCALE, DType
-from tilewright.base.errors import Error, Source, Span, suggest
+from tilewright.base.dtypes import MAX_SCALE, DType
+from tilewright.base.errors import Error, Span, suggest
+from tilewright.base.formats import FORMATS
 from tilewright.frontend.graph.builder import Builder, Number, Term, as_integer
+from tilewright.frontend.graph.ir import Value
 from tilewright.frontend.graph.limits import MAX_DEPTH, MAX_INTEGER, MAX_STEPS
-from tilewright.frontend.language.operators import apply_operator, apply_subscripts, checked_number
+from tilewright.frontend.graph.linear import INTEGER
+from tilewright.frontend.language.imports import File
+from tilewright.frontend.language.operators import apply_operator, checked_number
+from tilewright.frontend.language.subscripts import Subscript, apply_subscripts
 from tilewright.frontend.language.syntax import TYPES_HELP, Syntax, name_of, respelling, span_of
 
-_DTYPES = {dtype.kind: dtype for dtype in (F32, F16, F8, I32, BOOL)}
 _LOOKS_LIKE_A_TYPE = re.compile(r"(f|fp|bf|i|u|float|bfloat|int|uint)(8|16|32|64)")
 
 
 class ExpressionReader(ABC):
-    def __init__(self, source: Source) -> None:
-        self.source = source
-        self.builder = Builder(Span(source, 1, 1))
+    def __init__(self, file: File) -> None:
+        self.file = file  # of the syntax being read
+        self.caller: Span | None = None  # while that is an imported def
+        self.builder = Builder(Span(file.source, 1, 1))
         self.scope: ChainMap[str, Term] = ChainMap()
         self.loop_locals: set[str] = set()  # names that ended with a loop, remembered to explain their absence
         self._depth = 0
@@ -31,8 +36,12 @@ class ExpressionReader(ABC):
     @abstractmethod
     def call(self, name: Token, positional: list[Term], named: dict[str, Term]) -> Term: ...
 
+    @abstractmethod
+    def type_arguments(self, name: Token) -> Collection[int | str]:
+        """The positions and keywords at which a function takes a type."""
+
     def span(self, place: Syntax | Token) -> Span:
-        return span_of(self.source, place)
+        return span_of(self.file.source, place, self.caller)
 
     @contextmanager
     def nested(self, place: Syntax | Token) -> Iterator[None]:
@@ -73,7 +82,7 @@ class ExpressionReader(ABC):
                 case "unary":
                     return self._operate(first, self.evaluate(rest[0]))
                 case "call":
-                    return self.call(first, *self._arguments(rest))
+                    return self.call(first, *self._arguments(rest, self.type_arguments(first)))
                 case "subscript":
                     return self._subscript(first, rest[0], rest[1:])
                 case "comparison" if len(rest) > 2:
@@ -86,9 +95,16 @@ class ExpressionReader(ABC):
 
     def look_up(self, token: Token) -> Term:
         name = name_of(token)
+        if name in self.file.left_out and not any(name in local for local in self.scope.maps[:-1]):
+            help = "only defs, dims and consts are; make it a `const`, or pass it as an argument"
+            raise Error(f"`{name}` is not imported", self.span(token), help)
         if name in self.scope:
             return self.scope[name]
-        if name in self.loop_locals:
+        if token in FORMATS:
+            return DType(token.value)
+        if name == "None":
+            help = "`None` stands only in a subscript, where it adds an axis; leave an argument out for its default"
+        elif name in self.loop_locals:
             help = "it is bound only inside a loop; bind it before the loop to carry it out"
         elif _LOOKS_LIKE_A_TYPE.fullmatch(name):
             help = TYPES_HELP
@@ -106,19 +122,21 @@ class ExpressionReader(ABC):
 
     def dtype(self, tree: Syntax) -> DType:
         kind, *scales = tree.children
+        if kind not in FORMATS:
+            raise Error(f"unknown type `{kind}`", self.span(kind), TYPES_HELP)
         if not scales:
-            return _DTYPES[kind.value]
-        scale = self.integer(scales[0], "the scale of f8")
+            return DType(kind.value)
+        scale = self.integer(scales[0], f"the scale of {kind}")
         if abs(scale) > MAX_SCALE:
             help = f"use {-MAX_SCALE} to {MAX_SCALE}"
-            raise Error(f"the f8 scale {scale} is out of range", self.span(scales[0]), help)
-        return DType("f8", scale)
+            raise Error(f"the {kind} scale {scale} is out of range", self.span(scales[0]), help)
+        return DType(kind.value, scale)
 
     def _operate(self, symbol: Token, *terms: Term) -> Term:
         with self.builder.at(self.span(symbol)):
             return apply_operator(self.builder, symbol.value, *terms)
 
-    def _arguments(self, trees: Sequence[Syntax]) -> tuple[list[Term], dict[str, Term]]:
+    def _arguments(self, trees: Sequence[Syntax], types: Collection[int | str]) -> tuple[list[Term], dict[str, Term]]:
         positional: list[Term] = []
         named: dict[str, Term] = {}
         for tree in trees:
@@ -126,20 +144,40 @@ class ExpressionReader(ABC):
                 keyword = name_of(tree.children[0])
                 if keyword in named:
                     raise Error(f"the argument `{keyword}` is given twice", self.span(tree), "remove one")
-                named[keyword] = self.evaluate(tree.children[1])
+                named[keyword] = self._argument(tree.children[1], keyword in types)
             elif named:
                 raise Error("a positional argument follows a keyword", self.span(tree), "move it forward")
             else:
-                positional.append(self.evaluate(tree))
+                positional.append(self._argument(tree, len(positional) in types))
         return positional, named
+
+    def _argument(self, tree: Syntax, is_type: bool) -> Term:
+        """Where only a type can stand, a value that is named like one does not hide it."""
+        term = self.evaluate(tree)
+        is_hidden = is_type and tree.data == "variable" and tree.children[0] in FORMATS and not isinstance(term, DType)
+        return self.dtype(tree) if is_hidden else term
 
     def _subscript(self, tensor: Syntax, bracket: Token, trees: Sequence[Syntax]) -> Term:
         x = self.evaluate(tensor)
-        subscripts = [self._slice(tree) if tree.data == "slice" else self.evaluate(tree) for tree in trees]
+        subscripts = [self._one_subscript(tree) for tree in trees]
         with self.builder.at(self.span(bracket)):
             return apply_subscripts(self.builder, x, subscripts)
 
-    def _slice(self, tree: Syntax) -> slice:
-        start, _, stop, step = tree.children
-        bounds = [None if part is None else self.integer(part, "a slice bound") for part in (start, stop, step)]
-        return slice(*bounds)
+    def _one_subscript(self, tree: Syntax) -> Subscript:
+        match tree.data:
+            case "ellipsis":
+                return ...
+            case "variable" if tree.children[0] == "None" and "None" not in self.scope:
+                return None
+            case "slice":
+                start, _, stop, step = tree.children
+                return slice(self._bound(start), self._bound(stop), step and self.integer(step, "a slice's step"))
+        return self.evaluate(tree)
+
+    def _bound(self, tree: Syntax | None) -> Value | int | None:
+        if tree is None:
+            return None
+        term = self.evaluate(tree)
+        if isinstance(term, Value) and term.type == INTEGER:
+            return term
+        return as_integer(term, "a slice bound", self.span(tree))

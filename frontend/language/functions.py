@@ -44,6 +44,14 @@ def match_arguments(
 
 
 @cache
+def type_arguments(name: str) -> set[int | str]:
+    """The keywords and the positions at which a built-in function takes a type."""
+    own = () if name in SUGAR else OPS[name].parameters
+    keywords = {"type", "out"} | {each.name for each in own if each.kind == "type"}
+    return {*keywords, *(position for position, keyword in enumerate(_signature(name)[0]) if keyword in keywords)}
+
+
+@cache
 def _signature(name: str) -> tuple[list[str], list[str]]:
     """The required arguments and the optional ones. Those of sugar are its Python function's, less the builder."""
     if name in SUGAR:

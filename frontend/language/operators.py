@@ -1,14 +1,13 @@
 """Operators and subscripts: computed at once on numbers, built as nodes on tensors."""
 
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from tilewright.base.dtypes import TensorType
 from tilewright.base.errors import Error
-from tilewright.frontend.graph.builder import Builder, Number, Term, as_integer, describe
+from tilewright.frontend.graph.builder import Builder, Number, Term
 from tilewright.frontend.graph.ir import Value
 from tilewright.frontend.graph.limits import MAX_INTEGER
 from tilewright.ops.catalogue import OPS
@@ -79,49 +78,3 @@ def multiply(builder: Builder, a: Value, b: Value, /, **attrs: Any) -> Value:
     *shape, rows, columns = product.shape
     shape += ([] if a_is_vector else [rows]) + ([] if b_is_vector else [columns])
     return builder.value("reshape", product, shape=tuple(shape))
-
-
-def apply_subscripts(builder: Builder, x: Term, subscripts: Sequence["Term | slice"]) -> Value:
-    if not isinstance(x, Value):
-        help = "assign them first, as in `a, b = ...`" if isinstance(x, tuple) else "only tensors have axes"
-        raise Error(f"cannot subscript {describe(x)}", help=help)
-    if len(subscripts) > len(x.shape):
-        raise Error(f"too many subscripts for {x.type}", help=f"give at most {len(x.shape)}")
-    first, *rest = subscripts
-    if not (isinstance(first, Value) and first in builder.loop_counts):
-        return _slice(builder, x, subscripts)
-    count = builder.loop_counts[first]
-    if x.shape[0] < count:
-        message = f"the loop runs {count} times, but the first axis of {x.type} has length {x.shape[0]}"
-        raise Error(message, help="lower the count, or lengthen the axis")
-    entry = builder.value("index", x, first)
-    return _slice(builder, entry, rest) if rest else entry
-
-
-def _slice(builder: Builder, x: Value, subscripts: Sequence["Term | slice"]) -> Value:
-    padded = [*subscripts, *[slice(None)] * (len(x.shape) - len(subscripts))]
-    picked = [_positions(subscript, length) for subscript, length in zip(padded, x.shape, strict=True)]
-    result = builder.value(
-        "slice",
-        x,
-        stated=TensorType(x.dtype, tuple(map(len, picked))),
-        starts=tuple(positions.start if positions else 0 for positions in picked),
-        steps=tuple(positions.step if len(positions) > 1 else 1 for positions in picked),
-    )
-    kept = tuple(n for n, subscript in zip(result.shape, padded, strict=True) if isinstance(subscript, slice))
-    return result if kept == result.shape else builder.value("reshape", result, shape=kept)
-
-
-def _positions(subscript: "Term | slice", length: int) -> range:
-    if isinstance(subscript, slice):
-        if subscript.step == 0:
-            raise Error("the step of a slice cannot be 0", help="leave it out for a step of 1")
-        return range(length)[subscript]
-    if isinstance(subscript, Value):
-        help = "a subscript is an integer, a slice, or, on the first axis only, the loop index itself"
-        raise Error(f"cannot use {describe(subscript)} as a subscript", help=help)
-    position = as_integer(subscript, "a subscript")
-    if not -length <= position < length:
-        help = f"use {-length} to {length - 1}" if length else "the axis is empty"
-        raise Error(f"subscript {position} is out of range for an axis of length {length}", help=help)
-    return range(position % length, position % length + 1)

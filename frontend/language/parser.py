@@ -6,56 +6,70 @@ from numbers import Integral
 from lark import Token
 
 from tilewright.base.dtypes import TensorType
-from tilewright.base.errors import Error, Source, Span, suggest
+from tilewright.base.errors import Error, Span, suggest
+from tilewright.frontend.graph.builder import describe
 from tilewright.frontend.graph.ir import Graph, Value
 from tilewright.frontend.graph.limits import MAX_INTEGER
+from tilewright.frontend.language.imports import Files
 from tilewright.frontend.language.statements import StatementReader, ends_in_return
-from tilewright.frontend.language.syntax import Syntax, name_of, read_syntax
+from tilewright.frontend.language.syntax import Syntax, name_of, span_of
 
 
-def parse(text: str, name: str = "<string>", dims: Mapping[str, int] | None = None) -> Graph:
-    """The graph of a program. `dims` replaces the values of its `dim` statements."""
-    source = Source(name, text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n"))
-    return _ProgramReader(source, dims or {}).read(read_syntax(source))
+def parse(
+    text: str, name: str = "<string>", dims: Mapping[str, int] | None = None, imports: Mapping[str, str] | None = None
+) -> Graph:
+    """The graph of a program. `dims` replaces the values of its `dim` statements.
+
+    The files that it imports are read from the folder of `name`, unless `imports` has their texts.
+    """
+    return _ProgramReader(Files(text, name, imports), dims or {}).read()
 
 
 class _ProgramReader(StatementReader):
-    def __init__(self, source: Source, overrides: Mapping[str, int]) -> None:
-        super().__init__(source)
+    def __init__(self, files: Files, overrides: Mapping[str, int]) -> None:
+        super().__init__(files.model)
+        self._files = files
         self._overrides = overrides
         self._dims: dict[str, int] = {}
         self._outputs: dict[str, Value] = {}
+        self._places: dict[str, Span] = {}  # of the dims and consts
 
-    def read(self, program: Syntax) -> Graph:
-        self._check_overrides(program)
-        for statement in program.children:
-            if statement.data == "define":
-                self._define(statement)
-        for statement in program.children:
-            match statement.data:
-                case "dim":
-                    for binding in statement.children[1:]:
-                        self._dim(*binding.children)
-                case "declare":
-                    self._declare(*statement.children)
-                case "output":
-                    for token in statement.children[1].children:
-                        self._output(token)
-                case kind if kind != "define":
-                    self.execute(statement)
+    def read(self) -> Graph:
+        self._check_overrides()
+        for file, statement in sorted(self._files.statements, key=lambda each: each[1].data != "define"):
+            self.file = file
+            self._top_level(statement)
+        self.file = self.model
         if not self._outputs:
-            span = self.span(program.children[-1]) if program.children else Span(self.source, 1, 1)
+            last = self.model.statements[-1:]
+            span = self.span(last[0]) if last else Span(self.model.source, 1, 1)
             raise Error("the program has no output", span, "end it with `output NAME`")
         names = self.builder.names
         outputs = dict(zip(self._outputs, names.final(self._outputs.values()), strict=True))
-        return Graph(names.applied(self.builder.nodes), outputs, self.source, self._dims)
+        nodes = names.applied(self.builder.nodes)
+        return Graph(nodes, outputs, self.model.source, self._dims, imports=self._files.imported)
 
-    def _check_overrides(self, program: Syntax) -> None:
-        statements = [statement for statement in program.children if statement.data == "dim"]
+    def _top_level(self, statement: Syntax) -> None:
+        match statement.data:
+            case "define":
+                self._define(statement)
+            case "dim" | "const":
+                for binding in statement.children[1:]:
+                    (self._dim if statement.data == "dim" else self._const)(*binding.children)
+            case "declare":
+                self._declare(*statement.children)
+            case "output":
+                for token in statement.children[1].children:
+                    self._output(token)
+            case _:
+                self.execute(statement)
+
+    def _check_overrides(self) -> None:
+        statements = [statement for _, statement in self._files.statements if statement.data == "dim"]
         declared = [name_of(binding.children[0]) for dim in statements for binding in dim.children[1:]]
         for name, value in self._overrides.items():
             if name not in declared:
-                raise Error(f"{self.source.name} has no dim `{name}`", help=suggest(str(name), declared, "dims"))
+                raise Error(f"{self.model.source.name} has no dim `{name}`", help=suggest(str(name), declared, "dims"))
             if isinstance(value, bool) or not isinstance(value, Integral) or abs(int(value)) > MAX_INTEGER:
                 raise Error(f"the dim `{name}` must be an integer of 64 bits", help=f"give one, as in {name}=8")
 
@@ -63,16 +77,19 @@ class _ProgramReader(StatementReader):
         _, token, parameters, block = statement.children
         name = name_of(token)
         if name in self.defs:
-            raise Error(f"the def `{name}` is already defined", self.span(token), "choose another name")
+            file, first = self.defs[name]
+            place = span_of(file.source, first.children[1])
+            raise Error(f"the def `{name}` is already defined, at {place}", self.span(token), "choose another name")
         if not ends_in_return(block):
             raise Error(f"`{name}` does not end with `return`", self.span(token), "add `return VALUE`")
         self.distinct(parameters.children)
-        self.defs[name] = statement
+        self.defs[name] = self.file, statement
 
     def _new_name(self, token: Token) -> str:
         name = name_of(token)
         if name in self.scope or self.builder.names.is_taken(name):
-            raise Error(f"`{name}` is already defined", self.span(token), "choose another name")
+            place = f", at {self._places[name]}" if name in self._places else ""
+            raise Error(f"`{name}` is already defined{place}", self.span(token), "choose another name")
         return name
 
     def _dim(self, token: Token, expression: Syntax) -> None:
@@ -80,7 +97,16 @@ class _ProgramReader(StatementReader):
         written = self.integer(expression, "a dim")
         self.builder.name_intermediates(name)
         self.scope[name] = self._dims[name] = int(self._overrides.get(name, written))
-        self.fixed[name] = "a dim"
+        self.fixed[name], self._places[name] = "a dim", self.span(token)
+
+    def _const(self, token: Token, expression: Syntax) -> None:
+        name, term = self._new_name(token), self.evaluate(expression)
+        if isinstance(term, bool) or not isinstance(term, int | float):
+            help = "compute it from numbers, dims and other consts"
+            raise Error(f"a const must be a number, not {describe(term)}", self.span(expression), help)
+        self.builder.name_intermediates(name)
+        self.scope[name] = float(term)
+        self.fixed[name], self._places[name] = "a const", self.span(token)
 
     def _declare(self, keyword: Token, token: Token, dtype: Syntax, shape: Syntax | None, key: Token | None) -> None:
         name = self._new_name(token)

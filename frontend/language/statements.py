@@ -2,24 +2,26 @@
 
 import math
 from collections import ChainMap, Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from lark import Token
 
 from tilewright.base.dtypes import I32, TensorType
-from tilewright.base.errors import Error, Source, suggest
+from tilewright.base.errors import Error, suggest
 from tilewright.frontend.graph.builder import Term, as_integer
 from tilewright.frontend.graph.ir import Body, Node, Value
 from tilewright.frontend.graph.limits import MAX_DEPTH, MAX_PASSES
 from tilewright.frontend.language.expressions import ExpressionReader
-from tilewright.frontend.language.functions import FUNCTIONS, call_builtin, match_arguments
+from tilewright.frontend.language.functions import FUNCTIONS, call_builtin, match_arguments, type_arguments
+from tilewright.frontend.language.imports import File
 from tilewright.frontend.language.syntax import Syntax, name_of
 
 
 class StatementReader(ExpressionReader):
-    def __init__(self, source: Source) -> None:
-        super().__init__(source)
-        self.defs: dict[str, Syntax] = {}
+    def __init__(self, model: File) -> None:
+        super().__init__(model)
+        self.model = model
+        self.defs: dict[str, tuple[File, Syntax]] = {}
         self.fixed: dict[str, str] = {}  # names of the current scope that cannot be rebound, and what they are
         self._prefix = ""
         self._calls: Counter[str] = Counter()
@@ -62,14 +64,21 @@ class StatementReader(ExpressionReader):
         self.builder.name_intermediates(self._prefix + name_of(token))
         return value
 
+    def _is_builtin(self, function: str) -> bool:
+        """A def takes a built-in function's place only in the files that define or import it."""
+        return function in FUNCTIONS and function not in self.file.defs
+
+    def type_arguments(self, name: Token) -> Collection[int | str]:
+        return type_arguments(name_of(name)) if self._is_builtin(name_of(name)) else ()
+
     def call(self, name: Token, positional: list[Term], named: dict[str, Term]) -> Term:
         function = name_of(name)
         with self.builder.at(self.span(name)):
+            if self._is_builtin(function):
+                return call_builtin(self.builder, function, positional, named)
             if function in self.defs:
                 self.check_steps(name, ahead=self._expansion(function))
                 return self._inline(function, positional, named)
-            if function in FUNCTIONS:
-                return call_builtin(self.builder, function, positional, named)
             help = suggest(function, [*self.defs, *sorted(FUNCTIONS)], "functions")
             raise Error(f"unknown function `{function}`", help=help)
 
@@ -79,10 +88,14 @@ class StatementReader(ExpressionReader):
             return 0
         if function not in self._least_steps:
             self._least_steps[function] = 0  # ends a cycle, which inlining reports
-            steps = 0
-            for tree in self.defs[function].iter_subtrees():
+            steps, (file, definition) = 0, self.defs[function]
+            for tree in definition.iter_subtrees():
                 steps += tree.data in ("call", "variable", "number", "chain")
-                if tree.data == "call" and isinstance(callee := tree.children[0], Token):
+                if (
+                    tree.data == "call"
+                    and isinstance(callee := tree.children[0], Token)
+                    and name_of(callee) in file.defs
+                ):
                     steps += self._expansion(name_of(callee), depth + 1)
             self._least_steps[function] = steps
         return self._least_steps[function]
@@ -90,20 +103,22 @@ class StatementReader(ExpressionReader):
     def _inline(self, function: str, positional: list[Term], named: dict[str, Term]) -> Term:
         if function in self._inlining:
             raise Error(f"`{function}` calls itself", help="a def cannot be recursive; use `repeat`")
-        _, _, parameters, block = self.defs[function].children
+        file, definition = self.defs[function]
+        _, _, parameters, block = definition.children
         arguments = match_arguments(function, self.distinct(parameters.children), (), positional, named)
         path = self._prefix + function
         self._calls[path] += 1
         path += f"~{self._calls[path]}" if self._calls[path] > 1 else ""
 
-        caller = self.scope, self.fixed, self._prefix, self.builder.unnamed
+        caller = self.scope, self.fixed, self._prefix, self.builder.unnamed, self.file, self.caller
+        self.file, self.caller = file, None if file is self.model else self.caller or self.builder.span
         self.scope = ChainMap(arguments, self.scope.maps[-1])
         self.fixed, self._prefix, self.builder.unnamed = {}, f"{path}.", []
         self._inlining.append(function)
         results = self._run_to_return(block.children)
         self._inlining.pop()
         returned = self.builder.unnamed
-        self.scope, self.fixed, self._prefix, self.builder.unnamed = caller
+        self.scope, self.fixed, self._prefix, self.builder.unnamed, self.file, self.caller = caller
 
         for entry in returned:
             entry.call_path = entry.call_path or path

@@ -9,12 +9,15 @@ from lark import Lark, Token, Tree, UnexpectedCharacters, UnexpectedToken
 from lark.lark import PostLex
 
 from tilewright.base.errors import Error, Source, Span
+from tilewright.base.formats import FORMATS
 from tilewright.frontend.graph.limits import MAX_TOKENS
 
-TYPES = ("f32", "f16", "f8", "i32", "bool")
+# Models may already use the name of a later format, so it is not reserved, unless a `<` after it would be ambiguous.
+_PLAIN_TYPES = ("f32", "f16", "i32", "bool")
+_SCALED_TYPES = tuple(name for name, format in FORMATS.items() if format.scaled)
 _STATEMENT_WORDS = ("dim", "input", "param", "from", "def", "return", "repeat", "in", "output")
-KEYWORDS = frozenset((*_STATEMENT_WORDS, *TYPES, "true", "false", "inf", "nan"))
-TYPES_HELP = f"the types are {', '.join(TYPES)}"
+KEYWORDS = frozenset((*_STATEMENT_WORDS, *_PLAIN_TYPES, *_SCALED_TYPES, "true", "false", "inf", "nan"))
+TYPES_HELP = f"the types are {', '.join(FORMATS)}"
 
 _CLOSERS = {"(": ")", "[": "]", "{": "}"}
 _SPELLINGS = {"and": "&", "or": "|", "not": "~", "True": "true", "False": "false"}
@@ -51,11 +54,11 @@ def read_syntax(source: Source) -> Syntax:
     return tree
 
 
-def span_of(source: Source, place: Syntax | Token) -> Span:
+def span_of(source: Source, place: Syntax | Token, caller: Span | None = None) -> Span:
     """The span of a token, or of the first token of a rule."""
     while isinstance(place, Syntax):
         place = next(child for child in place.children if child is not None)
-    return Span(source, place.line or 1, place.column or 1, len(place))
+    return Span(source, place.line or 1, place.column or 1, len(place), caller)
 
 
 def name_of(token: Token) -> str:
@@ -85,6 +88,8 @@ class _JoinBracketedLines(PostLex):
 @cache
 def _lark() -> Lark:
     grammar = files("tilewright.frontend.language").joinpath("grammar.lark").read_text(encoding="utf-8")
+    for rule, names in (("_plain_type", _PLAIN_TYPES), ("_scaled_type", _SCALED_TYPES)):
+        grammar += f"!{rule}: " + " | ".join(f'"{name}"' for name in names) + "\n"
     return Lark(grammar, parser="lalr", lexer="basic", postlex=_JoinBracketedLines(), tree_class=Syntax)
 
 
@@ -98,8 +103,8 @@ def _unexpected(source: Source, problem: UnexpectedToken) -> Error:
         help += "" if at_end else f", or put a comma before `{token}` on line {token.line}"
         return Error(f"this `{opener}` is not closed", span_of(source, opener), help)
     span, previous = span_of(source, token), before[-1] if before else None
-    if token.type == "NAME" and "F32" in expected and "NAME" not in expected:
-        return Error(f"unknown type `{token}`", span, TYPES_HELP)
+    if previous == "import" and token.type == "NAME":
+        return Error(f"unexpected `{token}`", span, f'write the file\'s name in quotes, as in `import "{token}.tw"`')
     if previous and previous.value in KEYWORDS and token == "=":
         return Error(f"`{previous}` is a reserved word", span_of(source, previous), "choose another name")
     if token.value in KEYWORDS and "NAME" in expected:
@@ -124,6 +129,8 @@ def _describe(expected: set[str]) -> str:
         return "a statement, such as `y = x + 1`"
     if "TILDE" in expected:
         return "an expression"
+    if "F32" in expected:
+        return f"a type; {TYPES_HELP}"
     words = {"NAME": "a name", "STRING": "a string", "NUMBER": "a number", "_NEWLINE": "the end of the line"}
     patterns = {terminal.name: terminal.pattern.value for terminal in _lark().terminals}
     if "PLUS" in expected:

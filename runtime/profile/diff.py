@@ -34,7 +34,8 @@ def compare(a: Profile, b: Profile) -> Row:
         "decisions": _differences(*({d.key: d.chosen for d in p.manifest.decisions} for p in (a, b))),
         "machine": _differences(*(dict(parameters(p.manifest.machine)) for p in (a, b))),
         "dims": _differences(a.manifest.model.dims, b.manifest.model.dims),
-        "same_source": a.manifest.model.source == b.manifest.model.source,
+        "same_source": a.manifest.model.source == b.manifest.model.source
+        and a.manifest.model.imports == b.manifest.model.imports,
         "buffers": _differences(*(_constants(p) for p in (a, b))),
     }
 

@@ -14,6 +14,7 @@ class Model(Struct, frozen=True):
     name: str
     source: str
     dims: dict[str, int]
+    imports: dict[str, str] = field(default_factory=dict)
 
 
 class Settings(Struct, frozen=True, kw_only=True):

@@ -33,9 +33,13 @@ ATOMS = [
     "i32",
     "bool",
     "f16",
+    "bf16",
+    "None",
 ]
 SUFFIXES = ["[0]", "[::0]", "[::-1]", "[9:1]", "[:, :0]", "[-99999]", " @ 2", " // 0", " < 1", " & 1", ", axis=-3"]
+SUFFIXES += [" ** 2", " ** -0.5", "[..., None]", "[i : i + 1]", "[:, -i]"]
 MARKS = [*'()[]{}<>,:=@~`"\\#\n\t\0\u00e9\u0663\u2028\ud800', "def", "return", "repeat", "in", "dim", "output", "from"]
+MARKS += ["const", "import", "...", "**"]
 
 
 def mutant(seed):

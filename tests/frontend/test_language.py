@@ -4,8 +4,10 @@ from pathlib import Path
 
 import pytest
 
+import tilewright as tw
 from tilewright.base.dtypes import F16, TensorType
 from tilewright.base.errors import InvalidProgram
+from tilewright.base.formats import FORMATS
 from tilewright.frontend.graph.ir import Value, walk
 from tilewright.frontend.graph.verifier import verify
 from tilewright.frontend.language.parser import parse
@@ -109,6 +111,50 @@ def test_dims_follow_an_override():
 def test_layout_is_free():
     text = "# note\r\n\r\n\tinput x: f16[2,\r\n 3,]  # ( \r\ny = (x\r\n + 1)\r\noutput y  # end"
     assert parse(text).outputs["y"].type == TensorType(F16, (2, 3))
+
+
+@pytest.mark.parametrize(
+    "word", ["const", "import", "bf16", "None", "sin", "clip", "zeros", "matmul", "state", "tril", "arange"]
+)
+def test_a_model_may_use_a_new_word_as_a_name(word):
+    programs = {
+        "input WORD: i32[3]\nWORD = WORD * 2\noutput WORD": [2, 4, 6],
+        "dim WORD = 2\ninput x: i32[WORD + 1]\ny = x[WORD]\noutput y": 3,
+        "input x: i32[3]\ndef WORD(WORD) { return -WORD }\ny = WORD(WORD=x)\noutput y": [-1, -2, -3],
+        "input x: i32[3]\ny = 0\nrepeat WORD in 3 { y = y + x[WORD] }\noutput y": 6,
+        "input x: i32[3]\ndef f(WORD) { return cast(x, WORD) }\nWORD, y = 1, f(bool)\noutput y": [True] * 3,
+    }
+    for text, expected in programs.items():
+        graph = parse(text.replace("WORD", word))
+        [result] = tw.evaluate(graph, {"x": [1, 2, 3], word: [1, 2, 3]}).values()
+        assert result.tolist() == expected
+        assert outline(parse(print_graph(graph))) == outline(graph)
+
+
+@pytest.mark.parametrize("name", FORMATS)
+def test_every_format_is_a_type(name):
+    graph = parse(f"input x: {name}[2]\nt = zeros([2], {name})\ny = concat([x, t, cast(x, type={name})])\noutput y")
+    assert graph.outputs["y"].dtype.kind == name
+    assert outline(parse(print_graph(graph))) == outline(graph)
+
+
+def test_a_value_named_bf16_does_not_hide_the_type():
+    graph = parse("input bf16: bf16[2]\ny = cast(bf16, bf16) + matmul(bf16, zeros([2], bf16), out=bf16)\noutput y")
+    assert str(graph.outputs["y"].type) == "bf16[2]"
+    assert outline(parse(print_graph(graph))) == outline(graph)
+
+
+def test_a_const_is_a_float_that_suits_any_type():
+    text = "dim D = 4\nconst A = D ** -0.5, B = 2\ninput x: f16[2]\ny, z = x * A + B, B\noutput y, z"
+    outputs = tw.evaluate(parse(text, dims={"D": 16}), {"x": [4, 8]})
+    assert (outputs["y"].tolist(), outputs["y"].dtype, outputs["z"].dtype) == ([3, 4], "float16", "float32")
+
+
+@pytest.mark.parametrize(
+    "expression", ["2 ** 3 ** 2", "-2 ** 2", "2 ** -1", "2 * 3 ** 2", "(-1) ** 99999999999", "0 ** 0"]
+)
+def test_powers_of_numbers_are_pythons(expression):
+    assert tw.evaluate(parse(f"y = {expression}\noutput y"))["y"] == eval(expression)
 
 
 def test_a_long_sum_is_not_deep():

@@ -1,6 +1,7 @@
 """One point of a sweep, as a worker runs it."""
 
 import os
+from collections.abc import Mapping
 from importlib.metadata import version
 from pathlib import Path
 from typing import Literal
@@ -9,9 +10,11 @@ import msgspec
 
 from tilewright import api
 from tilewright.base.errors import Error, plain
+from tilewright.base.files import read_text
 from tilewright.compiling.compiler import PlanTooBig, compile_graph, refuse_early
 from tilewright.compiling.sampling import prepare_data
 from tilewright.frontend.graph.ir import Graph
+from tilewright.frontend.language.parser import parse
 from tilewright.machine.loading import load_machine
 from tilewright.mid.planner.planner import Wishes
 from tilewright.running.runner import run_program
@@ -33,7 +36,9 @@ class Outcome(msgspec.Struct, frozen=True, kw_only=True):
     reason: str = ""
 
 
-def load_graph(model: Path, options: Options) -> Graph:
+def load_graph(model: Path, options: Options, imports: Mapping[str, str] | None = None) -> Graph:
+    if imports:
+        return parse(read_text(model), str(model), options.dims, imports)
     return api.load(model, options.dims, float16=options.float16)
 
 
@@ -42,7 +47,7 @@ def run_point(study: Study, options: Options) -> Outcome:
         raise Error(f"a worker has Tilewright {here}, not {study.version}", help="install the same version everywhere")
     with study.unpacked() as paths:
         try:
-            return _simulate(options, *paths)
+            return _simulate(options, study.imports, *paths)
         except Error as problem:
             reason = f"{problem.span}: {problem.message}" if problem.span else problem.message
             for path in paths:
@@ -55,8 +60,8 @@ def run_point(study: Study, options: Options) -> Outcome:
             return Outcome(status="crashed", reason=f"{type(problem).__name__}: {problem}")
 
 
-def _simulate(options: Options, model: Path, machine_file: Path, *data: Path) -> Outcome:
-    graph, machine = load_graph(model, options), load_machine(machine_file, options.tiles, options.sets)
+def _simulate(options: Options, imports: Mapping[str, str], model: Path, machine_file: Path, *data: Path) -> Outcome:
+    graph, machine = load_graph(model, options, imports), load_machine(machine_file, options.tiles, options.sets)
     refuse_early(graph, machine, Wishes(options.pins, options.recipe), options.effort)
     values, samples = prepare_data(graph, data, options.seed, options.keys, options.timing_only)
     program = compile_graph(graph, machine, Wishes(options.pins, options.recipe, samples=samples), options.effort)

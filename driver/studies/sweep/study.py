@@ -12,6 +12,8 @@ from tempfile import TemporaryDirectory
 import msgspec
 
 from tilewright.base.errors import Error
+from tilewright.base.files import read_text
+from tilewright.frontend.language.imports import Files
 from tilewright.studies.sweep.axes import Target
 
 
@@ -49,15 +51,16 @@ class Options(msgspec.Struct, frozen=True, kw_only=True):
 class Study:
     """Each entry of `folders` is one file by its name, followed by the files that it refers to.
 
-    They are the model's, the machine's, and then those of the data.
+    They are the model's, the machine's, and then those of the data. What the model imports may lie outside its folder.
     """
 
     folders: tuple[dict[str, bytes], ...]
     version: str
+    imports: dict[str, str]
 
     def digest(self) -> str:
         sums = [[hashlib.sha256(content).hexdigest() for content in folder.values()] for folder in self.folders]
-        return hashlib.sha256(msgspec.json.encode(sums)).hexdigest()
+        return hashlib.sha256(msgspec.json.encode((sums, self.imports))).hexdigest()
 
     @contextmanager
     def unpacked(self) -> Iterator[list[Path]]:
@@ -72,7 +75,9 @@ class Study:
 
 
 def pack(model: Path, machine: Path, data: Sequence[Path]) -> Study:
-    return Study(tuple(map(_folder, (model, machine, *data))), version("tilewright"))
+    folders = tuple(map(_folder, (model, machine, *data)))
+    imports = {} if model.suffix.lower() == ".onnx" else Files(read_text(model), str(model)).imported
+    return Study(folders, version("tilewright"), imports)
 
 
 def _folder(path: Path) -> dict[str, bytes]:
