@@ -9,6 +9,7 @@ import msgspec
 import numpy as np
 from safetensors import safe_open
 
+from tilewright.base.arguments import require_path
 from tilewright.base.arrays import Array
 from tilewright.base.errors import Error
 from tilewright.base.files import read_text
@@ -61,4 +62,6 @@ def shards(index: Path) -> list[Path]:
     except (msgspec.MsgspecError, RecursionError) as problem:
         help = "a .json data file is a checkpoint's model.safetensors.index.json"
         raise Error(f"{index} is not an index of safetensors files: {problem}", help=help) from None
+    for name in names:
+        require_path(f"a shard of {index}", name)
     return [index.parent / name for name in dict.fromkeys(names)]

@@ -73,7 +73,9 @@ def _checked(content: bytes, path: Path) -> bytes:
         )
     layout, field, entries = preamble["layout"].lower(), preamble["field"].lower(), content[preamble.end() :]
     numbers = [_INTEGER] * (2 if layout == b"coordinate" else 0) + _VALUES.get(field, [_REAL])
-    line = rb"[ \t]*+(?:%b)?[ \t\r]*+$" % rb"[ \t]++".join(numbers)
+    line = rb"[ \t]*+(?:%b(?:[ \t]++%%.*)?)?[ \t\r]*+$" % rb"[ \t]++".join(numbers)
+    if not re.fullmatch(rb"(\s*\b[0-9]{1,18}\b){%d}\s*" % (2 + (layout == b"coordinate")), preamble["sizes"]):
+        raise ValueError("its first line after the comments is not its size")
     if wrong := re.search(rb"\n(?!%b)(.*)" % line, entries, re.MULTILINE | re.IGNORECASE):
         number = content.count(b"\n", 0, preamble.end() + wrong.end()) + 1
         text = wrong[1].strip().decode(errors="replace")
@@ -81,9 +83,11 @@ def _checked(content: bytes, path: Path) -> bytes:
             f"{path}:{number}: `{text}` is not an entry of this {field.decode()} matrix",
             help=f"an entry is {len(numbers)} numbers with spaces between, and a point before any decimals",
         )
-    if layout == b"coordinate" and (stated := int(b"".join(preamble["sizes"].split()[2:3]) or 0)) > entries.count(
-        b"\n"
-    ):
-        raise ValueError(f"it has fewer lines than its {stated:,} entries")
+    rows, columns, *stated = map(int, preamble["sizes"].split())
+    fewest = stated[0] if stated else (rows * columns - min(rows, columns)) // 2  # a dense one may omit a triangle
+    if fewest > entries.count(b"\n"):
+        raise ValueError("it has fewer lines than its size calls for")
+    if not stated and not rows * columns:  # SciPy would divide by zero, and end the process
+        return b"%%%%MatrixMarket matrix coordinate real general\n%d %d 0\n" % (rows, columns)
     # Fortran writes exponents with a D, and SciPy refuses a plus sign.
     return content[: preamble.end()] + entries.translate(bytes.maketrans(b"dD", b"ee"), delete=b"+") + b"\n"

@@ -12,6 +12,7 @@ from safetensors.numpy import save_file
 import tilewright as tw
 from tilewright.base.formats import FORMATS
 from tilewright.frontend.data.binding import bind, load_data
+from tilewright.frontend.language.syntax import TYPES
 
 W = np.array([[0.5, -1.5, 3], [0, 96, -0.25]], np.float32)  # exact in every float here
 MODEL = "input x: f32[2]\nparam w: f32[2, 3]\ny = reshape(x, [1, 2]) @ w\noutput y\n"
@@ -28,7 +29,7 @@ def bound(source, *files):
     return bind(tw.parse(source), load_data(files))
 
 
-@pytest.mark.parametrize("declared", [name for name, kind in FORMATS.items() if kind.is_float])
+@pytest.mark.parametrize("declared", [name for name in TYPES if FORMATS[name].is_float])
 @pytest.mark.parametrize(
     ("suffix", "stored"),
     [(suffix, stored) for suffix in ("npy", "npz", "safetensors") for stored in NARROW]
@@ -84,7 +85,7 @@ def test_a_checkpoint_is_read_through_its_index():
 
 @pytest.mark.parametrize(
     "text",
-    [MATRIX.replace("150", spelling) for spelling in ("1.5D+02", "1.5d2", "+150.", ".15E3", "1500e-1 ")]
+    [MATRIX.replace("150", spelling) for spelling in ("1.5D+02", "1.5d2", "+150.", ".15E3", "1500e-1 ", "150 % a note")]
     + [MATRIX.replace("real", "integer"), MATRIX.replace("\n", "\r\n"), MATRIX.replace(" ", "\t"), MATRIX.rstrip()]
     + ["\ufeff" + MATRIX + "\n\n", "%%MatrixMarket matrix array real general\n2 3\n150\n0\n0\n0\n0\n-4\n"],
 )
@@ -113,6 +114,14 @@ def test_a_matrix_market_file_that_overstates_its_size_takes_no_memory():
     Path("a.mtx").write_text(MATRIX.replace("2 3 2", f"{10**13} 3 2"))
     with pytest.raises(tw.Error, match="but `rowptr` needs"):
         bound("param rowptr: i32[3]\noutput rowptr", "a.mtx")
+
+
+def test_a_dense_matrix_market_file_is_held_to_its_size():
+    Path("a.mtx").write_text("%%MatrixMarket matrix array real general\n0 3\n")
+    assert load_data("a.mtx")["rowptr"].tolist() == [0]
+    Path("a.mtx").write_text("%%MatrixMarket matrix array real general\n1000000 1000000\n1\n")
+    with pytest.raises(tw.Error, match="fewer lines"):
+        load_data("a.mtx")
 
 
 def test_a_misspelt_input_is_never_random_in_silence():

@@ -75,7 +75,9 @@ def resolve(axes: Sequence[Axis], vocabulary: Vocabulary) -> dict[str, Target]:
             if target in targets.values():
                 raise Error(f"`{key}` is varied twice", help="give all its values in one --vary")
             if target.kind == "dim" and (wrong := [value for value in values if type(typed(value)) is not int]):
-                raise Error(f"the dimension `{key}` must be an integer, not {listing(wrong)}", help="mend its --vary")
+                raise Error(
+                    f"the dimension `{key}` must be an integer of 64 bits, not {listing(wrong)}", help="mend its --vary"
+                )
             targets[key] = target
     return targets
 
@@ -92,7 +94,7 @@ def points(axes: Sequence[Axis]) -> list[dict[str, str]]:
 def typed(value: str) -> int | float | str:
     """A number, where the text is one."""
     try:
-        return int(value)
+        return whole if abs(whole := int(value)) < 1 << 64 else value
     except ValueError:
         try:
             return number if math.isfinite(number := float(value)) else value

@@ -1,6 +1,7 @@
 """A sweep as a picture: the first axis along x, and a line for each combination of the others."""
 
 import math
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -8,6 +9,7 @@ import matplotlib
 from matplotlib.figure import Figure
 from matplotlib.ticker import NullLocator, StrMethodFormatter
 
+from tilewright.base.errors import plain
 from tilewright.base.files import atomic_write
 from tilewright.studies.sweep.axes import Axis, points, typed
 from tilewright.studies.sweep.point import Outcome
@@ -44,10 +46,12 @@ def draw(title: str, axes: Sequence[Axis], outcomes: Sequence[Outcome], metric: 
         heights = (math.nan if value is None else value for value in values[index :: len(lines)])
         xs, ys = zip(*sorted(zip(places, heights, strict=True)), strict=True)
         label = ", ".join(f"{key}={value}" for key, value in line.items())
-        plot.plot(xs, ys, marker=MARKERS[index % len(MARKERS)], linestyle="-" if is_numeric else ":", label=label)
+        plot.plot(
+            xs, ys, marker=MARKERS[index % len(MARKERS)], linestyle="-" if is_numeric else ":", label=plain(label)
+        )
     if is_numeric and _is_wide(places):
         plot.set_xscale("log")
-    plot.set_xticks(places, ["\n".join(step) for step in first.steps], rotation=0 if len(places) <= 10 else 60)
+    plot.set_xticks(places, [plain("\n".join(step)) for step in first.steps], rotation=0 if len(places) <= 10 else 60)
     plot.xaxis.set_minor_locator(NullLocator())
     if _is_wide([value for value in values if value is not None]):
         plot.set_yscale("log")
@@ -64,8 +68,9 @@ def draw(title: str, axes: Sequence[Axis], outcomes: Sequence[Outcome], metric: 
 
 def _number(value: str) -> float | str:
     """A grid such as 8x8 counts as its tiles."""
-    sides = value.split("x")
-    return math.prod(map(int, sides)) if len(sides) == 2 and all(map(str.isdecimal, sides)) else typed(value)
+    if grid := re.fullmatch(r"([0-9]{1,12})x([0-9]{1,12})", value):
+        return int(grid[1]) * int(grid[2])
+    return typed(value)
 
 
 def _is_wide(values: Sequence[float]) -> bool:
