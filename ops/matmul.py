@@ -1,7 +1,8 @@
 """The matrix product. Its space has the batch axes, the rows, the columns and K."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import accumulate, pairwise
 
 import numpy as np
 
@@ -12,7 +13,7 @@ from tilewright.ops.blocks import Block
 from tilewright.ops.index_map import IndexMap, reshaped
 from tilewright.ops.kernel import Computed, Part, Routine, Stage
 from tilewright.ops.record import Op, Parameter, Types, Use, floats
-from tilewright.ops.rules import broadcast_shapes, common_dtype
+from tilewright.ops.rules import broadcast_shapes, common_dtype, wide
 from tilewright.ops.tolerance import Trial, adding
 from tilewright.ops.views import with_rank
 
@@ -58,9 +59,34 @@ def _gemm_parts(stage: Stage, args: Sequence[Block], result: Block, arguments: S
 
 
 def _tolerance(trial: Trial) -> Array:
+    """Narrow partials get what they cost when the terms' signs are random. Other data is left to `_reach`."""
     (a, b), roundings = trial.operands, trial.roundings
-    flushed = min(roundings.times, 1) * a.shape[-1] * roundings.dtype.format.smallest
-    return np.asarray((roundings.error + adding(a.shape[-1])) * (np.abs(a) @ np.abs(b)) + flushed)
+    terms, depth = np.abs(a) @ np.abs(b), a.shape[-1]
+    allowed = adding(roundings.on_one_tile(depth)) * terms
+    if roundings.dtype.is_narrow:
+        format, steps = roundings.dtype.format, 2 * math.sqrt(roundings.times + 3)
+        allowed += steps * format.unit * (terms * (2 / math.sqrt(depth)) + trial.size) + format.smallest
+    elif roundings.stages:
+        # The reference adds all of K in f32, so it has an error of its own.
+        allowed += roundings.joining(terms, trial.size) + adding(depth) * trial.size
+    return np.asarray(allowed)
+
+
+def _reach(trial: Trial, wanted: Array) -> tuple[Array, Array]:
+    """The Sum is played again, from the least and from the greatest value that each tile's partial can have."""
+    wanted = wanted.reshape(-1, *wanted.shape[-2:])
+    rows, columns = np.flatnonzero(wanted.any((0, 2))), np.flatnonzero(wanted.any((0, 1)))
+    a, b = trial.operands[0][..., rows, :], trial.operands[1][..., columns]
+
+    def partials() -> Iterator[Array]:
+        for start, stop in pairwise(accumulate(trial.roundings.lengths[0], initial=0)):
+            left, right = wide(a[..., start:stop]), wide(b[..., start:stop, :])
+            exact, slack = left @ right, adding(stop - start) * (np.abs(left) @ np.abs(right))
+            yield np.stack([exact - slack, exact + slack]).astype(np.float32)
+
+    ends = np.zeros((2, *trial.size.shape), np.float32)
+    ends[..., rows[:, None], columns] = trial.roundings.replayed(partials())
+    return ends[0], ends[1]
 
 
 OPS = (
@@ -76,5 +102,6 @@ OPS = (
         index_map=_index_map,
         routines={"gemm": Routine(_gemm, _gemm_parts)},
         tolerance=_tolerance,
+        reach=_reach,
     ),
 )

@@ -35,6 +35,7 @@ Trait: TypeAlias = Literal[
     "converts",  # changes the type and nothing else
     "states_type",  # its operands do not imply its result's type, so its reference is told it as `type`
     "picks",  # every element of its result is an element of its first operand, at a place that data chooses
+    "divides",  # has no result for an integer divisor of 0
     "dispatches",  # starts a mixture of experts
     "combines",  # ends one
 ]
@@ -99,6 +100,8 @@ class Op:
 
     tolerance: Callable[[Trial], Array | None] | None = None  # without one, the result must be exact
     residuals: Callable[[Attrs, Array, Sequence[Array]], Iterator[Residual]] | None = None  # in its place
+    # The least and greatest results that narrow partials can honestly give, at least where the mask is set.
+    reach: Callable[[Trial, Array], tuple[Array, Array]] | None = None
 
     @property
     def rearranges(self) -> bool:

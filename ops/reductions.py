@@ -18,7 +18,7 @@ from tilewright.ops.index_map import IndexMap, Monoid, Projection
 from tilewright.ops.kernel import Computed, Part, Routine, Stage
 from tilewright.ops.record import Op, Types, Use, floats, numbers
 from tilewright.ops.rules import reduced_shape
-from tilewright.ops.tolerance import Trial, adding
+from tilewright.ops.tolerance import Trial, adding_in_pairs
 
 _REDUCERS = {"sum": np.add, "max": np.maximum, "min": np.minimum}
 
@@ -87,7 +87,8 @@ def _reduction(
 
     def tolerance(trial: Trial) -> Array:
         terms = reference(np.abs(trial.operands[0]), **trial.attrs)
-        return np.asarray((trial.roundings.error + adding(trial.operands[0].size // max(trial.size.size, 1))) * terms)
+        length = trial.roundings.on_one_tile(trial.operands[0].size // max(trial.size.size, 1))
+        return np.asarray(adding_in_pairs(length) * terms + trial.roundings.joining(terms, trial.size))
 
     return Op(
         name,

@@ -14,7 +14,9 @@ from tilewright.ops.kernel import Computed, Part, Routine, Stage
 from tilewright.ops.record import Op, Parameter, Types, Use, floats
 from tilewright.ops.reductions import as_rows, mean
 from tilewright.ops.rules import common_dtype, length_of, wide
-from tilewright.ops.tolerance import UNIT, Trial, adding
+from tilewright.ops.tolerance import UNIT, Trial, adding, adding_in_pairs
+
+_FAR = 8  # standard deviations
 
 
 def along_rows(use: Use) -> IndexMap:
@@ -66,11 +68,22 @@ def _layernorm(x: Array, scale: Array, bias: Array, eps: float) -> Any:
     return centred / np.sqrt(mean(centred * centred, (-1,), keepdims=True) + eps) * scale + bias
 
 
+def _centred(rows: Array) -> tuple[Array, Array, Array]:
+    """The means, the deviations from them, and the variances."""
+    means = rows.mean(axis=-1, keepdims=True)
+    centred = rows - means
+    return means, centred, np.square(centred).mean(axis=-1, keepdims=True)
+
+
 def _tile_layernorm(stage: Stage, args: Sequence[Array], arguments: Ints) -> Computed:
     rows, scale, bias = np.ascontiguousarray(args[0]), args[1], args[2]
-    centred = rows - rows.mean(axis=-1, keepdims=True)
-    centred -= centred.mean(axis=-1, keepdims=True)  # the first mean's rounding would pass for a deviation
-    variance = np.square(centred).mean(axis=-1, keepdims=True)
+    means, centred, variance = _centred(rows)
+    # Far from zero, the mean's own rounding would pass for a deviation. Such a row is first moved to zero.
+    far = ((np.abs(means) > _FAR * np.sqrt(variance)) | np.isinf(variance))[..., 0]
+    if far.any():
+        moved = rows[far]
+        moved -= np.clip(means[far], moved.min(axis=-1, keepdims=True), moved.max(axis=-1, keepdims=True))
+        _, centred[far], variance[far] = _centred(moved)
     return Computed((centred * np.reciprocal(np.sqrt(variance + np.float32(stage["eps"]))) * scale + bias,))
 
 
@@ -80,8 +93,9 @@ def _layernorm_parts(stage: Stage, args: Sequence[Block], result: Block, _: Sequ
 
 def _layernorm_tolerance(trial: Trial) -> Array:
     x, scale, bias = trial.operands
-    stretch = np.abs(x).max(-1, keepdims=True) / np.sqrt(x.var(-1, np.float64, keepdims=True) + trial.attrs["eps"])
-    return np.asarray(adding(x.shape[-1]) * (1 + stretch) * (trial.size + np.abs(scale) + np.abs(bias)))
+    variance = x.var(-1, np.float64, keepdims=True)
+    of_mean = (2 + _FAR) * np.sqrt(variance / (variance + trial.attrs["eps"])).astype(np.float32)
+    return np.asarray(adding_in_pairs(x.shape[-1]) * (trial.size + np.abs(bias) + of_mean * np.abs(scale)))
 
 
 OPS = (

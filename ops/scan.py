@@ -28,8 +28,8 @@ def _parts(stage: Stage, args: Sequence[Block], result: Block, _: Sequence[int])
 
 
 def _tolerance(trial: Trial) -> Array:
-    """Each addition rounds a total, which is at most the sum of the sizes so far."""
-    return UNIT * _cumsum(_cumsum(np.abs(trial.operands[0]), **trial.attrs), **trial.attrs)
+    """Each addition rounds a running total, and those are the results."""
+    return 2 * UNIT * _cumsum(trial.size, **trial.attrs)
 
 
 OPS = (

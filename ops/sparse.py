@@ -49,7 +49,9 @@ def of_terms(reference: Callable[..., Any], *indices: int) -> Callable[[Trial], 
         def total(of: Callable[[Array], Array]) -> Any:
             return reference(*(x if at in indices else of(x) for at, x in enumerate(trial.operands)), **trial.attrs)
 
-        counts = total(np.ones_like)
-        return np.asarray((trial.roundings.error + (8 + 8 * np.sqrt(counts) + counts / 16) * UNIT) * total(np.abs))
+        counts, terms = total(np.ones_like), total(np.abs)
+        counts = np.minimum(counts, trial.roundings.on_one_tile(int(counts.max(initial=0))))
+        on_tiles = (8 + 8 * np.sqrt(counts) + counts / 16) * UNIT * terms
+        return np.asarray(on_tiles + trial.roundings.joining(terms, trial.size))
 
     return tolerance

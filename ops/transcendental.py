@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from tilewright.base.arrays import Array
+from tilewright.base.dtypes import F32
 from tilewright.ops.elementwise import UNARY, each_element, elementwise
 from tilewright.ops.record import Op, Parameter, floats
 from tilewright.ops.rules import wide
@@ -23,9 +24,10 @@ def _of_result(trial: Trial) -> Array:
     return np.asarray(16 * UNIT * trial.size)
 
 
-def _of_operand_too(trial: Trial) -> Array:
-    """A gate's own error is multiplied by x."""
-    return np.asarray(16 * UNIT * (trial.size + np.abs(trial.operands[0])))
+def _of_gate(trial: Trial) -> Array:
+    """Below zero a gate is an exponential, which magnifies its argument's rounding, and underflows before x does."""
+    stretch = 1 + np.square(np.clip(trial.operands[0], -10, 0))
+    return np.asarray(16 * UNIT * stretch * trial.size + 128 * F32.format.smallest_normal)
 
 
 def _function(name: str, reference: Callable[..., Any], on_tile: Callable[[Array], Array], **rest: Any) -> Op:
@@ -71,7 +73,7 @@ OPS = (
     _function("rsqrt", lambda x: 1 / np.sqrt(x), lambda x: np.reciprocal(np.sqrt(x)), priced_as=_ROOT),
     _function("sigmoid", lambda x: 1 / (1 + np.exp(-x)), _tile_sigmoid, onnx="Sigmoid"),
     _function("softplus", lambda x: np.logaddexp(0, x), _tile_softplus, passes=2, onnx="Softplus"),
-    _function("silu", lambda x: x / (1 + np.exp(-x)), lambda x: x * _tile_sigmoid(x), tolerance=_of_operand_too),
+    _function("silu", lambda x: x / (1 + np.exp(-x)), lambda x: x * _tile_sigmoid(x), tolerance=_of_gate),
     _function(
         "gelu",
         _gelu,
@@ -79,6 +81,6 @@ OPS = (
         parameters=(Parameter("approximate", "choice", "tanh", ("tanh", "none")),),
         routines={"gelu_exact": each_element(lambda x: x * _special("ndtr", x), "gelu_exact", "transcendental")},
         routine_for=lambda attrs: "gelu_exact" if attrs["approximate"] == "none" else "gelu",
-        tolerance=_of_operand_too,
+        tolerance=_of_gate,
     ),
 )

@@ -1,96 +1,104 @@
-"""The check of a run, op by op.
+"""The verdict on a run: op by op, which finds the place of a fault, and end to end, against the model as written."""
 
-The reference walks the graph beside the simulator. Each op is given the operands that the simulator had, so
-errors do not pile up and the tolerances can be those of a single op. A move that loses data shows in the
-next op, or in the outputs, which must equal what the kernels made.
-"""
-
-from collections import defaultdict, deque
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
 
 import numpy as np
 
 from tilewright.base.arrays import Array
-from tilewright.base.dtypes import F32
-from tilewright.frontend.graph.ir import Node, Value
-from tilewright.frontend.graph.reference import apply, evaluate
-from tilewright.mid.plan.steps import Compute, Plan, each_step
-from tilewright.ops.tolerance import Roundings, Trial
-from tilewright.ops.views import rearranged
+from tilewright.check.imported import OWN_EVALUATOR, Imported
+from tilewright.check.measures import is_finite
+from tilewright.check.op_by_op import MEANINGLESS, described
+from tilewright.check.outputs import agreement
+from tilewright.check.walk import Walk
+from tilewright.mid.plan.steps import Plan
+from tilewright.ops.record import Family
 from tilewright.runtime.profile.manifest import Check
 
-LISTED_FAILURES = 10
+LISTED = 10  # failures, and warnings
+LARGE_ERROR = 0.02  # relative
 
 
 class Checker:
-    def __init__(self, plan: Plan, simulation: Iterator[tuple[str, Array]]) -> None:
+    """`data` has the bound values by name. `given` is the user's own, which may replace an ONNX initializer."""
+
+    def __init__(self, plan: Plan, data: Mapping[str, Array], given: Mapping[str, Any] | None) -> None:
         self._plan = plan
-        self._simulation = simulation
-        calls = (step for step, _ in each_step(plan.steps) if isinstance(step, Compute))
-        self._probes = {probe.value: probe for call in calls for probe in call.probes}
-        self._early: dict[str, deque[Array]] = defaultdict(deque)
-        self._worst = (0.0, "")
-        self._failures: dict[str, str] = {}
+        self._graph = plan.graph
+        self._data = data
+        self._given = {} if given is None else given
 
-    def run(self, data: Mapping[str, Array], read_outputs: Callable[[], Mapping[str, Array]]) -> Check:
-        expected = evaluate(self._plan.graph, data, self._step)
-        deque(self._simulation, maxlen=0)
-        for name, array in read_outputs().items():
-            self._compare(f"output {name}", array, expected[name], None)
-        return Check(not self._failures, *self._worst, tuple(self._failures.values())[:LISTED_FAILURES])
+    def run(self, simulation: Iterator[tuple[str, Array]], read_outputs: Callable[[], Mapping[str, Array]]) -> Check:
+        original = self._graph.original
+        walk = Walk(self._plan, simulation, whole=original is None)
+        made, whole = walk.run(self._data)
+        found = read_outputs()
+        for name, array in found.items():
+            walk.ops.exact(f"output {name}", array, made[name])
+        imported = original and Imported(original, self._data, self._given)
+        expected = imported.outputs if imported else whole
+        outputs = {name: agreement(array, expected[name]) for name, array in found.items()}
+        errors = {name: figures.relative_error for name, figures in outputs.items()}
 
-    def _step(self, node: Node, operands: Sequence[Array]) -> tuple[Array, ...]:
-        what, kind = f"`{node.result.name}` ({node.op})", node.result.dtype.kind
-        if (residuals := node.record.residuals) and node.result in self._probes:
-            factors, matrix = tuple(map(self._simulated, node.results)), operands[0].astype(np.float64)
-            for part, found, expected, allowed in (
-                residuals(node.attrs, matrix, factors) if np.isfinite(matrix).all() else ()
-            ):
-                self._compare(f"{what}, {part}", found, expected, allowed)
-            return factors
-        results = list(apply(node, operands))
-        for position, value in enumerate(node.results):
-            if probe := self._probes.get(value):
-                simulated = self._simulated(value)
-                with np.errstate(all="ignore"):
-                    allowed = None if position else _tolerance(node, operands, results[0], probe.roundings)
-                self._compare(f"`{value.name}` ({node.op})", simulated, results[position], allowed, kind)
-                results[position] = simulated
-        return tuple(results)
+        overflows = walk.overflows
+        unwritten = [
+            name
+            for name, node in overflows.nodes.items()
+            if (imported.is_narrowed(node.result) if imported else name not in walk.whole_overflows.counts)
+        ]
+        failures = [
+            *walk.ops.failures.values(),
+            *(f"{overflows.described(name)}, unlike in the model as written" for name in unwritten[:1]),
+        ]
+        # What follows from a failure would only hide it.
+        failures = failures or list(self._non_finite(walk, found, expected))
+        if imported and imported.evaluator != OWN_EVALUATOR and not failures:
+            failures = list(imported.faults(self._graph, errors))
+        lost, spoilt = list(walk.ops.lost.values()), [name for name in errors if errors[name] > MEANINGLESS]
+        if lost and spoilt and not failures:
+            failures, lost = [f"output {spoilt[0]} says nothing: {lost[0]}"], lost[1:]
 
-    def _simulated(self, value: Value) -> Array:
-        while not self._early[value.name]:
-            name, array = next(self._simulation)
-            self._early[name].append(array)
-        return rearranged(self._early[value.name].popleft(), self._probes[value].ops).reshape(value.shape)
+        warnings = [*(overflows.described(name) for name in overflows.counts if name not in unwritten[:1]), *lost]
+        if not failures:
+            warnings[:0] = _drifts(found, expected, errors)
+        if imported and imported.evaluator == OWN_EVALUATOR:
+            warnings.insert(0, "no other evaluator can run this model, so its import is not checked")
+        return Check(
+            not failures,
+            *walk.ops.worst,
+            failures=tuple(failures[:LISTED]),
+            outputs=outputs,
+            overflows=dict(overflows.counts),
+            warnings=tuple(warnings[:LISTED]),
+            evaluator=imported.evaluator if imported else OWN_EVALUATOR,
+        )
 
-    def _compare(self, what: str, found: Array, expected: Array, allowed: Array | None, kind: str = "") -> None:
-        wrong = np.asarray((found != expected) & ((found == found) | (expected == expected)))
-        if allowed is not None and wrong.any():
-            # A result that rounds to infinity is only one step from the largest number.
-            beyond = 65536.0 if kind == "f16" else 2.0**128
-            a, b = (
-                np.clip(np.asarray(array)[wrong].astype(np.float64), -beyond, beyond) for array in (found, expected)
-            )
-            with np.errstate(all="ignore"):
-                room = np.minimum(np.broadcast_to(allowed, wrong.shape)[wrong], np.float64(beyond / 16))
-                share = np.abs(a - b) / room
-            # Once a sum has overflowed, the order of its terms decides between infinity and NaN.
-            share[~(np.abs(a) < beyond) & ~(np.abs(b) < beyond) & (np.isnan(a) | np.isnan(b))] = 0
-            wrong[wrong.copy()] = ~(share <= 1)
-            self._worst = max(self._worst, (float(np.nan_to_num(share, nan=0).max()), what))
-        if wrong.any():
-            at = tuple(np.argwhere(wrong)[0].tolist())
-            self._failures.setdefault(
-                what,
-                f"{what}: {np.count_nonzero(wrong):,} of {wrong.size:,} elements are wrong; "
-                f"at {list(at)} it is {found[at]:.7g}, and should be {expected[at]:.7g}",
-            )
+    def _non_finite(self, walk: Walk, found: Mapping[str, Array], expected: Mapping[str, Array]) -> Iterator[str]:
+        node = walk.overflows.first_non_finite
+        origin = f"; the first value that is not finite is `{node.result.name}` ({node.op})" if node else ""
+        for name, array in found.items():
+            if is_finite(array) or array.shape != expected[name].shape:
+                continue
+            stray = np.asarray(~np.isfinite(array) & np.isfinite(expected[name]))
+            if not (stray.any() or np.isnan(array).all()) or self._first_non_finite("input"):
+                continue
+            # Masks are params with infinities, so such a param excuses only a NaN that no op is to blame for.
+            if stray.any():
+                param = not origin and self._first_non_finite("param")
+                cause = f"; `{param}` is not finite as the device holds it" if param else origin
+                yield f"output {name}: {described(stray, array, expected[name])}{cause}"
+            elif origin or not self._first_non_finite("param"):
+                yield f"output {name} is all NaN, from finite inputs{origin}"
+
+    def _first_non_finite(self, family: Family) -> str | None:
+        names = (node.result.name for node in self._graph.declared(family))
+        return next((name for name in names if not is_finite(self._data[name])), None)
 
 
-def _tolerance(node: Node, operands: Sequence[Array], expected: Array, roundings: Roundings) -> Array | None:
-    """None where the result must be exact."""
-    format, size, own = node.result.dtype.format, np.abs(expected), node.record.tolerance
-    inner = own(Trial(operands, node.attrs, size, roundings)) if own and format.is_float else None
-    floor = max(format.smallest, F32.format.smallest_normal)
-    return None if inner is None else np.asarray(inner + 2 * format.unit * size + floor)
+def _drifts(found: Mapping[str, Array], expected: Mapping[str, Array], errors: Mapping[str, float]) -> Iterator[str]:
+    for name, array in found.items():
+        if array.dtype.kind == "f" and errors[name] > LARGE_ERROR:
+            yield f"output {name} is {errors[name]:.0%} off the model as written, by rounding that builds up"
+        elif array.dtype.kind != "f" and errors[name]:
+            count = np.count_nonzero(array != expected[name])
+            yield f"output {name} differs from the model as written in {count:,} of {array.size:,} places, by rounding"

@@ -49,15 +49,26 @@ def title(summary: Row) -> str:
     return f"{summary['model']} on {summary['machine']}, {summary['tiles']:,} tiles"
 
 
-def show_verdict(summary: Row, who: str = "") -> None:
-    if check := summary["check"]:
+def _show_check(check: Row, who: str) -> None:
+    if check["passed"]:
         worst = f"; the largest error is {check['worst']:.2f} of its tolerance" if check["worst"] else ""
-        say(
-            f"{who}Check passed{worst}." if check["passed"] else f"{who}Check FAILED:",
-            "" if check["passed"] else "bold red",
-        )
-        for failure in check["failures"]:
-            say(f"  {failure}")
+        say(f"{who}Check passed{worst}.")
+    else:
+        say(f"{who}Check FAILED:", "bold red")
+    for failure in check["failures"]:
+        say(f"  {failure}")
+    if outputs := check["outputs"]:
+        name = max(outputs, key=lambda name: outputs[name]["relative_error"])
+        which = f"`{name}`, the furthest of {len(outputs)} outputs," if len(outputs) > 1 else f"`{name}`"
+        figures = f"relative error {outputs[name]['relative_error']:.2g}, cosine {outputs[name]['cosine']:.6f}"
+        say(f"{who}{which} against the model as written, by {check['evaluator']}: {figures}.")
+    for warning in check["warnings"]:
+        say(f"{who}Warning: {warning}.", "yellow")
+
+
+def show_verdict(summary: Row, who: str = "") -> None:
+    if summary["check"]:
+        _show_check(summary["check"], who)
     for name, count in summary["clipped"].items():
         if count:
             say(f"{who}Note: the cast to `{name}` clipped {count:,} values.")

@@ -70,7 +70,12 @@ def load_device(
 
 
 def execute(
-    program: Program, device: "Device", data: Mapping[str, Array], check: bool, progress: Progress = silent
+    program: Program,
+    device: "Device",
+    data: Mapping[str, Array],
+    check: bool,
+    progress: Progress = silent,
+    given: Mapping[str, Array] | None = None,
 ) -> tuple[dict[str, Array], Check | None]:
     low, graph, outputs = device.program, program.graph, dict[str, Array]()
     for copy in low.inputs:
@@ -85,7 +90,7 @@ def execute(
     done, total = itertools.count(), sum(step.label.passes for step, _ in written(low.steps))
     simulation = device.run(check, lambda: progress("simulating", next(done), total))
     if check:
-        return outputs, Checker(program.built.plan, simulation).run(data, read_outputs)
+        return outputs, Checker(program.built.plan, data, given).run(simulation, read_outputs)
     deque(simulation, maxlen=0)
     return read_outputs(), None
 
@@ -110,7 +115,7 @@ def run_program(
         about = replace(about, routings=routings(graph, {}), notices=(EXPECTED_COUNTS,) * counts)
     else:
         device, clipped = load_device(program, data.values, progress)
-        outputs, verdict = execute(program, device, data.values, check, progress)
+        outputs, verdict = execute(program, device, data.values, check, progress, data.given)
         about = replace(
             about, check=verdict, clipped={**clipped, **device.clipped}, notices=tuple(sorted(set(data.notices)))
         )

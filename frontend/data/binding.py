@@ -34,6 +34,7 @@ class Bound:
     values: Mapping[str, Array]
     notices: list[str]
     suspicions: Sequence[str] = ()
+    given: Mapping[str, Any] | None = None  # the data as it came
 
 
 def load_data(paths: Iterable[PathLike] | PathLike) -> Mapping[str, Array]:
@@ -70,7 +71,7 @@ def bind(graph: Graph, data: Mapping[str, Any] | None, seed: int = 0, keys: str 
         readers[value.name] = cache(read) if node.family == "input" else read
     values = LazyArrays(readers)
     _validate_structure(graph, origins, values)
-    return Bound(values, notices, suspicions)
+    return Bound(values, notices, suspicions, data)
 
 
 def _seeded(node: Node, seeder: Seeder) -> Array:

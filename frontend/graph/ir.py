@@ -1,6 +1,6 @@
 """The graph IR: a flat list of immutable, single-assignment nodes that knows nothing of machines."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -85,6 +85,19 @@ class Body:
 
 
 @dataclass(frozen=True, eq=False)
+class Original:
+    """The model that a graph was imported from, for the check.
+
+    `evaluate` takes the inputs and the user's data. If an evaluator other than ours can run the model, it gives that
+    one's name and the outputs.
+    """
+
+    graph: "Graph"  # before any floats were narrowed
+    int32: frozenset[str]  # the integers that have no more bits in the model than here
+    evaluate: Callable[[Mapping[str, Array], Mapping[str, Any]], tuple[str, dict[str, Array]] | None]
+
+
+@dataclass(frozen=True, eq=False)
 class Graph:
     nodes: tuple[Node, ...]
     outputs: Mapping[str, Value]
@@ -92,6 +105,7 @@ class Graph:
     dims: Mapping[str, int] = field(default_factory=dict)
     data: Mapping[str, Array] = field(default_factory=dict, repr=False)  # params' defaults, by key
     imports: Mapping[str, str] = field(default_factory=dict, repr=False)  # texts, by path from the model's folder
+    original: Original | None = field(default=None, repr=False)
 
     def declared(self, *families: Family) -> list[Node]:
         """The `input` or `param` nodes."""

@@ -64,4 +64,5 @@ def open_kernel(
     stack = draft.tensor(f"{node.result.name}, partials", partials, Layout(stacked(partition, space.reduced), panel))
     first = one_stage(routine, len(operands), partials, divisor=1, **attrs)
     draft.compute(first, operands, [stack], stack.layout, [node], arguments=arguments, scratch=scratch)
-    return Sum(draft, node, name, stack, grains).open_last_stage()
+    lengths = tuple(tuple(partition.cuts[axis].sizes.tolist()) for axis in space.reduced)
+    return Sum(draft, node, name, stack, grains, lengths).open_last_stage()

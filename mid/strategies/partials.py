@@ -18,7 +18,7 @@ from tilewright.mid.strategies.lanes import next_lanes
 from tilewright.mid.strategies.owners import choose_grid, grid_partition
 from tilewright.ops.index_map import Monoid
 from tilewright.ops.kernel import Kernel, one_stage
-from tilewright.ops.tolerance import Roundings
+from tilewright.ops.tolerance import Joining, Roundings
 from tilewright.ops.views import Reshape
 
 CHOICES = ("collective", "stages", "owners", "fusion")
@@ -34,7 +34,8 @@ class Sum:
     name: str  # starts the keys of its decisions
     partials: Tensor
     grains: Shape
-    roundings: int = 1
+    lengths: tuple[tuple[int, ...], ...]  # of the parts of each reduced axis
+    stages: tuple[Joining, ...] = ()  # so far; the check plays them again
 
     @property
     def method(self) -> Monoid:
@@ -72,7 +73,9 @@ class Sum:
         for fan_in in grids.read(chosen)[:-1]:
             gathered = _scattered(self.partials.partition, fan_in, self.grains[-1] if self.grains else 1)
             count //= fan_in
+            self.stages += (Joining((fan_in,) * count),)
             self._close_stage([self._gather(gathered)], with_cuts(gathered, 0, split(count, count)))
+        self.stages += (Joining((count,)),)
         shape = before.shape[1:]
         subdivisions = _subdivisions(before.parts, shape, self.grains)
         owners = choose_grid(self.draft, f"{name}.owners", shape, self.grains, first=subdivisions)
@@ -87,8 +90,8 @@ class Sum:
             lanes = next_lanes(self.draft.machine, self.partials.partition, 0, shape, 1)
             if collective == "two-phase":
                 shape = "whole" if shape == "root" else "root"
+            self.stages += (Joining(tuple(lanes.gathered.cuts[0].sizes.tolist()), chained),)
             if chained:
-                self.roundings += lanes.longest - 1
                 operands = [self.partials, lanes.chain(self.draft, self.partials, self._kernel(2))[0]]
             else:
                 operands = [self._gather(lanes.gathered)]
@@ -107,15 +110,13 @@ class Sum:
         layout = Layout(partition, self.partials.layout.panel)
         self.partials = self.draft.tensor(f"{self.node.result.name}, partials", self.partials.dtype, layout)
         self.draft.compute(self._kernel(len(operands)), operands, [self.partials], layout, [self.node])
-        self.roundings += 1
 
     def _open(self, operands: list[Tensor], partition: Partition) -> OpenKernel:
         kernel = OpenKernel(self.draft, Layout(partition, self.partials.layout.panel))
         attrs = {"method": self.method, "divisor": self.node.index_map.divisor, "streamed": len(operands) > 1}
         result = kernel.add("combine", [kernel.read(tensor) for tensor in operands], self.node.result.dtype, **attrs)
-        kernel.define(
-            self.node, result, (Reshape(self.node.result.shape),), Roundings(self.roundings, self.partials.dtype)
-        )
+        roundings = Roundings(self.partials.dtype, self.lengths, self.stages, self.name)
+        kernel.define(self.node, result, (Reshape(self.node.result.shape),), roundings)
         return kernel
 
 

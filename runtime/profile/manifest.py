@@ -60,13 +60,28 @@ class HostCycles(Struct, frozen=True):
     outputs: int = 0
 
 
+class Agreement(Struct, frozen=True):
+    """Of an output with that of the model as written. `non_finite` counts its own infinities and NaNs."""
+
+    relative_error: float
+    cosine: float
+    non_finite: int
+
+
 class Check(Struct, frozen=True):
-    """`worst` is the largest error as a share of its tolerance, and `worst_value` is where it arose."""
+    """`worst` is the largest error that a tolerance covered, as a share of it, and `worst_value` is where it arose.
+
+    `evaluator` is what computed the model as written.
+    """
 
     passed: bool
     worst: float = 0.0
     worst_value: str = ""
     failures: tuple[str, ...] = ()
+    outputs: dict[str, Agreement] = field(default_factory=dict)
+    overflows: dict[str, int] = field(default_factory=dict)
+    warnings: tuple[str, ...] = ()
+    evaluator: str = ""
 
 
 class Routing(Struct, frozen=True, kw_only=True):

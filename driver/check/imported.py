@@ -1,0 +1,86 @@
+"""An imported model as it was written, and whether the import kept its meaning."""
+
+import math
+from collections import ChainMap
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from tilewright.base.arrays import Array
+from tilewright.base.dtypes import F32
+from tilewright.check.measures import norm
+from tilewright.check.op_by_op import described
+from tilewright.check.outputs import agreement
+from tilewright.frontend.data.binding import bind
+from tilewright.frontend.graph.ir import Graph, Node, Original, Value
+from tilewright.frontend.graph.reference import apply, evaluate
+
+OWN_EVALUATOR = "tilewright"
+_ROUNDINGS = 16  # by how many roundings of each result two honest evaluators may differ
+_LEAST_FAULT = 1e-4  # relative
+_ABSOLUTE = 1e-6  # evaluators approximate functions such as the sigmoid to about this, however small the result
+
+
+class Imported:
+    def __init__(self, original: Original, data: Mapping[str, Array], given: Mapping[str, Any]) -> None:
+        self._original = original
+        self._given = given
+        self._inputs = {node.result.name: data[node.result.name] for node in original.graph.declared("input")}
+        self._dtypes = {value.name: value.dtype for node in original.graph.nodes for value in node.results}
+        independent = original.evaluate(self._inputs, given)
+        self.evaluator, self.outputs = independent or (OWN_EVALUATOR, self._as_imported)
+
+    def is_narrowed(self, value: Value) -> bool:
+        """Whether the model has more range for it than the device."""
+        if value.dtype.is_float:
+            return self._dtypes.get(value.name) != value.dtype
+        return value.name not in self._original.int32
+
+    def faults(self, graph: Graph, errors: Mapping[str, float]) -> Iterator[str]:
+        """`errors` are those of the device's outputs. Where they are small, the import needs no look of its own."""
+        unit = max((node.result.dtype.format.unit for node in graph.nodes if node.result.dtype.is_float), default=0)
+        for name, value in graph.outputs.items():
+            if errors[name] > (max(_LEAST_FAULT, 4 * unit) if value.dtype.is_float else 0) and (
+                fault := self._fault(name)
+            ):
+                yield f"output {name} is not what {self.evaluator} makes of the model, even unsimulated: {fault}"
+
+    def _fault(self, name: str) -> str | None:
+        ours, theirs = np.asarray(self._as_imported[name]), self.outputs[name]
+        if ours.shape != theirs.shape:
+            return f"its shape is {list(ours.shape)}, and should be {list(theirs.shape)}"
+        error, is_float = agreement(ours, theirs).relative_error, ours.dtype.kind == "f"
+        if error <= _LEAST_FAULT * is_float or error <= 2 * agreement(self._shaken[name], ours).relative_error:
+            return None
+        with np.errstate(all="ignore"):
+            gaps = np.nan_to_num(np.abs(ours.astype(np.float64) - theirs), posinf=0)
+        if is_float and norm(gaps) <= _ABSOLUTE * math.sqrt(gaps.size):
+            return None
+        return described(gaps > (gaps.max() / 16 if is_float else 0), ours, theirs)
+
+    @cached_property
+    def _data(self) -> Mapping[str, Array]:
+        return ChainMap(self._inputs, bind(self._original.graph, self._given).values)  # type: ignore[arg-type]
+
+    @cached_property
+    def _as_imported(self) -> dict[str, Array]:
+        return evaluate(self._original.graph, self._data)
+
+    @cached_property
+    def _shaken(self) -> dict[str, Array]:
+        """With noise wherever evaluators may round differently, which shows how much rounding can explain."""
+        generator = np.random.default_rng(0)
+
+        def step(node: Node, operands: Sequence[Array]) -> tuple[Array, ...]:
+            first, *rest = apply(node, operands)
+            dtype = node.result.dtype
+            # An evaluator may keep a narrow result wide for the next op.
+            if dtype.is_float and (node.record.tolerance or (dtype.is_narrow and node.family == "elementwise")):
+                reach = max(_ROUNDINGS * F32.format.unit, 2 * dtype.format.unit)
+                first = np.asarray(first * (1 + reach * generator.standard_normal(first.shape, np.float32)))
+            return first, *rest
+
+        with np.errstate(all="ignore"):
+            return evaluate(self._original.graph, self._data, step)

@@ -1,0 +1,88 @@
+"""The reference walks the graph beside the simulator, and takes over each value that the simulator made.
+
+So errors do not pile up, and a move that loses data shows in the next op, or in the outputs. The same walk can also
+evaluate the graph whole, from its own results. The two share a value until they first differ, so that parameters are
+read and folded once.
+"""
+
+from collections import defaultdict, deque
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tilewright.base.arrays import Array
+from tilewright.check.op_by_op import OpByOp
+from tilewright.check.overflows import Overflows
+from tilewright.frontend.graph.ir import Node, Value
+from tilewright.frontend.graph.reference import apply, evaluate
+from tilewright.mid.plan.steps import Compute, Plan, each_step
+from tilewright.ops.views import rearranged
+
+
+class _Diverged(NamedTuple):
+    simulated: Array
+    whole: Array
+
+
+def _sides(held: Array | _Diverged) -> tuple[Array, Array]:
+    return held if isinstance(held, _Diverged) else (held, held)
+
+
+class Walk:
+    def __init__(self, plan: Plan, simulation: Iterator[tuple[str, Array]], whole: bool) -> None:
+        self._graph = plan.graph
+        self._simulation = simulation
+        self._whole = whole
+        calls = (step for step, _ in each_step(plan.steps) if isinstance(step, Compute))
+        self._probes = {probe.value: probe for call in calls for probe in call.probes}
+        self._early: dict[str, deque[Array]] = defaultdict(deque)
+        self.ops = OpByOp()
+        self.overflows = Overflows()
+        self.whole_overflows = Overflows()
+
+    def run(self, data: Mapping[str, Array]) -> tuple[dict[str, Array], dict[str, Array]]:
+        """The outputs as the kernels made them, and those of the graph evaluated whole, if that was asked for."""
+        outputs = {name: _sides(held) for name, held in evaluate(self._graph, data, self._step).items()}
+        deque(self._simulation, maxlen=0)
+        return {name: sides[0] for name, sides in outputs.items()}, {name: sides[1] for name, sides in outputs.items()}
+
+    def _step(self, node: Node, held: Sequence[Any]) -> tuple[Any, ...]:
+        operands, own = ([_sides(one)[side] for one in held] for side in (0, 1))
+        results, expected = self._judged(node, operands)
+        self.overflows.note(node, operands, results[0])
+        if not self._whole:
+            return results
+        if expected is None or any(isinstance(one, _Diverged) for one in held):
+            expected = apply(node, own)
+        self.whole_overflows.note(node, own, expected[0])
+        return tuple(a if a is b else _Diverged(a, b) for a, b in zip(results, expected, strict=True))
+
+    def _judged(self, node: Node, operands: Sequence[Array]) -> tuple[tuple[Array, ...], tuple[Array, ...] | None]:
+        """The simulator's results, and the reference's if it took them to judge those."""
+        if node.record.residuals and node.result in self._probes:
+            factors = tuple(map(self._simulated, node.results))
+            self.ops.factors(f"`{node.result.name}` ({node.op})", node, operands[0], factors)
+            return factors, None
+        expected = apply(node, operands)
+        results = list(expected)
+        for position, value in enumerate(node.results):
+            if value not in self._probes or _same_bits(found := self._simulated(value), expected[position]):
+                continue
+            what, results[position] = f"`{value.name}` ({node.op})", found
+            if position:
+                self.ops.exact(what, found, expected[position])
+            else:
+                self.ops.result(what, node, operands, found, expected[0], self._probes[value].roundings)
+        return tuple(results), expected
+
+    def _simulated(self, value: Value) -> Array:
+        while not self._early[value.name]:
+            name, array = next(self._simulation)
+            self._early[name].append(array)
+        return rearranged(self._early[value.name].popleft(), self._probes[value].ops).reshape(value.shape)
+
+
+def _same_bits(a: Array, b: Array) -> bool:
+    bits = f"u{a.itemsize}"
+    return a.dtype == b.dtype and np.array_equal(a.view(bits), b.view(bits))
