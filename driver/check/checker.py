@@ -10,6 +10,7 @@ from tilewright.check.imported import OWN_EVALUATOR, Imported
 from tilewright.check.measures import is_finite
 from tilewright.check.op_by_op import MEANINGLESS, described
 from tilewright.check.outputs import agreement
+from tilewright.check.overflows import is_integer_division
 from tilewright.check.walk import Walk
 from tilewright.mid.plan.steps import Plan
 from tilewright.ops.record import Family
@@ -35,23 +36,31 @@ class Checker:
         found = read_outputs()
         for name, array in found.items():
             walk.ops.exact(f"output {name}", array, made[name])
-        imported = original and Imported(original, self._data, self._given)
+        overflows, imported = walk.overflows, None
+        if original:
+            may_trap = any(map(is_integer_division, overflows.nodes.values()))
+            imported = Imported(original, self._data, self._given, may_trap)
+            for node, count in imported.overflowed_params(self._graph, self._data):
+                overflows.add(node, count)
         expected = imported.outputs if imported else whole
         outputs = {name: agreement(array, expected[name]) for name, array in found.items()}
         errors = {name: figures.relative_error for name, figures in outputs.items()}
 
-        overflows = walk.overflows
         unwritten = [
             name
             for name, node in overflows.nodes.items()
-            if (imported.is_narrowed(node.result) if imported else name not in walk.whole_overflows.counts)
-        ]
-        failures = [
-            *walk.ops.failures.values(),
-            *(f"{overflows.described(name)}, unlike in the model as written" for name in unwritten[:1]),
+            if (
+                imported.is_narrowed(node.result) or is_integer_division(node)
+                if imported
+                else name not in walk.whole_overflows.counts
+            )
         ]
         # What follows from a failure would only hide it.
-        failures = failures or list(self._non_finite(walk, found, expected))
+        failures = (
+            list(walk.ops.failures.values())
+            or [f"{overflows.described(name)}, unlike in the model as written" for name in unwritten[:1]]
+            or list(self._non_finite(walk, found, expected))
+        )
         if imported and imported.evaluator != OWN_EVALUATOR and not failures:
             failures = list(imported.faults(self._graph, errors))
         lost, spoilt = list(walk.ops.lost.values()), [name for name in errors if errors[name] > MEANINGLESS]

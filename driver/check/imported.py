@@ -10,7 +10,7 @@ import numpy as np
 
 from tilewright.base.arrays import Array
 from tilewright.base.dtypes import F32
-from tilewright.check.measures import norm
+from tilewright.check.measures import is_finite, norm
 from tilewright.check.op_by_op import described
 from tilewright.check.outputs import agreement
 from tilewright.frontend.data.binding import bind
@@ -24,12 +24,13 @@ _ABSOLUTE = 1e-6  # evaluators approximate functions such as the sigmoid to abou
 
 
 class Imported:
-    def __init__(self, original: Original, data: Mapping[str, Array], given: Mapping[str, Any]) -> None:
+    def __init__(self, original: Original, data: Mapping[str, Array], given: Mapping[str, Any], may_trap: bool) -> None:
+        """An integer division that `may_trap` would end the process in another evaluator."""
         self._original = original
         self._given = given
         self._inputs = {node.result.name: data[node.result.name] for node in original.graph.declared("input")}
         self._dtypes = {value.name: value.dtype for node in original.graph.nodes for value in node.results}
-        independent = original.evaluate(self._inputs, given)
+        independent = None if may_trap else original.evaluate(self._inputs, given)
         self.evaluator, self.outputs = independent or (OWN_EVALUATOR, self._as_imported)
 
     def is_narrowed(self, value: Value) -> bool:
@@ -37,6 +38,14 @@ class Imported:
         if value.dtype.is_float:
             return self._dtypes.get(value.name) != value.dtype
         return value.name not in self._original.int32
+
+    def overflowed_params(self, graph: Graph, data: Mapping[str, Array]) -> Iterator[tuple[Node, int]]:
+        """The model's own weights are narrowed only if they fit, but the user's may not."""
+        for node in graph.declared("param"):
+            name = node.result.name
+            is_given = name in self._given or node.attrs["key"] in self._given
+            if is_given and node.result.dtype.is_float and self.is_narrowed(node.result) and not is_finite(data[name]):
+                yield node, int(np.count_nonzero(np.isinf(data[name]) & np.isfinite(self._data[name])))
 
     def faults(self, graph: Graph, errors: Mapping[str, float]) -> Iterator[str]:
         """`errors` are those of the device's outputs. Where they are small, the import needs no look of its own."""

@@ -26,7 +26,9 @@ class Overflows:
     def note(self, node: Node, operands: Sequence[Array], result: Array) -> None:
         if node.family in _WITHOUT_ARITHMETIC:
             return
-        count = _wrapped(node, operands) if node.result.dtype == I32 else self._infinite(node, operands, result)
+        self.add(node, _wrapped(node, operands) if node.result.dtype == I32 else self._infinite(node, operands, result))
+
+    def add(self, node: Node, count: int) -> None:
         if count:
             self.counts[node.result.name] += count
             self.nodes[node.result.name] = node
@@ -35,7 +37,7 @@ class Overflows:
         node, count = self.nodes[name], self.counts[name]
         dtype = node.result.dtype
         effect = "became infinite in" if dtype.is_float else "saturated in" if node.record.converts else "wrapped in"
-        if "divides" in node.record.traits and not dtype.is_float:
+        if is_integer_division(node):
             effect = "had a divisor of 0, or wrapped, in"
         return f"`{name}` ({node.op}): {count:,} {'value' if count == 1 else 'values'} {effect} {dtype}"
 
@@ -51,6 +53,10 @@ class Overflows:
         if fresh.any():
             self.first_non_finite = self.first_non_finite or node
         return int(count)
+
+
+def is_integer_division(node: Node) -> bool:
+    return "divides" in node.record.traits and not node.result.dtype.is_float
 
 
 def _wrapped(node: Node, operands: Sequence[Array]) -> int:

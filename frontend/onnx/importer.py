@@ -6,16 +6,17 @@ from functools import partial
 from numbers import Integral
 
 import numpy as np
-from onnx import ModelProto, ValueInfoProto, defs
+from onnx import ModelProto, TensorProto, ValueInfoProto, defs
 
 from tilewright.base.arrays import Array
 from tilewright.base.dtypes import TensorType
 from tilewright.base.errors import Error, Source, listing, suggest
 from tilewright.base.files import PathLike
-from tilewright.frontend.graph.ir import Graph, Node, Value
+from tilewright.frontend.graph.ir import Graph, Node, Original, Value
 from tilewright.frontend.graph.naming import Names
 from tilewright.frontend.language.parser import parse
 from tilewright.frontend.language.printer import print_graph
+from tilewright.frontend.onnx.as_written import AsWritten
 from tilewright.frontend.onnx.constants import Constants
 from tilewright.frontend.onnx.defaults import ModelDefaults
 from tilewright.frontend.onnx.element_types import dtype_of
@@ -48,7 +49,7 @@ def import_model(file: ModelFile, dims: Mapping[str, int], float16: bool = False
             raise Error(named, help=error.help) from None
     graph = with_narrow_products(graph) if float16 else graph
     # Parsing the printed text gives every node a line, which errors and profiles point to.
-    return replace(parse(print_graph(graph), str(file.path)), data=graph.data)
+    return replace(parse(print_graph(graph), str(file.path)), data=graph.data, original=graph.original)
 
 
 def _symbols(declared: ValueInfoProto) -> list[int | str]:
@@ -147,7 +148,22 @@ class _Import:
         defaults = self._give_keys(nodes, names)
         nodes.sort(key=lambda node: node.op not in ("input", "param"))
         results = dict(zip(outputs, names.final(outputs.values()), strict=True))
-        return Graph(names.applied(nodes), results, Source(str(self._file.path), ""), dims, defaults)
+        graph = Graph(names.applied(nodes), results, Source(str(self._file.path), ""), dims, defaults)
+        return replace(graph, original=self._original(graph, nodes))
+
+    def _original(self, graph: Graph, unnamed: Sequence[Node]) -> Original:
+        tensors, stems = self._tensors, self._emit.stems
+        names = {node.attrs["key"]: node.result.name for node in graph.declared("param")}
+        names |= {one.name: node.result.name for one, node in zip(self._inputs, graph.declared("input"), strict=True)}
+        int32, int64 = (
+            {stems.get(value) for name, value in tensors.values.items() if tensors.code(name) == code}
+            for code in (TensorProto.INT32, TensorProto.INT64)
+        )
+        pairs = zip(unnamed, graph.nodes, strict=True)
+        wrapping = frozenset(
+            new.result.name for old, new in pairs if stems[old.result] in int32 and stems[old.result] not in int64
+        )
+        return Original(graph, wrapping, AsWritten(self._file, names))
 
     def _give_keys(self, nodes: list[Node], names: Names) -> ModelDefaults:
         """Gives each computed param its key, and returns the values of all params."""
