@@ -5,7 +5,7 @@ import random
 import tilewright as tw
 
 LENGTHS = (1, 1, 2, 3, 4, 5, 7, 8, 13, 16, 17, 24, 33, 40)
-UNARY = ("relu", "gelu", "silu", "sigmoid", "tanh", "erf", "sin", "abs", "-")
+UNARY = ("relu", "gelu", "silu", "sigmoid", "tanh", "erf", "sin", "cos", "softplus", "floor", "abs", "-")
 
 
 class Writer:
@@ -54,15 +54,28 @@ class Writer:
 
     def elementwise(self, x, dtype, shape):
         rng = self.rng
-        kind = rng.randrange(6)
+        kind = rng.randrange(9)
         if kind == 0:
             self.add(f"{rng.choice(UNARY)}({x})")
         elif kind == 1:
-            self.add(f"cast({x}, {rng.choice(['f16', 'f32', 'i32', 'f8<-2>' if self.f8 else 'f16'])})")
+            self.add(f"cast({x}, {rng.choice(['f16', 'bf16', 'f32', 'i32', 'f8<-2>' if self.f8 else 'f16'])})")
         elif kind == 2:
             self.add(f"where({x} > {self.like(dtype, shape)}, {x}, {rng.choice(['2', self.like(dtype, shape)])})")
         elif kind == 3:
             self.add(f"gelu({x} + {self.declare(dtype, shape[-1:])})")
+        elif kind == 4:
+            exponent = rng.choice(["2", "3", "0.5", "-1", "5", self.like(dtype, shape)])
+            self.add(f"{rng.choice([x, f'abs({x})'])} ** {exponent}")
+        elif kind == 5:
+            made = [f"cast(arange({shape[-1] if shape else 1}), {dtype})", f"zeros({shape}, {dtype})"]
+            self.add(
+                rng.choice(
+                    [
+                        f"clip({x}, {rng.choice(['-1', self.like(dtype, shape)])}, {rng.choice(made)})",
+                        f"tril({x}, k={rng.randint(-2, 2)})",
+                    ]
+                )
+            )
         else:
             operands = [x, rng.choice(["3", self.like(dtype, shape), self.like(dtype, shape)])]
             rng.shuffle(operands)
@@ -79,6 +92,10 @@ class Writer:
             )
         elif kind == 2:
             cuts = [rng.choice([":", ":", "1:", ":-1", "::2", "::-1", "0", "1::3", "-2::-2"]) for _ in shape]
+            if rank and shape[-1] and rng.random() < 0.3:
+                position = self.declare("i32", [])
+                cuts[-1] = rng.choice([position, f"{position} : {position} + {rng.randint(1, shape[-1])}"])
+            cuts.insert(rng.randint(0, rank), rng.choice(["...", "None"]))
             self.add(f"{x}[{', '.join(cuts)}]")
         elif kind == 3 and rank:
             axis = rng.randrange(rank)
@@ -109,9 +126,9 @@ class Writer:
     def reduction(self, x, dtype, shape):
         rng = self.rng
         axes = rng.sample(range(len(shape)), rng.randint(0, len(shape))) or [0]
-        op = rng.choice(["sum", "mean", "max", "min", "softmax", "layernorm"])
-        if op == "softmax":
-            self.add(f"softmax({x}, axis={axes[0]})")
+        op = rng.choice(["sum", "mean", "max", "min", "softmax", "cumsum", "layernorm"])
+        if op in ("softmax", "cumsum"):
+            self.add(f"{op}({x}, axis={axes[0]})")
         elif op == "layernorm":
             self.add(f"layernorm({x}, {self.declare(dtype, shape[-1:])}, {self.declare(dtype, shape[-1:])})")
         else:
@@ -174,13 +191,19 @@ class Writer:
         steps = [f"{{}} + {self.declare(dtype, [count, *shape[-1:]])}[i]", f"{{}} * {x} + cast(i, {dtype})"]
         if shape:
             steps += [f"tanh({{}} @ {self.declare(dtype, [count, shape[-1], shape[-1]])}[i])", "{}[::-1]"]
+            pitch = rng.choice([1, shape[-1], shape[-1] + 1])
+            wide = self.declare(dtype, [*shape[:-1], count * pitch + shape[-1]])
+            steps.append(f"{{}} - {wide}[..., i * {pitch} : i * {pitch} + {shape[-1]}]")
         body = "".join(f"    {{}} = {step}\n" for step in rng.sample(steps, 2))
         self.add(f"{{}} = {x}\nrepeat i in {count} {{\n{body}}}")
 
 
 def random_model(rng, f8=True, nodes=6):
     writer = Writer(rng, f8)
-    dtype, shape = rng.choice(["f16", "f16", "f32", "f32", "i32"]), writer.shape(rng.choice([1, 2, 2, 2, 3]))
+    dtype, shape = (
+        rng.choice(["f16", "f16", "bf16", "bf16", "f32", "f32", "i32"]),
+        writer.shape(rng.choice([1, 2, 2, 2, 3])),
+    )
     writer.declarations.append(f"input x: {dtype}{shape}")
     writer.types["x"] = (dtype, shape)
     for _ in range(rng.randint(1, nodes + 2)):
