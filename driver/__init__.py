@@ -4,5 +4,6 @@ from tilewright.api import compile, evaluate, load, parse, run
 from tilewright.base.errors import Error
 from tilewright.machine.loading import load_machine
 from tilewright.runtime.profile.profile import load_profile
+from tilewright.studies.ab import ab
 
-__all__ = ["Error", "compile", "evaluate", "load", "load_machine", "load_profile", "parse", "run"]
+__all__ = ["Error", "ab", "compile", "evaluate", "load", "load_machine", "load_profile", "parse", "run"]

@@ -79,12 +79,7 @@ def compile(
     The machine may be a name or a path. A recipe is a TOML file, a profile, or `program.recipe`.
     Irregular ops are priced by the indices in `data`.
     """
-    require("graph", graph, Graph, _A_GRAPH)
-    require("effort", effort, Real, "a number from 0 up")
-    target, wishes = _machine(machine), _wishes(pins, recipe)
-    if data is not None:
-        refuse_early(graph, target, wishes, effort)
-        wishes = replace(wishes, samples=sample_indices(graph, _bind(graph, data, 0).values))
+    target, wishes = planning_inputs(graph, machine, pins, recipe, effort, data)
     return compile_graph(graph, target, wishes, effort)
 
 
@@ -108,6 +103,24 @@ def evaluate(graph: Graph, data: Mapping[str, Any] | None = None, *, seed: int =
     return as_declared(graph, reference.evaluate(graph, _bind(graph, data, _seed(seed)).values))
 
 
+def planning_inputs(
+    graph: Graph,
+    machine: Machine | PathLike | None,
+    pins: Mapping[str, object] | None,
+    recipe: PathLike | Mapping[str, str] | None,
+    effort: float,
+    data: Mapping[str, Any] | None,
+) -> tuple[Machine, Wishes]:
+    """Checks the arguments of `compile`."""
+    require("graph", graph, Graph, _A_GRAPH)
+    require("effort", effort, Real, "a number from 0 up")
+    target, wishes = _machine(machine), _wishes(pins, recipe)
+    if data is not None:
+        refuse_early(graph, target, wishes, effort)
+        wishes = replace(wishes, samples=sample_indices(graph, _bind(graph, data, 0, depth=2).values))
+    return target, wishes
+
+
 def _machine(machine: Machine | PathLike | None) -> Machine:
     if machine is None or isinstance(machine, Machine):
         return machine or load_machine()
@@ -121,8 +134,11 @@ def _wishes(pins: Mapping[str, object] | None, recipe: PathLike | Mapping[str, s
         recipe = read_recipe(recipe)
     require_named("pins", pins)
     require_named("recipe", recipe)
-    pins, recipe = ({key: str(value) for key, value in (entries or {}).items()} for entries in (pins, recipe))
-    return Wishes(pins, recipe)
+    return Wishes(as_text(pins), as_text(recipe))
+
+
+def as_text(entries: Mapping[str, object] | None) -> dict[str, str]:
+    return {key: str(value) for key, value in (entries or {}).items()}
 
 
 def _seed(seed: int) -> int:
@@ -132,9 +148,9 @@ def _seed(seed: int) -> int:
     return int(seed)
 
 
-def _bind(graph: Graph, data: Mapping[str, Any] | None, seed: int) -> Bound:
+def _bind(graph: Graph, data: Mapping[str, Any] | None, seed: int, depth: int = 1) -> Bound:
     """A caller sees no notices unless it asks, so those that point to a mistake are warnings too."""
     bound = bind(graph, data, seed)
     for suspicion in bound.suspicions:
-        warnings.warn(suspicion, stacklevel=3)
+        warnings.warn(suspicion, stacklevel=2 + depth)
     return bound

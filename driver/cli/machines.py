@@ -9,6 +9,7 @@ from tilewright.base.errors import Error, listing, suggest
 from tilewright.base.files import read_text
 from tilewright.cli import options
 from tilewright.cli.terminal import heading, print_file, print_json, progress_bar, say, table, warn
+from tilewright.cli.validation import show_validation
 from tilewright.machine.description import Machine
 from tilewright.machine.loading import BUILT_IN, load_machine, machine_path, parameters, to_fields
 
@@ -76,13 +77,14 @@ def validate(
 ) -> None:
     """Rerun the measurements that a machine carries, and print simulated against published."""
     machine = load_machine(name)
-    from tilewright.studies.validate import validation
+    from tilewright.studies.validate import differences, validation
     from tilewright.studies.validate.measurements import read_measurements
 
     points = validation.carried(name) + [point for path in measurements or () for point in read_measurements(path)]
     if not points:
         help = 'give --measurements FILE.csv, or write measurements = ["FILE.csv"] in its file'
         raise Error(f"{machine.name} carries no measurements", help=help)
+    differences.require_baselines(points)
     for text in only or ():
         if not any(point.mentions(text) for point in points):
             classes = dict.fromkeys(point.group for point in points)
@@ -92,49 +94,22 @@ def validate(
         warn(f"{file} has columns that are not read: {listing(columns)}")
     with progress_bar() as progress:
         comparisons = validation.validate(name, points, progress)
+        pairs = differences.differences(comparisons)
     report = {
         "machine": machine.name,
         "credit": machine.credit,
         "points": [comparison.as_row() for comparison in comparisons],
         "classes": validation.by_class(comparisons),
         "fidelity": validation.by_basis(comparisons, machine),
+        "differences": pairs,
+        "difference_classes": differences.by_class(pairs),
     }
     if as_json:
         print_json(report)
     else:
-        _show_validation(report)
+        show_validation(report)
     if failed := sum(comparison.simulated is None for comparison in comparisons):
         raise Error(f"{failed} of {len(points)} points could not be run", help="the report gives the reason for each")
-
-
-def _show_validation(report: dict[str, Any]) -> None:
-    def percent(share: float | None, sign: str = "") -> str | None:
-        return None if share is None else f"{share:{sign}.1%}"
-
-    points = report["points"]
-    sources = {text: number for number, text in enumerate(dict.fromkeys(p["source"] for p in points if p["source"]), 1)}
-    say(f"{report['machine']}: simulated against published cycles", "bold")
-    rows: list[tuple[object, ...]] = [
-        (p["id"], p["simulated"], p["published"], percent(p["error"], "+"), p["calibration"], sources.get(p["source"]))
-        for p in points
-    ]
-    table(("point", "simulated", "published", "error", "calibration", "source"), rows, ["error"])
-    for point in points:
-        if point["reason"]:
-            say(f"{point['id']} was not run: {point['reason']}")
-    heading("Sources")
-    for text, number in sources.items():
-        say(f"{number:>3}  {text}")
-    say(report["credit"])
-    heading("Errors by class: rates were fitted to the calibration points, so only the others test the simulator")
-    rows = [
-        (c["class"], c["calibration"], c["points"], c["not_run"], percent(c["median"]), percent(c["worst"]))
-        for c in report["classes"]
-    ]
-    table(("class", "calibration", "points", "not run", "median", "worst"), rows, ["median", "worst"])
-    heading("Errors by basis, beside the [fidelity] that `ab` judges with")
-    rows = [(b["basis"], b["points"], percent(b["rms"]), percent(b["stated"])) for b in report["fidelity"]]
-    table(("basis", "points", "rms", "stated"), rows, ["rms", "stated"])
 
 
 def _roofline(machine: Machine) -> list[dict[str, Any]]:

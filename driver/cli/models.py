@@ -16,6 +16,7 @@ from tilewright.base.files import atomic_write
 from tilewright.cli import options, views
 from tilewright.cli.groups import with_groups
 from tilewright.cli.terminal import heading, print_file, print_json, progress_bar, say, table
+from tilewright.cli.verdict import show_interval
 from tilewright.compiling.compiler import Program, compile_graph
 from tilewright.compiling.recipes import write_recipe
 from tilewright.frontend.language.printer import print_graph
@@ -24,8 +25,8 @@ from tilewright.mid.plan.printer import print_plan
 from tilewright.running.runner import Result
 from tilewright.runtime.profile.diff import compare
 from tilewright.runtime.profile.summary import summarise
-from tilewright.studies.ab import Pair, compile_pair, identical
-from tilewright.studies.margin import judge
+from tilewright.studies.ab import Pair, compile_pair, identical, run_pair
+from tilewright.studies.interval import as_fields
 
 LISTED_CHOICES = 6
 
@@ -145,13 +146,13 @@ def ab_command(
     job, values = given.with_data(job, given.timing_only)
     with options.saving_misfits(given.model), progress_bar() as progress:
         pair = compile_pair(*job, options.pairs("--a", a), options.pairs("--b", b), given.effort, progress)
-        results = [given.run(program, values, progress) for program in pair[:2]]
-    diff = compare(results[0].profile, results[1].profile)
+        contest = run_pair(pair, lambda program: given.run(program, values, progress))
+    diff, results = compare(contest.a.profile, contest.b.profile), (contest.a, contest.b)
     for side, result in zip("ab", results, strict=True):
         diff[side]["profile"] = f"{stem}-{side}.twp"
         result.profile.save(diff[side]["profile"])
     diff |= {"outputs_identical": None if given.timing_only else identical(*results), "auto": _auto(pair)}
-    diff |= judge(results[0].profile, results[1].profile, diff)
+    diff |= as_fields(contest.judgement)
     if as_json:
         print_json(diff)
     else:
@@ -171,12 +172,7 @@ def _auto(pair: Pair) -> dict[str, Any]:
 def _show_ab(diff: dict[str, Any]) -> None:
     views.show_diff(diff)
     say()
-    if diff["margin_cycles"] is None:
-        say("The machine's file states no fidelity, so it is not known how small a difference can be trusted.")
-    elif diff["margin_cycles"]:
-        verdict = "Too close to call" if diff["too_close_to_call"] else "Large enough to call"
-        doubt = f"the steps that differ may be off by {diff['margin_cycles']:,} on the real machine"
-        say(f"{verdict}: the difference is {abs(diff['delta_cycles']):,} cycles, and {doubt}.", "bold")
+    show_interval(diff)
     if diff["outputs_identical"] is not None:
         say("The outputs are identical, bit for bit." if diff["outputs_identical"] else "The outputs differ.", "bold")
     if choices := [f"{key}={value}" for key, value in diff["auto"]["choices"].items()]:

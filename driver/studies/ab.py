@@ -1,19 +1,25 @@
 """Two schedules that differ in what the user names, and in as little else as they can."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import replace
-from typing import NamedTuple
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from tilewright import api
+from tilewright.base.arguments import require_named
 from tilewright.base.decisions import Decision
+from tilewright.base.files import PathLike
 from tilewright.base.progress import Progress, silent
 from tilewright.compiling.compiler import PlanTooBig, Program, compile_graph
 from tilewright.frontend.graph.ir import Graph
 from tilewright.machine.description import Machine
 from tilewright.mid.planner.planner import Wishes
 from tilewright.running.runner import Result
+from tilewright.studies.exposure import exposure_of
+from tilewright.studies.interval import Judgement, judge
 
 DEFAULT_SIDES = ({"fusion": "off"}, {"fusion": "force"})
 
@@ -24,6 +30,58 @@ class Pair(NamedTuple):
     a: Program
     b: Program
     auto: Program
+
+
+@dataclass(frozen=True, repr=False)
+class Contest:
+    """`a`, `b` and the properties are public. A machine that states no fidelity gives no judgement."""
+
+    a: Result
+    b: Result
+    pair: Pair
+    judgement: Judgement | None
+
+    @property
+    def delta_cycles(self) -> int:
+        return self.b.cycles - self.a.cycles
+
+    @property
+    def delta_interval(self) -> tuple[int, int] | None:
+        return self.judgement.interval if self.judgement else None
+
+    @property
+    def too_close_to_call(self) -> bool | None:
+        return self.judgement.too_close_to_call if self.judgement else None
+
+
+def ab(
+    graph: Graph,
+    machine: Machine | PathLike | None = None,
+    a: Mapping[str, object] | None = None,
+    b: Mapping[str, object] | None = None,
+    *,
+    pins: Mapping[str, object] | None = None,
+    recipe: PathLike | Mapping[str, str] | None = None,
+    effort: float = 1.0,
+    data: Mapping[str, Any] | None = None,
+    timing_only: bool = False,
+    seed: int = 0,
+    check: bool = False,
+) -> Contest:
+    """Runs two schedules that differ in the pins `a` and `b`: by default, no fusion and all that is legal.
+
+    The other arguments hold for both, and are those of `compile` and `run`.
+    """
+    require_named("a", a)
+    require_named("b", b)
+    target, wishes = api.planning_inputs(graph, machine, pins, recipe, effort, data)
+    pair = compile_pair(graph, target, wishes, api.as_text(a), api.as_text(b), effort)
+    return run_pair(pair, partial(api.run, data=data, timing_only=timing_only, seed=seed, check=check))
+
+
+def run_pair(pair: Pair, run: Callable[[Program], Result]) -> Contest:
+    a, b = run(pair.a), run(pair.b)
+    return Contest(a, b, pair, judge(exposure_of(pair.a.built.low, a), exposure_of(pair.b.built.low, b)))
 
 
 def compile_pair(

@@ -1,4 +1,4 @@
-"""`machine validate`, the margin of `ab`, and a machine that is only a file."""
+"""`machine validate`, and a machine that is only a file."""
 
 import json
 from pathlib import Path
@@ -8,9 +8,7 @@ from typer.testing import CliRunner
 
 import tilewright as tw
 from tilewright.cli import app
-from tilewright.runtime.profile.diff import compare
-from tilewright.studies.margin import judge
-from tilewright.studies.validate import validation
+from tilewright.studies.validate import differences, validation
 from tilewright.studies.validate.measurements import read_measurements
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -116,28 +114,41 @@ def test_a_model_point_is_a_run_and_a_bad_one_shows_its_reason(tmp_path):
     assert "p3 was not run" in result.stdout and "2 of 4 points" in str(result.exception)
 
 
-def test_ab_does_not_call_the_published_near_tie(tmp_path):
-    command = ["ab", EXAMPLES / "mlp.tw", "--recipe", EXAMPLES / "recipes" / "mlp-published.toml", "--timing-only"]
-    diff = report(*command, "--a=up.fusion=off", "--b=up.fusion=force", "--effort=0", "-o", tmp_path / "mlp")
-    assert diff["too_close_to_call"] is True
-    # The products and most moves are shared, so the doubt is far below the least error of the whole run.
-    assert abs(diff["delta_cycles"]) < diff["margin_cycles"] < 0.05 * diff["a"]["cycles"]
+def test_every_published_difference_of_kernels_that_is_called_has_its_sign():
+    for name in ("ipu21", "wse2"):
+        points = validation.carried(name)
+        differences.require_baselines(points)
+        pairs = differences.differences(validation.validate(name, [point for point in points if point.kernel]))
+        called = [pair for pair in pairs if pair["called"]]
+        assert called and all(pair["sign_right"] and pair["held"] for pair in called)
 
 
-def test_the_margin_follows_the_steps_that_differ():
-    def profile(grid, **settings):
-        program = tw.compile(tw.parse(MODEL, {"N": 1024}), tw.load_machine("ipu21", 16, settings), {"up.grid": grid})
-        return tw.run(program, timing_only=True).profile
+def test_an_early_cast_gains_about_what_it_did_on_the_card():
+    """Per layer, from osmarks/ipu-stack: 43,332 cycles in 27 layers."""
+    graph, recipe = tw.load(EXAMPLES / "siglip.tw", {"L": 2}), EXAMPLES / "recipes" / "siglip-published.toml"
+    late, early = (tw.compile(graph, None, pins, recipe=recipe, effort=0) for pins in ({}, {"y8.owners": "producer"}))
+    assert (late.estimate - early.estimate) / 2 == pytest.approx(43_332 / 27, rel=0.3)
 
-    def verdict(a, b):
-        return judge(a, b, compare(a, b))
 
-    one, many = profile("1x1x1"), profile("16x1x1")
-    assert verdict(one, one) == {"margin_cycles": 0, "too_close_to_call": True}
-    assert verdict(one, many) == verdict(many, one)
-    assert verdict(one, many)["too_close_to_call"] is False
-    loose = {"fidelity.measured": 2, "fidelity.assumed": 2}
-    assert verdict(profile("1x1x1", **loose), profile("16x1x1", **loose))["too_close_to_call"] is True
+def test_differences_of_ones_own_rows_show_a_wrong_sign(tmp_path):
+    saved(tmp_path / "m.tw", MODEL)
+    text = "id,model,sizes,tiles,pins,against,published,calibration\n"
+    text += "one,m.tw,N=1024,16,up.grid=1x1x1,,50000,no\n"
+    text += "many,m.tw,N=1024,16,up.grid=16x1x1,one,60000,no\n"
+    text += "twice,m.tw,N=1024,16,up.grid=16x1x1,many | one+many,20000,no\n"
+    file = saved(tmp_path / "mine.csv", text)
+    found = report("machine", "validate", "--measurements", file, "--only", "mine")
+    one, many, _ = (point["simulated"] for point in found["points"])
+    keys = ("against", "published", "simulated", "sign_right", "called", "held")
+    assert [[pair[key] for key in keys] for pair in found["differences"]] == [
+        [["one"], 10_000, many - one, False, True, False],
+        [["many"], -40_000, 0, False, False, False],
+        [["one", "many"], -90_000, -one, True, True, False],
+    ]
+    assert [(c["pairs"], c["called_wrongly"]) for c in found["difference_classes"]] == [(3, 1)]
+    assert "WRONG" in CliRunner().invoke(app, ["machine", "validate", f"--measurements={file}", "--only=mine"]).stdout
+    with pytest.raises(tw.Error, match="`twice` is set against `none`"):
+        report("machine", "validate", "--measurements", saved(file, text.replace("one+", "none+")))
 
 
 def test_a_third_machine_needs_only_its_file(tmp_path):

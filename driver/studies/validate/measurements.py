@@ -13,7 +13,21 @@ from tilewright.base.errors import Error, listing, suggest
 from tilewright.base.files import read_text
 
 REQUIRED = ("id", "published", "calibration")
-OPTIONAL = ("class", "kernel", "model", "sizes", "tiles", "recipe", "pins", "set", "figure", "steps", "source", "note")
+OPTIONAL = (
+    "class",
+    "kernel",
+    "model",
+    "sizes",
+    "tiles",
+    "recipe",
+    "pins",
+    "set",
+    "figure",
+    "steps",
+    "against",
+    "source",
+    "note",
+)
 
 KERNEL_FIGURES = ("cycles", "call")
 RUN_FIGURES = ("cycles", "cycles_with_host", "host_in", "host_out")
@@ -42,6 +56,7 @@ class Measurement:
     calibration: bool
     source: str
     file: str
+    against: tuple[tuple[str, ...], ...] = ()  # its baselines, each the ids of rows to add up
     unread: tuple[str, ...] = ()  # its file's other columns
 
     def mentions(self, text: str) -> bool:
@@ -138,6 +153,9 @@ def _measurement(row: Mapping[str, str], path: Path) -> Measurement:
         calibration=_ANSWERS[row["calibration"].lower()],
         source=row["source"],
         file=path.name,
+        against=tuple(
+            tuple(name.strip() for name in baseline.split("+")) for baseline in row["against"].split("|") if baseline
+        ),
         unread=tuple(name for name in row if name and name not in REQUIRED + OPTIONAL),
     )
 

@@ -3,31 +3,44 @@
 import math
 import statistics
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from tilewright import api
+from tilewright.base.arrays import Ints, sum_by
 from tilewright.base.errors import Error, suggest
 from tilewright.base.progress import Progress, silent
-from tilewright.machine.description import Machine
+from tilewright.compiling.compiler import Program
+from tilewright.machine.description import BASES, Machine
 from tilewright.machine.loading import load_machine, machine_path
+from tilewright.machine.pricing import Source
+from tilewright.running.runner import Result
 from tilewright.runtime.profile.profile import Profile
 from tilewright.runtime.profile.summary import step_rows
-from tilewright.studies.margin import SOURCES, cycles_by_source
+from tilewright.runtime.timing.spans import COMPUTE
+from tilewright.studies.exposure import Exposure, exposure_of
 from tilewright.studies.validate.kernels import price_kernel, size
 from tilewright.studies.validate.measurements import Measurement, read_measurements
+
+_GROUNDS = (*BASES, "fabric")  # what a point can rest on most: the fields that every [fidelity] has
 
 
 @dataclass(frozen=True)
 class Comparison:
-    """`basis` is what most of the simulated cycles rest on. A point that could not be run has a `reason`."""
+    """`basis` is what most of the simulated cycles rest on. A point that could not be run has a `reason`.
+
+    Kernels have an `exposure`, and so have whole runs that take part in a difference.
+    """
 
     point: Measurement
     simulated: int | None = None
     basis: str | None = None
     reason: str = ""
+    exposure: Exposure | None = None
 
     @property
     def error(self) -> float | None:
@@ -55,19 +68,26 @@ def carried(name: str) -> list[Measurement]:
 
 def validate(name: str, points: Sequence[Measurement], progress: Progress = silent) -> list[Comparison]:
     whole, comparisons = load_machine(name), []
-    last_run: dict[str, Profile] = {}  # neighbouring rows often read different figures of one run
+    last_run: dict[str, tuple[Program, Result]] = {}  # neighbouring rows often read different figures of one run
+    paired = {name for point in points for baseline in point.against for name in (point.id, *baseline)}
     for done, point in enumerate(points):
         progress(f"{point.id} ({done + 1} of {len(points)})", done, len(points))
         try:
             machine = load_machine(name, point.tiles, point.settings) if point.tiles or point.settings else whole
             if point.model is None:
                 price = price_kernel(machine, point)
-                comparisons.append(Comparison(point, price.cycles, price.basis))
+                comparisons.append(
+                    Comparison(
+                        point, price.cycles, price.basis, exposure=Exposure(machine, price.cycles, price.sources)
+                    )
+                )
                 continue
             run = repr((point.model, point.sizes, point.tiles, point.recipe, point.pins, point.settings))
             if run not in last_run:
                 last_run = {run: _simulate(point.model, machine, point)}
-            comparisons.append(Comparison(point, *_figure(last_run[run], point)))
+            program, result = last_run[run]
+            exposure = _exposure(program, result, point.figure) if point.id in paired else None
+            comparisons.append(Comparison(point, *_figure(result.profile, point), exposure=exposure))
         except Error as problem:
             reason = problem.message.partition("\n")[0] + (f" ({problem.help})" if problem.help else "")
             comparisons.append(Comparison(point, reason=reason))
@@ -92,23 +112,56 @@ def by_class(comparisons: Sequence[Comparison]) -> list[dict[str, Any]]:
 
 
 def by_basis(comparisons: Sequence[Comparison], machine: Machine) -> list[dict[str, Any]]:
-    """The root mean square of the errors, beside the figure in the machine's `[fidelity]`."""
+    """The root mean square of the errors, beside each error that the machine's file states."""
+    figures = {name: getattr(machine.fidelity, name, None) for name in _GROUNDS}
+    optional = {name: getattr(machine.fidelity, name, None) for name in ("launch", "host")}
+    optional |= {f"laws.{name}": law.error for name, law in machine.laws.items()}
     rows = []
-    for basis in SOURCES:
-        errors = [c.error for c in comparisons if c.basis == basis and c.error is not None]
+    for basis, stated in (figures | {name: error for name, error in optional.items() if error is not None}).items():
+        errors = [c.error for c in comparisons if c.error is not None and basis in _tested(c)]
         rms = math.sqrt(statistics.fmean(error**2 for error in errors)) if errors else None
-        stated = getattr(machine.fidelity, basis, None)
-        rows.append({"basis": basis, "points": len(errors), "rms": rms, "stated": stated})
+        if errors or basis in figures:
+            rows.append({"basis": basis, "points": len(errors), "rms": rms, "stated": stated})
     return rows
 
 
-def _simulate(model: Path, machine: Machine, point: Measurement) -> Profile:
+def _tested(comparison: Comparison) -> list[str | None]:
+    """The stated errors that a point bears on."""
+    if comparison.point.figure in ("host_in", "host_out"):
+        return ["host"]
+    if not (comparison.point.kernel and (exposure := comparison.exposure)):
+        return [comparison.basis]
+    most = max(exposure.on_path, key=exposure.on_path.__getitem__)
+    in_range = most.basis == exposure.machine.laws[most.law].basis
+    return [comparison.basis, *[f"laws.{most.law}"] * in_range, *["launch"] * (most.aspect == "launch")]
+
+
+def _simulate(model: Path, machine: Machine, point: Measurement) -> tuple[Program, Result]:
     graph = api.load(model, {name: size(name, text) for name, text in point.sizes.items()})
-    return api.run(api.compile(graph, machine, point.pins, recipe=point.recipe), timing_only=True).profile
+    program = api.compile(graph, machine, point.pins, recipe=point.recipe)
+    return program, api.run(program, timing_only=True)
+
+
+def _exposure(program: Program, result: Result, figure: str) -> Exposure | None:
+    if figure not in ("cycles", "cycles_with_host"):
+        return None
+    exposure, host = exposure_of(program.built.low, result), result.profile.manifest.host_cycles
+    if figure == "cycles":
+        return exposure
+    copies = {Source("host", "write"): host.params + host.inputs, Source("host", "read"): host.outputs}
+    return replace(exposure, cycles=exposure.cycles + sum(copies.values()), on_path={**exposure.on_path, **copies})
+
+
+def _cycles_by_ground(profile: Profile) -> Ints:
+    """`[step, ground]`: the critical path."""
+    path, shape = profile.path, (len(profile.manifest.steps), len(_GROUNDS))
+    ground = np.where(path["kind"] == COMPUTE, path["basis"], _GROUNDS.index("fabric"))
+    cells = np.ravel_multi_index((path["step"], ground), shape)
+    return sum_by(cells, path["end"] - path["start"], math.prod(shape)).reshape(shape)
 
 
 def _figure(profile: Profile, point: Measurement) -> tuple[int, str | None]:
-    host, cycles, sources = profile.manifest.host_cycles, profile.cycles or 0, cycles_by_source(profile)
+    host, cycles, sources = profile.manifest.host_cycles, profile.cycles or 0, _cycles_by_ground(profile)
     copies = {"host_in": host.params + host.inputs, "host_out": host.outputs}
     if point.figure in copies:
         return copies[point.figure], None
@@ -119,7 +172,7 @@ def _figure(profile: Profile, point: Measurement) -> tuple[int, str | None]:
         sources = sources[[step["step"] for step in steps]]
     elif point.figure == "cycles_with_host":
         cycles += sum(copies.values())
-    return cycles, SOURCES[sources.sum(axis=0).argmax()] if sources.any() else None
+    return cycles, _GROUNDS[sources.sum(axis=0).argmax()] if sources.any() else None
 
 
 def _step(rows: Sequence[dict[str, Any]], pattern: str, figure: str) -> dict[str, Any]:

@@ -1,0 +1,61 @@
+"""The tables of `machine validate`."""
+
+from typing import Any
+
+from tilewright.cli.terminal import heading, say, table
+
+
+def show_validation(report: dict[str, Any]) -> None:
+    points = report["points"]
+    sources = {text: number for number, text in enumerate(dict.fromkeys(p["source"] for p in points if p["source"]), 1)}
+    say(f"{report['machine']}: simulated against published cycles", "bold")
+    rows: list[tuple[object, ...]] = [
+        (p["id"], p["simulated"], p["published"], _percent(p["error"], "+"), p["calibration"], sources.get(p["source"]))
+        for p in points
+    ]
+    table(("point", "simulated", "published", "error", "calibration", "source"), rows, ["error"])
+    for point in points:
+        if point["reason"]:
+            say(f"{point['id']} was not run: {point['reason']}")
+    heading("Sources")
+    for text, number in sources.items():
+        say(f"{number:>3}  {text}")
+    say(report["credit"])
+    heading("Errors by class: rates were fitted to the calibration points, so only the others test the simulator")
+    rows = [
+        (c["class"], c["calibration"], c["points"], c["not_run"], _percent(c["median"]), _percent(c["worst"]))
+        for c in report["classes"]
+    ]
+    table(("class", "calibration", "points", "not run", "median", "worst"), rows, ["median", "worst"])
+    heading("Errors by basis, beside those that `ab` judges with")
+    rows = [(b["basis"], b["points"], _percent(b["rms"]), _percent(b["stated"])) for b in report["fidelity"]]
+    table(("basis", "points", "rms", "stated"), rows, ["rms", "stated"])
+    if report["differences"]:
+        _show_differences(report)
+
+
+def _show_differences(report: dict[str, Any]) -> None:
+    heading("Differences between rows, with the interval that `ab` would give")
+    rows: list[tuple[object, ...]] = [
+        (
+            " - ".join([d["id"], *d["against"]]),
+            f"{d['published']:+,}",
+            f"{d['simulated']:+,}",
+            d["interval"] and "{:+,} to {:+,}".format(*d["interval"]),
+            d["held"],
+            ("right" if d["sign_right"] else "WRONG") if d["called"] else "not called",
+        )
+        for d in report["differences"]
+    ]
+    table(("pair", "published", "simulated", "interval", "held", "sign"), rows, ["published", "simulated", "interval"])
+    heading("Differences by class: a pair is called if its interval excludes 0")
+    counts = ("class", "calibration", "pairs", "sign_right", "called", "called_wrongly", "held")
+    rows = [
+        (*(c[name] for name in counts), _percent(c["median"]), _percent(c["worst"]))
+        for c in report["difference_classes"]
+    ]
+    table((*(name.replace("_", " ") for name in counts), "median", "worst"), rows, ["median", "worst"])
+
+
+def _percent(share: float | None, sign: str = "") -> str | None:
+    return None if share is None else f"{share:{sign}.1%}"

@@ -1,0 +1,149 @@
+"""Where `ab` says that a difference lies on the real machine."""
+
+from pathlib import Path
+
+import msgspec
+import numpy as np
+import pytest
+
+import tilewright as tw
+from tilewright.machine.description import Fidelity
+from tilewright.machine.pricing import Source
+from tilewright.studies.ab import run_pair
+from tilewright.studies.exposure import TRANSFERS, exposure_of
+
+SAMPLES = Path(__file__).parents[2] / "artifacts" / "samples"
+LAYER = "dim N = 64\ninput x: f16[N, 32]\nparam w: f16[32, 32]\nup = x @ w\ny = gelu(up)\noutput y\n"
+CHAIN = "input x: f16[64, 64]\nparam w: f16[64, 64]\nparam b: f16[64, 64]\nup = x @ w\ny = relu(up + b)\noutput y\n"
+BLOCK = """
+dim T = 32, D = 64, HEADS = 2, H = 256
+input x: f16[T, D]
+param g: f16[2, D]
+param b: f16[7, D]
+param w: f16[4, D, D]
+param w1: f16[D, H]
+param b1: f16[H]
+param w2: f16[H, D]
+def heads(x, axes) {
+    return transpose(reshape(x, [T, HEADS, -1]), axes=axes)
+}
+n = layernorm(x, g[0], b[0])
+p = softmax(heads((n @ w[0] + b[1]) * 0.18, [1, 0, 2]) @ heads(n @ w[1] + b[2], [1, 2, 0]))
+mixed = reshape(transpose(p @ heads(n @ w[2] + b[3], [1, 0, 2]), axes=[1, 0, 2]), [T, D])
+h = mixed @ w[3] + b[4] + x
+y = relu(layernorm(h, g[1], b[5]) @ w1 + b1) @ w2 + b[6] + h
+output y
+"""
+EXACT = Fidelity(measured=0, derived=0, assumed=0, fabric=0)
+
+
+def doubting(name, tiles, settings=None, laws=None, **errors):
+    """A machine in which only these can be wrong."""
+    machine, replace = tw.load_machine(name, tiles, settings), msgspec.structs.replace
+    laws = {key: replace(law, error=(laws or {}).get(key)) for key, law in machine.laws.items()}
+    return replace(machine, laws=laws, fidelity=replace(EXACT, launch=0, **errors))
+
+
+def ab(text, machine, a=None, b=None, dims=None, **options):
+    return tw.ab(tw.parse(text, dims), machine, a, b, **{"effort": 0, "timing_only": True} | options)
+
+
+def test_fusing_a_transformer_block_is_called():
+    contest = ab(BLOCK, tw.load_machine("ipu21", 32))
+    assert 0.05 < -contest.delta_cycles / contest.a.cycles < 0.2
+    assert contest.too_close_to_call is False
+    assert contest.judgement.doubts[0].source.aspect == "saving"
+
+
+def test_the_published_near_tie_is_not_called_and_the_interval_holds_the_cards(published_mlp):
+    contest = run_pair(published_mlp, lambda program: tw.run(program, timing_only=True))
+    low, high = contest.delta_interval
+    assert contest.too_close_to_call is True
+    assert -0.03 * contest.a.cycles < low < 990 < high < 0.03 * contest.a.cycles
+
+
+def test_a_law_that_both_sides_use_alike_cancels():
+    contest = ab(CHAIN, doubting("ipu21", 4, laws={"gemm_f16": 0.9}), pins={"up.grid": "4x1x1"})
+    assert contest.delta_cycles < 0
+    assert contest.delta_interval == (contest.delta_cycles,) * 2
+
+
+def test_the_ends_of_the_interval_are_the_differences_on_machines_that_are_that_wrong():
+    sides, work = ({"up.grid": "1x1x1"}, {"up.grid": "4x1x1"}), tw.load_machine().laws["gemm_f16"].work
+    contest = ab(LAYER, doubting("ipu21", 4, laws={"gemm_f16": 0.25}), *sides)
+    ends = []
+    for factor in (1.25, 0.75):
+        wrong = tw.load_machine("ipu21", 4, {"laws.gemm_f16.work": f"{factor} * ({work})"})
+        a, b = (tw.compile(p.graph, wrong, recipe=p.recipe, effort=0) for p in contest.pair[:2])
+        ends.append(tw.run(b, timing_only=True).cycles - tw.run(a, timing_only=True).cycles)
+    assert ends[0] < ends[1] - 100
+    assert contest.delta_interval == pytest.approx(ends, abs=2)
+
+
+def test_a_transfer_that_was_hidden_can_come_onto_the_critical_path():
+    text = "input a: f32[32, 32]\ninput b: f32[32, 32]\nc = a @ b\noutput c"
+    pins, slow = {"c.method": "cannon-overlap", "c.grid": "all"}, {"fabric.bytes_per_cycle": 0.25}
+    program = tw.compile(tw.parse(text), tw.load_machine("wse2", "4x4", slow), pins, effort=0)
+    exposure = exposure_of(program.built.low, tw.run(program, timing_only=True))
+    slower = tw.load_machine("wse2", "4x4", {"fabric.bytes_per_cycle": 0.25 / 4})
+    truth = tw.run(tw.compile(program.graph, slower, recipe=program.recipe, effort=0), timing_only=True).cycles
+    assert exposure.retime({TRANSFERS: 4}) == truth - exposure.cycles > 3 * exposure.on_path[TRANSFERS] + 1000
+
+
+@pytest.mark.parametrize(("name", "tiles"), [("ipu21", 4), ("wse2", "2x2")])
+def test_the_sources_add_up_to_the_run_even_where_the_data_decides_the_work(name, tiles):
+    graph = tw.parse("input x: f32[512]\ny, i = topk(x * x, k=8)\noutput y, i")
+    program = tw.compile(graph, tw.load_machine(name, tiles), {"y.select": "insertion"}, effort=0)
+    result = tw.run(program, {"x": np.arange(512.0)})
+    exposure = exposure_of(program.built.low, result)
+    assert result.cycles > 1.5 * tw.run(program, timing_only=True).cycles
+    assert sum(cycles for cycles in exposure.on_path.values() if cycles > 0) == pytest.approx(result.cycles)
+    assert exposure.retime({}) == 0
+    select = Source("work", "select", program.built.low.machine.laws["select"].basis)
+    assert exposure.retime({select: 1.1}) == pytest.approx(0.1 * exposure.on_path[select], rel=0.05)
+
+
+def test_a_sync_and_the_rate_of_transfers_are_wrong_apart():
+    sides = {"up.grid": "4x1x1"}, {"up.grid": "2x1x2"}
+    contest = ab(LAYER, doubting("ipu21", 4, sync=0.5), *sides, pins={"fusion": "force"})
+    a, b = (sum(s.kind == "move" for s in result.profile.manifest.steps) for result in (contest.a, contest.b))
+    reach = abs(b - a) * tw.load_machine().fabric.sync_cycles // 2
+    assert reach and contest.delta_interval == (contest.delta_cycles - reach, contest.delta_cycles + reach)
+
+
+def test_the_verdict_is_the_same_from_either_side_and_follows_the_stated_errors():
+    one, many, dims = {"up.grid": "1x1x1"}, {"up.grid": "16x1x1"}, {"N": 1024}
+    machine = tw.load_machine("ipu21", 16)
+    there, back, same = (ab(LAYER, machine, *sides, dims) for sides in ((one, many), (many, one), (one, one)))
+    assert there.too_close_to_call is False
+    assert there.delta_interval == tuple(-end for end in reversed(back.delta_interval))
+    assert (same.delta_interval, same.too_close_to_call) == ((0, 0), True)
+    assert ab(LAYER, doubting("ipu21", 16, measured=2), one, many, dims).too_close_to_call is True
+
+
+def test_a_released_machine_file_gives_an_interval_and_one_with_no_fidelity_none():
+    machine = tw.load_machine(SAMPLES / "v1-machine.toml", 4)
+    stated = msgspec.structs.replace(machine, fidelity=Fidelity(measured=0.07, derived=0.07, assumed=0.36, fabric=0.23))
+    contest = ab(CHAIN, stated, timing_only=False, check=True)
+    assert contest.delta_interval[0] < contest.delta_cycles < contest.delta_interval[1] < 0
+    assert contest.a.check.passed and np.array_equal(contest.a.outputs["y"], contest.b.outputs["y"])
+    unknown = ab(CHAIN, msgspec.structs.replace(machine, fidelity=None))
+    assert (unknown.delta_interval, unknown.too_close_to_call) == (None, None)
+
+
+def test_the_command_says_what_would_turn_its_verdict(cli, tmp_path):
+    (tmp_path / "m.tw").write_text(LAYER)
+    command = ["ab", tmp_path / "m.tw", "--tiles=4", "--effort=0", "--timing-only", "-o", tmp_path / "m"]
+    command += ["--a=up.grid=4x1x1", "--b=up.grid=2x1x2"]
+    diff, text = cli(*command, "--json").json, " ".join(cli(*command).out.split())
+    low, high = diff["delta_interval"]
+    assert diff["too_close_to_call"] == (low <= 0 <= high) == (abs(diff["delta_cycles"]) <= diff["margin_cycles"])
+    assert f"B - A lies between {low:+,} and {high:+,} cycles. Most in doubt: " in text
+    laws = [row["cycles"] for row in diff["rests_on"] if row["source"] not in ("saving", "schedule")]
+    assert sum(laws) == pytest.approx(diff["delta_cycles"], abs=len(laws))
+
+
+@pytest.mark.parametrize("sides", [{"a": "fusion=off"}, {"b": {"up.grid": "9x9x9"}}, {"b": {"nothing": 1}}])
+def test_wrong_sides_are_errors(sides):
+    with pytest.raises(tw.Error):
+        ab(LAYER, tw.load_machine("ipu21", 4), **sides)
