@@ -13,3 +13,8 @@ def jit(function: Function) -> Function:
         return cast(Function, numba.njit(cache=True, nogil=True)(function))
     except RuntimeError:  # no cache directory is writable, so each process compiles for itself
         return cast(Function, numba.njit(nogil=True)(function))
+
+
+def inlined(function: Function) -> Function:
+    """Of a part of a compiled loop. Called apart, it would count references to every array that it is passed."""
+    return cast(Function, numba.njit(forceinline=True)(function))

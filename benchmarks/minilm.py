@@ -10,7 +10,7 @@ from huggingface_hub import hf_hub_download
 from onnx_models import LEAST_COSINE, MINILM, SENTENCES, least_cosine, tokenized
 
 import tilewright as tw
-from tilewright.mid.planner.planner import Wishes
+from tilewright.mid.drafting.wishes import Wishes
 from tilewright.studies.ab import compile_pair, identical
 
 TOKENS, EFFORT = sized(128, 32), sized(1.0, 0.0)

@@ -23,7 +23,7 @@ from harness import (
 )
 
 import tilewright as tw
-from tilewright.machine.description import BASES
+from tilewright.machine.fields import BASES
 from tilewright.runtime.profile.diff import compare
 
 CARD_CYCLES = 10_131_456  # the published plan, measured on the card

@@ -21,7 +21,7 @@ from tilewright.frontend.graph.ir import Graph
 from tilewright.frontend.language import parser
 from tilewright.machine.description import Machine
 from tilewright.machine.loading import load_machine
-from tilewright.mid.planner.planner import Wishes
+from tilewright.mid.drafting.wishes import Wishes
 from tilewright.running.runner import Result, as_declared, run_program
 
 if TYPE_CHECKING:

@@ -42,7 +42,7 @@ def needed_buffers(plan: Plan) -> list[Buffer]:
     roles |= {load.tensor.name: "constant" if load.constant else "input" for load in plan.loads}
     loaded = [load.tensor for load in plan.loads]
     buffers = []
-    for name, life in lifetimes(plan.machine, plan.steps, loaded, [*constants, *plan.outputs.values()]).items():
+    for name, life in lifetimes(plan.steps, loaded, [*constants, *plan.outputs.values()]).items():
         tensor, tiles = life.tensor, life.tensor.partition.tiles.ravel()
         order = np.argsort(tiles, kind="stable")
         sizes = np.repeat(tensor.slice_bytes() * tensor.slices, tensor.partition.replicas)

@@ -1,6 +1,7 @@
 """From a plan to tile programs. Every choice has been made; this only spells it out."""
 
 import functools
+import itertools
 from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
@@ -8,6 +9,7 @@ import numpy as np
 from tilewright.base.arrays import Ints, distinct_rows, equal_rows
 from tilewright.base.dtypes import WORD
 from tilewright.base.threads import in_parallel
+from tilewright.base.tokens import Wait
 from tilewright.low.buffers import address, block_kinds, code_buffer, host_copy, needed_buffers, shards_on
 from tilewright.low.colours import Palette
 from tilewright.low.pieces import Messages, messages, pieces
@@ -30,10 +32,11 @@ from tilewright.low.program import (
     high_water,
     whole_shards,
 )
-from tilewright.machine import description
+from tilewright.machine.fabrics.patterns import messages_coded
 from tilewright.mid.plan import steps as mid
 from tilewright.mid.plan.costs import copy_traits
 from tilewright.mid.plan.printer import step_name
+from tilewright.mid.plan.schedule import exposed
 from tilewright.mid.plan.traffic import Traffic
 from tilewright.ops.catalogue import priced_arguments
 from tilewright.ops.kernel import Signature
@@ -46,7 +49,9 @@ def lower(plan: mid.Plan) -> Program:
 class _Lowering:
     def __init__(self, plan: mid.Plan) -> None:
         self.plan = plan
-        self.labels = tuple(_label(number, *pair) for number, pair in enumerate(mid.each_step(plan.steps)))
+        self.labels = tuple(
+            map(_label, itertools.count(), mid.each_step(plan.steps), exposed(plan.steps, plan.machine))
+        )
         self.unused_labels = iter(self.labels)
         self.palette = Palette(plan.machine)
         self.buffers: Mapping[str, Buffer] = {}
@@ -77,13 +82,13 @@ class _Lowering:
     def _code_bytes(self) -> Ints:
         machine = self.plan.machine
         count = np.zeros(machine.tile_count, np.int64)
-        if not isinstance(machine.fabric, description.Exchange):
+        if not machine.fabric.message_code_bytes:
             return count
         for step, _ in mid.each_step(self.plan.steps):
             if isinstance(step, mid.Chain):
                 count[step.own.partition.tiles] += 2
             if isinstance(step, mid.Relay):
-                count[step.tiles] += step.messages
+                count[step.tiles] += messages_coded(step.tiles, [leg.pattern for leg in step.legs])
             for delivery in step.deliveries if isinstance(step, mid.Move) else ():
                 sends = self.messages[delivery.traffic].sends
                 senders, receivers = delivery.source.partition.tiles, delivery.target.partition.tiles
@@ -91,8 +96,11 @@ class _Lowering:
                 count[receivers] += np.bincount(sends.audience, sends.count, len(receivers)).astype(np.int64)[:, None]
         return -(-count * machine.fabric.message_code_bytes // WORD) * WORD
 
-    def _block(self, steps: Sequence[mid.Step | mid.Repeat]) -> Iterator[Step | Loop]:
+    def _block(self, steps: Sequence[mid.Statement]) -> Iterator[Step | Wait | Loop]:
         for step in steps:
+            if isinstance(step, Wait):
+                yield step
+                continue
             if isinstance(step, mid.Repeat):
                 yield Loop(step.index, step.count, tuple(self._block(step.body)))
                 continue
@@ -100,7 +108,7 @@ class _Lowering:
             match step:
                 case mid.Move():
                     parts = tuple(map(self._transfers, step.deliveries))
-                    yield self.palette.paint(Exchange(label, parts, switched=step.switched))
+                    yield self.palette.paint(Exchange(label, parts, token=step.token, switched=step.switched))
                 case mid.Reorder():
                     yield self._copy(label, step.delivery)
                 case mid.Compute():
@@ -130,7 +138,7 @@ class _Lowering:
         for pattern, source, target, offset in step.legs:
             start, end = (self._address(tensor, step.tiles.ravel()) for tensor in (source, target))
             legs.append(Leg(pattern, start._replace(start=start.start + offset), end, target.largest.bytes))
-        return Relay(label, step.loop, step.tiles, tuple(legs), step.switched, step.overlapped)
+        return Relay(label, step.loop, step.tiles, tuple(legs), token=step.token, switched=step.switched)
 
     def _copy(self, label: Label, delivery: mid.Delivery) -> Copy:
         traffic, tiles = delivery.traffic, delivery.target.partition.tiles
@@ -164,8 +172,8 @@ class _Lowering:
         table = (tiles, tuple(forms), form, arguments, operands, results)
         return Call(label, step.kernel, *table, watches, domain.replicas, step.turns)
 
-    def _chain(self, label: Label, chain: mid.Chain) -> Iterator[Step]:
-        """One call and one exchange for each position in the lanes, from their far ends."""
+    def _chain(self, label: Label, chain: mid.Chain) -> Iterator[Step | Wait]:
+        """A call and an exchange for each position in the lanes, from their far ends. The plan has the last waits."""
         everywhere = mid.Compute(
             chain.kernel, (chain.own, chain.incoming), (chain.outgoing,), chain.own.layout, chain.arguments
         )
@@ -182,12 +190,15 @@ class _Lowering:
         for rows in reversed(list(equal_rows(chain.position[:, None]))[1:]):
             ends, inner = rows[is_end[rows]], rows[~is_end[rows]]
             if len(inner):
+                yield Wait(chain.token, "first word" if chain.kernel.streamed else "arrived")
                 yield call.take(inner)
+                yield Wait(chain.token, "sent")
             parts = tuple(hop(some, source) for some, source in ((ends, own), (inner, outgoing)) if len(some))
-            yield Exchange(label, parts, stream=chain.kernel.streamed, switched=chain.switched)
+            yield Exchange(label, parts, stream=chain.kernel.streamed, token=chain.token, switched=chain.switched)
 
 
-def _label(number: int, step: mid.Step, passes: int) -> Label:
+def _label(number: int, written: tuple[mid.Step, int], estimate: int) -> Label:
+    step, passes = written
     values = tuple(node.result.name for node in step.nodes if node.results)
     lines = tuple(sorted({node.span.model_line for node in step.nodes if node.span}))
-    return Label(number, step.kind, step_name(step), values, lines, step.estimate, passes)
+    return Label(number, step.kind, step_name(step), values, lines, estimate, passes)

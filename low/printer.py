@@ -5,8 +5,9 @@ from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
+from tilewright.base.tokens import Start, Wait
 from tilewright.low.program import Address, Call, Copy, Exchange, Loop, Program, Relay, Step, Transfers, written
-from tilewright.machine.patterns import Area, Shift
+from tilewright.machine.fabrics.patterns import Area, Shift
 
 
 def print_program(program: Program) -> str:
@@ -24,7 +25,7 @@ def print_tile(program: Program, tile: int) -> str:
     for buffer, row in sorted(held, key=lambda pair: (pair[0].addresses[pair[1]], pair[0].first)):
         place = f"{buffer.addresses[row]:#07x} {buffer.sizes[row]:>8}"
         lines.append(f"{place}  {buffer.role} `{buffer.name}`, live {buffer.first}..{buffer.last}")
-    synced = program.machine.fabric.__struct_config__.tag == "exchange"
+    synced = not program.machine.fabric.overlaps
     return "\n".join([*lines, "", *_block(program.steps, lambda step: _projection(step, tile, synced))])
 
 
@@ -47,14 +48,23 @@ def fingerprint(program: Program) -> str:
     return digest.hexdigest()[:16]
 
 
-def _block(steps: Sequence[Step | Loop], describe: Callable[[Step], Iterator[str]]) -> Iterator[str]:
+def _block(
+    steps: Sequence[Step | Wait | Loop], describe: Callable[[Step], Iterator[str]], shown: dict[str, bool] | None = None
+) -> Iterator[str]:
+    """A wait is shown if the step that started its token was."""
+    shown = {} if shown is None else shown
     for step in steps:
-        if isinstance(step, Loop):
+        if isinstance(step, Wait):
+            yield from [str(step)] * shown[step.token]
+        elif isinstance(step, Loop):
             yield f"loop {step.index} in {step.count} {{"
-            yield from (f"    {line}" for line in _block(step.body, describe))
+            yield from (f"    {line}" for line in _block(step.body, describe, shown))
             yield "}"
-        elif lines := list(describe(step)):
-            yield f"{step.label.number}: {step.label.name}"
+        else:
+            lines, start = list(describe(step)), ""
+            if isinstance(step, Start):
+                shown[step.token], start = bool(lines), f", starting `{step.token}`"
+            yield from [f"{step.label.number}: {step.label.name}{start}"] * bool(lines)
             yield from (f"    {line}" for line in lines)
 
 

@@ -14,8 +14,9 @@ from tilewright.base.arrays import Ints, Shape, sum_by
 from tilewright.base.contents import Content
 from tilewright.base.dtypes import DType
 from tilewright.base.errors import InvalidProgram
+from tilewright.base.tokens import Start, Wait
 from tilewright.machine.description import Machine
-from tilewright.machine.patterns import Pattern, Turns
+from tilewright.machine.fabrics.patterns import Pattern, Turns
 from tilewright.ops.blocks import Block
 from tilewright.ops.kernel import Kernel, Signature, StageResult
 
@@ -168,18 +169,12 @@ class Transfers:
 
 
 @dataclass(frozen=True, eq=False)
-class Exchange:
-    """A `stream` is sent while a streamed call makes it, and consumed by the next one as it arrives.
-
-    `switched` flows share a colour, and each sets its route up before it starts. On a mesh, a tile does not
-    wait for the receives of an `overlapped` exchange until it would wait for its sends.
-    """
+class Exchange(Start):
+    """A `stream` is sent while the streamed call before it makes it."""
 
     label: Label
     parts: tuple[Transfers, ...]
     stream: bool = False
-    switched: bool = False
-    overlapped: bool = False
 
     def at(self, passes: Passes) -> "Exchange":
         return self
@@ -196,29 +191,28 @@ class Leg(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Relay:
+class Relay(Start):
     """An exchange on a grid of `tiles` whose ends depend on the pass of a loop."""
 
     label: Label
     loop: str
     tiles: Ints
     legs: tuple[Leg, ...]
-    switched: bool = False
-    overlapped: bool = False
     _recent: dict[bytes, Exchange | None] = field(default_factory=dict, init=False, repr=False)
 
     def at(self, passes: Passes) -> Exchange | None:
         """Passes that are alike get the same object, so that its schedule can be kept."""
-        key = b"".join(leg.pattern.key(passes[self.loop]) for leg in self.legs)
+        number = passes.get(self.loop, 0)
+        key = b"".join(leg.pattern.key(number) for leg in self.legs)
         if key not in self._recent:
             if len(self._recent) > max(self.tiles.shape):
                 del self._recent[next(iter(self._recent))]
             parts = tuple(
                 whole_shards(self.tiles.ravel(), senders, receivers, source, target, size, colours)
                 for pattern, source, target, size, colours in self.legs
-                for senders, receivers in pattern.groups(passes[self.loop])
+                for senders, receivers in pattern.groups(number)
             )
-            exchange = Exchange(self.label, parts, switched=self.switched, overlapped=self.overlapped)
+            exchange = Exchange(self.label, parts, token=self.token, switched=self.switched)
             self._recent[key] = exchange if parts else None
         return self._recent[key]
 
@@ -276,7 +270,7 @@ class Copy:
 class Loop:
     index: str
     count: int
-    body: tuple["Step | Loop", ...]
+    body: tuple["Step | Wait | Loop", ...]
 
 
 Step: TypeAlias = Call | Exchange | Copy | Relay
@@ -306,7 +300,7 @@ class Program:
     buffers: Mapping[str, Buffer]
     constants: tuple[HostCopy, ...]
     inputs: tuple[HostCopy, ...]
-    steps: tuple[Step | Loop, ...]
+    steps: tuple[Step | Wait | Loop, ...]
     outputs: tuple[HostCopy, ...]
     labels: tuple[Label, ...]
 
@@ -323,22 +317,20 @@ def high_water(machine: Machine, buffers: Sequence[Buffer]) -> Ints:
     return top
 
 
-def written(steps: Sequence[Step | Loop], last: Passes = NO_LOOP) -> Iterator[tuple[Step, Passes]]:
+def written(steps: Sequence[Step | Wait | Loop], last: Passes = NO_LOOP) -> Iterator[tuple[Step, Passes]]:
     """Every step once, with the last pass of the loops around it."""
     for step in steps:
         if isinstance(step, Loop):
             yield from written(step.body, {**last, step.index: step.count - 1})
-        else:
+        elif not isinstance(step, Wait):
             yield step, last
 
 
-def executed(steps: Sequence[Step | Loop], passes: Passes = NO_LOOP) -> Iterator[tuple[Step | None, Passes]]:
-    """The steps as they run, with None at the start and at the end of each pass."""
+def executed(steps: Sequence[Step | Wait | Loop], passes: Passes = NO_LOOP) -> Iterator[tuple[Step | Wait, Passes]]:
+    """The steps and the waits as they run."""
     for step in steps:
         if isinstance(step, Loop):
             for number in range(step.count):
-                yield None, passes
                 yield from executed(step.body, {**passes, step.index: number})
-            yield None, passes
         else:
             yield step, passes

@@ -2,26 +2,17 @@
 
 import math
 from functools import cached_property
-from typing import Annotated, Literal, TypeAlias
+from typing import Annotated, Literal
 
-from msgspec import Meta, Struct, field
+from msgspec import Meta, field
 
 from tilewright.base.dtypes import DType
 from tilewright.base.formats import Kind
+from tilewright.machine.fabrics.protocol import Fabric
+from tilewright.machine.fabrics.topology import Topology
+from tilewright.machine.fields import Basis, Positive, Rate, Share, Table, Whole
 
 MAX_TILES = 1 << 21
-
-Basis: TypeAlias = Literal["measured", "derived", "assumed"]
-BASES: tuple[Basis, ...] = ("measured", "derived", "assumed")
-
-Whole: TypeAlias = Annotated[int, Meta(ge=0, le=1 << 40)]
-Positive: TypeAlias = Annotated[int, Meta(gt=0, le=1 << 40)]
-Rate: TypeAlias = Annotated[float, Meta(ge=1e-6, le=1e15)]
-Share: TypeAlias = Annotated[float, Meta(ge=0, le=10)]
-
-
-class Table(Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):
-    """One table of the file."""
 
 
 class Law(Table, frozen=True, kw_only=True):
@@ -37,39 +28,6 @@ class Law(Table, frozen=True, kw_only=True):
     holds: str = "1"
     error: Share | None = None
     note: str = ""
-
-
-class Exchange(Table, frozen=True, kw_only=True, tag="exchange", tag_field="kind"):
-    """An all-to-all fabric that runs a static schedule after every tile has met."""
-
-    bytes_per_cycle: Rate
-    efficiency: Annotated[float, Meta(ge=0.001, le=1)]
-    message_cycles: Whole
-    message_code_bytes: Whole
-    sync_cycles: Whole
-    basis: Basis
-
-
-class Mesh(Table, frozen=True, kw_only=True, tag="mesh", tag_field="kind"):
-    """A grid of routers, with a link each way between neighbours."""
-
-    bytes_per_cycle: Rate
-    hop_cycles: Whole
-    ramp_cycles: Whole
-    store_cycles: Whole
-    colours: Annotated[int, Meta(ge=0, le=4096)]
-    host_colours: Whole
-    reroute_cycles: Whole
-    basis: Basis
-
-    @property
-    def free_colours(self) -> int:
-        return max(0, self.colours - self.host_colours)
-
-    @property
-    def end_latency(self) -> int:
-        """The cycles that a word spends outside the links."""
-        return 2 * self.ramp_cycles + self.store_cycles
 
 
 class HostLink(Table, frozen=True, kw_only=True):
@@ -103,7 +61,7 @@ class Fidelity(Table, frozen=True, kw_only=True):
 
 
 class Machine(Table, frozen=True, kw_only=True, eq=False, dict=True):
-    """A tile machine, or the part of it that is in use. Tile (x, y) of a mesh is tile `y * width + x`."""
+    """A tile machine, or the part of it that is in use. Tile (x, y) of a grid is tile `y * width + x`."""
 
     format: Literal[1] = 1
     name: str
@@ -120,7 +78,7 @@ class Machine(Table, frozen=True, kw_only=True, eq=False, dict=True):
     peak_flop_per_cycle: dict[Kind, Rate]
     lanes: dict[Kind, Positive] = field(default_factory=dict)
     panel_columns: dict[Kind, Annotated[int, Meta(gt=0, le=4096, multiple_of=4)]] = field(default_factory=dict)
-    fabric: Exchange | Mesh
+    fabric: Fabric
     host: Host
     fidelity: Fidelity | None = None
     rates: dict[str, Annotated[float, Meta(ge=0, le=1e12)]] = field(default_factory=dict)
@@ -131,6 +89,10 @@ class Machine(Table, frozen=True, kw_only=True, eq=False, dict=True):
         """Width and height."""
         width, _, height = str(self.tiles).partition("x")
         return int(width), int(height or 1)
+
+    @cached_property
+    def topology(self) -> Topology | None:
+        return self.fabric.topology(self.grid)
 
     @cached_property
     def tile_count(self) -> int:

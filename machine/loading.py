@@ -14,7 +14,8 @@ import numpy as np
 from tilewright.base.arguments import require_named, require_path
 from tilewright.base.errors import Error, listing, plain, suggest
 from tilewright.base.files import PathLike, parse_toml, read_toml
-from tilewright.machine.description import MAX_TILES, Machine, Mesh
+from tilewright.machine.description import MAX_TILES, Machine
+from tilewright.machine.fabrics.kinds import read_fabric
 from tilewright.machine.formula import formula
 
 BUILT_IN = {path.stem: path for path in sorted(Path(__file__).with_name("builtin").glob("*.toml"))}
@@ -54,7 +55,7 @@ def to_fields(machine: Machine) -> dict[str, Any]:
 
 def from_fields(fields: Mapping[str, Any], origin: str) -> Machine:
     try:
-        machine = msgspec.convert(fields, Machine)
+        machine = msgspec.convert(fields, Machine, dec_hook=read_fabric)
         _check(machine)
     except msgspec.ValidationError as problem:
         raise Error(
@@ -78,7 +79,7 @@ def parameters(fields: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[st
 def _check(machine: Machine) -> None:
     if math.prod(_tile_counts(machine.tiles)) > MAX_TILES:
         raise Error(f"{machine.tiles} tiles are above the limit of {MAX_TILES:,}")
-    if isinstance(machine.fabric, Mesh) and len(_tile_counts(machine.tiles)) == 1:
+    if machine.topology and len(_tile_counts(machine.tiles)) == 1:
         raise Error("a mesh needs a width and a height", help='write them as tiles = "16x8"')
     if machine.tensor_bytes <= 0:
         raise Error(
@@ -130,7 +131,7 @@ def _cut_down(machine: Machine, tiles: int | str) -> Machine:
     too_many = Error(f"{tiles} tiles do not fit in {machine.name}, which has {machine.tiles}")
     if total > machine.tile_count:
         raise too_many
-    if not isinstance(machine.fabric, Mesh):
+    if machine.topology is None:
         return msgspec.structs.replace(machine, tiles=total)
     rectangles = [(w, total // w) for w in (counts[:1] if len(counts) == 2 else range(width, 0, -1))]
     fitting = [(w, h) for w, h in rectangles if w * h == total and w <= width and h <= height]

@@ -13,7 +13,8 @@ import numpy as np
 from tilewright.base.arrays import Ints
 from tilewright.base.dtypes import DType
 from tilewright.base.errors import Error
-from tilewright.machine.description import BASES, Basis, Law, Machine
+from tilewright.machine.description import Law, Machine
+from tilewright.machine.fields import BASES, Basis
 from tilewright.machine.formula import formula
 from tilewright.ops.blocks import Block
 from tilewright.ops.catalogue import ROUTINES

@@ -8,7 +8,7 @@ import pytest
 import tilewright as tw
 from tilewright.cli import main
 from tilewright.compiling.recipes import read_recipe
-from tilewright.mid.planner.planner import Wishes
+from tilewright.mid.drafting.wishes import Wishes
 from tilewright.studies.ab import compile_pair
 
 

@@ -20,7 +20,7 @@ from tilewright.frontend.data.files import array_files
 from tilewright.frontend.graph.ir import Graph
 from tilewright.machine.description import Machine
 from tilewright.machine.loading import BUILT_IN, load_machine
-from tilewright.mid.planner.planner import Wishes
+from tilewright.mid.drafting.wishes import Wishes
 from tilewright.running.runner import Result, run_program
 
 ARTIFACTS = Path("artifacts")

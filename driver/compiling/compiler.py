@@ -20,7 +20,8 @@ from tilewright.low.placement import DoesNotFit
 from tilewright.machine.description import Machine
 from tilewright.machine.loading import to_fields
 from tilewright.mid.drafting.facts import Facts
-from tilewright.mid.planner.planner import Planner, Wishes, require_capabilities
+from tilewright.mid.drafting.wishes import Wishes
+from tilewright.mid.planner.planner import Planner, require_capabilities
 from tilewright.runtime.profile.manifest import Manifest, Model, Settings
 from tilewright.runtime.profile.profile import Profile
 from tilewright.runtime.profile.recording import record_memory

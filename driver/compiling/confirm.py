@@ -12,12 +12,11 @@ from tilewright.low import program as low
 from tilewright.low.lowering import lower
 from tilewright.low.placement import DoesNotFit
 from tilewright.low.printer import fingerprint
-from tilewright.machine.description import Mesh
 from tilewright.mid.plan import verifier
 from tilewright.mid.plan.steps import Compute, Move, Plan, each_step
 from tilewright.mid.planner.planner import Planner
-from tilewright.runtime.profile.recording import time_program
 from tilewright.runtime.timing.charges import Charges
+from tilewright.runtime.timing.engines import time_program
 from tilewright.runtime.timing.spans import Timing
 
 # Effort is counted in table rows rather than seconds, so that every host finds the same plan.
@@ -52,7 +51,7 @@ class Built:
         for step, _ in low.written(self.low.steps):
             if isinstance(step, low.Exchange):
                 size = sum(len(part.sends.size) for part in step.parts)
-                again = size if isinstance(self.low.machine.fabric, Mesh) else self.low.machine.tile_count
+                again = size if self.low.machine.topology else self.low.machine.tile_count
             else:
                 size = again = step.tiles.size
             total += ROWS_PER_STEP + size + (step.label.passes - 1) * (ROWS_PER_STEP + again) // PASSES_PER_ROW

@@ -6,8 +6,7 @@ from typing import Any
 import numpy as np
 
 from tilewright.base.arrays import Ints, ceil_div, sum_by
-from tilewright.machine.description import Mesh
-from tilewright.machine.fabrics.routes import DIRECTIONS
+from tilewright.machine.fabrics.topology import DIRECTIONS
 from tilewright.report.packing import pack
 from tilewright.runtime.profile.profile import Profile
 from tilewright.runtime.timing.spans import COMPUTE, TRANSFER, WAIT
@@ -19,7 +18,7 @@ MAX_SRAM_BARS = 512
 def heat_maps(profile: Profile) -> dict[str, Any]:
     """A cell is a square of `bin` tiles a side. It holds their mean cycles, and the most bytes or words of any."""
     machine, spans, links = profile.machine, profile.spans, profile.links
-    tiles, mesh = machine.tile_count, isinstance(machine.fabric, Mesh)
+    tiles, mesh = machine.tile_count, machine.topology is not None
     # An exchange has no geometry, so its tiles are wrapped into rows of a round length.
     width = machine.grid[0] if mesh else min(tiles, 1 << math.ceil(math.log2(tiles) / 2))
     height = ceil_div(tiles, width)

@@ -23,8 +23,9 @@ from tilewright.running.experts import routings
 from tilewright.running.folding import Folder
 from tilewright.runtime.profile.manifest import Check
 from tilewright.runtime.profile.profile import Profile
-from tilewright.runtime.profile.recording import record_run, time_program
+from tilewright.runtime.profile.recording import record_run
 from tilewright.runtime.timing.charges import Charges, is_data_dependent
+from tilewright.runtime.timing.engines import time_program
 
 if TYPE_CHECKING:
     from tilewright.runtime.values.device import Device

@@ -15,8 +15,8 @@ from tilewright.machine.description import Machine
 from tilewright.machine.pricing import Source
 from tilewright.running.runner import Result
 from tilewright.runtime.profile.profile import Profile
-from tilewright.runtime.profile.recording import time_program
 from tilewright.runtime.timing.charges import Charges, Work
+from tilewright.runtime.timing.engines import time_program
 from tilewright.runtime.timing.spans import COMPUTE, SYNC, TRANSFER
 
 TRANSFERS, SYNCS = Source("transfer"), Source("sync")
@@ -130,6 +130,7 @@ class _WrongCharges(Charges):
 def _retimed(program: Program, counted: Counted, cycles: int, factors: Factors) -> int:
     """Syncs and host copies are left out: they hold up every tile, so they cannot move the path."""
     rate = program.machine.fabric.bytes_per_cycle / max(factors.get(TRANSFERS, 1), LEAST_FACTOR)
-    fabric = msgspec.structs.replace(program.machine.fabric, bytes_per_cycle=rate)
-    wrong = replace(program, machine=msgspec.structs.replace(program.machine, fabric=fabric))
+    wrong = replace(
+        program, machine=msgspec.structs.replace(program.machine, fabric=program.machine.fabric.at_rate(rate))
+    )
     return time_program(wrong, _WrongCharges(program.machine, counted, factors)).cycles - cycles

@@ -1,27 +1,39 @@
-"""The steps of one region while a strategy writes them: moves are queued, and leave with the next kernel."""
+"""The steps of one region while a strategy writes them. What it fetches leaves in one move, before its next step."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
-from functools import lru_cache
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
 
 from tilewright.base.arrays import Ints, Shape
 from tilewright.base.contents import Content
-from tilewright.base.dtypes import I32, DType
+from tilewright.base.dtypes import I32
+from tilewright.base.tokens import Wait
 from tilewright.frontend.graph.ir import Node, Value
 from tilewright.machine.description import Machine
-from tilewright.mid.drafting import grids
+from tilewright.machine.fabrics.protocol import MoveCost
 from tilewright.mid.drafting.choices import Chooser
 from tilewright.mid.drafting.facts import Facts
+from tilewright.mid.drafting.homes import choose_home, default_layout
+from tilewright.mid.drafting.routes import Router
 from tilewright.mid.plan import costs
-from tilewright.mid.plan.layout import Cuts, Layout, Owners, Partition, even, first_replica, split, spread
-from tilewright.mid.plan.steps import Chain, Compute, Delivery, Load, Move, Probe, Reorder, Repeat, Step, Tensor
-from tilewright.mid.plan.traffic import Traffic
-from tilewright.mid.plan.view import View, compose, identity
+from tilewright.mid.plan.layout import Layout, Owners, Partition, split
+from tilewright.mid.plan.steps import (
+    Chain,
+    Compute,
+    Cost,
+    Delivery,
+    Load,
+    Move,
+    Probe,
+    Relay,
+    Reorder,
+    Repeat,
+    Statement,
+    Tensor,
+)
+from tilewright.mid.plan.view import identity
 from tilewright.ops.kernel import Kernel, one_stage
 from tilewright.ops.views import Reshape, ShapeOps
-
-COLUMN_GRAIN = 4  # elements: a word of the narrowest type, so that a cast keeps the cuts aligned
-SHORTEST_RUN = 32  # bytes of a row that a spread tensor keeps together, to bound the number of messages
 
 
 @dataclass(frozen=True)
@@ -33,22 +45,14 @@ class Placed:
     cast: Node | None = None
 
 
-def row_grains(rank: int, column_grain: int = COLUMN_GRAIN, row_grain: int = 1) -> Shape:
-    return ((1,) * rank + (row_grain, column_grain))[2:]
+@dataclass
+class _Pending:
+    """What must run before the next step, in this order."""
 
-
-def default_layout(shape: Shape, machine: Machine) -> Layout:
-    grains = row_grains(len(shape))
-    parts = grids.read(grids.even_grids(shape, grains, machine.tile_count)[0])
-    return Layout(even(shape, parts[: len(shape)], grains))
-
-
-_traffic = lru_cache(maxsize=1 << 15)(Traffic)  # each remembers what it has worked out
-
-
-@lru_cache(maxsize=1 << 10)
-def _staging_layout(traffic: Traffic) -> Layout:
-    return Layout(Partition((Cuts.of_sizes(traffic.staging_words()),), traffic.target.partition.owners))
+    early: list[Delivery] = field(default_factory=list)  # each by itself, as later ones read what it writes
+    together: list[Delivery] = field(default_factory=list)
+    casts: list[Compute] = field(default_factory=list)
+    chain: Chain | None = None
 
 
 class Draft:
@@ -57,17 +61,17 @@ class Draft:
         self.machine = machine
         self.chooser = chooser
         self.placed = dict(placed)
-        self.steps: list[Step | Repeat] = []
         self.loads: list[Load] = []
         self.code_bytes = 0
-        self._queued: list[Delivery] = []
-        self._after_queued: list[Step] = []
+        self._router = Router(machine, chooser)
+        self.tensor = self._router.tensor
+        self._steps: list[Statement] = []
+        self._pending = _Pending()
         self._fetched: dict[tuple[Value, ShapeOps, Layout], Tensor] = {}
-        self._names: dict[str, int] = {}
 
-    def tensor(self, name: str, dtype: DType, layout: Layout, holds: Content | None = None) -> Tensor:
-        self._names[name] = count = self._names.get(name, 0) + 1
-        return Tensor(name if count == 1 else f"{name} ({count})", dtype, layout, holds=holds)
+    @property
+    def steps(self) -> Sequence[Statement]:
+        return self._steps
 
     def scratch(self, name: str, words: int, owners: Owners) -> Tensor:
         """Working memory of a kernel."""
@@ -78,39 +82,49 @@ class Draft:
         """None for what the host provides, until someone has fetched it."""
         base, ops = self.facts.resolve(value)
         placed = self.placed.get(base)
-        return placed and replace(placed, ops=placed.ops + ops)
+        return placed and Placed(placed.tensor, placed.ops + ops, placed.cast)
 
     def fetch(self, value: Value, layout: Layout, reader: Value, ops: ShapeOps = (), route: str = "") -> Tensor:
-        """`ops` of `value` in `layout`, once the queued moves have run. `route` is the key for how it travels."""
+        """`ops` of `value` in `layout`, for the next step. `route` is the key of the decision of how it travels."""
         base, leading = self.facts.resolve(value)
         request = (base, leading + ops, layout)
-        if request not in self._fetched:
-            loaded_here = base not in self.placed
-            if loaded_here:
-                self._load(*request)
-            placed = self.placed[base]
-            placed = replace(placed, ops=placed.ops + leading + ops)
-            holds = Content(self.facts.storage_names.get(base, value.name), "copy")
-            name = f"{holds.value} for {reader.name}"
-            self._fetched[request] = self._bring(placed, layout, name, route, relayable=not loaded_here, holds=holds)
-        return self._fetched[request]
+        if fetched := self._fetched.get(request):
+            return fetched
+        may_relay = base in self.placed  # what is loaded here can be stored as a relay would leave it
+        placed = self.placed.get(base) or self._load(*request)
+        holds = Content(self.facts.storage_names.get(base, value.name), "copy")
+        name, source, ops = f"{holds.value} for {reader.name}", placed.tensor, placed.ops + leading + ops
+        if placed.cast:
+            uncast = Layout(layout.partition, layout.panel and self.machine.panel(source.dtype))
+            operand = self._bring(source, ops, uncast, f"{name}, to cast", route, may_relay=True)
+            fetched = self.tensor(name, placed.cast.result.dtype, layout, holds)
+            kernel = one_stage(placed.cast.record.routine(placed.cast.attrs), 1, fetched.dtype)
+            self._pending.casts.append(self._call(kernel, [operand], [fetched], layout, [placed.cast]))
+        else:
+            fetched = self._bring(source, ops, layout, name, route, may_relay, holds)
+        self._fetched[request] = fetched
+        return fetched
 
     def move(self, source: Tensor, layout: Layout, name: str, ops: ShapeOps = ()) -> Tensor:
-        return self._bring(Placed(source, ops), layout, name, route="", relayable=False)
+        return self._bring(source, ops, layout, name)
 
     def copy_into(self, value: Value, target: Tensor, origin: Shape) -> None:
-        """Queues `value` to fill `target` from `origin` on."""
+        """Has `value` fill `target` from `origin` on, before the next step."""
         base, ops = self.facts.resolve(value)
-        if base not in self.placed:
+        if (placed := self.placed.get(base)) is None:
             whole = value.shape == target.partition.shape
-            self._load(base, ops, target.layout if whole else default_layout(value.shape, self.machine))
-        placed = self.placed[base]
-        source, view = self._as_one_view(placed.tensor, placed.ops + ops, f"{value.name} for {target.name}")
-        self._deliver(source, view, target, origin, route="", relayable=False)
+            placed = self._load(base, ops, target.layout if whole else default_layout(value.shape, self.machine))
+        early, source, view = self._router.as_one_view(
+            placed.tensor, placed.ops + ops, f"{value.name} for {target.name}"
+        )
+        self._queue([*early, self._router.plainly(source, view, target, origin)])
 
     def overwrite(self, target: Tensor, source: Tensor) -> None:
-        shape = source.partition.shape
-        self._deliver(source, identity(shape), target, (0,) * len(shape), route="", relayable=False)
+        self._queue([self._router.plainly(source, identity(source.partition.shape), target)])
+
+    def chain(self, chain: Chain) -> None:
+        """It runs right before the next kernel, which ends it."""
+        self._pending.chain = chain
 
     def compute(
         self,
@@ -124,121 +138,90 @@ class Draft:
         scratch: Sequence[Tensor] = (),
         probes: Sequence[Probe] = (),
     ) -> None:
-        self.flush(nodes)
-        most = () if arguments is None else costs.heaviest_arguments(kernel, arguments)
-        price = costs.call_price(self.machine, kernel, operands, results, domain, most)
-        parts = (kernel, tuple(operands), tuple(results), domain, arguments, tuple(scratch), tuple(probes))
-        self.steps.append(Compute(*parts, nodes=tuple(nodes), estimate=price.cycles))
+        self.add(self._call(kernel, operands, results, domain, nodes, arguments, scratch, probes))
 
-    def chain(self, chain: Chain) -> None:
-        """Queues `chain` to run after the queued moves, right before the next kernel, which ends it."""
-        cost = costs.chain_cost(self.machine, chain)
+    def add(self, step: Compute) -> None:
+        self.flush(step.nodes)
+        self._steps.append(step)
+
+    def start(self, step: Move | Chain | Relay, cost: MoveCost) -> str:
+        """Gives the token that a `finish` must name. Nothing may be pending."""
         self.code_bytes += cost.code_bytes
-        self._after_queued.append(replace(chain, estimate=cost.cycles, switched=cost.switched))
+        token = step.writes[0].name
+        self._steps.append(replace(step, token=token, switched=cost.switched, cost=Cost(fabric=cost.cycles)))
+        return token
+
+    def finish(self, token: str, streamed: bool = False) -> None:
+        self._steps += (Wait(token, "first word" if streamed else "arrived"), Wait(token, "sent"))
 
     def flush(self, nodes: Sequence[Node]) -> None:
-        """Runs the queued moves as one, on behalf of `nodes`."""
-        if self._queued:
-            cost = costs.move_cost(self.machine, [delivery.traffic for delivery in self._queued])
-            self.code_bytes += cost.code_bytes
-            self.steps.append(Move(tuple(self._queued), cost.switched, estimate=cost.cycles))
-        self.steps += sorted(self._after_queued, key=lambda step: isinstance(step, Chain))
-        self._queued, self._after_queued = [], []
-        if nodes:
-            self.steps = [s if isinstance(s, Repeat) or s.nodes else replace(s, nodes=tuple(nodes)) for s in self.steps]
+        """Runs what is pending, on behalf of `nodes`."""
+        pending, self._pending, nodes = self._pending, _Pending(), self.facts.members(nodes)
+        for delivery in pending.early:
+            self._deliver([delivery], nodes)
+        self._deliver(pending.together, nodes)
+        self._steps += pending.casts
+        if chain := pending.chain:
+            token = self.start(replace(chain, nodes=nodes), costs.chain_cost(self.machine, chain))
+            self.finish(token, chain.kernel.streamed)
 
-    def _load(self, value: Value, ops: ShapeOps, wanted: Layout) -> None:
-        """Chooses where the host puts an input or a constant that is first wanted as `ops` of it in `wanted`."""
-        constant = value in self.facts.constants
-        name = self.facts.storage_names.get(value, value.name)
-        view, remaining = compose(value.shape, ops)
-        if remaining or not view.is_reshape:
-            home = default_layout(value.shape, self.machine)
-        else:
-            shared = wanted.partition.replicas > 1
-            options = ["resident", "once", "single"] if constant else ["once", "single"]
-            rejected = {} if constant else {"resident": "an input arrives once, and is not replicated by the host"}
-            storage = self.chooser.decide(
-                f"{name}.storage",
-                options if shared else options[:1],
-                rejected=rejected,
-                fault=lambda text: None if text in options else "there is no such way to store it",
-            )
-            if storage == "resident" or not shared:
-                home = wanted
-            elif storage == "once":
-                home = Layout(spread(wanted.partition, wanted.panel or SHORTEST_RUN // value.dtype.size), wanted.panel)
-            else:
-                home = Layout(first_replica(wanted.partition), wanted.panel)
-        loops = tuple((index.name, self.facts.passes[index]) for index in self.facts.constants.get(value, ()))
-        tensor = Tensor(name, value.dtype, home, loops, Content(name, "stored"))
-        self.loads.append(Load(value, tensor, constant))
-        self.placed[value] = Placed(tensor, (Reshape(value.shape),))
+    @contextmanager
+    def loop(self, index: str, count: int, nodes: Sequence[Node]) -> Iterator[None]:
+        """What is drafted inside runs `count` times."""
+        self.flush(nodes)
+        outside, self._steps = self._steps, []
+        yield
+        self.flush(nodes)
+        self._steps = [*outside, Repeat(index, count, tuple(self._steps))] if count else outside
+
+    def _load(self, value: Value, ops: ShapeOps, wanted: Layout) -> Placed:
+        self.loads.append(choose_home(self.facts, self.machine, self.chooser, value, ops, wanted))
+        self.placed[value] = Placed(self.loads[-1].tensor, (Reshape(value.shape),))
+        return self.placed[value]
 
     def _bring(
-        self, placed: Placed, layout: Layout, name: str, route: str, relayable: bool, holds: Content | None = None
+        self,
+        source: Tensor,
+        ops: ShapeOps,
+        layout: Layout,
+        name: str,
+        route: str = "",
+        may_relay: bool = False,
+        holds: Content | None = None,
     ) -> Tensor:
-        if placed.cast:
-            return self._bring_and_cast(placed, layout, name, route, holds)
-        source, view = self._as_one_view(placed.tensor, placed.ops, name)
+        early, source, view = self._router.as_one_view(source, ops, name)
         if view.is_identity and source.layout == layout:
+            self._pending.early += early
             return source
         target = self.tensor(name, source.dtype, layout, holds)
-        self._deliver(source, view, target, (0,) * len(view.shape), route, relayable)
+        self._queue(early + self._router.by_choice(source, view, target, route, may_relay))
         return target
 
-    def _bring_and_cast(self, placed: Placed, layout: Layout, name: str, route: str, holds: Content | None) -> Tensor:
-        assert placed.cast
-        wide = Layout(layout.partition, layout.panel and self.machine.panel(placed.tensor.dtype))
-        operand = self._bring(replace(placed, cast=None), wide, f"{name}, to cast", route, relayable=True)
-        result = self.tensor(name, placed.cast.result.dtype, layout, holds)
-        kernel = one_stage("cast", 1, result.dtype)
-        cycles = costs.call_price(self.machine, kernel, [operand], [result], layout).cycles
-        self._after_queued.append(Compute(kernel, (operand,), (result,), layout, nodes=(placed.cast,), estimate=cycles))
-        return result
+    def _queue(self, route: Sequence[Delivery]) -> None:
+        self._pending.early += route[:-1]
+        self._pending.together.append(route[-1])
 
-    def _as_one_view(self, source: Tensor, ops: ShapeOps, name: str) -> tuple[Tensor, View]:
-        """Stores as much of `ops` as one view cannot express."""
-        view, remaining = compose(source.partition.shape, ops)
-        while remaining:
-            stored = self.tensor(f"{name}, rearranged", source.dtype, default_layout(view.shape, self.machine))
-            self._deliver_now(source, view, stored)
-            source = stored
-            view, remaining = compose(view.shape, remaining)
-        return source, view
+    def _deliver(self, deliveries: Sequence[Delivery], nodes: tuple[Node, ...]) -> None:
+        if moving := tuple(delivery for delivery in deliveries if not delivery.traffic.is_local):
+            cost = costs.move_cost(self.machine, [delivery.traffic for delivery in moving])
+            self.finish(self.start(Move(moving, nodes=nodes), cost))
+        for delivery in deliveries:
+            if delivery.staging or delivery.traffic.is_local:
+                cycles = costs.reorder_cycles(self.machine, delivery.traffic)
+                self._steps.append(Reorder(delivery, nodes=nodes, cost=Cost(compute=cycles)))
 
-    def _deliver_now(self, source: Tensor, view: View, target: Tensor) -> None:
-        waiting = self._queued, self._after_queued
-        self._queued, self._after_queued = [], []
-        self._deliver(source, view, target, (0,) * len(view.shape), route="", relayable=False)
-        self.flush(())
-        self._queued, self._after_queued = waiting
-
-    def _deliver(self, source: Tensor, view: View, target: Tensor, origin: Shape, route: str, relayable: bool) -> None:
-        traffic = _traffic(source.dtype, source.layout, view, target.layout, origin)
-        if view.is_identity and source.partition == target.partition:
-            self._reorder(Delivery(source, target, traffic))
-            return
-        ways = ["direct"] if traffic.keeps_rows else ["staged", "direct"]
-        rejected = {}
-        if traffic.needs_staging:
-            ways, rejected = ["staged"], {"direct": "its pieces are not whole, aligned words"}
-        if relayable and target.partition.replicas > 1:
-            ways.append("relayed")
-        way = self.chooser.decide(route, ways, rejected=rejected) if route and ways[1:] else ways[0]
-        if way == "relayed":
-            panel = target.layout.panel
-            layout = Layout(spread(target.partition, panel or SHORTEST_RUN // source.dtype.size), panel)
-            relay = self.tensor(f"{target.name}, relayed", source.dtype, layout)
-            self._deliver_now(source, view, relay)
-            self._deliver(relay, identity(view.shape), target, origin, route="", relayable=False)
-        elif way == "staged":
-            traffic = _traffic(source.dtype, source.layout, view, target.layout, origin, True)
-            staging = self.tensor(f"{target.name}, staged", I32, _staging_layout(traffic))
-            self._queued.append(Delivery(source, target, traffic, staging))
-            self._reorder(self._queued[-1])
-        else:
-            self._queued.append(Delivery(source, target, traffic))
-
-    def _reorder(self, delivery: Delivery) -> None:
-        self._after_queued.append(Reorder(delivery, estimate=costs.reorder_cycles(self.machine, delivery.traffic)))
+    def _call(
+        self,
+        kernel: Kernel,
+        operands: Sequence[Tensor],
+        results: Sequence[Tensor],
+        domain: Layout,
+        nodes: Sequence[Node],
+        arguments: Ints | None = None,
+        scratch: Sequence[Tensor] = (),
+        probes: Sequence[Probe] = (),
+    ) -> Compute:
+        most = () if arguments is None else costs.heaviest_arguments(kernel, arguments)
+        cost = Cost(compute=costs.call_price(self.machine, kernel, operands, results, domain, most).cycles)
+        parts = (kernel, tuple(operands), tuple(results), domain, arguments, tuple(scratch), tuple(probes))
+        return Compute(*parts, nodes=self.facts.members(nodes), cost=cost)

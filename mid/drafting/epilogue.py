@@ -6,7 +6,7 @@ prices the whole region both ways.
 """
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from tilewright.base.arrays import Ints
@@ -14,6 +14,7 @@ from tilewright.base.dtypes import DType
 from tilewright.frontend.graph.ir import Node, Value
 from tilewright.mid.drafting.draft import Draft, Placed
 from tilewright.mid.drafting.regions import is_immediate
+from tilewright.mid.drafting.wishes import objection
 from tilewright.mid.plan.layout import Layout, project
 from tilewright.mid.plan.steps import Probe, Tensor
 from tilewright.mid.plan.view import View, compose
@@ -80,12 +81,21 @@ class OpenKernel:
                 tensor = draft.tensor(value.name, value.dtype, Layout(self.domain.partition, panel))
                 self.stored[self.probes[value].result] = tensor
                 draft.placed[value] = Placed(tensor, space)
-        kernel, probes = Kernel(tuple(self.stages), tuple(self.stored)), tuple(self.probes.values())
+        kernel, probes = Kernel(tuple(self.stages), tuple(self.stored)), tuple(self._published())
         results = tuple(self.stored.values())
         extras: dict[str, Any] = {"arguments": self.arguments, "scratch": self.scratch, "probes": probes}
         draft.compute(kernel, self.operands, results, self.domain, self.nodes, **extras)
         if self.afterwards:
             self.afterwards()
+
+    def _published(self) -> Iterator[Probe]:
+        """A merged product is no value of the graph, but each of its members is some of its columns."""
+        family = self.draft.facts.siblings.get(self.nodes[0])
+        for probe in self.probes.values():
+            if family and probe.value is family.product.result:
+                yield from (replace(probe, value=n.result, ops=(*probe.ops, family.columns(n))) for n in family.members)
+            else:
+                yield probe
 
     def _panel(self, dtype: DType) -> int:
         return self.domain.panel and (self.draft.machine.panel(dtype) or self.domain.panel)
@@ -111,25 +121,25 @@ class Strategy(NamedTuple):
 def choose_epilogue(kernel: OpenKernel, followers: Sequence[Node], strategies: Mapping[str, Strategy]) -> int:
     """Attaches some of the ops that follow, and says how many."""
     chooser, key = kernel.draft.chooser, f"{kernel.nodes[0].result.name}.fusion"
-    own = chooser.fixed.get(key)
-    if not followers and (own is None or own.general or own.origin == "held"):
+    if not followers and not (key in chooser.wishes and chooser.wishes[key].insists):
         return 0
-    spaces, rejected, allowed, reason = [], {}, ["off"], None
-    for length, (space, fault) in enumerate(_spaces(kernel, followers, strategies), start=1):
+    chains: dict[str, Sequence[Node]] = {"off": ()}
+    spaces, rejected, free, fault = [], {}, ["off"], None
+    for length, (space, own_fault) in enumerate(_spaces(kernel, followers, strategies), start=1):
         spaces.append(space)
-        reason = reason or fault
-        if problem := reason or _conflict(kernel.draft, followers[:length], "pin"):
-            rejected[_spell(followers[:length])] = problem
-        else:
-            allowed.append(_spell(followers[:length]))
-    # A pin frees the op right after the producer from the recipe; where the recipe placed later ops, they stay.
-    freed = int(own is not None and own.origin == "pin")
-    chains = {_spell(followers[:length]): followers[:length] for length in range(len(followers) + 1)}
-    free = [name for name in allowed if not _conflict(kernel.draft, chains[name], "recipe", freed)]
-    forced = free[1:] or allowed[1:]
+        chain, fault = followers[:length], fault or own_fault
+        named = [(node.result.name, _spell(chain[at:])) for at, node in enumerate(chain, start=1)]
+        against = objection(chooser.wishes, key, named) if chooser.wishes else None
+        if reason := fault or (against and against.final and against.reason):
+            rejected[_spell(chain)] = reason
+            continue
+        chains[_spell(chain)] = chain
+        if not against:
+            free.append(_spell(chain))
+    forced = free[1:] or list(chains)[1:]
     chosen = chooser.decide(
         key,
-        allowed,
+        list(chains),
         rejected=rejected,
         modes={"auto": free, "force": forced[::-1]},
         fault=lambda text: "no op can be attached here" if text == "force" else "there is no such epilogue",
@@ -138,7 +148,7 @@ def choose_epilogue(kernel: OpenKernel, followers: Sequence[Node], strategies: M
         attach = strategies[node.family].attach
         assert attach
         attach(kernel, node, space)
-        chooser.honoured.add(f"{node.result.name}.fusion")
+        chooser.settle(f"{node.result.name}.fusion")
     return len(chains[chosen])
 
 
@@ -165,17 +175,3 @@ def _spaces(
             return
         spaces[node.result] = view.as_ops
         yield spaces[node.result], strategies[node.family].refusal(kernel.domain, view, node)
-
-
-def _conflict(draft: Draft, chain: Sequence[Node], origin: str, freed: int = 0) -> str | None:
-    """An entry from `origin` that asks something else of an op in `chain`."""
-    for index, node in enumerate(chain):
-        name, rest = node.result.name, _spell(chain[index + 1 :])
-        for choice in ("owners", "order", "fusion"):
-            entry = draft.chooser.fixed.get(f"{name}.{choice}")
-            if entry is None or entry.origin != origin or entry.general:
-                continue
-            fits = entry.value in (rest, "auto") or (entry.value == "force" and rest != "off")
-            if not (fits if choice == "fusion" else index < freed):
-                return f"`{name}.{choice}` is fixed to {entry.value}"
-    return None

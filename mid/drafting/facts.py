@@ -40,11 +40,16 @@ class Facts:
 
     def add_siblings(self, family: Siblings) -> None:
         weights, matrices = family.weights.result, family.weights.operands
-        self.siblings |= dict.fromkeys(family.members, family)
+        self.siblings |= dict.fromkeys((*family.members, family.product), family)
         self.maker[weights] = family.weights
         self.constants[weights] = tuple(dict.fromkeys(index for m in matrices for index in self.constants[m]))
         self.storage_names[weights] = "+".join(self.storage_names.get(m, m.name) for m in matrices)
         self.readers[family.product.result] = [None]
+
+    def members(self, nodes: Sequence[Node]) -> tuple[Node, ...]:
+        """The nodes of the graph that a step works for, where it may work for a merged product."""
+        family = self.siblings.get(nodes[0]) if nodes else None
+        return family.members if family and nodes[0] is family.product else tuple(nodes)
 
     def resolve(self, value: Value) -> tuple[Value, ShapeOps]:
         """The value that is stored or loaded for this one, and the shape ops that lead from it."""

@@ -3,48 +3,45 @@
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
-from tilewright.machine.description import Machine, Mesh
-from tilewright.mid.plan.steps import Chain, Compute, Move, Relay, Repeat, Step, Tensor
+from tilewright.base.tokens import Start, Wait
+from tilewright.mid.plan.steps import Repeat, Statement, Step, Tensor
 
 
-@dataclass
+@dataclass(slots=True)
 class Lifetime:
     tensor: Tensor
     first: int
     last: int
 
 
-def lifetimes(
-    machine: Machine, steps: Sequence[Step | Repeat], before: Collection[Tensor], after: Collection[Tensor]
-) -> dict[str, Lifetime]:
+def lifetimes(steps: Sequence[Statement], before: Collection[Tensor], after: Collection[Tensor]) -> dict[str, Lifetime]:
     """By name, for tensors that are written by the steps or `before` them; those `after` outlive the steps."""
     lives = {tensor.name: Lifetime(tensor, -1, -1) for tensor in before}
-    # On a mesh a send goes on while its tile computes, until a step that is no kernel call waits for it.
-    sends_overlap = isinstance(machine.fabric, Mesh)
+    started: dict[str, Step] = {}
 
-    def visit(block: Sequence[Step | Repeat], position: int) -> int:
-        sending: tuple[Tensor, ...] = ()
+    def needed(tensors: Collection[Tensor], position: int) -> None:
+        for tensor in tensors:
+            if life := lives.get(tensor.name):
+                life.last = position
+
+    def visit(block: Sequence[Statement], position: int) -> int:
         for step in block:
-            if not isinstance(step, Compute):
-                sending = ()
-            if isinstance(step, Repeat):
+            if isinstance(step, Wait):
+                transfer = started[step.token]
+                needed(transfer.reads if step.until == "sent" else transfer.writes, position - 1)
+            elif isinstance(step, Repeat):
                 start, position = position, visit(step.body, position)
                 for life in lives.values():
                     if life.first < start <= life.last:
                         life.last = position - 1
-                continue
-            for tensor in step.writes:
-                lives.setdefault(tensor.name, Lifetime(tensor, position, position))
-            for tensor in (*step.reads, *step.writes, *sending):
-                if tensor.name in lives:
-                    lives[tensor.name].last = position
-            if sends_overlap and isinstance(step, Move | Chain | Relay):
-                sending = step.reads + (step.writes if isinstance(step, Relay) and step.overlapped else ())
-            position += 1
+            else:
+                for tensor in step.writes:
+                    lives.setdefault(tensor.name, Lifetime(tensor, position, position)).last = position
+                needed(step.reads, position)
+                if isinstance(step, Start):
+                    started[step.token] = step
+                position += 1
         return position
 
-    end = visit(steps, 0)
-    for tensor in after:
-        if tensor.name in lives:
-            lives[tensor.name].last = end
+    needed(after, visit(steps, 0))
     return lives

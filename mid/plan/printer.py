@@ -1,9 +1,22 @@
 """A plan as text."""
 
 from collections.abc import Iterator, Sequence
-from itertools import count
 
-from tilewright.mid.plan.steps import Chain, Compute, Delivery, Move, Plan, Relay, Reorder, Repeat, Step, Tensor
+from tilewright.base.tokens import Start, Wait
+from tilewright.mid.plan.schedule import exposed
+from tilewright.mid.plan.steps import (
+    Chain,
+    Compute,
+    Delivery,
+    Move,
+    Plan,
+    Relay,
+    Reorder,
+    Repeat,
+    Statement,
+    Step,
+    Tensor,
+)
 
 
 def step_name(step: Step) -> str:
@@ -24,7 +37,7 @@ def step_name(step: Step) -> str:
 def print_plan(plan: Plan) -> str:
     lines = [f"# {plan.machine.name}, {plan.machine.tiles} tiles: an estimated {plan.estimate:,} cycles"]
     lines += [f"{'constant' if load.constant else 'input'} {_declared(load.tensor)}" for load in plan.loads]
-    lines += ["", *_block(plan.steps, count()), ""]
+    lines += ["", *_block(plan.steps, enumerate(exposed(plan.steps, plan.machine))), ""]
     return "\n".join(lines + [f"output {name} = `{tensor.name}`" for name, tensor in plan.outputs.items()])
 
 
@@ -41,15 +54,20 @@ def _delivery(delivery: Delivery) -> str:
     return f"{_declared(delivery.target)} = `{delivery.source.name}`" + "".join(f", {note}" for note in notes)
 
 
-def _block(steps: Sequence[Step | Repeat], numbers: Iterator[int]) -> Iterator[str]:
+def _block(steps: Sequence[Statement], numbers: Iterator[tuple[int, int]]) -> Iterator[str]:
     for step in steps:
+        if isinstance(step, Wait):
+            yield str(step)
+            continue
         if isinstance(step, Repeat):
             yield f"repeat {step.index} in {step.count} {{"
             yield from (f"    {line}" for line in _block(step.body, numbers))
             yield "}"
             continue
         values = ", ".join(node.result.name for node in step.nodes)
-        yield f"{next(numbers)}: {step.kind} for {values}  # {step.estimate:,} cycles"
+        (number, cycles), start = next(numbers), f", starting `{step.token}`" if isinstance(step, Start) else ""
+        hidden = f", and {sum(step.cost) - cycles:,} beside calls" if cycles < sum(step.cost) else ""
+        yield f"{number}: {step.kind} for {values}{start}  # {cycles:,} cycles{hidden}"
         if isinstance(step, Move | Reorder):
             deliveries = step.deliveries if isinstance(step, Move) else (step.delivery,)
             yield from (f"    {_delivery(delivery)}" for delivery in deliveries)

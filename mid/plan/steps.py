@@ -11,10 +11,11 @@ import numpy as np
 from tilewright.base.arrays import Ints
 from tilewright.base.contents import Content
 from tilewright.base.dtypes import DType
+from tilewright.base.tokens import Start, Wait
 from tilewright.frontend.graph.ir import Graph, Node, Value
 from tilewright.machine.description import Machine
-from tilewright.machine.fabrics.routes import static_colours
-from tilewright.machine.patterns import Multicast, Pattern, Turns
+from tilewright.machine.fabrics.patterns import Pattern, Turns
+from tilewright.machine.fabrics.topology import Topology
 from tilewright.mid.plan.layout import Layout, Partition
 from tilewright.mid.plan.traffic import Traffic
 from tilewright.ops.blocks import Block
@@ -80,19 +81,28 @@ class Probe:
     roundings: Roundings = NONE_STORED
 
 
+class Cost(NamedTuple):
+    """The cycles for which a step keeps each resource busy. Different resources can be busy at once."""
+
+    compute: int = 0
+    fabric: int = 0
+
+
+FREE = Cost()
+
+
 @dataclass(frozen=True, kw_only=True)
 class _Step:
     nodes: tuple[Node, ...] = ()  # that it works for
-    estimate: int = 0
+    cost: Cost = FREE
 
 
 @dataclass(frozen=True)
-class Move(_Step):
-    """`switched` flows take turns on one colour of a mesh, because there are too few for a route each."""
+class Move(_Step, Start):
+    """Changes the layouts of some tensors."""
 
     kind: ClassVar[Literal["move"]] = "move"
     deliveries: tuple[Delivery, ...]
-    switched: bool = False
 
     @property
     def reads(self) -> tuple[Tensor, ...]:
@@ -146,7 +156,7 @@ class Compute(_Step):
 
 
 @dataclass(frozen=True)
-class Chain(_Step):
+class Chain(_Step, Start):
     """A pipelined reduction, in lanes of shards that `previous` links.
 
     From the end of its lane, each tile combines its `own` shard with what is `incoming`, and passes the
@@ -161,15 +171,17 @@ class Chain(_Step):
     position: Ints = field(compare=False)  # by shard, from 0 at the start of its lane
     previous: Ints = field(compare=False)  # by shard
     arguments: Ints = field(compare=False)
-    switched: bool = False
 
-    def colours(self, width: int) -> Ints:
-        """By shard, for its send on a mesh. All the hops stream at once, so they are coloured together."""
-        tiles, senders = self.own.partition.tiles, np.flatnonzero(self.position)
-        colours = np.zeros(len(tiles), np.int64)
-        colours[senders] = static_colours(
-            tiles[senders, 0], np.arange(len(senders)), tiles[self.previous[senders]], width
-        )
+    @property
+    def ends(self) -> tuple[Ints, Ints]:
+        """The tiles that send, and those that they send to."""
+        tiles, senders = self.own.partition.tiles[:, 0], np.flatnonzero(self.position)
+        return tiles[senders], tiles[self.previous[senders]]
+
+    def colours(self, topology: Topology) -> Ints:
+        """By shard, for its send. All the hops stream at once, so they are coloured together."""
+        (senders, receivers), colours = self.ends, np.zeros(len(self.position), np.int64)
+        colours[self.position > 0] = topology.colours(senders, np.arange(len(senders)), receivers[:, None])
         return colours
 
     @property
@@ -191,18 +203,13 @@ class Leg(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Relay(_Step):
-    """Messages on a grid of `tiles`, between ends that depend on the pass of a loop.
-
-    On a mesh, an `overlapped` one also receives while the next kernel runs.
-    """
+class Relay(_Step, Start):
+    """Messages on a grid of `tiles`, between ends that depend on the pass of a loop. Outside it, that is 0."""
 
     kind: ClassVar[Literal["move"]] = "move"
     loop: str
     tiles: Ints = field(compare=False)
     legs: tuple[Leg, ...]
-    overlapped: bool = False
-    switched: bool = False
 
     @property
     def reads(self) -> tuple[Tensor, ...]:
@@ -212,20 +219,16 @@ class Relay(_Step):
     def writes(self) -> tuple[Tensor, ...]:
         return tuple(leg.target for leg in self.legs)
 
-    @property
-    def messages(self) -> int:
-        """That a tile needs code for: a multicast's may come from anywhere in its line."""
-        return sum(1 + (self.tiles.shape[p.axis] if isinstance(p, Multicast) else 1) for p, *_ in self.legs)
-
 
 @dataclass(frozen=True)
 class Repeat:
     index: str
     count: int
-    body: tuple["Step | Repeat", ...]
+    body: tuple["Statement", ...]
 
 
 Step: TypeAlias = Move | Reorder | Compute | Chain | Relay
+Statement: TypeAlias = Step | Wait | Repeat
 
 
 @dataclass(frozen=True)
@@ -242,18 +245,15 @@ class Plan:
     graph: Graph
     machine: Machine
     loads: tuple[Load, ...]
-    steps: tuple[Step | Repeat, ...]
+    steps: tuple[Statement, ...]
     outputs: Mapping[str, Tensor]
-
-    @property
-    def estimate(self) -> int:
-        return sum(step.estimate * passes for step, passes in each_step(self.steps))
+    estimate: int
 
 
-def each_step(steps: Sequence[Step | Repeat], passes: int = 1) -> Iterator[tuple[Step, int]]:
+def each_step(steps: Sequence[Statement], passes: int = 1) -> Iterator[tuple[Step, int]]:
     """Every step once, with the number of times that it runs."""
     for step in steps:
         if isinstance(step, Repeat):
             yield from each_step(step.body, passes * step.count)
-        else:
+        elif not isinstance(step, Wait):
             yield step, passes

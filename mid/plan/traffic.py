@@ -14,6 +14,7 @@ import numpy as np
 
 from tilewright.base.arrays import Ints, Shape, ceil_div, distinct, numbered
 from tilewright.base.dtypes import WORD, DType
+from tilewright.machine.fabrics.protocol import PortLoad
 from tilewright.mid.plan.layout import Cuts, Layout
 from tilewright.mid.plan.view import Group, View
 
@@ -45,13 +46,6 @@ class Segments:
     length: Ints
     source: Side
     target: Side
-
-
-class Load(NamedTuple):
-    """On the busiest sender, and on the busiest receiver."""
-
-    sent: int
-    received: int
 
 
 @lru_cache(maxsize=1 << 13)
@@ -102,6 +96,11 @@ class Traffic:
     target: Layout
     origin: Shape
     staged: bool = False
+
+    @cached_property
+    def is_local(self) -> bool:
+        """Whether every tile has its elements already, and only puts them in another order."""
+        return self.view.is_identity and self.source.partition == self.target.partition
 
     @cached_property
     def groups(self) -> tuple[Group, ...]:
@@ -183,7 +182,7 @@ class Traffic:
         """For each group, by segment: a piece has the product of its segments' weights in words."""
         return [self.runs.words if i == self.run_group else s.length for i, s in enumerate(self.segments)]
 
-    def port_load(self, per_word: float, per_message: int) -> Load:
+    def port_load(self, per_word: float, per_message: int) -> PortLoad:
         """The cost on the busiest ports, where a message costs the larger of these two prices."""
         sent = received = 1.0
         for index, segments in enumerate(self.segments):
@@ -193,7 +192,7 @@ class Traffic:
         rows = None if self.row_group is None else self.segments[self.row_group]
         columns = None if self.run_group is None else self.segments[self.run_group]
         load = _matrix_load(rows, columns, self.runs, per_word, per_message)
-        return Load(math.ceil(sent * load.sent), math.ceil(received * load.received))
+        return PortLoad(math.ceil(sent * load.sent), math.ceil(received * load.received))
 
     @cached_property
     def most_elements(self) -> int:
@@ -211,8 +210,8 @@ class Traffic:
 
         return numbers(self.source, group.source, segments.source), numbers(self.target, group.target, segments.target)
 
-    def flows(self) -> tuple[Ints, Ints, Ints]:
-        """Source shard, target shard and words, for each pair that talks."""
+    def flows(self) -> tuple[Ints, Ints, Ints, Ints]:
+        """Sending tile, target shard and words, for each pair that talks; and the tiles of each target shard."""
         sources, targets, words = np.zeros(1, np.int64), np.zeros(1, np.int64), np.ones(1, np.int64)
         shards = len(self.target.partition.tiles)
         for index, weights in enumerate(self.word_weights()):
@@ -221,7 +220,7 @@ class Traffic:
             sources = np.add.outer(sources, pairs // shards).ravel()
             targets = np.add.outer(targets, pairs % shards).ravel()
             words = np.multiply.outer(words, np.bincount(which, weights).astype(np.int64)).ravel()
-        return sources, targets, words
+        return self.source.partition.tiles[sources, 0], targets, words, self.target.partition.tiles
 
     def staging_words(self) -> Ints:
         """By shard of the target."""
@@ -275,16 +274,16 @@ def _runs(
 
 
 @lru_cache(maxsize=1 << 13)
-def _element_load(segments: Segments) -> Load:
-    return Load(segments.source.heaviest(segments.length), segments.target.heaviest(segments.length))
+def _element_load(segments: Segments) -> PortLoad:
+    return PortLoad(segments.source.heaviest(segments.length), segments.target.heaviest(segments.length))
 
 
 @lru_cache(maxsize=1 << 14)
 def _matrix_load(
     rows: Segments | None, columns: Segments | None, runs: Runs, per_word: float, per_message: int
-) -> Load:
+) -> PortLoad:
     if columns is None:
-        return Load(*[math.ceil(max(per_word, per_message))] * 2)
+        return PortLoad(*[math.ceil(max(per_word, per_message))] * 2)
 
     def heaviest(row_side: Side | None, column_side: Side) -> int:
         height, pieces = 1, 1
@@ -293,7 +292,7 @@ def _matrix_load(
         messages = np.where(runs.joined, pieces, height)
         return column_side.heaviest(np.maximum(height * runs.words * per_word, messages * per_message))
 
-    return Load(
+    return PortLoad(
         heaviest(rows.source if rows else None, columns.source), heaviest(rows.target if rows else None, columns.target)
     )
 

@@ -1,13 +1,17 @@
 """What every plan must satisfy before it is lowered."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from tilewright.base.errors import InvalidProgram
+from tilewright.base.tokens import InFlight, Start, Wait
 from tilewright.mid.plan.printer import step_name
-from tilewright.mid.plan.steps import Compute, Delivery, Move, Plan, Reorder, Tensor, each_step
+from tilewright.mid.plan.steps import Compute, Delivery, Move, Plan, Reorder, Repeat, Statement, Tensor, each_step
 
 
 def verify(plan: Plan) -> None:
+    _check_flights(plan.steps, InFlight(), "the plan")
     defined: dict[str, Tensor] = {}
     constants = {load.tensor.name for load in plan.loads if load.constant}
 
@@ -37,6 +41,26 @@ def verify(plan: Plan) -> None:
     for name, tensor in plan.outputs.items():
         if tensor.name not in defined:
             raise InvalidProgram(f"nothing writes the output `{name}`")
+
+
+def _check_flights(steps: Sequence[Statement], flights: InFlight[tuple[Tensor, ...]], block: str) -> None:
+    """No step touches a tensor that a transfer in flight still needs."""
+    before = flights.tokens
+    for step in steps:
+        if isinstance(step, Wait):
+            flights.wait(step)
+        elif isinstance(step, Repeat):
+            _check_flights(step.body, flights, f"the loop over {step.index}")
+        else:
+            where = f"the step `{step_name(step)}`"
+            flights.enter(isinstance(step, Compute) and step.kernel.streamed, where)
+            for verb, tensors in (("reads", step.reads), ("writes", step.writes)):
+                for lacking, busy in flights.barred(verb == "writes"):
+                    for name in {tensor.name for tensor in tensors} & {tensor.name for tensor in busy}:
+                        raise InvalidProgram(f"{where} {verb} `{name}`, and does not {lacking}")
+            if isinstance(step, Start):
+                flights.start(step.token, step.reads, step.writes, where)
+    flights.require_same(before, block)
 
 
 def _check_locality(step: Compute, where: str) -> None:

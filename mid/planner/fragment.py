@@ -5,13 +5,15 @@ from dataclasses import dataclass
 
 from tilewright.frontend.graph.ir import Value
 from tilewright.machine.description import Machine
-from tilewright.mid.drafting.choices import Chooser, Fixed, Question
+from tilewright.mid.drafting.choices import Chooser, Question
 from tilewright.mid.drafting.draft import Draft, Placed
 from tilewright.mid.drafting.epilogue import choose_epilogue
 from tilewright.mid.drafting.facts import Facts
 from tilewright.mid.drafting.regions import Region
+from tilewright.mid.drafting.wishes import Unmet, Wish, breaches
 from tilewright.mid.plan.liveness import lifetimes
-from tilewright.mid.plan.steps import Load, Repeat, Step, Tensor, each_step
+from tilewright.mid.plan.schedule import estimate, with_sends_overlapped
+from tilewright.mid.plan.steps import Load, Statement, Tensor, each_step
 from tilewright.mid.strategies import STRATEGIES, structure
 
 
@@ -19,12 +21,12 @@ from tilewright.mid.strategies import STRATEGIES, structure
 class Fragment:
     """Bytes are for the fullest tile, counting the largest shard of each tensor."""
 
-    steps: tuple[Step | Repeat, ...]
+    steps: tuple[Statement, ...]
     loads: tuple[Load, ...]
     placed: dict[Value, Placed]
     output: Tensor | None
     questions: Mapping[str, Question]
-    unmet: Mapping[str, str]
+    unmet: Mapping[str, Unmet]
     broken_pins: int
     broken_entries: int
     cycles: int
@@ -46,7 +48,7 @@ def plan_region(
     machine: Machine,
     region: Region,
     placed: Mapping[Value, Placed],
-    fixed: Mapping[str, Fixed],
+    fixed: Mapping[str, Wish],
     picked: Mapping[str, str],
 ) -> Fragment:
     chooser = Chooser(fixed, picked)
@@ -65,14 +67,14 @@ def plan_region(
     read_later = (
         where.tensor for value, where in made.items() if any(r not in region.nodes for r in facts.readers[value])
     )
-    lives = lifetimes(machine, draft.steps, (), [*read_later, *filter(None, [output])])
+    lives = lifetimes(with_sends_overlapped(draft.steps, machine), (), [*read_later, *filter(None, [output])])
     overwritten = {where.tensor.name for where in placed.values()}
     steps = list(each_step(draft.steps, region.passes))
     working = [0] * (len(steps) + 1)
     for name, life in lives.items():
         for position in range(life.first, life.last + 1) if name not in overwritten else ():
             working[position] += life.tensor.most_bytes
-    unmet = {key: why for key, why in chooser.unmet().items() if not fixed[key].general}
+    unmet = chooser.unmet()
     return Fragment(
         steps=tuple(draft.steps),
         loads=tuple(draft.loads),
@@ -80,20 +82,12 @@ def plan_region(
         output=output,
         questions=chooser.questions,
         unmet=unmet,
-        broken_pins=sum(fixed[key].origin == "pin" for key in unmet),
-        broken_entries=sum(
-            fixed[key].origin == "recipe" and key in chooser.refused and not _follows_operands(key, fixed[key])
-            for key in unmet
-        ),
-        cycles=sum(step.estimate * passes for step, passes in steps),
+        broken_pins=breaches(unmet).pins,
+        broken_entries=breaches(unmet).entries,
+        cycles=estimate(draft.steps, machine) * region.passes,
         permanent_bytes=draft.code_bytes + sum(load.tensor.most_bytes for load in draft.loads if load.constant),
         working_bytes=max(working),
     )
-
-
-def _follows_operands(key: str, entry: Fixed) -> bool:
-    """Such an entry is planned again when its operands move: it is no reason to keep them where they were."""
-    return entry.value == "producer" or key.rpartition(".")[2].startswith("route")
 
 
 def _plan_chain(draft: Draft, region: Region) -> None:

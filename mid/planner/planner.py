@@ -1,30 +1,20 @@
 """From a graph to a plan, with the record of every decision."""
 
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator
 
 from tilewright.base.decisions import Decision, Option, Rejection
 from tilewright.base.errors import Error, listing
-from tilewright.frontend.graph.ir import Node, walk
+from tilewright.frontend.graph.ir import walk
 from tilewright.frontend.graph.limits import require_holdable
 from tilewright.machine.description import Machine
-from tilewright.mid.drafting.choices import Fixed, Question, fix_choices
-from tilewright.mid.drafting.facts import Facts, Sample
+from tilewright.mid.drafting.choices import Question
+from tilewright.mid.drafting.facts import Facts
+from tilewright.mid.drafting.wishes import Unmet, Wish, Wishes
 from tilewright.mid.plan.steps import Plan
 from tilewright.mid.plan.traffic import forget_overlays
 from tilewright.mid.planner.search import LARGE_MACHINE, REACH, Search
 from tilewright.mid.planner.state import Outline, Settings, State
 from tilewright.mid.strategies import STRATEGIES
-
-
-@dataclass(frozen=True)
-class Wishes:
-    """`held` are the choices of another plan, kept wherever they arise and restricting nothing else."""
-
-    pins: Mapping[str, str] = field(default_factory=dict)
-    recipe: Mapping[str, str] = field(default_factory=dict)
-    held: Mapping[str, str] = field(default_factory=dict)
-    samples: Mapping[Node, Sample] = field(default_factory=dict)
 
 
 class Planner:
@@ -35,9 +25,9 @@ class Planner:
         # A node with empty results decides nothing, but the pins that suit it at other sizes stay legal.
         empty = (n for n in walk(graph.nodes) if n.family in STRATEGIES and not any(v.type.elements for v in n.results))
         idle = [f"{node.result.name}.{choice}" for node in empty for choice in STRATEGIES[node.family].choices]
-        fixed = fix_choices([*outline.keys, *idle], wishes.pins, wishes.recipe, wishes.held)
+        fixed = wishes.by_key([*outline.keys, *idle])
         self._fixed = {key: entry for key, entry in fixed.items() if key in outline.keys}
-        by_region: list[dict[str, Fixed]] = [{} for _ in outline.regions]
+        by_region: list[dict[str, Wish]] = [{} for _ in outline.regions]
         for key, entry in self._fixed.items():
             by_region[outline.keys[key]][key] = entry
         self.state = State(outline, machine, [Settings(own, {}) for own in by_region], machine.tensor_bytes)
@@ -47,13 +37,7 @@ class Planner:
         self._search.run(effort)
         if self.state.machine.tile_count > LARGE_MACHINE:
             forget_overlays()
-        for key, reason in self._unmet().items():
-            entry = self._fixed[key]
-            refused = key in self.state.fragments[self.state.outline.keys[key]].questions
-            # Without a pin to blame, an illegal entry means that the recipe is for something else.
-            if entry.origin == "pin" or (entry.origin == "recipe" and refused and not self._wishes.pins):
-                why, _, valid = reason.partition("\n")
-                raise Error(f"the {entry.origin} asks for `{key}={entry.value}`, but {why}", help=valid or None)
+        self.replanned()
         return self.state.plan()
 
     def tighten(self, excess: int) -> bool:
@@ -72,7 +56,7 @@ class Planner:
 
     def replanned(self) -> list[str]:
         """The entries of the recipe that the plan does not follow, other than those pinned over."""
-        return [f"{key}={self._fixed[key].value}" for key in self._unmet() if self._fixed[key].origin == "recipe"]
+        return self._wishes.excuse(self._unmet())
 
     def decisions(self, priced: bool = True) -> list[Decision]:
         return [
@@ -107,7 +91,7 @@ class Planner:
     def _questions(self) -> list[tuple[int, Question]]:
         return [(index, q) for index, fragment in enumerate(self.state.fragments) for q in fragment.questions.values()]
 
-    def _unmet(self) -> dict[str, str]:
+    def _unmet(self) -> dict[str, Unmet]:
         return {key: reason for fragment in self.state.fragments for key, reason in fragment.unmet.items()}
 
     def _options(self, index: int, question: Question) -> tuple[tuple[Option, ...], tuple[Rejection, ...]]:

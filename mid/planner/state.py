@@ -11,11 +11,12 @@ import numpy as np
 
 from tilewright.frontend.graph.ir import Value
 from tilewright.machine.description import Machine
-from tilewright.mid.drafting.choices import Fixed
 from tilewright.mid.drafting.draft import Placed
 from tilewright.mid.drafting.facts import Facts
 from tilewright.mid.drafting.regions import Region, find_regions
-from tilewright.mid.plan.steps import Plan, Repeat, Step
+from tilewright.mid.drafting.wishes import Wish
+from tilewright.mid.plan.schedule import with_sends_overlapped
+from tilewright.mid.plan.steps import Plan, Repeat, Statement
 from tilewright.mid.planner.fragment import Fragment, decision_keys, plan_region
 
 REMEMBERED_FRAGMENTS = 30_000
@@ -37,14 +38,14 @@ class Score(NamedTuple):
 class Settings(NamedTuple):
     """The choices of one region."""
 
-    fixed: Mapping[str, Fixed]
+    fixed: Mapping[str, Wish]
     picked: Mapping[str, str]
 
     def picking(self, key: str, value: str) -> "Settings":
         return Settings(self.fixed, {**self._kept(key), key: value})
 
     def pinning(self, key: str, value: str) -> "Settings":
-        return Settings({**self.fixed, key: Fixed(value, "pin")}, self._kept(key))
+        return Settings({**self.fixed, key: Wish(value, "pin")}, self._kept(key))
 
     def _kept(self, key: str) -> Mapping[str, str]:
         return {other: value for other, value in self.picked.items() if not depends_on(other, key)}
@@ -153,7 +154,7 @@ class State:
         return sorted({*makers, *readers} - {index})
 
     def plan(self) -> Plan:
-        blocks: list[list[Step | Repeat]] = [[]]
+        blocks: list[list[Statement]] = [[]]
         outputs = {}
         for region, fragment in zip(self.outline.regions, self.fragments, strict=True):
             blocks[-1] += fragment.steps
@@ -165,7 +166,14 @@ class State:
             elif fragment.output:
                 outputs[region.output] = fragment.output
         loads = tuple(load for fragment in self.fragments for load in fragment.loads)
-        return Plan(self.outline.facts.graph, self.machine, loads, tuple(blocks[0]), outputs)
+        return Plan(
+            self.outline.facts.graph,
+            self.machine,
+            loads,
+            with_sends_overlapped(blocks[0], self.machine),
+            outputs,
+            self.score.cycles,
+        )
 
     def _plan(self, index: int) -> Fragment:
         region: Region = self.outline.regions[index]

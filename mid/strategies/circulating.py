@@ -1,20 +1,20 @@
 """Products that keep one block of the result on each tile, while the blocks of the operands travel."""
 
-from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from tilewright.base.arrays import Ints, Shape, ceil_div
 from tilewright.frontend.graph.ir import Node
-from tilewright.machine.description import Mesh
-from tilewright.machine.patterns import Multicast, area, shift
+from tilewright.machine.fabrics.patterns import Multicast, area, shift
 from tilewright.mid.drafting.draft import Draft, Placed
-from tilewright.mid.plan.steps import Leg, Probe, Relay, Repeat, Tensor
+from tilewright.mid.drafting.pipeline import pipeline
+from tilewright.mid.plan.steps import Leg, Probe, Tensor
 from tilewright.mid.strategies.systolic import Grid, block_shape, choose_rectangle
 from tilewright.ops.kernel import StageResult, one_stage
 from tilewright.ops.views import Reshape, Slice
 
-METHODS = ("cannon", "cannon-overlap", "summa")
+METHODS = ("cannon", "cannon-overlap", "summa", "summa-overlap")
 
 
 def circulate(draft: Draft, node: Node, method: str, space: Shape, grains: Shape) -> None:
@@ -31,8 +31,8 @@ def circulate(draft: Draft, node: Node, method: str, space: Shape, grains: Shape
     height, width = block_shape((rows, columns), grid.shape, grains[:2])
     deep, _ = block_shape((depth, 1), grid.shape, (grains[2], 1))
     row, column = np.indices(grid.shape)
-    skewed = method != "summa"
-    homes = (tiles[row, (column - row * skewed) % side], tiles[(row - column * skewed) % side, column])
+    skew = int(method.startswith("cannon"))
+    homes = (tiles[row, (column - row * skew) % side], tiles[(row - column * skew) % side, column])
 
     def blocks(operand: int, role: str) -> Tensor:
         dtype, block = node.operands[operand].dtype, ((height, deep), (deep, width))[operand]
@@ -51,24 +51,29 @@ def circulate(draft: Draft, node: Node, method: str, space: Shape, grains: Shape
 
     everyone = area(grid.shape)
     shifts = (shift(everyone, right=-1), shift(everyone, down=-1))
-    if method == "cannon":
-        with grid.loop(side):
-            multiply(held)
-            for pattern, own, incoming in zip(shifts, held, spare, strict=True):
-                grid.relay(Leg(pattern, own, incoming))
-                draft.overwrite(own, incoming)
-    elif method == "summa":
-        with grid.loop(side):
-            grid.relay(*map(Leg, _panels(grid.shape, np.arange(side)[:, None]), held, spare))
-            multiply(spare)
-    else:
-        with grid.loop(side // 2):
-            for now, later in ((held, spare), (spare, held)):
-                grid.relay(*map(Leg, shifts, now, later), overlapped=True)
-                multiply(now)
-        _hide_relays(draft)
-        if side % 2:
-            multiply(held)
+    run = partial(pipeline, draft, node, grid.index, side)
+
+    def pass_on(own: list[Tensor]) -> None:
+        """As published: each block goes through a spare one, and nothing overlaps."""
+        for pattern, block, incoming in zip(shifts, own, spare, strict=True):
+            grid.relay(Leg(pattern, block, incoming))
+            draft.overwrite(block, incoming)
+
+    def from_neighbours(passes: Ints, before: list[Tensor], into: list[Tensor]) -> str:
+        return grid.start(*map(Leg, shifts, before, into))
+
+    def from_homes(passes: Ints, before: list[Tensor], into: list[Tensor]) -> str:
+        return grid.start(*map(Leg, _panels(grid.shape, passes[:, None]), held, into))
+
+    match method:
+        case "cannon":
+            run([held], multiply, store=pass_on)
+        case "cannon-overlap":
+            run([held, spare], multiply, load=from_neighbours, primed=True)
+        case "summa":
+            run([spare], multiply, load=from_homes)
+        case _:
+            run([spare, [blocks(operand, "second spare") for operand in (0, 1)]], multiply, load=from_homes)
 
     stored = total
     if dtype != result.dtype:
@@ -84,14 +89,3 @@ def _panels(shape: tuple[int, int], turn: Ints) -> tuple[Multicast, Multicast]:
     everyone = area(shape)
     along_rows = Multicast(1, area(shape, first=turn, last=turn + 1), everyone)
     return along_rows, Multicast(0, area(shape, np.arange(shape[0]) == turn), everyone)
-
-
-def _hide_relays(draft: Draft) -> None:
-    """On a mesh, an overlapped relay costs only what the call beside it does not cover."""
-    if isinstance(draft.machine.fabric, Mesh) and isinstance(loop := draft.steps[-1], Repeat):
-        call = loop.body[1]
-        assert not isinstance(call, Repeat)
-        body = (
-            replace(s, estimate=max(0, s.estimate - call.estimate)) if isinstance(s, Relay) else s for s in loop.body
-        )
-        draft.steps[-1] = replace(loop, body=tuple(body))

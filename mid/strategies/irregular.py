@@ -11,8 +11,9 @@ from tilewright.frontend.graph.ir import Node
 from tilewright.machine.description import Machine
 from tilewright.machine.pricing import price
 from tilewright.mid.drafting import grids
-from tilewright.mid.drafting.draft import Draft, Placed, default_layout
+from tilewright.mid.drafting.draft import Draft, Placed
 from tilewright.mid.drafting.epilogue import OpenKernel, Strategy
+from tilewright.mid.drafting.homes import default_layout
 from tilewright.mid.plan import costs
 from tilewright.mid.plan.layout import Layout, Partition, even
 from tilewright.mid.plan.steps import Probe, Tensor

@@ -7,7 +7,7 @@ from functools import cached_property, lru_cache
 import numpy as np
 
 from tilewright.base.arrays import Ints, rank_within
-from tilewright.machine.description import Machine, Mesh
+from tilewright.machine.description import Machine
 from tilewright.mid.drafting.draft import Draft
 from tilewright.mid.plan.layout import Cuts, Layout, Partition, arranged, with_cuts
 from tilewright.mid.plan.steps import Chain, Tensor
@@ -86,8 +86,8 @@ def next_lanes(machine: Machine, partition: Partition, axis: int, shape: str, li
     """
     parts = partition.parts[axis]
     tiles = np.moveaxis(partition.tile_grid, axis, 0).reshape(parts, -1)[:, 0]
-    # An exchange machine has no rows, but a square keeps the lanes as short as on a mesh.
-    width = machine.grid[0] if isinstance(machine.fabric, Mesh) else math.isqrt(machine.tile_count - 1) + 1
+    # A machine with no topology has no rows, but a square keeps the lanes as short as on a mesh.
+    width = machine.grid[0] if machine.topology else math.isqrt(machine.tile_count - 1) + 1
     line = np.cumsum(np.diff(tiles // width, prepend=-1) != 0) - 1
     if line[-1] == parts - 1:
         line[:] = 0

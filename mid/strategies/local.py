@@ -3,8 +3,9 @@
 from dataclasses import replace
 
 from tilewright.frontend.graph.ir import Node
-from tilewright.mid.drafting.draft import Draft, row_grains
+from tilewright.mid.drafting.draft import Draft
 from tilewright.mid.drafting.epilogue import OpenKernel, Strategy, view_of
+from tilewright.mid.drafting.homes import row_grains
 from tilewright.mid.plan.layout import Layout
 from tilewright.mid.plan.view import View
 from tilewright.mid.strategies.owners import choose_grid, grid_partition, where_produced

@@ -9,8 +9,7 @@ import numpy as np
 from tilewright.base.arrays import Array, Ints
 from tilewright.base.dtypes import F32, I32
 from tilewright.frontend.graph.ir import Node
-from tilewright.machine.description import Mesh
-from tilewright.machine.patterns import Area, Multicast, Turns, area, shift
+from tilewright.machine.fabrics.patterns import Area, Multicast, Turns, area, shift
 from tilewright.mid.drafting.draft import Draft
 from tilewright.mid.drafting.epilogue import Strategy
 from tilewright.mid.plan.layout import Layout, Partition, arranged, project, split
@@ -104,7 +103,7 @@ class _Elimination:
         column, busy = self._area(self.busy_rows, "pivot"), self._area(self.busy_rows, "busy")
         dividing = self._call("lu_divide", [matrix, pivot_row, *also], [matrix, made], column)
         grid.relay(Leg(Multicast(1, column, busy), made, multipliers), *with_multipliers)
-        runs_ahead = isinstance(grid.draft.machine.fabric, Mesh) and not also and not self.cyclic
+        runs_ahead = grid.draft.machine.fabric.overlaps and not also and not self.cyclic
         self._call("lu_eliminate", [matrix, pivot_row, multipliers], [matrix], busy, dividing if runs_ahead else None)
 
     def without_pivoting(self) -> None:

@@ -8,7 +8,6 @@ import numpy as np
 
 from tilewright.base.arrays import Shape
 from tilewright.frontend.graph.ir import Node
-from tilewright.machine.description import Mesh
 from tilewright.mid.drafting import grids
 from tilewright.mid.drafting.draft import Draft
 from tilewright.mid.drafting.epilogue import OpenKernel
@@ -44,7 +43,7 @@ class Sum:
     def open_last_stage(self) -> OpenKernel:
         """Emits every stage but the last, which alone may take an epilogue."""
         collective = "scatter"
-        if isinstance(self.draft.machine.fabric, Mesh):
+        if self.draft.machine.topology:
             collective = self._decide("collective", COLLECTIVES)
         if collective == "scatter":
             return self._scatter()

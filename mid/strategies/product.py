@@ -1,7 +1,7 @@
 """Matrix products: partitioned over batch, rows, columns and K, with a Sum where K is split."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import lru_cache
 
 import numpy as np
@@ -14,10 +14,8 @@ from tilewright.machine.pricing import price
 from tilewright.mid.drafting import grids
 from tilewright.mid.drafting.draft import Draft, Placed
 from tilewright.mid.drafting.epilogue import OpenKernel, Strategy
-from tilewright.mid.drafting.siblings import Siblings
 from tilewright.mid.plan import costs
 from tilewright.mid.plan.layout import Partition, arranged, even, split
-from tilewright.mid.plan.steps import Compute, Repeat
 from tilewright.mid.strategies import circulating, partials
 from tilewright.mid.strategies.mapped import fetch_operands, is_split, open_kernel
 from tilewright.mid.strategies.systolic import choose_rectangle
@@ -51,7 +49,7 @@ def _start(draft: Draft, node: Node) -> OpenKernel | None:
     leads = family and node is family.members[0]
     # The merged product has one K split for all its members, which is why this may change rounding.
     if family and leads and draft.chooser.decide(f"{name}.siblings", ["apart", "merged"], rounding=True) == "merged":
-        _run_merged(draft, family, name)
+        _open(draft, family.product, name).close()
     if family and (wide := draft.placed.get(family.product.result)):
         draft.placed[node.result] = Placed(wide.tensor, (*wide.ops, family.columns(node)))
         return None
@@ -66,7 +64,7 @@ def _start(draft: Draft, node: Node) -> OpenKernel | None:
         return "it does not suit a product of this shape and type" if known else "there is no such method"
 
     method = "blocked"
-    if methods[1:] or f"{name}.method" in draft.chooser.fixed:
+    if methods[1:] or f"{name}.method" in draft.chooser.wishes:
         method = draft.chooser.decide(f"{name}.method", methods, fault=fault, rounding=True)
     if method in circulating.METHODS:
         _choose_partials(draft, f"{name}.partials", product.writes, arise=False)  # a total never leaves its tile
@@ -85,22 +83,6 @@ def _open_matvec(draft: Draft, node: Node, product: _Product) -> OpenKernel:
     parts[long_axis] = len(tiles)
     partition = arranged(list(map(split, product.space, parts, (grain,) * 3)), tiles)
     return _multiply(draft, node, name, product, partition, (1, grain), on_matrix_unit=False)
-
-
-def _run_merged(draft: Draft, family: Siblings, name: str) -> None:
-    first_step = len(draft.steps)
-    _open(draft, family.product, name).close()
-    last = draft.steps[-1]
-    assert isinstance(last, Compute)
-    [wide] = last.probes
-    probes = (replace(wide, value=node.result, ops=(*wide.ops, family.columns(node))) for node in family.members)
-    draft.steps[-1] = replace(last, probes=tuple(probes))
-    draft.steps[first_step:] = [
-        replace(step, nodes=family.members)
-        if not isinstance(step, Repeat) and step.nodes == (family.product,)
-        else step
-        for step in draft.steps[first_step:]
-    ]
 
 
 def _open(draft: Draft, node: Node, name: str) -> OpenKernel:
@@ -143,15 +125,15 @@ def _multiply(
 def _choose_partials(draft: Draft, key: str, dtype: DType, arise: bool) -> DType:
     """Which type partial sums are stored in. That is a matter of precision, so the search never changes it."""
     options = tuple(dict.fromkeys((dtype.format.partials or dtype.kind, dtype.kind, dtype.accumulator.kind)))
-    if not (arise and options[1:]) and key not in draft.chooser.fixed:
+    if not (arise and options[1:]) and key not in draft.chooser.wishes:
         return dtype
     return DType(draft.chooser.decide(key, options, modes={"auto": options[:1]}, rounding=True))
 
 
 def _grids_for_stages(draft: Draft, name: str, product: _Product) -> tuple[str, ...]:
     """Where the Sum's stages are fixed and the grid is not, grids with that many partials must be on offer."""
-    stages = draft.chooser.fixed.get(f"{name}.stages")
-    if not stages or f"{name}.grid" in draft.chooser.fixed or not stages.value.replace("x", "").isdecimal():
+    stages = draft.chooser.wishes.get(f"{name}.stages")
+    if not stages or f"{name}.grid" in draft.chooser.wishes or not stages.value.replace("x", "").isdecimal():
         return ()
     depth = math.prod(int(part or 0) for part in stages.value.split("x"))
     rest = grids.even_grids(

@@ -10,8 +10,7 @@ import numpy as np
 from tilewright.base.arrays import Array
 from tilewright.base.dtypes import F32, WORD
 from tilewright.frontend.graph.ir import Node
-from tilewright.machine.description import Mesh
-from tilewright.machine.patterns import Multicast, Turns, area, shift
+from tilewright.machine.fabrics.patterns import Multicast, Turns, area, shift
 from tilewright.mid.drafting.draft import Draft
 from tilewright.mid.drafting.epilogue import Strategy
 from tilewright.mid.plan.steps import Leg, Tensor
@@ -24,7 +23,7 @@ def _start(draft: Draft, node: Node) -> None:
     value, name = node.operands[0], node.result.name
     (rows, columns), with_q = value.shape, node.attrs["mode"] == "reduced"
     draft.chooser.decide(f"{name}.method", ("givens",))
-    shape = (rows, columns + rows * with_q)
+    shape = (rows, columns + rows if with_q else columns)
     # A tile's top and bottom rows are in two different rotations of one pass, so it needs two rows.
     grid = Grid(draft, node, choose_rectangle(draft, f"{name}.grid", (max(1, rows // 2), shape[1])))
     block = block_shape(shape, grid.shape)
@@ -83,8 +82,9 @@ def _sweep(grid: Grid, matrix: Tensor, block: tuple[int, int], columns: int) -> 
         first, then = (Turns(grid.index, where, by_row, nothing) for where in (generating, applying))
         cycles = call("qr_generate", [matrix, above, below, corner, left], [matrix, made], first, 0)
         grid.relay(Leg(Multicast(1, generating, applying), made, received))
-        # On a mesh, the rest of a row applies one column's rotations while the next column's are made.
-        call("qr_apply", [matrix, above, below, received], [matrix], then, cycles * isinstance(machine.fabric, Mesh))
+        # With no barrier, the rest of a row applies one column's rotations while the next column's are made.
+        hidden = cycles if machine.fabric.overlaps else 0
+        call("qr_apply", [matrix, above, below, received], [matrix], then, hidden)
 
 
 def _from_above(table: Array) -> Array:

@@ -2,8 +2,9 @@
 
 from tilewright.frontend.graph.ir import Node
 from tilewright.mid.drafting import grids
-from tilewright.mid.drafting.draft import Draft, row_grains
+from tilewright.mid.drafting.draft import Draft
 from tilewright.mid.drafting.epilogue import OpenKernel, Strategy
+from tilewright.mid.drafting.homes import row_grains
 from tilewright.mid.plan.layout import Layout
 from tilewright.mid.plan.view import compose
 from tilewright.mid.strategies import partials

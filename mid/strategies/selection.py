@@ -9,7 +9,6 @@ import numpy as np
 from tilewright.base.arrays import Ints, Shape
 from tilewright.base.dtypes import F32, I32, DType
 from tilewright.frontend.graph.ir import Node
-from tilewright.machine.description import Mesh
 from tilewright.mid.drafting import grids
 from tilewright.mid.drafting.draft import Draft, Placed
 from tilewright.mid.drafting.epilogue import OpenKernel, Strategy, view_of
@@ -148,7 +147,7 @@ class _Search:
 
     def decide_merge(self, only_if_fixed: bool = False) -> tuple[str, str]:
         chooser, merge, travel = self.draft.chooser, *(f"{self.node.result.name}.{key}" for key in ("merge", "travel"))
-        if only_if_fixed and chooser.fixed.keys().isdisjoint((merge, travel)):
+        if only_if_fixed and chooser.wishes.keys().isdisjoint((merge, travel)):
             return "", ""
         method = chooser.decide(merge, tuple(MERGES))
         rejected = {"apart": "a chain streams both"} if method == "chain" else {}
@@ -160,7 +159,7 @@ class _Search:
         while True:
             lanes = next_lanes(draft.machine, lists.partition, axis, MERGES[method], self.k)
             if method == "chain":
-                streamed = isinstance(draft.machine.fabric, Mesh)
+                streamed = draft.machine.fabric.overlaps
                 incoming, lengths = lanes.chain(draft, lists, self._kernel("merge", 2, False, streamed))
                 results = self._call("merge", [lists, incoming], lanes, lanes.is_last, lengths, streamed)
             elif travel == "together":

@@ -4,8 +4,9 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from tilewright.frontend.graph.ir import Body, Node, Value
-from tilewright.mid.drafting.draft import Draft, Placed, row_grains
+from tilewright.mid.drafting.draft import Draft, Placed
 from tilewright.mid.drafting.epilogue import Strategy
+from tilewright.mid.drafting.homes import row_grains
 from tilewright.mid.plan.layout import Layout, Partition, split
 from tilewright.mid.plan.steps import Tensor
 from tilewright.mid.plan.view import compose

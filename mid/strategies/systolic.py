@@ -1,8 +1,8 @@
 """What the algorithms on a fixed grid of tiles share: equal blocks, padded with zeros, that are worked on in place."""
 
 import math
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -11,14 +11,14 @@ import numpy as np
 from tilewright.base.arrays import Array, Ints, Shape, ceil_div, round_up
 from tilewright.base.dtypes import F32, DType
 from tilewright.frontend.graph.ir import Node, Value
-from tilewright.machine.description import Machine, Mesh
-from tilewright.machine.patterns import Turns
+from tilewright.machine.description import Machine
+from tilewright.machine.fabrics.patterns import Turns
 from tilewright.machine.pricing import price
 from tilewright.mid.drafting import grids
 from tilewright.mid.drafting.draft import Draft, Placed
 from tilewright.mid.plan import costs
 from tilewright.mid.plan.layout import Cuts, Layout, arranged, split
-from tilewright.mid.plan.steps import Compute, Leg, Probe, Relay, Repeat, Tensor
+from tilewright.mid.plan.steps import Compute, Cost, Leg, Probe, Relay, Tensor
 from tilewright.ops.kernel import Kernel, Scalar, Signature, StageResult, stage
 from tilewright.ops.views import Reshape, ShapeOps
 
@@ -27,7 +27,7 @@ def choose_rectangle(draft: Draft, key: str, most: Shape, square: bool = False, 
     """`[row, column]`: the tiles of a grid with at `most` so many rows and columns. `all` is the largest."""
     machine = draft.machine
     side = math.isqrt(machine.tile_count)
-    room = machine.grid[::-1] if isinstance(machine.fabric, Mesh) else (side, machine.tile_count // side)
+    room = machine.grid[::-1] if machine.topology else (side, machine.tile_count // side)
     largest = [min(pair) for pair in zip(room, most, strict=True)]
     largest = [min(largest)] * 2 if square else largest
     smaller = (grids.spell([max(1, round(parts / 2 ** (step / 2))) for parts in largest]) for step in (1, 2, 5))
@@ -37,13 +37,13 @@ def choose_rectangle(draft: Draft, key: str, most: Shape, square: bool = False, 
             return problem
         if square and len(set(grids.read(text))) > 1:
             return "this method needs a square grid"
-        fits = not isinstance(machine.fabric, Mesh) or all(np.less_equal(grids.read(text), room))
+        fits = not machine.topology or all(np.less_equal(grids.read(text), room))
         return None if fits else f"the mesh has {room[0]} rows of {room[1]} tiles"
 
     options = ("all", *dict.fromkeys(text for text in smaller if text != grids.spell(largest)))
     chosen = draft.chooser.decide(key, options, fault=fault, rounding=rounding)
     rows, columns = largest if chosen == "all" else grids.read(chosen)
-    width = machine.grid[0] if isinstance(machine.fabric, Mesh) else columns
+    width = machine.grid[0] if machine.topology else columns
     return np.arange(rows)[:, None] * width + np.arange(columns)
 
 
@@ -95,22 +95,17 @@ class Grid:
         self.draft.overwrite(tensor, source)
         self.draft.flush([self.node])
 
-    @contextmanager
-    def loop(self, count: int) -> Iterator[None]:
-        self.draft.flush([self.node])
-        start = len(self.draft.steps)
-        yield
-        self.draft.flush([self.node])
-        self.draft.steps[start:] = [Repeat(self.index, count, tuple(self.draft.steps[start:]))] if count else []
+    def loop(self, count: int) -> AbstractContextManager[None]:
+        return self.draft.loop(self.index, count, [self.node])
 
-    def relay(self, *legs: Leg, overlapped: bool = False) -> None:
+    def start(self, *legs: Leg) -> str:
+        relay = Relay(self.index, self.tiles, legs, nodes=(self.node,))
+        return self.draft.start(relay, costs.relay_cost(self.draft.machine, relay))
+
+    def relay(self, *legs: Leg) -> None:
         self.draft.flush([self.node])
-        if used := tuple(leg for leg in legs if leg.pattern.senders.is_used.any()):
-            relay = Relay(self.index, self.tiles, used, overlapped, nodes=(self.node,))
-            cost = costs.relay_cost(self.draft.machine, relay)
-            share = max(float(leg.pattern.senders.is_used.mean()) for leg in used)
-            self.draft.code_bytes += cost.code_bytes
-            self.draft.steps.append(replace(relay, estimate=round(cost.cycles * share), switched=cost.switched))
+        if used := [leg for leg in legs if leg.pattern.senders.is_used.any()]:
+            self.draft.finish(self.start(*used))
 
     def call(
         self, kernel: Kernel, operands: Sequence[Tensor], results: Sequence[Tensor], turns: Turns, cycles: Array
@@ -119,7 +114,7 @@ class Grid:
         if turns.area.is_used.any():
             domain = Layout(arranged([split(parts, parts) for parts in self.shape], self.tiles))
             call = Compute(kernel, tuple(operands), tuple(results), domain, turns=turns, nodes=(self.node,))
-            self.draft.steps.append(replace(call, estimate=round(float(np.mean(cycles * turns.area.is_used)))))
+            self.draft.add(replace(call, cost=Cost(compute=round(float(np.mean(cycles * turns.area.is_used))))))
 
     def publish(
         self, kernel: Kernel, tensors: Sequence[Tensor], values: Sequence[tuple[int, ShapeOps]], **extras: Any

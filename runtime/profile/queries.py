@@ -7,8 +7,9 @@ import numpy as np
 
 from tilewright.base.arrays import Array, Ints, distinct_rows, starts_of, sum_by
 from tilewright.base.errors import Error, listing, suggest
-from tilewright.machine.description import BASES, Machine
-from tilewright.machine.fabrics.routes import DIRECTIONS
+from tilewright.machine.description import Machine
+from tilewright.machine.fabrics.topology import DIRECTIONS
+from tilewright.machine.fields import BASES
 from tilewright.runtime.profile.manifest import Manifest, StepRecord
 from tilewright.runtime.timing.spans import COMPUTE, KINDS, SEND, TRANSFER, WAIT, Columns
 

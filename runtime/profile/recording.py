@@ -7,22 +7,10 @@ from dataclasses import asdict
 from msgspec.structs import replace
 
 from tilewright.low.program import Buffer, HostCopy, Label, Program, high_water
-from tilewright.machine.description import Machine, Mesh
+from tilewright.machine.description import Machine
 from tilewright.runtime.profile.manifest import BufferRecord, HostCycles, Manifest, StepRecord
 from tilewright.runtime.profile.profile import Profile
 from tilewright.runtime.timing import spans
-from tilewright.runtime.timing.charges import Charges
-
-
-def time_program(program: Program, charges: Charges) -> spans.Timing:
-    # Each engine is loaded only where it is needed: compiled code is slow to import.
-    if isinstance(fabric := program.machine.fabric, Mesh):
-        from tilewright.runtime.timing.mesh import time_mesh
-
-        return time_mesh(program, fabric, charges)
-    from tilewright.runtime.timing.exchange import time_exchange_machine
-
-    return time_exchange_machine(program, fabric, charges)
 
 
 def record_run(about: Manifest, program: Program, timing: spans.Timing) -> Profile:

@@ -5,8 +5,9 @@ from collections.abc import Iterator, Mapping
 from msgspec import Struct
 from msgspec.structs import asdict
 
-from tilewright.machine.description import BASES, Machine
-from tilewright.machine.fabrics.routes import DIRECTIONS
+from tilewright.machine.description import Machine
+from tilewright.machine.fabrics.topology import DIRECTIONS
+from tilewright.machine.fields import BASES
 from tilewright.runtime.profile.manifest import Manifest
 from tilewright.runtime.profile.twp import MAX_ENTRY
 from tilewright.runtime.timing.spans import KINDS, Columns

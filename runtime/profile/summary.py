@@ -8,7 +8,7 @@ import numpy as np
 
 from tilewright.base.arrays import Ints, distinct_rows, sum_by
 from tilewright.low.placement import live_bytes
-from tilewright.machine.description import BASES
+from tilewright.machine.fields import BASES
 from tilewright.runtime.profile.manifest import Routing
 from tilewright.runtime.profile.profile import Profile
 from tilewright.runtime.timing.spans import COMPUTE, KINDS, SYNC, TRANSFER, WAIT

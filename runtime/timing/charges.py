@@ -13,7 +13,9 @@ from tilewright.base.arrays import Ints
 from tilewright.base.errors import InvalidProgram
 from tilewright.low import program as low
 from tilewright.low.program import Call, Copy, Transfers
-from tilewright.machine.description import BASES, Exchange, Machine, Mesh
+from tilewright.machine.description import Machine
+from tilewright.machine.fabrics.protocol import Fabric
+from tilewright.machine.fields import BASES
 from tilewright.machine.pricing import Price, copy_price, expected_price, price
 from tilewright.ops.catalogue import ROUTINES
 
@@ -113,10 +115,10 @@ class Flows(NamedTuple):
     cycles: Ints
 
 
-def flows_of(part: Transfers, fabric: Exchange | Mesh) -> Flows:
+def flows_of(part: Transfers, fabric: Fabric) -> Flows:
     sends = part.sends
     changes = (np.diff(sends.sender, prepend=-1) != 0) | (np.diff(sends.audience, prepend=-1) != 0)
     first = np.flatnonzero(changes)
-    each = np.maximum(sends.size / fabric.bytes_per_cycle, fabric.message_cycles if isinstance(fabric, Exchange) else 0)
+    each = np.maximum(sends.size / fabric.bytes_per_cycle, fabric.message_cycles)
     size, cycles = (np.add.reduceat(amount * sends.count, first) for amount in (sends.size, each))
     return Flows(sends.sender[first], sends.audience[first], size, np.ceil(cycles - 1e-9).astype(np.int64))

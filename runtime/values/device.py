@@ -9,6 +9,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from tilewright.base.arrays import Array, Ints, Shape, equal_rows
 from tilewright.base.threads import in_parallel
+from tilewright.base.tokens import Wait
 from tilewright.low.program import NO_LOOP, Call, Copy, Exchange, HostCopy, Passes, Program, executed
 from tilewright.low.verifier import Access, accesses
 from tilewright.machine.pricing import price
@@ -52,15 +53,16 @@ class Device:
         """Runs the program as it is iterated. With `watch` it yields each source value that a kernel computes."""
         self.counted, self.clipped, self.expert_loads = defaultdict(list), Counter(), defaultdict(list)
         for step, passes in executed(self.program.steps):
-            match step and step.at(passes):
+            if isinstance(step, Wait):  # values move at once, which the verifier has shown to be the same
+                continue
+            match step.at(passes):
                 case Call() as call:
                     yield from self._call(call, passes, watch).items()
                 case Exchange() as exchange:
                     self._exchange(exchange, passes)
                 case Copy() as copy:
                     self.sram.copy(copy, *self._ends(copy, passes))
-            if step:
-                advance()
+            advance()
 
     def _ends(self, step: Exchange | Copy, passes: Passes) -> Iterator[Ints]:
         """Where its sources and targets lie. Those that no loop moves are looked up once."""

@@ -5,7 +5,7 @@ import re
 
 import pytest
 import witness
-from witness_mesh import path
+from witness_routed import path
 
 import tilewright as tw
 from tilewright.low.printer import print_tile

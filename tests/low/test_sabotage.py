@@ -9,8 +9,9 @@ import tilewright as tw
 from tilewright.base.errors import InvalidProgram
 from tilewright.compiling.confirm import Built
 from tilewright.frontend.data.binding import bind
-from tilewright.low.program import Call, Exchange
+from tilewright.low.program import Call, Exchange, written
 from tilewright.low.verifier import verify
+from tilewright.mid.plan.verifier import verify as verify_plan
 from tilewright.running.runner import execute, load_device
 from tilewright.runtime.timing.charges import Deadlock
 
@@ -135,10 +136,10 @@ def test_at_full_size_a_dropped_bias_and_one_dropped_partial_each_fail_the_check
     program = published_mlp.b
     data = bind(program.graph, None, 0).values
     device, _ = load_device(program, {**data, "b1": 0 * data["b1"]})
-    down = products(program)[1]
+    down, steps = products(program)[1], [step for step, _ in written(program.built.low.steps)]
 
     def zero_one_partial(activity, done, total):
-        if program.built.low.steps[done] is down:
+        if steps[done] is down:
             [block] = down.forms[down.form[700]].signature.results
             zeros = np.zeros((1, *block.shape), np.uint16)
             device.sram.store(block, down.tiles[700:701], down.results[0].start[700:701], zeros)
@@ -146,3 +147,49 @@ def test_at_full_size_a_dropped_bias_and_one_dropped_partial_each_fail_the_check
     _, check = execute(program, device, data, True, zero_one_partial)
     assert not check.passed
     assert [failure.partition(":")[0] for failure in check.failures] == ["`act.1` (add)", "`down` (matmul)"]
+
+
+@pytest.fixture(scope="module")
+def summa():
+    graph = tw.parse("input a: f32[16, 16]\ninput b: f32[16, 16]\nc = a @ b\noutput c")
+    return tw.compile(graph, tw.load_machine("wse2", "2x2"), {"c.method": "summa", "c.grid": "2x2"}, effort=0)
+
+
+def with_body(steps, change):
+    return tuple(replace(step, body=tuple(change(*step.body))) if hasattr(step, "body") else step for step in steps)
+
+
+def test_a_kernel_that_reads_a_buffer_before_its_wait_is_refused(summa):
+    def hasty(relay, arrived, call, sent):
+        assert (arrived.until, call.kernel.name) == ("arrived", "gemm")
+        return relay, call, arrived, sent
+
+    plan, low = summa.built.plan, summa.built.low
+    with pytest.raises(InvalidProgram, match=r"`gemm` reads `c, \w+ spare`, and does not wait until .* has arrived"):
+        verify_plan(replace(plan, steps=with_body(plan.steps, hasty)))
+    with pytest.raises(InvalidProgram, match=r"\(gemm\) reads `c, left spare` on tile 0, and does not wait"):
+        verify(replace(low, steps=with_body(low.steps, hasty)))
+
+
+def test_a_transfer_that_is_never_waited_for_is_refused(summa):
+    low = summa.built.low
+    with pytest.raises(InvalidProgram, match="does not end with the transfers in flight that it began with"):
+        verify(replace(low, steps=with_body(low.steps, lambda relay, arrived, call, sent: (relay, arrived, call))))
+
+
+def test_a_kernel_that_overwrites_what_is_being_sent_is_refused(summa):
+    def onto_the_source(relay, arrived, call, sent):
+        return relay, arrived, replace(call, results=(relay.legs[0].source,)), sent
+
+    low = summa.built.low
+    with pytest.raises(InvalidProgram, match=r"writes `c, left block` on tile 0, and does not wait until .* has sent"):
+        verify(replace(low, steps=with_body(low.steps, onto_the_source)))
+
+
+def test_a_buffer_that_dies_while_it_is_being_sent_is_refused():
+    graph = tw.parse("input x: f32[8, 8]\na = exp(x)\nb = exp(a)\noutput b")
+    pins = {"a.owners": "2x1", "b.owners": "1x2"}
+    low = tw.compile(graph, tw.load_machine("wse2", "2x1"), pins, effort=0).built.low
+    short = replace(low.buffers["a"], last=low.buffers["a"].last - 1)
+    with pytest.raises(InvalidProgram, match="`a` is no longer live when the tiles wait"):
+        verify(replace(low, buffers={**low.buffers, "a": short}))

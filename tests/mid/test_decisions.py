@@ -6,8 +6,8 @@ import pytest
 
 import tilewright as tw
 from tilewright.base.errors import InvalidProgram
+from tilewright.mid.drafting.wishes import Wishes
 from tilewright.mid.plan.verifier import verify
-from tilewright.mid.planner.planner import Wishes
 from tilewright.studies.ab import compile_pair
 
 MLP = tw.parse("""
@@ -133,5 +133,7 @@ def test_ab_holds_the_decisions_that_could_change_a_bit():
 def test_a_plan_without_one_of_its_steps_is_refused():
     plan = compiled(SPLIT).built.plan
     for index in range(len(plan.steps)):
-        with pytest.raises(InvalidProgram, match=r"before anything has written it|nothing writes the output"):
+        with pytest.raises(
+            InvalidProgram, match=r"before anything has written it|nothing writes the output|in flight|does not wait"
+        ):
             verify(replace(plan, steps=plan.steps[:index] + plan.steps[index + 1 :]))

@@ -9,7 +9,7 @@ import tilewright as tw
 from tilewright.frontend.data.binding import bind
 from tilewright.low.printer import fingerprint
 from tilewright.low.program import Call, written
-from tilewright.mid.planner.planner import Wishes
+from tilewright.mid.drafting.wishes import Wishes
 from tilewright.running.runner import execute, load_device
 from tilewright.runtime.profile.summary import summarise
 from tilewright.studies.ab import compile_pair, identical

@@ -3,19 +3,13 @@
 import random
 
 import pytest
-import witness_exchange
-import witness_mesh
+from agreement import assert_witness_agrees, ends
 from hypothesis import Phase, assume, given, settings
 from hypothesis import strategies as st
 from random_graphs import random_case, randomly_pinned
-from witness import unrolled
 from witness_programs import Sketch, part, random_sketch
 
 import tilewright as tw
-from tilewright.low.program import Exchange
-from tilewright.machine.description import Mesh
-from tilewright.machine.fabrics.routes import DIRECTIONS
-from tilewright.runtime.profile.recording import time_program
 from tilewright.runtime.timing import spans
 from tilewright.runtime.timing.charges import Charges, Deadlock
 
@@ -35,26 +29,6 @@ MESHES = [
     for tiles in ("2x1", "1x5", "3x3", "4x2")
     for changes in ({}, {"fabric.hop_cycles": 3, "fabric.reroute_cycles": 4}, {"fabric.bytes_per_cycle": 8})
 ]
-
-
-def ends(timing, kind, without=()):
-    rows = zip(
-        *(timing.spans[name][timing.spans["kind"] == kind].tolist() for name in ("step", "tile", "end")), strict=True
-    )
-    return sorted(row for row in rows if row[0] not in without)
-
-
-def assert_witness_agrees(program, charges):
-    on_mesh = isinstance(program.machine.fabric, Mesh)
-    fast, slow = time_program(program, charges), (witness_mesh if on_mesh else witness_exchange).run(program, charges)
-    moves = [step for step in unrolled(program.steps) if on_mesh and isinstance(step, Exchange)]
-    left_early = {move.label.number for move in moves if move.stream or move.overlapped}
-    assert fast.cycles == slow.cycles
-    assert ends(fast, spans.COMPUTE) == sorted(slow.calls)
-    assert ends(fast, spans.TRANSFER, without=left_early) == sorted(slow.arrivals)
-    links = zip(*(fast.links[name].tolist() for name in spans.LINK_COLUMNS), strict=True)
-    assert {(tile, DIRECTIONS[direction]): words for tile, direction, words in links} == slow.link_words
-    assert [0, *fast.path["end"]] == [*fast.path["start"], fast.cycles]
 
 
 @pytest.mark.parametrize("fabric", ["exchange", "mesh"])
@@ -129,7 +103,7 @@ def test_a_deadlock_on_a_mesh_is_followed_from_tile_to_tile():
 
 @pytest.mark.parametrize(("name", "tiles"), [("ipu21", 4), ("wse2", "2x2")])
 def test_merged_passes_of_a_loop_keep_their_counts_and_cycles(name, tiles, monkeypatch):
-    sketch = Sketch(tw.load_machine(name, tiles)).call({0: 9, 1: 20}).exchange(part((0, [3], 40))).repeat(2, 12)
+    sketch = Sketch(tw.load_machine(name, tiles)).call({0: 9, 1: 20}).exchange(part((0, [3], 40))).repeat(12)
     detailed = sketch.time()
     monkeypatch.setattr(spans, "DETAILED_SPANS", 30)
     merged = sketch.time()

@@ -8,9 +8,9 @@ from dataclasses import replace
 import pytest
 
 from tilewright.runtime.profile import perfetto
-from tilewright.runtime.profile.recording import time_program
 from tilewright.runtime.timing import spans
 from tilewright.runtime.timing.charges import Charges
+from tilewright.runtime.timing.engines import time_program
 
 
 @pytest.fixture(params=["detailed", "merged"])

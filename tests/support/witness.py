@@ -6,7 +6,8 @@ from collections import Counter
 from dataclasses import dataclass, field
 from fractions import Fraction
 
-from tilewright.low.program import Call, Loop
+from tilewright.base.tokens import Wait
+from tilewright.low.program import Loop
 
 
 @dataclass
@@ -29,14 +30,12 @@ class Flow:
 
 
 def unrolled(steps, passes=None):
-    """The steps as they run, with None around each pass of a loop and for a move that a pass leaves out."""
+    """The steps and the waits as they run."""
     for step in steps:
         if isinstance(step, Loop):
             for number in range(step.count):
-                yield None
                 yield from unrolled(step.body, {**(passes or {}), step.index: number})
-            yield None
-        elif (now := step.at(passes)) or not isinstance(step, Call):
+        elif now := step if isinstance(step, Wait) else step.at(passes or {}):
             yield now
 
 

@@ -3,10 +3,11 @@
 import numpy as np
 
 from tilewright.base.dtypes import F32
+from tilewright.base.tokens import Wait
 from tilewright.low import program as low
 from tilewright.ops.kernel import Input, Kernel, StageResult, stage
-from tilewright.runtime.profile.recording import time_program
 from tilewright.runtime.timing.charges import Charges, Work
+from tilewright.runtime.timing.engines import time_program
 
 
 class Sketch(Charges):
@@ -14,7 +15,7 @@ class Sketch(Charges):
 
     def __init__(self, machine):
         super().__init__(machine, {})
-        self.machine, self.steps, self.labels, self.works = machine, [], [], {}
+        self.machine, self.steps, self.labels, self.works, self.open = machine, [], [], {}, []
 
     def _label(self, kind):
         self.labels.append(low.Label(len(self.labels), kind, kind, (), (), 0, 1))
@@ -27,12 +28,28 @@ class Sketch(Charges):
         self.works[self.steps[-1]] = Work(tiles, cycles, np.minimum(launch, cycles), 0 * tiles, 0 * tiles, 0, ())
         return self
 
-    def exchange(self, *parts, **options):
-        self.steps.append(low.Exchange(self._label("move"), parts, **options))
+    def start(self, *parts, **options):
+        label = self._label("move")
+        self.steps.append(low.Exchange(label, parts, token=f"t{label.number}", **options))
+        self.open += [Wait(self.steps[-1].token, until) for until in ("arrived", "sent")]
         return self
 
-    def repeat(self, last_steps, count):
-        self.steps[-last_steps:] = [low.Loop(f"i{len(self.labels)}", count, tuple(self.steps[-last_steps:]))]
+    def wait(self, *waits):
+        """For these, or else for everything."""
+        for wait in waits or list(self.open):
+            self.steps.append(wait)
+            self.open.remove(wait if wait.until == "sent" else Wait(wait.token, "arrived"))
+        return self
+
+    def exchange(self, *parts, **options):
+        """As a compiled move is: after the sends before it, and waited for until it has arrived."""
+        self.wait().start(*parts, **options)
+        return self.wait(Wait(self.steps[-1].token, "first word" if options.get("stream") else "arrived"))
+
+    def repeat(self, count, first=0):
+        """The steps from `first` on, before which nothing may be in flight."""
+        self.wait()
+        self.steps[first:] = [low.Loop(f"i{len(self.steps)}", count, tuple(self.steps[first:]))]
         return self
 
     def work(self, step, execution=0):
@@ -40,7 +57,7 @@ class Sketch(Charges):
 
     @property
     def program(self):
-        return low.Program(self.machine, {}, (), (), tuple(self.steps), (), tuple(self.labels))
+        return low.Program(self.machine, {}, (), (), (*self.steps, *self.open), (), tuple(self.labels))
 
     def time(self):
         return time_program(self.program, self)
@@ -68,14 +85,23 @@ def random_sketch(rng, machine):
         chosen = rng.sample(pairs, rng.randint(1, min(len(pairs), 10)))
         return part(*((*pair, 4 * rng.choice([1, 1, 2, 5, 5, 12]), rng.choice([1, 1, 3])) for pair in chosen))
 
+    quiet = [0]  # where nothing is in flight
     for _ in range(rng.randint(1, 7)):
         if rng.random() < 0.45:
             busy = rng.sample(tiles, rng.randint(1, len(tiles)))
             sketch.call({tile: rng.randint(1, 30) for tile in busy}, rng.random() < 0.4, rng.randrange(4))
         else:
-            parts = [random_part() for _ in range(rng.choice([1, 1, 2, 3]))]
-            kind = rng.choice([{}, {}, {"stream": True}, {"overlapped": True}])
-            sketch.exchange(*parts, switched=rng.random() < 0.2, **kind)
+            parts, switched = [random_part() for _ in range(rng.choice([1, 1, 2, 3]))], rng.random() < 0.2
+            if rng.random() < 0.4:
+                sketch.start(*parts, switched=switched)
+            else:
+                sketch.exchange(*parts, switched=switched, stream=(stream := rng.random() < 0.3))
+                if stream:
+                    sketch.call({tile: rng.randint(1, 30) for tile in tiles}, True, rng.randrange(4))
+        while sketch.open and rng.random() < 0.3:
+            sketch.wait(rng.choice(sketch.open))
         if rng.random() < 0.1:
-            sketch.repeat(rng.randint(1, len(sketch.steps)), 2)
+            quiet = quiet[: rng.randint(1, len(quiet))]
+            sketch.repeat(2, quiet[-1])
+        quiet += [len(sketch.steps)] * (not sketch.open)
     return sketch

@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import Literal, NamedTuple, TypeAlias
 
 from tilewright.base.errors import Error, listing, suggest
-from tilewright.mid.drafting.choices import full_key
+from tilewright.mid.drafting.wishes import full_key
 
 MAX_POINTS = 100_000
 

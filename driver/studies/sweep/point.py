@@ -16,7 +16,7 @@ from tilewright.compiling.sampling import prepare_data
 from tilewright.frontend.graph.ir import Graph
 from tilewright.frontend.language.parser import parse
 from tilewright.machine.loading import load_machine
-from tilewright.mid.planner.planner import Wishes
+from tilewright.mid.drafting.wishes import Wishes
 from tilewright.running.runner import run_program
 from tilewright.runtime.profile.summary import roofline
 from tilewright.studies.sweep.study import Options, Study

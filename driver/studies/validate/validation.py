@@ -15,7 +15,8 @@ from tilewright.base.arrays import Ints, sum_by
 from tilewright.base.errors import Error, suggest
 from tilewright.base.progress import Progress, silent
 from tilewright.compiling.compiler import Program
-from tilewright.machine.description import BASES, Machine
+from tilewright.machine.description import Machine
+from tilewright.machine.fields import BASES
 from tilewright.machine.loading import load_machine, machine_path
 from tilewright.machine.pricing import Source
 from tilewright.running.runner import Result

@@ -1,8 +1,8 @@
 """Time on an exchange machine.
 
-All tiles meet on entering an exchange, and each leaves when its own part is done. A port serves the parts of
-an exchange in order. Within a part, a flow starts as soon as its sender and all its receivers are free, the
-earlier rows first. The fabric's efficiency then stretches that schedule.
+All tiles meet on entering an exchange, and each leaves when its own part is done, so no `Wait` holds it. A port
+serves the parts of an exchange in order. Within a part, a flow starts as soon as its sender and all its receivers
+are free, the earlier rows first. The fabric's efficiency then stretches that schedule.
 """
 
 import heapq
@@ -15,9 +15,11 @@ import numpy as np
 from tilewright.base.arrays import Ints, distinct, sum_by
 from tilewright.base.jit import jit
 from tilewright.base.threads import in_parallel
+from tilewright.base.tokens import Wait
 from tilewright.low.program import Exchange, Program, Step, executed, written
 from tilewright.low.verifier import unmatched
-from tilewright.machine import description
+from tilewright.machine.fabrics.exchange import ExchangeFabric
+from tilewright.machine.fields import BASES
 from tilewright.runtime.timing import spans
 from tilewright.runtime.timing.charges import Charges, Deadlock, Work, flows_of
 from tilewright.runtime.timing.spans import COMPUTE, SYNC, TRANSFER, WAIT, Recorder, Segment, Timing
@@ -31,7 +33,7 @@ class Schedule(NamedTuple):
     received_bytes: Ints
 
 
-def schedule(step: Exchange, fabric: description.Exchange, tiles: int) -> Schedule:
+def schedule(step: Exchange, fabric: ExchangeFabric, tiles: int) -> Schedule:
     send_free, receive_free, sending, receiving, received = np.zeros((5, tiles), np.int64)
     for part in step.parts:
         if mismatch := unmatched(part):
@@ -92,10 +94,12 @@ def _run_ports(free: Ints, bounds: Ints, flow: Ints, partner: Ints, cycles: Ints
                 heapq.heappush(releases, (free[end], end))
 
 
-def time_exchange_machine(program: Program, fabric: description.Exchange, charges: Charges) -> Timing:
+def time_program(program: Program, charges: Charges) -> Timing:
+    fabric = program.machine.fabric
+    assert isinstance(fabric, ExchangeFabric)
     tiles = np.arange(program.machine.tile_count)
     clock, recorder = np.zeros_like(tiles), Recorder(program)
-    fabric_basis = description.BASES.index(fabric.basis)
+    fabric_basis = BASES.index(fabric.basis)
     fixed = [step for step, _ in written(program.steps) if isinstance(step, Exchange)]
     schedules = WeakKeyDictionary(
         zip(fixed, in_parallel(lambda step: schedule(step, fabric, len(tiles)), fixed), strict=True)
@@ -123,7 +127,7 @@ def time_exchange_machine(program: Program, fabric: description.Exchange, charge
         return int(clock[tile])
 
     for step, passes in executed(program.steps):
-        if step is None:
+        if isinstance(step, Wait):
             continue
         execution = executions[step]
         executions[step] += 1

@@ -3,7 +3,7 @@
 Places on the grid are numbered in row-major order. A table with one pass holds for every pass.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, TypeAlias
@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from tilewright.base.arrays import Array, Ints
-from tilewright.machine.fabrics.routes import static_colours
+from tilewright.machine.fabrics.topology import Topology
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,7 +79,7 @@ class Multicast:
             lines = (sizes == size)[:, None]
             yield place[senders & lines], place[receivers & lines].reshape(-1, size)
 
-    def colours(self, tiles: Ints, width: int) -> Ints:
+    def colours(self, tiles: Ints, topology: Topology) -> Ints:
         """By sender. Lines that are rows or columns of the mesh never meet, and share one."""
         return np.zeros(tiles.size, np.int64)
 
@@ -98,14 +98,14 @@ class Shift:
         if len(senders := np.flatnonzero(self.senders.mask(number))):
             yield senders, self.partner[senders, None]
 
-    def colours(self, tiles: Ints, width: int) -> Ints:
+    def colours(self, tiles: Ints, topology: Topology) -> Ints:
         flat, ever = (
             tiles.ravel(),
             np.flatnonzero(np.repeat((self.senders.last > self.senders.first).any(0), tiles.shape[1])),
         )
         colours = np.zeros(tiles.size, np.int64)
         if len(ever):
-            colours[ever] = static_colours(flat[ever], np.arange(len(ever)), flat[self.partner[ever], None], width)
+            colours[ever] = topology.colours(flat[ever], np.arange(len(ever)), flat[self.partner[ever], None])
         return colours
 
 
@@ -116,3 +116,8 @@ def shift(senders: Area, down: int = 0, right: int = 0) -> Shift:
 
 
 Pattern: TypeAlias = Multicast | Shift
+
+
+def messages_coded(tiles: Ints, patterns: Sequence[Pattern]) -> int:
+    """That a tile needs code for: a multicast's may come from anywhere in its line."""
+    return sum(1 + (tiles.shape[pattern.axis] if isinstance(pattern, Multicast) else 1) for pattern in patterns)

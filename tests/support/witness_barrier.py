@@ -4,6 +4,7 @@ import math
 
 from witness import Record, flows, unrolled
 
+from tilewright.base.tokens import Wait
 from tilewright.low.program import Exchange
 
 
@@ -31,13 +32,13 @@ def busy_until(exchange, fabric):
 def run(program, charges):
     fabric, record = program.machine.fabric, Record()
     clocks = [0] * program.machine.tile_count
-    for step in filter(None, unrolled(program.steps)):
+    for step in unrolled(program.steps):
         if isinstance(step, Exchange):
             clocks = [max(clocks) + fabric.sync_cycles] * len(clocks)
             for tile, cycles in busy_until(step, fabric).items():
                 clocks[tile] += math.ceil(cycles / fabric.efficiency)
                 record.arrivals.append((step.label.number, tile, clocks[tile]))
-        else:
+        elif not isinstance(step, Wait):
             work = charges.work(step)
             for tile, cycles in zip(work.tiles.tolist(), work.cycles.tolist(), strict=True):
                 clocks[tile] += cycles

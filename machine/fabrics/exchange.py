@@ -1,0 +1,52 @@
+"""An all-to-all fabric that runs a static schedule after every tile has met."""
+
+import math
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import Annotated, ClassVar, Literal
+
+from msgspec import Meta
+
+from tilewright.base.arrays import Array, Ints
+from tilewright.base.dtypes import WORD
+from tilewright.machine.fabrics.patterns import Pattern, messages_coded
+from tilewright.machine.fabrics.protocol import Cargo, Extent, FabricTable, Hops, MoveCost
+from tilewright.machine.fields import Whole
+
+
+class ExchangeFabric(FabricTable, frozen=True, kw_only=True, tag="exchange"):
+    efficiency: Annotated[float, Meta(ge=0.001, le=1)]
+    message_cycles: Whole
+    message_code_bytes: Whole
+    sync_cycles: Whole
+
+    engine: ClassVar[Literal["barrier"]] = "barrier"
+    overlaps: ClassVar[bool] = False
+    palette: ClassVar[None] = None
+
+    def topology(self, extent: Extent) -> None:
+        return None
+
+    def move_cost(self, extent: Extent, cargoes: Sequence[Cargo]) -> MoveCost:
+        cycles, messages = map(sum, zip(*(_busiest_tile(self, cargo) for cargo in cargoes), strict=True))
+        return MoveCost(self._phase(cycles), messages * self.message_code_bytes)
+
+    def rough_cycles(self, size: Ints | int, tiles: Ints) -> Array:
+        return 0 * tiles + self.sync_cycles + size / self.bytes_per_cycle / self.efficiency
+
+    def relay_cost(self, extent: Extent, tiles: Ints, legs: Sequence[tuple[Pattern, int]]) -> MoveCost:
+        cycles = sum(math.ceil(size / self.bytes_per_cycle) for _, size in legs)
+        return MoveCost(self._phase(cycles), messages_coded(tiles, [leg for leg, _ in legs]) * self.message_code_bytes)
+
+    def chain_cost(self, extent: Extent, hops: Hops) -> MoveCost:
+        hop = self._phase(math.ceil(hops.size / self.bytes_per_cycle)) + hops.call_cycles
+        return MoveCost(hops.longest * hop, 2 * self.message_code_bytes)
+
+    def _phase(self, port_cycles: int) -> int:
+        return self.sync_cycles + math.ceil(port_cycles / self.efficiency)
+
+
+@lru_cache(maxsize=1 << 15)
+def _busiest_tile(fabric: ExchangeFabric, cargo: Cargo) -> tuple[int, int]:
+    """Its cycles, and its messages."""
+    return max(cargo.port_load(WORD / fabric.bytes_per_cycle, fabric.message_cycles)), sum(cargo.port_load(0, 1))

@@ -1,0 +1,119 @@
+"""What the rest of Tilewright may ask of a fabric. A new kind is a `FabricTable` that answers it, in one file."""
+
+from collections.abc import Hashable, Iterator, Sequence
+from typing import Literal, NamedTuple, Protocol, Self, TypeAlias, runtime_checkable
+
+from msgspec.structs import replace
+
+from tilewright.base.arrays import Array, Ints
+from tilewright.machine.fabrics.patterns import Pattern
+from tilewright.machine.fabrics.topology import Topology
+from tilewright.machine.fields import Basis, Rate, Table
+
+Extent: TypeAlias = tuple[int, int]  # the width and the height of the tiles in use
+
+
+class MoveCost(NamedTuple):
+    """`code_bytes` are of SRAM on the busiest tile. `switched` flows are too many for a colour each."""
+
+    cycles: int
+    code_bytes: int = 0
+    switched: bool = False
+
+
+class PortLoad(NamedTuple):
+    """On the busiest sender, and on the busiest receiver."""
+
+    sent: int
+    received: int
+
+
+class Cargo(Hashable, Protocol):
+    """What one tensor's share of a move carries."""
+
+    def port_load(self, per_word: float, per_message: int) -> PortLoad:
+        """Where a message costs the larger of these two prices."""
+
+    def flows(self) -> tuple[Ints, Ints, Ints, Ints]:
+        """The sending tile, the audience and the words of each flow; and the tiles of each audience."""
+
+
+class Hops(NamedTuple):
+    """A chain: each of `senders` passes `size` bytes to its one of `receivers`, with a call between two hops."""
+
+    senders: Ints
+    receivers: Ints
+    longest: int
+    size: int
+    call_cycles: int
+    launch: int
+
+
+class Colours(NamedTuple):
+    """The static routes that can pass through one router."""
+
+    free: int
+    hosts: int
+
+
+@runtime_checkable
+class Fabric(Protocol):
+    """Estimates leave out what only a timing engine can see: conflicts between transfers, and tiles that run ahead."""
+
+    @property
+    def bytes_per_cycle(self) -> float: ...
+
+    @property
+    def basis(self) -> Basis: ...
+
+    @property
+    def engine(self) -> Literal["barrier", "routed"]:
+        """The file of `runtime/timing` that times it."""
+
+    @property
+    def overlaps(self) -> bool:
+        """Whether a tile computes while its transfers go on, and waits for no tile that it does not talk to."""
+
+    @property
+    def message_cycles(self) -> int:
+        """The least that a message takes."""
+
+    @property
+    def message_code_bytes(self) -> int:
+        """Of SRAM, at each end of each message."""
+
+    @property
+    def palette(self) -> Colours | None: ...
+
+    def at_rate(self, bytes_per_cycle: float) -> Self: ...
+
+    def topology(self, extent: Extent) -> Topology | None:
+        """None where it makes no difference which tile is which."""
+
+    def move_cost(self, extent: Extent, cargoes: Sequence[Cargo]) -> MoveCost: ...
+
+    def rough_cycles(self, size: Ints | int, tiles: Ints) -> Array:
+        """For ranking many grids at once: bringing `size` bytes to each of so many tiles, from anywhere."""
+
+    def relay_cost(self, extent: Extent, tiles: Ints, legs: Sequence[tuple[Pattern, int]]) -> MoveCost:
+        """Of a typical pass, on a grid of `tiles`. Each leg has the bytes of its messages."""
+
+    def chain_cost(self, extent: Extent, hops: Hops) -> MoveCost:
+        """Up to the start of the last call, which is a step of its own."""
+
+
+class FabricTable(Table, frozen=True, kw_only=True, tag_field="kind"):
+    """The `[fabric]` of a machine file. A subclass with a `tag` is the kind of that name."""
+
+    bytes_per_cycle: Rate
+    basis: Basis
+
+    def at_rate(self, bytes_per_cycle: float) -> Self:
+        return replace(self, bytes_per_cycle=bytes_per_cycle)
+
+    @classmethod
+    def kinds(cls) -> Iterator[tuple[str, type["FabricTable"]]]:
+        for kind in cls.__subclasses__():
+            if (tag := kind.__struct_config__.tag) != kind.__qualname__:
+                yield str(tag), kind
+            yield from kind.kinds()

@@ -1,0 +1,91 @@
+"""What fabrics of routers and links share. One kind differs from another by its topology alone."""
+
+import math
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import Annotated, ClassVar, Literal, NamedTuple
+
+import numpy as np
+from msgspec import Meta
+
+from tilewright.base.arrays import Array, Ints
+from tilewright.base.dtypes import WORD
+from tilewright.machine.fabrics.patterns import Pattern
+from tilewright.machine.fabrics.protocol import Cargo, Colours, Extent, FabricTable, Hops, MoveCost
+from tilewright.machine.fabrics.topology import Topology
+from tilewright.machine.fields import Whole
+
+
+class RoutedFabric(FabricTable, frozen=True, kw_only=True):
+    hop_cycles: Whole
+    ramp_cycles: Whole
+    store_cycles: Whole
+    colours: Annotated[int, Meta(ge=0, le=4096)]
+    host_colours: Whole
+    reroute_cycles: Whole
+
+    engine: ClassVar[Literal["routed"]] = "routed"
+    overlaps: ClassVar[bool] = True
+    message_cycles: ClassVar[int] = 0
+    message_code_bytes: ClassVar[int] = 0
+
+    def topology(self, extent: Extent) -> Topology:
+        raise NotImplementedError
+
+    @property
+    def palette(self) -> Colours:
+        return Colours(max(0, self.colours - self.host_colours), self.host_colours)
+
+    @property
+    def end_latency(self) -> int:
+        """The cycles that a word spends outside the links."""
+        return 2 * self.ramp_cycles + self.store_cycles
+
+    def move_cost(self, extent: Extent, cargoes: Sequence[Cargo]) -> MoveCost:
+        loads = [_link_load(self, extent, cargo) for cargo in cargoes]
+        switched = sum(load.colours for load in loads) > self.palette.free
+        cycles = sum(load.if_switched if switched else load.cycles for load in loads)
+        return MoveCost(cycles + self.end_latency + self.hop_cycles * max(load.hops for load in loads), 0, switched)
+
+    def rough_cycles(self, size: Ints | int, tiles: Ints) -> Array:
+        return np.asarray(np.sqrt(tiles) + size / self.bytes_per_cycle)
+
+    def relay_cost(self, extent: Extent, tiles: Ints, legs: Sequence[tuple[Pattern, int]]) -> MoveCost:
+        topology, flat, hops = self.topology(extent), tiles.ravel(), 0
+        for pattern, _ in legs:
+            for senders, receivers in pattern.groups(len(pattern.senders.first) // 2):
+                hops = max(hops, topology.routes(flat[senders], topology.boxes(flat[receivers])).hops.max())
+        switched = bool(sum(pattern.colours(tiles, topology).max() + 1 for pattern, _ in legs) > self.palette.free)
+        busy = sum(math.ceil(size / self.bytes_per_cycle) + self.reroute_cycles * switched for _, size in legs)
+        return MoveCost(int(busy + self.end_latency + self.hop_cycles * hops), 0, switched)
+
+    def chain_cost(self, extent: Extent, hops: Hops) -> MoveCost:
+        topology, receivers = self.topology(extent), hops.receivers[:, None]
+        routes = topology.routes(hops.senders, topology.boxes(receivers))
+        sharing = topology.busiest_link(routes, np.ones_like(hops.senders))
+        switched = bool(topology.colours(hops.senders, np.arange(len(receivers)), receivers).max() >= self.palette.free)
+        hop = self.end_latency + self.hop_cycles * routes.hops.mean() + hops.launch + self.reroute_cycles * switched
+        uncovered = max(0, math.ceil(hops.size / self.bytes_per_cycle) * sharing - hops.call_cycles)
+        return MoveCost(math.ceil(hops.longest * hop) + uncovered, 0, switched)
+
+
+class _LinkLoad(NamedTuple):
+    cycles: int
+    if_switched: int
+    hops: int
+    colours: int
+
+
+@lru_cache(maxsize=1 << 13)
+def _link_load(fabric: RoutedFabric, extent: Extent, cargo: Cargo) -> _LinkLoad:
+    topology, (senders, audiences, words, receivers) = fabric.topology(extent), cargo.flows()
+    routes = topology.routes(senders, topology.boxes(receivers).take(audiences))
+    cycles = np.ceil(words * WORD / fabric.bytes_per_cycle).astype(np.int64)
+
+    def busiest(loads: Ints) -> int:
+        return max(
+            topology.busiest_link(routes, loads), *(int(np.bincount(e, loads).max()) for e in (senders, audiences))
+        )
+
+    colours = int(topology.colours(senders, audiences, receivers).max()) + 1
+    return _LinkLoad(busiest(cycles), busiest(cycles + fabric.reroute_cycles), int(routes.hops.max()), colours)

@@ -1,0 +1,127 @@
+"""What the user asks of a plan, and which wish gives way to which. No other file knows that order.
+
+From the strongest: a pin of one key; a general pin, such as the plain `fusion=`; the recipe, likewise in two layers;
+and what is held from another plan. A general or held wish yields wherever it cannot apply. A pin that cannot is an
+error, and so is an entry of a recipe, unless a pin is to blame.
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from tilewright.base.decisions import Origin
+from tilewright.base.errors import Error, listing, suggest
+from tilewright.base.formats import FORMATS
+from tilewright.frontend.graph.ir import Node
+from tilewright.mid.drafting.facts import Sample
+
+# The choices that one pin can make for every node, with their values.
+GENERAL = {
+    "fusion": ("auto", "off", "force"),
+    "partials": ("auto", *(name for name, format in FORMATS.items() if format.is_float and not format.scaled)),
+}
+
+
+class Wish(NamedTuple):
+    value: str
+    origin: Origin
+    general: bool = False
+
+    @property
+    def insists(self) -> bool:
+        """Whether it was made of this very decision, and so restricts the others."""
+        return not self.general and self.origin != "held"
+
+
+class Unmet(NamedTuple):
+    """A wish that a plan does not follow. `valid` lists the options of a decision that arose, and refused it."""
+
+    wish: Wish
+    reason: str
+    valid: str | None = None
+
+
+class Breaches(NamedTuple):
+    """Plans rank by these, in this order, before anything else."""
+
+    pins: int = 0
+    entries: int = 0
+
+
+@dataclass(frozen=True)
+class Wishes:
+    """`held` are the choices of another plan, kept wherever they arise and restricting nothing else."""
+
+    pins: Mapping[str, str] = field(default_factory=dict)
+    recipe: Mapping[str, str] = field(default_factory=dict)
+    held: Mapping[str, str] = field(default_factory=dict)
+    samples: Mapping[Node, Sample] = field(default_factory=dict)  # that irregular ops are to be priced by
+
+    def by_key(self, keys: Iterable[str]) -> dict[str, Wish]:
+        """The strongest for each of the full `keys`. `auto` hands a decision back to the planner."""
+        known = dict.fromkeys(keys)
+        wishes = {key: Wish(value, "held") for key, value in self.held.items() if key in known}
+        layers: tuple[tuple[Mapping[str, str], Origin], ...] = ((self.recipe, "recipe"), (self.pins, "pin"))
+        for entries, origin in layers:
+            for choice in GENERAL.keys() & entries.keys():
+                if (value := entries[choice]) not in GENERAL[choice]:
+                    problem = "is not a way to fuse" if choice == "fusion" else "names no type for partial sums"
+                    raise Error(f"`{choice}={value}` {problem}", help=suggest(value, GENERAL[choice], "valid values"))
+                wishes |= {key: Wish(value, origin, general=True) for key in known if key.endswith(f".{choice}")}
+            wishes |= {
+                full_key(key, known): Wish(value, origin) for key, value in entries.items() if key not in GENERAL
+            }
+        return {key: wish for key, wish in wishes.items() if wish.value != "auto" or key.endswith(".fusion")}
+
+    def excuse(self, unmet: Mapping[str, Unmet]) -> list[str]:
+        """The entries of the recipe that were planned again. Raises for a wish that had to be met."""
+        for key, (wish, reason, valid) in unmet.items():
+            # Without a pin to blame, an illegal entry means that the recipe is for something else.
+            if wish.origin == "pin" or (wish.origin == "recipe" and valid and not self.pins):
+                raise Error(f"the {wish.origin} asks for `{key}={wish.value}`, but {reason}", help=valid)
+        return [f"{key}={wish.value}" for key, (wish, _, _) in unmet.items() if wish.origin == "recipe"]
+
+
+def full_key(key: str, known: Mapping[str, object]) -> str:
+    matches = [key] if key in known else [full for full in known if full.endswith("." + key)]
+    if len(matches) > 1:
+        raise Error(f"the key `{key}` is ambiguous", help=f"it could be {listing(matches)}")
+    if not matches:
+        raise Error(f"there is no decision `{key}`", help=suggest(key, ["fusion", *known], "valid keys"))
+    return matches[0]
+
+
+def breaches(unmet: Mapping[str, Unmet]) -> Breaches:
+    """An entry that depends on where an operand lies is planned again when that moves: it is no reason to keep it."""
+    pins = entries = 0
+    for key, (wish, _, valid) in unmet.items():
+        follows_operands = wish.value == "producer" or key.rpartition(".")[2].startswith("route")
+        pins += wish.origin == "pin"
+        entries += wish.origin == "recipe" and valid is not None and not follows_operands
+    return Breaches(pins, entries)
+
+
+class Objection(NamedTuple):
+    """To an epilogue. Unless it is `final`, it only keeps `auto` and `force` from taking that one."""
+
+    reason: str
+    final: bool
+
+
+def objection(wishes: Mapping[str, Wish], key: str, epilogue: Sequence[tuple[str, str]]) -> Objection | None:
+    """A wish that asks something else of an op in the epilogue that `key` decides.
+
+    Each op is given by its name, and by the spelling of the ops that follow it there.
+    """
+    is_pinned, found = key in wishes and wishes[key].origin == "pin", None
+    for position, (name, rest) in enumerate(epilogue):
+        for choice in ("owners", "order", "fusion"):
+            if (wish := wishes.get(f"{name}.{choice}")) is None or not wish.insists:
+                continue
+            if choice == "fusion":
+                fits = wish.value in (rest, "auto") or (wish.value == "force" and rest != "off")
+            else:  # a pin frees the op right after the producer; where a recipe placed later ops, they stay
+                fits = is_pinned and position == 0 and wish.origin == "recipe"
+            if not fits and not (found and found.final):
+                found = Objection(f"`{name}.{choice}` is fixed to {wish.value}", wish.origin == "pin")
+    return found

@@ -1,0 +1,359 @@
+"""The event loop of a fabric with routes, over flat tables of tasks and flows.
+
+A task is one tile's share of one step. It is entered once the transfers that it waits for are done. A flow is ready
+when it is its sender's turn and every receiver has entered the step. It starts once it can pass every link and port
+of its route behind all the flows that started before; of several that could start in the same cycle, the one that
+has been ready longest goes first.
+
+A streamed send is posted when the call before it has launched, and lasts at least until that call ends.
+"""
+
+import heapq
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tilewright.base.arrays import Array, Ints
+from tilewright.base.jit import inlined, jit
+
+EAST, WEST, SOUTH, NORTH = range(4)
+NOTHING = -1
+# When a tile leaves a task: at the end of a call; when its receives are in; at the first word of the last; at once.
+CALL, ON_ARRIVAL, AT_FIRST_WORD, AT_ONCE = range(4)
+SENT, ARRIVED = range(2)  # a token's two counters, from its `counter` on
+
+
+class Network(NamedTuple):
+    """`across` and `down` are a topology's tables."""
+
+    across: Ints
+    down: Ints
+    width: int
+    height: int
+    hop: int
+    end_latency: int
+    reroute: int
+
+
+class Tasks(NamedTuple):
+    """`awaits` has a bit for each counter. `sends` and `joins` are bounds: into the flows, and into `joined`, the
+    audiences that a task is part of."""
+
+    tile: Array
+    next: Array
+    leaves: Array
+    streamed: Array
+    awaits: Array
+    counter: Array
+    cycles: Array
+    launch: Array
+    receives: Array
+    sends: Array
+    joins: Array
+    joined: Array
+
+
+class FlowTable(NamedTuple):
+    """`next` is the flow that queues behind this one at its sender. `members` and `inbound` are bounds, by audience:
+    into `member_task` and into `inbound_flow`."""
+
+    task: Array
+    next: Array
+    audience: Array
+    duration: Array
+    switched: Array
+    words: Array
+    completes: Array
+    members: Array
+    member_task: Array
+    inbound: Array
+    inbound_flow: Array
+
+
+class TaskTimes(NamedTuple):
+    """A task is reached at `arrive` and, after its waits, entered. The causes are flows."""
+
+    arrive: Ints
+    enter: Ints
+    first_word: Ints
+    end: Ints
+    wait_cause: Array
+    end_cause: Array
+    pending: Array
+
+
+class FlowTimes(NamedTuple):
+    """A flow was made ready by the entry into the task `cause`, or else by the end of the flow before it."""
+
+    ready: Ints
+    start: Ints
+    end: Ints
+    cause: Array
+    blockers: Array
+
+
+# The transfers of one side of one token on one tile: how many are open, when the others ended, and which was last.
+COUNTER = np.dtype([(name, np.int64) for name in ("open", "until", "flow", "made_until")])
+TILE = np.dtype([(name, np.int64) for name in ("parked", "port_free", "feeds_until", "stream_end")])
+AUDIENCE = np.dtype([("posted", np.int64), ("absent", np.int32), ("last_in", np.int32)])
+LINK = np.dtype([("free", np.int64), ("words", np.int64)])
+
+
+class Simulation(NamedTuple):
+    """`reached` and `ready` are stacks of tasks and of flows, whose first entries are their heights."""
+
+    network: Network
+    tasks: Tasks
+    flows: FlowTable
+    at: TaskTimes
+    flow_at: FlowTimes
+    tiles: Array
+    counters: Array
+    audiences: Array
+    links: Array
+    reached: Ints
+    ready: Ints
+    reach: Ints
+    route: Ints
+
+
+def prepare(network: Network, tasks: Tasks, flows: FlowTable, first_tasks: Ints) -> Simulation:
+    count, tiles = len(tasks.tile), network.width * network.height
+    times, causes = np.full((4, count), NOTHING), np.full((2, count), NOTHING, tasks.next.dtype)
+    at = TaskTimes(times[0], times[1], times[2], times[3], causes[0], causes[1], tasks.receives.copy())
+    at.arrive[first_tasks] = 0
+    # A flow waits for its audience, for its task if it is the first of that, and for the flow ahead of it.
+    blockers = np.ones(len(flows.task) + 1, np.int8)
+    blockers[tasks.sends[:-1][np.diff(tasks.sends) > 0]] += 1
+    blockers[flows.next] += 1
+    ready, start, end = np.full((3, len(flows.task)), NOTHING)
+    flow_at = FlowTimes(ready, start, end, np.full(len(start), NOTHING, tasks.next.dtype), blockers)
+    state, audiences = np.zeros(tiles, TILE), np.zeros(len(flows.members) - 1, AUDIENCE)
+    state["parked"], audiences["absent"] = NOTHING, np.diff(flows.members)
+    counters = np.zeros((tiles, int(tasks.counter.max(initial=0)) + 2), COUNTER)
+    reached, woken = np.zeros((2, tiles + 1), np.int64)
+    reached[: len(first_tasks) + 1] = np.append(len(first_tasks), first_tasks)
+    scratch = (np.empty((rows, 2), np.int64) for rows in (2 * network.width, tiles))
+    return Simulation(
+        network,
+        tasks,
+        flows,
+        at,
+        flow_at,
+        state,
+        counters,
+        audiences,
+        np.zeros(4 * tiles, LINK),
+        reached,
+        woken,
+        *scratch,
+    )
+
+
+@jit
+def run(sim: Simulation) -> None:
+    """Fills in the times, and the words that each link carried. A task that never ends keeps the end NOTHING."""
+    tries: list[tuple[Any, ...]] = [(0, 0, 0)][:0]  # Numba needs to see what a list holds
+    while sim.reached[0] or sim.ready[0] or tries:
+        if sim.reached[0]:
+            _reach(sim, _pop(sim.reached))
+        elif sim.ready[0]:
+            flow = _pop(sim.ready)
+            heapq.heappush(tries, (sim.flow_at.ready[flow], sim.flow_at.ready[flow], flow))
+        else:
+            now, ready, flow = heapq.heappop(tries)
+            earliest = _try(sim, flow, now)
+            if earliest > now:
+                heapq.heappush(tries, (earliest, ready, flow))
+
+
+@inlined
+def _push(stack: Ints, entry: int) -> None:
+    stack[0] += 1
+    stack[stack[0]] = entry
+
+
+@inlined
+def _pop(stack: Ints) -> Any:
+    stack[0] -= 1
+    return stack[stack[0] + 1]
+
+
+@inlined
+def _reach(sim: Simulation, task: int) -> None:
+    """Enters a task, or parks its tile until a transfer that it waits for has started."""
+    tile, time, cause = sim.tasks.tile[task], sim.at.arrive[task], NOTHING
+    for index in range(sim.counters.shape[1]):
+        if sim.tasks.awaits[task] >> index & 1:
+            counter = sim.counters[tile, index]
+            if counter.open:
+                sim.tiles[tile].parked = task
+                return
+            if counter.until > time:
+                time, cause = counter.until, counter.flow
+    sim.at.enter[task], sim.at.wait_cause[task] = time, cause
+    if sim.tasks.leaves[task] == CALL:
+        _leave(sim, task, max(time + sim.tasks.cycles[task], sim.tiles[tile].stream_end))
+    else:
+        _post(sim, task, time)
+
+
+@inlined
+def _post(sim: Simulation, task: int, time: int) -> None:
+    """A tile's sends and receives, on entering an exchange."""
+    tile, first, at_once = sim.tasks.tile[task], sim.tasks.sends[task], sim.tasks.leaves[task] == AT_ONCE
+    sending, arriving = (
+        sim.counters[tile, sim.tasks.counter[task] + SENT],
+        sim.counters[tile, sim.tasks.counter[task] + ARRIVED],
+    )
+    sending.open, sending.made_until = sim.tasks.sends[task + 1] - first, sim.tiles[tile].feeds_until
+    arriving.open = sim.tasks.receives[task] if at_once else 0
+    if sending.open:
+        _unblock(sim, first, time, task)
+    for entry in range(sim.tasks.joins[task], sim.tasks.joins[task + 1]):
+        number = sim.tasks.joined[entry]
+        audience = sim.audiences[number]
+        if time >= audience.posted:
+            audience.posted, audience.last_in = time, task
+        audience.absent -= 1
+        if audience.absent == 0:
+            for inbound in range(sim.flows.inbound[number], sim.flows.inbound[number + 1]):
+                _unblock(sim, sim.flows.inbound_flow[inbound], audience.posted, audience.last_in)
+    if at_once or sim.tasks.receives[task] == 0:
+        _leave(sim, task, max(time, sending.made_until))
+
+
+@inlined
+def _leave(sim: Simulation, task: int, time: int) -> None:
+    sim.at.end[task], following = time, sim.tasks.next[task]
+    if following == NOTHING:
+        return
+    makes_stream = sim.tasks.leaves[task] == CALL and sim.tasks.streamed[task]
+    only_sends = sim.tasks.leaves[following] != CALL and sim.tasks.receives[following] == 0
+    if makes_stream and only_sends and sim.tasks.streamed[following]:
+        sim.tiles[sim.tasks.tile[task]].feeds_until = time
+        time = sim.at.enter[task] + sim.tasks.launch[task]
+    sim.at.arrive[following] = time
+    _push(sim.reached, following)
+
+
+@inlined
+def _unblock(sim: Simulation, flow: int, time: int, cause: int) -> None:
+    if time > sim.flow_at.ready[flow]:
+        sim.flow_at.ready[flow], sim.flow_at.cause[flow] = time, cause
+    sim.flow_at.blockers[flow] -= 1
+    if sim.flow_at.blockers[flow] == 0:
+        _push(sim.ready, flow)
+
+
+@inlined
+def _count(sim: Simulation, task: int, side: int, flow: int, time: int) -> None:
+    """One of a token's transfers on a tile will end at `time`."""
+    tile = sim.tasks.tile[task]
+    counter = sim.counters[tile, sim.tasks.counter[task] + side]
+    if time >= counter.until:
+        counter.until, counter.flow = time, flow
+    counter.open -= 1
+    if counter.open == 0 and sim.tiles[tile].parked != NOTHING:
+        _push(sim.reached, sim.tiles[tile].parked)
+        sim.tiles[tile].parked = NOTHING
+
+
+@inlined
+def _try(sim: Simulation, flow: int, now: int) -> int:
+    """Starts a flow if it can start now. Gives a time before which it cannot."""
+    sender, audience = sim.tasks.tile[sim.flows.task[flow]], sim.flows.audience[flow]
+    first, last, earliest = sim.flows.members[audience], sim.flows.members[audience + 1], now
+    for member in range(first, last):
+        tile = sim.tasks.tile[sim.flows.member_task[member]]
+        earliest = max(earliest, sim.tiles[tile].port_free - _latency(sim.network, sender, tile))
+    if earliest > now:
+        return earliest
+    links = _route(sim, sender, first, last)
+    for index in range(links):
+        earliest = max(earliest, sim.links[sim.route[index, 0]].free - sim.network.hop * sim.route[index, 1])
+    if earliest == now:
+        _start(sim, flow, now, links)
+    return earliest
+
+
+@inlined
+def _start(sim: Simulation, flow: int, now: int, links: int) -> None:
+    source, audience = sim.flows.task[flow], sim.flows.audience[flow]
+    sender, first_out = sim.tasks.tile[source], now + sim.network.reroute * sim.flows.switched[flow]
+    end = max(first_out + sim.flows.duration[flow], sim.counters[sender, sim.tasks.counter[source] + SENT].made_until)
+    sim.flow_at.start[flow], sim.flow_at.end[flow] = now, end
+    for index in range(links):
+        link = sim.links[sim.route[index, 0]]
+        link.free = end + sim.network.hop * sim.route[index, 1]
+        link.words += sim.flows.words[flow]
+    for member in range(sim.flows.members[audience], sim.flows.members[audience + 1]):
+        task = sim.flows.member_task[member]
+        latency = _latency(sim.network, sender, sim.tasks.tile[task])
+        _receive(sim, task, flow, first_out + latency, end + latency)
+    if sim.flows.next[flow] != NOTHING:
+        _unblock(sim, sim.flows.next[flow], end, NOTHING)
+    _count(sim, source, SENT, flow, end)
+
+
+@inlined
+def _receive(sim: Simulation, task: int, flow: int, first_word: int, last_word: int) -> None:
+    tile = sim.tiles[sim.tasks.tile[task]]
+    tile.port_free, sim.at.end_cause[task] = last_word, flow
+    if sim.at.first_word[task] == NOTHING:
+        sim.at.first_word[task] = first_word
+    if not sim.flows.completes[flow]:
+        return
+    sim.at.pending[task] -= 1
+    if sim.tasks.leaves[task] == AT_ONCE:
+        _count(sim, task, ARRIVED, flow, last_word)
+    elif sim.at.pending[task] == 0:
+        tile.stream_end = last_word
+        _leave(sim, task, first_word if sim.tasks.leaves[task] == AT_FIRST_WORD else last_word)
+
+
+@inlined
+def _travel(network: Network, sender: int, receiver: int) -> tuple[int, int]:
+    """The hops to the east, and then to the south."""
+    y, x = divmod(sender, network.width)
+    row, column = divmod(receiver, network.width)
+    return network.across[column - x + network.width - 1], network.down[row - y + network.height - 1]
+
+
+@inlined
+def _latency(network: Network, sender: int, receiver: int) -> int:
+    across, down = _travel(network, sender, receiver)
+    return network.end_latency + network.hop * (abs(across) + abs(down))
+
+
+@inlined
+def _route(sim: Simulation, sender: int, first: int, last: int) -> int:
+    """Fills `route` with the links that reach these members and their hops from the sender, and counts them."""
+    width, height = sim.network.width, sim.network.height
+    west = east = 0
+    for member in range(first, last):
+        across, _ = _travel(sim.network, sender, sim.tasks.tile[sim.flows.member_task[member]])
+        west, east = min(west, across), max(east, across)
+    for across in range(west, east + 1):
+        sim.reach[across, 0] = sim.reach[across, 1] = 0
+    for member in range(first, last):
+        across, down = _travel(sim.network, sender, sim.tasks.tile[sim.flows.member_task[member]])
+        sim.reach[across, 0], sim.reach[across, 1] = min(sim.reach[across, 0], down), max(sim.reach[across, 1], down)
+    (y, x), count = divmod(sender, width), 0
+    for across in range(west, east + 1):
+        if across:
+            behind, direction = (across - 1, EAST) if across > 0 else (across + 1, WEST)
+            sim.route[count, 0] = 4 * (y * width + _wrapped(x + behind, width)) + direction
+            sim.route[count, 1] = abs(behind)
+            count += 1
+        for direction, farthest, step in ((NORTH, sim.reach[across, 0], -1), (SOUTH, sim.reach[across, 1], 1)):
+            for down in range(0, farthest, step):
+                sim.route[count, 0] = 4 * (_wrapped(y + down, height) * width + _wrapped(x + across, width)) + direction
+                sim.route[count, 1] = abs(across) + abs(down)
+                count += 1
+    return count
+
+
+@inlined
+def _wrapped(place: int, length: int) -> int:
+    return place + length if place < 0 else place - length if place >= length else place

@@ -1,0 +1,174 @@
+"""A program as the flat tables that the routed engine runs. Loops are written out here, and only here."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from itertools import count, pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from tilewright.base.arrays import Array, Ints
+from tilewright.base.errors import Error, InvalidProgram
+from tilewright.base.tokens import Start, Wait
+from tilewright.low.program import Call, Copy, Exchange, Loop, Program, Step, executed
+from tilewright.runtime.timing.charges import Charges
+from tilewright.runtime.timing.routed_engine import (
+    ARRIVED,
+    AT_FIRST_WORD,
+    AT_ONCE,
+    CALL,
+    NOTHING,
+    ON_ARRIVAL,
+    SENT,
+    FlowTable,
+    Tasks,
+)
+from tilewright.runtime.timing.routed_rows import Amounts, Id, exchange_rows
+
+MAX_TASKS = 40_000_000
+MAX_COUNTERS = 16
+REMEMBERED_EXCHANGES = 512
+
+# The columns that hold numbers of tasks, audiences or flows, by the column that counts those.
+_NUMBERED = {"task": "tile", "member_task": "tile", "audience": "members", "joined": "members", "inbound_flow": "task"}
+_BOUNDS = ("sends", "joins", "members", "inbound")  # gathered as counts
+_TYPES = {
+    **dict.fromkeys(("streamed", "switched", "completes"), np.dtype(bool)),
+    **dict.fromkeys(("leaves", "counter"), np.dtype(np.uint8)),
+    **dict.fromkeys(("cycles", "launch", "duration", "words"), np.dtype(np.int64)),
+    "awaits": np.dtype(np.uint16),
+}
+
+
+class Execution(NamedTuple):
+    """One run of a step of the program, whose `count` tasks are numbered from `first`."""
+
+    step: Step
+    number: int
+    first: int
+    count: int  # type: ignore[assignment]
+    amounts: Amounts | None = None
+    size: Ints | int = 0
+    basis: Ints | int = 0
+
+
+@dataclass
+class _Token:
+    """The tiles that have yet to wait for each side of it, and the last flow of each that sends."""
+
+    counter: int
+    waiting: dict[int, Ints]
+    last_flows: Ints
+
+
+class RoutedTables:
+    """A `Wait` makes no task. It sets a bit in the next task of each tile that has something to wait for."""
+
+    def __init__(self, program: Program, charges: Charges) -> None:
+        self.executions: list[Execution] = []
+        self.ahead: dict[int, int] = {}  # of flows that queue behind one of an earlier task
+        self._rows_of = lru_cache(REMEMBERED_EXCHANGES)(lambda step: exchange_rows(step, program.machine))
+        self._leaves = dict(_leaving(program.steps))
+        self._columns: dict[str, list[Array]] = defaultdict(list)
+        self._lengths = Counter[str]()
+        # By tile: its latest task, and its latest flow unless it has waited for that.
+        self._latest, self._unwaited = np.full((2, program.machine.tile_count), NOTHING, Id)
+        self._awaits = np.zeros(program.machine.tile_count, np.uint16)
+        self._tokens: dict[str, _Token] = {}
+        runs = Counter[Step]()
+        for step, passes in executed(program.steps):
+            if isinstance(step, Wait):
+                self._wait(step)
+                continue
+            if isinstance(now := step.at(passes), Exchange):
+                self._exchange(step, now, runs[step], charges)
+            elif now:
+                self._call(step, now, runs[step], charges)
+            runs[step] += 1
+        self._last_waits()
+        self._assemble()
+
+    def _wait(self, wait: Wait) -> None:
+        side = SENT if wait.until == "sent" else ARRIVED
+        if (token := self._tokens.get(wait.token)) and side in token.waiting:
+            tiles = token.waiting.pop(side)
+            self._awaits[tiles] |= 1 << token.counter + side
+            if side == SENT:
+                self._unwaited[tiles[self._unwaited[tiles] == token.last_flows]] = NOTHING
+            if not token.waiting:
+                del self._tokens[wait.token]
+
+    def _last_waits(self) -> None:
+        """A tile that ends by waiting for an arrival needs a task to wait in. A send ends before its arrival."""
+        arrivals = sum(1 << counter + ARRIVED for counter in range(0, MAX_COUNTERS, 2))
+        if len(tiles := np.flatnonzero(self._awaits & arrivals)):
+            step, number, *_ = self.executions[-1]
+            self._add(Execution(step, number, self._lengths["tile"], len(tiles)), tiles, {})
+
+    def _call(self, step: Step, now: Call | Copy, number: int, charges: Charges) -> None:
+        work, streamed = charges.work(now, number), isinstance(now, Call) and now.kernel.streamed
+        execution = Execution(step, number, self._lengths["tile"], len(work.tiles), None, work.size, work.basis)
+        self._add(execution, work.tiles, {"cycles": work.cycles, "launch": work.launch}, streamed=streamed)
+
+    def _exchange(self, step: Step, now: Exchange, number: int, charges: Charges) -> None:
+        rows, leaves = self._rows_of(now), self._leaves[step]
+        charges.count_traffic(now)
+        used = {token.counter for token in self._tokens.values()}
+        if (counter := next(free for free in count(0, 2) if free not in used)) >= MAX_COUNTERS:
+            raise InvalidProgram(f"more than {MAX_COUNTERS // 2} tokens are in flight at once")
+        first_flows, last_flows = (flows + self._lengths["task"] for flows in (rows.first_flows, rows.last_flows))
+        if len(queued := np.flatnonzero(self._unwaited[rows.senders] != NOTHING)):
+            self.ahead |= zip(first_flows[queued].tolist(), self._unwaited[rows.senders[queued]].tolist(), strict=True)
+        self._unwaited[rows.senders] = last_flows
+        waiting = {SENT: rows.senders, ARRIVED: rows.receivers} if leaves == AT_ONCE else {SENT: rows.senders}
+        self._tokens[now.token] = _Token(counter, waiting, last_flows)
+        execution = Execution(step, number, self._lengths["tile"], len(rows.tiles), rows.amounts)
+        self._add(execution, rows.tiles, rows.columns, leaves=leaves, counter=counter, streamed=now.stream)
+
+    def _add(self, execution: Execution, tiles: Ints, given: dict[str, Array], **flags: int) -> None:
+        defaults = dict.fromkeys(("cycles", "launch", "receives", "sends", "joins", "counter", "streamed"), 0)
+        alike = defaults | {"leaves": CALL} | flags
+        columns = {name: np.broadcast_to(value, len(tiles)) for name, value in alike.items() if name not in given}
+        columns |= {
+            name: c + Id(self._lengths[_NUMBERED[name]]) if name in _NUMBERED else c for name, c in given.items()
+        }
+        columns |= {"tile": tiles.astype(Id), "previous": self._latest[tiles], "awaits": self._awaits[tiles]}
+        for name, column in columns.items():
+            self._columns[name].append(column)
+            self._lengths[name] += len(column)
+        self._latest[tiles], self._awaits[tiles] = np.arange(execution.first, execution.first + len(tiles)), 0
+        self.executions.append(execution)
+        if self._lengths["tile"] > MAX_TASKS:
+            raise Error(
+                f"this run has more than the limit of {MAX_TASKS:,} tile steps on a mesh", help="use fewer passes"
+            )
+
+    def _column(self, name: str) -> Array:
+        dtype = _TYPES.get(name, np.dtype(Id))
+        pieces = [np.zeros(int(name in _BOUNDS), dtype), *self._columns.pop(name, [])]
+        whole = np.concatenate(pieces, dtype=dtype, casting="unsafe")
+        return np.cumsum(whole, dtype=Id) if name in _BOUNDS else whole
+
+    def _assemble(self) -> None:
+        self._rows_of.cache_clear()
+        self.previous = self._column("previous")
+        self.first_tasks = np.flatnonzero(self.previous == NOTHING)
+        following = np.full(len(self.previous) + 1, NOTHING, Id)  # the last entry takes the first tasks
+        following[self.previous] = np.arange(len(self.previous), dtype=Id)
+        self.tasks = Tasks(*(following[:-1] if name == "next" else self._column(name) for name in Tasks._fields))
+        behind = np.arange(1, self._lengths["task"] + 1, dtype=Id)
+        behind[self.tasks.sends[self.tasks.sends > 0] - 1] = NOTHING
+        behind[list(self.ahead.values())] = list(self.ahead)
+        self.flows = FlowTable(*(behind if name == "next" else self._column(name) for name in FlowTable._fields))
+
+
+def _leaving(steps: Sequence[Step | Wait | Loop]) -> Iterator[tuple[Step, int]]:
+    """A tile that waits for a transfer as soon as it has started it spends that time in the transfer's own task."""
+    for step, following in pairwise([*steps, None]):
+        if isinstance(step, Loop):
+            yield from _leaving(step.body)
+        elif isinstance(step, Start):
+            until = following.until if isinstance(following, Wait) and following.token == step.token else "sent"
+            yield step, {"arrived": ON_ARRIVAL, "first word": AT_FIRST_WORD, "sent": AT_ONCE}[until]
