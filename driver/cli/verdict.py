@@ -34,12 +34,14 @@ def show_interval(diff: Mapping[str, Any]) -> None:
         change = _change(doubt["turning_error"])
         say(f"The order turns if {_name(doubt)} is {change}; it is known to {doubt['error']:.0%}.")
     elif diff["delta_cycles"]:
-        say("No one law can turn the order, however wrong it is.")
+        say("No one law on the critical paths can turn the order by itself.")
     if not diff["retimed"]:
         say("These runs are too long to time again with other laws, so their critical paths were taken to stay.")
 
 
 def _change(share: float) -> str:
+    if share < -1:
+        return "a loss instead"
     if share >= 1:
         return f"{1 + share:,.1f} times what is simulated"
     return f"{abs(share):.1%} {'more' if share > 0 else 'less'} than simulated"

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tilewright.machine.description import Fidelity, Machine
-from tilewright.machine.pricing import Source
+from tilewright.machine.pricing import SAVED_LAUNCHES, Source
 from tilewright.studies.exposure import Exposure, MoveSize
 
 SCHEDULES = Source("schedule")
@@ -27,9 +27,10 @@ class Doubt(NamedTuple):
         return abs(self.cycles) * self.error
 
     def turning_error(self, delta: int) -> float | None:
-        """How wrong it alone must be to cancel `delta`. Nothing takes fewer than no cycles."""
+        """How wrong it alone must be to cancel `delta`. Nothing takes fewer than no cycles, but a fusion can lose."""
         change = -delta / self.cycles
-        return change if change >= -1 and self.source != SCHEDULES else None
+        possible = change >= -1 or self.source == SAVED_LAUNCHES
+        return change if possible and self.source != SCHEDULES else None
 
 
 @dataclass(frozen=True)

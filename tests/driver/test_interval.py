@@ -10,7 +10,7 @@ import tilewright as tw
 from tilewright.machine.description import Fidelity
 from tilewright.machine.pricing import Source
 from tilewright.studies.ab import run_pair
-from tilewright.studies.exposure import TRANSFERS, exposure_of
+from tilewright.studies.exposure import SYNCS, TRANSFERS, exposure_of
 
 SAMPLES = Path(__file__).parents[2] / "artifacts" / "samples"
 LAYER = "dim N = 64\ninput x: f16[N, 32]\nparam w: f16[32, 32]\nup = x @ w\ny = gelu(up)\noutput y\n"
@@ -49,7 +49,7 @@ def ab(text, machine, a=None, b=None, dims=None, **options):
 
 
 def test_fusing_a_transformer_block_is_called():
-    contest = ab(BLOCK, tw.load_machine("ipu21", 32))
+    contest = ab(BLOCK, tw.load_machine("ipu21", 16))
     assert 0.05 < -contest.delta_cycles / contest.a.cycles < 0.2
     assert contest.too_close_to_call is False
     assert contest.judgement.doubts[0].source.aspect == "saving"
@@ -131,7 +131,17 @@ def test_a_released_machine_file_gives_an_interval_and_one_with_no_fidelity_none
     assert (unknown.delta_interval, unknown.too_close_to_call) == (None, None)
 
 
-def test_the_command_says_what_would_turn_its_verdict(cli, tmp_path):
+def test_the_turning_error_is_the_one_that_cancels_the_difference():
+    contest = ab(LAYER, tw.load_machine("ipu21", 4), {"up.grid": "1x1x1"}, {"up.grid": "2x1x2"})
+    [doubt] = [doubt for doubt in contest.judgement.doubts if doubt.source == SYNCS]
+    fabric = tw.load_machine().fabric
+    slow = {"fabric.sync_cycles": round(fabric.sync_cycles * (1 + doubt.turning_error(contest.delta_cycles)))}
+    programs = (tw.compile(p.graph, tw.load_machine("ipu21", 4, slow), recipe=p.recipe) for p in contest.pair[:2])
+    a, b = (tw.run(program, timing_only=True).cycles for program in programs)
+    assert abs(b - a) <= 2 < abs(contest.delta_cycles)
+
+
+def test_the_command_gives_the_interval_and_what_it_rests_on(cli, tmp_path):
     (tmp_path / "m.tw").write_text(LAYER)
     command = ["ab", tmp_path / "m.tw", "--tiles=4", "--effort=0", "--timing-only", "-o", tmp_path / "m"]
     command += ["--a=up.grid=4x1x1", "--b=up.grid=2x1x2"]
