@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 LEVELS := base ops machine frontend mid low runtime
 
-.PHONY: env demo test test-docs differential lint bench replay
+.PHONY: env demo test test-docs differential mutation lint bench replay
 
 env: .venv/installed
 
@@ -26,6 +26,10 @@ test-docs: env
 SEEDS ?= 0 999
 differential: env
 	OPENBLAS_NUM_THREADS=1 $(BIN)/python tests/support/differential.py $(SEEDS)
+
+# Broken kernels that the check must catch, and honest runs that it must pass. `make test` runs a few.
+mutation: env
+	OPENBLAS_NUM_THREADS=1 $(BIN)/python tests/support/mutation.py
 
 # mypy and import-linter need the folders laid out as the one package that they install as.
 lint: env

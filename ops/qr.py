@@ -33,6 +33,7 @@ def _reference(a: Array, mode: str) -> Array | tuple[Array, Array]:
 def _residuals(attrs: Attrs, matrix: Array, factors: Sequence[Array]) -> Iterator[Residual]:
     r, lengths, rounding = wide(factors[-1]), np.linalg.norm(matrix, axis=0) + TINY, rounding_of(matrix)
     yield Residual("the triangle of R", r, np.triu(r), None)
+    yield Residual("the diagonal of R", np.diagonal(r), np.abs(np.diagonal(r)), None)
     yield Residual("R'R", r.T @ r, matrix.T @ matrix, 4 * rounding * np.outer(lengths, lengths))
     if len(factors) == 2:
         q = wide(factors[0])

@@ -42,7 +42,7 @@ class Checker:
             imported = Imported(original, self._data, self._given, may_trap)
             for node, count in imported.overflowed_params(self._graph, self._data):
                 overflows.add(node, count)
-        expected = imported.outputs if imported else whole
+        expected = {name: imported.output(name, array) for name, array in found.items()} if imported else whole
         outputs = {name: agreement(array, expected[name]) for name, array in found.items()}
         errors = {name: figures.relative_error for name, figures in outputs.items()}
 
@@ -106,7 +106,9 @@ class Checker:
 
 def _drifts(found: Mapping[str, Array], expected: Mapping[str, Array], errors: Mapping[str, float]) -> Iterator[str]:
     for name, array in found.items():
-        if array.dtype.kind == "f" and errors[name] > LARGE_ERROR:
+        if errors[name] >= 1 and (count := np.count_nonzero(np.isfinite(array) != np.isfinite(expected[name]))):
+            yield f"output {name} and the model as written disagree on whether {count:,} elements are finite"
+        elif array.dtype.kind == "f" and errors[name] > LARGE_ERROR:
             yield f"output {name} is {errors[name]:.0%} off the model as written, by rounding that builds up"
         elif array.dtype.kind != "f" and errors[name]:
             count = np.count_nonzero(array != expected[name])

@@ -31,7 +31,14 @@ class Imported:
         self._inputs = {node.result.name: data[node.result.name] for node in original.graph.declared("input")}
         self._dtypes = {value.name: value.dtype for node in original.graph.nodes for value in node.results}
         independent = None if may_trap else original.evaluate(self._inputs, given)
-        self.evaluator, self.outputs = independent or (OWN_EVALUATOR, self._as_imported)
+        self.evaluator, self._outputs = independent or (OWN_EVALUATOR, self._as_imported)
+
+    def output(self, name: str, ours: Array) -> Array:
+        """onnxruntime masks with the least f32 where the specification, and so `ours`, has minus infinity."""
+        theirs = self._outputs[name]
+        if theirs.dtype != np.float32 or theirs.shape != ours.shape or is_finite(ours):
+            return theirs
+        return np.where((theirs == -F32.largest) & (ours == -np.inf), ours, theirs)
 
     def is_narrowed(self, value: Value) -> bool:
         """Whether the model has more range for it than the device."""
@@ -57,7 +64,7 @@ class Imported:
                 yield f"output {name} is not what {self.evaluator} makes of the model, even unsimulated: {fault}"
 
     def _fault(self, name: str) -> str | None:
-        ours, theirs = np.asarray(self._as_imported[name]), self.outputs[name]
+        ours, theirs = np.asarray(self._as_imported[name]), self.output(name, self._as_imported[name])
         if ours.shape != theirs.shape:
             return f"its shape is {list(ours.shape)}, and should be {list(theirs.shape)}"
         error, is_float = agreement(ours, theirs).relative_error, ours.dtype.kind == "f"
@@ -82,13 +89,21 @@ class Imported:
         """With noise wherever evaluators may round differently, which shows how much rounding can explain."""
         generator = np.random.default_rng(0)
 
+        def shaken(array: Array, unit: float) -> Array:
+            return np.asarray(array * (1 + unit * generator.standard_normal(array.shape, np.float32)))
+
         def step(node: Node, operands: Sequence[Array]) -> tuple[Array, ...]:
+            dtype, noise = node.result.dtype, _ROUNDINGS * F32.format.unit
+            is_inexact = dtype.is_float and node.record.tolerance
+            if is_inexact and node.family != "elementwise":  # a sum errs by a share of its terms, which may cancel
+                operands = [
+                    shaken(operands[0], noise) if node.operands[0].dtype.is_float else operands[0],
+                    *operands[1:],
+                ]
             first, *rest = apply(node, operands)
-            dtype = node.result.dtype
             # An evaluator may keep a narrow result wide for the next op.
-            if dtype.is_float and (node.record.tolerance or (dtype.is_narrow and node.family == "elementwise")):
-                reach = max(_ROUNDINGS * F32.format.unit, 2 * dtype.format.unit)
-                first = np.asarray(first * (1 + reach * generator.standard_normal(first.shape, np.float32)))
+            if is_inexact or (dtype.is_narrow and node.family == "elementwise"):
+                first = shaken(first, max(noise, 2 * dtype.format.unit))
             return first, *rest
 
         with np.errstate(all="ignore"):

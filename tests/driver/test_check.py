@@ -136,6 +136,7 @@ def test_int64_that_leaves_i32_fails_and_int32_wraps_as_written(evaluator):
     [
         ("(float[1] x) => (int64[1] y) { y = Cast<to = 7>(x) }", [3e9], "saturated in i32"),
         ("(int64[1] x) => (int64[1] y) { y = Div(x, x) }", [0], "divisor of 0"),
+        ("(int32[1] x) => (int32[1] y) { k = Constant<value = int32 {-1}>() y = Div(x, k) }", [-(2**31)], "wrapped"),
         ("(int32[1] x) => (int32[1] y) { y = Mod(x, x) }", [0], "divisor of 0"),
     ],
 )
