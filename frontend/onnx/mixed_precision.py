@@ -25,7 +25,9 @@ def with_narrow_products(graph: Graph) -> Graph:
 
 def holds(dtype: DType, array: Array) -> bool:
     """Whether nothing overflows, and each row and column keeps the type's precision, relative to its largest entry."""
-    sizes = np.squeeze(np.nan_to_num(np.abs(array), posinf=0))
+    sizes = np.squeeze(np.abs(array))
+    if not np.isfinite(sizes.max(initial=0)):
+        sizes = np.nan_to_num(sizes, posinf=0)
     if sizes.ndim > 1 and sizes.size:
         matrix = sizes.reshape(len(sizes), -1)
         peaks = np.concatenate([matrix.max(0), matrix.max(1)])
@@ -54,28 +56,25 @@ class _Choice:
                 self._varying.update(node.results)
             for value in set(node.operands):
                 self._readers[value].append(node)
-        self.products: set[Node] = set()
+        self.products = {node for node in graph.nodes if node.family == "product" and self._can_narrow(node)}
         self.narrow: set[Value] = set()
-        for node in graph.nodes:
-            if node.family == "product" and node.operands[0].dtype == F32:
-                self._try_product(node)
+        self._narrow_weights()
         self._narrow_early()
         self._widen_late()
 
-    def _sources(self, values: Iterable[Value]) -> list[Value]:
+    def _sources(self, values: Iterable[Value], through_look_ups: bool = True) -> list[Value]:
         """Where the values' elements were made, before they were moved."""
         seen, pending = set[Value](), list(values)
         while pending:
             if (value := pending.pop()) not in seen:
                 seen.add(value)
-                pending.extend(_moved(self._maker[value]))
+                maker = self._maker[value]
+                pending.extend(_moved(maker) if through_look_ups or maker.record.rearranges else ())
         return [value for value in seen if not _moved(self._maker[value])]
 
-    def _try_product(self, product: Node) -> None:
+    def _can_narrow(self, product: Node) -> bool:
         fixed = [value for value in self._sources(product.operands) if value not in self._varying]
-        if all(holds(F16, self._array(value)) for value in fixed):
-            self.products.add(product)
-            self.narrow.update(value for value in fixed if self._maker[value].family == "param")
+        return product.operands[0].dtype == F32 and all(holds(F16, self._array(value)) for value in fixed)
 
     def _array(self, value: Value) -> Array:
         """Of a value that no input reaches."""
@@ -85,6 +84,15 @@ class _Choice:
 
     def _param(self, node: Node) -> Array:
         return np.asarray(self._graph.data[node.attrs["key"]], node.result.dtype.real)
+
+    def _narrow_weights(self) -> None:
+        """Those that only narrow products read, apart from look-ups: a tied embedding is not worth storing twice."""
+        others = [
+            v for node in self._graph.nodes if node not in self.products and not _moved(node) for v in node.operands
+        ]
+        as_written = self._sources([*self._graph.outputs.values(), *others], through_look_ups=False)
+        multiplied = self._sources(value for node in self.products for value in node.operands)
+        self.narrow |= {value for value in multiplied if self._maker[value].family == "param"} - set(as_written)
 
     def _narrow_early(self) -> None:
         """What is rearranged only for narrow products is narrowed first, unless that would round entries left out."""

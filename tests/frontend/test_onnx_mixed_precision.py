@@ -74,6 +74,13 @@ def test_a_weight_is_judged_as_the_product_reads_it():
     assert found == {2.0: ["f16"], 1e6: ["f32"]}
 
 
+def test_the_other_readers_of_a_weight_see_it_as_written():
+    model = model_of("m (float[2, 2] x) => (y) { p = MatMul(x, w) y = Div(p, w) }", w=f32([1, 1e-9], [2, 3]))
+    data = {"x": f32([1, 2], [3, 4])}
+    assert product_types(tw.load(model, float16=True)) == ["f16"]
+    np.testing.assert_allclose(evaluated(model, data, float16=True), oracle(model, data), rtol=1e-3)
+
+
 def test_partial_sums_are_wide():
     halves = np.repeat(f32(16, -16), 2048)[:, None]
     model, data = one_node("MatMul", [np.full((1, 4096), 8, np.float32), halves])
