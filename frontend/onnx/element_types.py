@@ -11,6 +11,7 @@ from tilewright.base.errors import Error
 DTYPES: dict[int, DType] = {
     TensorProto.FLOAT: F32,
     TensorProto.FLOAT16: F16,
+    TensorProto.BFLOAT16: DType("bf16"),
     TensorProto.INT32: I32,
     TensorProto.INT64: I32,
     TensorProto.BOOL: BOOL,
@@ -31,7 +32,7 @@ def is_float(code: int) -> bool:
 
 def dtype_of(code: int) -> DType:
     if code not in DTYPES:
-        help = "the machines have float, float16, int32 and bool, and int64 runs as int32; convert the model"
+        help = "the machines have float, float16, bfloat16, int32 and bool, and int64 runs as int32; convert the model"
         raise Error(f"the type {name_of(code)} is not supported", help=help)
     return DTYPES[code]
 

@@ -68,7 +68,7 @@ def outcome(case, path, run):
     outputs = run(graph, data)
     for declared, wanted in zip(model.graph.output, map(np.asarray, expected), strict=True):
         found = outputs[declared.name]
-        assert found.shape == wanted.shape and found.dtype.kind == wanted.dtype.kind
+        assert found.shape == wanted.shape and found.dtype.kind == wanted.dtype.kind.replace("V", "f")  # bf16 is a V
         if wanted.dtype.kind in "bi":
             np.testing.assert_array_equal(found, wanted)
         else:

@@ -1,5 +1,6 @@
 """Corners of ONNX's specification: opsets, scopes, defaults and integers."""
 
+import ml_dtypes
 import numpy as np
 import onnx
 import pytest
@@ -205,6 +206,13 @@ def test_a_range_from_an_input():
     assert simulated(model, {"x": 10}).tolist() == [10, 12, 14]
     with pytest.raises(tw.Error, match="its length must be a constant"):
         tw.load(model_of("m (int64 x) => (y) { y = Range(x, five, two) }", five=5, two=2))
+
+
+def test_bfloat16_weights_and_casts():
+    w = weights(4, 2).astype(ml_dtypes.bfloat16)
+    model = model_of("m (float[3, 4] x) => (y) { n = Cast<to = 16>(x) p = MatMul(n, w) y = Cast<to = 1>(p) }", w=w)
+    product = BLOCK[0].astype(w.dtype).astype(float) @ w.astype(float)
+    np.testing.assert_array_equal(simulated(model, {"x": BLOCK[0]}), product.astype(w.dtype).astype(np.float32))
 
 
 def test_layer_normalization_of_a_constant_row():
