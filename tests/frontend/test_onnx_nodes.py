@@ -18,7 +18,7 @@ import tilewright as tw
 from tilewright.frontend.onnx.folding import CONSTANT_ONLY
 from tilewright.frontend.onnx.survey import SUPPORTED
 
-PASSING = 1100  # with onnx 1.24; raise it when more pass
+PASSING = 1125  # with onnx 1.24; raise it when more pass
 SHAPE_FIXING = ("Reshape", "Squeeze", "Unsqueeze", "Expand", "Tile", "Slice", "Split", "Pad", "TopK", "CumSum")
 # The operands from this position on are bound as constants.
 FIXED_FROM = dict.fromkeys([*SHAPE_FIXING, "Dropout", "OneHot"], 1) | dict.fromkeys(["If", "Range", *CONSTANT_ONLY], 0)
