@@ -41,7 +41,7 @@ class DType:
     def is_float(self) -> bool:
         return self.format.is_float
 
-    @property
+    @cached_property
     def is_narrow(self) -> bool:
         """Whether it is a float that storing a real value rounds."""
         return self.is_float and self.size < WORD
@@ -80,25 +80,34 @@ class DType:
     def decode(self, stored: Array) -> Array:
         if not self.is_narrow:
             return stored.astype(self.real, copy=False)
-        return np.asarray(every_value(self).take(stored.view(f"u{self.size}")))
+        bits = stored.view(f"u{self.size}")
+        if bits.size > WORTH_COMPILED_CODE:
+            from tilewright.base.narrowing import widened
+
+            return widened(self.format, self.scale, bits)
+        return np.asarray(every_value(self).take(bits))
 
     def round(self, values: Array) -> Array:
         """The real values that storing `values` in this type leaves."""
         return self.decode(self.encode(values))
 
+    def spans(self, values: Array) -> bool:
+        """Whether all of `values` are numbers within its range."""
+        return not values.size or -self.largest <= float(values.min()) <= float(values.max()) <= self.largest
+
     def clipped(self, values: Array) -> int:
         """How many of `values` lie beyond the range of a type that saturates."""
-        if not self.format.saturates:
+        if not self.format.saturates or self.spans(values):
             return 0
         return int(np.count_nonzero(values > self.largest) + np.count_nonzero(values < -self.largest))
 
 
 @lru_cache(maxsize=1 << 8)
 def every_value(dtype: DType) -> Array:
-    """The real value of each pattern of bits, for a type of less than a word."""
+    """The real value of each pattern of bits, for a narrow float."""
     bits = np.arange(1 << dtype.format.bits, dtype=f"u{dtype.size}")
     with np.errstate(invalid="ignore"):
-        return bits.view(dtype.storage).astype(np.float32) * 2.0**dtype.scale if dtype.is_float else bits != 0
+        return bits.view(dtype.storage).astype(np.float32) * 2.0**dtype.scale
 
 
 F32, F16, F8, I32, BOOL = DType("f32"), DType("f16"), DType("f8"), DType("i32"), DType("bool")

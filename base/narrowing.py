@@ -1,4 +1,6 @@
-"""Whole tensors of float32, rounded to any narrower float many times faster than NumPy's casts do it."""
+"""Whole tensors of float32, to any narrower float and back, many times faster than NumPy's casts do it."""
+
+from functools import cache
 
 import numpy as np
 
@@ -13,12 +15,26 @@ def narrowed(format: Format, scale: int, values: Array) -> Array:
         return narrowed(format, scale, values.T).T
     flat = np.ascontiguousarray(values, np.float32).reshape(-1)
     bits = np.empty(len(flat), f"u{format.bits // 8}")
+    _narrow(flat, np.float32(2.0**-scale), _fields(format), bits)
+    return bits.reshape(values.shape)
+
+
+def widened(format: Format, scale: int, bits: Array) -> Array:
+    """The real values of those bits."""
+    if bits.flags.f_contiguous and not bits.flags.c_contiguous:
+        return widened(format, scale, bits.T).T
+    values = np.empty(bits.shape, np.float32)
+    _widen(np.ascontiguousarray(bits).reshape(-1), scale, _fields(format), values.reshape(-1))
+    return values
+
+
+@cache
+def _fields(format: Format) -> Array:
     sign = 1 << format.bits - 1
     infinity = sign - (1 << format.mantissa)
     # The greatest magnitude, the least that takes a sign, and the NaN.
     codes = (sign - 1, 1, sign) if format.saturates else (infinity, 0, infinity | 1 << format.mantissa - 1)
-    _narrow(flat, np.float32(2.0**-scale), np.array([format.mantissa, format.bias, sign, *codes], np.int32), bits)
-    return bits.reshape(values.shape)
+    return np.array([format.mantissa, format.bias, sign, *codes], np.int32)
 
 
 @jit
@@ -39,3 +55,23 @@ def _narrow(values: Array, factor: np.float32, format: Array, out: Array) -> Non
         fields = min(subnormal if bits < smallest_normal else normal, np.int32(most))
         fields = np.int32(fields | sign) if (signed < 0) & (fields >= least) else fields
         out[index] = fields if value == value else nan
+
+
+@jit
+def _widen(bits: Array, scale: int, format: Array, out: Array) -> None:
+    mantissa, bias, sign, most, least, nan = format
+    dropped, magnitude = np.int32(23 - mantissa & 31), np.int32(sign - 1)
+    rebias = np.int32((127 - bias + scale) << 23)
+    # A subnormal is the normal number with its fields and the least exponent, less the leading one.
+    one = np.int32(rebias + (1 << 23))
+    first_normal, infinity = np.int32(1 << mantissa), np.int32(sign if least else most)
+    for index in range(len(bits)):
+        code = np.int32(bits[index])
+        fields = np.int32(code & magnitude)
+        moved = np.int32(fields << dropped)
+        subnormal = np.float32(np.int32(moved + one).view(np.float32) - one.view(np.float32)).view(np.int32)
+        value = subnormal if fields < first_normal else np.int32(moved + rebias)
+        value = np.int32(moved | 0x7F800000) if fields >= infinity else value
+        value = np.int32(value | 0x7FC00000) if (fields > most) | (code == nan) else value
+        value = np.int32(value | -0x80000000) if code > magnitude else value
+        out[index] = np.int32(value).view(np.float32)

@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 
 import tilewright as tw
 from tilewright.compiling.compiler import PlanTooBig, Program
-from tilewright.running.runner import Result
+from tilewright.running.result import Result
 
 ROOT = Path(__file__).resolve().parent.parent
 EXAMPLES = ROOT / "examples"

@@ -15,19 +15,21 @@ from tilewright.base.files import PathLike, read_text
 from tilewright.compiling.compiler import Program, compile_graph, refuse_early
 from tilewright.compiling.recipes import read_recipe
 from tilewright.compiling.sampling import sample_indices
-from tilewright.frontend.data.binding import Bound, bind
+from tilewright.frontend.data.binding import Bound, bind, bind_inputs
 from tilewright.frontend.graph import reference
 from tilewright.frontend.graph.ir import Graph
 from tilewright.frontend.language import parser
 from tilewright.machine.description import Machine
 from tilewright.machine.loading import load_machine
 from tilewright.mid.drafting.wishes import Wishes
-from tilewright.running.runner import Result, as_declared, run_program
+from tilewright.running.result import Result
+from tilewright.running.runner import Runner, as_declared, run_program
 
 if TYPE_CHECKING:
     from onnx import ModelProto
 
 _A_GRAPH = "what tw.load or tw.parse returns"
+_A_PROGRAM = "what tw.compile(graph) returns"
 MAX_SEED_BITS = 4096
 
 
@@ -92,9 +94,24 @@ def run(
     check: bool = False,
 ) -> Result:
     """Simulates the program. Without `data` the values are seeded; `check` compares them with the reference."""
-    require("program", program, Program, "what tw.compile(graph) returns")
+    require("program", program, Program, _A_PROGRAM)
     seed = _seed(seed)
     return run_program(program, None if timing_only else _bind(program.graph, data, seed), check=check, seed=seed)
+
+
+class Session:
+    """A device that keeps a program's params from run to run. Without `data` they are seeded."""
+
+    def __init__(self, program: Program, data: Mapping[str, Any] | None = None, *, seed: int = 0) -> None:
+        require("program", program, Program, _A_PROGRAM)
+        self._graph, self._seed = program.graph, _seed(seed)
+        self._params = bind(self._graph, data, self._seed, inputs=False)
+        self._runner = Runner(program, self._params)
+
+    def run(self, inputs: Mapping[str, Any] | None = None, *, check: bool = False) -> Result:
+        """As `tw.run`, with an array for every input."""
+        require_named("inputs", inputs)
+        return self._runner.run(bind_inputs(self._graph, self._params, inputs or {}), check, {"seed": self._seed})
 
 
 def evaluate(graph: Graph, data: Mapping[str, Any] | None = None, *, seed: int = 0) -> dict[str, Array]:

@@ -22,7 +22,7 @@ from tilewright.compiling.recipes import write_recipe
 from tilewright.frontend.language.printer import print_graph
 from tilewright.low.printer import print_program, print_tile
 from tilewright.mid.plan.printer import print_plan
-from tilewright.running.runner import Result
+from tilewright.running.result import Result
 from tilewright.runtime.profile.diff import compare
 from tilewright.runtime.profile.summary import summarise
 from tilewright.studies.ab import Pair, compile_pair, identical, run_pair

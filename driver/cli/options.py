@@ -21,7 +21,8 @@ from tilewright.frontend.graph.ir import Graph
 from tilewright.machine.description import Machine
 from tilewright.machine.loading import BUILT_IN, load_machine
 from tilewright.mid.drafting.wishes import Wishes
-from tilewright.running.runner import Result, run_program
+from tilewright.running.result import Result
+from tilewright.running.runner import run_program
 
 ARTIFACTS = Path("artifacts")
 

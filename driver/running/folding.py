@@ -14,7 +14,7 @@ from tilewright.mid.drafting.facts import Facts
 
 
 class Folder:
-    """Of one constant, so that its parameters are in memory only while it is loaded."""
+    """Of one constant, so that its parameters are in memory only while it is loaded. `data` may be unrounded."""
 
     def __init__(self, facts: Facts, data: Mapping[str, Array]) -> None:
         self._facts = facts
@@ -22,20 +22,27 @@ class Folder:
         self.clipped: Counter[str] = Counter()
 
     def slices(self, value: Value) -> Iterator[tuple[Passes, Array]]:
-        """The value in each pass of the loops that it depends on. A last cast is left to the store into SRAM."""
+        """The value in each pass of the loops that it depends on. The last rounding is left to the store into SRAM."""
         facts = self._facts
         indices, node = facts.constants[value], facts.maker.get(value)
         source = node.operands[0] if node and node.record.converts and value.type.elements else value
         known: dict[Value, Array] = {}
+        rounds = not self._only_rearranges(value)
         for numbers in itertools.product(*(range(facts.passes[index]) for index in indices)):
             known = {v: array for v, array in known.items() if not facts.constants[v]}
             known |= {index: np.asarray(number, np.int32) for index, number in zip(indices, numbers, strict=True)}
-            array = self._compute(source, known)
+            array = self._compute(source, known, rounds)
             if source is not value:
                 self.clipped[value.name] += value.dtype.clipped(array)
             yield {index.name: number for index, number in zip(indices, numbers, strict=True)}, array
 
-    def _compute(self, wanted: Value, known: dict[Value, Array]) -> Array:
+    def _only_rearranges(self, value: Value) -> bool:
+        node = self._facts.maker.get(value)
+        while node and node.family in ("view", "index"):
+            node = self._facts.maker.get(node.operands[0])
+        return node is not None and node.family == "param"
+
+    def _compute(self, wanted: Value, known: dict[Value, Array], rounds: bool) -> Array:
         pending = [wanted]
         while pending:
             value = pending.pop()
@@ -44,7 +51,7 @@ class Folder:
             if not value.type.elements:
                 known[value] = np.empty(value.shape, value.dtype.real)
             elif (node := self._facts.maker[value]).family == "param":
-                known[value] = self._data[value.name]
+                known[value] = value.dtype.round(self._data[value.name]) if rounds else self._data[value.name]
             elif missing := [operand for operand in node.operands if operand not in known]:
                 pending += [value, *missing]
             else:

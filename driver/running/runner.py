@@ -1,19 +1,20 @@
 """One simulated run: load, execute, check, time and record."""
 
-import functools
 import itertools
 import operator
+import threading
 from collections import Counter, deque
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from functools import partial, reduce
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from msgspec.structs import replace
 
 from tilewright.base.arrays import Array, Ints
 from tilewright.base.progress import Progress, silent
-from tilewright.base.threads import in_parallel
+from tilewright.base.threads import beside, in_parallel
 from tilewright.check.checker import Checker
 from tilewright.compiling.compiler import Program
 from tilewright.frontend.data.binding import Bound
@@ -21,27 +22,18 @@ from tilewright.frontend.graph.ir import Graph
 from tilewright.low.program import Call, written
 from tilewright.running.experts import routings
 from tilewright.running.folding import Folder
+from tilewright.running.result import Result
 from tilewright.runtime.profile.manifest import Check
 from tilewright.runtime.profile.profile import Profile
 from tilewright.runtime.profile.recording import record_run
 from tilewright.runtime.timing.charges import Charges, is_data_dependent
 from tilewright.runtime.timing.engines import time_program
+from tilewright.runtime.timing.spans import Timing
 
 if TYPE_CHECKING:
     from tilewright.runtime.values.device import Device
 
 EXPECTED_COUNTS = "with no data, kernels whose work depends on it were charged their expected counts"
-
-
-@dataclass(frozen=True, repr=False)
-class Result:
-    """A timing-only run has no outputs, and `check` is None unless one was asked for."""
-
-    outputs: dict[str, Array]
-    cycles: int
-    profile: Profile
-    check: Check | None
-    counted: Mapping[Call, Sequence[Ints]] = field(default_factory=dict)  # cycles that the data decided
 
 
 def as_declared(graph: Graph, real: Mapping[str, Array]) -> dict[str, Array]:
@@ -53,7 +45,7 @@ def as_declared(graph: Graph, real: Mapping[str, Array]) -> dict[str, Array]:
 def load_device(
     program: Program, data: Mapping[str, Array], progress: Progress = silent
 ) -> tuple["Device", dict[str, int]]:
-    """A device with the constants in place, and how many values of each were clipped."""
+    """A device with the constants in place, and how many values of each were clipped. `data` may be unrounded."""
     from tilewright.runtime.values.device import Device
 
     device, done = Device(program.built.low), itertools.count()
@@ -67,7 +59,7 @@ def load_device(
         return folder.clipped
 
     # A folded cast that several constants share is counted once.
-    return device, functools.reduce(operator.or_, in_parallel(load, range(len(constants))), Counter())
+    return device, reduce(operator.or_, in_parallel(load, range(len(constants))), Counter())
 
 
 def execute(
@@ -96,6 +88,31 @@ def execute(
     return read_outputs(), None
 
 
+class Runner:
+    """A program with its params on a device. Time that no data can change is simulated once, beside the values."""
+
+    def __init__(self, program: Program, params: Bound, progress: Progress = silent) -> None:
+        import_module("tilewright.runtime.values.device")  # and with it Numba, which two threads cannot import at once
+        self._program, self._progress = program, progress
+        self._timing = None if _counts_work(program) else beside(lambda: program.built.expected_timing)
+        self._device, self._clipped = load_device(program, params.unrounded, progress)
+        self._busy = threading.Lock()
+
+    def run(self, data: Bound, check: bool, settings: Mapping[str, Any]) -> Result:
+        """`settings` are only recorded."""
+        program, device, low = self._program, self._device, self._program.built.low
+        with self._busy:
+            outputs, verdict = execute(program, device, data.values, check, self._progress, data.given)
+            counted, loads, clipped = device.counted, device.expert_loads, {**self._clipped, **device.clipped}
+        self._progress("timing", 0, 1)
+        timing = self._timing() if self._timing else time_program(low, Charges(low.machine, counted))
+        shown = {"check": verdict, "clipped": clipped, "notices": tuple(sorted(set(data.notices)))}
+        record = partial(_profile, program, timing, loads, shown, settings)
+        return Result(
+            as_declared(program.graph, outputs), timing.cycles, low.machine.clock_hz, record, verdict, counted
+        )
+
+
 def run_program(
     program: Program,
     data: Bound | None,
@@ -107,22 +124,28 @@ def run_program(
     progress: Progress = silent,
 ) -> Result:
     """Without `data` the run is timing-only. `seed`, `keys` and `files` are only recorded."""
-    built, graph, about = program.built, program.graph, program.about()
-    settings = replace(about.settings, data=tuple(files), seed=seed, keys=keys, timing_only=data is None)
-    outputs: dict[str, Array] = {}
-    counted: Mapping[Call, Sequence[Ints]] = {}
-    counts = any(isinstance(step, Call) and is_data_dependent(step) for step, _ in written(built.low.steps))
-    if data is None:
-        about = replace(about, routings=routings(graph, {}), notices=(EXPECTED_COUNTS,) * counts)
-    else:
-        device, clipped = load_device(program, data.values, progress)
-        outputs, verdict = execute(program, device, data.values, check, progress, data.given)
-        about = replace(
-            about, check=verdict, clipped={**clipped, **device.clipped}, notices=tuple(sorted(set(data.notices)))
-        )
-        about = replace(about, routings=routings(graph, device.expert_loads))
-        counted = device.counted
+    settings: dict[str, Any] = {"data": tuple(files), "seed": seed, "keys": keys, "timing_only": data is None}
+    if data is not None:
+        return Runner(program, data, progress).run(data, check, settings)
     progress("timing", 0, 1)
-    timing = time_program(built.low, Charges(built.low.machine, counted)) if counts and data else built.expected_timing
-    profile = record_run(replace(about, settings=settings), built.low, timing)
-    return Result(as_declared(graph, outputs), timing.cycles, profile, about.check, counted)
+    timing, shown = program.built.expected_timing, {"notices": (EXPECTED_COUNTS,) * _counts_work(program)}
+    record = partial(_profile, program, timing, {}, shown, settings)
+    return Result({}, timing.cycles, program.built.low.machine.clock_hz, record)
+
+
+def _counts_work(program: Program) -> bool:
+    return any(isinstance(step, Call) and is_data_dependent(step) for step, _ in written(program.built.low.steps))
+
+
+def _profile(
+    program: Program,
+    timing: Timing,
+    loads: Mapping[str, Sequence[Ints]],
+    shown: Mapping[str, Any],
+    settings: Mapping[str, Any],
+) -> Profile:
+    about = program.about()
+    about = replace(
+        about, settings=replace(about.settings, **settings), routings=routings(program.graph, loads), **shown
+    )
+    return record_run(about, program.built.low, timing)

@@ -17,7 +17,7 @@ from tilewright.compiling.compiler import PlanTooBig, Program, compile_graph
 from tilewright.frontend.graph.ir import Graph
 from tilewright.machine.description import Machine
 from tilewright.mid.drafting.wishes import Wishes
-from tilewright.running.runner import Result
+from tilewright.running.result import Result
 from tilewright.studies.exposure import exposure_of
 from tilewright.studies.interval import Judgement, judge
 

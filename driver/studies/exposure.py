@@ -13,7 +13,7 @@ from tilewright.base.arrays import Array, Ints, sum_by
 from tilewright.low.program import Call, Copy, Program, executed
 from tilewright.machine.description import Machine
 from tilewright.machine.pricing import Source
-from tilewright.running.runner import Result
+from tilewright.running.result import Result
 from tilewright.runtime.profile.profile import Profile
 from tilewright.runtime.timing.charges import Charges, Work
 from tilewright.runtime.timing.engines import time_program

@@ -2,7 +2,8 @@
 
 import difflib
 import os
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections import ChainMap
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
 from typing import Any
@@ -10,9 +11,10 @@ from typing import Any
 import numpy as np
 
 from tilewright.base.arrays import Array, Shape
-from tilewright.base.dtypes import BOOL
+from tilewright.base.dtypes import BOOL, DType
 from tilewright.base.errors import Error, listing
 from tilewright.base.files import PathLike
+from tilewright.base.formats import FORMATS
 from tilewright.frontend.data.files import DataFiles
 from tilewright.frontend.data.header import Header
 from tilewright.frontend.data.keys import stand_ins, unread_keys
@@ -28,10 +30,12 @@ from tilewright.frontend.graph.structure import validate
 class Bound:
     """Real values by declared name. A float param is converted, and adds its notices, when it is read.
 
+    `unrounded` has the same values, but a float may still have to be rounded to its type, which saves a copy.
     `suspicions` are the notices that point to a misspelt key.
     """
 
     values: Mapping[str, Array]
+    unrounded: Mapping[str, Array]
     notices: list[str]
     suspicions: Sequence[str] = ()
     given: Mapping[str, Any] | None = None  # the data as it came
@@ -41,19 +45,25 @@ def load_data(paths: Iterable[PathLike] | PathLike) -> Mapping[str, Array]:
     return DataFiles([paths] if isinstance(paths, str | os.PathLike) else paths)
 
 
-def bind(graph: Graph, data: Mapping[str, Any] | None, seed: int = 0, keys: str = "uniform") -> Bound:
-    """`keys` is the distribution of seeded indices, keys and row lengths: "uniform", "zipf" or "same"."""
+def bind(
+    graph: Graph, data: Mapping[str, Any] | None, seed: int = 0, keys: str = "uniform", *, inputs: bool = True
+) -> Bound:
+    """`keys` is the distribution of seeded indices, keys and row lengths: "uniform", "zipf" or "same".
+
+    Without `inputs` it binds the params alone, for `bind_inputs` to complete.
+    """
     if data is not None and not isinstance(data, Mapping):
         raise Error(f"the data is a {type(data).__name__}", help="pass a mapping from names to arrays")
     notices: list[str] = []
     readers: dict[str, Callable[[], Array]] = {}
     defaults = graph.data.given(data) if data is not None and isinstance(graph.data, LazyArrays) else graph.data
+    unrounded: dict[str, Callable[[], Array]] = {}
     origins = Origins(graph)
     seeder = Seeder(graph, origins, seed, keys)
     renamed = {} if data is None else stand_ins(graph, data)
     unread = [key for key in unread_keys(graph, data or {}) if key not in renamed.values()]
     suspicions = []
-    for node in graph.declared("input", "param"):
+    for node in graph.declared("input", "param") if inputs else graph.declared("param"):
         value, source = node.result, _source_of(node, data, defaults)
         read: Callable[[], Array] = partial(_seeded, node, seeder)
         if source is not None and node.family == "input" and renamed.get(value.name, value.name) not in source:
@@ -63,15 +73,37 @@ def bind(graph: Graph, data: Mapping[str, Any] | None, seed: int = 0, keys: str 
                 notices[-1] += f"; nothing reads its {listing((f'`{key}`' for key in nearest), most=3)}"
                 suspicions.append(notices[-1])
         elif source is not None:
-            read = _Stored(node, source, notices, renamed.get(value.name)).read
+            stored = _Stored(node, source, notices, renamed.get(value.name))
+            read = stored.read
             if node.family == "input":
                 read = cache(read)
+            else:
+                unrounded[value.name] = partial(stored.read, rounds=False)
             if node.family == "input" or not value.dtype.is_float:
                 read()  # an integer that does not fit is an error, and errors should come early
         readers[value.name] = cache(read) if node.family == "input" else read
     values = LazyArrays(readers)
-    _validate_structure(graph, origins, values)
-    return Bound(values, notices, suspicions, data)
+    _validate_structure(graph, origins, values, values)
+    return Bound(values, LazyArrays(readers | unrounded), notices, suspicions, data)
+
+
+def bind_inputs(graph: Graph, params: Bound, inputs: Mapping[str, Any]) -> Bound:
+    """The values of one run among many. No input is seeded, and no param can change."""
+    names = [node.result.name for node in graph.declared("input")]
+    for node in graph.declared("param"):
+        for key in {node.result.name, node.attrs.get("key", "")}.intersection(inputs).difference(names):
+            message = f"`{key}` is a param, and a session loads its params once"
+            raise Error(message, node.span, "pass only the inputs; other params need another session")
+    given, notices = {}, list[str]()
+    for node in graph.declared("input"):
+        name, source = node.result.name, _source_of(node, inputs, graph.data)
+        if source is None or (source is inputs and name not in inputs):
+            has = f", and this one has {listing(map(str, inputs), most=10)}" if inputs else ""
+            raise Error(f"the input `{name}` is missing", node.span, f"each run needs {listing(names, most=10)}{has}")
+        given[name] = _Stored(node, source, notices, None).read()
+    values, unrounded = (ChainMap(given, rest) for rest in (params.values, params.unrounded))  # type: ignore[arg-type]
+    _validate_structure(graph, Origins(graph), values, given)
+    return Bound(values, unrounded, [*params.notices, *notices], given=ChainMap(dict(inputs), params.given or {}))  # type: ignore[arg-type]
 
 
 def _seeded(node: Node, seeder: Seeder) -> Array:
@@ -85,13 +117,13 @@ def _source_of(node: Node, data: Mapping[str, Any] | None, defaults: Mapping[str
     return defaults if key is not None and key in defaults and not is_given else data
 
 
-def _validate_structure(graph: Graph, origins: Origins, values: Mapping[str, Array]) -> None:
-    """Checks the index-like operands that are known on entry. Computed ones are checked when they are used."""
-    declared = {node.result for node in graph.declared("input", "param")}
+def _validate_structure(graph: Graph, origins: Origins, values: Mapping[str, Array], new: Container[str]) -> None:
+    """Checks the index-like operands that the `new` values make known. Computed ones are checked when they are used."""
+    declared = {node.result for node in graph.declared("input", "param") if node.result.name in values}
     for node in walk(graph.nodes):
         for position in node.index_rules:
             origin = origins.of(node.operands[position])
-            if declared.issuperset(origin.leaves):
+            if declared.issuperset(origin.leaves) and any(leaf.name in new for leaf in origin.leaves):
                 for array in origin.arrays(lambda leaf: values[leaf.name]):
                     validate(node, [array if at == position else None for at in range(len(node.operands))])
 
@@ -115,15 +147,15 @@ class _Stored:
             self._keys.append(key.replace("{}", str(position)) if self._is_stacked else key)
             self._check(self._keys[-1], shape[1:] if self._is_stacked else shape)
 
-    def read(self) -> Array:
+    def read(self, rounds: bool = True) -> Array:
         value = self._value
         if self._is_stacked:
             result, lost = np.empty(value.shape, value.dtype.real), 0
             for position, key in enumerate(self._keys):
-                result[position], count = self._convert(key)
+                result[position], count = self._convert(key, rounds)
                 lost += count
         else:
-            result, lost = self._convert(self._keys[0])
+            result, lost = self._convert(self._keys[0], rounds)
         effect = "clipped to the range of" if value.dtype.format.saturates else "became infinite in"
         notice = f"{lost:,} of the {value.type.elements:,} values of `{value.name}` {effect} {value.dtype}"
         if lost and notice not in self._notices:
@@ -158,7 +190,7 @@ class _Stored:
         if found.doubt and (notice := f"`{name}` is saved as raw bytes: {found.doubt}") not in self._notices:
             self._notices.append(notice)
 
-    def _convert(self, key: str) -> tuple[Array, int]:
+    def _convert(self, key: str, rounds: bool) -> tuple[Array, int]:
         """The array in the declared type, and how many of its values were beyond that type's range."""
         array, dtype = self._array(key), self._value.dtype
         if not dtype.is_float:
@@ -169,11 +201,20 @@ class _Stored:
                     raise self._error(message, f"its values must be {low} to {high}")
             return np.asarray(array, dtype.real, order="C"), 0
         is_wide = array.dtype.kind in "iu" or array.dtype.itemsize > 4
-        array = np.asarray(array, np.float64 if is_wide else np.float32, order="C")
+        array = np.asarray(array, np.float64, order="C") if is_wide else _as_float32(array)
+        if not is_wide and (not dtype.is_narrow or dtype.spans(array)):
+            return dtype.round(array) if rounds else array, 0
         rounded = dtype.round(array)
         if dtype.format.saturates:
             return rounded, dtype.clipped(array)
         return rounded, int(np.count_nonzero(np.isinf(rounded)) - np.count_nonzero(np.isinf(array)))
+
+
+def _as_float32(array: Array) -> Array:
+    for format in FORMATS.values():
+        if format.stored_as == array.dtype.name and array.dtype.isnative:
+            array = DType(format.name).decode(array)  # quicker than NumPy's cast
+    return np.asarray(array, np.float32, order="C")
 
 
 def _header(array: Array) -> Header:

@@ -19,7 +19,7 @@ from tilewright.runtime.timing.charges import is_data_dependent
 from tilewright.runtime.values.rounding import decode, encode
 from tilewright.runtime.values.sram import Sram
 
-BATCH_ELEMENTS = 1 << 20  # keeps a batch in the cache
+BATCH_ELEMENTS = 1 << 18  # keeps a batch in the cache
 
 
 class Device:
@@ -28,7 +28,8 @@ class Device:
     def __init__(self, program: Program) -> None:
         self.program = program
         self.sram = Sram(program)
-        self._accesses: WeakKeyDictionary[Exchange | Copy, list[Access | Ints]] = WeakKeyDictionary()
+        self._accesses: WeakKeyDictionary[Call | Copy, list[Access | Ints]] = WeakKeyDictionary()
+        self._batches: WeakKeyDictionary[Call, list[Ints]] = WeakKeyDictionary()
         self.counted: dict[Call, list[Ints]] = {}
         self.clipped: Counter[str] = Counter()
         self.expert_loads: dict[str, list[Ints]] = {}
@@ -37,15 +38,15 @@ class Device:
         bits, addresses = encode(copy.dtype, values.reshape(copy.shape)), copy.address.at(passes)
         for shards in equal_rows(copy.block[:, None]):
             block = copy.blocks[copy.block[shards[0]]]
-            shard_bits = _windows(bits, block.shape)[_corners(copy.origins[shards])]
-            for tiles, starts in zip(copy.tiles[shards].T, addresses[shards].T, strict=True):
-                self.sram.store(block, tiles, starts, shard_bits)
+            starts = self.sram.locate(copy.tiles[shards], addresses[shards], 0, block.bytes)
+            self.sram.store(block, starts, _windows(bits, block.shape)[_corners(copy.origins[shards])])
 
     def read(self, copy: HostCopy) -> Array:
         values = np.empty(copy.shape, copy.dtype.real)
         for shards in equal_rows(copy.block[:, None]):
             block = copy.blocks[copy.block[shards[0]]]
-            loaded = self.sram.load(block, copy.tiles[shards, 0], copy.address.start[shards, 0])
+            starts = self.sram.locate(copy.tiles[shards, 0], copy.address.start[shards, 0], 0, block.bytes)
+            loaded = decode(copy.dtype, self.sram.load(block, starts))
             _windows(values, block.shape)[_corners(copy.origins[shards])] = loaded[:, None]
         return values
 
@@ -59,12 +60,13 @@ class Device:
                 case Call() as call:
                     yield from self._call(call, passes, watch).items()
                 case Exchange() as exchange:
-                    self._exchange(exchange, passes)
+                    for part in exchange.parts:
+                        self.sram.deliver(part, passes)
                 case Copy() as copy:
                     self.sram.copy(copy, *self._ends(copy, passes))
             advance()
 
-    def _ends(self, step: Exchange | Copy, passes: Passes) -> Iterator[Ints]:
+    def _ends(self, step: Call | Copy, passes: Passes) -> Iterator[Ints]:
         """Where its sources and targets lie. Those that no loop moves are looked up once."""
         if step not in self._accesses:
             self._accesses[step] = [one if one.address.strides else self._locate(one, passes) for one in accesses(step)]
@@ -73,44 +75,46 @@ class Device:
     def _locate(self, access: Access, passes: Passes) -> Ints:
         return self.sram.locate(access.tiles, access.address.at(passes), access.low, access.high)
 
-    def _exchange(self, step: Exchange, passes: Passes) -> None:
-        ends = self._ends(step, passes)
-        for part, sources, targets in zip(step.parts, ends, ends, strict=False):
-            self.sram.deliver(part.sends, sources, targets)
-
     def _call(self, call: Call, passes: Passes, watch: bool) -> dict[str, Array]:
         kernel, watches = call.kernel, call.watches if watch else ()
         dtype = {w.name: kernel.stages[w.result.stage].dtypes[w.result.index] for w in watches}
         seen = {w.name: np.empty(w.shape, dtype[w.name].real) for w in watches}
         needed = {w.result for w in watches} | {ref for stage in kernel.stages for ref in stage.args}
-        addresses = [where.at(passes) for where in call.operands]
+        ends = list(self._ends(call, passes))
+        stored = dict(zip(kernel.stored, enumerate(ends[len(call.operands) :]), strict=True))
         cycles = np.zeros(len(call.tiles), np.int64)
 
         def run_batch(rows: Ints) -> Counter[str]:
             signature, arguments = call.forms[call.form[rows[0]]]
             values: dict[Ref, Array] = {
-                Input(index): self.sram.load(block, call.tiles[rows], addresses[index][rows])
+                Input(index): decode(block.dtype, self.sram.load(block, ends[index][rows]))
                 for index, block in enumerate(signature.operands)
             }
-            counts, clipped = self._stages(call, rows, values, needed, passes)
+            counts, clipped = self._stages(call, rows, values, needed, stored)
             if counts:
                 cycles[rows] = price(self.program.machine, kernel, signature, arguments, counts).cycles
             for name, result, _, origins in watches:
                 _windows(seen[name], values[result].shape[1:])[_corners(origins[rows])] = values[result][:, None]
             return clipped
 
-        for clipped in in_parallel(run_batch, list(_batches(call))):
+        if call not in self._batches:
+            self._batches[call] = list(_batches(call))
+        for clipped in in_parallel(run_batch, self._batches[call]):
             self.clipped.update(clipped)
         if is_data_dependent(call):
             self.counted[call].append(cycles)
         return seen
 
     def _stages(
-        self, call: Call, rows: Ints, values: dict[Ref, Array], needed: set[Ref], passes: Passes
+        self,
+        call: Call,
+        rows: Ints,
+        values: dict[Ref, Array],
+        needed: set[Ref],
+        stored: dict[StageResult, tuple[int, Ints]],
     ) -> tuple[dict[int, dict[str, Ints]], Counter[str]]:
         """Runs the kernel on one batch. Adds the `needed` results to `values`, and gives the work and the clips."""
         signature, counts, clipped = call.forms[call.form[rows[0]]].signature, {}, Counter[str]()
-        stored = dict(zip(call.kernel.stored, zip(signature.results, call.results, strict=True), strict=True))
         for number, stage in enumerate(call.kernel.stages):
             args = [
                 values[ref] if isinstance(ref, Input | StageResult) else np.array(ref.value, ref.dtype.real)
@@ -124,15 +128,15 @@ class Device:
                 counts[number] = dict(outcome.counts)
             for index, (dtype, exact) in enumerate(zip(stage.dtypes, outcome.results, strict=True)):
                 result = StageResult(number, index)
-                block, where = stored.get(result, (signature.domain, None))
+                block = signature.results[stored[result][0]] if result in stored else signature.domain
                 if not exact.ndim:  # of literals alone
                     exact = np.full((len(rows), *block.shape), exact)
                 bits = encode(dtype, exact).reshape(len(rows), *block.shape)
                 if dtype.format.saturates:
                     name = next((w.name for w in call.watches if w.result == result), call.label.values[0])
-                    clipped[name] += dtype.clipped(exact[rows % call.replicas == 0])
-                if where:
-                    self.sram.store(block, call.tiles[rows], where.take(rows).at(passes), bits)
+                    clipped[name] += dtype.clipped(exact[rows % call.replicas == 0] if call.replicas > 1 else exact)
+                if result in stored:
+                    self.sram.store(block, stored[result][1][rows], bits)
                 if result in needed:
                     values[result] = decode(dtype, bits)
         return counts, clipped

@@ -3,8 +3,8 @@
 import numpy as np
 
 from tilewright.base.arrays import Array
-from tilewright.base.dtypes import WORD, DType, every_value
-from tilewright.base.narrowing import narrowed
+from tilewright.base.dtypes import WORD, DType
+from tilewright.base.narrowing import narrowed, widened
 
 
 def bits_type(dtype: DType) -> np.dtype[np.unsignedinteger]:
@@ -18,4 +18,6 @@ def encode(dtype: DType, values: Array) -> Array:
 
 
 def decode(dtype: DType, bits: Array) -> Array:
-    return bits.view(dtype.real) if dtype.size == WORD else np.asarray(every_value(dtype).take(bits))
+    if dtype.is_narrow:
+        return widened(dtype.format, dtype.scale, bits)
+    return bits.view(dtype.real) if dtype.size == WORD else np.asarray(bits != 0)

@@ -142,7 +142,8 @@ def test_at_full_size_a_dropped_bias_and_one_dropped_partial_each_fail_the_check
         if steps[done] is down:
             [block] = down.forms[down.form[700]].signature.results
             zeros = np.zeros((1, *block.shape), np.uint16)
-            device.sram.store(block, down.tiles[700:701], down.results[0].start[700:701], zeros)
+            start = device.sram.locate(down.tiles[700:701], down.results[0].start[700:701], 0, block.bytes)
+            device.sram.store(block, start, zeros)
 
     _, check = execute(program, device, data, True, zero_one_partial)
     assert not check.passed

@@ -19,7 +19,7 @@ from tilewright.machine.description import Machine
 from tilewright.machine.fields import BASES
 from tilewright.machine.loading import load_machine, machine_path
 from tilewright.machine.pricing import Source
-from tilewright.running.runner import Result
+from tilewright.running.result import Result
 from tilewright.runtime.profile.profile import Profile
 from tilewright.runtime.profile.summary import step_rows
 from tilewright.runtime.timing.spans import COMPUTE

@@ -1,0 +1,37 @@
+"""What a run gives."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+from tilewright.base.arrays import Array, Ints
+from tilewright.low.program import Call
+from tilewright.runtime.profile.manifest import Check
+from tilewright.runtime.profile.profile import Profile
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Result:
+    """A timing-only run has no outputs, and `check` is None unless one was asked for."""
+
+    outputs: dict[str, Array]
+    cycles: int
+    clock_hz: float
+    record: Callable[[], Profile]
+    check: Check | None = None
+    counted: Mapping[Call, Sequence[Ints]] = field(default_factory=dict)  # cycles that the data decided
+
+    @property
+    def seconds(self) -> float:
+        """Simulated device time, at the machine's clock."""
+        return self.cycles / self.clock_hz
+
+    @cached_property
+    def profile(self) -> Profile:
+        """Made when it is asked for: it prices every listed option, which can take longer than the run."""
+        return self.record()
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A result that goes to another process takes its profile along, and leaves the program behind."""
+        return {**vars(self), "profile": self.profile, "record": None, "counted": {}}
