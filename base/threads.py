@@ -4,43 +4,39 @@ import threading
 from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
+from contextlib import nullcontext
 from functools import cache
-from typing import TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 Item = TypeVar("Item")
 Outcome = TypeVar("Outcome")
 
 
-class _Threads:
-    """While anyone is inside it, BLAS keeps to the thread that calls it."""
-
-    def __init__(self) -> None:
-        from threadpoolctl import ThreadpoolController
-
-        self._blas = ThreadpoolController().select(user_api="blas")
-        self._lock, self._inside = threading.Lock(), 0
-        self.count: int = max((library["num_threads"] for library in self._blas.info()), default=1)
-        self.pool = ThreadPoolExecutor(self.count)
-
-    def __enter__(self) -> "_Threads":
-        with self._lock:
-            if not self._inside:
-                self._limit = self._blas.limit(limits=1)
-            self._inside += 1
-        return self
-
-    def __exit__(self, *problem: object) -> None:
-        with self._lock:
-            self._inside -= 1
-            if not self._inside:
-                self._limit.restore_original_limits()
+class _Threads(NamedTuple):
+    blas: Any
+    most: int
+    pool: ThreadPoolExecutor
 
 
-_threads = cache(_Threads)
+# threadpoolctl heeds only the first thread that sets a limit, so the threads that are started here never set one.
+_here = threading.local()
+
+
+def _mark() -> None:
+    _here.is_ours = True
+
+
+@cache
+def _threads() -> _Threads:
+    from threadpoolctl import ThreadpoolController
+
+    blas = ThreadpoolController().select(user_api="blas")
+    most = max((library["num_threads"] for library in blas.info()), default=1)
+    return _Threads(blas, most, ThreadPoolExecutor(most, initializer=_mark))
 
 
 def thread_count() -> int:
-    return _threads().count
+    return _threads().most
 
 
 def in_parallel(work: Callable[[Item], Outcome], items: Sequence[Item]) -> list[Outcome]:
@@ -61,8 +57,9 @@ def in_parallel(work: Callable[[Item], Outcome], items: Sequence[Item]) -> list[
             except Exception as error:
                 errors[index] = error
 
-    with _threads() as threads:
-        helpers = [threads.pool.submit(drain) for _ in range(min(threads.count, len(items)) - 1)]
+    blas, most, pool = _threads()
+    with nullcontext() if hasattr(_here, "is_ours") else blas.limit(limits=1):
+        helpers = [pool.submit(drain) for _ in range(min(most, len(items)) - 1)]
         try:
             drain()
         finally:
@@ -75,12 +72,13 @@ def in_parallel(work: Callable[[Item], Outcome], items: Sequence[Item]) -> list[
 
 
 def beside(work: Callable[[], Outcome]) -> Callable[[], Outcome]:
-    """Starts the work, and gives a function that waits for it. A process that ends does not wait."""
+    """Starts work that uses no BLAS, and gives a function that waits for it. A process that ends does not wait."""
     if thread_count() < 2:
         return cache(work)
     outcome: Future[Outcome] = Future()
 
     def run() -> None:
+        _mark()
         try:
             outcome.set_result(work())
         except BaseException as error:

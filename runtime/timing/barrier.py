@@ -5,15 +5,12 @@ serves the parts of an exchange in order. Within a part, a flow starts as soon a
 are free, the earlier rows first. The fabric's efficiency then stretches that schedule.
 """
 
-import heapq
 from collections import Counter
 from typing import NamedTuple
-from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from tilewright.base.arrays import Ints, distinct, sum_by
-from tilewright.base.jit import jit
 from tilewright.base.threads import in_parallel
 from tilewright.base.tokens import Wait
 from tilewright.low.program import Exchange, Program, Step, executed, written
@@ -22,6 +19,7 @@ from tilewright.machine.fabrics.exchange import ExchangeFabric
 from tilewright.machine.fields import BASES
 from tilewright.runtime.timing import spans
 from tilewright.runtime.timing.charges import Charges, Deadlock, Work, flows_of
+from tilewright.runtime.timing.ports import run_ports
 from tilewright.runtime.timing.spans import COMPUTE, SYNC, TRANSFER, WAIT, Recorder, Segment, Timing
 
 
@@ -45,10 +43,7 @@ def schedule(step: Exchange, fabric: ExchangeFabric, tiles: int) -> Schedule:
         flows, audiences = flows_of(part, fabric), len(part.receivers)
         # The tiles of an audience receive in step, so they act as one port.
         free = np.concatenate([send_free, receive_free[part.receivers].max(axis=1)])
-        ends = np.column_stack([flows.sender, tiles + flows.audience])
-        by_port = np.argsort(ends.ravel(), kind="stable")
-        bounds = np.concatenate([[0], np.cumsum(np.bincount(ends.ravel(), minlength=len(free)))])
-        _run_ports(free, bounds, by_port // 2, ends.ravel()[by_port ^ 1], flows.cycles)
+        free = run_ports(free, np.column_stack([flows.sender, tiles + flows.audience]).ravel(), flows.cycles)
         send_free, reached = free[:tiles], distinct(flows.audience)
         receive_free[part.receivers[reached]] = free[tiles + reached, None]
         sending += sum_by(flows.sender, flows.cycles, tiles)
@@ -59,51 +54,15 @@ def schedule(step: Exchange, fabric: ExchangeFabric, tiles: int) -> Schedule:
     return Schedule(end, busy, received)
 
 
-@jit
-def _run_ports(free: Ints, bounds: Ints, flow: Ints, partner: Ints, cycles: Ints) -> None:
-    """Entries `bounds[port]` onwards are a port's flows and their other ends. `free` becomes when each is done."""
-    done = np.zeros(len(cycles), np.bool_)
-    head = bounds[:-1].copy()
-    releases = [(free[port], port) for port in range(len(free))]
-    heapq.heapify(releases)
-    offers = [(0, 0, 0)][:0]
-
-    def offer(port: int, first: int, now: int) -> None:
-        for entry in range(first, bounds[port + 1]):
-            if done[flow[entry]]:
-                head[port] += entry == head[port]
-            elif free[partner[entry]] <= now:
-                heapq.heappush(offers, (flow[entry], port, entry))
-                break
-
-    while releases:
-        now = releases[0][0]
-        while releases and releases[0][0] == now:
-            port = heapq.heappop(releases)[1]
-            offer(port, head[port], now)
-        while offers:
-            chosen, port, entry = heapq.heappop(offers)
-            if free[port] > now:
-                continue
-            if free[partner[entry]] > now:
-                offer(port, entry + 1, now)
-                continue
-            done[chosen] = True
-            for end in (port, partner[entry]):
-                free[end] = now + cycles[chosen]
-                heapq.heappush(releases, (free[end], end))
-
-
 def time_program(program: Program, charges: Charges) -> Timing:
     fabric = program.machine.fabric
     assert isinstance(fabric, ExchangeFabric)
     tiles = np.arange(program.machine.tile_count)
     clock, recorder = np.zeros_like(tiles), Recorder(program)
     fabric_basis = BASES.index(fabric.basis)
-    fixed = [step for step, _ in written(program.steps) if isinstance(step, Exchange)]
-    schedules = WeakKeyDictionary(
-        zip(fixed, in_parallel(lambda step: schedule(step, fabric, len(tiles)), fixed), strict=True)
-    )
+    schedules = charges.schedules
+    fixed = [step for step, _ in written(program.steps) if isinstance(step, Exchange) and step not in schedules]
+    schedules.update(zip(fixed, in_parallel(lambda step: schedule(step, fabric, len(tiles)), fixed), strict=True))
     executions: Counter[Step] = Counter()
     path: list[Segment] = []
     phase: list[tuple[Step, Schedule | Work]] = []

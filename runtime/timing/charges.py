@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -18,6 +18,8 @@ from tilewright.machine.fabrics.protocol import Fabric
 from tilewright.machine.fields import BASES
 from tilewright.machine.pricing import Price, copy_price, expected_price, price
 from tilewright.ops.catalogue import ROUTINES
+
+Schedules: TypeAlias = WeakKeyDictionary[low.Exchange, Any]
 
 
 class Deadlock(InvalidProgram):
@@ -56,9 +58,15 @@ def is_data_dependent(call: Call) -> bool:
 
 
 class Charges:
-    """Without `counted` cycles, calls that depend on the data are charged what is expected."""
+    """Without `counted` cycles, calls that depend on the data are charged what is expected.
 
-    def __init__(self, machine: Machine, counted: Mapping[Call, Sequence[Ints]]) -> None:
+    An engine keeps in `schedules` what it knows of an exchange whatever the data, so runs of a program may share them.
+    """
+
+    def __init__(
+        self, machine: Machine, counted: Mapping[Call, Sequence[Ints]], schedules: Schedules | None = None
+    ) -> None:
+        self.schedules: Schedules = WeakKeyDictionary() if schedules is None else schedules
         self._machine = machine
         self._counted = counted
         self._expected: WeakKeyDictionary[Call | Copy, Work] = WeakKeyDictionary()

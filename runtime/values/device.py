@@ -10,16 +10,18 @@ from numpy.lib.stride_tricks import sliding_window_view
 from tilewright.base.arrays import Array, Ints, Shape, equal_rows
 from tilewright.base.threads import in_parallel
 from tilewright.base.tokens import Wait
-from tilewright.low.program import NO_LOOP, Call, Copy, Exchange, HostCopy, Passes, Program, executed
+from tilewright.low.program import NO_LOOP, Call, Copy, Exchange, HostCopy, Passes, Program, Transfers, executed
 from tilewright.low.verifier import Access, accesses
 from tilewright.machine.pricing import price
 from tilewright.ops.catalogue import ROUTINES
 from tilewright.ops.kernel import Input, Ref, StageResult
 from tilewright.runtime.timing.charges import is_data_dependent
 from tilewright.runtime.values.rounding import decode, encode
+from tilewright.runtime.values.sorted_sends import by_sender
 from tilewright.runtime.values.sram import Sram
 
 BATCH_ELEMENTS = 1 << 18  # keeps a batch in the cache
+SENDS_WORTH_SORTING = 10_000
 
 
 class Device:
@@ -30,6 +32,7 @@ class Device:
         self.sram = Sram(program)
         self._accesses: WeakKeyDictionary[Call | Copy, list[Access | Ints]] = WeakKeyDictionary()
         self._batches: WeakKeyDictionary[Call, list[Ints]] = WeakKeyDictionary()
+        self._sorted: WeakKeyDictionary[Transfers, Transfers] = WeakKeyDictionary()
         self.counted: dict[Call, list[Ints]] = {}
         self.clipped: Counter[str] = Counter()
         self.expert_loads: dict[str, list[Ints]] = {}
@@ -61,7 +64,7 @@ class Device:
                     yield from self._call(call, passes, watch).items()
                 case Exchange() as exchange:
                     for part in exchange.parts:
-                        self.sram.deliver(part, passes)
+                        self._deliver(part, passes)
                 case Copy() as copy:
                     self.sram.copy(copy, *self._ends(copy, passes))
             advance()
@@ -74,6 +77,13 @@ class Device:
 
     def _locate(self, access: Access, passes: Passes) -> Ints:
         return self.sram.locate(access.tiles, access.address.at(passes), access.low, access.high)
+
+    def _deliver(self, part: Transfers, passes: Passes) -> None:
+        if len(part.sends.size) >= SENDS_WORTH_SORTING:
+            if part not in self._sorted:
+                self._sorted[part] = by_sender(part)
+            part = self._sorted[part]
+        self.sram.deliver(part, passes)
 
     def _call(self, call: Call, passes: Passes, watch: bool) -> dict[str, Array]:
         kernel, watches = call.kernel, call.watches if watch else ()

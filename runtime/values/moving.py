@@ -17,7 +17,7 @@ from tilewright.base.arrays import Array, Ints
 from tilewright.base.jit import jit
 
 INLINED_SIZES = (4, 16, 32, 64)  # most moves are a word or one row of a panel, and a call would cost more than they do
-SENDS_AHEAD = 24  # whose ends are fetched early: sends come in an order that no cache foresees
+SENDS_AHEAD = 8  # whose ends are fetched early: sends come in an order that no cache foresees
 
 
 _instruction: Callable[[Callable[..., Any]], Callable[..., None]] = intrinsic

@@ -69,7 +69,7 @@ class Sram:
                     self.locate(receivers[audience], targets[audience] + offset + message * target_stride, 0, size)
                 raise InvalidProgram(f"tile {sender} sends {size} bytes")
 
-        pieces = thread_count() if len(sources) * receivers.shape[1] > MESSAGES_WORTH_THREADS else 1
+        pieces = thread_count() if sends.count.sum() * receivers.shape[1] > MESSAGES_WORTH_THREADS else 1
         each = len(sources) // pieces + 1
         in_parallel(send, [slice(first, first + each) for first in range(0, len(sources), each)])
 

@@ -9,6 +9,7 @@ import tilewright as tw
 from tilewright.compiling import confirm
 from tilewright.compiling.compiler import Program
 from tilewright.frontend.data.binding import bind
+from tilewright.runtime.timing import barrier
 
 MODEL = """
 input ids: i32[6]
@@ -63,6 +64,15 @@ def test_params_are_loaded_once_and_time_is_simulated_once(monkeypatch):
     for value in (1, 2):
         assert (session.run({"x": np.full((4, 8), value)}).outputs["y"] == value).all()
     assert timed == [1]
+
+
+def test_where_the_data_decides_the_time_the_exchanges_are_still_scheduled_once(program, monkeypatch):
+    params, inputs = split(program, 0)
+    session = tw.Session(program, params)
+    first = session.run(inputs)
+    monkeypatch.delattr(barrier, "schedule")
+    assert first.counted
+    assert session.run(inputs).cycles == first.cycles
 
 
 def test_without_data_the_params_are_seeded(program):

@@ -46,7 +46,8 @@ def test_every_boundary_case_is_encoded_as_the_format_encodes_it(dtype):
 @pytest.mark.parametrize("dtype", NARROW, ids=str)
 def test_every_pattern_of_bits_is_decoded_as_the_format_decodes_it(dtype):
     bits = np.arange(256**dtype.size).astype(rounding.bits_type(dtype))
-    np.testing.assert_array_equal(rounding.decode(dtype, bits), every_value(dtype))
+    found, expected = rounding.decode(dtype, bits), every_value(dtype)
+    np.testing.assert_array_equal(found.view(np.uint32), expected.view(np.uint32))
 
 
 @pytest.mark.parametrize("dtype", [F32, I32, BOOL], ids=str)
