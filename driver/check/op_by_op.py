@@ -35,54 +35,39 @@ class OpByOp:
             if allowed is None:
                 self.exact(f"{what}, {part}", found, expected)
             else:
-                with np.errstate(all="ignore"):
-                    wrong = self._beyond(f"{what}, {part}", found, expected, allowed, F32.format)
-                self._fail(f"{what}, {part}", wrong, found, expected)
+                self._judge(f"{what}, {part}", _shares(found, expected, allowed, F32.format), found, expected)
 
     @np.errstate(all="ignore")
     def result(
         self, what: str, node: Node, operands: Sequence[Array], found: Array, expected: Array, roundings: Roundings
     ) -> None:
-        op, dtype = node.record, node.result.dtype
+        op, dtype, is_narrow = node.record, node.result.dtype, roundings.dtype.is_narrow
         trial = Trial(operands, node.attrs, np.abs(expected), roundings)
         own = op.tolerance(trial) if op.tolerance and dtype.is_float else None
         if own is None:
             self.exact(what, found, expected)
             return
         floor = max(dtype.format.smallest, F32.format.smallest_normal)
-        wrong = self._beyond(what, found, expected, own + (2 * dtype.format.unit * trial.size + floor), dtype.format)
-        partials = (
-            f"its partial sums in {roundings.dtype}",
-            f"; keep them wide with --pin {roundings.name}.partials=f32",
-        )
-        if wrong.any() and op.reach and roundings.dtype.is_narrow:
-            low, high = map(dtype.round, op.reach(trial, wrong))
-            overflowed = wrong & ~np.isfinite(found) & ~(np.isfinite(low) & np.isfinite(high))
-            self._fail(what, overflowed, found, expected, f", because {' overflowed'.join(partials)}")
-            wrong &= ~((low <= found) & (found <= high))
-        self._fail(what, wrong, found, expected)
-        error = norm(np.asarray(found - expected))
-        if not wrong.any() and error > MEANINGLESS * norm(expected) + 128 * floor * math.sqrt(found.size):
-            cause = "".join(partials) if roundings.dtype.is_narrow else "its terms, which cancel"
+        shares = _shares(found, expected, own + (2 * dtype.format.unit * trial.size + floor), dtype.format)
+        partials = f"its partial sums in {roundings.dtype}"
+        mend = f"keep them wide with --pin {roundings.name}.partials={roundings.dtype.accumulator}"
+        if op.reach and is_narrow and (outside := np.asarray(~(shares <= 1))).any():
+            low, high = map(dtype.round, op.reach(trial, outside))
+            overflowed = outside & ~np.isfinite(found) & ~(np.isfinite(low) & np.isfinite(high))
+            self._fail(what, overflowed, found, expected, f", because {partials} overflowed; {mend}")
+            shares[outside & (low <= found) & (found <= high)] = 1
+        self._judge(what, shares, found, expected)
+        least = 128 * floor * math.sqrt(found.size)  # what underflow may cost
+        if what not in self.failures and norm(np.asarray(found - expected)) > MEANINGLESS * norm(expected) + least:
+            cause = f"{partials}; {mend}" if is_narrow else "its terms, which cancel"
             self.lost.setdefault(what, f"{what} is lost in the rounding of {cause}")
 
-    def _beyond(self, what: str, found: Array, expected: Array, allowed: Array, format: Format) -> Array:
-        """Where the error is more than is allowed."""
-        # A result that rounds to infinity is only one step from the largest number.
-        beyond = 2.0 ** math.ceil(math.log2(format.largest))
-        allowed = np.minimum(allowed, beyond / 16)
-        share = np.asarray(np.abs(found - expected) / allowed)
-        wrong = np.asarray(~(share <= 1))
-        if wrong.any():
-            a, b = (np.clip(np.asarray(x)[wrong].astype(np.float64), -beyond, beyond) for x in (found, expected))
-            again = np.abs(a - b) / np.broadcast_to(allowed, wrong.shape)[wrong]
-            # Once a sum has overflowed, the order of its terms decides between infinity and NaN.
-            again[(a == b) | (~(np.abs(a) < beyond) & ~(np.abs(b) < beyond) & np.isnan(a + b))] = 0
-            share[wrong] = again
-            wrong = np.asarray(~(share <= 1))
-            share[wrong] = 0
-        self.worst = max(self.worst, (float(share.max(initial=0)), what * bool(share.any())))
-        return wrong
+    def _judge(self, what: str, shares: Array, found: Array, expected: Array) -> None:
+        if not (largest := float(shares.max(initial=0))) <= 1:
+            self._fail(what, np.asarray(~(shares <= 1)), found, expected)
+            largest = float(np.nan_to_num(shares).max())
+        if largest > self.worst[0]:
+            self.worst = (largest, what)
 
     def _fail(self, what: str, wrong: Array, found: Array, expected: Array, cause: str = "") -> None:
         if what not in self.failures and wrong.any():
@@ -96,6 +81,22 @@ def described(wrong: Array, found: Array, expected: Array) -> str:
         f"{np.count_nonzero(wrong):,} of {wrong.size:,} elements are wrong; "
         f"at {list(at)} it is {found[at].item():{digits}}, and should be {expected[at].item():{digits}}"
     )
+
+
+@np.errstate(all="ignore")
+def _shares(found: Array, expected: Array, allowed: Array, format: Format) -> Array:
+    """Each error over what is allowed; NaN where only one side is."""
+    # A result that rounds to infinity is only one step from the largest number.
+    beyond = 2.0 ** math.ceil(math.log2(format.largest))
+    allowed = np.minimum(allowed, beyond / 16)
+    shares = np.asarray(np.abs(found - expected) / allowed)
+    if (odd := ~np.isfinite(shares)).any():
+        a, b = (np.clip(np.asarray(x)[odd].astype(np.float64), -beyond, beyond) for x in (found, expected))
+        again = np.abs(a - b) / np.broadcast_to(allowed, shares.shape)[odd]
+        # Once a sum has overflowed, the order of its terms decides between infinity and NaN.
+        again[(a == b) | (~(np.abs(a) < beyond) & ~(np.abs(b) < beyond) & np.isnan(a + b))] = 0
+        shares[odd] = again
+    return shares
 
 
 def _differ(found: Array, expected: Array) -> Array:

@@ -69,7 +69,7 @@ class Agreement(Struct, frozen=True):
 
 
 class Check(Struct, frozen=True):
-    """`worst` is the largest error that a tolerance covered, as a share of it, and `worst_value` is where it arose.
+    """`worst` is the largest error as a share of its tolerance, and `worst_value` is where it arose.
 
     `evaluator` is what computed the model as written.
     """
