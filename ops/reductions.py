@@ -57,7 +57,11 @@ def _combine_parts(stage: Stage, args: Sequence[Block], result: Block, _: Sequen
 
 def _reduce(stage: Stage, args: Sequence[Array], arguments: Ints) -> Computed:
     rows = as_rows(args[0], stage["axes"])
-    return Computed((_divided(_REDUCERS[stage["by"]].reduce(rows, axis=-1, dtype=stage.dtypes[0].real), stage),))
+    result = _divided(_REDUCERS[stage["by"]].reduce(rows, axis=-1, dtype=stage.dtypes[0].real), stage)
+    if stage["divisor"] > 1:  # a mean of equal values is exact, or its rounding would pass for their deviation
+        first = rows[..., 0]
+        result = np.where((rows == first[..., None]).all(axis=-1) & (first != 0), first, result)
+    return Computed((result,))
 
 
 def _reduce_parts(stage: Stage, args: Sequence[Block], result: Block, _: Sequence[int]) -> list[Part]:

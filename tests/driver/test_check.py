@@ -120,6 +120,21 @@ def test_layernorm_of_a_constant_row_is_zero(value):
     assert result.check.outputs["y"].relative_error < 1e-6
 
 
+@pytest.mark.parametrize("value", [54321.1, 3e38])
+def test_the_mean_and_the_softmax_of_a_constant_row_are_right(value):
+    model = "input x: f32[2, 300]\nm = mean(x, axis=1)\ns = softmax(x)\noutput m, s"
+    result = run(model, {"m.grid": "2x1"}, x=np.full((2, 300), value))
+    assert result.check.passed and (result.outputs["m"] == np.float32(value)).all()
+    assert (result.outputs["s"] == np.float32(1 / 300)).all()
+
+
+def test_distances_that_the_expanded_form_cancels_away_fail():
+    model = "input p: f32[2, 300]\ninput q: f32[300]\ny = sqdist(p, q, expand={})\noutput y"
+    data = {"p": np.full((2, 300), [[54321.1], [54322.1]]), "q": np.full(300, 54321.1)}
+    assert "`y` (sqdist) is lost" in run(model.format("true"), **data).check.failures[0]
+    assert run(model.format("false"), **data).outputs["y"].tolist() == [0, 300]
+
+
 def test_int64_that_leaves_i32_fails_and_int32_wraps_as_written(evaluator):
     text = "({0}[1] x) => ({0}[1] y) {{ product = Mul(x, k) y = Mod(product, m) }}"
     wide, narrow = (
