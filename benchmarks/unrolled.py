@@ -1,0 +1,51 @@
+"""A transformer encoder with every layer written out, as an exporter leaves it.
+
+`python benchmarks/unrolled.py 46 > encoder.tw` writes one.
+"""
+
+import sys
+
+LAYERS = 46
+
+_START = """\
+dim T = 128, D = 384, HEADS = 12, H = 4 * D, E = D // HEADS
+input tokens: f16[T, D]
+
+def heads(x, axes) {
+    return transpose(reshape(x, [T, HEADS, E]), axes=axes)
+}
+
+h0 = tokens
+"""
+
+_PARAMS = {
+    "D, D": ("wq", "wk", "wv", "wo"),
+    "D, H": ("wup",),
+    "H, D": ("wdown",),
+    "H": ("bup",),
+    "D": ("bq", "bk", "bv", "bo", "bdown", "gain_a", "shift_a", "gain_b", "shift_b"),
+}
+
+_LAYER = """\
+q{n} = (h{last} @ wq{n} + bq{n}) * (1 / sqrt(E))
+k{n} = h{last} @ wk{n} + bk{n}
+v{n} = h{last} @ wv{n} + bv{n}
+p{n} = softmax(heads(q{n}, [1, 0, 2]) @ heads(k{n}, [1, 2, 0]))
+mixed{n} = reshape(transpose(p{n} @ heads(v{n}, [1, 0, 2]), axes=[1, 0, 2]), [T, D])
+attended{n} = layernorm(mixed{n} @ wo{n} + bo{n} + h{last}, gain_a{n}, shift_a{n})
+act{n} = gelu(attended{n} @ wup{n} + bup{n})
+h{n} = layernorm(act{n} @ wdown{n} + bdown{n} + attended{n}, gain_b{n}, shift_b{n})
+"""
+
+
+def encoder(layers: int = LAYERS) -> str:
+    """The model's text. Its layers have MiniLM's sizes, unless `T`, `D`, `HEADS` or `H` is given."""
+    parts = [_START]
+    for n in range(1, layers + 1):
+        params = (f"param {name}{n}: f16[{shape}]\n" for shape, names in _PARAMS.items() for name in names)
+        parts.append("".join(params) + _LAYER.format(n=n, last=n - 1))
+    return "\n".join([*parts, f"output h{layers}\n"])
+
+
+if __name__ == "__main__":
+    print(encoder(*map(int, sys.argv[1:])), end="")
