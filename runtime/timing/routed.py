@@ -47,6 +47,7 @@ class _Run:
 
     def spans(self) -> Columns:
         tasks, at, recorder = self.tables.tasks, self.at, Recorder(self.program)
+        sent_until = np.zeros(self.program.machine.tile_count, np.int64)
         for step, number, first, count, amounts, size, *_ in self.tables.executions:
             rows, add = slice(first, first + count), partial(recorder.add, step, number)
             tiles, arrive, enter, end = tasks.tile[rows], at.arrive[rows], at.enter[rows], at.end[rows]
@@ -60,8 +61,10 @@ class _Run:
             add(WAIT, tiles, arrive, begin)
             add(TRANSFER, tiles, begin, np.where(receives, end, begin), amounts.received, stalled)
             senders = np.flatnonzero(amounts.sending)
-            start = self.flow_at.start[tasks.sends[first + senders]]
+            # A send that queues for a link or a receiver has begun, and is stalled: its tile did not come late.
+            start = np.maximum(enter[senders], sent_until[tiles[senders]])
             stop = self.flow_at.end[tasks.sends[first + senders + 1] - 1]
+            sent_until[tiles[senders]] = stop
             add(SEND, tiles[senders], start, stop, amounts.sent[senders], stop - start - amounts.sending[senders])
         return recorder.columns()
 

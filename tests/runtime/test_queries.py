@@ -148,3 +148,17 @@ def test_a_diff_counts_the_copies_of_a_param_whatever_its_name():
         {"key": "w for x, y, stored", "a": 4 * 1024, "b": 1024},
         {"key": "w for x, y, where it is used", "a": None, "b": 4 * 1024},
     ]
+
+
+def test_queueing_for_a_link_is_not_arriving_late():
+    def run(**settings):
+        graph, pins = (
+            tw.parse("input x: f32[4, 100]\ny = sum(x, axis=0)\noutput y"),
+            {"y.grid": "4x1", "y.collective": "star"},
+        )
+        return tw.run(tw.compile(graph, tw.load_machine("wse2", "4x1", settings), pins, effort=0), timing_only=True)
+
+    usual, faster = run(), run(**{"fabric.bytes_per_cycle": 400})
+    [move] = rows(usual.profile.query("exchanges"))
+    assert move["spread"] == 0
+    assert 0 < usual.cycles - faster.cycles <= move["after_last"]
