@@ -195,6 +195,12 @@ def test_data_that_replaces_an_initializer_reaches_the_evaluator(evaluator, leng
     assert (result.check.evaluator, result.check.outputs["y"].relative_error) == (evaluator, 0)
 
 
+def test_a_session_is_checked_against_the_initializers_that_it_was_given():
+    graph = imported("(float[4] x) => (float[] y) { y = Add(x, w) }", w=np.ones(4, "f"))
+    session = tw.Session(tw.compile(graph, tw.load_machine("ipu21", 1), effort=0), {"w": np.arange(4.0)})
+    assert session.run({"x": np.ones(4)}, check=True).check.outputs["y"].relative_error == 0
+
+
 def test_an_old_opset_keeps_its_meaning(evaluator):
     graph = imported("(float[2, 3, 4] x) => (float[2, 3, 4] y) { y = Softmax(x) }", opset=11)
     check = run(graph, x=np.linspace(0, 3, 24).reshape(2, 3, 4)).check

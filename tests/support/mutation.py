@@ -93,7 +93,8 @@ def irregular():
         for method in ("direct", "grouped"):
             yield formula(table, "y = gather(t, i)", machine, method=method, grid="8x8x4")
             scatter = 'y = scatter(t, i, u, reduce="add")'
-            yield formula(f"{table}; u: f16[4096, 64]", scatter, machine, method=method, grid="8x8x16")
+            grid = "8x8x4" if machine is IPU else "8x8x16"
+            yield formula(f"{table}; u: f16[4096, 64]", scatter, machine, method=method, grid=grid)
         for method in ("accumulate", "running", "sort"):
             yield formula(keyed, "y = reduce_by_key(x, i, num_keys=4)", machine, method=method, grid="256x1x1")
         for method, grid in (("nonzeros", "64x1x2"), ("rows", "1x16x8")):
