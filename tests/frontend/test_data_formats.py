@@ -12,7 +12,6 @@ from safetensors.numpy import save_file
 import tilewright as tw
 from tilewright.base.formats import FORMATS
 from tilewright.frontend.data.binding import bind, load_data
-from tilewright.frontend.language.syntax import TYPES
 
 W = np.array([[0.5, -1.5, 3], [0, 96, -0.25]], np.float32)  # exact in every float here
 MODEL = "input x: f32[2]\nparam w: f32[2, 3]\ny = reshape(x, [1, 2]) @ w\noutput y\n"
@@ -29,7 +28,7 @@ def bound(source, *files):
     return bind(tw.parse(source), load_data(files))
 
 
-@pytest.mark.parametrize("declared", [name for name in TYPES if FORMATS[name].is_float])
+@pytest.mark.parametrize("declared", [name for name, kind in FORMATS.items() if kind.is_float])
 @pytest.mark.parametrize(
     ("suffix", "stored"),
     [(suffix, stored) for suffix in ("npy", "npz", "safetensors") for stored in NARROW]
