@@ -6,7 +6,6 @@ import scipy.sparse
 from harness import Row, Table, example, fitting, least, limit, on_all_cores, ratio, run_afresh, seconds, sized
 
 import tilewright as tw
-from tilewright.mid.strategies.irregular import METHODS
 
 KEYED = """
 dim N = 1, COLUMNS = 1, KEYS = 1
@@ -15,6 +14,7 @@ input keys: i32[N]
 sums = reduce_by_key(x, keys, num_keys=KEYS)
 output sums
 """
+KEYED_METHODS = ("accumulate", "running", "sort")
 MACHINES = {"ipu21": None, "wse2": "16x16"}
 SHAPES = sized(  # rows, columns, keys
     [(1000, 1, 1), (1000, 4096, 4), (1000, 64, 256), (30_000, 32, 3), (30_000, 8, 32), (1_000_000, 1, 256)],
@@ -62,13 +62,13 @@ def by_method(graph, name: str, data, key: str, methods) -> tuple[dict[str, int 
 
 def _keyed(name: str, rows: int, columns: int, keys: int, spread: str):
     graph = tw.parse(KEYED, {"N": rows, "COLUMNS": columns, "KEYS": keys})
-    return by_method(graph, name, numpy_models.seeded(graph, spread), "sums.method", METHODS["reduce_by_key"])
+    return by_method(graph, name, numpy_models.seeded(graph, spread), "sums.method", KEYED_METHODS)
 
 
 def keys():
     cases = [(name, *shape, spread) for name in MACHINES for shape in SHAPES for spread in ("uniform", "same")]
     found = on_all_cores(_keyed, [case for case in cases if case[3:] != (1, "same")])
-    methods, lines, pairs = METHODS["reduce_by_key"], [], []
+    methods, lines, pairs = KEYED_METHODS, [], []
     for case, (cycles, chosen) in found.items():
         if best := least(cycles[method] for method in methods):
             pairs.append((cycles["auto"], best))

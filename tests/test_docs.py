@@ -170,11 +170,17 @@ def test_every_json_field_of_a_run_is_documented(cli, examples):
 
 
 def test_every_decision_is_documented():
-    from tilewright.mid.strategies import STRATEGIES, circulating, irregular, partials, selection
+    from tilewright.mid.strategies import STRATEGIES, circulating, partials, selection
     from tilewright.ops.sorting_counts import METHODS
 
     keys = {choice for strategy in STRATEGIES.values() for choice in strategy.choices if not choice.startswith("route")}
-    methods = [method for methods in irregular.METHODS.values() for method in methods]
+    irregular = tw.parse(
+        "input x: f32[8]\ninput k: i32[8]\ninput p: i32[3]\na = gather(x, k)\nb = scatter(x, k, x)\n"
+        "c = reduce_by_key(x, k, num_keys=2)\nd = segment_sum(x, p)\ne = csr_matvec(p, k, x, x)\noutput a, b, c, d, e"
+    )
+    decisions = tw.compile(irregular, tw.load_machine(tiles=1), effort=0).decisions
+    methods = [option.value for d in decisions if d.key.endswith(".method") for option in d.options]
+    assert "accumulate" in methods
     options = [*METHODS, *methods, *circulating.METHODS, *partials.COLLECTIVES, *selection.MERGES]
     assert not unmentioned([*keys, *options], "decisions.md")
 
