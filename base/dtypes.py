@@ -89,6 +89,10 @@ class DType:
 
     def round(self, values: Array) -> Array:
         """The real values that storing `values` in this type leaves."""
+        if self.is_narrow and np.size(values) > WORTH_COMPILED_CODE and np.asarray(values).dtype == np.float32:
+            from tilewright.base.narrowing import narrowed, widened  # they need no `storage`, which is slow to import
+
+            return widened(self.format, self.scale, narrowed(self.format, self.scale, values))
         return self.decode(self.encode(values))
 
     def spans(self, values: Array) -> bool:

@@ -1,9 +1,10 @@
-"""The FP8 MLP of one SigLIP layer, on ipu21."""
+"""The MLP of one SigLIP layer, on ipu21."""
 
 import os
 import shutil
 from pathlib import Path
 
+import numpy as np
 import numpy_models
 from harness import (
     EXAMPLES,
@@ -18,20 +19,40 @@ from harness import (
     ratio,
     run_afresh,
     seconds,
+    sized,
     tilewright_seconds,
 )
 
 import tilewright as tw
 
+F16 = """
+dim T = 729, D = 1152, H = 4304
+input x: f16[T, D]
+param w1: f16[D, H]
+param b1: f16[H]
+param w2: f16[H, D]
+down = gelu(x @ w1 + b1) @ w2
+output down
+"""
+
+
+def _with_values(name: str, program, targets=(None, None)):
+    data = numpy_models.seeded(program.graph)
+    found = tw.run(program, data).outputs["down"]
+    whole = seconds(lambda: run_afresh(program, data), 5)
+    session, inputs = tw.Session(program, data), {"x": data["x"]}
+    session.run(inputs)
+    again = seconds(lambda: session.run(inputs), 5)
+    baseline = seconds(lambda: numpy_models.mlp(**data), 5)
+    assert np.corrcoef(found.ravel(), numpy_models.mlp(**data).ravel())[0, 1] > 0.99, "the baseline is another model"
+    yield Row(f"{name}, `tw.run`", whole, "s", baseline, "NumPy", targets[0])
+    yield Row(f"{name}, a later `session.run`", again, "s", baseline, "NumPy", targets[1])
+
 
 def speed():
-    graph = example("mlp")
-    program, data = tw.compile(graph, recipe=published("mlp")), numpy_models.seeded(graph)
-    tw.run(program, data)
-    simulated, memory = seconds(lambda: run_afresh(program, data), 5), peak_gb()
-    baseline = seconds(lambda: numpy_models.mlp(**data), 5)
-    yield Row("Simulated with values", simulated, "s", baseline, "NumPy", ratio(6))
-    yield Row("Peak memory", memory, "GB", target=limit(2))
+    yield from _with_values("FP8", tw.compile(example("mlp"), recipe=published("mlp")), (ratio(6), None))
+    yield from _with_values("f16", tw.compile(tw.parse(F16, sized({}, {"T": 81}))), (ratio(3.5), ratio(2.5)))
+    yield Row("Peak memory", peak_gb(), "GB", target=limit(2))
 
 
 def against_zigzag():

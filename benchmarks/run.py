@@ -60,7 +60,7 @@ def warm_numba() -> None:
     for machine in (tw.load_machine("ipu21", 4), tw.load_machine("wse2", "2x2")):
         for name, dims in models.items():
             tw.run(tw.compile(example(name, **dims), machine, effort=0))
-    tw.run(tw.compile(example("mlp", T=8, D=32, H=32), tw.load_machine("ipu21", 4), effort=0))
+    tw.run(tw.compile(example("mlp", T=256, D=512, H=512), effort=0))  # has enough sends for them to be sorted
 
 
 def collect(path: str) -> list:

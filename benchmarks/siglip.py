@@ -60,8 +60,8 @@ def speed():
     many, few = (isolated(_unrolled_seconds, nodes) for nodes in sized((2000, 200), (50, 10)))
     yield Row("Search and compile", deep, "s", forward, "NumPy", limit(60))
     yield Row("The published recipe replayed and timed, whole process", replay, "s", forward, "NumPy", limit(10))
-    yield Row("Simulated with values", simulated, "s", forward, "NumPy", ratio(6))
-    yield Row("Peak memory, with values", memory, "GB", target=limit(6))
+    yield Row("Simulated with values", simulated, "s", forward, "NumPy", ratio(3.5))
+    yield Row("Peak memory, with values", memory, "GB", target=limit(4, "under"))
     yield Row(f"Search and compile, {LAYERS} layers", deep, "s", shallow, "2 layers")
     yield Row("Search and compile, 2,000 nodes without `repeat`", many, "s", few, "200 nodes", ratio(15))
 

@@ -113,16 +113,19 @@ def accesses(step: Step) -> Iterator[Access]:
             yield Access(part.target, part.receivers, *_by_group(sends.audience, len(part.receivers), *reach), True)
 
 
-def unmatched(part: Transfers) -> tuple[int, int, int, int] | None:
-    """A sender, a receiver, and the bytes sent and expected between them, if there is a pair where they differ."""
-    sends, receives, audiences = part.sends, part.receives, len(part.receivers)
-    pairs = [table.sender * audiences + table.audience for table in (sends, receives)]
+def unmatched(part: Transfers, sender: Ints, audience: Ints, amounts: Ints) -> tuple[int, int, int, int] | None:
+    """A sender, a receiver, and the bytes sent and expected between them, if there is a pair where they differ.
+
+    The columns say what is sent, in rows of any size.
+    """
+    receives, audiences = part.receives, len(part.receivers)
+    pairs = [sender * audiences + audience, receives.sender * audiences + receives.audience]
     distinct, which = numbered(np.concatenate(pairs))
-    sent = sum_by(which[: len(pairs[0])], sends.size * sends.count, len(distinct))
+    sent = sum_by(which[: len(pairs[0])], amounts, len(distinct))
     expected = sum_by(which[len(pairs[0]) :], receives.bytes, len(distinct))
     for pair in np.flatnonzero(sent != expected):
-        sender, audience = divmod(int(distinct[pair]), audiences)
-        return sender, int(part.receivers[audience, 0]), int(sent[pair]), int(expected[pair])
+        tile, group = divmod(int(distinct[pair]), audiences)
+        return tile, int(part.receivers[group, 0]), int(sent[pair]), int(expected[pair])
     return None
 
 
@@ -144,7 +147,7 @@ def _check_messages(part: Transfers, where: str) -> None:
     strides = (sends.source_stride | sends.target_stride) * (sends.count > 1)
     if ((part.source.start | sends.offset | sends.size | strides) % WORD).any():
         raise InvalidProgram(f"{where} has a message that is not whole, aligned words")
-    if mismatch := unmatched(part):
+    if mismatch := unmatched(part, sends.sender, sends.audience, sends.size * sends.count):
         sender, receiver, sent, expected = mismatch
         raise InvalidProgram(
             f"{where}: tile {receiver} expects {expected} bytes from tile {sender}, which sends {sent}"

@@ -40,12 +40,12 @@ def _division(stage: Stage, result: Block) -> list[Part]:
 def _combine(stage: Stage, args: Sequence[Array], arguments: Ints) -> Computed:
     """Partial results, stacked on the first axis of each operand, in order."""
     first, *rest = (stack[:, index] for stack in args for index in range(stack.shape[1]))
-    total = first.copy()
+    total, method = first.copy(), stage["method"]
     for partial in rest:
-        if stage["method"] == "pick":  # all but one are zero, and that one keeps its every bit
+        if method == "pick":  # all but one are zero, and that one keeps its every bit
             total.view(np.uint8)[...] |= partial.copy().view(np.uint8)
         else:
-            _REDUCERS[stage["method"]](total, partial, out=total)
+            _REDUCERS[method](total, partial, out=total)
     return Computed((_divided(total, stage),))
 
 

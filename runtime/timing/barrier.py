@@ -34,13 +34,13 @@ class Schedule(NamedTuple):
 def schedule(step: Exchange, fabric: ExchangeFabric, tiles: int) -> Schedule:
     send_free, receive_free, sending, receiving, received = np.zeros((5, tiles), np.int64)
     for part in step.parts:
-        if mismatch := unmatched(part):
+        flows, audiences = flows_of(part, fabric), len(part.receivers)
+        if mismatch := unmatched(part, flows.sender, flows.audience, flows.bytes):
             sender, receiver, sent, expected = mismatch
             raise Deadlock(
                 f"deadlock in step {step.label.number} ({step.label.name}): tile {receiver} waits for "
                 f"{expected} bytes from tile {sender}, which sends {sent}"
             )
-        flows, audiences = flows_of(part, fabric), len(part.receivers)
         # The tiles of an audience receive in step, so they act as one port.
         free = np.concatenate([send_free, receive_free[part.receivers].max(axis=1)])
         free = run_ports(free, np.column_stack([flows.sender, tiles + flows.audience]).ravel(), flows.cycles)

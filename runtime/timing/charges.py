@@ -125,7 +125,8 @@ class Flows(NamedTuple):
 
 def flows_of(part: Transfers, fabric: Fabric) -> Flows:
     sends = part.sends
-    changes = (np.diff(sends.sender, prepend=-1) != 0) | (np.diff(sends.audience, prepend=-1) != 0)
+    changes = np.ones(len(sends.size), np.bool_)
+    changes[1:] = (sends.sender[1:] != sends.sender[:-1]) | (sends.audience[1:] != sends.audience[:-1])
     first = np.flatnonzero(changes)
     each = np.maximum(sends.size / fabric.bytes_per_cycle, fabric.message_cycles)
     size, cycles = (np.add.reduceat(amount * sends.count, first) for amount in (sends.size, each))

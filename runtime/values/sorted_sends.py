@@ -16,37 +16,40 @@ from tilewright.low.program import Sends, Transfers
 def by_sender(part: Transfers) -> Transfers:
     """Rows that continue each other at even strides also become one."""
     sends, source = part.sends, part.source
-    alone = sends.count != 1
+    apart = np.zeros(len(sends.size), np.bool_)
     for _, stride in source.strides:
-        alone[1:] |= stride[1:] != stride[:-1]
-    columns = (source.start, sends.sender, sends.audience, sends.offset, sends.size)
-    bounds = _runs(alone, *map(np.ascontiguousarray, columns))
-    sender = sends.sender[bounds[:-1]]
+        apart[1:] |= stride[1:] != stride[:-1]
+    runs = _runs(apart, *map(np.ascontiguousarray, (source.start, *sends)))
+    sender = runs[:, 2].copy()
     order = np.argsort(sender.astype(np.min_scalar_type(sender.max())), kind="stable")  # by radix, if it is narrow
-    first, rows = bounds[order], np.diff(bounds)[order]
-    joined, is_run = Sends(*(column[first] for column in sends)), rows > 1
-    start = first[is_run]
-    joined.count[is_run] = rows[is_run]
-    joined.source_stride[is_run] = source.start[start + 1] - source.start[start]
-    joined.target_stride[is_run] = sends.offset[start + 1] - sends.offset[start]
-    return replace(part, sends=joined, source=source.take(first))
+    first, start, *columns = np.ascontiguousarray(runs.take(order, axis=0).T)
+    strides = tuple((loop, stride[first]) for loop, stride in source.strides)
+    return replace(part, sends=Sends(*columns), source=source._replace(start=start, strides=strides))
 
 
 @jit
-def _runs(alone: Array, source: Ints, sender: Ints, audience: Ints, offset: Ints, size: Ints) -> Ints:
-    """The first row of each run, and then the number of rows."""
-    bounds, count, first = np.empty(len(source) + 1, np.int64), 1, 0
-    bounds[0] = 0
-    for row in range(1, len(source)):
-        if (
-            alone[row]
-            | alone[first]
+def _runs(apart: Array, *table: Ints) -> Ints:
+    """A row for each run: its first row, its source, and the columns of `Sends`. A row that is `apart` starts one."""
+    source, sender, audience, offset, size, count, source_stride, target_stride = table
+    runs, found, first = np.empty((len(source), 9), np.int64), 0, 0
+    while first < len(source):
+        row = first + 1
+        while row < len(source) and not (
+            apart[row]
+            | (count[row] != 1)
+            | (count[first] != 1)
             | (sender[row] != sender[first])
             | (audience[row] != audience[first])
             | (size[row] != size[first])
             | (source[row] - source[row - 1] != source[first + 1] - source[first])
             | (offset[row] - offset[row - 1] != offset[first + 1] - offset[first])
         ):
-            bounds[count], count, first = row, count + 1, row
-    bounds[count] = len(source)
-    return bounds[: count + 1]
+            row += 1
+        repeats = (count[first], source_stride[first], target_stride[first])
+        if row > first + 1:
+            repeats = (row - first, source[first + 1] - source[first], offset[first + 1] - offset[first])
+        run = (first, source[first], sender[first], audience[first], offset[first], size[first], *repeats)
+        for column in range(len(run)):
+            runs[found, column] = run[column]
+        found, first = found + 1, row
+    return runs[:found]
