@@ -40,7 +40,9 @@ def rank_within(groups: Ints) -> Ints:
 def distinct(values: Ints) -> Ints:
     """In order. np.unique hashes, which is many times slower on the nearly sorted columns met here."""
     ordered = np.sort(values, kind="stable")
-    return ordered[np.flatnonzero(np.diff(ordered, prepend=ordered[:1] - 1))]
+    is_new = np.ones(len(ordered), bool)
+    is_new[1:] = ordered[1:] != ordered[:-1]
+    return ordered[is_new]
 
 
 def numbered(values: Ints) -> tuple[Ints, Ints]:

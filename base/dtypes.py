@@ -6,21 +6,22 @@ representable in that type), int32 or bool. In SRAM it is held by its *stored* b
 
 import math
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
+from msgspec import Struct
 
 from tilewright.base.arrays import Array, Shape
 from tilewright.base.formats import FORMATS, Format, Kind
+from tilewright.base.lazy import lazy
 
 WORD = 4  # bytes; every message is made of whole, aligned words
 MAX_SCALE = 60  # keeps the product of two scaled values inside float32
 WORTH_COMPILED_CODE = 1 << 16  # elements
 
 
-@dataclass(frozen=True)
-class DType:
+class DType(Struct, frozen=True, cache_hash=True, dict=True):
     """An element type. A value is its stored number times 2**scale."""
 
     kind: Kind
@@ -29,11 +30,11 @@ class DType:
     def __str__(self) -> str:
         return f"{self.kind}<{self.scale}>" if self.scale else self.kind
 
-    @cached_property
+    @lazy
     def format(self) -> Format:
         return FORMATS[self.kind]
 
-    @cached_property
+    @lazy
     def size(self) -> int:
         return self.format.bits // 8
 
@@ -41,7 +42,7 @@ class DType:
     def is_float(self) -> bool:
         return self.format.is_float
 
-    @cached_property
+    @lazy
     def is_narrow(self) -> bool:
         """Whether it is a float that storing a real value rounds."""
         return self.is_float and self.size < WORD

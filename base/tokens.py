@@ -9,6 +9,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Generic, Literal, TypeAlias, TypeVar
 
+from msgspec import Struct
+
 from tilewright.base.errors import InvalidProgram
 
 Until: TypeAlias = Literal["first word", "arrived", "sent"]
@@ -23,8 +25,7 @@ class Start:
     switched: bool = False
 
 
-@dataclass(frozen=True)
-class Wait:
+class Wait(Struct, frozen=True):
     """It has no number of its own: its time counts towards the step that it holds up."""
 
     token: str

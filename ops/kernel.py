@@ -4,26 +4,25 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeAlias
 
+from msgspec import Struct
+
 from tilewright.base.arrays import Array, Ints
 from tilewright.base.dtypes import DType
 from tilewright.ops.blocks import Block
 
 
-@dataclass(frozen=True)
-class Input:
+class Input(Struct, frozen=True):
     """An operand of the call, read from SRAM."""
 
     index: int
 
 
-@dataclass(frozen=True)
-class StageResult:
+class StageResult(Struct, frozen=True):
     stage: int
     index: int = 0
 
 
-@dataclass(frozen=True)
-class Scalar:
+class Scalar(Struct, frozen=True):
     """A literal in the kernel's code."""
 
     value: float | int | bool
@@ -33,8 +32,7 @@ class Scalar:
 Ref: TypeAlias = Input | StageResult | Scalar
 
 
-@dataclass(frozen=True)
-class Stage:
+class Stage(Struct, frozen=True, cache_hash=True):
     routine: str
     args: tuple[Ref, ...]
     dtypes: tuple[DType, ...]
@@ -53,8 +51,7 @@ def stage(routine: str, args: Sequence[Ref], *dtypes: DType, **attrs: Any) -> St
     return Stage(routine, tuple(args), dtypes, tuple(attrs.items()))
 
 
-@dataclass(frozen=True)
-class Kernel:
+class Kernel(Struct, frozen=True, cache_hash=True):
     """Every stage rounds its results to their types; those in `stored` are also written to SRAM."""
 
     stages: tuple[Stage, ...]

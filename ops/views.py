@@ -1,32 +1,28 @@
 """The four ways to rearrange a tensor. A chain of them is a view, which a move reads through."""
 
-from dataclasses import dataclass
 from typing import TypeAlias
 
 import numpy as np
+from msgspec import Struct
 
 from tilewright.base.arrays import Array, Shape
 
 
-@dataclass(frozen=True)
-class Reshape:
+class Reshape(Struct, frozen=True, cache_hash=True):
     shape: Shape
 
 
-@dataclass(frozen=True)
-class Transpose:
+class Transpose(Struct, frozen=True, cache_hash=True):
     axes: tuple[int, ...]
 
 
-@dataclass(frozen=True)
-class Slice:
+class Slice(Struct, frozen=True, cache_hash=True):
     starts: tuple[int, ...]
     steps: tuple[int, ...]
     shape: Shape
 
 
-@dataclass(frozen=True)
-class Broadcast:
+class Broadcast(Struct, frozen=True, cache_hash=True):
     """Of the same rank as its operand."""
 
     shape: Shape

@@ -21,7 +21,8 @@ from tilewright.machine.description import Machine
 from tilewright.machine.loading import to_fields
 from tilewright.mid.drafting.facts import Facts
 from tilewright.mid.drafting.wishes import Wishes
-from tilewright.mid.planner.planner import Planner, require_capabilities
+from tilewright.mid.planner.capabilities import require_capabilities
+from tilewright.mid.planner.planning import Planning
 from tilewright.runtime.profile.manifest import Manifest, Model, Settings
 from tilewright.runtime.profile.profile import Profile
 from tilewright.runtime.profile.recording import record_memory
@@ -43,7 +44,7 @@ class Program:
     """`estimate`, `peak_tile_bytes`, `decisions` and `recipe` are public."""
 
     built: Built
-    planner: Planner
+    planner: Planning
     confirmation: Confirmation
     settings: Settings
 
@@ -66,6 +67,12 @@ class Program:
     @cached_property
     def decisions(self) -> tuple[Decision, ...]:
         return tuple(map(self.confirmation.annotate, self.planner.decisions()))
+
+    @cached_property
+    def bound(self) -> int:
+        """No plan of the solver's candidates, and no listed option, is estimated below it."""
+        listed = (option.estimate for decision in self.decisions for option in decision.options)
+        return min([self.planner.planner.bound, *listed])
 
     def about(self) -> Manifest:
         return replace(_about(self.planner, self.settings), decisions=self.decisions, program=self.built.fingerprint)
@@ -91,13 +98,13 @@ def compile_graph(
     settings = _settings(wishes, effort)
     facts = Facts(graph, wishes.samples)
     _require_room(facts, machine, settings)
-    planner = Planner(facts, machine, wishes, partial(progress, "searching"))
+    planner = Planning(facts, machine, wishes, effort, partial(progress, "planning"))
     try:
         built = _fitting_plan(planner, effort)
     except DoesNotFit as problem:
         about = replace(_about(planner, settings), decisions=tuple(planner.decisions(priced=False)))
         raise PlanTooBig(problem, about) from None
-    confirmation = Confirmation(planner, built)
+    confirmation = Confirmation(planner.planner, built)
     built = confirmation.run(effort, partial(progress, "confirming by simulation"))
     low_verifier.verify(built.low)
     return Program(built, planner, confirmation, settings)
@@ -126,14 +133,17 @@ def _require_room(facts: Facts, machine: Machine, settings: Settings) -> None:
         raise PlanTooBig(problem, _unplanned(facts.graph, machine, settings)) from None
 
 
-def _fitting_plan(planner: Planner, effort: float) -> Built:
+def _fitting_plan(planning: Planning, effort: float) -> Built:
     for _ in range(TIGHTENINGS):
         try:
-            return build(planner.search(effort))
+            return build(planning.planner.plan(), planning.machine)
         except DoesNotFit as problem:
-            if not planner.tighten(problem.excess):
+            if not planning.planner.tighten(problem.excess):
                 raise
-    return build(planner.search(effort))
+        planning.planner.search()
+        planning.planner.widen(effort)
+        planning.replanned()
+    return build(planning.planner.plan(), planning.machine)
 
 
 def _unplanned(graph: Graph, machine: Machine, settings: Settings) -> Manifest:
@@ -141,7 +151,6 @@ def _unplanned(graph: Graph, machine: Machine, settings: Settings) -> Manifest:
     return Manifest(model=model, machine=to_fields(machine), settings=settings)
 
 
-def _about(planner: Planner, settings: Settings) -> Manifest:
-    plan = planner.state.plan()
-    about = _unplanned(plan.graph, plan.machine, settings)
-    return replace(about, estimate=plan.estimate, replanned=tuple(planner.replanned()))
+def _about(planner: Planning, settings: Settings) -> Manifest:
+    about = _unplanned(planner.facts.graph, planner.machine, settings)
+    return replace(about, estimate=planner.planner.selection.score.cycles, replanned=tuple(planner.replanned()))

@@ -9,9 +9,11 @@ from msgspec.structs import replace
 
 from tilewright.base.decisions import Decision
 from tilewright.low import program as low
+from tilewright.low.embedding import embedded
 from tilewright.low.lowering import lower
 from tilewright.low.placement import DoesNotFit
 from tilewright.low.printer import fingerprint
+from tilewright.machine.description import Machine
 from tilewright.mid.plan import verifier
 from tilewright.mid.plan.steps import Compute, Move, Plan, each_step
 from tilewright.mid.planner.planner import Planner
@@ -58,9 +60,9 @@ class Built:
         return total
 
 
-def build(plan: Plan) -> Built:
+def build(plan: Plan, whole: Machine) -> Built:
     verifier.verify(plan)
-    return Built(plan, lower(plan))
+    return Built(plan, embedded(lower(plan), whole))
 
 
 class Confirmation:
@@ -76,18 +78,19 @@ class Confirmation:
         seen = {_traffic(self._best.plan): self._best.plan.estimate}
         while improved and spent + price <= budget:
             improved = False
-            for key, value, plan in self._planner.rivals(
+            for candidate in self._planner.rivals(
                 WINDOW * max(self._best.expected_timing.cycles, self._best.plan.estimate)
             ):
                 if spent + price > budget:
                     break
+                (key, value, _), plan = candidate, self._planner.plan(candidate)
                 # What an estimate misses lies in the moves. Between plans with the same ones, it can be believed.
                 if plan.estimate >= seen.get(traffic := _traffic(plan), math.inf):
                     continue
                 seen[traffic] = plan.estimate
                 progress(spent, budget)
                 try:
-                    rival = build(plan)
+                    rival = build(plan, self._best.low.machine)
                 except DoesNotFit:
                     spent += price
                     continue
@@ -95,7 +98,7 @@ class Confirmation:
                 self._cycles[key, value] = rival.expected_timing.cycles
                 if improved := rival.expected_timing.cycles < MARGIN * self._best.expected_timing.cycles:
                     self._cycles = {(key, self._planner.choices()[key]): self._best.expected_timing.cycles}
-                    self._planner.adopt(key, value)
+                    self._planner.adopt(candidate)
                     self._best = rival
                     break
         return self._best

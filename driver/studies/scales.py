@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tilewright.base.arrays import Array
-from tilewright.base.dtypes import F32, MAX_SCALE
+from tilewright.base.dtypes import F32, MAX_SCALE, DType
 from tilewright.frontend.data.binding import bind
 from tilewright.frontend.graph.ir import Graph, Node, Value
 from tilewright.frontend.graph.reference import apply, evaluate
@@ -71,7 +71,7 @@ def _proposal(node: Node, batches: Sequence[tuple[Array, int]]) -> Proposal:
     scale = dtype.scale
 
     def error(scale: int) -> float:
-        lost = weights @ np.square(replace(dtype, scale=scale).round(values) - values)
+        lost = weights @ np.square(DType(dtype.kind, scale).round(values) - values)
         return math.sqrt(lost / (weights @ np.square(values))) if lost else 0.0
 
     roomy = math.ceil(math.log2(largest / dtype.format.largest)) if largest else scale

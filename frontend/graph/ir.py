@@ -2,12 +2,12 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any
 
 from tilewright.base.arrays import Array, Shape
 from tilewright.base.dtypes import DType, TensorType
 from tilewright.base.errors import Source, Span
+from tilewright.base.lazy import lazy
 from tilewright.ops.catalogue import OPS
 from tilewright.ops.index_map import IndexMap, IndexRule
 from tilewright.ops.record import Family, Op, Use
@@ -20,11 +20,11 @@ class Value:
     name: str
     type: TensorType
 
-    @property
+    @lazy
     def dtype(self) -> DType:
         return self.type.dtype
 
-    @property
+    @lazy
     def shape(self) -> Shape:
         return self.type.shape
 
@@ -38,15 +38,15 @@ class Node:
     span: Span | None = None
     body: "Body | None" = None
 
-    @property
+    @lazy
     def result(self) -> Value:
         return self.results[0]
 
-    @property
+    @lazy
     def record(self) -> Op:
         return OPS[self.op]
 
-    @property
+    @lazy
     def family(self) -> Family:
         return self.record.family
 
@@ -54,7 +54,7 @@ class Node:
     def use(self) -> Use:
         return Use(self.record, tuple(operand.type for operand in self.operands), self.attrs, self.result.type)
 
-    @cached_property
+    @lazy
     def index_map(self) -> IndexMap:
         assert self.record.index_map
         return self.record.index_map(self.use)

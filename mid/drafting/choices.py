@@ -1,6 +1,6 @@
 """How one decision is answered while a region is drafted."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import NamedTuple, TypeAlias
 
 from tilewright.base.decisions import Origin
@@ -20,6 +20,7 @@ class Question(NamedTuple):
     rejected: Mapping[str, str]
     rounding: bool
     origin: Origin
+    about: Hashable
 
 
 class Chooser:
@@ -41,9 +42,11 @@ class Chooser:
         fault: Fault | None = None,
         modes: Mapping[str, Sequence[str]] = {},
         rounding: bool = False,
+        about: Hashable = None,
     ) -> str:
         """`fault` judges values that are not listed. A mode is a value that stands for a set of options;
-        the mode `auto` is also what the planner may take when nothing is wished.
+        the mode `auto` is also what the planner may take when nothing is wished. An answer is worth reconsidering
+        when the options change, or what it is `about` does.
         """
 
         def reason_against(value: str) -> str | None:
@@ -65,7 +68,7 @@ class Chooser:
         if chosen not in allowed and (origin != "search" or modes or reason_against(chosen)):
             chosen = allowed[0]
         listed = tuple(options) if chosen in options else (chosen, *options)
-        self.questions[key] = Question(key, chosen, listed, allowed, rejected, rounding, origin)
+        self.questions[key] = Question(key, chosen, listed, allowed, rejected, rounding, origin, about)
         return chosen
 
     def settle(self, key: str) -> None:

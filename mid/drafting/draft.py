@@ -4,6 +4,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 
+from msgspec import Struct
+
 from tilewright.base.arrays import Ints, Shape
 from tilewright.base.contents import Content
 from tilewright.base.dtypes import I32
@@ -36,8 +38,7 @@ from tilewright.ops.kernel import Kernel, one_stage
 from tilewright.ops.views import Reshape, ShapeOps
 
 
-@dataclass(frozen=True)
-class Placed:
+class Placed(Struct, frozen=True):
     """A value is `ops` of `tensor`, followed by a `cast` that its one reader is left to run."""
 
     tensor: Tensor
@@ -67,7 +68,7 @@ class Draft:
         self.tensor = self._router.tensor
         self._steps: list[Statement] = []
         self._pending = _Pending()
-        self._fetched: dict[tuple[Value, ShapeOps, Layout], Tensor] = {}
+        self.fetched: dict[tuple[Value, ShapeOps, Layout], Tensor] = {}
 
     @property
     def steps(self) -> Sequence[Statement]:
@@ -88,7 +89,7 @@ class Draft:
         """`ops` of `value` in `layout`, for the next step. `route` is the key of the decision of how it travels."""
         base, leading = self.facts.resolve(value)
         request = (base, leading + ops, layout)
-        if fetched := self._fetched.get(request):
+        if fetched := self.fetched.get(request):
             return fetched
         may_relay = base in self.placed  # what is loaded here can be stored as a relay would leave it
         placed = self.placed.get(base) or self._load(*request)
@@ -102,8 +103,11 @@ class Draft:
             self._pending.casts.append(self._call(kernel, [operand], [fetched], layout, [placed.cast]))
         else:
             fetched = self._bring(source, ops, layout, name, route, may_relay, holds)
-        self._fetched[request] = fetched
+        self.fetched[request] = fetched
         return fetched
+
+    def load_plainly(self, value: Value) -> None:
+        self._load(value, (), default_layout(value.shape, self.machine))
 
     def move(self, source: Tensor, layout: Layout, name: str, ops: ShapeOps = ()) -> Tensor:
         return self._bring(source, ops, layout, name)
@@ -159,7 +163,8 @@ class Draft:
         pending, self._pending, nodes = self._pending, _Pending(), self.facts.members(nodes)
         for delivery in pending.early:
             self._deliver([delivery], nodes)
-        self._deliver(pending.together, nodes)
+        if pending.together:
+            self._deliver(pending.together, nodes)
         self._steps += pending.casts
         if chain := pending.chain:
             token = self.start(replace(chain, nodes=nodes), costs.chain_cost(self.machine, chain))

@@ -6,8 +6,10 @@ prices the whole region both ways.
 """
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
+
+from msgspec.structs import replace
 
 from tilewright.base.arrays import Ints
 from tilewright.base.dtypes import DType

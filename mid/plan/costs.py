@@ -9,7 +9,7 @@ from tilewright.base.arrays import Array, Ints
 from tilewright.machine.description import Machine
 from tilewright.machine.fabrics.protocol import Hops, MoveCost
 from tilewright.machine.pricing import Price, copy_price, expected_price, price
-from tilewright.mid.plan.layout import Layout
+from tilewright.mid.plan.layout import Layout, largest_shard
 from tilewright.mid.plan.steps import Chain, Relay, Tensor
 from tilewright.mid.plan.traffic import Traffic
 from tilewright.ops.blocks import Block
@@ -69,8 +69,10 @@ def call_price(
     arguments: tuple[int, ...] = (),
 ) -> Price:
     """Of the call on the largest shards."""
-    reads, writes = (tuple(tensor.largest for tensor in tensors) for tensors in (operands, results))
-    return expected_price(machine, kernel, Signature(reads, writes, domain.largest(results[0].dtype)), arguments)
+    reads, writes = tuple([tensor.largest for tensor in operands]), tuple([tensor.largest for tensor in results])
+    return expected_price(
+        machine, kernel, Signature(reads, writes, largest_shard(domain, results[0].dtype)[0]), arguments
+    )
 
 
 @lru_cache(maxsize=1 << 13)

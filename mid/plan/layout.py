@@ -3,46 +3,62 @@
 import hashlib
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import lru_cache
+from typing import Any, ClassVar, Self
+from weakref import WeakValueDictionary
 
 import numpy as np
+from msgspec import Struct
 
 from tilewright.base.arrays import Ints, Shape, ceil_div
 from tilewright.base.dtypes import DType
+from tilewright.base.lazy import lazy
 from tilewright.ops.blocks import Block, Geometry, geometry
 
 
-class _Table:
-    """An array that is compared by content, so that prices can be cached by it."""
+class _Column:
+    """An array that exists once for each content, so that prices can be cached by its identity."""
 
-    def __init__(self, array: Ints) -> None:
-        self.array = np.ascontiguousarray(array, np.int64)
-        self._key = (self.array.shape, hashlib.sha1(self.array.tobytes(), usedforsecurity=False).digest())
+    _alive: ClassVar[WeakValueDictionary[tuple[type, Shape, bytes], Any]] = WeakValueDictionary()
+    array: Ints
 
-    def __hash__(self) -> int:
-        return hash(self._key)
+    def __new__(cls, array: Ints) -> Self:
+        array = np.ascontiguousarray(array, np.int64)
+        key = (cls, array.shape, hashlib.sha1(array.data, usedforsecurity=False).digest())
+        column = super().__new__(cls)
+        column.array = array
+        known: Self = cls._alive.setdefault(key, column)
+        return known
 
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Table) and self._key == other._key
+    def __reduce__(self) -> tuple[type, tuple[Ints]]:
+        return type(self), (self.array,)
 
 
-class Cuts(_Table):
+class Cuts(_Column):
     """One axis in parts: `array` holds where each starts, and then the end."""
 
-    def __init__(self, bounds: Ints) -> None:
-        super().__init__(bounds)
-        self.sizes = np.diff(self.array)
-        self.parts = len(self.sizes)
-        self.extent = int(self.array[-1])
-        self.largest = int(self.sizes.max())
+    @lazy
+    def sizes(self) -> Ints:
+        return self.array[1:] - self.array[:-1]
+
+    @lazy
+    def parts(self) -> int:
+        return len(self.array) - 1
+
+    @lazy
+    def extent(self) -> int:
+        return int(self.array[-1])
+
+    @lazy
+    def largest(self) -> int:
+        return int(self.sizes.max())
 
     @staticmethod
     def of_sizes(sizes: Ints) -> "Cuts":
         return Cuts(np.concatenate([[0], np.cumsum(sizes)]))
 
 
-class Owners(_Table):
+class Owners(_Column):
     """`array[shard, replica]` is a tile. No tile appears twice."""
 
 
@@ -59,25 +75,17 @@ def first_tiles(count: int) -> Owners:
     return Owners(np.arange(count).reshape(count, 1))
 
 
-@dataclass(frozen=True)
-class Partition:
+class Partition(Struct, frozen=True, cache_hash=True, dict=True):
     """A grid of shards, numbered in row-major order."""
 
     cuts: tuple[Cuts, ...]
     owners: Owners
 
-    def __hash__(self) -> int:
-        return self._hash
-
-    @cached_property
-    def _hash(self) -> int:
-        return hash((self.cuts, self.owners))
-
-    @cached_property
+    @lazy
     def shape(self) -> Shape:
         return tuple(cuts.extent for cuts in self.cuts)
 
-    @cached_property
+    @lazy
     def parts(self) -> Shape:
         return tuple(cuts.parts for cuts in self.cuts)
 
@@ -85,7 +93,7 @@ class Partition:
     def tiles(self) -> Ints:
         return self.owners.array
 
-    @property
+    @lazy
     def replicas(self) -> int:
         return int(self.tiles.shape[1])
 
@@ -168,19 +176,19 @@ def spread(partition: Partition, column_grain: int, fixed_axes: int = 0) -> Part
     return arranged(cuts, tiles.transpose([axis + offset for axis in range(rank) for offset in (0, rank)]))
 
 
+@lru_cache(maxsize=1 << 10)
 def first_replica(partition: Partition) -> Partition:
     return arranged(partition.cuts, partition.tiles[:, 0])
 
 
-@dataclass(frozen=True)
-class Layout:
+class Layout(Struct, frozen=True, cache_hash=True, dict=True):
     """`panel` is 0 for row-major shards. Those skip trailing axes of length 1 unless `pads_every_row`."""
 
     partition: Partition
     panel: int = 0
     pads_every_row: bool = False
 
-    @cached_property
+    @lazy
     def stored_rank(self) -> int:
         shape = self.partition.shape
         if self.panel or self.pads_every_row:
@@ -190,9 +198,6 @@ class Layout:
     def block(self, dtype: DType, shape: Shape) -> Block:
         return Block(dtype, shape, self.panel, self.stored_rank)
 
-    def largest(self, dtype: DType) -> Block:
-        return self.block(dtype, tuple(cuts.largest for cuts in self.partition.cuts))
-
     def geometry(self, dtype: DType) -> Geometry:
         """With an entry for each shard."""
         extents = self.partition.extents()
@@ -201,3 +206,10 @@ class Layout:
 
     def __str__(self) -> str:
         return f"{self.partition}" + (f", panels of {self.panel}" if self.panel else "")
+
+
+@lru_cache(maxsize=1 << 14)
+def largest_shard(layout: Layout, dtype: DType) -> tuple[Block, int]:
+    """And its bytes."""
+    block = layout.block(dtype, tuple(cuts.largest for cuts in layout.partition.cuts))
+    return block, block.bytes

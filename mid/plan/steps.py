@@ -3,10 +3,10 @@
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import ClassVar, Literal, NamedTuple, TypeAlias
 
 import numpy as np
+from msgspec import Struct
 
 from tilewright.base.arrays import Ints
 from tilewright.base.contents import Content
@@ -16,7 +16,7 @@ from tilewright.frontend.graph.ir import Graph, Node, Value
 from tilewright.machine.description import Machine
 from tilewright.machine.fabrics.patterns import Pattern, Turns
 from tilewright.machine.fabrics.topology import Topology
-from tilewright.mid.plan.layout import Layout, Partition
+from tilewright.mid.plan.layout import Layout, Partition, largest_shard
 from tilewright.mid.plan.traffic import Traffic
 from tilewright.ops.blocks import Block
 from tilewright.ops.kernel import Kernel, StageResult
@@ -24,8 +24,7 @@ from tilewright.ops.tolerance import NONE_STORED, Roundings
 from tilewright.ops.views import ShapeOps
 
 
-@dataclass(frozen=True)
-class Tensor:
+class Tensor(Struct, frozen=True):
     """Tensors of one name share their memory.
 
     With a `stack` of (loop index, count) there is a slice like this for each pass of those loops, side by
@@ -46,13 +45,14 @@ class Tensor:
     def slices(self) -> int:
         return math.prod(count for _, count in self.stack)
 
-    @cached_property
+    @property
     def largest(self) -> Block:
-        return self.layout.largest(self.dtype)
+        return largest_shard(self.layout, self.dtype)[0]
 
-    @cached_property
+    @property
     def most_bytes(self) -> int:
-        return self.largest.bytes * self.slices
+        size = largest_shard(self.layout, self.dtype)[1]
+        return size * self.slices if self.stack else size
 
     def slice_bytes(self) -> Ints:
         """By shard."""
@@ -60,8 +60,7 @@ class Tensor:
         return sizes
 
 
-@dataclass(frozen=True)
-class Delivery:
+class Delivery(Struct, frozen=True):
     """One tensor's share of a move. A staged one arrives in `staging`, and a `Reorder` finishes it."""
 
     source: Tensor
@@ -70,8 +69,7 @@ class Delivery:
     staging: Tensor | None = None
 
 
-@dataclass(frozen=True)
-class Probe:
+class Probe(Struct, frozen=True):
     """A graph value that a stage computes: `ops` of the tensor that `partition` describes."""
 
     value: Value
@@ -231,8 +229,7 @@ Step: TypeAlias = Move | Reorder | Compute | Chain | Relay
 Statement: TypeAlias = Step | Wait | Repeat
 
 
-@dataclass(frozen=True)
-class Load:
+class Load(Struct, frozen=True):
     """The host writes a value, reshaped, into a tensor: an input before each run, a constant once."""
 
     value: Value

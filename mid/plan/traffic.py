@@ -7,13 +7,15 @@ product without forming it, and low expands it into transfers, both from the one
 
 import math
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
+from msgspec import Struct
 
 from tilewright.base.arrays import Ints, Shape, ceil_div, distinct, numbered
 from tilewright.base.dtypes import WORD, DType
+from tilewright.base.lazy import lazy
 from tilewright.machine.fabrics.protocol import PortLoad
 from tilewright.mid.plan.layout import Cuts, Layout
 from tilewright.mid.plan.view import Group, View
@@ -55,9 +57,10 @@ def _segments(source: _Axes, target: _Axes, start: int, step: int) -> Segments:
     crossings = ceil_div(beyond, step) if step > 0 else beyond // step + 1
     starts = distinct(np.concatenate([[0], _breaks(target), crossings]))
     starts = starts[(starts >= 0) & (starts < count)]
-    return Segments(np.diff(starts, append=count), _side(source, start + step * starts), _side(target, starts))
+    return Segments(np.append(starts[1:], count) - starts, _side(source, start + step * starts), _side(target, starts))
 
 
+@lru_cache(maxsize=1 << 10)
 def _breaks(axes: _Axes) -> Ints:
     """The flat positions at which a row, a shard or a panel begins."""
     if not axes.cuts:
@@ -67,23 +70,24 @@ def _breaks(axes: _Axes) -> Ints:
     if axes.panel:
         within = np.arange(0, cuts.largest, axes.panel)
         starts = (starts[:, None] + within)[within < cuts.sizes[:, None]]
-    starts = distinct(np.clip(starts - axes.origin[-1], 0, extent) % extent)
+    if extent != cuts.extent:
+        starts = distinct(np.clip(starts - axes.origin[-1], 0, extent) % extent)
     return (np.arange(math.prod(axes.extents[:-1]))[:, None] * extent + starts).ravel()
 
 
 def _side(axes: _Axes, flat: Ints) -> Side:
-    parts, offsets, shard, room = [], [], np.zeros_like(flat), np.ones_like(flat)
-    indices = np.unravel_index(flat, axes.extents) if axes.cuts else ()
+    parts, offsets, shard = [], [], 0 * flat
+    room = shard + 1
+    indices = np.unravel_index(flat, axes.extents) if axes.cuts[1:] else [flat] * len(axes.cuts)
     for cuts, origin, index in zip(axes.cuts, axes.origin, indices, strict=True):
-        part = np.searchsorted(cuts.array, index + origin, side="right") - 1
+        part = cuts.array.searchsorted(index + origin, "right") - 1
         parts.append(part)
         offsets.append(index + origin - cuts.array[part])
         shard, room = shard * cuts.parts + part, cuts.sizes[part]
     return Side(tuple(parts), tuple(offsets), shard, room)
 
 
-@dataclass(frozen=True)
-class Traffic:
+class Traffic(Struct, frozen=True, cache_hash=True, dict=True):
     """`view` of the source lands in the target at `origin`.
 
     A message is contiguous and made of whole words. Where the pieces are not, they travel `staged`: the words
@@ -97,12 +101,12 @@ class Traffic:
     origin: Shape
     staged: bool = False
 
-    @cached_property
+    @lazy
     def is_local(self) -> bool:
         """Whether every tile has its elements already, and only puts them in another order."""
         return self.view.is_identity and self.source.partition == self.target.partition
 
-    @cached_property
+    @lazy
     def groups(self) -> tuple[Group, ...]:
         """Those of the view, and one for each axis of the target in which the view fills a single place."""
         shapes = zip(self.view.shape, self.target.partition.shape, strict=True)
@@ -111,9 +115,9 @@ class Traffic:
     @property
     def segments(self) -> tuple[Segments, ...]:
         """Not kept here, so that `forget_overlays` frees them."""
-        return tuple(_segments(*ends) for ends in self._ends)
+        return tuple([_segments(*ends) for ends in self._ends])
 
-    @cached_property
+    @lazy
     def _ends(self) -> tuple[tuple[_Axes, _Axes, int, int], ...]:
         def axes(layout: Layout, chosen: Shape, shape: Shape, origin: Shape) -> _Axes:
             panel = layout.panel if _ends_in(chosen, layout.stored_rank - 1) else 0
@@ -138,22 +142,22 @@ class Traffic:
                 return index if in_step or not on_both_sides else None
         return None
 
-    @cached_property
+    @lazy
     def keeps_rows(self) -> bool:
         """Whether neighbours in a row of the source are neighbours in the target."""
         return self._group_along(1, on_both_sides=True) is not None
 
-    @cached_property
+    @lazy
     def run_group(self) -> int | None:
         """The group that runs along a message; without one, a message is a word."""
         return self._group_along(1, on_both_sides=not self.staged)
 
-    @cached_property
+    @lazy
     def row_group(self) -> int | None:
         """The group along which runs that fill their rows join into one message."""
         return None if self.run_group is None else self._group_along(2, on_both_sides=not self.staged)
 
-    @cached_property
+    @lazy
     def needs_staging(self) -> bool:
         if self.dtype.size == WORD:
             return False
@@ -169,7 +173,7 @@ class Traffic:
         transposed = along is not None and self.groups[along].step == 1
         return ("reorder_transposed", "reorder") if transposed else ("reorder",)
 
-    @cached_property
+    @lazy
     def runs(self) -> "Runs":
         if self.run_group is None:
             return _ONE_WORD
@@ -194,7 +198,7 @@ class Traffic:
         load = _matrix_load(rows, columns, self.runs, per_word, per_message)
         return PortLoad(math.ceil(sent * load.sent), math.ceil(received * load.received))
 
-    @cached_property
+    @lazy
     def most_elements(self) -> int:
         """That one shard of the target takes in."""
         return math.prod(_element_load(segments).received for segments in self.segments)
@@ -299,5 +303,5 @@ def _matrix_load(
 
 def forget_overlays() -> None:
     """Those of the options that a search tried on a whole wafer take gigabytes."""
-    for cached in (_segments, _word_aligned, _runs, _element_load, _matrix_load):
+    for cached in (_segments, _breaks, _word_aligned, _runs, _element_load, _matrix_load):
         cached.cache_clear()

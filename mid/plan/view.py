@@ -2,12 +2,15 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from itertools import pairwise
 from typing import NamedTuple
 
+from msgspec import Struct
+from msgspec.structs import replace
+
 from tilewright.base.arrays import Shape
+from tilewright.base.lazy import lazy
 from tilewright.ops.views import Broadcast, Reshape, ShapeOp, ShapeOps, Slice, Transpose
 
 
@@ -20,23 +23,22 @@ class Group(NamedTuple):
     step: int = 1
 
 
-@dataclass(frozen=True)
-class View:
+class View(Struct, frozen=True, cache_hash=True, dict=True):
     """Each axis longer than 1 is in one group. Groups are independent, so a move is their product."""
 
     source_shape: Shape
     shape: Shape
     groups: tuple[Group, ...]
 
-    @cached_property
+    @lazy
     def is_identity(self) -> bool:
         return self == identity(self.source_shape)
 
-    @cached_property
+    @lazy
     def is_one_to_one(self) -> bool:
         return all(map(self._is_whole, self.groups))
 
-    @cached_property
+    @lazy
     def is_reshape(self) -> bool:
         sources = [axis for group in self.groups for axis in group.source]
         targets = [axis for group in self.groups for axis in group.target]
@@ -48,7 +50,7 @@ class View:
             return axis
         return next((g.source[0] for g in self.groups if g.target == (axis,) and len(g.source) == 1), None)
 
-    @cached_property
+    @lazy
     def as_ops(self) -> ShapeOps:
         """A one-to-one view, as at most three ops."""
         sources = [axis for group in self.groups for axis in group.source]
@@ -64,7 +66,7 @@ class View:
             self._inverses[shape] = self._inverse(shape)
         return self._inverses[shape]
 
-    @cached_property
+    @lazy
     def _inverses(self) -> dict[Shape, "View | None"]:
         return {}
 

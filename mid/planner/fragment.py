@@ -1,96 +1,84 @@
-"""One region, planned under one set of choices."""
+"""One region, drafted under one set of choices."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
 
 from tilewright.frontend.graph.ir import Value
 from tilewright.machine.description import Machine
-from tilewright.mid.drafting.choices import Chooser, Question
+from tilewright.mid.drafting.choices import Chooser
 from tilewright.mid.drafting.draft import Draft, Placed
 from tilewright.mid.drafting.epilogue import choose_epilogue
 from tilewright.mid.drafting.facts import Facts
 from tilewright.mid.drafting.regions import Region
-from tilewright.mid.drafting.wishes import Unmet, Wish, breaches
 from tilewright.mid.plan.liveness import lifetimes
 from tilewright.mid.plan.schedule import estimate, with_sends_overlapped
-from tilewright.mid.plan.steps import Load, Statement, Tensor, each_step
+from tilewright.mid.plan.steps import Tensor
+from tilewright.mid.planner.sites import Site
 from tilewright.mid.strategies import STRATEGIES, structure
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True)
 class Fragment:
     """Bytes are for the fullest tile, counting the largest shard of each tensor."""
 
-    steps: tuple[Statement, ...]
-    loads: tuple[Load, ...]
-    placed: dict[Value, Placed]
+    site: Site
+    draft: Draft
     output: Tensor | None
-    questions: Mapping[str, Question]
-    unmet: Mapping[str, Unmet]
-    broken_pins: int
-    broken_entries: int
-    cycles: int
-    permanent_bytes: int
-    working_bytes: int
+
+    @property
+    def cycles(self) -> int:
+        return estimate(self.draft.steps, self.draft.machine) * self.site.region.passes
+
+    @property
+    def permanent_bytes(self) -> int:
+        return self.draft.code_bytes + sum(load.tensor.most_bytes for load in self.draft.loads if load.constant)
+
+    @property
+    def working_bytes(self) -> int:
+        """At the peak, of the tensors that the region's steps make."""
+        placed, site = self.draft.placed, self.site
+        read_later = [placed[value].tensor for value in site.outputs if value in placed]
+        steps = with_sends_overlapped(self.draft.steps, self.draft.machine)
+        lives = lifetimes(steps, (), [*read_later, self.output] if self.output else read_later)
+        for value in site.inputs:
+            if value in placed:
+                lives.pop(placed[value].tensor.name, None)
+        working = [0] * (max((life.last for life in lives.values()), default=0) + 1)
+        for life in lives.values():
+            for position in range(life.first, life.last + 1):
+                working[position] += life.tensor.most_bytes
+        return max(working)
+
+    @property
+    def lasting_bytes(self) -> tuple[int, ...]:
+        """Of each of the site's `lasting` values."""
+        tensors = {value: where.tensor for value, where in self.draft.placed.items()}
+        copied = self.output.most_bytes if self.output and self.draft.steps else 0
+        return tuple(
+            copied if value is None else tensors[value].most_bytes if value in tensors else 0
+            for value, _, _ in self.site.lasting
+        )
 
 
-def decision_keys(region: Region) -> list[str]:
-    """Every decision that the region could meet, apart from the storage of what it loads."""
-    if region.kind == "chain":
-        return [f"{node.result.name}.{choice}" for node in region.nodes for choice in STRATEGIES[node.family].choices]
-    if region.kind == "enter":
-        return [f"{inside.name}.owners" for _, inside, _, _ in structure.carried(region.nodes[0])]
-    return [f"{region.output}.readout"] * (region.kind == "output")
-
-
-def plan_region(
-    facts: Facts,
-    machine: Machine,
-    region: Region,
-    placed: Mapping[Value, Placed],
-    fixed: Mapping[str, Wish],
-    picked: Mapping[str, str],
+def draft_site(
+    facts: Facts, machine: Machine, site: Site, placed: Mapping[Value, Placed], chooser: Chooser
 ) -> Fragment:
-    chooser = Chooser(fixed, picked)
-    draft = Draft(facts, machine, chooser, placed)
-    output = None
+    draft, region, output = Draft(facts, machine, chooser, placed), site.region, None
     if region.kind == "chain":
-        _plan_chain(draft, region)
+        _draft_chain(draft, region)
     elif region.kind == "enter":
         structure.enter_loop(draft, region.nodes[0])
     elif region.kind == "leave":
         structure.leave_loop(draft, region.nodes[0])
     else:
         output = structure.ready_output(draft, region.output)
-
-    made = {value: where for value, where in draft.placed.items() if value not in placed}
-    read_later = (
-        where.tensor for value, where in made.items() if any(r not in region.nodes for r in facts.readers[value])
-    )
-    lives = lifetimes(with_sends_overlapped(draft.steps, machine), (), [*read_later, *filter(None, [output])])
-    overwritten = {where.tensor.name for where in placed.values()}
-    steps = list(each_step(draft.steps, region.passes))
-    working = [0] * (len(steps) + 1)
-    for name, life in lives.items():
-        for position in range(life.first, life.last + 1) if name not in overwritten else ():
-            working[position] += life.tensor.most_bytes
-    unmet = chooser.unmet()
-    return Fragment(
-        steps=tuple(draft.steps),
-        loads=tuple(draft.loads),
-        placed=made,
-        output=output,
-        questions=chooser.questions,
-        unmet=unmet,
-        broken_pins=breaches(unmet).pins,
-        broken_entries=breaches(unmet).entries,
-        cycles=estimate(draft.steps, machine) * region.passes,
-        permanent_bytes=draft.code_bytes + sum(load.tensor.most_bytes for load in draft.loads if load.constant),
-        working_bytes=max(working),
-    )
+    for value in site.outputs:
+        if value not in draft.placed and facts.is_leaf(value):  # a later site counts on this one to load it
+            draft.load_plainly(value)
+    return Fragment(site, draft, output)
 
 
-def _plan_chain(draft: Draft, region: Region) -> None:
+def _draft_chain(draft: Draft, region: Region) -> None:
     remaining = list(region.nodes)
     while remaining:
         node = remaining.pop(0)

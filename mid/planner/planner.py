@@ -1,130 +1,163 @@
-"""From a graph to a plan, with the record of every decision."""
+"""From a graph to a plan on one machine, with the record of every decision."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from functools import cached_property
+from typing import NamedTuple
 
 from tilewright.base.decisions import Decision, Option, Rejection
-from tilewright.base.errors import Error, listing
-from tilewright.frontend.graph.ir import walk
-from tilewright.frontend.graph.limits import require_holdable
+from tilewright.base.errors import InvalidProgram
+from tilewright.frontend.graph.ir import Value
 from tilewright.machine.description import Machine
-from tilewright.mid.drafting.choices import Question
-from tilewright.mid.drafting.facts import Facts
-from tilewright.mid.drafting.wishes import Unmet, Wish, Wishes
-from tilewright.mid.plan.steps import Plan
-from tilewright.mid.plan.traffic import forget_overlays
-from tilewright.mid.planner.search import LARGE_MACHINE, REACH, Search
-from tilewright.mid.planner.state import Outline, Settings, State
-from tilewright.mid.strategies import STRATEGIES
+from tilewright.mid.drafting.choices import Chooser
+from tilewright.mid.drafting.draft import Placed
+from tilewright.mid.drafting.wishes import Unmet, Wish
+from tilewright.mid.plan.schedule import with_sends_overlapped
+from tilewright.mid.plan.steps import Plan, Repeat, Statement
+from tilewright.mid.planner import listing
+from tilewright.mid.planner.fragment import Fragment, draft_site
+from tilewright.mid.planner.search import Search
+from tilewright.mid.planner.selection import Selection, Trial
+from tilewright.mid.planner.sites import Outline
+from tilewright.mid.planner.tables import Table, Workshop
+
+
+class Rival(NamedTuple):
+    """A plan that differs in one open decision, and in what follows from that."""
+
+    key: str
+    value: str
+    trial: Trial
 
 
 class Planner:
-    def __init__(self, facts: Facts, machine: Machine, wishes: Wishes, progress: Callable[[int, int], None]) -> None:
-        self.facts, graph = facts, facts.graph
-        outline = Outline(self.facts)
-        self._wishes = wishes
-        # A node with empty results decides nothing, but the pins that suit it at other sizes stay legal.
-        empty = (n for n in walk(graph.nodes) if n.family in STRATEGIES and not any(v.type.elements for v in n.results))
-        idle = [f"{node.result.name}.{choice}" for node in empty for choice in STRATEGIES[node.family].choices]
-        fixed = wishes.by_key([*outline.keys, *idle])
-        self._fixed = {key: entry for key, entry in fixed.items() if key in outline.keys}
-        by_region: list[dict[str, Wish]] = [{} for _ in outline.regions]
-        for key, entry in self._fixed.items():
-            by_region[outline.keys[key]][key] = entry
-        self.state = State(outline, machine, [Settings(own, {}) for own in by_region], machine.tensor_bytes)
-        self._search = Search(self.state, progress)
+    def __init__(
+        self, outline: Outline, machine: Machine, wishes: Mapping[str, Wish], progress: Callable[[int, int], None]
+    ) -> None:
+        self.outline, self.machine, self.wishes, self.progress = outline, machine, wishes, progress
+        workshop, shared = Workshop(outline.facts, machine), dict[Hashable, Table]()
+        tables = []
+        for site, likeness in zip(outline.sites, outline.likenesses, strict=True):
+            own = {key: wishes[key] for key in site.keys if key in wishes}
+            key = (likeness, tuple(map(own.get, site.keys)))
+            tables.append(shared.get(key) or shared.setdefault(key, Table(workshop, site, own)))
+        self._start(tables, [{}] * len(tables), machine.tensor_bytes)
 
-    def search(self, effort: float) -> Plan:
-        self._search.run(effort)
-        if self.state.machine.tile_count > LARGE_MACHINE:
-            forget_overlays()
-        self.replanned()
-        return self.state.plan()
+    @property
+    def selection(self) -> Selection:
+        return self._search.selection
 
-    def tighten(self, excess: int) -> bool:
-        """Leaves the next search less room than this plan was thought to need, unless that is hopeless."""
-        if self.state.score.overflow:
-            return False
-        self.state.capacity = self.state.peak_bytes - excess
-        return True
+    @property
+    def bound(self) -> int:
+        return min(self._search.bound, self.selection.score.cycles)
 
     @property
     def has_open_decisions(self) -> bool:
-        return any(question.open[1:] for _, question in self._questions())
+        return self._search.has_open_decisions
+
+    def search(self, start: Mapping[str, str] | None = None) -> None:
+        """As an effort of 0 does: from the first options, or from the plan that the choices in `start` make."""
+        if start:
+            keys = map(
+                zip, (site.keys for site in self.outline.sites), (table.site.keys for table in self.selection.tables)
+            )
+            self._start(
+                self.selection.tables,
+                [{shared: start[key] for key, shared in own if key in start} for own in keys],
+                self.selection.capacity,
+            )
+        self._search.run()
+        self._changed()
+
+    def widen(self, effort: float) -> None:
+        self._search.widen(effort)
+        self._changed()
+
+    def tighten(self, excess: int) -> bool:
+        """Leaves the next search less room than this plan was thought to need, unless that is hopeless."""
+        if self.selection.score.overflow:
+            return False
+        self._start(
+            self.selection.tables, [row.picks for row in self.selection.rows], self.selection.peak_bytes - excess
+        )
+        return True
+
+    def plan(self, rival: Rival | None = None) -> Plan:
+        fragments = self._drafted(rival.trial) if rival else self._fragments
+        blocks: list[list[Statement]] = [[]]
+        outputs = {}
+        for fragment in fragments:
+            region = fragment.site.region
+            blocks[-1] += fragment.draft.steps
+            if region.kind == "enter":
+                blocks.append([])
+            elif region.kind == "leave" and (body := region.nodes[0].body):
+                steps = tuple(blocks.pop())
+                blocks[-1].append(Repeat(body.index.name, body.count, steps))
+            elif fragment.output:
+                outputs[region.output] = fragment.output
+        loads = tuple(load for fragment in fragments for load in fragment.draft.loads)
+        steps, cycles = with_sends_overlapped(blocks[0], self.machine), sum(each.cycles for each in fragments)
+        if cycles != (rival.trial if rival else self.selection).score.cycles:
+            raise InvalidProgram("the planner's tables and its plan disagree on the estimate")
+        return Plan(self.outline.facts.graph, self.machine, loads, steps, outputs, cycles)
 
     def choices(self) -> dict[str, str]:
-        return {question.key: question.chosen for _, question in self._questions()}
+        return {decision.key: decision.chosen for decision in self.decisions(priced=False)}
 
-    def replanned(self) -> list[str]:
-        """The entries of the recipe that the plan does not follow, other than those pinned over."""
-        return self._wishes.excuse(self._unmet())
+    def unmet(self) -> dict[str, Unmet]:
+        return {key: why for fragment in self._fragments for key, why in fragment.draft.chooser.unmet().items()}
 
-    def decisions(self, priced: bool = True) -> list[Decision]:
-        return [
-            Decision(q.key, q.chosen, *(self._options(index, q) if priced else ((), ())), q.rounding, q.origin)
-            for index, q in self._questions()
-        ]
+    def decisions(self, priced: bool = True) -> Iterator[Decision]:
+        for index, (fragment, row) in enumerate(zip(self._fragments, self.selection.rows, strict=True)):
+            if priced:
+                self.progress(index, len(self._fragments))
+            for own, shared in zip(fragment.draft.chooser.questions.values(), row.questions.values(), strict=True):
+                found = list(listing.priced(self.selection, index, shared)) if priced else []
+                options = [each for each in found if isinstance(each, Option)]
+                options.sort(key=lambda option: (option.estimate, option.value != own.chosen))
+                rejected = [Rejection(*pair) for pair in own.rejected.items() if priced]
+                rejected += [each for each in found if isinstance(each, Rejection)]
+                yield Decision(own.key, own.chosen, tuple(options), tuple(rejected), own.rounding, own.origin)
 
-    def rivals(self, most_cycles: float) -> Iterator[tuple[str, str, Plan]]:
-        """Plans that differ in one open decision and are estimated at `most_cycles` or less, the best first."""
-        state, now, close = self.state, self.state.score, []
-        for index, question in self._questions():
-            for value in question.open:
-                if value != question.chosen:
-                    mark = state.mark()
-                    score = self._search.trial(
-                        index, question.key, state.settings[index].picking(question.key, value), REACH
-                    )
-                    if score[:3] <= now[:3] and score.cycles <= most_cycles:
-                        close.append((score.cycles, index, question.key, value))
-                    state.undo(mark)
-        for _, _, key, value in sorted(close):
-            mark = state.mark()
-            self.adopt(key, value)
-            plan = state.plan()
-            state.undo(mark)
-            yield key, value, plan
+    def rivals(self, most_cycles: float) -> list[Rival]:
+        """Those that are estimated at `most_cycles` or less, the best first."""
+        selection, close = self.selection, []
+        for index, (fragment, row) in enumerate(zip(self._fragments, selection.rows, strict=True)):
+            for key, question in zip(fragment.draft.chooser.questions, row.questions.values(), strict=True):
+                for value in (value for value in question.open if value != question.chosen):
+                    held = listing.pinned(selection, index, question.key, value)
+                    if held.score.cycles <= most_cycles:
+                        trial = selection.trial({site: changed.picks for site, changed in held.rows.items()})
+                        if trial.score[:3] <= selection.score[:3]:
+                            close.append(Rival(key, value, trial))
+        return sorted(close, key=lambda rival: rival.trial.score.cycles)
 
-    def adopt(self, key: str, value: str) -> None:
-        index = self.state.outline.keys[key]
-        self._search.trial(index, key, self.state.settings[index].picking(key, value))
+    def adopt(self, rival: Rival) -> None:
+        self.selection.adopt(rival.trial)
+        self._changed()
 
-    def _questions(self) -> list[tuple[int, Question]]:
-        return [(index, q) for index, fragment in enumerate(self.state.fragments) for q in fragment.questions.values()]
+    def _start(self, tables: Sequence[Table], picks: Sequence[Mapping[str, str]], capacity: int) -> None:
+        self._search = Search(Selection.of_picks(self.outline, tables, picks, capacity), self.progress)
+        self._changed()
 
-    def _unmet(self) -> dict[str, Unmet]:
-        return {key: reason for fragment in self.state.fragments for key, reason in fragment.unmet.items()}
+    def _changed(self) -> None:
+        vars(self).pop("_fragments", None)
 
-    def _options(self, index: int, question: Question) -> tuple[tuple[Option, ...], tuple[Rejection, ...]]:
-        state, now, options = self.state, self.state.score, []
-        rejected = [Rejection(value, reason) for value, reason in question.rejected.items()]
-        for value in question.options:
-            mark, settings, score = state.mark(), state.settings[index], now
-            if value != question.chosen:
-                change = settings.picking if value in question.open else settings.pinning
-                score = self._search.trial(index, question.key, change(question.key, value), REACH)
-            if score.broken_pins > now.broken_pins:
-                rejected.append(Rejection(value, f"it rules out the pin {listing(self._broken_pins())}"))
-            elif score.overflow and not now.overflow:
-                needed = f"it needs about {state.peak_bytes:,} bytes on a tile, of {state.capacity:,}"
-                rejected.append(Rejection(value, needed))
-            else:
-                options.append(Option(value, score.cycles))
-            state.undo(mark)
-        options.sort(key=lambda option: (option.estimate, option.value != question.chosen))
-        return tuple(options), tuple(rejected)
+    @cached_property
+    def _fragments(self) -> list[Fragment]:
+        return self._drafted(Trial(self.selection.score, {}, {}))
 
-    def _broken_pins(self) -> list[str]:
-        pairs = zip(self.state.settings, self.state.fragments, strict=True)
-        return [key for settings, fragment in pairs for key in fragment.unmet if settings.fixed[key].origin == "pin"]
-
-
-def require_capabilities(facts: Facts, machine: Machine) -> None:
-    for node in walk(facts.graph.nodes):
-        for value in node.results:
-            if value in facts.readers and value.dtype.kind not in machine.types:
-                raise Error(
-                    f"`{value.name}` is {value.dtype}, and {machine.name} has no {value.dtype.kind}",
-                    node.span,
-                    f"its types are {listing(machine.types)}",
-                )
-            require_holdable(value, node.span)
+    def _drafted(self, trial: Trial) -> list[Fragment]:
+        """Each site's row again, under the site's own names."""
+        fragments, placed = [], dict[Value, Placed]()
+        for index, (site, table) in enumerate(zip(self.outline.sites, self.selection.tables, strict=True)):
+            row, own_key = (
+                trial.rows.get(index, self.selection.rows[index]),
+                dict(zip(table.site.keys, site.keys, strict=True)),
+            )
+            wishes = {own_key[key]: wish for key, wish in table.wishes.items()}
+            chooser = Chooser(wishes, {own_key[key]: value for key, value in row.picks.items()})
+            inputs = {value: placed[value] for value in site.inputs if value in placed}
+            fragments.append(draft_site(self.outline.facts, self.machine, site, inputs, chooser))
+            placed |= fragments[-1].draft.placed
+        return fragments

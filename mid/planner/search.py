@@ -1,160 +1,164 @@
-"""Local search over the decisions, from a plan that fits.
-
-Descent changes one decision at a time while that helps. Some gains need several changes together, such as
-two grids that agree and so need no move between them. For those, a near miss is forced, and kept if descent
-around it ends lower.
-"""
+"""Fills the tables, and solves them. Tuning finds each site's good rows, and the solver the best way to join them."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, field
 
-from tilewright.mid.drafting.choices import Question
-from tilewright.mid.planner.state import Score, Settings, State, depends_on
+from tilewright.mid.planner.beams import Pool, crossed
+from tilewright.mid.planner.selection import Selection, Trial
+from tilewright.mid.planner.solver import best_of
+from tilewright.mid.planner.tables import Candidate, Picks, Table
+from tilewright.mid.planner.tuning import WIDTH, Tuner
 
-# Regions that may be planned while near misses are tried, at an effort of 1.
-BUDGET_PER_REGION = 150
-MOST_REGIONS = 16  # in a longer graph, the costliest regions get the same budget
-LARGE_MACHINE = 5_000  # tiles, from which planning a region takes longer in proportion
+MINOR = 0.02
+ROUNDS = 3  # of solving, at one width
 
-# A near miss loses at most this share of its region's cycles, in a choice that others depend on.
-NEAR = 0.5
-PROMISE = {"grid": 4, "fusion": 4, "tiles": 4, "method": 16, "owners": 1, "storage": 1, "collective": 1, "siblings": 1}
-
-SIZING = (".grid", ".tiles", ".storage", ".travel", ".select", ".merge")
-
-# How many regions an option is followed through before it is judged. Without a limit, a long chain of ops that
-# each stay where their operand is would take quadratic time.
-REACH = 12
-STRETCH = 64  # regions that descent settles before it moves on, while their plans are still remembered
+# Rows that wider rounds may draft, at an effort of 1. They are counted, not timed, so every host finds the same plan.
+ROWS_PER_TABLE = 250
+MOST_ROWS = 1000
+LARGE_MACHINE = 5_000  # tiles, from which drafting takes longer in proportion
 
 
 @dataclass
 class Search:
-    state: State
-    progress: Callable[[int, int], None] = lambda done, total: None
-    _scores: dict[tuple[int, str, str], int] = field(default_factory=dict)
+    """`bound` is the last solver's, and `price` what it found a permanent byte to be worth."""
 
-    def run(self, effort: float) -> None:
-        state = self.state
-        everything = range(len(state.fragments))
-        if state.score.overflow:
-            self._store_once(everything)
-            # Grids are settled first, so that memory is not spent on copies that a better grid has no use for.
-            self._descend(everything, lambda question: not _is_storage(question))
-        self._descend(everything)
-        budget = (
-            effort
-            * BUDGET_PER_REGION
-            * min(len(everything), MOST_REGIONS)
-            / max(1, state.machine.tile_count / LARGE_MACHINE)
+    selection: Selection
+    progress: Callable[[int, int], None]
+    bound: int = 0
+    price: float = 0
+    candidates: int = 0
+    _pools: dict[int, Pool] = field(default_factory=dict)
+    _tuned: dict[Hashable, tuple[Picks, Pool]] = field(default_factory=dict)
+    _minor: set[Table] = field(default_factory=set)
+    _far: set[Hashable] = field(default_factory=set)
+    _last_row: float = math.inf
+
+    @property
+    def _drafted(self) -> int:
+        return self.selection.tables[0].workshop.drafted
+
+    @property
+    def has_open_decisions(self) -> bool:
+        return any(question.open[1:] for row in self.selection.rows for question in row.questions.values())
+
+    def run(self) -> None:
+        self.bound, self.candidates = self.selection.score.cycles, len(self.selection.rows)
+        if not self.has_open_decisions:
+            return
+        if self.selection.score.overflow:
+            self._start_lean()
+        else:
+            self._descend(range(len(self.selection.rows)))
+        self._solve(WIDTH)
+        self._fill()
+
+    def widen(self, effort: float) -> None:
+        """Twice as wide each time, until the rows are spent, or the tables have no more to give."""
+        if not (effort and self._pools):
+            return
+        tables, machine = len(set(self.selection.tables)), self.selection.tables[0].workshop.machine
+        rows = effort * min(ROWS_PER_TABLE * tables, MOST_ROWS) / max(1, machine.tile_count / LARGE_MACHINE)
+        width, self._last_row = WIDTH, self._drafted + rows
+        while (before := self._drafted) < self._last_row:
+            for index in sorted(range(len(self.selection.rows)), key=lambda at: -self.selection.rows[at].cycles):
+                if self._drafted < self._last_row and self._tune(index, width, thorough=True):
+                    self._descend(self.selection.neighbours(index))
+            width *= 2
+            self._solve(width if self._drafted < self._last_row else width // 2)
+            if self._drafted == before and width > max(len(pool.ranked) for pool in self._pools.values()):
+                break
+        self._fill()
+
+    def _fill(self) -> None:
+        """The solver leaves SRAM over where its next price is too high. Single changes may still use that."""
+        price, self.price = self.price, 0
+        self._descend(range(len(self.selection.rows)))
+        self.price = price
+
+    def _start_lean(self) -> None:
+        """Parameters are stored once while the grids settle, so that no memory goes on copies for a poor grid."""
+        now = self.selection
+        lean = {
+            table: Table(table.workshop, table.site, table.wishes, lean=True) for table in dict.fromkeys(now.tables)
+        }
+        pairs = zip(now.rows, now.tables, strict=True)
+        picks = [{k: v for k, v in row.picks.items() if k not in table.site.storage_keys} for row, table in pairs]
+        self.selection = Selection.of_picks(now.outline, [lean[table] for table in now.tables], picks, now.capacity)
+        self._descend(range(len(picks)), lean=True)
+
+    def _solve(self, width: int) -> None:
+        for _ in range(ROUNDS):
+            before, pools = self.selection, [self._pools[index] for index in range(len(self.selection.rows))]
+            candidates, price = crossed(before, pools, width, self.price), self.price
+            self.selection, self.bound, self.price = best_of(candidates, before)
+            self.candidates = sum(map(len, candidates))
+            changed = [index for index, row in enumerate(self.selection.rows) if row is not before.rows[index]]
+            if not changed and (price or not self.price):
+                return
+            self._descend(range(len(pools)) if self.price else changed)
+
+    def _descend(self, sites: Iterable[int], lean: bool = False) -> None:
+        pending, total = dict.fromkeys(sites), len(self.selection.rows)
+        self._weigh()
+        while pending:
+            self.progress(max(0, total - len(pending)), total)
+            index = next(iter(pending))
+            del pending[index]
+            if index in self._pools and self.selection.tables[index] in self._minor:
+                continue
+            before = self.selection.rows[index]
+            if self._tune(index, WIDTH, lean=lean):
+                pending |= dict.fromkeys([index, *self._affected(index, before)])
+
+    def _affected(self, index: int, before: Candidate) -> list[int]:
+        selection, now = self.selection, self.selection.rows[index]
+        if selection.score.overflow:
+            return selection.neighbours(index)
+        return selection.makers(index) * (now.wants != before.wants) + selection.readers(index) * (
+            now.outputs != before.outputs
         )
-        start, tried, improved = state.work, set(), False
-        while state.work - start < budget and (misses := [m for m in self._near_misses() if m not in tried]):
-            for miss in misses:
-                if state.work - start >= budget:
-                    break
-                self.progress(state.work - start, int(budget))
-                tried.add(miss)
-                if self._force(*miss):
-                    improved = True
-                    tried = {other for other in tried if other[0] != miss[0]}
-                    break
-        if improved:
-            self._descend(everything)
 
-    def trial(self, index: int, changed: str, settings: Settings, reach: float = math.inf) -> Score:
-        """Makes a change, and answers as well as it can the questions that only this change raises."""
-        asked, fitted = set(self.state.fragments[index].questions), not self.state.score.overflow
-        self.state.change(index, settings, reach)
-        for key in self._keys(index):
-            # A change that outgrows SRAM is not worth tuning, but for the choices that decide its size.
-            hopeless = fitted and not key.endswith(SIZING) and self.state.score.overflow
-            if (key not in asked or depends_on(key, changed)) and not hopeless:
-                # A grid cannot be judged without its own collective.
-                self._improve(index, key, reach, settle=key.endswith(".grid") and not self.state.score.overflow)
-        return self.state.score
+    def _weigh(self) -> None:
+        """The cheapest tables, which together take so little of the plan that tuning them again could not show."""
+        shares = Counter[Table]()
+        for table, row in zip(self.selection.tables, self.selection.rows, strict=True):
+            shares[table] += row.cycles
+        self._minor, left = set(), MINOR * self.selection.score.cycles * self.selection.is_legal
+        for table, cycles in reversed(shares.most_common()):
+            if (left := left - cycles) > 0:
+                self._minor.add(table)
 
-    def _keys(self, index: int) -> Iterator[str]:
-        """The region's questions in order, as they stand at each turn."""
-        seen = set()
-        while key := next((key for key in self.state.fragments[index].questions if key not in seen), None):
-            seen.add(key)
-            yield key
-
-    def _improve(self, index: int, key: str, reach: float = math.inf, settle: bool = True) -> bool:
-        state, mark = self.state, self.state.mark()
-        question, before = state.fragments[index].questions[key], state.score
-        best, winner = before, None
-        for value in question.open:
-            if value != question.chosen:
-                settings = state.settings[index].picking(key, value)
-                if settle:
-                    self._scores[index, key, value] = self.trial(index, key, settings, REACH).cycles - before.cycles
-                else:
-                    state.change(index, settings, REACH)
-                if (score := state.score) < best:
-                    best, winner = score, state.settings[index]
-                state.undo(mark)
-        if winner:
-            state.change(index, winner, reach)
-        if not state.score < before:
-            state.undo(mark)
-        return state.mark() > mark
-
-    def _descend(self, regions: Sequence[int], wanted: Callable[[Question], bool] = lambda question: True) -> None:
-        for start in range(0, len(regions), STRETCH):
-            pending = dict.fromkeys(regions[start : start + STRETCH])
-            while pending:
-                self.progress(max(start, min(start + STRETCH, len(regions)) - len(pending)), len(regions))
-                index = next(iter(pending))
-                del pending[index]
-                if self._sweep(index, wanted):
-                    pending |= dict.fromkeys([index, *self.state.neighbours(index)])
-
-    def _sweep(self, index: int, wanted: Callable[[Question], bool]) -> bool:
-        improved = False
-        for key in self._keys(index):
-            if wanted(self.state.fragments[index].questions[key]):
-                improved |= self._improve(index, key)
+    def _tune(self, index: int, width: int, thorough: bool = False, lean: bool = False) -> bool:
+        """Says whether the plan got better. A site with the same row and readers as one before takes its outcome."""
+        selection, now = self.selection, self.selection.rows[index]
+        too_full = selection.need[index] + selection.score.permanent > selection.capacity
+        surroundings = tuple(selection.rows[reader] for reader in selection.readers(index))
+        key = (now, surroundings, too_full, bool(selection.score.overflow), width, thorough, lean, self.price)
+        if key not in self._tuned:
+            closed = selection.tables[index].site.storage_keys if lean else ()
+            tuner = Tuner(
+                selection,
+                self.price,
+                thorough,
+                closed,
+                far=self._far,
+                is_spent=lambda: thorough and self._drafted >= self._last_row,
+            )
+            start = selection.trial({index: now.picks})
+            best = tuner.tuned(start, lambda site, question: site == index, width)
+            if lean:  # the solver is to choose among these
+                tuner.closed = ()
+                tuner.tuned(best, lambda site, question: site == index and question.key in closed, 0)
+            self._tuned[key] = best.rows[index].picks, self._pool(index, [start, *tuner.seen])
+        picks, self._pools[index] = self._tuned[key]
+        trial = selection.trial({index: picks})
+        if improved := trial.score.at(self.price) < selection.score.at(self.price):
+            selection.adopt(trial)
         return improved
 
-    def _store_once(self, regions: Iterable[int]) -> None:
-        for index in regions:
-            settings = self.state.settings[index]
-            for key, owner in self.state.outline.keys.items():
-                if owner == index and key.endswith(".storage"):
-                    settings = settings.picking(key, "once")
-            self.state.change(index, settings)
-
-    def _near_misses(self) -> list[tuple[int, str, str]]:
-        """Options not taken, the nearest first: by their rank within their decision, then the larger regions."""
-        ranked = []
-        for index, fragment in enumerate(self.state.fragments):
-            for key, question in fragment.questions.items():
-                if weight := PROMISE.get(key.rpartition(".")[2]):
-                    others = [value for value in question.open if value != question.chosen]
-                    losses = sorted((self._scores.get((index, key, value), 0), value) for value in others)
-                    ranked += [
-                        ((rank + 1) / weight / (fragment.cycles + 1), loss, (index, key, value))
-                        for rank, (loss, value) in enumerate(losses)
-                        if loss <= NEAR * fragment.cycles or self.state.score.overflow
-                    ]
-        return [miss for _, _, miss in sorted(ranked)]
-
-    def _force(self, index: int, key: str, value: str) -> bool:
-        state = self.state
-        before, mark, scores = state.score, state.mark(), dict(self._scores)
-        self.trial(index, key, state.settings[index].picking(key, value))
-        for region in [index, *state.neighbours(index), index]:
-            self._sweep(region, lambda question: question.key != key)
-        if state.score < before:
-            self._descend([index, *state.neighbours(index)])
-            return True
-        state.undo(mark)
-        self._scores = scores
-        return False
-
-
-def _is_storage(question: Question) -> bool:
-    return question.key.endswith(".storage")
+    def _pool(self, index: int, trials: list[Trial]) -> Pool:
+        """Whether a row fits is for the solver to say, which can make room elsewhere."""
+        trials.sort(key=lambda trial: trial.score._replace(overflow=0).at(self.price))
+        return Pool(list(dict.fromkeys(trial.rows[index] for trial in trials)))

@@ -1,6 +1,6 @@
 """Ops that need no other tile once their operands are in place: elementwise ones, and those on whole rows."""
 
-from dataclasses import replace
+from msgspec.structs import replace
 
 from tilewright.frontend.graph.ir import Node
 from tilewright.mid.drafting.draft import Draft

@@ -51,7 +51,7 @@ class Sum:
 
     def _decide(self, choice: str, options: tuple[str, ...]) -> str:
         key = f"{self.name}.{choice}"
-        return self.draft.chooser.decide(key, options, rounding=self.method == "sum")
+        return self.draft.chooser.decide(key, options, rounding=self.method == "sum", about=self.partials.partition)
 
     def _scatter(self) -> OpenKernel:
         """Each stage's result is shared out among all the tiles that took part."""

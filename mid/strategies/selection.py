@@ -12,7 +12,7 @@ from tilewright.frontend.graph.ir import Node
 from tilewright.mid.drafting import grids
 from tilewright.mid.drafting.draft import Draft, Placed
 from tilewright.mid.drafting.epilogue import OpenKernel, Strategy, view_of
-from tilewright.mid.plan.layout import Cuts, Layout, Partition, project, split, with_cuts
+from tilewright.mid.plan.layout import Cuts, Layout, Partition, largest_shard, project, split, with_cuts
 from tilewright.mid.plan.steps import Probe, Tensor
 from tilewright.mid.plan.view import View
 from tilewright.mid.strategies.lanes import Lanes, next_lanes
@@ -75,7 +75,7 @@ def _attach_topk(kernel: OpenKernel, node: Node, space: ShapeOps) -> None:
     kernel.stored |= {StageResult(select.stage, index): tensor for index, tensor in enumerate(results)}
     kernel.nodes.append(node)
 
-    shard = kernel.domain.largest(node.operands[0].dtype)
+    shard, _ = largest_shard(kernel.domain, node.operands[0].dtype)
     at_once = min(shard.elements // shard.shape[axis], int(draft.machine.rates.get("workers", 1)))
     words = 2 * at_once * METHODS[method].scratch(np.array([shard.shape[axis]]), search.k).item()
     if fused and not METHODS[method].streams(search.k):

@@ -1,7 +1,8 @@
 """Nodes that compute nothing: concatenation, the ends of loops and their slices, and outputs."""
 
 from collections.abc import Iterator
-from dataclasses import replace
+
+from msgspec.structs import replace
 
 from tilewright.frontend.graph.ir import Body, Node, Value
 from tilewright.mid.drafting.draft import Draft, Placed

@@ -87,7 +87,7 @@ class Grid:
         partition = tensor.partition
         cuts = [Cuts(np.unique(np.minimum(cuts.array, n))) for cuts, n in zip(partition.cuts, shape, strict=True)]
         owners = partition.tile_grid[tuple(slice(axis.parts) for axis in cuts)]
-        layout = replace(tensor.layout, partition=arranged(cuts, owners))
+        layout = Layout(arranged(cuts, owners), tensor.layout.panel, tensor.layout.pads_every_row)
         source = self.draft.fetch(value, layout, self.node.result, (Reshape(shape),))
         if shape != partition.shape and not cleared:
             self.clear(tensor)

@@ -11,7 +11,7 @@ from tilewright.frontend.graph.ir import Graph
 from tilewright.machine.loading import load_machine, parameters, to_fields
 from tilewright.mid.drafting.facts import Facts
 from tilewright.mid.drafting.wishes import Wishes
-from tilewright.mid.planner.state import Outline
+from tilewright.mid.planner.sites import Outline
 from tilewright.studies.sweep.axes import Axis, Target, Vocabulary, resolve, typed
 from tilewright.studies.sweep.point import load_graph
 from tilewright.studies.sweep.study import Options

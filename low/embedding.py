@@ -1,0 +1,43 @@
+"""A program for a corner of a machine, with its tiles numbered as the whole machine numbers them."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from tilewright.base.arrays import Ints
+from tilewright.base.tokens import Wait
+from tilewright.low.program import Exchange, Loop, Program, Step, Transfers
+from tilewright.machine.description import Machine
+
+
+def embedded(program: Program, whole: Machine) -> Program:
+    if program.machine is whole:
+        return program
+    gap, width = whole.grid[0] - program.machine.grid[0], program.machine.grid[0]
+
+    def renumbered(tiles: Ints) -> Ints:
+        return tiles + tiles // width * gap
+
+    def transfers(part: Transfers) -> Transfers:
+        sends = part.sends._replace(sender=renumbered(part.sends.sender))
+        receives = part.receives._replace(sender=renumbered(part.receives.sender))
+        return replace(part, sends=sends, receives=receives, receivers=renumbered(part.receivers))
+
+    def statement(step: Step | Wait | Loop) -> Step | Wait | Loop:
+        match step:
+            case Wait():
+                return step
+            case Loop():
+                return replace(step, body=block(step.body))
+            case Exchange():
+                return replace(step, parts=tuple(map(transfers, step.parts)))
+        return replace(step, tiles=renumbered(step.tiles))
+
+    def block(steps: Sequence[Step | Wait | Loop]) -> tuple[Step | Wait | Loop, ...]:
+        return tuple(map(statement, steps))
+
+    constants, inputs, outputs = (
+        tuple(replace(copy, tiles=renumbered(copy.tiles)) for copy in copies)
+        for copies in (program.constants, program.inputs, program.outputs)
+    )
+    buffers = {name: replace(buffer, tiles=renumbered(buffer.tiles)) for name, buffer in program.buffers.items()}
+    return Program(whole, buffers, constants, inputs, block(program.steps), outputs, program.labels)

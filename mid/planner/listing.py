@@ -1,0 +1,50 @@
+"""The price of each option of a decision: the estimate of the plan that pins it, and holds the rest as its recipe."""
+
+from collections.abc import Iterator
+
+from tilewright.base.decisions import Option, Rejection
+from tilewright.mid.drafting.choices import Question
+from tilewright.mid.planner.selection import Selection, Trial
+from tilewright.mid.planner.tables import Candidate, Table
+from tilewright.mid.planner.tuning import WIDTH, Tuner
+
+
+def pinned(selection: Selection, index: int, key: str, value: str) -> Trial:
+    """Decisions that the pin raises, or whose entries it makes illegal, are made afresh. `key` is the table's."""
+
+    trial = selection.trial({index: {**selection.rows[index].picks, key: value}})
+    if trial.rows[index].picks.get(key) == value and all(
+        _holds(selection, site, row, key) for site, row in trial.rows.items()
+    ):
+        return trial
+
+    def table_of(site: int) -> Table:
+        table, row = selection.tables[site], selection.rows[site]
+        return table.holding(row, (key, value)) if site == index else table.holding(row)
+
+    tuner, trial = Tuner(selection, table_of=table_of), selection.trial({index: {}}, table_of)
+    while (better := tuner.tuned(trial, lambda site, question: True, WIDTH)) is not trial:
+        trial = better
+    return trial
+
+
+def _holds(selection: Selection, site: int, row: Candidate, key: str) -> bool:
+    """Whether a row makes every other decision as the site now does, and meets no new one."""
+    now = selection.rows[site].picks
+    return all(now.get(other) == pick or (other == key and other in now) for other, pick in row.picks.items())
+
+
+def priced(selection: Selection, index: int, question: Question) -> Iterator[Option | Rejection]:
+    now = selection.score
+    for value in question.options:
+        if value == question.chosen:
+            yield Option(value, now.cycles)
+            continue
+        trial = pinned(selection, index, question.key, value)
+        if trial.score.broken_pins > now.broken_pins:
+            yield Rejection(value, "it rules out a pin")
+        elif trial.score.overflow and not now.overflow:
+            needed = int(selection.need_with(trial.rows).max()) + trial.score.permanent
+            yield Rejection(value, f"it needs about {needed:,} bytes on a tile, of {selection.capacity:,}")
+        else:
+            yield Option(value, trial.score.cycles)

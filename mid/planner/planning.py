@@ -1,0 +1,99 @@
+"""From what the user wishes to a finished planner: on the best area, and with every pin met."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+
+from tilewright.base.decisions import Decision, Option
+from tilewright.base.errors import Error
+from tilewright.machine.description import Machine
+from tilewright.mid.drafting.facts import Facts
+from tilewright.mid.drafting.wishes import GENERAL, Unmet, Wish, Wishes
+from tilewright.mid.planner import area
+from tilewright.mid.planner.planner import Planner
+from tilewright.mid.planner.sites import Outline
+
+CLOSE = 1.15  # areas whose quick plans lie within this ratio of the best get the whole effort
+
+
+class Planning:
+    def __init__(
+        self, facts: Facts, machine: Machine, wishes: Wishes, effort: float, progress: Callable[[int, int], None]
+    ) -> None:
+        self.facts, self.machine, self._asked, self._progress = facts, machine, wishes, progress
+        self._outline = Outline(facts)
+        self._wishes = wishes.by_key([*self._outline.keys, *self._outline.idle_keys, area.KEY])
+        self._area_wish = self._wishes.pop(area.KEY, None)
+        self._unmet: dict[str, Unmet] = {}
+        self._planners: dict[str, Planner] = {}
+        self.area = min(self._best_areas(), key=lambda each: self._finished(each, effort).selection.score)
+        self.planner = self._planners[self.area]
+        self.replanned()
+
+    def choices(self) -> dict[str, str]:
+        return {decision.key: decision.chosen for decision in self.decisions(priced=False)}
+
+    def replanned(self) -> list[str]:
+        """The entries of the recipe that the plan does not follow, other than those pinned over."""
+        return self._asked.excuse(self._unmet | self.planner.unmet())
+
+    def decisions(self, priced: bool = True) -> list[Decision]:
+        decisions = list(self.planner.decisions(priced))
+        if area.ladder(self.machine)[1:]:
+            followed = self._area_wish and self._area_wish.value == self.area
+            origin = self._area_wish.origin if self._area_wish and followed else "search"
+            options = sorted(self._area_options(), key=lambda option: option.estimate) if priced else ()
+            decisions.insert(0, Decision(area.KEY, self.area, tuple(options), origin=origin))
+        return decisions
+
+    def _best_areas(self) -> list[str]:
+        areas, wish = area.ladder(self.machine), self._area_wish
+        if wish and (problem := area.fault(self.machine, wish.value)):
+            # An area that a recipe brings from a larger machine is planned again, as the recipe may suit this one.
+            self._unmet[area.KEY], wish = Unmet(wish, problem), None
+        if wish and (wish.origin == "pin" or self._quick(wish.value).selection.is_legal or not self._asked.pins):
+            return [wish.value]
+        # A wish that names tiles, or lets `all` of them work, is made of the machine as the user gave it.
+        if not areas[1:] or any(w.insists and key.rpartition(".")[2] not in GENERAL for key, w in self._wishes.items()):
+            return areas[-1:]
+        loaded = sum(size for _, size in self.facts.loaded_bytes())
+        roomy = [a for a in areas if area.corner(self.machine, a).tile_count * self.machine.tensor_bytes >= loaded]
+        best = area.walk(
+            roomy or areas[-1:], lambda a: self._quick(a).selection.score, lambda a: self._quick(a).selection.is_legal
+        )
+        least = self._quick(best).selection.score
+        scores = {each: self._planners[each].selection.score for each in areas if each in self._planners}
+        return [each for each, s in scores.items() if s[:3] <= least[:3] and s.cycles <= CLOSE * least.cycles]
+
+    def _quick(self, where: str) -> Planner:
+        if where not in self._planners:
+            self._planners[where] = self._planner(where, self._wishes)
+            self._planners[where].search()
+        return self._planners[where]
+
+    def _finished(self, where: str, effort: float) -> Planner:
+        planner = self._quick(where)
+        if broken := [key for key, unmet in planner.unmet().items() if unmet.wish.origin == "pin"]:
+            # A decision may arise only in plans far from those tried. It was listed by the plan without its pin.
+            free = self._planner(where, {key: wish for key, wish in self._wishes.items() if key not in broken})
+            free.search()
+            free.widen(effort)
+            again = self._planner(where, self._wishes)
+            again.search(free.choices())
+            planner = self._planners[where] = min(planner, again, key=lambda each: each.selection.score)
+        planner.widen(effort)
+        return planner
+
+    def _planner(self, where: str, wishes: dict[str, Wish]) -> Planner:
+        return Planner(self._outline, area.corner(self.machine, where), wishes, self._progress)
+
+    def _area_options(self) -> Iterator[Option]:
+        """The other areas that were planned, each priced as any option is: pinned, with the rest held."""
+        yield Option(self.area, self.planner.selection.score.cycles)
+        for where in self._planners.keys() - {self.area}:
+            wishes = replace(self._asked, pins={**self._asked.pins, area.KEY: where}, recipe=self.choices(), held={})
+            try:
+                selection = Planning(self.facts, self.machine, wishes, 0, self._progress).planner.selection
+            except Error:
+                continue
+            if not selection.score.overflow:
+                yield Option(where, selection.score.cycles)

@@ -1,0 +1,131 @@
+"""The graph as the planner sees it: a site for each region, joined by the values that pass between them."""
+
+from collections import defaultdict
+from collections.abc import Hashable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from tilewright.frontend.graph.ir import Node, Value, walk
+from tilewright.mid.drafting.facts import Facts
+from tilewright.mid.drafting.regions import Region, find_regions, is_immediate
+from tilewright.mid.strategies import STRATEGIES, structure
+
+
+class Lasting(NamedTuple):
+    """A value that takes memory while the sites `first` to `last` run. None is the copy of an output."""
+
+    value: Value | None
+    first: int
+    last: int
+
+
+@dataclass(frozen=True, eq=False)
+class Site:
+    """Earlier sites place its `inputs`, and later ones read its `outputs`. `keys` are all that it could decide."""
+
+    region: Region
+    inputs: tuple[Value, ...]
+    outputs: tuple[Value, ...]
+    lasting: tuple[Lasting, ...]
+    keys: tuple[str, ...]
+    storage_keys: tuple[str, ...]
+
+
+class Outline:
+    """What the host provides is placed by the first site that reads it."""
+
+    def __init__(self, facts: Facts) -> None:
+        self.facts = facts
+        self._regions = regions = find_regions(facts)
+        self.readers: dict[Value, list[int]] = defaultdict(list)
+        self.maker = {value: index for index, region in enumerate(regions) for value in self._made(region)}
+        for index, region in enumerate(regions):
+            for value in region.reads:
+                if self.maker.setdefault(value, index) != index:
+                    self.readers[value].append(index)
+        entered = {region.nodes[0]: index for index, region in enumerate(regions) if region.kind == "enter"}
+        self._loops = [(entered[r.nodes[0]], index) for index, r in enumerate(regions) if r.kind == "leave"]
+        self.sites = [self._site(index, region) for index, region in enumerate(regions)]
+        self.keys = {key: index for index, site in enumerate(self.sites) for key in site.keys}
+        numbers: dict[Hashable, int] = {}
+        self.likenesses = [numbers.setdefault(self._likeness(site), len(numbers)) for site in self.sites]
+
+    @property
+    def idle_keys(self) -> list[str]:
+        """A node with empty results decides nothing, but the pins that suit it at other sizes stay legal."""
+        nodes = (node for node in walk(self.facts.graph.nodes) if node.family in STRATEGIES)
+        return [
+            key for node in nodes if not any(value.type.elements for value in node.results) for key in _keys_of(node)
+        ]
+
+    def _likeness(self, site: Site) -> Hashable:
+        """All that drafting can see of a site but its names. Sites that are alike in this share a table."""
+        facts, region = self.facts, site.region
+        values = dict.fromkeys((*site.inputs, *self._made(region), *region.reads))
+        number = {value: position for position, value in enumerate(values)}
+
+        def operand(node: Node | None, value: Value) -> Hashable:
+            base, ops = facts.resolve(value)
+            return value.type, number.get(base), ops, bool(node and is_immediate(facts, node, value))
+
+        def role(value: Value) -> Hashable:
+            readers = tuple(
+                (reader and reader.family, reader in region.nodes) for reader in facts.readers.get(value, ())
+            )
+            loops = tuple(facts.passes[index] for index in facts.constants[value]) if value in facts.constants else None
+            own = value not in site.inputs
+            return value.type, loops, (readers, facts.is_leaf(value), value in site.outputs) if own else None
+
+        def shape(node: Node) -> Hashable:
+            family, read = facts.siblings.get(node), node.operands + (node.body.yields if node.body else ())
+            return (
+                (node.op, tuple(node.attrs.items()), tuple(value.type for value in node.results)),
+                tuple(operand(node, value) for value in read),
+                family and (family.product.result.type, family.columns(node)),
+                facts.samples.get(node),
+            )
+
+        output = region.output and operand(None, facts.graph.outputs[region.output])
+        return region.kind, region.passes, tuple(map(shape, region.nodes)), tuple(map(role, values)), output
+
+    def _made(self, region: Region) -> list[Value]:
+        if region.kind in ("enter", "leave"):
+            return [values[1 if region.kind == "enter" else 3] for values in structure.carried(region.nodes[0])]
+        made = [value for node in region.nodes for value in node.results if value.type.elements]
+        family = self.facts.siblings.get(region.nodes[0]) if made else None
+        return [*made, family.product.result] if family and family.members[0] is region.nodes[0] else made
+
+    def _site(self, index: int, region: Region) -> Site:
+        facts = self.facts
+        own = [value for value in dict.fromkeys((*self._made(region), *region.reads)) if self.maker[value] == index]
+        lasting = [self._lasting(value, index) for value in own if value not in facts.constants]
+        storage = tuple(
+            f"{facts.storage_names.get(value, value.name)}.storage" for value in own if facts.is_leaf(value)
+        )
+        if region.kind == "chain":
+            keys = [key for node in region.nodes for key in _keys_of(node)]
+        elif region.kind == "output":
+            keys = [f"{region.output}.readout"]
+            lasting.append(Lasting(None, index + 1, len(self._regions) - 1))
+        else:
+            keys = [f"{value.name}.owners" for value in self._made(region) if region.kind == "enter"]
+        return Site(
+            region,
+            inputs=tuple(value for value in dict.fromkeys(region.reads) if self.maker[value] != index),
+            outputs=tuple(value for value in own if value in self.readers),
+            lasting=tuple(lasting),
+            keys=(*keys, *storage),
+            storage_keys=storage,
+        )
+
+    def _lasting(self, value: Value, maker: int) -> Lasting:
+        """An input is there from the start. What a loop reads from outside stays for all its passes."""
+        first, last = 0 if self.facts.is_leaf(value) else maker + 1, max(self.readers.get(value, ()), default=maker)
+        if self._regions[last].kind == "output":
+            return Lasting(value, first, len(self._regions) - 1)
+        ends = (leave for enter, leave in self._loops if first - 1 <= enter < last <= leave)
+        return Lasting(value, first, max([last, *ends]))
+
+
+def _keys_of(node: Node) -> list[str]:
+    return [f"{node.result.name}.{choice}" for choice in STRATEGIES[node.family].choices]

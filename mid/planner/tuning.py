@@ -1,0 +1,90 @@
+"""Which rows of a site's table get made: those one decision away from a good one, each priced as a whole plan."""
+
+from collections.abc import Callable, Collection, Hashable, Iterator
+from dataclasses import dataclass, field
+
+from tilewright.mid.drafting.choices import Question
+from tilewright.mid.planner.selection import Selection, Trial
+from tilewright.mid.planner.tables import Candidate, Table
+
+WIDTH = 2  # at an effort of 0: the options of a decision that are tuned in turn, and the rows that are crossed
+FAR = 0.5  # an option that loses this share of its site's cycles is tuned and tried again only when thorough
+
+Wanted = Callable[[int, Question], bool]
+
+
+@dataclass
+class Tuner:
+    """Changes one decision at a time while that helps. `seen` gathers every trial on the way.
+
+    An option may pay only once the decisions that depend on it have followed, as a grid's Sum must. So the best
+    few options of each are tuned in turn before they are judged. `is_spent` can call that off.
+    """
+
+    selection: Selection
+    price: float = 0
+    thorough: bool = False  # every later decision counts as dependent, and not only those whose options changed
+    closed: Collection[str] = ()
+    table_of: Callable[[int], Table] | None = None
+    is_spent: Callable[[], bool] = lambda: False
+    far: set[Hashable] = field(default_factory=set)
+    seen: list[Trial] = field(default_factory=list)
+
+    def rank(self, trial: Trial) -> tuple[int, int, int, float]:
+        return trial.score.at(self.price)
+
+    def tuned(self, trial: Trial, wanted: Wanted, width: int) -> Trial:
+        """One pass over the `wanted` decisions, as they stand at each turn."""
+        done: set[tuple[int, str]] = set()
+        while asked := next(self._open(trial, wanted, done), None):
+            index, question = asked
+            done.add((index, question.key))
+            rivals = sorted(self._rivals(trial, index, question), key=self.rank)
+            for place, rival in enumerate(rivals[:width]):
+                if not self.is_spent() and (self.thorough or not self._is_far(rival, trial, index)):
+                    rivals[place] = self.tuned(rival, self._dependent(trial, rival, index, question.key), width // 4)
+            trial = min([trial, *rivals], key=self.rank)
+        return trial
+
+    def _open(self, trial: Trial, wanted: Wanted, done: set[tuple[int, str]]) -> Iterator[tuple[int, Question]]:
+        for index, row in trial.rows.items():
+            for key, question in row.questions.items():
+                if (
+                    question.open[1:]
+                    and (index, key) not in done
+                    and key not in self.closed
+                    and wanted(index, question)
+                ):
+                    yield index, question
+
+    def _rivals(self, trial: Trial, index: int, question: Question) -> list[Trial]:
+        table, own, rivals = self.selection.tables[index], trial.rows[index].picks, []
+        for value in question.open:
+            option = (table, question.key, question.about, value)
+            if value == question.chosen or (option in self.far and not self.thorough and not any(trial.score[:3])):
+                continue
+            rivals.append(self.selection.trial({**trial.picks, index: {**own, question.key: value}}, self.table_of))
+            if self._is_far(rivals[-1], trial, index):
+                self.far.add(option)
+        self.seen += rivals
+        return rivals
+
+    def _is_far(self, rival: Trial, trial: Trial, index: int) -> bool:
+        own = trial.rows[index].cycles
+        loss = min(rival.score.cycles - trial.score.cycles, rival.rows[index].cycles - own)
+        return loss > FAR * own and not any(trial.score[:3])
+
+    def _dependent(self, trial: Trial, rival: Trial, index: int, key: str) -> Wanted:
+        before: Candidate = trial.rows[index]
+        keys = list(rival.rows[index].questions)
+        later = set(keys[keys.index(key) + 1 :]) if key in keys else set()
+
+        def wanted(site: int, question: Question) -> bool:
+            if site != index:
+                return question.key not in trial.rows.get(site, self.selection.rows[site]).questions
+            if question.key not in later:
+                return False
+            old = before.questions.get(question.key)
+            return self.thorough or old is None or (old.open, old.about) != (question.open, question.about)
+
+        return wanted
