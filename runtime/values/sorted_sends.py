@@ -10,7 +10,10 @@ import numpy as np
 
 from tilewright.base.arrays import Array, Ints
 from tilewright.base.jit import jit
+from tilewright.base.threads import in_parallel
 from tilewright.low.program import Sends, Transfers
+
+ROWS_AT_ONCE = 1 << 16
 
 
 def by_sender(part: Transfers) -> Transfers:
@@ -19,7 +22,9 @@ def by_sender(part: Transfers) -> Transfers:
     apart = np.zeros(len(sends.size), np.bool_)
     for _, stride in source.strides:
         apart[1:] |= stride[1:] != stride[:-1]
-    runs = _runs(apart, *map(np.ascontiguousarray, (source.start, *sends)))
+    table = [np.ascontiguousarray(column) for column in (source.start, *sends)]
+    firsts = range(0, len(apart), ROWS_AT_ONCE)
+    runs = np.concatenate(in_parallel(lambda first: _runs(first, apart[: first + ROWS_AT_ONCE], *table), firsts))
     sender = runs[:, 2].copy()
     order = np.argsort(sender.astype(np.min_scalar_type(sender.max())), kind="stable")  # by radix, if it is narrow
     first, start, *columns = np.ascontiguousarray(runs.take(order, axis=0).T)
@@ -28,28 +33,25 @@ def by_sender(part: Transfers) -> Transfers:
 
 
 @jit
-def _runs(apart: Array, *table: Ints) -> Ints:
-    """A row for each run: its first row, its source, and the columns of `Sends`. A row that is `apart` starts one."""
+def _runs(first: int, apart: Array, *table: Ints) -> Ints:
+    """From `first` to the end of `apart`, whose rows cannot continue a run.
+
+    Each run gives a row: its first row, its source, and the columns of `Sends`.
+    """
     source, sender, audience, offset, size, count, source_stride, target_stride = table
-    runs, found, first = np.empty((len(source), 9), np.int64), 0, 0
-    while first < len(source):
-        row = first + 1
-        while row < len(source) and not (
-            apart[row]
-            | (count[row] != 1)
-            | (count[first] != 1)
-            | (sender[row] != sender[first])
-            | (audience[row] != audience[first])
-            | (size[row] != size[first])
-            | (source[row] - source[row - 1] != source[first + 1] - source[first])
-            | (offset[row] - offset[row - 1] != offset[first + 1] - offset[first])
-        ):
-            row += 1
-        repeats = (count[first], source_stride[first], target_stride[first])
-        if row > first + 1:
-            repeats = (row - first, source[first + 1] - source[first], offset[first + 1] - offset[first])
-        run = (first, source[first], sender[first], audience[first], offset[first], size[first], *repeats)
+    runs, found = np.empty((len(apart) - first, 9), np.int64), 0
+    while first < len(apart):
+        row, kind = first + 1, (sender[first], audience[first], size[first], 1)
+        repeats, strides = count[first], (source_stride[first], target_stride[first])
+        while row < len(apart) and count[first] == 1:
+            steps = (source[row] - source[row - 1], offset[row] - offset[row - 1])
+            if apart[row] or (sender[row], audience[row], size[row], count[row]) != kind:
+                break
+            if repeats > 1 and steps != strides:
+                break
+            row, repeats, strides = row + 1, repeats + 1, steps
+        run = (first, source[first], kind[0], kind[1], offset[first], kind[2], repeats, strides[0], strides[1])
         for column in range(len(run)):
             runs[found, column] = run[column]
         found, first = found + 1, row
-    return runs[:found]
+    return runs[:found].copy()

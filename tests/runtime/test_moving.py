@@ -8,6 +8,7 @@ from tilewright.base.dtypes import F8, F16, F32
 from tilewright.base.errors import InvalidProgram
 from tilewright.low.program import Address, Receives, Sends, Transfers
 from tilewright.ops.blocks import Block, slot
+from tilewright.runtime.values import sorted_sends
 from tilewright.runtime.values.sorted_sends import by_sender
 from tilewright.runtime.values.sram import POISON, Sram
 
@@ -58,7 +59,8 @@ def random_transfers(rng, start):
 
 
 @pytest.mark.parametrize("seed", range(20))
-def test_sends_deliver_each_message_whether_or_not_they_are_sorted(low, seed):
+def test_sends_deliver_each_message_whether_or_not_they_are_sorted(low, seed, monkeypatch):
+    monkeypatch.setattr(sorted_sends, "ROWS_AT_ONCE", 16)
     rng, sram = np.random.default_rng(seed), Sram(low)
     part, before = random_transfers(rng, first_address(low)), rng.integers(0, 256, len(sram.bytes), np.uint8)
     expected = before.copy()
