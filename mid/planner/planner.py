@@ -13,8 +13,8 @@ from tilewright.mid.drafting.draft import Placed
 from tilewright.mid.drafting.wishes import Unmet, Wish
 from tilewright.mid.plan.schedule import with_sends_overlapped
 from tilewright.mid.plan.steps import Plan, Repeat, Statement
-from tilewright.mid.planner import listing
 from tilewright.mid.planner.fragment import Fragment, draft_site
+from tilewright.mid.planner.listing import Listing
 from tilewright.mid.planner.search import Search
 from tilewright.mid.planner.selection import Selection, Trial
 from tilewright.mid.planner.sites import Outline
@@ -108,11 +108,12 @@ class Planner:
         return {key: why for fragment in self._fragments for key, why in fragment.draft.chooser.unmet().items()}
 
     def decisions(self, priced: bool = True) -> Iterator[Decision]:
+        listing = Listing(self.selection)
         for index, (fragment, row) in enumerate(zip(self._fragments, self.selection.rows, strict=True)):
             if priced:
                 self.progress(index, len(self._fragments))
             for own, shared in zip(fragment.draft.chooser.questions.values(), row.questions.values(), strict=True):
-                found = list(listing.priced(self.selection, index, shared)) if priced else []
+                found = list(listing.priced(index, shared)) if priced else []
                 options = [each for each in found if isinstance(each, Option)]
                 options.sort(key=lambda option: (option.estimate, option.value != own.chosen))
                 rejected = [Rejection(*pair) for pair in own.rejected.items() if priced]
@@ -121,11 +122,11 @@ class Planner:
 
     def rivals(self, most_cycles: float) -> list[Rival]:
         """Those that are estimated at `most_cycles` or less, the best first."""
-        selection, close = self.selection, []
+        selection, listing, close = self.selection, Listing(self.selection), []
         for index, (fragment, row) in enumerate(zip(self._fragments, selection.rows, strict=True)):
             for key, question in zip(fragment.draft.chooser.questions, row.questions.values(), strict=True):
                 for value in (value for value in question.open if value != question.chosen):
-                    held = listing.pinned(selection, index, question.key, value)
+                    held = listing.trial(index, question.key, value)
                     if held.score.cycles <= most_cycles:
                         trial = selection.trial({site: changed.picks for site, changed in held.rows.items()})
                         if trial.score[:3] <= selection.score[:3]:

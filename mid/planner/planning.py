@@ -72,7 +72,8 @@ class Planning:
 
     def _finished(self, where: str, effort: float) -> Planner:
         planner = self._quick(where)
-        if broken := [key for key, unmet in planner.unmet().items() if unmet.wish.origin == "pin"]:
+        if planner.selection.score.broken_pins:
+            broken = [key for key, unmet in planner.unmet().items() if unmet.wish.origin == "pin"]
             # A decision may arise only in plans far from those tried. It was listed by the plan without its pin.
             free = self._planner(where, {key: wish for key, wish in self._wishes.items() if key not in broken})
             free.search()

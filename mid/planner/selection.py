@@ -93,7 +93,7 @@ class Selection:
                         for reader in readers[value]:
                             if reader not in pending:
                                 heapq.heappush(pending, reader)
-        return Trial(self._scored(rows), picks, rows)
+        return Trial(self.score_with(rows), picks, rows)
 
     def adopt(self, trial: Trial) -> None:
         self.need, self.score = self.need_with(trial.rows), trial.score
@@ -111,7 +111,7 @@ class Selection:
                     need[lasting.first : lasting.last + 1] += after - before
         return need
 
-    def _scored(self, rows: Mapping[int, Candidate]) -> Score:
+    def score_with(self, rows: Mapping[int, Candidate]) -> Score:
         pins, entries, _, cycles, permanent = self.score
         growth = 0  # at most
         for index, new in rows.items():

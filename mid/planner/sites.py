@@ -47,6 +47,7 @@ class Outline:
         self._loops = [(entered[r.nodes[0]], index) for index, r in enumerate(regions) if r.kind == "leave"]
         self.sites = [self._site(index, region) for index, region in enumerate(regions)]
         self.keys = {key: index for index, site in enumerate(self.sites) for key in site.keys}
+        self.wiring = [self._wiring(index, site) for index, site in enumerate(self.sites)]
         numbers: dict[Hashable, int] = {}
         self.likenesses = [numbers.setdefault(self._likeness(site), len(numbers)) for site in self.sites]
 
@@ -87,6 +88,13 @@ class Outline:
 
         output = region.output and operand(None, facts.graph.outputs[region.output])
         return region.kind, region.passes, tuple(map(shape, region.nodes)), tuple(map(role, values)), output
+
+    def _wiring(self, index: int, site: Site) -> Hashable:
+        """For each output, how far off each of its readers is, and which input of theirs it is."""
+        return tuple(
+            tuple((reader - index, self.sites[reader].inputs.index(value)) for reader in self.readers[value])
+            for value in site.outputs
+        )
 
     def _made(self, region: Region) -> list[Value]:
         if region.kind in ("enter", "leave"):

@@ -8,7 +8,8 @@ from tilewright.mid.planner.selection import Selection, Trial
 from tilewright.mid.planner.tables import Candidate, Table
 
 WIDTH = 2  # at an effort of 0: the options of a decision that are tuned in turn, and the rows that are crossed
-FAR = 0.5  # an option that loses this share of its site's cycles is tuned and tried again only when thorough
+FAR = 0.5  # an option that loses this share of its site's cycles is not tuned, nor tried again ...
+EXHAUSTIVE = 8  # ... below this width
 
 Wanted = Callable[[int, Question], bool]
 
@@ -23,7 +24,7 @@ class Tuner:
 
     selection: Selection
     price: float = 0
-    thorough: bool = False  # every later decision counts as dependent, and not only those whose options changed
+    thorough: bool = False  # every other decision of the site counts as dependent, not only those whose options changed
     closed: Collection[str] = ()
     table_of: Callable[[int], Table] | None = None
     is_spent: Callable[[], bool] = lambda: False
@@ -39,12 +40,25 @@ class Tuner:
         while asked := next(self._open(trial, wanted, done), None):
             index, question = asked
             done.add((index, question.key))
-            rivals = sorted(self._rivals(trial, index, question), key=self.rank)
-            for place, rival in enumerate(rivals[:width]):
-                if not self.is_spent() and (self.thorough or not self._is_far(rival, trial, index)):
-                    rivals[place] = self.tuned(rival, self._dependent(trial, rival, index, question.key), width // 4)
+            rivals = sorted(self._rivals(trial, index, question, self.far if width < EXHAUSTIVE else ()), key=self.rank)
+            for place in self._promising(trial, rivals, index, width):
+                if not self.is_spent():
+                    rivals[place] = self.tuned(rivals[place], self._dependent(trial, index, question.key), width // 4)
             trial = min([trial, *rivals], key=self.rank)
         return trial
+
+    def _promising(self, trial: Trial, rivals: list[Trial], index: int, width: int) -> list[int]:
+        """The places of the best few that differ from outside, and of the best to raise each other set of decisions."""
+        now, best, kinds = trial.rows[index], list[int](), dict[Hashable, int]()
+        for place, rival in enumerate(rivals if width else ()):
+            row = rival.rows[index]
+            if width < EXHAUSTIVE and self._is_far(rival, trial, index):
+                continue
+            if row.picks.keys() != now.picks.keys():
+                kinds.setdefault(frozenset(row.picks), place)
+            if width >= EXHAUSTIVE or (row.outputs, row.wants) != (now.outputs, now.wants):
+                best.append(place)
+        return sorted({*best[:width], *list(kinds.values())[:width]})
 
     def _open(self, trial: Trial, wanted: Wanted, done: set[tuple[int, str]]) -> Iterator[tuple[int, Question]]:
         for index, row in trial.rows.items():
@@ -57,11 +71,11 @@ class Tuner:
                 ):
                     yield index, question
 
-    def _rivals(self, trial: Trial, index: int, question: Question) -> list[Trial]:
+    def _rivals(self, trial: Trial, index: int, question: Question, skipped: Collection[Hashable]) -> list[Trial]:
         table, own, rivals = self.selection.tables[index], trial.rows[index].picks, []
         for value in question.open:
             option = (table, question.key, question.about, value)
-            if value == question.chosen or (option in self.far and not self.thorough and not any(trial.score[:3])):
+            if value == question.chosen or (option in skipped and not any(trial.score[:3])):
                 continue
             rivals.append(self.selection.trial({**trial.picks, index: {**own, question.key: value}}, self.table_of))
             if self._is_far(rivals[-1], trial, index):
@@ -74,15 +88,13 @@ class Tuner:
         loss = min(rival.score.cycles - trial.score.cycles, rival.rows[index].cycles - own)
         return loss > FAR * own and not any(trial.score[:3])
 
-    def _dependent(self, trial: Trial, rival: Trial, index: int, key: str) -> Wanted:
+    def _dependent(self, trial: Trial, index: int, key: str) -> Wanted:
         before: Candidate = trial.rows[index]
-        keys = list(rival.rows[index].questions)
-        later = set(keys[keys.index(key) + 1 :]) if key in keys else set()
 
         def wanted(site: int, question: Question) -> bool:
             if site != index:
                 return question.key not in trial.rows.get(site, self.selection.rows[site]).questions
-            if question.key not in later:
+            if question.key == key:
                 return False
             old = before.questions.get(question.key)
             return self.thorough or old is None or (old.open, old.about) != (question.open, question.about)
