@@ -28,9 +28,14 @@ def equal_rows(table: Ints) -> Iterator[Ints]:
     yield from np.split(order, changes + 1) if len(order) else ()
 
 
+def stable_order(values: Ints) -> Ints:
+    """Of numbers from 0 up. NumPy sorts by radix, many times faster, if they have a narrow type."""
+    return np.argsort(values.astype(np.min_scalar_type(values.max(initial=0))), kind="stable")
+
+
 def rank_within(groups: Ints) -> Ints:
     """For each entry, how many earlier entries belong to the same group."""
-    order = np.argsort(groups, kind="stable")
+    order = stable_order(groups)
     sizes = np.bincount(groups)
     ranks = np.empty_like(order)
     ranks[order] = np.arange(len(order)) - np.repeat(np.cumsum(sizes) - sizes, sizes)

@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import tilewright as tw
+from tilewright.base.sharing import forget_results
 from tilewright.compiling.compiler import PlanTooBig, Program
 from tilewright.running.result import Result
 
@@ -134,6 +135,7 @@ def published(name: str) -> Path:
 def run_afresh(program: Program, data: Any = None, **options: Any) -> Result:
     """A program keeps its timing from the search or an earlier run. A measured run has to simulate it again."""
     vars(program.built).pop("expected_timing", None)
+    forget_results()
     return tw.run(program, data, **options)
 
 

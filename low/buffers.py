@@ -1,26 +1,30 @@
 """The buffers that a plan needs, and the addresses of its tensors once they are placed."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping
+from functools import cached_property
+from typing import TypeAlias
 
 import numpy as np
 
 from tilewright.base.arrays import Ints, distinct_rows
 from tilewright.base.contents import Content
+from tilewright.base.dtypes import DType
 from tilewright.low.placement import DoesNotFit, place
-from tilewright.low.program import Address, Buffer, HostCopy, Role
+from tilewright.low.program import Address, Buffer, HostCopy, Role, picked
 from tilewright.machine.description import Machine
 from tilewright.mid.drafting.facts import Facts
-from tilewright.mid.plan.layout import Partition
+from tilewright.mid.plan.layout import Layout, Partition
 from tilewright.mid.plan.liveness import lifetimes
 from tilewright.mid.plan.steps import Plan, Tensor
 from tilewright.ops.blocks import Block
 
 CODE = "exchange code"
+UNPLACED = np.zeros(0, np.int64)
 
 
 def code_buffer(sizes: Ints, steps: int) -> list[Buffer]:
     tiles = np.flatnonzero(sizes)
-    return [Buffer(CODE, "code", tiles, sizes[tiles], 0 * tiles, -1, steps)] if len(tiles) else []
+    return [Buffer(CODE, "code", tiles, sizes[tiles], UNPLACED, -1, steps)] if len(tiles) else []
 
 
 def require_room_for_loads(facts: Facts, machine: Machine) -> None:
@@ -32,22 +36,48 @@ def require_room_for_loads(facts: Facts, machine: Machine) -> None:
             role: Role = "constant" if value in facts.constants else "input"
             each, extra = divmod(size, len(tiles))
             name = facts.storage_names.get(value, value.name)
-            buffers.append(Buffer(name, role, tiles, each + (tiles < extra), 0 * tiles, -1, 0, Content(name, "stored")))
+            buffers.append(Buffer(name, role, tiles, each + (tiles < extra), UNPLACED, -1, 0, Content(name, "stored")))
         raise DoesNotFit(machine, place(machine, buffers), ())
 
 
-def needed_buffers(plan: Plan) -> list[Buffer]:
+class Shards:
+    """The tables of a layout in one type, which all such tensors of a program share."""
+
+    def __init__(self, layout: Layout, dtype: DType) -> None:
+        self.partition = partition = layout.partition
+        self._layout, self._dtype = layout, dtype
+        self.owners = partition.tiles.ravel()
+        self.sizes: Ints = layout.geometry(dtype).slots * dtype.size  # by shard
+        order = np.argsort(self.owners, kind="stable")
+        self.ascending = self.owners[order]
+        self.ascending_sizes = self.sizes[order // partition.replicas]
+
+    @cached_property
+    def origins(self) -> Ints:
+        return self.partition.origins()
+
+    @cached_property
+    def kinds(self) -> tuple[tuple[Block, ...], Ints]:
+        """The distinct shapes of the shards, and which of them each shard has."""
+        extents = self.partition.extents()
+        examples, kinds = distinct_rows(extents)
+        return tuple(self._layout.block(self._dtype, tuple(shape)) for shape in extents[examples].tolist()), kinds
+
+
+ShardsOf: TypeAlias = Callable[[Tensor], Shards]
+
+
+def needed_buffers(plan: Plan, shards_of: ShardsOf) -> list[Buffer]:
     constants = [load.tensor for load in plan.loads if load.constant]
     roles: dict[str, Role] = {tensor.name: "output" for tensor in plan.outputs.values()}
     roles |= {load.tensor.name: "constant" if load.constant else "input" for load in plan.loads}
     loaded = [load.tensor for load in plan.loads]
     buffers = []
     for name, life in lifetimes(plan.steps, loaded, [*constants, *plan.outputs.values()]).items():
-        tensor, tiles = life.tensor, life.tensor.partition.tiles.ravel()
-        order = np.argsort(tiles, kind="stable")
-        sizes = np.repeat(tensor.slice_bytes() * tensor.slices, tensor.partition.replicas)
-        role = roles.get(name, "temporary")
-        buffers.append(Buffer(name, role, tiles[order], sizes[order], 0 * tiles, life.first, life.last, tensor.holds))
+        tensor, shards, role = life.tensor, shards_of(life.tensor), roles.get(name, "temporary")
+        tiles, sizes = shards.ascending, shards.ascending_sizes
+        sizes = sizes * tensor.slices if tensor.stack else sizes
+        buffers.append(Buffer(name, role, tiles, sizes, UNPLACED, life.first, life.last, tensor.holds))
     return buffers
 
 
@@ -66,19 +96,10 @@ def address(buffers: Mapping[str, Buffer], tensor: Tensor, tiles: Ints) -> Addre
         for loop, count in reversed(tensor.stack):
             strides.append((loop, stride))
             stride = stride * count
-    return Address(tensor.name, buffer.addresses[buffer.rows(tiles)], tuple(strides))
+    return Address(tensor.name, picked(buffer.addresses, buffer.rows(tiles)), tuple(strides))
 
 
-def block_kinds(tensor: Tensor) -> tuple[Sequence[Block], Ints]:
-    """The distinct shapes of a tensor's shards, and which of them each shard has."""
-    extents = tensor.partition.extents()
-    examples, kinds = distinct_rows(extents)
-    return [tensor.layout.block(tensor.dtype, tuple(shape)) for shape in extents[examples].tolist()], kinds
-
-
-def host_copy(buffers: Mapping[str, Buffer], name: str, tensor: Tensor) -> HostCopy:
-    partition = tensor.partition
-    blocks, block = block_kinds(tensor)
-    where = address(buffers, tensor, partition.tiles)
-    shards = (partition.origins(), tuple(blocks), block, partition.tiles)
-    return HostCopy(name, tensor.dtype, partition.shape, *shards, where, tensor.stack)
+def host_copy(buffers: Mapping[str, Buffer], name: str, tensor: Tensor, shards: Shards) -> HostCopy:
+    shape, tiles = shards.partition.shape, shards.partition.tiles
+    where = address(buffers, tensor, tiles)
+    return HostCopy(name, tensor.dtype, shape, shards.origins, *shards.kinds, tiles, where, tensor.stack)

@@ -4,7 +4,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from tilewright.base.arrays import Ints
+from tilewright.base.sharing import once_per_table
 from tilewright.base.tokens import Wait
+from tilewright.low.messages import Messages
 from tilewright.low.program import Exchange, Loop, Program, Step, Transfers
 from tilewright.machine.description import Machine
 
@@ -14,13 +16,14 @@ def embedded(program: Program, whole: Machine) -> Program:
         return program
     gap, width = whole.grid[0] - program.machine.grid[0], program.machine.grid[0]
 
+    if not gap or program.machine.grid[1] == 1:
+        return replace(program, machine=whole)
+
     def renumbered(tiles: Ints) -> Ints:
-        return tiles + tiles // width * gap
+        return _renumbered(tiles, width, gap)
 
     def transfers(part: Transfers) -> Transfers:
-        sends = part.sends._replace(sender=renumbered(part.sends.sender))
-        receives = part.receives._replace(sender=renumbered(part.receives.sender))
-        return replace(part, sends=sends, receives=receives, receivers=renumbered(part.receivers))
+        return replace(part, messages=_renumbered_messages(part.messages, width, gap))
 
     def statement(step: Step | Wait | Loop) -> Step | Wait | Loop:
         match step:
@@ -41,3 +44,16 @@ def embedded(program: Program, whole: Machine) -> Program:
     )
     buffers = {name: replace(buffer, tiles=renumbered(buffer.tiles)) for name, buffer in program.buffers.items()}
     return Program(whole, buffers, constants, inputs, block(program.steps), outputs, program.labels)
+
+
+@once_per_table
+def _renumbered(tiles: Ints, width: int, gap: int) -> Ints:
+    return tiles + tiles // width * gap
+
+
+@once_per_table
+def _renumbered_messages(table: Messages, width: int, gap: int) -> Messages:
+    sends = table.sends._replace(sender=_renumbered(table.sends.sender, width, gap))
+    receives = table.receives._replace(sender=_renumbered(table.receives.sender, width, gap))
+    senders, receivers = (_renumbered(tiles, width, gap) for tiles in (table.senders, table.receivers))
+    return replace(table, sends=sends, receives=receives, senders=senders, receivers=receivers)

@@ -6,13 +6,14 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
-from tilewright.base.arrays import Ints, distinct_rows, equal_rows
+from tilewright.base.arrays import Ints, distinct_rows, equal_rows, sum_by
 from tilewright.base.dtypes import WORD
+from tilewright.base.sharing import once_per_table
 from tilewright.base.threads import in_parallel
 from tilewright.base.tokens import Wait
-from tilewright.low.buffers import address, block_kinds, code_buffer, host_copy, needed_buffers, shards_on
+from tilewright.low.buffers import Shards, address, code_buffer, host_copy, needed_buffers, shards_on
 from tilewright.low.colours import Palette
-from tilewright.low.pieces import Messages, messages, pieces
+from tilewright.low.pieces import Expansion, messages, pieces
 from tilewright.low.placement import DoesNotFit, place
 from tilewright.low.program import (
     Address,
@@ -21,6 +22,7 @@ from tilewright.low.program import (
     Copy,
     Exchange,
     Form,
+    HostCopy,
     Label,
     Leg,
     Loop,
@@ -35,6 +37,7 @@ from tilewright.low.program import (
 from tilewright.machine.fabrics.patterns import messages_coded
 from tilewright.mid.plan import steps as mid
 from tilewright.mid.plan.costs import copy_traits
+from tilewright.mid.plan.layout import Partition
 from tilewright.mid.plan.printer import step_name
 from tilewright.mid.plan.schedule import exposed
 from tilewright.mid.plan.traffic import Traffic
@@ -55,16 +58,24 @@ class _Lowering:
         self.unused_labels = iter(self.labels)
         self.palette = Palette(plan.machine)
         self.buffers: Mapping[str, Buffer] = {}
+        # Equal layers differ only in their addresses.
+        self._shards = functools.cache(Shards)
+        self._pieces = functools.cache(pieces)
+        self._forms: dict[object, tuple[tuple[Form, ...], Ints]] = {}
+        self._origins = functools.cache(_origins)
+
+    def shards(self, tensor: mid.Tensor) -> Shards:
+        return self._shards(tensor.layout, tensor.dtype)
 
     @functools.cached_property
-    def messages(self) -> dict[Traffic, Messages]:
+    def messages(self) -> dict[Traffic, Expansion]:
         moves = (step for step, _ in mid.each_step(self.plan.steps) if isinstance(step, mid.Move))
         traffics = list(dict.fromkeys(delivery.traffic for move in moves for delivery in move.deliveries))
         return dict(zip(traffics, in_parallel(messages, traffics), strict=True))
 
     def program(self) -> Program:
         plan, machine = self.plan, self.plan.machine
-        needed = needed_buffers(plan)
+        needed = needed_buffers(plan, self.shards)
         # Moves are not spelled out for tensors that are too big by themselves: that could take for ever.
         if all(buffer.sizes.max() <= machine.tensor_bytes for buffer in needed):
             needed = code_buffer(self._code_bytes(), len(self.labels)) + needed
@@ -72,11 +83,15 @@ class _Lowering:
         if high_water(machine, placed).max() > machine.sram_bytes:
             raise DoesNotFit(machine, placed, self.labels)
         self.buffers = buffers = {buffer.name: buffer for buffer in placed}
+
+        def copy(name: str, tensor: mid.Tensor) -> HostCopy:
+            return host_copy(buffers, name, tensor, self.shards(tensor))
+
         constants, inputs = (
-            tuple(host_copy(buffers, load.value.name, load.tensor) for load in plan.loads if load.constant == kind)
+            tuple(copy(load.value.name, load.tensor) for load in plan.loads if load.constant == kind)
             for kind in (True, False)
         )
-        outputs = tuple(host_copy(buffers, name, tensor) for name, tensor in plan.outputs.items())
+        outputs = tuple(itertools.starmap(copy, plan.outputs.items()))
         return Program(machine, buffers, constants, inputs, tuple(self._block(plan.steps)), outputs, self.labels)
 
     def _code_bytes(self) -> Ints:
@@ -90,10 +105,7 @@ class _Lowering:
             if isinstance(step, mid.Relay):
                 count[step.tiles] += messages_coded(step.tiles, [leg.pattern for leg in step.legs])
             for delivery in step.deliveries if isinstance(step, mid.Move) else ():
-                sends = self.messages[delivery.traffic].sends
-                senders, receivers = delivery.source.partition.tiles, delivery.target.partition.tiles
-                count[senders[:, 0]] += np.bincount(sends.sender, sends.count, len(senders)).astype(np.int64)
-                count[receivers] += np.bincount(sends.audience, sends.count, len(receivers)).astype(np.int64)[:, None]
+                count += _messages_coded(self.messages[delivery.traffic], machine.tile_count)
         return -(-count * machine.fabric.message_code_bytes // WORD) * WORD
 
     def _block(self, steps: Sequence[mid.Statement]) -> Iterator[Step | Wait | Loop]:
@@ -122,16 +134,9 @@ class _Lowering:
         return address(self.buffers, tensor, tiles)
 
     def _transfers(self, delivery: mid.Delivery) -> Transfers:
-        sends, receives, source_offset, _ = self.messages[delivery.traffic]
-        senders, receivers = delivery.source.partition.tiles[:, 0], delivery.target.partition.tiles
-        source = self._address(delivery.source, senders).take(sends.sender)
-        return Transfers(
-            sends._replace(sender=senders[sends.sender]),
-            receives._replace(sender=senders[receives.sender]),
-            source._replace(start=source.start + source_offset),
-            receivers,
-            self._address(delivery.staging or delivery.target, receivers),
-        )
+        table = self.messages[delivery.traffic]
+        source = self._address(delivery.source, table.senders)
+        return Transfers(table, source, self._address(delivery.staging or delivery.target, table.receivers))
 
     def _relay(self, label: Label, step: mid.Relay) -> Relay:
         legs = []
@@ -141,36 +146,29 @@ class _Lowering:
         return Relay(label, step.loop, step.tiles, tuple(legs), token=step.token, switched=step.switched)
 
     def _copy(self, label: Label, delivery: mid.Delivery) -> Copy:
-        traffic, tiles = delivery.traffic, delivery.target.partition.tiles
-        rows = self.messages[traffic].unpacking if delivery.staging else pieces(traffic)
+        traffic, tiles = delivery.traffic, self.shards(delivery.target).partition.tiles
+        rows = self.messages[traffic].unpacking if delivery.staging else self._pieces(traffic)
         assert rows
         source, target = (self._address(t, tiles) for t in (delivery.staging or delivery.source, delivery.target))
         table = (rows.target, rows.length, rows.repeats, rows.reads, rows.writes)
         return Copy(label, traffic.dtype, copy_traits(traffic), tiles, source, target, *table)
 
     def _call(self, label: Label, step: mid.Compute) -> Call:
-        domain, count = step.domain.partition, len(step.operands)
-        tiles = domain.tiles.ravel()
+        own, count = self._shards(step.domain, step.results[0].dtype), len(step.operands)
+        tiles, replicas = own.owners, own.partition.replicas
         arguments = np.zeros((len(tiles), 0), np.int64)
         if step.arguments is not None:
-            arguments = np.repeat(step.arguments, domain.replicas, axis=0)
-        tensors = (*step.operands, *step.results, mid.Tensor("", step.results[0].dtype, step.domain))
-        blocks, by_shard = zip(*map(block_kinds, tensors), strict=True)
-        kinds = np.column_stack([k[shards_on(t.partition, tiles)] for t, k in zip(tensors, by_shard, strict=True)])
+            arguments = np.repeat(step.arguments, replicas, axis=0)
+        tensors = (*map(self.shards, step.operands + step.results), own)
         priced = priced_arguments(step.kernel, arguments)
-        examples, form = distinct_rows(np.column_stack([kinds, priced]))
-        forms = []
-        for row in examples:
-            *shards, own = (options[kind] for options, kind in zip(blocks, kinds[row], strict=True))
-            signature = Signature(tuple(shards[:count]), tuple(shards[count:]), own)
-            forms.append(Form(signature, tuple(priced[row].tolist())))
+        if (key := (tensors, count, priced.tobytes())) not in self._forms:
+            self._forms[key] = _forms(tensors, count, priced)
         operands, results = (tuple(self._address(t, tiles) for t in ts) for ts in (step.operands, step.results))
         watches = tuple(
-            Watch(p.value.name, p.result, p.partition.shape, p.partition.origins()[shards_on(p.partition, tiles)])
-            for p in step.probes
+            Watch(p.value.name, p.result, p.partition.shape, self._origins(p.partition, own)) for p in step.probes
         )
-        table = (tiles, tuple(forms), form, arguments, operands, results)
-        return Call(label, step.kernel, *table, watches, domain.replicas, step.turns)
+        table = (tiles, *self._forms[key], arguments, operands, results)
+        return Call(label, step.kernel, *table, watches, replicas, step.turns)
 
     def _chain(self, label: Label, chain: mid.Chain) -> Iterator[Step | Wait]:
         """A call and an exchange for each position in the lanes, from their far ends. The plan has the last waits."""
@@ -195,6 +193,31 @@ class _Lowering:
                 yield Wait(chain.token, "sent")
             parts = tuple(hop(some, source) for some, source in ((ends, own), (inner, outgoing)) if len(some))
             yield Exchange(label, parts, stream=chain.kernel.streamed, token=chain.token, switched=chain.switched)
+
+
+def _forms(tensors: Sequence[Shards], operands: int, priced: Ints) -> tuple[tuple[Form, ...], Ints]:
+    """The distinct calls on some operands, results and, last, a domain, and which of them each tile makes."""
+    tiles = tensors[-1].owners
+    kinds = np.column_stack([tensor.kinds[1][shards_on(tensor.partition, tiles)] for tensor in tensors])
+    examples, form = distinct_rows(np.column_stack([kinds, priced]))
+    forms = []
+    for row in examples:
+        *blocks, own = (tensor.kinds[0][kind] for tensor, kind in zip(tensors, kinds[row], strict=True))
+        signature = Signature(tuple(blocks[:operands]), tuple(blocks[operands:]), own)
+        forms.append(Form(signature, tuple(priced[row].tolist())))
+    return tuple(forms), form
+
+
+def _origins(partition: Partition, domain: Shards) -> Ints:
+    return partition.origins()[shards_on(partition, domain.owners)]
+
+
+@once_per_table
+def _messages_coded(table: Expansion, tile_count: int) -> Ints:
+    """By tile: those that it sends, and those that it receives."""
+    count = sum_by(table.sends.sender, table.sends.count, tile_count)
+    count[table.receivers] += sum_by(table.sends.audience, table.sends.count, len(table.receivers))[:, None]
+    return count
 
 
 def _label(number: int, written: tuple[mid.Step, int], estimate: int) -> Label:

@@ -55,21 +55,34 @@ def place(machine: Machine, buffers: Sequence[Buffer]) -> list[Buffer]:
     pending = sorted((b for b in buffers if not b.is_permanent), key=lambda b: -b.sizes.max())
     first, last = np.array([(b.first, b.last) for b in pending], np.int64).reshape(-1, 2).T
     placed: list[Buffer] = []
+    # Equal addresses become one table, so that equal layers meet the very same rivals, and are placed once.
+    tables: dict[bytes, Ints] = {}
+
+    answers: dict[tuple[int, ...], Ints] = {}
     for index, buffer in enumerate(pending):
-        rivals = np.flatnonzero((first[:index] <= buffer.last) & (buffer.first <= last[:index]))
-        starts, ends = occupied(machine, buffer, [placed[rival] for rival in rivals])
-        placed.append(replace(buffer, addresses=_lowest_gap(floor[buffer.tiles], buffer.sizes, starts, ends)))
+        rivals = np.flatnonzero((first[:index] <= buffer.last) & (buffer.first <= last[:index])).tolist()
+        columns = columns_of([placed[rival] for rival in rivals])
+        if (question := tuple(map(id, (buffer.tiles, buffer.sizes, *columns)))) not in answers:
+            taken = occupied(machine.tile_count, buffer.tiles, columns)
+            found = _lowest_gap(floor[buffer.tiles], buffer.sizes, *taken)
+            answers[question] = tables.setdefault(found.tobytes(), found)
+        placed.append(replace(buffer, addresses=answers[question]))
     return permanent + placed
 
 
-def occupied(machine: Machine, buffer: Buffer, others: Sequence[Buffer]) -> tuple[Ints, Ints]:
-    """`[other, tile of buffer]`: where the others start and end, or 0 and 0 where they are absent."""
-    column = np.full(machine.tile_count, len(buffer.tiles))
-    column[buffer.tiles] = np.arange(len(buffer.tiles))
-    starts, ends = np.zeros((2, len(others), len(buffer.tiles) + 1), np.int64)
-    for row, other in enumerate(others):
-        starts[row, column[other.tiles]] = other.addresses
-        ends[row, column[other.tiles]] = other.addresses + other.sizes
+def columns_of(buffers: Sequence[Buffer]) -> list[Ints]:
+    return [column for buffer in buffers for column in (buffer.tiles, buffer.addresses, buffer.sizes)]
+
+
+def occupied(tile_count: int, tiles: Ints, others: Sequence[Ints]) -> tuple[Ints, Ints]:
+    """`[other, tile]`: where the buffers with these columns start and end, or 0 and 0 where they are absent."""
+    column = np.full(tile_count, len(tiles))
+    column[tiles] = np.arange(len(tiles))
+    starts, ends = np.zeros((2, len(others) // 3, len(tiles) + 1), np.int64)
+    for row in range(len(starts)):
+        owners, addresses, sizes = others[3 * row : 3 * row + 3]
+        starts[row, column[owners]] = addresses
+        ends[row, column[owners]] = addresses + sizes
     return starts[:, :-1], ends[:, :-1]
 
 

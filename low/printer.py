@@ -1,12 +1,14 @@
 """Programs as text: a summary of every step, or all that one tile does."""
 
-import hashlib
 from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
+import xxhash
 
+from tilewright.base.arrays import Ints
+from tilewright.base.sharing import once_per_table
 from tilewright.base.tokens import Start, Wait
-from tilewright.low.program import Address, Call, Copy, Exchange, Loop, Program, Relay, Step, Transfers, written
+from tilewright.low.program import Address, Call, Copy, Exchange, Form, Loop, Program, Relay, Step, Transfers, written
 from tilewright.machine.fabrics.patterns import Area, Shift
 
 
@@ -31,21 +33,35 @@ def print_tile(program: Program, tile: int) -> str:
 
 def fingerprint(program: Program) -> str:
     """Equal for programs that do the same things at the same addresses."""
-    digest = hashlib.sha256()
+    digest = xxhash.xxh3_64()
     for step, passes in written(program.steps):
         if isinstance(step, Call):
-            digest.update(repr((step.kernel, step.forms)).encode())
+            digest.update(repr(step.kernel).encode() + _forms_text(step.forms, step.form))
             columns = [step.tiles, step.form, step.arguments, *(a.start for a in step.operands + step.results)]
         elif isinstance(step, Relay):
             columns = [step.tiles, *(end.start for leg in step.legs for end in (leg.source, leg.target))]
         elif isinstance(step, Copy):
             columns = [step.tiles, step.source.start, step.target.start, step.group, *step.reads, *step.writes]
         else:
-            columns = [c for p in step.parts for c in (*p.sends, p.source.start, p.receivers, p.target.start)]
+            columns = [column for part in step.parts for column in _columns(part)]
         digest.update(repr(list(passes.values())).encode())
-        for column in columns:
-            digest.update(column.astype("<i8").tobytes())
-    return digest.hexdigest()[:16]
+        digest.update(b"".join(map(_digest, columns)))
+    return digest.hexdigest()
+
+
+def _columns(part: Transfers) -> tuple[Ints, ...]:
+    return (*part.sends, part.messages.source_offset, part.source.start, part.receivers, part.target.start)
+
+
+@once_per_table
+def _digest(column: Ints) -> bytes:
+    return xxhash.xxh3_64_digest(np.ascontiguousarray(column, "<i8").ravel().data)
+
+
+@once_per_table
+def _forms_text(forms: tuple[Form, ...], form: Ints) -> bytes:
+    """Kept while the column that chooses among them is."""
+    return repr(forms).encode()
 
 
 def _block(
@@ -146,7 +162,7 @@ def _legs(relay: Relay, place: int) -> Iterator[str]:
 
 
 def _messages(part: Transfers, tile: int) -> Iterator[str]:
-    sends = part.sends
+    sends, messages = part.sends, part.messages
 
     def amount(row: int, strides: np.ndarray) -> str:
         repeats = f" x {sends.count[row]} every {strides[row]}" if sends.count[row] > 1 else ""
@@ -156,7 +172,8 @@ def _messages(part: Transfers, tile: int) -> Iterator[str]:
     for row in np.flatnonzero(sends.sender == tile).tolist():
         first, *others = part.receivers[sends.audience[row]].tolist()
         audience = f"tile {first}" + (f" and {len(others)} more" if others else "")
-        yield f"send {amount(row, sends.source_stride)} from {_at(part.source, row)} to {audience}"
+        source = _at(part.source, messages.shard[row], messages.source_offset[row])
+        yield f"send {amount(row, sends.source_stride)} from {source} to {audience}"
     for audience, replica in np.argwhere(part.receivers == tile):
         for row in np.flatnonzero(sends.audience == audience).tolist():
             target = _at(part.target, (audience, replica), sends.offset[row])

@@ -14,7 +14,9 @@ from tilewright.base.arrays import Ints, Shape, sum_by
 from tilewright.base.contents import Content
 from tilewright.base.dtypes import DType
 from tilewright.base.errors import InvalidProgram
+from tilewright.base.sharing import once_per_table
 from tilewright.base.tokens import Start, Wait
+from tilewright.low.messages import Messages, Receives, Sends
 from tilewright.machine.description import Machine
 from tilewright.machine.fabrics.patterns import Pattern, Turns
 from tilewright.ops.blocks import Block
@@ -43,13 +45,24 @@ class Buffer:
         return self.role in ("code", "constant")
 
     def rows(self, tiles: Ints) -> Ints:
-        rows = np.minimum(np.searchsorted(self.tiles, tiles), len(self.tiles) - 1)
-        if (strangers := tiles[self.tiles[rows] != tiles]).size:
-            raise InvalidProgram(f"tile {strangers[0]} has no buffer `{self.name}`")
+        rows, stranger = _rows(self.tiles, tiles)
+        if stranger is not None:
+            raise InvalidProgram(f"tile {stranger} has no buffer `{self.name}`")
         return rows
 
     def size_on(self, tile: int) -> int:
         return int(self.sizes[self.tiles == tile].sum())
+
+
+@once_per_table
+def _rows(owners: Ints, tiles: Ints) -> tuple[Ints, int | None]:
+    rows = np.minimum(np.searchsorted(owners, tiles), len(owners) - 1)
+    return rows, next(map(int, tiles[owners[rows] != tiles]), None)
+
+
+@once_per_table
+def picked(column: Ints, rows: Ints) -> Ints:
+    return column[rows]
 
 
 class Address(NamedTuple):
@@ -133,39 +146,29 @@ class Call:
         return replace(self.take(rows), arguments=arguments, turns=None, priced_by_row=True) if len(rows) else None
 
 
-class Sends(NamedTuple):
-    """Each row is `count` messages of `size` bytes, a stride apart at either end."""
-
-    sender: Ints
-    audience: Ints
-    offset: Ints  # from the start of the audience's target
-    size: Ints
-    count: Ints  # type: ignore[assignment]
-    source_stride: Ints
-    target_stride: Ints
-
-
-class Receives(NamedTuple):
-    """Every tile of the audience waits for `bytes` from the sender."""
-
-    sender: Ints
-    audience: Ints
-    bytes: Ints
-
-
 @dataclass(frozen=True, eq=False)
 class Transfers:
-    """The messages that fill one buffer. An audience is a row of `receivers`, which one multicast reaches.
+    """The messages that fill one buffer, at their addresses.
 
-    `source` has a row for each send; `target` is shaped like `receivers`. On a mesh each audience has a colour.
+    `source` is shaped like their senders, and `target` like their receivers. On a mesh each audience has a colour.
     """
 
-    sends: Sends
-    receives: Receives
+    messages: Messages
     source: Address
-    receivers: Ints
     target: Address
     colours: Ints | None = None
+
+    @property
+    def sends(self) -> Sends:
+        return self.messages.sends
+
+    @property
+    def receives(self) -> Receives:
+        return self.messages.receives
+
+    @property
+    def receivers(self) -> Ints:
+        return self.messages.receivers
 
 
 @dataclass(frozen=True, eq=False)
@@ -230,7 +233,8 @@ def whole_shards(
     audience, zeros = np.arange(len(senders)), np.zeros_like(senders)
     sends = Sends(tiles[senders], audience, zeros, zeros + size, zeros + 1, zeros, zeros)
     receives, own = Receives(sends.sender, audience, sends.size), None if colours is None else colours[senders]
-    return Transfers(sends, receives, source.take(senders), tiles[receivers], target.take(receivers), own)
+    messages = Messages(sends, receives, sends.sender, tiles[receivers], audience, zeros)
+    return Transfers(messages, source.take(senders), target.take(receivers), own)
 
 
 class Walk(NamedTuple):
@@ -263,7 +267,12 @@ class Copy:
     @property
     def elements(self) -> Ints:
         """By row of `tiles`."""
-        return sum_by(self.group, self.length * self.count, len(self.tiles))
+        return _elements(self.group, self.length, self.count, len(self.tiles))
+
+
+@once_per_table
+def _elements(group: Ints, length: Ints, count: Ints, groups: int) -> Ints:
+    return sum_by(group, length * count, groups)
 
 
 @dataclass(frozen=True, eq=False)
@@ -312,7 +321,7 @@ class Program:
 def high_water(machine: Machine, buffers: Sequence[Buffer]) -> Ints:
     """The SRAM that each tile needs, its code included."""
     top = np.full(machine.tile_count, machine.first_address)
-    for buffer in buffers:
+    for buffer in {(id(b.tiles), id(b.addresses), id(b.sizes)): b for b in buffers}.values():
         top[buffer.tiles] = np.maximum(top[buffer.tiles], buffer.addresses + buffer.sizes)
     return top
 

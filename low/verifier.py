@@ -7,11 +7,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tilewright.base.arrays import Ints, numbered, sum_by
+from tilewright.base.arrays import Ints
 from tilewright.base.dtypes import WORD
 from tilewright.base.errors import InvalidProgram
+from tilewright.base.sharing import once_per_table
 from tilewright.base.tokens import InFlight, Start, Wait
-from tilewright.low.placement import occupied
+from tilewright.low.messages import Messages, unmatched
+from tilewright.low.placement import columns_of, occupied
 from tilewright.low.program import (
     NO_LOOP,
     Address,
@@ -19,6 +21,7 @@ from tilewright.low.program import (
     Call,
     Copy,
     Exchange,
+    Form,
     Loop,
     Passes,
     Program,
@@ -85,21 +88,21 @@ class _Walk:
         if not buffer.first <= self._latest <= buffer.last:
             raise InvalidProgram(f"{where} uses `{buffer.name}`, which is not live")
         rows = buffer.rows(tiles)
-        start, end = buffer.addresses[rows], buffer.addresses[rows] + buffer.sizes[rows]
-        if (outside := (address.start + low < start) | (address.at(last_passes) + high > end)).any():
+        start = buffer.addresses[rows]
+        outside = (address.start + low < start) | (address.at(last_passes) + high > start + buffer.sizes[rows])
+        if outside.any():
             raise InvalidProgram(f"{where} reaches outside `{buffer.name}` on tile {tiles[outside][0]}")
 
 
 def accesses(step: Step) -> Iterator[Access]:
     if isinstance(step, Call):
-        sizes = np.array([[b.bytes for b in (*f.signature.operands, *f.signature.results)] for f in step.forms])
+        sizes = _call_reach(step.forms, step.form)
         for index, address in enumerate((*step.operands, *step.results)):
-            yield Access(address, step.tiles, 0, sizes[step.form, index], writes=index >= len(step.operands))
+            yield Access(address, step.tiles, 0, sizes[index], writes=index >= len(step.operands))
     elif isinstance(step, Copy):
         for address, walk, writes in ((step.source, step.reads, False), (step.target, step.writes, True)):
-            run = _stretched(walk.offset, walk.offset + step.dtype.size, walk.step, step.length)
-            reach = _stretched(*run, walk.stride, step.count)
-            yield Access(address, step.tiles, *_by_group(step.group, len(step.tiles), *reach), writes)
+            reach = _copy_reach(len(step.tiles), step.dtype.size, step.group, step.length, step.count, *walk)
+            yield Access(address, step.tiles, *reach, writes)
     elif isinstance(step, Relay):
         tiles = step.tiles.ravel()
         for leg in step.legs:
@@ -107,30 +110,39 @@ def accesses(step: Step) -> Iterator[Access]:
             yield Access(leg.target, tiles, 0, np.full(len(tiles), leg.size), writes=True)
     else:
         for part in step.parts:
-            sends = part.sends
-            yield Access(part.source, sends.sender, *_stretched(0, sends.size, sends.source_stride, sends.count))
-            reach = _stretched(sends.offset, sends.offset + sends.size, sends.target_stride, sends.count)
-            yield Access(part.target, part.receivers, *_by_group(sends.audience, len(part.receivers), *reach), True)
+            read, written = _message_reach(part.messages)
+            yield Access(part.source, part.messages.senders, *read)
+            yield Access(part.target, part.receivers, *written, True)
 
 
-def unmatched(part: Transfers, sender: Ints, audience: Ints, amounts: Ints) -> tuple[int, int, int, int] | None:
-    """A sender, a receiver, and the bytes sent and expected between them, if there is a pair where they differ.
-
-    The columns say what is sent, in rows of any size.
-    """
-    receives, audiences = part.receives, len(part.receivers)
-    pairs = [sender * audiences + audience, receives.sender * audiences + receives.audience]
-    distinct, which = numbered(np.concatenate(pairs))
-    sent = sum_by(which[: len(pairs[0])], amounts, len(distinct))
-    expected = sum_by(which[len(pairs[0]) :], receives.bytes, len(distinct))
-    for pair in np.flatnonzero(sent != expected):
-        tile, group = divmod(int(distinct[pair]), audiences)
-        return tile, int(part.receivers[group, 0]), int(sent[pair]), int(expected[pair])
-    return None
+@once_per_table
+def _call_reach(forms: tuple[Form, ...], form: Ints) -> list[Ints]:
+    sizes = np.array([[b.bytes for b in (*f.signature.operands, *f.signature.results)] for f in forms])
+    return list(sizes.T[:, form])
 
 
-def _stretched(low: Ints | int, high: Ints, stride: Ints, count: Ints) -> tuple[Ints, Ints]:
+@once_per_table
+def _copy_reach(groups: int, size: int, group: Ints, length: Ints, count: Ints, *walk: Ints) -> tuple[Ints, Ints]:
+    offset, step, stride = walk
+    run = _stretched(offset, offset + size, step, length)
+    low, high = _by_group(group, groups, *_stretched(*run, stride, count))
+    return low[:, None], high[:, None]
+
+
+@once_per_table
+def _message_reach(messages: Messages) -> tuple[tuple[Ints, Ints], tuple[Ints, Ints]]:
+    """On the senders, and on the receivers."""
+    sends, first = messages.sends, messages.source_offset
+    read = _stretched(first, first + sends.size, sends.source_stride, sends.count)
+    written = _stretched(sends.offset, sends.offset + sends.size, sends.target_stride, sends.count)
+    low, high = _by_group(sends.audience, len(messages.receivers), *written)
+    return _by_group(messages.shard, len(messages.senders), *read), (low[:, None], high[:, None])
+
+
+def _stretched(low: Ints, high: Ints, stride: Ints, count: Ints) -> tuple[Ints, Ints]:
     """The bounds of `count` repeats of a range."""
+    if (count == 1).all():
+        return low, high
     distance = stride * (count - 1)
     return low + np.minimum(distance, 0), high + np.maximum(distance, 0)
 
@@ -139,15 +151,31 @@ def _by_group(group: Ints, groups: int, low: Ints, high: Ints) -> tuple[Ints, In
     lowest, highest = np.zeros((2, groups), np.int64)
     np.minimum.at(lowest, group, low)
     np.maximum.at(highest, group, high)
-    return lowest[:, None], highest[:, None]
+    return lowest, highest
+
+
+@once_per_table
+def _is_whole_words(messages: Messages) -> bool:
+    sends = messages.sends
+    strides = (stride[sends.count > 1] for stride in (sends.source_stride, sends.target_stride))
+    return all(map(_is_aligned, (messages.source_offset, sends.offset, sends.size, *strides)))
+
+
+def _is_aligned(column: Ints) -> bool:
+    return not np.bitwise_or.reduce(column) % WORD
+
+
+@once_per_table
+def _reads_own_shards(messages: Messages) -> bool:
+    return np.array_equal(messages.senders[messages.shard], messages.sends.sender)
 
 
 def _check_messages(part: Transfers, where: str) -> None:
-    sends = part.sends
-    strides = (sends.source_stride | sends.target_stride) * (sends.count > 1)
-    if ((part.source.start | sends.offset | sends.size | strides) % WORD).any():
+    if not (_is_aligned(part.source.start) and _is_whole_words(part.messages)):
         raise InvalidProgram(f"{where} has a message that is not whole, aligned words")
-    if mismatch := unmatched(part, sends.sender, sends.audience, sends.size * sends.count):
+    if not _reads_own_shards(part.messages):
+        raise InvalidProgram(f"{where} has a tile send what another tile holds")
+    if mismatch := unmatched(part.messages):
         sender, receiver, sent, expected = mismatch
         raise InvalidProgram(
             f"{where}: tile {receiver} expects {expected} bytes from tile {sender}, which sends {sent}"
@@ -168,9 +196,16 @@ def _check_placement(machine: Machine, buffers: Sequence[Buffer]) -> None:
             floor[buffer.tiles] = end
             continue
         live = [other for other in live if other.last >= buffer.first]
-        starts, ends = occupied(machine, buffer, live)
-        for other, row in np.argwhere(np.maximum(starts, start) < np.minimum(ends, end)):
-            raise InvalidProgram(
-                f"`{buffer.name}` overlaps `{live[other].name}` on tile {buffer.tiles[row]} while both are live"
-            )
+        if clash := _first_clash(machine.tile_count, *columns_of([buffer, *live])):
+            other, tile = clash
+            raise InvalidProgram(f"`{buffer.name}` overlaps `{live[other].name}` on tile {tile} while both are live")
         live.append(buffer)
+
+
+@once_per_table
+def _first_clash(tile_count: int, tiles: Ints, addresses: Ints, sizes: Ints, *others: Ints) -> tuple[int, int] | None:
+    """Which of the other buffers overlaps this one, and on which tile."""
+    starts, ends = occupied(tile_count, tiles, others)
+    for other, row in np.argwhere(np.maximum(starts, addresses) < np.minimum(ends, addresses + sizes)):
+        return int(other), int(tiles[row])
+    return None

@@ -26,7 +26,7 @@ from tilewright.running.result import Result
 from tilewright.runtime.profile.manifest import Check
 from tilewright.runtime.profile.profile import Profile
 from tilewright.runtime.profile.recording import record_run
-from tilewright.runtime.timing.charges import Charges, Schedules, is_data_dependent
+from tilewright.runtime.timing.charges import Charges, is_data_dependent
 from tilewright.runtime.timing.engines import time_program
 from tilewright.runtime.timing.spans import Timing
 
@@ -96,7 +96,6 @@ class Runner:
         self._program, self._progress = program, progress
         self._timing = None if _counts_work(program) else beside(lambda: program.built.expected_timing)
         self._device, self._clipped = load_device(program, params.unrounded, progress)
-        self._schedules = Schedules()
         self._busy = threading.Lock()
 
     def run(self, data: Bound, check: bool, settings: Mapping[str, Any]) -> Result:
@@ -106,7 +105,7 @@ class Runner:
             outputs, verdict = execute(program, device, data.values, check, self._progress, data.given)
             counted, loads, clipped = device.counted, device.expert_loads, {**self._clipped, **device.clipped}
         self._progress("timing", 0, 1)
-        timing = self._timing() if self._timing else time_program(low, Charges(low.machine, counted, self._schedules))
+        timing = self._timing() if self._timing else time_program(low, Charges(low.machine, counted))
         shown = {"check": verdict, "clipped": clipped, "notices": tuple(sorted(set(data.notices)))}
         record = partial(_profile, program, timing, loads, shown, settings)
         return Result(

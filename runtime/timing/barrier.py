@@ -11,10 +11,11 @@ from typing import NamedTuple
 import numpy as np
 
 from tilewright.base.arrays import Ints, distinct, sum_by
+from tilewright.base.sharing import once_per_table
 from tilewright.base.threads import in_parallel
 from tilewright.base.tokens import Wait
+from tilewright.low.messages import Messages, unmatched
 from tilewright.low.program import Exchange, Program, Step, executed, written
-from tilewright.low.verifier import unmatched
 from tilewright.machine.fabrics.exchange import ExchangeFabric
 from tilewright.machine.fields import BASES
 from tilewright.runtime.timing import spans
@@ -31,16 +32,22 @@ class Schedule(NamedTuple):
     received_bytes: Ints
 
 
-def schedule(step: Exchange, fabric: ExchangeFabric, tiles: int) -> Schedule:
-    send_free, receive_free, sending, receiving, received = np.zeros((5, tiles), np.int64)
+def _messages(step: Exchange) -> tuple[Messages, ...]:
     for part in step.parts:
-        flows, audiences = flows_of(part, fabric), len(part.receivers)
-        if mismatch := unmatched(part, flows.sender, flows.audience, flows.bytes):
+        if mismatch := unmatched(part.messages):
             sender, receiver, sent, expected = mismatch
             raise Deadlock(
                 f"deadlock in step {step.label.number} ({step.label.name}): tile {receiver} waits for "
                 f"{expected} bytes from tile {sender}, which sends {sent}"
             )
+    return tuple(part.messages for part in step.parts)
+
+
+@once_per_table
+def schedule(fabric: ExchangeFabric, tiles: int, *parts: Messages) -> Schedule:
+    send_free, receive_free, sending, receiving, received = np.zeros((5, tiles), np.int64)
+    for part in parts:
+        flows, audiences = flows_of(part, fabric), len(part.receivers)
         # The tiles of an audience receive in step, so they act as one port.
         free = np.concatenate([send_free, receive_free[part.receivers].max(axis=1)])
         free = run_ports(free, np.column_stack([flows.sender, tiles + flows.audience]).ravel(), flows.cycles)
@@ -60,9 +67,8 @@ def time_program(program: Program, charges: Charges) -> Timing:
     tiles = np.arange(program.machine.tile_count)
     clock, recorder = np.zeros_like(tiles), Recorder(program)
     fabric_basis = BASES.index(fabric.basis)
-    schedules = charges.schedules
-    fixed = [step for step, _ in written(program.steps) if isinstance(step, Exchange) and step not in schedules]
-    schedules.update(zip(fixed, in_parallel(lambda step: schedule(step, fabric, len(tiles)), fixed), strict=True))
+    fixed = dict.fromkeys(_messages(step) for step, _ in written(program.steps) if isinstance(step, Exchange))
+    in_parallel(lambda parts: schedule(fabric, len(tiles), *parts), list(fixed))
     executions: Counter[Step] = Counter()
     path: list[Segment] = []
     phase: list[tuple[Step, Schedule | Work]] = []
@@ -91,17 +97,15 @@ def time_program(program: Program, charges: Charges) -> Timing:
         execution = executions[step]
         executions[step] += 1
         if isinstance(now := step.at(passes), Exchange):
-            if now not in schedules:
-                schedules[now] = schedule(now, fabric, len(tiles))
             charges.count_traffic(now)
-            end, busy, received = schedules[now]
+            end, busy, received = cost = schedule(fabric, len(tiles), *_messages(now))
             met = follow_last_tile()
             start = met + fabric.sync_cycles
             recorder.add(step, execution, WAIT, tiles, clock, met)
             recorder.add(step, execution, SYNC, tiles, met, start)
             recorder.add(step, execution, TRANSFER, tiles, start, start + end, received, end - busy)
             clock = start + end
-            phase.append((step, schedules[now]))
+            phase.append((step, cost))
         elif now:
             work = charges.work(now, execution)
             began = clock[work.tiles]

@@ -4,22 +4,22 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple, TypeAlias
+from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from tilewright.base.arrays import Ints
 from tilewright.base.errors import InvalidProgram
+from tilewright.base.sharing import once_per_table
 from tilewright.low import program as low
-from tilewright.low.program import Call, Copy, Transfers
+from tilewright.low.messages import Messages, flow_starts
+from tilewright.low.program import Call, Copy
 from tilewright.machine.description import Machine
 from tilewright.machine.fabrics.protocol import Fabric
 from tilewright.machine.fields import BASES
 from tilewright.machine.pricing import Price, copy_price, expected_price, price
 from tilewright.ops.catalogue import ROUTINES
-
-Schedules: TypeAlias = WeakKeyDictionary[low.Exchange, Any]
 
 
 class Deadlock(InvalidProgram):
@@ -58,15 +58,9 @@ def is_data_dependent(call: Call) -> bool:
 
 
 class Charges:
-    """Without `counted` cycles, calls that depend on the data are charged what is expected.
+    """Without `counted` cycles, calls that depend on the data are charged what is expected."""
 
-    An engine keeps in `schedules` what it knows of an exchange whatever the data, so runs of a program may share them.
-    """
-
-    def __init__(
-        self, machine: Machine, counted: Mapping[Call, Sequence[Ints]], schedules: Schedules | None = None
-    ) -> None:
-        self.schedules: Schedules = WeakKeyDictionary() if schedules is None else schedules
+    def __init__(self, machine: Machine, counted: Mapping[Call, Sequence[Ints]]) -> None:
         self._machine = machine
         self._counted = counted
         self._expected: WeakKeyDictionary[Call | Copy, Work] = WeakKeyDictionary()
@@ -86,7 +80,7 @@ class Charges:
         return work
 
     def count_traffic(self, step: low.Exchange) -> None:
-        received = sum(int(part.receives.bytes.sum()) * part.receivers.shape[1] for part in step.parts)
+        received = sum(_received_bytes(part.messages) for part in step.parts)
         self.totals[step.label.number].bytes += received
 
     def _call(self, call: Call) -> Work:
@@ -114,6 +108,11 @@ class Charges:
         return Work(tiles, zeros + cost.cycles, zeros, zeros + BASES.index(cost.basis), elements, 0, cost.laws, [cost])
 
 
+@once_per_table
+def _received_bytes(messages: Messages) -> int:
+    return int(messages.receives.bytes.sum()) * int(messages.receivers.shape[1])
+
+
 class Flows(NamedTuple):
     """Consecutive sends between the same ends, which go out back to back."""
 
@@ -123,11 +122,8 @@ class Flows(NamedTuple):
     cycles: Ints
 
 
-def flows_of(part: Transfers, fabric: Fabric) -> Flows:
-    sends = part.sends
-    changes = np.ones(len(sends.size), np.bool_)
-    changes[1:] = (sends.sender[1:] != sends.sender[:-1]) | (sends.audience[1:] != sends.audience[:-1])
-    first = np.flatnonzero(changes)
+def flows_of(messages: Messages, fabric: Fabric) -> Flows:
+    sends, first = messages.sends, flow_starts(messages.sends)
     each = np.maximum(sends.size / fabric.bytes_per_cycle, fabric.message_cycles)
     size, cycles = (np.add.reduceat(amount * sends.count, first) for amount in (sends.size, each))
     return Flows(sends.sender[first], sends.audience[first], size, np.ceil(cycles - 1e-9).astype(np.int64))

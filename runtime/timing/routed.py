@@ -123,7 +123,7 @@ class _Run:
         tasks, flows = self.tables.tasks, self.tables.flows
         for part in step.parts:
             mine = (part.receivers[part.receives.audience] == tasks.tile[task]).any(axis=1)
-            for row in np.flatnonzero(mine & ~matched(part.receives, flows_of(part, self.fabric)[:3])):
+            for row in np.flatnonzero(mine & ~matched(part.receives, flows_of(part.messages, self.fabric)[:3])):
                 return int(part.receives.sender[row]), False
         inbound = np.isin(flows.audience, tasks.joined[tasks.joins[task] : tasks.joins[task + 1]])
         return int(tasks.tile[flows.task[inbound & (self.flow_at.start == NOTHING)][0]]), True

@@ -35,7 +35,7 @@ class ExchangeRows(NamedTuple):
 
 
 def exchange_rows(step: Exchange, machine: Machine) -> ExchangeRows:
-    sent = [flows_of(part, machine.fabric) for part in step.parts]
+    sent = [flows_of(part.messages, machine.fabric) for part in step.parts]
     reached = [
         distinct(np.append(part.receives.audience, flows.audience))
         for part, flows in zip(step.parts, sent, strict=True)

@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -32,7 +33,6 @@ class Device:
         self.sram = Sram(program)
         self._accesses: WeakKeyDictionary[Call | Copy, list[Access | Ints]] = WeakKeyDictionary()
         self._batches: WeakKeyDictionary[Call, list[Ints]] = WeakKeyDictionary()
-        self._sorted: WeakKeyDictionary[Transfers, Transfers] = WeakKeyDictionary()
         self.counted: dict[Call, list[Ints]] = {}
         self.clipped: Counter[str] = Counter()
         self.expert_loads: dict[str, list[Ints]] = {}
@@ -80,9 +80,7 @@ class Device:
 
     def _deliver(self, part: Transfers, passes: Passes) -> None:
         if len(part.sends.size) >= SENDS_WORTH_SORTING:
-            if part not in self._sorted:
-                self._sorted[part] = by_sender(part)
-            part = self._sorted[part]
+            part = replace(part, messages=by_sender(part.messages))
         self.sram.deliver(part, passes)
 
     def _call(self, call: Call, passes: Passes, watch: bool) -> dict[str, Array]:

@@ -8,44 +8,36 @@ from dataclasses import replace
 
 import numpy as np
 
-from tilewright.base.arrays import Array, Ints
+from tilewright.base.arrays import Ints, stable_order
 from tilewright.base.jit import jit
+from tilewright.base.sharing import once_per_table
 from tilewright.base.threads import in_parallel
-from tilewright.low.program import Sends, Transfers
+from tilewright.low.messages import Messages, Sends
 
 ROWS_AT_ONCE = 1 << 16
 
 
-def by_sender(part: Transfers) -> Transfers:
+@once_per_table
+def by_sender(messages: Messages) -> Messages:
     """Rows that continue each other at even strides also become one."""
-    sends, source = part.sends, part.source
-    apart = np.zeros(len(sends.size), np.bool_)
-    for _, stride in source.strides:
-        apart[1:] |= stride[1:] != stride[:-1]
-    table = [np.ascontiguousarray(column) for column in (source.start, *sends)]
-    firsts = range(0, len(apart), ROWS_AT_ONCE)
-    runs = np.concatenate(in_parallel(lambda first: _runs(first, apart[: first + ROWS_AT_ONCE], *table), firsts))
-    sender = runs[:, 2].copy()
-    order = np.argsort(sender.astype(np.min_scalar_type(sender.max())), kind="stable")  # by radix, if it is narrow
-    first, start, *columns = np.ascontiguousarray(runs.take(order, axis=0).T)
-    strides = tuple((loop, stride[first]) for loop, stride in source.strides)
-    return replace(part, sends=Sends(*columns), source=source._replace(start=start, strides=strides))
+    rows, table = len(messages.shard), [np.ascontiguousarray(c) for c in (messages.source_offset, *messages.sends)]
+    firsts = range(0, rows, ROWS_AT_ONCE)
+    runs = np.concatenate(in_parallel(lambda first: _runs(first, min(first + ROWS_AT_ONCE, rows), *table), firsts))
+    first, source, *columns = np.ascontiguousarray(runs.take(stable_order(runs[:, 2]), axis=0).T)
+    return replace(messages, sends=Sends(*columns), shard=messages.shard[first], source_offset=source)
 
 
 @jit
-def _runs(first: int, apart: Array, *table: Ints) -> Ints:
-    """From `first` to the end of `apart`, whose rows cannot continue a run.
-
-    Each run gives a row: its first row, its source, and the columns of `Sends`.
-    """
+def _runs(first: int, end: int, *table: Ints) -> Ints:
+    """Each run from `first` up to `end` gives a row: its first row, its source, and the columns of `Sends`."""
     source, sender, audience, offset, size, count, source_stride, target_stride = table
-    runs, found = np.empty((len(apart) - first, 9), np.int64), 0
-    while first < len(apart):
+    runs, found = np.empty((end - first, 9), np.int64), 0
+    while first < end:
         row, kind = first + 1, (sender[first], audience[first], size[first], 1)
         repeats, strides = count[first], (source_stride[first], target_stride[first])
-        while row < len(apart) and count[first] == 1:
+        while row < end and count[first] == 1:
             steps = (source[row] - source[row - 1], offset[row] - offset[row - 1])
-            if apart[row] or (sender[row], audience[row], size[row], count[row]) != kind:
+            if (sender[row], audience[row], size[row], count[row]) != kind:
                 break
             if repeats > 1 and steps != strides:
                 break

@@ -55,7 +55,8 @@ class Sram:
             moving.store(self.bytes, starts.reshape(len(bits), -1), *_in_bytes(block), shards)
 
     def deliver(self, part: Transfers, passes: Passes) -> None:
-        sends, receivers, sources, targets = part.sends, part.receivers, part.source.at(passes), part.target.at(passes)
+        sends, receivers, targets = part.sends, part.receivers, part.target.at(passes)
+        sources = part.source.at(passes)[part.messages.shard] + part.messages.source_offset
         lowest, limit = self._lowest[receivers] - targets, self._limit[receivers] - targets
         ends = (np.column_stack([lowest.max(axis=1), limit.min(axis=1)]), self._base[receivers] + targets)
 

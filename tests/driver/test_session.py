@@ -70,7 +70,7 @@ def test_where_the_data_decides_the_time_the_exchanges_are_still_scheduled_once(
     params, inputs = split(program, 0)
     session = tw.Session(program, params)
     first = session.run(inputs)
-    monkeypatch.delattr(barrier, "schedule")
+    monkeypatch.delattr(barrier, "run_ports")
     assert first.counted
     assert session.run(inputs).cycles == first.cycles
 

@@ -53,11 +53,12 @@ def without_a_flow(program, sends=True, receives=True):
     def kept(table):
         return type(table)(*(column[others(table)] for column in table))
 
+    table, rows = part.messages, others(part.sends)
     if sends:
-        part = replace(part, sends=kept(part.sends), source=part.source.take(others(part.sends)))
+        table = replace(table, sends=kept(part.sends), shard=table.shard[rows], source_offset=table.source_offset[rows])
     if receives:
-        part = replace(part, receives=kept(part.receives))
-    return with_step(program, step, replace(step, parts=(part, *step.parts[1:])))
+        table = replace(table, receives=kept(part.receives))
+    return with_step(program, step, replace(step, parts=(replace(part, messages=table), *step.parts[1:])))
 
 
 def test_a_dropped_send_is_refused_and_deadlocks(program):
@@ -121,10 +122,20 @@ def test_a_buffer_that_is_used_after_its_life_is_refused(program):
         verify(with_low(program, buffers={**buffers, short.name: short}).built.low)
 
 
-def test_a_message_of_half_a_word_is_refused(program):
+@pytest.mark.parametrize(
+    ("change", "refusal"),
+    [
+        (lambda table: {"sends": table.sends._replace(size=table.sends.size - 2)}, "not whole, aligned words"),
+        (lambda table: {"source_offset": np.full_like(table.shard, 2)}, "not whole, aligned words"),
+        (lambda table: {"source_offset": table.source_offset + (1 << 12)}, "reaches outside `up, partials`"),
+        (lambda table: {"sends": table.sends._replace(offset=table.sends.offset - 4)}, "reaches outside"),
+        (lambda table: {"shard": (table.shard + 1) % len(table.senders)}, "send what another tile holds"),
+    ],
+)
+def test_a_message_that_is_broken_after_its_program_passed_is_refused(program, change, refusal):
     step = gathering(program)
-    part = replace(step.parts[0], sends=step.parts[0].sends._replace(size=step.parts[0].sends.size - 2))
-    with pytest.raises(InvalidProgram, match="not whole, aligned words"):
+    part = replace(step.parts[0], messages=replace(step.parts[0].messages, **change(step.parts[0].messages)))
+    with pytest.raises(InvalidProgram, match=refusal):
         verify(with_step(program, step, replace(step, parts=(part,))).built.low)
 
 

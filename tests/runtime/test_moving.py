@@ -1,12 +1,15 @@
 """The compiled loops move the bytes that the tables and the layouts name, and no others."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
 import tilewright as tw
 from tilewright.base.dtypes import F8, F16, F32
 from tilewright.base.errors import InvalidProgram
-from tilewright.low.program import Address, Receives, Sends, Transfers
+from tilewright.low.messages import Messages, Receives, Sends
+from tilewright.low.program import Address, Transfers
 from tilewright.ops.blocks import Block, slot
 from tilewright.runtime.values import sorted_sends
 from tilewright.runtime.values.sorted_sends import by_sender
@@ -44,18 +47,19 @@ def random_transfers(rng, start):
     """From the first 8 KiB of each tile to the rest, in runs whose rows now and then differ in one thing."""
     rows, end = [], 0
     for _ in range(12):
-        sender, audience, at, by_loop = rng.integers(4), rng.integers(2), 2048 + 4 * rng.integers(512), 0
+        sender, audience, at = rng.integers(4), rng.integers(2), 2048 + 4 * rng.integers(512)
         size, step = rng.choice([4, 12, 16, 32, 64]), 4 * rng.integers(-20, 20)
         for _ in range(rng.integers(1, 8)):
             odd = np.arange(20) == rng.integers(20)
             count, length = 1 + odd[0], size + 4 * odd[1]
-            rows.append((at, by_loop + 8 * odd[2], sender ^ odd[3], audience ^ odd[4], end, length, count, -8, length))
+            rows.append((at, sender ^ odd[3], audience ^ odd[4], end, length, count, -8, length))
             at, end = at + step + 4 * odd[5], end + count * (size + 4) + 4 * odd[6]
-    source, by_loop, *columns = np.array(rows).T
+    source, *columns = np.array(rows).T
     sends = Sends(*columns)
     target = Address("", np.full((2, 2), start + 8192))
     receives = Receives(sends.sender, sends.audience, sends.size * sends.count)
-    return Transfers(sends, receives, Address("", start + source, (("i", by_loop),)), TILES.reshape(2, 2), target)
+    messages = Messages(sends, receives, TILES, TILES.reshape(2, 2), sends.sender, source)
+    return Transfers(messages, Address("", np.full(4, start), (("i", 8 * rng.integers(2, size=4)),)), target)
 
 
 @pytest.mark.parametrize("seed", range(20))
@@ -64,13 +68,14 @@ def test_sends_deliver_each_message_whether_or_not_they_are_sorted(low, seed, mo
     rng, sram = np.random.default_rng(seed), Sram(low)
     part, before = random_transfers(rng, first_address(low)), rng.integers(0, 256, len(sram.bytes), np.uint8)
     expected = before.copy()
-    for at, sender, audience, offset, size, count, *strides in zip(part.source.at({"i": 3}), *part.sends, strict=True):
+    sources = part.source.at({"i": 3})[part.sends.sender] + part.messages.source_offset
+    for at, sender, audience, offset, size, count, *strides in zip(sources, *part.sends, strict=True):
         for message in range(count):
             source = sram.locate(sender, at + message * strides[0], 0, size)
             for to in sram.locate(part.receivers[audience], part.target.start[audience] + offset, 0, size):
                 expected[to + message * strides[1] :][:size] = before[source:][:size]
-    assert len(by_sender(part).sends.size) < len(part.sends.size)
-    for table in (part, by_sender(part)):
+    assert len(by_sender(part.messages).sends.size) < len(part.sends.size)
+    for table in (part, replace(part, messages=by_sender(part.messages))):
         sram.bytes[:] = before
         sram.deliver(table, {"i": 3})
         assert (sram.bytes == expected).all()
@@ -84,6 +89,6 @@ def test_a_send_that_leaves_a_tile_stops_the_run(low, what, shift):
     if what == "replica":
         part.target.start[1, 1] += shift
     else:
-        (part.source.start if what == "source" else getattr(part.sends, what))[5] += shift
+        (part.messages.source_offset if what == "source" else getattr(part.sends, what))[5] += shift
     with pytest.raises(InvalidProgram, match=f"tile {3 if what[0] in 'sr' else 2} reaches outside its SRAM"):
         Sram(low).deliver(part, {"i": 0})

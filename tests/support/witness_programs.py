@@ -5,6 +5,7 @@ import numpy as np
 from tilewright.base.dtypes import F32
 from tilewright.base.tokens import Wait
 from tilewright.low import program as low
+from tilewright.low.messages import Messages, Receives, Sends
 from tilewright.ops.kernel import Input, Kernel, StageResult, stage
 from tilewright.runtime.timing.charges import Charges, Work
 from tilewright.runtime.timing.engines import time_program
@@ -70,9 +71,10 @@ def part(*flows, unsent=()):
         (sender, audiences.index(tuple(to)), size, *(count or [1])) for sender, to, size, *count in (*flows, *unsent)
     ]
     sender, audience, size, count = np.array(rows).T
-    sends = low.Sends(*(column[: len(flows)] for column in (sender, audience, 0 * size, size, count, size, size)))
+    sends = Sends(*(column[: len(flows)] for column in (sender, audience, 0 * size, size, count, size, size)))
     nowhere = low.Address("", 0 * size)
-    return low.Transfers(sends, low.Receives(sender, audience, size * count), nowhere, np.array(audiences), nowhere)
+    receives, own = Receives(sender, audience, size * count), np.arange(len(flows))
+    return low.Transfers(Messages(sends, receives, sends.sender, np.array(audiences), own, 0 * own), nowhere, nowhere)
 
 
 def random_sketch(rng, machine):
