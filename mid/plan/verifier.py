@@ -4,7 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from tilewright.base.arrays import Ints
 from tilewright.base.errors import InvalidProgram
+from tilewright.base.sharing import once_per_table
 from tilewright.base.tokens import InFlight, Start, Wait
 from tilewright.mid.plan.printer import step_name
 from tilewright.mid.plan.steps import Compute, Delivery, Move, Plan, Reorder, Repeat, Statement, Tensor, each_step
@@ -18,8 +20,7 @@ def verify(plan: Plan) -> None:
     def define(tensor: Tensor, where: str) -> None:
         if defined.setdefault(tensor.name, tensor) != tensor:
             raise InvalidProgram(f"{where} writes a second tensor named `{tensor.name}`")
-        tiles = tensor.partition.tiles.ravel()
-        if tiles.max() >= plan.machine.tile_count or np.bincount(tiles).max() > 1:
+        if not _are_distinct_tiles(tensor.partition.tiles, plan.machine.tile_count):
             raise InvalidProgram(f"{where}: the owners of `{tensor.name}` are not distinct tiles of the machine")
 
     for load in plan.loads:
@@ -63,9 +64,19 @@ def _check_flights(steps: Sequence[Statement], flights: InFlight[tuple[Tensor, .
     flights.require_same(before, block)
 
 
+@once_per_table
+def _are_distinct_tiles(tiles: Ints, tile_count: int) -> bool:
+    return bool(tiles.max() < tile_count and np.bincount(tiles.ravel()).max() <= 1)
+
+
+@once_per_table
+def _are_among(tiles: Ints, owners: Ints) -> bool:
+    return bool(np.isin(tiles, owners, kind="table").all())
+
+
 def _check_locality(step: Compute, where: str) -> None:
     for tensor in step.reads + step.writes:
-        if not np.isin(step.domain.partition.tiles, tensor.partition.tiles, kind="table").all():
+        if not _are_among(step.domain.partition.tiles, tensor.partition.tiles):
             raise InvalidProgram(f"{where} runs on a tile that holds no shard of `{tensor.name}`")
 
 

@@ -11,12 +11,13 @@ from tilewright.machine.description import Machine
 from tilewright.machine.fabrics.topology import DIRECTIONS
 from tilewright.machine.fields import BASES
 from tilewright.runtime.profile.manifest import Manifest, StepRecord
-from tilewright.runtime.timing.spans import COMPUTE, KINDS, SEND, TRANSFER, WAIT, Columns
+from tilewright.runtime.timing.spans import COMPUTE, KINDS, SEND, TRANSFER, WAIT, Columns, by_step
 
 Table: TypeAlias = dict[str, Array]
 
 TABLES = ("spans", "exchanges", "links", "path")
 KEYS = ("kernel", "step", "value", "kind", "tile", "size", "pass")
+_NEVER = np.iinfo(np.int64).max
 
 
 class Recorded(Protocol):
@@ -153,28 +154,39 @@ def _p95(group: Ints, amounts: Ints, weights: Ints) -> Ints:
 
 def _exchanges(spans: Columns, steps: Sequence[StepRecord]) -> Table:
     """The first pass of each move: when the tiles that take part arrived, and what followed the last."""
-    moves = np.array([step.kind == "move" for step in steps], bool)
-    rows = {name: column[moves[spans["step"]] & (spans["count"] == 1)] for name, column in spans.items()}
-    first_pass = -_largest(rows["step"], -rows["pass"])
-    rows = {name: column[rows["pass"] == first_pass[rows["step"]]] for name, column in rows.items()}
-    visit = distinct_rows(np.column_stack([rows["step"], rows["tile"]]))[1]
-    takes_part = sum_by(visit, np.isin(rows["kind"], (TRANSFER, SEND)).astype(np.int64)) > 0
-    rows = {name: column[takes_part[visit]] for name, column in rows.items()}
-    one_each, visit = distinct_rows(np.column_stack([rows["step"], rows["tile"]]))
-    arrival, tile = -_largest(visit, -rows["start"]), rows["tile"][one_each]
-    numbers, move = np.unique(rows["step"][one_each], return_inverse=True)
-    first, last, end = -_largest(move, -arrival), _largest(move, arrival), _largest(move[visit], rows["end"])
-    waited = np.where(rows["kind"] == WAIT, rows["cycles"], rows["stalled"] * (rows["kind"] != SEND))
-    return _named({"step": numbers}, steps) | {
-        "first_arrival": first,
-        "last_arrival": last,
-        "spread": last - first,
-        "last_tile": -_largest(move, np.where(arrival == last[move], -tile, -np.iinfo(np.int64).max)),
-        "after_last": end - last,
-        "span": end - first,
-        "mean_wait": sum_by(move[visit], waited) // np.bincount(move),
-        "most_bytes": _largest(move[visit], rows["size"] * (rows["kind"] == TRANSFER)),
-    }
+    moves = ((number, first_pass(own)) for number, own in by_step(spans) if steps[number].kind == "move")
+    rows = [(number, *arrivals) for number, arrivals in moves if arrivals]
+    numbers, *columns = np.array(rows, np.int64).reshape(-1, 1 + len(Arrivals._fields)).T
+    return _named({"step": numbers}, steps) | dict(zip(Arrivals._fields, columns, strict=True))
+
+
+class Arrivals(NamedTuple):
+    first_arrival: int
+    last_arrival: int
+    spread: int
+    last_tile: int
+    after_last: int
+    span: int
+    mean_wait: int
+    most_bytes: int
+
+
+def first_pass(spans: Columns) -> Arrivals | None:
+    """From the spans of one move."""
+    kind, tile, rows = spans["kind"], spans["tile"], spans["count"] == 1
+    rows &= spans["pass"] == spans["pass"].min(where=rows, initial=_NEVER)
+    takes_part = np.zeros(tile.max() + 1, bool)
+    takes_part[tile[rows & ((kind == TRANSFER) | (kind == SEND))]] = True
+    if not len(tiles := np.flatnonzero(takes_part)):
+        return None
+    rows &= takes_part[tile]
+    arrival = np.full(len(takes_part), _NEVER)
+    np.minimum.at(arrival, tile[rows], spans["start"][rows])
+    last_tile = int(tiles[arrival[tiles].argmax()])
+    first, last, end = int(arrival.min()), int(arrival[last_tile]), int(spans["end"][rows].max())
+    waited = int(np.where(kind == WAIT, spans["cycles"], spans["stalled"] * (kind != SEND))[rows].sum())
+    most_bytes = int(spans["size"][rows & (kind == TRANSFER)].max(initial=0))
+    return Arrivals(first, last, last - first, last_tile, end - last, end - first, waited // len(tiles), most_bytes)
 
 
 def _links(links: Columns, width: int) -> Table:

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import asdict
 
 from msgspec.structs import replace
 
@@ -20,9 +19,7 @@ def record_run(about: Manifest, program: Program, timing: spans.Timing) -> Profi
         memory.manifest,
         cycles=timing.cycles,
         host_cycles=host_cycles(program),
-        steps=tuple(
-            replace(step, **asdict(timing.totals[number])) for number, step in enumerate(memory.manifest.steps)
-        ),
+        steps=tuple(replace(step, **vars(timing.totals[number])) for number, step in enumerate(memory.manifest.steps)),
     )
     return Profile(manifest, timing.spans, timing.path, timing.links, memory.tile_bytes)
 

@@ -6,12 +6,13 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from tilewright.base.arrays import Ints, distinct_rows, sum_by
+from tilewright.base.arrays import Ints, distinct, sum_by
 from tilewright.low.placement import live_bytes
 from tilewright.machine.fields import BASES
 from tilewright.runtime.profile.manifest import Routing
 from tilewright.runtime.profile.profile import Profile
-from tilewright.runtime.timing.spans import COMPUTE, KINDS, SYNC, TRANSFER, WAIT
+from tilewright.runtime.profile.queries import first_pass
+from tilewright.runtime.timing.spans import COMPUTE, KINDS, SYNC, TRANSFER, WAIT, by_step
 
 CAUSES = ("kernel", "imbalance", "move", "waiting")
 
@@ -27,7 +28,7 @@ def causes(profile: Profile) -> Ints:
     def on_path(amounts: Ints, *kinds: int) -> Ints:
         return sum_by(path["step"], amounts * np.isin(path["kind"], kinds), steps)
 
-    cycles, calls = path["end"] - path["start"], spans["kind"] == COMPUTE
+    cycles, calls = path["end"] - path["start"], np.flatnonzero(spans["kind"] == COMPUTE)
     total, count = (sum_by(spans["step"][calls], spans[name][calls], steps) for name in ("cycles", "count"))
     computing = on_path(cycles, COMPUTE)
     kernel = np.minimum(computing, total // np.maximum(count, 1) * on_path(np.ones_like(cycles), COMPUTE))
@@ -38,36 +39,21 @@ def causes(profile: Profile) -> Ints:
 
 def step_rows(profile: Profile) -> list[dict[str, Any]]:
     """`cycles` is a step's share of the critical path. `longest`, `mean` and `shard` describe its calls."""
-    spans, steps = profile.spans, profile.manifest.steps
-    moves = np.array([step.kind == "move" for step in steps], bool)
-    own = spans["kind"] == np.where(moves, TRANSFER, COMPUTE)[spans["step"]]
-    step, size = spans["step"][own], spans["size"][own]
-    total, count = (sum_by(step, spans[name][own], len(steps)) for name in ("cycles", "count"))
-    tiles = np.bincount(step[distinct_rows(np.column_stack([step, spans["tile"][own]]))[0]], minlength=len(steps))
-    longest, largest = np.zeros((2, len(steps)), np.int64)
-    np.maximum.at(longest, step, spans["longest"][own])
-    np.maximum.at(largest, step, size)
-    smallest = largest.copy()
-    np.minimum.at(smallest, step, size)
-    exchanges = profile.query("exchanges")
-    arrivals = {
-        number: {name: int(exchanges[name][row]) for name in ("span", "spread", "after_last", "last_tile")}
-        for row, number in enumerate(exchanges["step"].tolist())
-    }
-    return [
-        {
-            "step": number,
-            **msgspec.to_builtins(record),
-            "cycles": sum(split),
-            **dict(zip(CAUSES, split, strict=True)),
-            "tiles": int(tiles[number]),
-            "longest": int(longest[number]),
-            "mean": int(total[number] // max(count[number], 1)),
-            "shard": [int(smallest[number]), int(largest[number])],
-            "exchange": arrivals.get(number),
-        }
-        for number, (record, split) in enumerate(zip(steps, causes(profile).tolist(), strict=True))
+    steps, split = profile.manifest.steps, causes(profile)
+    rows = [
+        {"step": number, **msgspec.to_builtins(record), "cycles": sum(own), **dict(zip(CAUSES, own, strict=True))}
+        | {"tiles": 0, "longest": 0, "mean": 0, "shard": [0, 0], "exchange": None}
+        for number, (record, own) in enumerate(zip(steps, split.tolist(), strict=True))
     ]
+    for number, spans in by_step(profile.spans):
+        is_move, row = steps[number].kind == "move", rows[number]
+        if len(own := np.flatnonzero(spans["kind"] == (TRANSFER if is_move else COMPUTE))):
+            tile, longest, cycles, count, size = (spans[n][own] for n in ("tile", "longest", "cycles", "count", "size"))
+            row |= {"tiles": len(distinct(tile)), "longest": int(longest.max())}
+            row |= {"mean": int(cycles.sum() // max(count.sum(), 1)), "shard": [int(size.min()), int(size.max())]}
+        if is_move and (arrivals := first_pass(spans)):
+            row["exchange"] = {name: getattr(arrivals, name) for name in ("span", "spread", "after_last", "last_tile")}
+    return rows
 
 
 def tile_time(profile: Profile) -> dict[str, int]:
@@ -153,7 +139,7 @@ def summarise(profile: Profile) -> dict[str, Any]:
         **{name: fields[name] for name in copied},
         "seconds": profile.seconds,
         "peak_tile_bytes": int(profile.tile_bytes.max()),
-        "critical_path": dict(zip(CAUSES, causes(profile).sum(axis=0).tolist(), strict=True)),
+        "critical_path": {cause: sum(step[cause] for step in steps) for cause in CAUSES},
         "basis": dict(zip(BASES, by_basis, strict=True)),
         "tile_time": tile_time(profile),
         "roofline": roofline(profile),

@@ -36,8 +36,7 @@ def save(path: PathLike, manifest: Manifest, tables: Mapping[str, Columns]) -> N
             # A ZipInfo has no date of its own, so equal runs give equal files.
             archive.writestr(zipfile.ZipInfo(name), content, zipfile.ZIP_DEFLATED, compresslevel=1)
 
-        fields = with_leaves(msgspec.to_builtins(manifest), _encodable)
-        add(MANIFEST, msgspec.json.format(msgspec.json.encode(fields), indent=1))
+        add(MANIFEST, msgspec.json.format(_encoded(manifest), indent=1))
         for table, names in TABLES.items():
             for name in names:
                 column, content = tables[table][name], io.BytesIO()
@@ -45,8 +44,14 @@ def save(path: PathLike, manifest: Manifest, tables: Mapping[str, Columns]) -> N
                 add(f"{table}/{name}.npy", content.getvalue())
 
 
+def _encoded(manifest: Manifest) -> bytes:
+    try:
+        return msgspec.json.encode(manifest)
+    except UnicodeEncodeError:  # a file's name need not be UTF-8
+        return msgspec.json.encode(with_leaves(msgspec.to_builtins(manifest), _encodable))
+
+
 def _encodable(leaf: object) -> object:
-    """A file's name need not be UTF-8."""
     return leaf.encode(errors="replace").decode() if isinstance(leaf, str) else leaf
 
 

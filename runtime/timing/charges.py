@@ -64,6 +64,7 @@ class Charges:
         self._machine = machine
         self._counted = counted
         self._expected: WeakKeyDictionary[Call | Copy, Work] = WeakKeyDictionary()
+        self._priced: dict[object, Work] = {}  # for the equal calls of equal layers
         self.totals: dict[int, Totals] = defaultdict(Totals)
 
     def work(self, step: Call | Copy, execution: int = 0) -> Work:
@@ -91,6 +92,12 @@ class Charges:
             size, total = each_row(signature.results[0].elements), int(each_row(cost.flops).sum())
             cycles, launch, basis = map(each_row, (cost.cycles, cost.launch, BASES.index(cost.basis)))
             return Work(call.tiles, cycles, launch, basis, size, total, cost.laws, [cost])
+        if (key := (call.kernel, call.forms, id(call.form))) not in self._priced:
+            self._priced[key] = self._by_form(call)
+        return self._priced[key]._replace(tiles=call.tiles, flops=self._priced[key].flops // call.replicas)
+
+    def _by_form(self, call: Call) -> Work:
+        """Its flops count every replica."""
         prices = [expected_price(self._machine, call.kernel, *form) for form in call.forms]
         by_form = [
             (each.cycles, each.launch, BASES.index(each.basis), form.signature.domain.elements, each.flops)
@@ -98,8 +105,7 @@ class Charges:
         ]
         table = np.array(by_form, np.int64).T[:, call.form]
         laws = tuple(dict.fromkeys(law for each in prices for law in each.laws))
-        flops = int(table[4].sum()) // call.replicas
-        return Work(call.tiles, table[0], table[1], table[2], table[3], flops, laws, prices, call.form)
+        return Work(call.tiles, table[0], table[1], table[2], table[3], int(table[4].sum()), laws, prices, call.form)
 
     def _copy(self, copy: Copy) -> Work:
         elements = np.repeat(copy.elements, copy.tiles.shape[1])

@@ -1,11 +1,11 @@
 """What the timing engines record: spans per tile, and the critical path."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from tilewright.base.arrays import Ints
+from tilewright.base.arrays import Ints, stable_order, starts_of
 from tilewright.low.program import Exchange, Program, Step, written
 from tilewright.runtime.timing.charges import Totals
 
@@ -45,6 +45,17 @@ def path_columns(segments: list[Segment]) -> Columns:
     return dict(zip(PATH_COLUMNS, table.T, strict=True))
 
 
+def by_step(spans: Columns) -> Iterator[tuple[int, Columns]]:
+    """Each step that has spans, with those. Questions are answered fastest on pieces that fit the host's cache."""
+    steps = spans["step"]
+    order = stable_order(steps) if (steps[1:] < steps[:-1]).any() else None
+    counts = np.bincount(steps)
+    for step, (first, count) in enumerate(zip(starts_of(counts).tolist(), counts.tolist(), strict=True)):
+        if count:
+            rows = slice(first, first + count) if order is None else order[first : first + count]
+            yield step, {name: column[rows] for name, column in spans.items()}
+
+
 def empty(names: tuple[str, ...]) -> Columns:
     return {name: np.zeros(0, np.int64) for name in names}
 
@@ -57,7 +68,7 @@ class Recorder:
         self._tiles = program.machine.tile_count
         looped = sum(spans_in(step) for step, passes in written(program.steps) if passes)
         self._detailed_passes = max(1, DETAILED_SPANS // max(1, looped))
-        self._batches: list[dict[str, Ints]] = []
+        self._batches: list[tuple[Ints | int, ...]] = []  # by column; one number stands for all rows
         self._merged: dict[tuple[Step, int], dict[str, Ints]] = {}
 
     def add(
@@ -73,28 +84,17 @@ class Recorder:
     ) -> None:
         """`stalled` cycles of a transfer moved no data. Spans of no length are left out."""
         cycles = np.subtract(end, start)
-        if not cycles.any():
+        if not (lasting := np.count_nonzero(cycles)):
             return
-        rows = slice(None) if cycles.all() else cycles > 0
-        given = map(np.asarray, (tiles, start, end, cycles, size, stalled))
-        tiles, start, end, cycles, size, stalled = (column[rows] if column.ndim else column for column in given)
+        if lasting < cycles.size:
+            rows = np.flatnonzero(cycles > 0)
+            tiles, cycles = tiles[rows], cycles[rows]
+            start, end, size, stalled = (
+                c[rows] if isinstance(c, np.ndarray) else c for c in (start, end, size, stalled)
+            )
         if execution < self._detailed_passes:
-            values: tuple[Ints | int, ...] = (
-                step.label.number,
-                execution,
-                tiles,
-                kind,
-                start,
-                end,
-                1,
-                cycles,
-                cycles,
-                stalled,
-                size,
-            )
-            self._batches.append(
-                {name: np.broadcast_to(v, len(tiles)) for name, v in zip(SPAN_COLUMNS, values, strict=True)}
-            )
+            number = step.label.number
+            self._batches.append((number, execution, tiles, kind, start, end, 1, cycles, cycles, stalled, size))
             return
         if (merged := self._merged.get((step, kind))) is None:
             merged = self._merged[step, kind] = {name: np.zeros(self._tiles, np.int64) for name in SPAN_COLUMNS}
@@ -109,6 +109,12 @@ class Recorder:
 
     def columns(self) -> Columns:
         for merged in self._merged.values():
-            self._batches.append({name: column[merged["count"] > 0] for name, column in merged.items()})
-        nothing = np.zeros(0, np.int64)
-        return {name: np.concatenate([nothing, *(batch.pop(name) for batch in self._batches)]) for name in SPAN_COLUMNS}
+            self._batches.append(tuple(column[merged["count"] > 0] for column in merged.values()))
+        counts = [np.size(batch[SPAN_COLUMNS.index("tile")]) for batch in self._batches]
+        columns, end = {name: np.empty(sum(counts), np.int64) for name in SPAN_COLUMNS}, sum(counts)
+        while self._batches:
+            rows = slice(end - counts.pop(), end)
+            for column, values in zip(columns.values(), self._batches.pop(), strict=True):
+                column[rows] = values
+            end = rows.start
+        return columns
