@@ -8,6 +8,8 @@ from contextlib import nullcontext
 from functools import cache
 from typing import Any, NamedTuple, TypeVar
 
+from tilewright.base.progress import counter
+
 Item = TypeVar("Item")
 Outcome = TypeVar("Outcome")
 
@@ -69,6 +71,17 @@ def in_parallel(work: Callable[[Item], Outcome], items: Sequence[Item]) -> list[
     if errors:
         raise errors[min(errors)]
     return [outcomes[index] for index in range(len(items))]
+
+
+def tracked_in_parallel(task: str, work: Callable[[Item], Outcome], items: Sequence[Item]) -> list[Outcome]:
+    advance = counter(task, len(items))
+
+    def piece(item: Item) -> Outcome:
+        outcome = work(item)
+        advance()
+        return outcome
+
+    return in_parallel(piece, items)
 
 
 def beside(work: Callable[[], Outcome]) -> Callable[[], Outcome]:

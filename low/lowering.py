@@ -2,14 +2,15 @@
 
 import functools
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 
 from tilewright.base.arrays import Ints, distinct_rows, equal_rows, sum_by
 from tilewright.base.dtypes import WORD
+from tilewright.base.progress import tracked
 from tilewright.base.sharing import once_per_table
-from tilewright.base.threads import in_parallel
+from tilewright.base.threads import tracked_in_parallel
 from tilewright.base.tokens import Wait
 from tilewright.low.buffers import Shards, address, code_buffer, host_copy, needed_buffers, shards_on
 from tilewright.low.colours import Palette
@@ -71,7 +72,7 @@ class _Lowering:
     def messages(self) -> dict[Traffic, Expansion]:
         moves = (step for step, _ in mid.each_step(self.plan.steps) if isinstance(step, mid.Move))
         traffics = list(dict.fromkeys(delivery.traffic for move in moves for delivery in move.deliveries))
-        return dict(zip(traffics, in_parallel(messages, traffics), strict=True))
+        return dict(zip(traffics, tracked_in_parallel("spelling out moves", messages, traffics), strict=True))
 
     def program(self) -> Program:
         plan, machine = self.plan, self.plan.machine
@@ -92,7 +93,8 @@ class _Lowering:
             for kind in (True, False)
         )
         outputs = tuple(itertools.starmap(copy, plan.outputs.items()))
-        return Program(machine, buffers, constants, inputs, tuple(self._block(plan.steps)), outputs, self.labels)
+        steps = tuple(self._block(tracked("lowering", plan.steps)))
+        return Program(machine, buffers, constants, inputs, steps, outputs, self.labels)
 
     def _code_bytes(self) -> Ints:
         machine = self.plan.machine
@@ -108,7 +110,7 @@ class _Lowering:
                 count += _messages_coded(self.messages[delivery.traffic], machine.tile_count)
         return -(-count * machine.fabric.message_code_bytes // WORD) * WORD
 
-    def _block(self, steps: Sequence[mid.Statement]) -> Iterator[Step | Wait | Loop]:
+    def _block(self, steps: Iterable[mid.Statement]) -> Iterator[Step | Wait | Loop]:
         for step in steps:
             if isinstance(step, Wait):
                 yield step

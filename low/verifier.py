@@ -2,7 +2,7 @@
 no touch of a buffer in flight.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -10,6 +10,7 @@ import numpy as np
 from tilewright.base.arrays import Ints
 from tilewright.base.dtypes import WORD
 from tilewright.base.errors import InvalidProgram
+from tilewright.base.progress import tracked
 from tilewright.base.sharing import once_per_table
 from tilewright.base.tokens import InFlight, Start, Wait
 from tilewright.low.messages import Messages, unmatched
@@ -44,7 +45,7 @@ class Access(NamedTuple):
 
 def verify(program: Program) -> None:
     _check_placement(program.machine, list(program.buffers.values()))
-    _Walk(program).check(program.steps, NO_LOOP, "the program")
+    _Walk(program).check(tracked("verifying", program.steps), NO_LOOP, "the program")
 
 
 class _Walk:
@@ -53,7 +54,7 @@ class _Walk:
         self._flights = InFlight[list[Access]]()
         self._latest = -1
 
-    def check(self, steps: Sequence[Step | Wait | Loop], last_passes: Passes, block: str) -> None:
+    def check(self, steps: Iterable[Step | Wait | Loop], last_passes: Passes, block: str) -> None:
         before = self._flights.tokens
         for step in steps:
             if isinstance(step, Loop):

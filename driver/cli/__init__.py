@@ -1,5 +1,6 @@
 """The command line. Exit status: 0 done, 1 the outputs failed the check, 2 the input is wrong or does not fit."""
 
+import atexit
 import gc
 import io
 import sys
@@ -26,6 +27,7 @@ app.add_typer(machines.app, name="machine")
 
 
 def main() -> None:
+    atexit.register(gc.freeze)  # spares the interpreter a last search for cycles among all that is about to go
     gc.set_threshold(100_000)  # the planner's caches hold many objects, and hardly any cycles
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # names may have letters that the terminal lacks

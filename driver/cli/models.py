@@ -114,6 +114,7 @@ def run_command(
     with options.saving_misfits(given.model), progress_bar() as progress:
         program = compile_graph(*job, given.effort, progress)
         result = given.run(program, values, progress)
+        progress("saving the profile", 0, 1)
         result.profile.save(path)
     if save_outputs:
         _save_arrays(save_outputs, result.outputs)

@@ -12,6 +12,7 @@ from typer import Argument, Option
 from tilewright import api
 from tilewright.base.errors import Error
 from tilewright.base.progress import Progress
+from tilewright.cli.terminal import progress_bar
 from tilewright.compiling.compiler import PlanTooBig, Program, refuse_early
 from tilewright.compiling.recipes import read_recipe
 from tilewright.compiling.sampling import prepare_data
@@ -97,8 +98,10 @@ class Planning:
         return [self.model, *machine, *(self.data or ()), *array_files(self.data or ())]
 
     def job(self) -> Job:
+        with progress_bar("reading the model"):
+            graph = api.load(self.model, dimensions(self.dims), float16=self.float16)
         return Job(
-            api.load(self.model, dimensions(self.dims), float16=self.float16),
+            graph,
             load_machine(self.machine, self.tiles, pairs("--set", self.sets)),
             Wishes(pairs("--pin", self.pins), read_recipe(self.recipe) if self.recipe else {}),
         )
@@ -106,7 +109,8 @@ class Planning:
     def with_data(self, job: Job, timing_only: bool) -> tuple[Job, Bound | None]:
         with saving_misfits(self.model):
             refuse_early(*job, self.effort)
-        values, samples = prepare_data(job.graph, self.files, self.seed, self.keys, timing_only)
+        with progress_bar("preparing the data"):
+            values, samples = prepare_data(job.graph, self.files, self.seed, self.keys, timing_only)
         return job._replace(wishes=replace(job.wishes, samples=samples)), values
 
 

@@ -10,14 +10,14 @@ from contextlib import contextmanager
 
 import msgspec
 import typer
-from rich import box, progress
+from rich import box
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
 from tilewright.base.errors import plain
 from tilewright.base.files import with_leaves
-from tilewright.base.progress import Progress
+from tilewright.base.progress import Progress, pass_progress, silent
 
 PIPE_WIDTH = 200
 
@@ -92,11 +92,24 @@ def _inert(text: str) -> str:
 
 
 @contextmanager
-def progress_bar() -> Iterator[Progress]:
-    """On standard error, if that is a terminal."""
+def progress_bar(first_task: str = "starting") -> Iterator[Progress]:
+    """On standard error, if that is a terminal. A second line follows the pass that is running, if any."""
     console = Console(stderr=True)
+    if not console.is_terminal:
+        yield silent
+        return
+    from rich import progress
+
     columns = (progress.TextColumn("{task.description}"), progress.BarColumn(), progress.TimeElapsedColumn())
-    with progress.Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as bar:
-        task = bar.add_task("starting", total=None)
+    with progress.Progress(*columns, console=console, transient=True) as bar:
+        task, detail = bar.add_task(first_task, total=None), bar.add_task("", visible=False)
+
         # A task that reaches its total stops its clock.
-        yield lambda text, done, total: bar.update(task, description=text, completed=done, total=total + 1)
+        def show_pass(text: str, done: int, total: int) -> None:
+            bar.update(detail, description=f"  {text}", completed=done, total=total + 1, visible=done < total)
+
+        token = pass_progress.set(show_pass)
+        try:
+            yield lambda text, done, total: bar.update(task, description=text, completed=done, total=total + 1)
+        finally:
+            pass_progress.reset(token)

@@ -7,6 +7,7 @@ import onnx
 from onnx import FunctionProto, NodeProto, defs
 
 from tilewright.base.errors import Error
+from tilewright.base.progress import tracked
 from tilewright.frontend.graph.limits import MAX_DEPTH, MAX_NODES
 from tilewright.frontend.onnx.element_types import result_codes
 from tilewright.frontend.onnx.emitter import Emitter
@@ -58,7 +59,7 @@ class Translator:
             raise Error(f"calls and branches nest more than {MAX_DEPTH} deep", help="a function may not call itself")
         if self._visits > MAX_NODES:
             raise Error(f"the model expands to more than {MAX_NODES:,} nodes", help="import a part of it")
-        for written in nodes:
+        for written in nodes if scope.depth else tracked("importing nodes", nodes):
             with _blaming(written):
                 self._visit(scope.resolved(written), scope)
 

@@ -12,14 +12,14 @@ import numpy as np
 
 from tilewright.base.arrays import Ints, distinct, sum_by
 from tilewright.base.sharing import once_per_table
-from tilewright.base.threads import in_parallel
+from tilewright.base.threads import tracked_in_parallel
 from tilewright.base.tokens import Wait
 from tilewright.low.messages import Messages, unmatched
-from tilewright.low.program import Exchange, Program, Step, executed, written
+from tilewright.low.program import Exchange, Program, Step, written
 from tilewright.machine.fabrics.exchange import ExchangeFabric
 from tilewright.machine.fields import BASES
 from tilewright.runtime.timing import spans
-from tilewright.runtime.timing.charges import Charges, Deadlock, Work, flows_of
+from tilewright.runtime.timing.charges import Charges, Deadlock, Work, flows_of, tracked_execution
 from tilewright.runtime.timing.ports import run_ports
 from tilewright.runtime.timing.spans import COMPUTE, SYNC, TRANSFER, WAIT, Recorder, Segment, Timing
 
@@ -68,7 +68,7 @@ def time_program(program: Program, charges: Charges) -> Timing:
     clock, recorder = np.zeros_like(tiles), Recorder(program)
     fabric_basis = BASES.index(fabric.basis)
     fixed = dict.fromkeys(_messages(step) for step, _ in written(program.steps) if isinstance(step, Exchange))
-    in_parallel(lambda parts: schedule(fabric, len(tiles), *parts), list(fixed))
+    tracked_in_parallel("scheduling exchanges", lambda parts: schedule(fabric, len(tiles), *parts), list(fixed))
     executions: Counter[Step] = Counter()
     path: list[Segment] = []
     phase: list[tuple[Step, Schedule | Work]] = []
@@ -91,7 +91,7 @@ def time_program(program: Program, charges: Charges) -> Timing:
         phase.clear()
         return int(clock[tile])
 
-    for step, passes in executed(program.steps):
+    for step, passes in tracked_execution(program):
         if isinstance(step, Wait):
             continue
         execution = executions[step]

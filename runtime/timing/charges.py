@@ -1,7 +1,8 @@
 """What each row of a step costs by itself, before any waiting."""
 
+import math
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
@@ -11,7 +12,9 @@ import numpy as np
 
 from tilewright.base.arrays import Ints
 from tilewright.base.errors import InvalidProgram
+from tilewright.base.progress import counter
 from tilewright.base.sharing import once_per_table
+from tilewright.base.tokens import Wait
 from tilewright.low import program as low
 from tilewright.low.messages import Messages, flow_starts
 from tilewright.low.program import Call, Copy
@@ -51,6 +54,16 @@ class Totals:
     flops: int = 0
     dtype: str = ""
     laws: tuple[str, ...] = ()
+
+
+def tracked_execution(program: low.Program) -> Iterator[tuple[low.Step | Wait, low.Passes]]:
+    advance = counter(
+        "timing steps", sum(math.prod(n + 1 for n in last.values()) for _, last in low.written(program.steps))
+    )
+    for step, passes in low.executed(program.steps):
+        yield step, passes
+        if not isinstance(step, Wait):
+            advance()
 
 
 def is_data_dependent(call: Call) -> bool:

@@ -5,6 +5,7 @@ from functools import partial
 
 import numpy as np
 
+from tilewright.base.progress import tracked
 from tilewright.low.program import Exchange, Program
 from tilewright.machine.fabrics.routed import RoutedFabric
 from tilewright.machine.fields import BASES
@@ -48,7 +49,7 @@ class _Run:
     def spans(self) -> Columns:
         tasks, at, recorder = self.tables.tasks, self.at, Recorder(self.program)
         sent_until = np.zeros(self.program.machine.tile_count, np.int64)
-        for step, number, first, count, amounts, size, *_ in self.tables.executions:
+        for step, number, first, count, amounts, size, *_ in tracked("recording spans", self.tables.executions):
             rows, add = slice(first, first + count), partial(recorder.add, step, number)
             tiles, arrive, enter, end = tasks.tile[rows], at.arrive[rows], at.enter[rows], at.end[rows]
             if amounts is None:

@@ -12,8 +12,8 @@ import numpy as np
 from tilewright.base.arrays import Array, Ints
 from tilewright.base.errors import Error, InvalidProgram
 from tilewright.base.tokens import Start, Wait
-from tilewright.low.program import Call, Copy, Exchange, Loop, Program, Step, executed
-from tilewright.runtime.timing.charges import Charges
+from tilewright.low.program import Call, Copy, Exchange, Loop, Program, Step
+from tilewright.runtime.timing.charges import Charges, tracked_execution
 from tilewright.runtime.timing.routed_engine import (
     ARRIVED,
     AT_FIRST_WORD,
@@ -78,7 +78,7 @@ class RoutedTables:
         self._awaits = np.zeros(program.machine.tile_count, np.uint16)
         self._tokens: dict[str, _Token] = {}
         runs = Counter[Step]()
-        for step, passes in executed(program.steps):
+        for step, passes in tracked_execution(program):
             if isinstance(step, Wait):
                 self._wait(step)
                 continue
