@@ -23,9 +23,6 @@ from tilewright.runtime.timing.spans import Timing
 
 # Effort is counted in table rows rather than seconds, so that every host finds the same plan.
 ROWS = 600_000
-# A gain inside a loop is had many times, so such a plan may also time a few rivals of its own size.
-RIVALS_OF_A_LOOP = 2.5
-LARGEST_RIVAL = 15_000_000
 ROWS_PER_STEP = 1_500  # what a step costs to lower and time, however small
 PASSES_PER_ROW = 2
 
@@ -72,8 +69,7 @@ class Confirmation:
         self._cycles: dict[tuple[str, str], int] = {}
 
     def run(self, effort: float, progress: Callable[[int, int], None]) -> Built:
-        price, loops = self._best.rows, any(label.passes > 1 for label in self._best.low.labels)
-        budget = int(effort * (ROWS + RIVALS_OF_A_LOOP * price * (loops and price <= LARGEST_RIVAL)))
+        price, budget = self._best.rows, int(effort * ROWS)
         spent, improved = 0, self._planner.has_open_decisions
         seen = {_traffic(self._best.plan): self._best.plan.estimate}
         while improved and spent + price <= budget:

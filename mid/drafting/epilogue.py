@@ -138,14 +138,15 @@ def choose_epilogue(kernel: OpenKernel, followers: Sequence[Node], strategies: M
         chains[_spell(chain)] = chain
         if not against:
             free.append(_spell(chain))
-    # Where the picked epilogue has become illegal, what is left of it is a better start than none.
-    left = [name for name in reversed(free) if f"{chooser.picked.get(key)}+".startswith(f"{name}+")]
+    # The longest is the best guess, unless the planner has picked one: then it is what is still legal of that.
+    picked = chooser.picked.get(key)
+    guesses = [name for name in reversed(free) if picked is None or f"{picked}+".startswith(f"{name}+")]
     forced = free[1:] or list(chains)[1:]
     chosen = chooser.decide(
         key,
         list(chains),
         rejected=rejected,
-        modes={"auto": list(dict.fromkeys(left[:1] + free)), "force": forced[::-1]},
+        modes={"auto": list(dict.fromkeys(guesses[:1] + free)), "force": forced[::-1]},
         fault=lambda text: "no op can be attached here" if text == "force" else "there is no such epilogue",
     )
     for node, space in zip(chains[chosen], spaces, strict=False):

@@ -60,12 +60,14 @@ def _with_siblings(facts: Facts, regions: Sequence[Region]) -> list[Region]:
 
 
 def is_immediate(facts: Facts, node: Node, operand: Value) -> bool:
-    """Whether an operand is a number in the kernel's code."""
+    """Whether an operand is a number in a kernel's code, or only moves an address."""
+    if node.family == "index":
+        return operand in facts.passes
     return node.family == "elementwise" and facts.literal(operand) is not None
 
 
 def _bases(facts: Facts, values: Sequence[Value]) -> tuple[Value, ...]:
-    bases = (facts.resolve(value)[0] for value in values if value.type.elements and value not in facts.passes)
+    bases = (facts.resolve(value)[0] for value in values if value.type.elements)
     return tuple(dict.fromkeys(bases))
 
 
@@ -83,7 +85,7 @@ def _scope(facts: Facts, nodes: Sequence[Node], passes: int, hoisted: set[Node])
             stacks = node.family == "index" and node in facts.on_device and node not in hoisted
             if stacks and facts.resolve(node.operands[0])[0] not in inside:
                 hoisted.add(node)
-                yield Region("chain", (node,), _bases(facts, node.operands), passes)
+                yield Region("chain", (node,), _bases(facts, node.operands[:1]), passes)
         yield Region("enter", (head,), operands, passes)
         yield from _scope(facts, body.nodes, passes * body.count, hoisted)
         yield Region("leave", (head,), _bases(facts, body.carried + body.yields), passes * body.count)

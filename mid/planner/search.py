@@ -8,13 +8,13 @@ from dataclasses import dataclass, field
 from tilewright.mid.planner.beams import Pool, crossed
 from tilewright.mid.planner.selection import Selection, Trial
 from tilewright.mid.planner.solver import best_of
-from tilewright.mid.planner.tables import Candidate, Picks, Table
-from tilewright.mid.planner.tuning import WIDTH, Tuner
+from tilewright.mid.planner.tables import Candidate, Picks, Table, Workshop
+from tilewright.mid.planner.tuning import EXHAUSTIVE, WIDTH, Tuner
 
 MINOR = 0.02
 ROUNDS = 3  # of solving, at one width
 
-# Rows that wider rounds may draft, at an effort of 1. They are counted, not timed, so every host finds the same plan.
+# Rows that wider rounds may draft, at an effort of 1.
 ROWS_PER_TABLE = 250
 MOST_ROWS = 1000
 LARGE_MACHINE = 5_000  # tiles, from which drafting takes longer in proportion
@@ -33,11 +33,14 @@ class Search:
     _tuned: dict[Hashable, tuple[Picks, Pool]] = field(default_factory=dict)
     _minor: set[Table] = field(default_factory=set)
     _far: set[Hashable] = field(default_factory=set)
-    _last_row: float = math.inf
+    _most_work: float = math.inf
 
     @property
-    def _drafted(self) -> int:
-        return self.selection.tables[0].workshop.drafted
+    def _workshop(self) -> Workshop:
+        return self.selection.tables[0].workshop
+
+    def _is_spent(self) -> bool:
+        return self._workshop.work >= self._most_work
 
     @property
     def has_open_decisions(self) -> bool:
@@ -58,16 +61,18 @@ class Search:
         """Twice as wide each time, until the rows are spent, or the tables have no more to give."""
         if not (effort and self._pools):
             return
-        tables, machine = len(set(self.selection.tables)), self.selection.tables[0].workshop.machine
-        rows = effort * min(ROWS_PER_TABLE * tables, MOST_ROWS) / max(1, machine.tile_count / LARGE_MACHINE)
-        width, self._last_row = WIDTH, self._drafted + rows
-        while (before := self._drafted) < self._last_row:
+        tables, shop, width = len(set(self.selection.tables)), self._workshop, WIDTH
+        rows = effort * min(ROWS_PER_TABLE * tables, MOST_ROWS) / max(1, shop.machine.tile_count / LARGE_MACHINE)
+        self._most_work = shop.work + rows
+        self._far.clear()
+        while not self._is_spent():
+            before = shop.drafted
             for index in sorted(range(len(self.selection.rows)), key=lambda at: -self.selection.rows[at].cycles):
-                if self._drafted < self._last_row and self._tune(index, width, thorough=True):
+                if not self._is_spent() and self._tune(index, width, thorough=True):
                     self._descend(self.selection.neighbours(index))
             width *= 2
-            self._solve(width if self._drafted < self._last_row else width // 2)
-            if self._drafted == before and width > max(len(pool.ranked) for pool in self._pools.values()):
+            self._solve(width // 2 if self._is_spent() else width)
+            if shop.drafted == before and width > EXHAUSTIVE * WIDTH:
                 break
         self._fill()
 
@@ -144,7 +149,7 @@ class Search:
                 thorough,
                 closed,
                 far=self._far,
-                is_spent=lambda: thorough and self._drafted >= self._last_row,
+                is_spent=lambda: thorough and self._is_spent(),
             )
             start = selection.trial({index: now.picks})
             best = tuner.tuned(start, lambda site, question: site == index, width)

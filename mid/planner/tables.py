@@ -22,6 +22,7 @@ from tilewright.mid.planner.sites import Site
 Placements: TypeAlias = tuple[int, ...]
 Picks: TypeAlias = Mapping[str, str]
 
+LOOKUPS_PER_DRAFT = 8
 NOWHERE = 0  # the placement of a value that its site did not make, such as a merged product that stayed apart
 
 
@@ -49,8 +50,14 @@ class Workshop:
     machine: Machine
     placements: list[Placed | None] = field(default_factory=lambda: [None])
     drafted: int = 0
+    looked_up: int = 0
     _numbers: dict[Hashable, int] = field(default_factory=dict)
     _as_inputs: dict[tuple[int, int], Placed] = field(default_factory=dict)
+
+    @property
+    def work(self) -> float:
+        """In rows drafted. It is counted, and not timed, so that every host stops at the same plan."""
+        return self.drafted + self.looked_up / LOOKUPS_PER_DRAFT
 
     def number(self, placed: Placed | None) -> int:
         if placed is None:
@@ -89,6 +96,7 @@ class Table:
     _holding: dict[Hashable, "Table"] = field(default_factory=dict)
 
     def row(self, inputs: Placements, picks: Picks) -> Candidate:
+        self.workshop.looked_up += 1
         known = self._rows.setdefault(inputs, {})
         for keys, by_picks in known.items():
             if candidate := by_picks.get(tuple(map(picks.get, keys))):

@@ -43,14 +43,18 @@ class Tuner:
             rivals = sorted(self._rivals(trial, index, question, self.far if width < EXHAUSTIVE else ()), key=self.rank)
             for place in self._promising(trial, rivals, index, width):
                 if not self.is_spent():
-                    rivals[place] = self.tuned(rivals[place], self._dependent(trial, index, question.key), width // 4)
+                    rivals[place] = self.tuned(
+                        rivals[place],
+                        self._dependent(trial, index, question.key, self.thorough and width > 0),
+                        width // 4,
+                    )
             trial = min([trial, *rivals], key=self.rank)
         return trial
 
     def _promising(self, trial: Trial, rivals: list[Trial], index: int, width: int) -> list[int]:
         """The places of the best few that differ from outside, and of the best to raise each other set of decisions."""
         now, best, kinds = trial.rows[index], list[int](), dict[Hashable, int]()
-        for place, rival in enumerate(rivals if width else ()):
+        for place, rival in enumerate(rivals):
             row = rival.rows[index]
             if width < EXHAUSTIVE and self._is_far(rival, trial, index):
                 continue
@@ -58,7 +62,7 @@ class Tuner:
                 kinds.setdefault(frozenset(row.picks), place)
             if width >= EXHAUSTIVE or (row.outputs, row.wants) != (now.outputs, now.wants):
                 best.append(place)
-        return sorted({*best[:width], *list(kinds.values())[:width]})
+        return sorted({*best[:width], *list(kinds.values())[: max(width, WIDTH)]})
 
     def _open(self, trial: Trial, wanted: Wanted, done: set[tuple[int, str]]) -> Iterator[tuple[int, Question]]:
         for index, row in trial.rows.items():
@@ -88,7 +92,7 @@ class Tuner:
         loss = min(rival.score.cycles - trial.score.cycles, rival.rows[index].cycles - own)
         return loss > FAR * own and not any(trial.score[:3])
 
-    def _dependent(self, trial: Trial, index: int, key: str) -> Wanted:
+    def _dependent(self, trial: Trial, index: int, key: str, every: bool) -> Wanted:
         before: Candidate = trial.rows[index]
 
         def wanted(site: int, question: Question) -> bool:
@@ -97,6 +101,6 @@ class Tuner:
             if question.key == key:
                 return False
             old = before.questions.get(question.key)
-            return self.thorough or old is None or (old.open, old.about) != (question.open, question.about)
+            return every or old is None or (old.options, old.about) != (question.options, question.about)
 
         return wanted
