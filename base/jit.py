@@ -29,5 +29,10 @@ def jit(function: Function) -> Function:
 
 
 def inlined(function: Function) -> Function:
-    """Of a part of a compiled loop. Called apart, it would count references to every array that it is passed."""
-    return cast(Function, numba.njit(forceinline=True)(function))
+    """Of a part of a compiled loop, which allocates nothing and returns no array. Python must not call it.
+
+    Left to itself, Numba would count references to every array that it is passed, and spend most of its time
+    compiling the wrappers that unpack those for Python.
+    """
+    options = {"_nrt": False, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+    return cast(Function, numba.njit(forceinline=True, error_model="numpy", **options)(function))

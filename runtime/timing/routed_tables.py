@@ -130,7 +130,7 @@ class RoutedTables:
     def _add(self, execution: Execution, tiles: Ints, given: dict[str, Array], **flags: int) -> None:
         defaults = dict.fromkeys(("cycles", "launch", "receives", "sends", "joins", "counter", "streamed"), 0)
         alike = defaults | {"leaves": CALL} | flags
-        columns = {name: np.broadcast_to(value, len(tiles)) for name, value in alike.items() if name not in given}
+        columns = {name: _repeated(value, len(tiles)) for name, value in alike.items() if name not in given}
         columns |= {
             name: c + Id(self._lengths[_NUMBERED[name]]) if name in _NUMBERED else c for name, c in given.items()
         }
@@ -162,6 +162,11 @@ class RoutedTables:
         behind[self.tasks.sends[self.tasks.sends > 0] - 1] = NOTHING
         behind[list(self.ahead.values())] = list(self.ahead)
         self.flows = FlowTable(*(behind if name == "next" else self._column(name) for name in FlowTable._fields))
+
+
+@lru_cache(1 << 12)
+def _repeated(value: int, count: int) -> Array:
+    return np.broadcast_to(value, count)
 
 
 def _leaving(steps: Sequence[Step | Wait | Loop]) -> Iterator[tuple[Step, int]]:
