@@ -94,21 +94,23 @@ def peak_gb() -> float:
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e9
 
 
-def process_seconds(command: Sequence[object], repeats: int = 1) -> float:
-    """From start to exit, in a scratch folder that takes whatever the command writes."""
+def process_output(command: Sequence[object]) -> str:
+    """It runs in a scratch folder, which takes whatever the command writes."""
     words = list(map(str, command))
     with tempfile.TemporaryDirectory() as folder:
-
-        def call() -> None:
-            done = subprocess.run(words, cwd=folder, capture_output=True, text=True)
-            if done.returncode:
-                raise RuntimeError(f"`{' '.join(words)}` ended with status {done.returncode}:\n{done.stderr}")
-
-        return seconds(call, repeats)
+        done = subprocess.run(words, cwd=folder, capture_output=True, text=True)
+    if done.returncode:
+        raise RuntimeError(f"`{' '.join(words)}` ended with status {done.returncode}:\n{done.stderr}")
+    return done.stdout
 
 
-def tilewright_seconds(*arguments: object, repeats: int = 1) -> float:
-    return process_seconds([sys.executable, "-m", "tilewright", *arguments], repeats)
+def process_seconds(command: Sequence[object], repeats: int = 1) -> float:
+    """From start to exit."""
+    return seconds(lambda: process_output(command), repeats)
+
+
+def tilewright_seconds(*arguments: object, repeats: int = 1, python: object = sys.executable) -> float:
+    return process_seconds([python, "-m", "tilewright", *arguments], repeats)
 
 
 def isolated(function: Callable[..., Any], *arguments: object) -> Any:

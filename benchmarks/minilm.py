@@ -5,7 +5,7 @@ from itertools import product
 import numpy as np
 import numpy_models
 import onnxruntime
-from harness import Missing, Row, example, limit, on_all_cores, peak_gb, seconds, sized
+from harness import Missing, Row, example, limit, on_all_cores, peak_gb, ratio, seconds, sized
 from huggingface_hub import hf_hub_download
 from onnx_models import LEAST_COSINE, MINILM, SENTENCES, least_cosine, tokenized
 
@@ -19,7 +19,7 @@ DEEDS = ("slept all day.", "crossed the ocean.", "made a mistake.", "won a prize
 NEIGHBOURS = 4
 
 
-def _model() -> str:
+def model_file() -> str:
     try:
         hf_hub_download(MINILM, "tokenizer.json")
         return hf_hub_download(MINILM, "onnx/model.onnx")
@@ -42,10 +42,10 @@ def _onnxruntime(path: str, data) -> np.ndarray:
 
 
 def speed():
-    path, data = _model(), tokenized(SENTENCES[:1], TOKENS)
+    path, data = model_file(), tokenized(SENTENCES[:1], TOKENS)
     elapsed, memory = seconds(lambda: _simulated(path, data)), peak_gb()
     baseline = seconds(lambda: _onnxruntime(path, data), 3)
-    yield Row("Imported, compiled and simulated with values", elapsed, "s", baseline, "onnxruntime", limit(30))
+    yield Row("Imported, compiled and simulated with values", elapsed, "s", baseline, "onnxruntime", ratio(25))
     yield Row("Peak memory", memory, "GB")
 
 
@@ -87,5 +87,5 @@ def _part(function, path: str) -> list[Row]:
 
 
 def results():
-    path = _model()
+    path = model_file()
     return [row for rows in on_all_cores(_part, [(_ab, path), (_neighbours, path)]).values() for row in rows]

@@ -5,7 +5,6 @@ The exit status is 1 if a benchmark failed. A missed target is a result, and lea
 """
 
 import argparse
-import compileall
 import importlib
 import os
 import platform
@@ -15,9 +14,8 @@ import traceback
 
 import numpy as np
 from blocks import markdown, rewrite
-from harness import ROOT, Missing, Row, example, isolated
-
-import tilewright as tw
+from harness import EXAMPLES, ROOT, Missing, Row, isolated
+from warm import warm
 
 PERFORMANCE, RESULTS = ROOT / "docs/performance.md", ROOT / "docs/results.md"
 
@@ -26,11 +24,17 @@ BENCHMARKS = {
     "mlp-speed": (PERFORMANCE, "mlp.speed"),
     "mlp-zigzag": (PERFORMANCE, "mlp.against_zigzag"),
     "mlp-plans": (RESULTS, "mlp.plans"),
+    "fusion-plans": (RESULTS, "fusion.every_plan"),
+    "fusion-shapes": (RESULTS, "fusion.shapes"),
     "estimates": (RESULTS, "estimates.measure"),
+    "quality": (RESULTS, "quality.measure"),
+    "more-tiles": (RESULTS, "more_tiles.measure"),
+    "unrolled": (PERFORMANCE, "unrolled.speed"),
     "topk-speed": (PERFORMANCE, "topk.speed"),
     "topk-strategies": (RESULTS, "topk.strategies"),
     "profiles": (PERFORMANCE, "profiles.measure"),
     "siglip-speed": (PERFORMANCE, "siglip.speed"),
+    "siglip-search": (PERFORMANCE, "siglip.search"),
     "siglip-plans": (RESULTS, "siglip.plans"),
     "siglip-accuracy": (RESULTS, "siglip_accuracy.measure"),
     "linalg-speed": (PERFORMANCE, "linalg.speed"),
@@ -43,24 +47,6 @@ BENCHMARKS = {
     "onnx-results": (RESULTS, "minilm.results"),
 }
 OPTIONAL = {"PIL", "huggingface_hub", "matplotlib", "onnx", "onnxruntime", "playwright", "sklearn", "tokenizers"}
-
-
-def warm_numba() -> None:
-    """Fills Numba's cache on disk, so that no benchmark pays for compiling the simulator."""
-    for folder in ("base", "machine", "frontend", "mid", "low", "runtime", "driver"):
-        compileall.compile_dir(ROOT / folder, quiet=1)  # as pip does for an installed package, ZigZag included
-    models = {
-        "minilm-mlp": {"T": 8, "D": 16, "H": 16},
-        "knn": {"N": 64},
-        "lu": {"N": 16},
-        "qr": {"N": 16},
-        "kmeans": {"N": 32, "D": 4, "STEPS": 1},
-        "sparse": {"R": 16, "C": 16, "NNZ": 64},
-    }
-    for machine in (tw.load_machine("ipu21", 4), tw.load_machine("wse2", "2x2")):
-        for name, dims in models.items():
-            tw.run(tw.compile(example(name, **dims), machine, effort=0))
-    tw.run(tw.compile(example("mlp", T=256, D=512, H=512), effort=0))  # has enough sends for them to be sorted
 
 
 def collect(path: str) -> list:
@@ -107,7 +93,7 @@ def main() -> int:
             parser.error(f"there is no benchmark `{start}`; there are {', '.join(BENCHMARKS)}")
     os.environ["BENCH_QUICK"] = "1" if options.quick else ""
     if not options.quick:
-        isolated(warm_numba)
+        isolated(warm, EXAMPLES)
     outcomes = {}
     for name in BENCHMARKS:
         if name.startswith(tuple(options.names) or ""):

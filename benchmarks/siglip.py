@@ -1,9 +1,11 @@
 """The SigLIP encoder on ipu21, with seeded weights."""
 
+import sys
 from collections import Counter
 
 import numpy as np
 import numpy_models
+import release
 from harness import (
     EXAMPLES,
     Row,
@@ -14,6 +16,7 @@ from harness import (
     limit,
     on_all_cores,
     peak_gb,
+    process_output,
     published,
     ratio,
     run_afresh,
@@ -30,16 +33,25 @@ CARD_CYCLES = 10_131_456  # the published plan, measured on the card
 LAYERS, EFFORT = sized(27, 3), sized(1.0, 0.0)
 
 
-def _search_seconds(layers: int) -> float:
-    return seconds(lambda: tw.compile(example("siglip", L=layers), effort=EFFORT))
+_TIMED_SEARCH = """
+import sys, time, tilewright as tw
+graph, search = tw.load(sys.argv[1], {"L": int(sys.argv[2])}), tw.compile
+began = time.perf_counter()
+search(graph, effort=float(sys.argv[3]))
+print(time.perf_counter() - began)
+"""
 
 
-def _unrolled_seconds(nodes: int) -> float:
-    lines = ["input h: f16[32, 64]"]
-    for i in range(nodes // 5):  # two params, a product, a sum and a GeLU
-        lines += [f"param w{i}: f16[64, 64]", f"param b{i}: f16[64]", f"h = gelu(h @ w{i} + b{i})"]
-    text, machine = "\n".join([*lines, "output h"]), tw.load_machine("ipu21", tiles=64)
-    return seconds(lambda: tw.compile(tw.parse(text), machine))
+def _search_seconds(python: object, layers: int) -> float:
+    command = [python, "-c", _TIMED_SEARCH, release.sources() / "examples/siglip.tw", layers, EFFORT]
+    return min(float(process_output(command)) for _ in range(sized(2, 1)))
+
+
+def search():
+    baseline = _search_seconds(release.python(), LAYERS)
+    deep, shallow = (_search_seconds(sys.executable, layers) for layers in (LAYERS, 2))
+    yield Row(f"Search and compile, {LAYERS} layers", deep, "s", baseline, "the release", ratio(1 / 5))
+    yield Row(f"Search and compile, {LAYERS} layers", deep, "s", shallow, "2 layers")
 
 
 def _with_values() -> tuple[float, float, float]:
@@ -54,16 +66,11 @@ def _with_values() -> tuple[float, float, float]:
 
 def speed():
     simulated, forward, memory = isolated(_with_values)
-    deep, shallow = (isolated(_search_seconds, layers) for layers in (LAYERS, 2))
     model = (EXAMPLES / "siglip.tw", "--dim", f"L={LAYERS}", "--effort", EFFORT)
     replay = tilewright_seconds("run", *model, "--recipe", published("siglip"), "--timing-only")
-    many, few = (isolated(_unrolled_seconds, nodes) for nodes in sized((2000, 200), (50, 10)))
-    yield Row("Search and compile", deep, "s", forward, "NumPy", limit(60))
     yield Row("The published recipe replayed and timed, whole process", replay, "s", forward, "NumPy", limit(10))
     yield Row("Simulated with values", simulated, "s", forward, "NumPy", ratio(3.5))
     yield Row("Peak memory, with values", memory, "GB", target=limit(4, "under"))
-    yield Row(f"Search and compile, {LAYERS} layers", deep, "s", shallow, "2 layers")
-    yield Row("Search and compile, 2,000 nodes without `repeat`", many, "s", few, "200 nodes", ratio(15))
 
 
 def _profile(plan: str):

@@ -4,6 +4,11 @@
 """
 
 import sys
+import tempfile
+from pathlib import Path
+
+import release
+from harness import Row, ratio, sized, tilewright_seconds
 
 LAYERS = 46
 
@@ -45,6 +50,23 @@ def encoder(layers: int = LAYERS) -> str:
         params = (f"param {name}{n}: f16[{shape}]\n" for shape, names in _PARAMS.items() for name in names)
         parts.append("".join(params) + _LAYER.format(n=n, last=n - 1))
     return "\n".join([*parts, f"output h{layers}\n"])
+
+
+def _seconds(layers: int, repeats: int = 1, python: object = sys.executable) -> float:
+    with tempfile.TemporaryDirectory() as folder:
+        model = Path(folder, "encoder.tw")
+        model.write_text(encoder(layers), encoding="utf-8")
+        smaller = sized((), ("--tiles", 16, "--effort", 0))
+        return tilewright_seconds("run", model, "--timing-only", *smaller, repeats=repeats, python=python)
+
+
+def speed():
+    (many, few), released = sized((LAYERS, 6), (2, 1)), release.python()
+    for python in (sys.executable, released):
+        _seconds(1, python=python)  # compiles whatever else this model needs of Numba
+    deep, shallow, baseline = _seconds(many, 2), _seconds(few, 2), _seconds(many, python=released)
+    yield Row(f"{many} layers", deep, "s", baseline, "the release", ratio(1 / 25))
+    yield Row(f"{many} layers", deep, "s", shallow, f"{few} layers", ratio(3))
 
 
 if __name__ == "__main__":

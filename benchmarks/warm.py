@@ -1,0 +1,35 @@
+"""Fills the caches of bytecode and of Numba on disk, so that no benchmark pays for either: warm.py EXAMPLES.
+
+The release's Python runs it too, so it keeps to the public functions.
+"""
+
+import compileall
+import sys
+from pathlib import Path
+
+import tilewright as tw
+
+MODELS = {
+    "minilm-mlp": {"T": 8, "D": 16, "H": 16},
+    "knn": {"N": 64},
+    "lu": {"N": 16},
+    "qr": {"N": 16},
+    "kmeans": {"N": 32, "D": 4, "STEPS": 1},
+    "sparse": {"R": 16, "C": 16, "NNZ": 64},
+}
+
+
+def warm(examples: Path) -> None:
+    for machine in (tw.load_machine("ipu21", 4), tw.load_machine("wse2", "2x2")):
+        for name, dims in MODELS.items():
+            tw.run(tw.compile(tw.load(examples / f"{name}.tw", dims), machine, effort=0))
+    tw.run(tw.compile(tw.load(examples / "mlp.tw", {"T": 256, "D": 512, "H": 512}), effort=0))  # its sends get sorted
+    # As pip does for an installed package, ZigZag included. An editable one has a folder for each level.
+    for name, module in list(sys.modules.items()):
+        if name.startswith("tilewright") and name.count(".") < 2:
+            for folder in getattr(module, "__path__", ()):
+                compileall.compile_dir(folder, quiet=1)
+
+
+if __name__ == "__main__":
+    warm(Path(sys.argv[1]))
