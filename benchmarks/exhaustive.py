@@ -2,7 +2,8 @@
 
 A plan is a row of kernels, and its estimate is the sum of theirs. All that a kernel knows of those before it is how its
 operand lies, so only the cheapest way to each placement is kept. A way is dropped only by a floor: each call at its own
-price, and each move at the time that the fullest tile needs to take in its shard. Every price is checked against its floor.
+price, and each move at the time that the fullest tile needs to take in its shard. Every price is
+checked against its floor.
 
 Weights are resident, which saves a move and costs only memory. Memory is left to the replay of the plans found.
 """

@@ -138,6 +138,11 @@ def run_afresh(program: Program, data: Any = None, **options: Any) -> Result:
     """A program keeps its timing from the search or an earlier run. A measured run has to simulate it again."""
     vars(program.built).pop("expected_timing", None)
     forget_results()
+    for name, module in list(sys.modules.items()):
+        if name.startswith(("tilewright.machine.", "tilewright.runtime.timing.")):  # the prices of calls, and routes
+            for member in vars(module).values():
+                if hasattr(member, "cache_clear"):
+                    member.cache_clear()
     return tw.run(program, data, **options)
 
 
