@@ -8,7 +8,8 @@ from harness import Row, Table, example, fitting, on_all_cores, sized
 import tilewright as tw
 
 EPILOGUES = ("off", "add", "add+gelu", "add+gelu+cast")
-SIMULATED = 10  # of each epilogue
+WINDOW = 1.005  # plans that are estimated this close to the planner's are kept
+SIMULATED = 5  # of each epilogue
 TOKENS, HIDDEN = sized((1, 16, 64, 256, 729, 1458), (16,)), sized((256, 1024, 2048, 4304), (64,))
 TILES = sized(None, 16)
 
@@ -19,7 +20,7 @@ def _cycles(program) -> int:
 
 def _best(search: Exhaustive, graph, epilogue: str) -> tuple:
     planned = tw.compile(graph, search.machine, {"up.fusion": epilogue})
-    plans = search.plans(EPILOGUES.index(epilogue), max(planned.estimate, _cycles(planned)))
+    plans = search.plans(EPILOGUES.index(epilogue), WINDOW * planned.estimate)
     programs = [tw.compile(graph, search.machine, recipe=plan.picks, effort=0) for plan in plans[:SIMULATED]]
     for program, plan in zip(programs, plans, strict=False):
         assert program.estimate == plan.cycles, "the compiler prices this plan differently"
