@@ -11,6 +11,7 @@ from contextlib import contextmanager
 import msgspec
 import typer
 from rich import box
+from rich.cells import cell_len
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
@@ -20,6 +21,7 @@ from tilewright.base.files import with_leaves
 from tilewright.base.progress import Progress, pass_progress, silent
 
 PIPE_WIDTH = 200
+MOST_FOLDED_ROWS = 300  # Rich takes a second to fold the cells of every thousand rows
 
 
 def _console() -> Console:
@@ -48,16 +50,34 @@ def cell(value: object) -> str:
 def table(headers: Sequence[str], rows: Iterable[Sequence[object]], numeric: Sequence[str] = ()) -> None:
     """Columns of numbers, and those named `numeric`, are set to the right."""
     rows = list(rows)
+    right = [name in numeric or any(type(row[at]) in (int, float) for row in rows) for at, name in enumerate(headers)]
+    texts = [[plain(cell(value)) for value in row] for row in rows]
+    if len(rows) > MOST_FOLDED_ROWS:
+        _long_table(headers, texts, right)
+        return
     shown = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True, header_style="dim")
-    for index, header in enumerate(headers):
-        right = header in numeric or any(type(row[index]) in (int, float) for row in rows)
-        shown.add_column(header, justify="right" if right else "left", overflow="fold", no_wrap=right)
-    for row in rows:
-        shown.add_row(*(Text(plain(cell(value))) for value in row))
+    for header, is_right in zip(headers, right, strict=True):
+        shown.add_column(header, justify="right" if is_right else "left", overflow="fold", no_wrap=is_right)
+    for row in texts:
+        shown.add_row(*map(Text, row))
     console = _console()
     with console.capture() as captured:
         console.print(shown)
     print("\n".join(line.rstrip() for line in captured.get().splitlines()))
+
+
+def _long_table(headers: Sequence[str], rows: Sequence[Sequence[str]], right: Sequence[bool]) -> None:
+    widths = [max(map(cell_len, column)) for column in zip(headers, *rows, strict=True)]
+
+    def line(row: Sequence[str]) -> str:
+        gaps = (" " * (width - cell_len(text)) for text, width in zip(row, widths, strict=True))
+        cells = zip(row, gaps, right, strict=True)
+        return "  ".join(gap + text if is_right else text + gap for text, gap, is_right in cells).rstrip()
+
+    console = _console()
+    rule = box.SIMPLE_HEAD.substitute(console.options).head_row_horizontal
+    say(line(headers), "dim")
+    print(rule * min(sum(widths) + 2 * (len(widths) - 1), console.width), *map(line, rows), sep="\n")
 
 
 def json_text(value: object) -> str:
