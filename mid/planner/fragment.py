@@ -35,17 +35,18 @@ class Fragment:
 
     @property
     def working_bytes(self) -> int:
-        """At the peak, of the tensors that the region's steps make."""
+        """At the peak, of the tensors that the region's steps make or consume."""
         placed, site = self.draft.placed, self.site
         read_later = [placed[value].tensor for value in site.outputs if value in placed]
         steps = with_sends_overlapped(self.draft.steps, self.draft.machine)
-        lives = lifetimes(steps, (), [*read_later, self.output] if self.output else read_later)
+        consumed = [placed[value].tensor for value in site.consumed if value in placed]
+        lives = lifetimes(steps, consumed, [*read_later, self.output] if self.output else read_later)
         for value in site.inputs:
             if value in placed:
                 lives.pop(placed[value].tensor.name, None)
-        working = [0] * (max((life.last for life in lives.values()), default=0) + 1)
+        working = [0] * (max([0, *(life.last for life in lives.values())]) + 1)
         for life in lives.values():
-            for position in range(life.first, life.last + 1):
+            for position in range(max(0, life.first), max(0, life.last) + 1):
                 working[position] += life.tensor.most_bytes
         return max(working)
 

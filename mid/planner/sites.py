@@ -21,12 +21,16 @@ class Lasting(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Site:
-    """Earlier sites place its `inputs`, and later ones read its `outputs`. `keys` are all that it could decide."""
+    """Earlier sites place its `inputs`, and later ones read its `outputs`. `keys` are all that it could decide.
+
+    `consumed` are inputs of the graph that no later site reads, whose memory is free after their last step.
+    """
 
     region: Region
     inputs: tuple[Value, ...]
     outputs: tuple[Value, ...]
     lasting: tuple[Lasting, ...]
+    consumed: tuple[Value, ...]
     keys: tuple[str, ...]
     storage_keys: tuple[str, ...]
 
@@ -106,7 +110,10 @@ class Outline:
     def _site(self, index: int, region: Region) -> Site:
         facts = self.facts
         own = [value for value in dict.fromkeys((*self._made(region), *region.reads)) if self.maker[value] == index]
-        lasting = [self._lasting(value, index) for value in own if value not in facts.constants]
+        passing = [value for value in own if value not in facts.constants]
+        runs_once = region.kind == "chain" and region.passes == 1
+        consumed = [value for value in passing if runs_once and facts.is_leaf(value) and value not in self.readers]
+        lasting = [Lasting(v, 0, index - 1) if v in consumed else self._lasting(v, index) for v in passing]
         storage = tuple(
             f"{facts.storage_names.get(value, value.name)}.storage" for value in own if facts.is_leaf(value)
         )
@@ -122,6 +129,7 @@ class Outline:
             inputs=tuple(value for value in dict.fromkeys(region.reads) if self.maker[value] != index),
             outputs=tuple(value for value in own if value in self.readers),
             lasting=tuple(lasting),
+            consumed=tuple(consumed),
             keys=(*keys, *storage),
             storage_keys=storage,
         )

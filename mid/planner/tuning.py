@@ -48,8 +48,16 @@ class Tuner:
                         self._dependent(trial, index, question.key, self.thorough and width > 0),
                         width // 4,
                     )
-            trial = min([trial, *rivals], key=self.rank)
+            best = min([trial, *rivals], key=self.rank)
+            trial = best if best is trial else min(best, self._last_try(trial, best, index, wanted), key=self.rank)
         return trial
+
+    def _last_try(self, trial: Trial, winner: Trial, index: int, wanted: Wanted) -> Trial:
+        """Before a row is given up, it is tuned in the decisions that the winner does not raise."""
+        if self._is_far(trial, winner, index) or self.is_spent():
+            return trial
+        raised = winner.rows[index].questions
+        return self.tuned(trial, lambda site, asked: site == index and asked.key not in raised and wanted(site, asked), 0)
 
     def _promising(self, trial: Trial, rivals: list[Trial], index: int, width: int) -> list[int]:
         """The places of the best few that differ from outside, and of the best to raise each other set of decisions."""
