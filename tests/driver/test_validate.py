@@ -159,3 +159,10 @@ def test_a_third_machine_needs_only_its_file(tmp_path):
     assert report("machine", "show", LATTICE)["roofline"][1]["flop_per_cycle"] == 144 * 1024
     with pytest.raises(tw.Error, match="carries no measurements"):
         report("machine", "validate", LATTICE)
+
+
+@pytest.mark.parametrize("sizes", ["W=-8 P=2", "W=8 P=-2", "R=-2 W=-8 P=2", "W=8 P=2 G=-1"])
+def test_a_kernel_with_a_negative_size_is_not_priced(tmp_path, sizes):
+    file = saved(tmp_path / "mine.csv", f"{HEADER}a,sum,{sizes},3000,no,\n")
+    [point] = validation.validate("ipu21", read_measurements(file))
+    assert "the size" in point.reason and "is `-" in point.reason

@@ -23,6 +23,9 @@ def price_kernel(machine: Machine, point: Measurement) -> Price:
     sizes = {"G": 1} | {name: size(name, text) for name, text in texts.items()}
     if "W" not in sizes:
         raise Error("a kernel needs its width", help="add W=... to its sizes, and R=... for several rows")
+    for name, number in sizes.items():
+        if number < 0:
+            raise Error(f"the size `{name}` is `{number}`", help="a kernel's sizes are 0 or more")
     block = Block(reads, (sizes.get("R", 1), sizes["W"]))
     parts = [Part(_traits(name.strip(), block), sizes) for name in point.kernel.split("+")]
     for key, law in point.pins.items():
