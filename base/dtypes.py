@@ -74,7 +74,7 @@ class DType(Struct, frozen=True, cache_hash=True, dict=True):
         with np.errstate(all="ignore"):
             if format.saturates:
                 values = np.clip(values * np.float32(2.0**-self.scale), -format.largest, format.largest)
-            elif format.is_number and not format.is_float and values.dtype.kind == "f":
+            elif format.is_integer and values.dtype.kind == "f":
                 values = np.clip(np.nan_to_num(values.astype(np.float64)), -format.largest - 1, format.largest)
             return np.asarray(values).astype(self.storage, copy=False)
 

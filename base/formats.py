@@ -33,6 +33,10 @@ class Format:
         return self.largest > 0
 
     @property
+    def is_integer(self) -> bool:
+        return self.is_number and not self.is_float
+
+    @property
     def unit(self) -> float:
         """Half the gap from 1 to the next number: the largest relative error of one rounding."""
         return 2.0 ** -(self.mantissa + 1)

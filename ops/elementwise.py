@@ -81,13 +81,13 @@ def _tile_clip(x: Array, low: Array, high: Array) -> Array:
 _DIVISION = ("divide", "transcendental")
 
 OPS = (
-    _exact("add", BINARY, numbers, np.add, symbol="+"),
-    _exact("sub", BINARY, numbers, np.subtract, symbol="-"),
-    _exact("mul", BINARY, numbers, np.multiply, symbol="*"),
+    _exact("add", BINARY, numbers, np.add, symbol="+", signs=(1, 1)),
+    _exact("sub", BINARY, numbers, np.subtract, symbol="-", signs=(1, -1)),
+    _exact("mul", BINARY, numbers, np.multiply, symbol="*", traits=("multiplies",)),
     _exact("div", BINARY, floats, np.divide, symbol="/", priced_as=_DIVISION),
     _exact("floordiv", BINARY, numbers, np.floor_divide, symbol="//", priced_as=_DIVISION, traits=("divides",)),
     _exact("mod", BINARY, numbers, np.mod, symbol="%", priced_as=_DIVISION, traits=("divides",)),
-    _exact("neg", UNARY, numbers, np.negative, symbol="-"),
+    _exact("neg", UNARY, numbers, np.negative, symbol="-", signs=(-1,)),
     _exact("abs", UNARY, numbers, np.abs),
     _exact("maximum", BINARY, numbers, np.maximum),
     _exact("minimum", BINARY, numbers, np.minimum),

@@ -36,6 +36,8 @@ Trait: TypeAlias = Literal[
     "states_type",  # its operands do not imply its result's type, so its reference is told it as `type`
     "picks",  # every element of its result is an element of its first operand, at a place that data chooses
     "divides",  # has no result for an integer divisor of 0
+    "literal",  # a number that the model spells out, in its attribute `value`
+    "multiplies",  # its result is the product of its two operands
     "dispatches",  # starts a mixture of experts
     "combines",  # ends one
 ]
@@ -90,6 +92,7 @@ class Op:
     symbol: str = ""
     onnx: str = ""  # the ONNX op that means exactly this
     traits: tuple[Trait, ...] = ()
+    signs: tuple[int, ...] = ()  # if its result is the sum of its operands, each times its sign
 
     index_map: Callable[[Use], IndexMap] | None = None
     index_rules: Callable[[Use], Mapping[int, IndexRule]] = lambda use: {}

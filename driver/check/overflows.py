@@ -7,7 +7,6 @@ from collections.abc import Sequence
 import numpy as np
 
 from tilewright.base.arrays import Array
-from tilewright.base.dtypes import I32
 from tilewright.check.measures import is_finite
 from tilewright.frontend.graph.ir import Node
 
@@ -26,7 +25,8 @@ class Overflows:
     def note(self, node: Node, operands: Sequence[Array], result: Array) -> None:
         if node.family in _WITHOUT_ARITHMETIC:
             return
-        self.add(node, _wrapped(node, operands) if node.result.dtype == I32 else self._infinite(node, operands, result))
+        is_integer = node.result.dtype.format.is_integer
+        self.add(node, _wrapped(node, operands) if is_integer else self._infinite(node, operands, result))
 
     def add(self, node: Node, count: int) -> None:
         if count:
@@ -73,4 +73,5 @@ def _wrapped(node: Node, operands: Sequence[Array]) -> int:
     with np.errstate(all="ignore"):
         exact = op.reference(*unbounded, **node.attrs)
     exact = exact[0] if isinstance(exact, tuple) else exact
-    return int(np.count_nonzero(~((exact > -I32.largest - 2) & (exact < I32.largest + 1))))
+    largest = node.result.dtype.largest
+    return int(np.count_nonzero(~((exact > -largest - 2) & (exact < largest + 1))))

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from tilewright.base.arrays import Array, Shape
-from tilewright.base.dtypes import BOOL, DType
+from tilewright.base.dtypes import DType
 from tilewright.base.errors import Error, listing
 from tilewright.base.files import PathLike
 from tilewright.base.formats import FORMATS
@@ -54,7 +54,7 @@ def bind(
     """
     if data is not None and not isinstance(data, Mapping):
         raise Error(f"the data is a {type(data).__name__}", help="pass a mapping from names to arrays")
-    notices: list[str] = []
+    notices = list(graph.notices)
     readers: dict[str, Callable[[], Array]] = {}
     defaults = graph.data.given(data) if data is not None and isinstance(graph.data, LazyArrays) else graph.data
     unrounded: dict[str, Callable[[], Array]] = {}
@@ -194,7 +194,7 @@ class _Stored:
         """The array in the declared type, and how many of its values were beyond that type's range."""
         array, dtype = self._array(key), self._value.dtype
         if not dtype.is_float:
-            low, high = (0, 1) if dtype == BOOL else (-(2**31), 2**31 - 1)
+            low, high = (-int(dtype.largest) - 1, int(dtype.largest)) if dtype.format.is_integer else (0, 1)
             for extreme in (int(array.min()), int(array.max())) if array.size else ():
                 if not low <= extreme <= high:
                     message = f"`{key}` in the data holds {extreme}, which does not fit {dtype}"

@@ -6,7 +6,6 @@ import math
 import numpy as np
 
 from tilewright.base.arrays import Array
-from tilewright.base.dtypes import BOOL, I32
 from tilewright.frontend.graph.ir import Graph, Value, walk
 
 _VECTOR_DEVIATION = 0.5
@@ -45,10 +44,10 @@ def generator_for(value: Value, seed: int) -> np.random.Generator:
 
 def seeded(value: Value, deviation: float, seed: int) -> Array:
     generator = generator_for(value, seed)
-    if value.dtype == BOOL:
+    if not value.dtype.format.is_number:
         return generator.integers(0, 2, value.shape, np.bool_)
-    if value.dtype == I32:
-        return generator.integers(-_LARGEST_INTEGER, _LARGEST_INTEGER + 1, value.shape, np.int32)
+    if value.dtype.format.is_integer:
+        return generator.integers(-_LARGEST_INTEGER, _LARGEST_INTEGER + 1, value.shape, value.dtype.real)
     if value.dtype.format.scaled:  # stay where the type neither clips nor rounds everything to zero
         unit = 2.0**value.dtype.scale
         deviation = min(max(deviation, unit / 64), value.dtype.largest / 6)

@@ -5,7 +5,6 @@ from collections import defaultdict
 import numpy as np
 
 from tilewright.base.arrays import Array
-from tilewright.base.dtypes import I32
 from tilewright.base.errors import Error, suggest
 from tilewright.frontend.data.seeding import deviations, generator_for, seeded
 from tilewright.frontend.graph.ir import Graph, Value, walk
@@ -40,7 +39,7 @@ class Seeder:
     def values(self, value: Value) -> Array:
         if value in self._highest:
             return self._indices(value)
-        if value.dtype == I32 and "mask" in value.name.lower():
+        if value.dtype.format.is_integer and "mask" in value.name.lower():
             return _padding_mask(value)
         array = seeded(value, self._deviations[value], self._seed)
         for origin in self._unpivoted.get(value, ()):

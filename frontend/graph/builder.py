@@ -1,5 +1,6 @@
 """Appends type-checked nodes to a graph, and turns number literals into constants."""
 
+import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -53,6 +54,10 @@ def as_integer(term: Term, what: str, span: Span | None = None) -> int:
     return term
 
 
+def _fits(number: Number, integer: DType) -> bool:
+    return -integer.largest - 1 <= number <= integer.largest
+
+
 @dataclass
 class Unnamed:
     """A node of the current statement, and the path of the def whose `return` made it, if one did."""
@@ -69,6 +74,7 @@ class Builder:
         self.unnamed: list[Unnamed] = []
         self.loop_counts: dict[Value, int] = {}  # of the loops being built, by their index
         self.linear = LinearForms()
+        self.notices: list[str] = []  # of literals that their type turns into 0 or an infinity
         self._node_count = 0
 
     @contextmanager
@@ -104,8 +110,8 @@ class Builder:
 
     def constant(self, number: Number, dtype: DType) -> Value:
         """The number, converted as `cast` would."""
-        if dtype == I32 and isinstance(number, int) and not -(2**31) <= number < 2**31:
-            raise Error(f"{number} does not fit i32", help="compute in floats, with `cast(x, f32)`")
+        if dtype.format.is_integer and isinstance(number, int) and not _fits(number, dtype):
+            raise Error(f"{number} does not fit {dtype}", help="compute in floats, with `cast(x, f32)`")
         rounded = np.asarray(dtype.round(np.asarray(number, np.float64)))
         return self.value("constant", stated=TensorType(dtype, ()), value=rounded)
 
@@ -119,11 +125,15 @@ class Builder:
         if not isinstance(term, int | float):
             raise Error(f"expected a tensor, not {describe(term)}", help="tensors come from `input` and `param`")
         dtype = dtype or natural_dtype([term])
-        is_fraction = isinstance(term, float) and not (term.is_integer() and -(2**31) <= term < 2**31)
-        if isinstance(term, bool) != (dtype == BOOL) or (dtype == I32 and is_fraction):
+        is_fraction = isinstance(term, float) and not (term.is_integer() and _fits(term, dtype))
+        if isinstance(term, bool) == dtype.format.is_number or (dtype.format.is_integer and is_fraction):
             help = f"convert the other operand, as in `cast(x, {natural_dtype([term])})`"
             raise Error(f"{describe(term)} cannot be {dtype}", help=help)
-        return self.constant(term, dtype)
+        constant = self.constant(term, dtype)
+        held = float(dtype.round(np.asarray(term, np.float64)))
+        if term and math.isfinite(term) and (math.isinf(held) or not held):
+            self.notices.append(f"{self.span}: the number {term:g} is {held:g} in {dtype}")
+        return constant
 
     def tensors(self, terms: Sequence[Term]) -> list[Value]:
         """Operands whose literals take the type of the first tensor among them."""
@@ -133,7 +143,7 @@ class Builder:
     def name_intermediates(self, variable: str) -> None:
         """End a statement: number the values that no variable has named."""
         for entry in self.unnamed:
-            stem = f"{entry.call_path or variable}.{'c' if entry.node.op == 'constant' else ''}"
+            stem = f"{entry.call_path or variable}.{'c' if 'literal' in entry.node.record.traits else ''}"
             for value in entry.node.results:
                 if not self.names.is_named(value):
                     self.names.number(value, stem)

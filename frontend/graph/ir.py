@@ -106,6 +106,7 @@ class Graph:
     data: Mapping[str, Array] = field(default_factory=dict, repr=False)  # params' defaults, by key
     imports: Mapping[str, str] = field(default_factory=dict, repr=False)  # texts, by path from the model's folder
     original: Original | None = field(default=None, repr=False)
+    notices: tuple[str, ...] = field(default=(), repr=False)  # for every run with values to show
 
     def declared(self, *families: Family) -> list[Node]:
         """The `input` or `param` nodes."""

@@ -47,13 +47,15 @@ class LinearForms:
             self._forms[node.result] = self.of(self._first.setdefault(recipe, node.result))
 
     def _combined(self, node: Node) -> Linear | None:
-        match node.op, *map(self.of, node.operands):
-            case ("constant",):
-                return Linear(int(node.attrs["value"]))
-            case "add" | "sub", Linear() as a, Linear() as b:
-                return a.plus(b, 1 if node.op == "add" else -1)
-            case "neg", Linear() as a:
-                return Linear(0).plus(a, -1)
-            case "mul", Linear() as a, Linear() as b if not (a.terms and b.terms):
-                return Linear(0).plus(a, b.constant) if a.terms else Linear(0).plus(b, a.constant)
+        op, forms = node.record, list(map(self.of, node.operands))
+        if "literal" in op.traits:
+            return Linear(int(node.attrs["value"]))
+        if op.signs:
+            total = Linear(0)
+            for form, sign in zip(forms, op.signs, strict=True):
+                total = total.plus(form, sign)
+            return total
+        if "multiplies" in op.traits:
+            factor, other = sorted(forms, key=lambda form: len(form.terms))
+            return None if factor.terms else Linear(0).plus(other, factor.constant)
         return None

@@ -60,7 +60,7 @@ class _Verifier:
             x, index = node.operands
             if index not in self._loop_counts or self._loop_counts[index] > x.shape[0]:
                 return "its position is not the index of a loop that stays within the first axis"
-        if node.family == "constant" and "value" in node.attrs:
+        if "literal" in node.record.traits:
             value = np.asarray(node.attrs["value"])
             if (value.shape, value.dtype) != (node.result.shape, node.result.dtype.real):
                 return f"its value is not a {node.result.type}"

@@ -47,7 +47,8 @@ class _ProgramReader(StatementReader):
         names = self.builder.names
         outputs = dict(zip(self._outputs, names.final(self._outputs.values()), strict=True))
         nodes = names.applied(self.builder.nodes)
-        return Graph(nodes, outputs, self.model.source, self._dims, imports=self._files.imported)
+        notices = tuple(dict.fromkeys(self.builder.notices))
+        return Graph(nodes, outputs, self.model.source, self._dims, imports=self._files.imported, notices=notices)
 
     def _top_level(self, statement: Syntax) -> None:
         match statement.data:

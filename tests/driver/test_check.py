@@ -220,3 +220,19 @@ def test_the_figures_are_printed_and_stored(cli, tmp_path):
     check = cli("profile", "show", "m.twp", "--json").json["check"]
     assert check["outputs"] == {"y": {"relative_error": 0, "cosine": 1, "non_finite": 4}}
     assert check["overflows"] == {"y": 4}
+
+
+@pytest.mark.parametrize(
+    ("expression", "notices"),
+    [
+        ("x / 1e6", ["the number 1e+06 is inf in f16"]),
+        ("x * EPS", ["the number 1e-09 is 0 in f16"]),
+        ("where(x > 0, x * 0.1, -inf)", []),
+        ("cast(x, bf16) / 1e6", []),
+    ],
+)
+def test_a_number_that_its_type_cannot_hold_gets_a_notice(expression, notices):
+    result = run(f"const EPS = 1e-9\ninput x: f16[2]\ny = {expression}\noutput y", x=[1000, 2000])
+    found = result.profile.manifest.notices
+    assert [notice.partition(": ")[2] for notice in found] == notices
+    assert all(notice.startswith("<string>:3:") for notice in found)

@@ -5,6 +5,7 @@ import onnx
 import pytest
 
 import tilewright as tw
+from tilewright.ops.catalogue import OPS
 
 
 @pytest.mark.parametrize(("machine", "tiles"), [("ipu21", 4), ("wse2", "2x2")])
@@ -20,3 +21,14 @@ def test_sin_is_imported_from_onnx(tmp_path):
     text = '<ir_version: 9, opset_import: ["" : 18]> g (float[2] x) => (float[2] y) { y = Sin(x) }'
     onnx.save(onnx.parser.parse_model(text), tmp_path / "sin.onnx")
     assert tw.evaluate(tw.load(tmp_path / "sin.onnx"), {"x": [0, np.pi / 2]})["y"].tolist() == [0, 1]
+
+
+def test_what_a_record_says_of_sums_and_products_is_true_of_its_reference():
+    operands = np.array([[3, -5], [7, 11]], np.int32)
+    sums, products = [op for op in OPS.values() if op.signs], [op for op in OPS.values() if "multiplies" in op.traits]
+    assert sums and products
+    for op in sums:
+        used = operands[: len(op.signs)]
+        np.testing.assert_array_equal(op.reference(*used), op.signs @ used)
+    for op in products:
+        np.testing.assert_array_equal(op.reference(*operands), operands.prod(axis=0))
