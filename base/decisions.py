@@ -1,5 +1,6 @@
 """The record of one choice that the planner made."""
 
+from collections.abc import Iterable
 from typing import Literal, TypeAlias
 
 from msgspec import Struct
@@ -32,3 +33,8 @@ class Decision(Struct, frozen=True):
     rejected: tuple[Rejection, ...] = ()
     rounding: bool = False
     origin: Origin = "search"
+
+
+def timed_rivals(decisions: Iterable[Decision]) -> int:
+    """How many of the options that were not taken have been simulated, and not only estimated."""
+    return sum(o.simulated is not None and o.value != each.chosen for each in decisions for o in each.options)

@@ -7,7 +7,7 @@ import numpy as np
 
 from tilewright.base.arrays import Ints, starts_of
 from tilewright.base.errors import Error
-from tilewright.low.program import Exchange, Label, Relay
+from tilewright.low.program import Exchange, Label, RelayExchange
 from tilewright.machine.description import Machine
 from tilewright.mid.plan.steps import Chain
 
@@ -32,7 +32,7 @@ class Palette:
         dealt = self._deal(exchange.label, own, exchange.switched)
         return replace(exchange, parts=tuple(replace(p, colours=c) for p, c in zip(exchange.parts, dealt, strict=True)))
 
-    def paint_relay(self, relay: Relay) -> Relay:
+    def paint_relay(self, relay: RelayExchange) -> RelayExchange:
         if not (topology := self._topology):
             return relay
         own = [leg.pattern.colours(relay.tiles, topology) * (not relay.switched) for leg in relay.legs]

@@ -7,11 +7,11 @@ from tilewright.base.arrays import Ints
 from tilewright.base.sharing import once_per_table
 from tilewright.base.tokens import Wait
 from tilewright.low.messages import Messages
-from tilewright.low.program import Exchange, Loop, Program, Step, Transfers
+from tilewright.low.program import Exchange, Loop, Step, TileProgram, Transfers
 from tilewright.machine.description import Machine
 
 
-def embedded(program: Program, whole: Machine) -> Program:
+def embedded(program: TileProgram, whole: Machine) -> TileProgram:
     if program.machine is whole:
         return program
     gap, width = whole.grid[0] - program.machine.grid[0], program.machine.grid[0]
@@ -43,7 +43,7 @@ def embedded(program: Program, whole: Machine) -> Program:
         for copies in (program.constants, program.inputs, program.outputs)
     )
     buffers = {name: replace(buffer, tiles=renumbered(buffer.tiles)) for name, buffer in program.buffers.items()}
-    return Program(whole, buffers, constants, inputs, block(program.steps), outputs, program.labels)
+    return TileProgram(whole, buffers, constants, inputs, block(program.steps), outputs, program.labels)
 
 
 @once_per_table

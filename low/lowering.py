@@ -25,11 +25,11 @@ from tilewright.low.program import (
     Form,
     HostCopy,
     Label,
-    Leg,
+    LegMessages,
     Loop,
-    Program,
-    Relay,
+    RelayExchange,
     Step,
+    TileProgram,
     Transfers,
     Watch,
     high_water,
@@ -46,7 +46,7 @@ from tilewright.ops.catalogue import priced_arguments
 from tilewright.ops.kernel import Signature
 
 
-def lower(plan: mid.Plan) -> Program:
+def lower(plan: mid.Plan) -> TileProgram:
     return _Lowering(plan).program()
 
 
@@ -74,7 +74,7 @@ class _Lowering:
         traffics = list(dict.fromkeys(delivery.traffic for move in moves for delivery in move.deliveries))
         return dict(zip(traffics, tracked_in_parallel("spelling out moves", messages, traffics), strict=True))
 
-    def program(self) -> Program:
+    def program(self) -> TileProgram:
         plan, machine = self.plan, self.plan.machine
         needed = needed_buffers(plan, self.shards)
         # Moves are not spelled out for tensors that are too big by themselves: that could take for ever.
@@ -94,7 +94,7 @@ class _Lowering:
         )
         outputs = tuple(itertools.starmap(copy, plan.outputs.items()))
         steps = tuple(self._block(tracked("lowering", plan.steps)))
-        return Program(machine, buffers, constants, inputs, steps, outputs, self.labels)
+        return TileProgram(machine, buffers, constants, inputs, steps, outputs, self.labels)
 
     def _code_bytes(self) -> Ints:
         machine = self.plan.machine
@@ -140,12 +140,12 @@ class _Lowering:
         source = self._address(delivery.source, table.senders)
         return Transfers(table, source, self._address(delivery.staging or delivery.target, table.receivers))
 
-    def _relay(self, label: Label, step: mid.Relay) -> Relay:
+    def _relay(self, label: Label, step: mid.Relay) -> RelayExchange:
         legs = []
         for pattern, source, target, offset in step.legs:
             start, end = (self._address(tensor, step.tiles.ravel()) for tensor in (source, target))
-            legs.append(Leg(pattern, start._replace(start=start.start + offset), end, target.largest.bytes))
-        return Relay(label, step.loop, step.tiles, tuple(legs), token=step.token, switched=step.switched)
+            legs.append(LegMessages(pattern, start._replace(start=start.start + offset), end, target.largest.bytes))
+        return RelayExchange(label, step.loop, step.tiles, tuple(legs), token=step.token, switched=step.switched)
 
     def _copy(self, label: Label, delivery: mid.Delivery) -> Copy:
         traffic, tiles = delivery.traffic, self.shards(delivery.target).partition.tiles

@@ -14,7 +14,7 @@ import numpy as np
 from tilewright.base.arrays import Array, Ints, Shape, numbered, rank_within, stable_order, starts_of, sum_by
 from tilewright.base.dtypes import WORD
 from tilewright.low.messages import Messages, Receives, Sends
-from tilewright.low.program import Walk
+from tilewright.low.program import Strided
 from tilewright.mid.plan.traffic import Traffic
 from tilewright.ops.blocks import slot
 
@@ -25,8 +25,8 @@ class Pieces(NamedTuple):
     target: Ints
     length: Ints
     repeats: Ints
-    reads: Walk
-    writes: Walk
+    reads: Strided
+    writes: Strided
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,7 +36,7 @@ class Expansion(Messages):
     unpacking: Pieces | None
 
 
-class _Product:
+class _Crossing:
     """Two groups become strides; the others are written out element by element."""
 
     def __init__(self, traffic: Traffic) -> None:
@@ -60,7 +60,7 @@ class _Product:
     def column(self, values: Any) -> Ints:
         return np.broadcast_to(values, self.shape).flatten()
 
-    def walk(self, end: int) -> tuple[Walk, Any]:
+    def walk(self, end: int) -> tuple[Strided, Any]:
         """Through the source or the target, and how far into a word each row starts."""
         traffic = self._traffic
         layout = (traffic.source, traffic.target)[end]
@@ -87,11 +87,11 @@ class _Product:
             _uniform(alone(*moving[g]) - alone(moving[g][0])) if g in moving else 0 for g in self._strided
         ]
         terms: Any = sorted((_uniform(alone(axis)) for axis in range(rank)), key=np.size)
-        return Walk(np.asarray(sum(terms)), *steps), _uniform(alone(rank - 1) % WORD) if rank else 0
+        return Strided(np.asarray(sum(terms)), *steps), _uniform(alone(rank - 1) % WORD) if rank else 0
 
-    def pieces(self, reads: Walk, writes: Walk) -> Pieces:
+    def pieces(self, reads: Strided, writes: Strided) -> Pieces:
         target = sum(np.ix_(*(targets for _, targets in self.shards)))
-        reads, writes = (Walk(*map(self.column, walk)) for walk in (reads, writes))
+        reads, writes = (Strided(*map(self.column, walk)) for walk in (reads, writes))
         return Pieces(self.column(target), self.column(self.length), self.column(self.repeats), reads, writes)
 
 
@@ -102,7 +102,7 @@ def _uniform(values: Any) -> Any:
 
 
 def pieces(traffic: Traffic) -> Pieces:
-    product = _Product(traffic)
+    product = _Crossing(traffic)
     return product.pieces(product.walk(0)[0], product.walk(1)[0])
 
 
@@ -115,7 +115,7 @@ def messages(traffic: Traffic) -> Expansion:
 
 
 def _expand(traffic: Traffic) -> Expansion:
-    product = _Product(traffic)
+    product = _Crossing(traffic)
     (reads, into_word), (writes, _), count = product.walk(0), product.walk(1), product.repeats
     last = into_word + reads.step * (product.length - 1)
     before = np.minimum(into_word, last) // WORD * WORD
@@ -123,7 +123,7 @@ def _expand(traffic: Traffic) -> Expansion:
     lead = _uniform(into_word - before)  # from the first word that is sent to the first element
     offset, target_stride, unpacking = writes.offset, writes.stride, None
     if traffic.staged:
-        unpacking = product.pieces(Walk(lead, reads.step, size), writes)
+        unpacking = product.pieces(Strided(lead, reads.step, size), writes)
         packed = _packed(unpacking.target, product.column(size * count))
         unpacking.reads.offset[:] += packed
         offset, target_stride = packed.reshape(product.shape), size
@@ -152,7 +152,7 @@ def _packed(shards: Ints, sizes: Ints) -> Ints:
     return np.asarray(offsets - starts_of(sum_by(shards, sizes))[shards])
 
 
-def _in_rotation(product: _Product) -> tuple[Ints, Ints, Ints, Ints]:
+def _in_rotation(product: _Crossing) -> tuple[Ints, Ints, Ints, Ints]:
     """An order of the rows in which the senders to one audience each start with a different one of theirs.
 
     With it come the flows in that order: the source's shard, the target's, and the number of rows. A flow is one

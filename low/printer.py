@@ -8,11 +8,23 @@ import xxhash
 from tilewright.base.arrays import Ints
 from tilewright.base.sharing import once_per_table
 from tilewright.base.tokens import Start, Wait
-from tilewright.low.program import Address, Call, Copy, Exchange, Form, Loop, Program, Relay, Step, Transfers, written
+from tilewright.low.program import (
+    Address,
+    Call,
+    Copy,
+    Exchange,
+    Form,
+    Loop,
+    RelayExchange,
+    Step,
+    TileProgram,
+    Transfers,
+    written,
+)
 from tilewright.machine.fabrics.patterns import Area, Shift
 
 
-def print_program(program: Program) -> str:
+def print_program(program: TileProgram) -> str:
     lines = [f"# {program.machine.name}: the fullest tile uses {program.tile_bytes.max():,} bytes"]
     lines += [
         f"{b.role} `{b.name}` on {len(b.tiles):,} tiles, {b.sizes.sum():,} bytes, live {b.first}..{b.last}"
@@ -21,7 +33,7 @@ def print_program(program: Program) -> str:
     return "\n".join([*lines, "", *_block(program.steps, _summary)])
 
 
-def print_tile(program: Program, tile: int) -> str:
+def print_tile(program: TileProgram, tile: int) -> str:
     lines = [f"# tile {tile} of {program.machine.name} uses {program.tile_bytes[tile]:,} bytes"]
     held = [(b, row) for b in program.buffers.values() for row in np.flatnonzero(b.tiles == tile)]
     for buffer, row in sorted(held, key=lambda pair: (pair[0].addresses[pair[1]], pair[0].first)):
@@ -31,14 +43,14 @@ def print_tile(program: Program, tile: int) -> str:
     return "\n".join([*lines, "", *_block(program.steps, lambda step: _projection(step, tile, synced))])
 
 
-def fingerprint(program: Program) -> str:
+def fingerprint(program: TileProgram) -> str:
     """Equal for programs that do the same things at the same addresses."""
     digest = xxhash.xxh3_64()
     for step, passes in written(program.steps):
         if isinstance(step, Call):
             digest.update(repr(step.kernel).encode() + _forms_text(step.forms, step.form))
             columns = [step.tiles, step.form, step.arguments, *(a.start for a in step.operands + step.results)]
-        elif isinstance(step, Relay):
+        elif isinstance(step, RelayExchange):
             columns = [step.tiles, *(end.start for leg in step.legs for end in (leg.source, leg.target))]
         elif isinstance(step, Copy):
             columns = [step.tiles, step.source.start, step.target.start, step.group, *step.reads, *step.writes]
@@ -89,7 +101,7 @@ def _summary(step: Step) -> Iterator[str]:
         for (signature, _), tiles in zip(step.forms, np.bincount(step.form), strict=True):
             operands, results = (", ".join(map(str, blocks)) for blocks in signature[:2])
             yield f"{tiles:,} tiles call {step.kernel.name}({operands}) -> {results}"
-    elif isinstance(step, Relay):
+    elif isinstance(step, RelayExchange):
         for pattern, source, target, size, _ in step.legs:
             yield f"{type(pattern).__name__.lower()}s of {size:,} bytes: `{source.buffer}` -> `{target.buffer}`"
     elif isinstance(step, Copy):
@@ -112,7 +124,7 @@ def _projection(step: Step, tile: int, synced: bool) -> Iterator[str]:
         yield from ["sync"] * synced
         for part in step.parts:
             yield from _messages(part, tile)
-    elif isinstance(step, Relay):
+    elif isinstance(step, RelayExchange):
         yield from ["sync"] * synced
         for place in np.flatnonzero(step.tiles == tile).tolist():
             yield from _legs(step, place)
@@ -141,7 +153,7 @@ def _when(where: Area, place: int) -> str | None:
     return f" in passes {passes[0]}..{passes[-1]}{gaps}"
 
 
-def _legs(relay: Relay, place: int) -> Iterator[str]:
+def _legs(relay: RelayExchange, place: int) -> Iterator[str]:
     tiles = relay.tiles.ravel()
     for pattern, source, target, size, colours in relay.legs:
         if isinstance(pattern, Shift):

@@ -183,7 +183,7 @@ class Exchange(Start):
         return self
 
 
-class Leg(NamedTuple):
+class LegMessages(NamedTuple):
     """Messages of `size` bytes. The addresses and the colours have an entry for each place on the grid."""
 
     pattern: Pattern
@@ -194,13 +194,13 @@ class Leg(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Relay(Start):
+class RelayExchange(Start):
     """An exchange on a grid of `tiles` whose ends depend on the pass of a loop."""
 
     label: Label
     loop: str
     tiles: Ints
-    legs: tuple[Leg, ...]
+    legs: tuple[LegMessages, ...]
     _recent: dict[bytes, Exchange | None] = field(default_factory=dict, init=False, repr=False)
 
     def at(self, passes: Passes) -> Exchange | None:
@@ -237,7 +237,7 @@ def whole_shards(
     return Transfers(messages, source.take(senders), target.take(receivers), own)
 
 
-class Walk(NamedTuple):
+class Strided(NamedTuple):
     """Element j of run i lies at `offset + i * stride + j * step`."""
 
     offset: Ints
@@ -258,8 +258,8 @@ class Copy:
     group: Ints
     length: Ints
     count: Ints
-    reads: Walk
-    writes: Walk
+    reads: Strided
+    writes: Strided
 
     def at(self, passes: Passes) -> "Copy":
         return self
@@ -282,7 +282,7 @@ class Loop:
     body: tuple["Step | Wait | Loop", ...]
 
 
-Step: TypeAlias = Call | Exchange | Copy | Relay
+Step: TypeAlias = Call | Exchange | Copy | RelayExchange
 
 
 @dataclass(frozen=True, eq=False)
@@ -304,7 +304,7 @@ class HostCopy:
 
 
 @dataclass(frozen=True, eq=False)
-class Program:
+class TileProgram:
     machine: Machine
     buffers: Mapping[str, Buffer]
     constants: tuple[HostCopy, ...]

@@ -25,9 +25,9 @@ from tilewright.low.program import (
     Form,
     Loop,
     Passes,
-    Program,
-    Relay,
+    RelayExchange,
     Step,
+    TileProgram,
     Transfers,
 )
 from tilewright.machine.description import Machine
@@ -43,13 +43,13 @@ class Access(NamedTuple):
     writes: bool = False
 
 
-def verify(program: Program) -> None:
+def verify(program: TileProgram) -> None:
     _check_placement(program.machine, list(program.buffers.values()))
     _Walk(program).check(tracked("verifying", program.steps), NO_LOOP, "the program")
 
 
 class _Walk:
-    def __init__(self, program: Program) -> None:
+    def __init__(self, program: TileProgram) -> None:
         self._buffers = program.buffers
         self._flights = InFlight[list[Access]]()
         self._latest = -1
@@ -104,7 +104,7 @@ def accesses(step: Step) -> Iterator[Access]:
         for address, walk, writes in ((step.source, step.reads, False), (step.target, step.writes, True)):
             reach = _copy_reach(len(step.tiles), step.dtype.size, step.group, step.length, step.count, *walk)
             yield Access(address, step.tiles, *reach, writes)
-    elif isinstance(step, Relay):
+    elif isinstance(step, RelayExchange):
         tiles = step.tiles.ravel()
         for leg in step.legs:
             yield Access(leg.source, tiles, 0, np.full(len(tiles), leg.size))

@@ -10,12 +10,12 @@ from tilewright.base.dtypes import DType
 from tilewright.base.formats import Kind
 from tilewright.machine.fabrics.protocol import Fabric
 from tilewright.machine.fabrics.topology import Topology
-from tilewright.machine.fields import Basis, Positive, Rate, Share, Table, Whole
+from tilewright.machine.fields import Basis, Positive, Rate, Section, Share, Whole
 
 MAX_TILES = 1 << 21
 
 
-class Law(Table, frozen=True, kw_only=True):
+class Law(Section, frozen=True, kw_only=True):
     """The cycles of one call on one tile: `launch + work`."""
 
     ops: Annotated[tuple[str, ...], Meta(min_length=1)]
@@ -30,7 +30,7 @@ class Law(Table, frozen=True, kw_only=True):
     note: str = ""
 
 
-class HostLink(Table, frozen=True, kw_only=True):
+class HostLink(Section, frozen=True, kw_only=True):
     bytes_per_cycle: Rate
     copy_cycles: Whole
 
@@ -39,12 +39,12 @@ class HostLink(Table, frozen=True, kw_only=True):
         return sum(self.copy_cycles + math.ceil(size / self.bytes_per_cycle) for size in copies)
 
 
-class Host(Table, frozen=True, kw_only=True):
+class Host(Section, frozen=True, kw_only=True):
     write: HostLink
     read: HostLink
 
 
-class Fidelity(Table, frozen=True, kw_only=True):
+class Fidelity(Section, frozen=True, kw_only=True):
     """The relative error to expect of kernels, by the basis of their laws, and of moves.
 
     Without their own figures, a launch is known as well as its law, and a sync or a host copy as well as the fabric.
@@ -60,7 +60,7 @@ class Fidelity(Table, frozen=True, kw_only=True):
     schedule: Share = 0
 
 
-class Machine(Table, frozen=True, kw_only=True, eq=False, dict=True):
+class Machine(Section, frozen=True, kw_only=True, eq=False, dict=True):
     """A tile machine, or the part of it that is in use. Tile (x, y) of a grid is tile `y * width + x`."""
 
     format: Literal[1] = 1

@@ -13,5 +13,5 @@ Rate: TypeAlias = Annotated[float, Meta(ge=1e-6, le=1e15)]
 Share: TypeAlias = Annotated[float, Meta(ge=0, le=10)]
 
 
-class Table(Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):
+class Section(Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):
     """One table of the file."""

@@ -23,7 +23,7 @@ from tilewright.ops.kernel import Input, Kernel, Part, Ref, Signature, StageResu
 MAX_CYCLES = 1 << 52
 
 
-class Source(NamedTuple):
+class ErrorSource(NamedTuple):
     """Something that can be wrong, and is then wrong by one factor wherever it is used."""
 
     aspect: Literal["work", "launch", "saving", "sync", "transfer", "schedule", "host"]
@@ -31,7 +31,7 @@ class Source(NamedTuple):
     basis: Basis = "assumed"
 
 
-SAVED_LAUNCHES = Source("saving")
+SAVED_LAUNCHES = ErrorSource("saving")
 
 
 class Price(NamedTuple):
@@ -45,7 +45,7 @@ class Price(NamedTuple):
     basis: Basis
     laws: tuple[str, ...]
     flops: int
-    sources: Mapping[Source, Any]
+    sources: Mapping[ErrorSource, Any]
 
 
 class _Work(NamedTuple):
@@ -151,11 +151,11 @@ def _total(machine: Machine, work: Sequence[_Work], call_cycles: int) -> Price:
     return Price(whole, int(np.max(launch)), basis, names, flops, _sources(terms, launch, call_cycles))
 
 
-def _sources(terms: Sequence[_Term], launch: Any, call_cycles: int) -> dict[Source, Any]:
+def _sources(terms: Sequence[_Term], launch: Any, call_cycles: int) -> dict[ErrorSource, Any]:
     charged = max(terms, key=lambda term: np.max(term.launch)) if terms[1:] else terms[0]
-    sources = {Source("launch", charged.name, charged.basis): launch + call_cycles}
+    sources = {ErrorSource("launch", charged.name, charged.basis): launch + call_cycles}
     for term in terms:
-        source = Source("work", term.name, term.basis)
+        source = ErrorSource("work", term.name, term.basis)
         sources[source] = sources.get(source, 0) + term.work
     if terms[1:]:
         sources[SAVED_LAUNCHES] = launch - sum(term.launch for term in terms)

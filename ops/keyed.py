@@ -21,7 +21,7 @@ from tilewright.ops.index_map import (
 from tilewright.ops.record import Op, Parameter, Types, Use, any_format, numbers
 from tilewright.ops.rules import common_dtype, require
 from tilewright.ops.sparse import count_of, of_terms, require_integers, sparse_map, sparse_product
-from tilewright.ops.tolerance import Trial
+from tilewright.ops.tolerance import Specimen
 
 _MONOIDS: dict[str, Monoid] = {"none": "pick", "add": "sum", "max": "max"}
 
@@ -113,7 +113,7 @@ def _scatter_map(use: Use) -> SparseMap:
     )
 
 
-def _scatter_tolerance(trial: Trial) -> Array | None:
+def _scatter_tolerance(trial: Specimen) -> Array | None:
     return of_terms(_scatter, 1)(trial) if trial.attrs["reduce"] == "add" else None
 
 

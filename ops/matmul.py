@@ -14,7 +14,7 @@ from tilewright.ops.index_map import IndexMap, reshaped
 from tilewright.ops.kernel import Computed, Part, Routine, Stage
 from tilewright.ops.record import Op, Parameter, Types, Use, floats
 from tilewright.ops.rules import broadcast_shapes, common_dtype, wide
-from tilewright.ops.tolerance import Trial, adding
+from tilewright.ops.tolerance import Specimen, adding
 from tilewright.ops.views import with_rank
 
 
@@ -58,7 +58,7 @@ def _gemm_parts(stage: Stage, args: Sequence[Block], result: Block, arguments: S
     return [Part(names, {"G": math.prod(batch), "R": rows, "K": depth}, 2 * result.elements * depth)]
 
 
-def _tolerance(trial: Trial) -> Array:
+def _tolerance(trial: Specimen) -> Array:
     """Narrow partials get what they cost when the terms' signs are random. Other data is left to `_reach`."""
     (a, b), roundings = trial.operands, trial.roundings
     terms, depth = np.abs(a) @ np.abs(b), a.shape[-1]
@@ -72,7 +72,7 @@ def _tolerance(trial: Trial) -> Array:
     return np.asarray(allowed)
 
 
-def _reach(trial: Trial, wanted: Array) -> tuple[Array, Array]:
+def _reach(trial: Specimen, wanted: Array) -> tuple[Array, Array]:
     """The Sum is played again, from the least and from the greatest value that each tile's partial can have."""
     wanted = wanted.reshape(-1, *wanted.shape[-2:])
     rows, columns = np.flatnonzero(wanted.any((0, 2))), np.flatnonzero(wanted.any((0, 1)))

@@ -9,7 +9,7 @@ from tilewright.base.dtypes import TensorType
 from tilewright.base.formats import Format
 from tilewright.ops.index_map import IndexMap, IndexRule
 from tilewright.ops.kernel import Routine
-from tilewright.ops.tolerance import Residual, Trial
+from tilewright.ops.tolerance import Residual, Specimen
 from tilewright.ops.views import ShapeOps
 
 # An op's family picks the strategy that plans it.
@@ -101,10 +101,10 @@ class Op:
     routines: Mapping[str, Routine] = field(default_factory=dict)
     routine_for: Callable[[Attrs], str] | None = None  # where a family's strategy has more than one to pick from
 
-    tolerance: Callable[[Trial], Array | None] | None = None  # without one, the result must be exact
+    tolerance: Callable[[Specimen], Array | None] | None = None  # without one, the result must be exact
     residuals: Callable[[Attrs, Array, Sequence[Array]], Iterator[Residual]] | None = None  # in its place
     # The least and greatest results that narrow partials can honestly give, at least where the mask is set.
-    reach: Callable[[Trial, Array], tuple[Array, Array]] | None = None
+    reach: Callable[[Specimen, Array], tuple[Array, Array]] | None = None
 
     @property
     def rearranges(self) -> bool:

@@ -18,7 +18,7 @@ from tilewright.ops.index_map import IndexMap, Monoid, Projection
 from tilewright.ops.kernel import Computed, Part, Routine, Stage
 from tilewright.ops.record import Op, Types, Use, floats, numbers
 from tilewright.ops.rules import reduced_shape
-from tilewright.ops.tolerance import Trial, adding_in_pairs
+from tilewright.ops.tolerance import Specimen, adding_in_pairs
 
 _REDUCERS = {"sum": np.add, "max": np.maximum, "min": np.minimum}
 
@@ -89,7 +89,7 @@ def _reduction(
         divisor = math.prod(shape[axis] for axis in axes) if averages else 1
         return IndexMap(shape, (Projection(0, (), tuple(range(len(shape)))),), kept, monoid=monoid, divisor=divisor)
 
-    def tolerance(trial: Trial) -> Array:
+    def tolerance(trial: Specimen) -> Array:
         terms = reference(np.abs(trial.operands[0]), **trial.attrs)
         length = trial.roundings.on_one_tile(trial.operands[0].size // max(trial.size.size, 1))
         return np.asarray(adding_in_pairs(length) * terms + trial.roundings.joining(terms, trial.size))

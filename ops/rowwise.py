@@ -14,7 +14,7 @@ from tilewright.ops.kernel import Computed, Part, Routine, Stage
 from tilewright.ops.record import Op, Parameter, Types, Use, floats
 from tilewright.ops.reductions import as_rows, mean
 from tilewright.ops.rules import common_dtype, length_of, wide
-from tilewright.ops.tolerance import UNIT, Trial, adding, adding_in_pairs
+from tilewright.ops.tolerance import UNIT, Specimen, adding, adding_in_pairs
 
 _FAR = 8  # standard deviations
 
@@ -50,7 +50,7 @@ def _softmax_parts(stage: Stage, args: Sequence[Block], result: Block, _: Sequen
     return [Part(("softmax",), sizes, 4 * result.elements), Part(("mul", "arithmetic"), sizes, result.elements)]
 
 
-def _softmax_tolerance(trial: Trial) -> Array:
+def _softmax_tolerance(trial: Specimen) -> Array:
     # Subtracting the largest rounds an exponent, which may be as low as -104 before the result is zero.
     return np.asarray((adding(trial.operands[0].shape[trial.attrs["axis"]]) + 128 * UNIT) * trial.size)
 
@@ -91,7 +91,7 @@ def _layernorm_parts(stage: Stage, args: Sequence[Block], result: Block, _: Sequ
     return [Part(("layernorm",), {}, 7 * result.elements)]
 
 
-def _layernorm_tolerance(trial: Trial) -> Array:
+def _layernorm_tolerance(trial: Specimen) -> Array:
     x, scale, bias = trial.operands
     variance = x.var(-1, np.float64, keepdims=True)
     of_mean = (2 + _FAR) * np.sqrt(variance / (variance + trial.attrs["eps"])).astype(np.float32)

@@ -10,7 +10,7 @@ from tilewright.ops.kernel import Computed, Part, Routine, Stage
 from tilewright.ops.record import Op, Parameter, numbers
 from tilewright.ops.rowwise import along_rows, same_as_operand
 from tilewright.ops.rules import wide
-from tilewright.ops.tolerance import UNIT, Trial
+from tilewright.ops.tolerance import UNIT, Specimen
 
 
 def _cumsum(x: Array, axis: int) -> Array:
@@ -27,7 +27,7 @@ def _parts(stage: Stage, args: Sequence[Block], result: Block, _: Sequence[int])
     return [Part(("cumsum", "reduce"), {"R": result.elements // width, "W": width}, result.elements, passes=2)]
 
 
-def _tolerance(trial: Trial) -> Array:
+def _tolerance(trial: Specimen) -> Array:
     """Each addition rounds a running total, and those are the results."""
     return 2 * UNIT * _cumsum(trial.size, **trial.attrs)
 

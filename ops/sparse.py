@@ -12,7 +12,7 @@ from tilewright.base.errors import Error
 from tilewright.ops.index_map import COLUMNS, TARGETS, Projection, SparseMap
 from tilewright.ops.record import Use
 from tilewright.ops.rules import wide
-from tilewright.ops.tolerance import UNIT, Trial
+from tilewright.ops.tolerance import UNIT, Specimen
 
 
 def require_integers(use: Use, **operands: TensorType) -> None:
@@ -42,10 +42,10 @@ def sparse_product(rowptr: Array, columns: Array, values: Array, x: Array) -> Ar
     return np.asarray(matrix @ wide(x.reshape(len(x), math.prod(x.shape[1:])))).reshape(shape[0], *x.shape[1:])
 
 
-def of_terms(reference: Callable[..., Any], *indices: int) -> Callable[[Trial], Array]:
+def of_terms(reference: Callable[..., Any], *indices: int) -> Callable[[Specimen], Array]:
     """The tolerance of sums that are as long as the operands at `indices` make them."""
 
-    def tolerance(trial: Trial) -> Array:
+    def tolerance(trial: Specimen) -> Array:
         def total(of: Callable[[Array], Array]) -> Any:
             return reference(*(x if at in indices else of(x) for at, x in enumerate(trial.operands)), **trial.attrs)
 

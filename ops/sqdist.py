@@ -13,7 +13,7 @@ from tilewright.ops.index_map import IndexMap, reshaped
 from tilewright.ops.kernel import Computed, Part, Routine, Stage
 from tilewright.ops.record import Op, Parameter, Types, Use, floats
 from tilewright.ops.rules import common_dtype, wide
-from tilewright.ops.tolerance import Trial, adding
+from tilewright.ops.tolerance import Specimen, adding
 
 _CHUNK_ELEMENTS = 1 << 22  # bounds the reference's float64 temporaries
 
@@ -70,7 +70,7 @@ def _parts(stage: Stage, args: Sequence[Block], result: Block, _: Sequence[int])
     return [Part(("sqdist_expanded",) if norms else ("sqdist",), sizes, flops)]
 
 
-def _tolerance(trial: Trial) -> Array:
+def _tolerance(trial: Specimen) -> Array:
     lengths = np.add.outer(*(np.linalg.norm(rows, axis=-1) for rows in trial.operands[1::-1]))
     return np.asarray(adding(trial.operands[0].shape[-1]) * (lengths**2 if trial.attrs["expand"] else trial.size))
 

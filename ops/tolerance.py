@@ -67,7 +67,7 @@ class Roundings(NamedTuple):
 NONE_STORED = Roundings()
 
 
-class Trial(NamedTuple):
+class Specimen(NamedTuple):
     """One op on the simulator's own operands. A tolerance leaves out the last rounding, to the result's type."""
 
     operands: Sequence[Array]

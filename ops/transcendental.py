@@ -11,7 +11,7 @@ from tilewright.base.dtypes import F32
 from tilewright.ops.elementwise import UNARY, each_element, elementwise
 from tilewright.ops.record import Op, Parameter, floats
 from tilewright.ops.rules import wide
-from tilewright.ops.tolerance import UNIT, Trial
+from tilewright.ops.tolerance import UNIT, Specimen
 
 
 def _special(name: str, x: Array) -> Array:
@@ -20,11 +20,11 @@ def _special(name: str, x: Array) -> Array:
     return np.asarray(getattr(scipy.special, name)(x))
 
 
-def _of_result(trial: Trial) -> Array:
+def _of_result(trial: Specimen) -> Array:
     return np.asarray(16 * UNIT * trial.size)
 
 
-def _of_gate(trial: Trial) -> Array:
+def _of_gate(trial: Specimen) -> Array:
     """Below zero a gate is an exponential, which magnifies its argument's rounding, and underflows before x does."""
     stretch = 1 + np.square(np.clip(trial.operands[0], -10, 0))
     return np.asarray(16 * UNIT * stretch * trial.size + 128 * F32.format.smallest_normal)

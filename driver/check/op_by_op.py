@@ -10,7 +10,7 @@ from tilewright.base.dtypes import F32
 from tilewright.base.formats import Format
 from tilewright.check.measures import is_finite, norm
 from tilewright.frontend.graph.ir import Node
-from tilewright.ops.tolerance import Roundings, Trial
+from tilewright.ops.tolerance import Roundings, Specimen
 
 MEANINGLESS = 0.25  # a relative error at which a result says nothing
 
@@ -42,7 +42,7 @@ class OpByOp:
         self, what: str, node: Node, operands: Sequence[Array], found: Array, expected: Array, roundings: Roundings
     ) -> None:
         op, dtype, is_narrow = node.record, node.result.dtype, roundings.dtype.is_narrow
-        trial = Trial(operands, node.attrs, np.abs(expected), roundings)
+        trial = Specimen(operands, node.attrs, np.abs(expected), roundings)
         own = op.tolerance(trial) if op.tolerance and dtype.is_float else None
         if own is None:
             self.exact(what, found, expected)

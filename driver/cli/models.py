@@ -11,6 +11,7 @@ import numpy as np
 import typer
 
 from tilewright.base.arrays import Array
+from tilewright.base.decisions import timed_rivals
 from tilewright.base.errors import Error, listing
 from tilewright.base.files import atomic_write
 from tilewright.cli import options, views
@@ -43,7 +44,7 @@ def compile_command(
     emit: Annotated[Level | None, typer.Option(help="Print one level's text.")] = None,
     tile: Annotated[int | None, typer.Option(metavar="N", help="With --emit low: one tile's program.")] = None,
     save_recipe: Annotated[Path | None, typer.Option(metavar="FILE", help="Write the decisions as TOML.")] = None,
-    given: options.Planning,
+    given: options.Compiling,
     as_json: options.Json = False,
 ) -> None:
     """Plan a model, and print its decisions with their prices, or one level's text."""
@@ -66,6 +67,9 @@ def compile_command(
         return
     report = {
         "estimate": program.estimate,
+        "bound": program.bound,
+        "gap": program.estimate / program.bound - 1 if program.bound else 0.0,
+        "timed_rivals": timed_rivals(program.decisions),
         "peak_tile_bytes": program.peak_tile_bytes,
         "program": program.built.fingerprint,
         "decisions": msgspec.to_builtins(program.decisions),
@@ -92,6 +96,8 @@ def _show_plan(program: Program, report: Mapping[str, Any]) -> None:
     where = f"{program.graph.source.name} on {low.machine.name}, {low.machine.tile_count:,} tiles"
     memory = f"the fullest tile uses {program.peak_tile_bytes:,} of {low.machine.sram_bytes:,} bytes"
     heading(f"{where}: an estimated {program.estimate:,} cycles; {memory}")
+    say(f"No plan of the candidates is estimated below {report['bound']:,} cycles: a gap of {report['gap']:.2%}.")
+    say(f"{views.rivals_timed(report['timed_rivals']).capitalize()}.")
 
 
 @with_groups

@@ -67,7 +67,7 @@ def dimensions(entries: Sequence[str] | None) -> dict[str, int]:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Planning:
+class Compiling:
     """The options of every command that plans a model."""
 
     model: Model
@@ -115,7 +115,7 @@ class Planning:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Running(Planning):
+class Running(Compiling):
     """The options of every command that also simulates it."""
 
     timing_only: Annotated[bool, Option("--timing-only", help="Simulate time, and no values.")] = False

@@ -40,6 +40,12 @@ def show_decisions(decisions: Sequence[Row], replanned: Sequence[str]) -> None:
     show_replanned(replanned)
 
 
+def rivals_timed(count: int) -> str:
+    if not count:
+        return "no rival plan was timed, so the choices rest on estimates"
+    return f"{count:,} rival {'plan was' if count == 1 else 'plans were'} timed on the simulator"
+
+
 def show_replanned(entries: Sequence[str], who: str = "") -> None:
     if entries:
         say(f"{who}Recipe entries that were planned again: {', '.join(entries)}")
@@ -89,6 +95,7 @@ def show_run(summary: Row, decisions: bool) -> None:
     say(f"{title(summary)}: {cycles:,} simulated cycles ({summary['seconds'] * 1e6:,.1f} us)", "bold")
     facts = {
         "estimate": f"{summary['estimate']:,} cycles ({summary['estimate'] / cycles - 1 if cycles else 0:+.1%})",
+        "planning": rivals_timed(summary["timed_rivals"]),
         "host copies": ", ".join(f"{name} {count:,}" for name, count in host.items()) + " cycles, timed apart",
         "utilisation": f"{roof['utilisation']:.1%} of peak; the roofline allows {roof['compute_bound']:,} cycles for "
         f"the arithmetic and {roof['fabric_bound']:,} for the traffic",

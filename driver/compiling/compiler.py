@@ -41,7 +41,7 @@ class PlanTooBig(Error):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Program:
-    """`estimate`, `peak_tile_bytes`, `decisions` and `recipe` are public."""
+    """`estimate`, `bound`, `peak_tile_bytes`, `decisions` and `recipe` are public."""
 
     built: Built
     planner: Planning

@@ -33,7 +33,7 @@ MARGIN = 0.995  # and taken if they simulate faster by this one
 @dataclass(frozen=True, eq=False)
 class Built:
     plan: Plan
-    low: low.Program
+    low: low.TileProgram
 
     @cached_property
     def fingerprint(self) -> str:

@@ -10,20 +10,20 @@ import msgspec
 import numpy as np
 
 from tilewright.base.arrays import Array, Ints, sum_by
-from tilewright.low.program import Call, Copy, Program, executed
+from tilewright.low.program import Call, Copy, TileProgram, executed
 from tilewright.machine.description import Machine
-from tilewright.machine.pricing import Source
+from tilewright.machine.pricing import ErrorSource
 from tilewright.running.result import Result
 from tilewright.runtime.profile.profile import Profile
 from tilewright.runtime.timing.charges import Charges, Work
 from tilewright.runtime.timing.engines import time_program
 from tilewright.runtime.timing.spans import COMPUTE, SYNC, TRANSFER
 
-TRANSFERS, SYNCS = Source("transfer"), Source("sync")
+TRANSFERS, SYNCS = ErrorSource("transfer"), ErrorSource("sync")
 MOST_RETIMED_SPANS = 2_000_000  # four more timings of a longer run would take longer than all the rest
 LEAST_FACTOR = 0.01
 
-Factors: TypeAlias = Mapping[Source, float]
+Factors: TypeAlias = Mapping[ErrorSource, float]
 Counted: TypeAlias = Mapping[Call, Sequence[Ints]]
 
 
@@ -44,20 +44,20 @@ class Exposure:
 
     machine: Machine
     cycles: int
-    on_path: Mapping[Source, float]
-    anywhere: Mapping[Source, float] = field(default_factory=dict)
+    on_path: Mapping[ErrorSource, float]
+    anywhere: Mapping[ErrorSource, float] = field(default_factory=dict)
     moves: Sequence[MoveSize] = ()
     retime: Callable[[Factors], int] | None = None
 
 
-def exposure_of(program: Program, result: Result) -> Exposure:
+def exposure_of(program: TileProgram, result: Result) -> Exposure:
     profile, steps = result.profile, len(result.profile.manifest.steps)
     path = profile.path
     lengths, calls = path["end"] - path["start"], path["kind"] == COMPUTE
     computing, launches = sum_by(path["step"], lengths * calls, steps), sum_by(path["step"], calls * 1, steps)
     moving = sum_by(path["step"], lengths * ~calls * (path["kind"] != SYNC), steps)
-    on_path: dict[Source, float] = defaultdict(float)
-    anywhere: dict[Source, float] = defaultdict(float)
+    on_path: dict[ErrorSource, float] = defaultdict(float)
+    anywhere: dict[ErrorSource, float] = defaultdict(float)
     on_path[TRANSFERS], on_path[SYNCS] = int(moving.sum()), int(lengths[path["kind"] == SYNC].sum())
     anywhere[TRANSFERS] = sum(step.bytes for step in profile.manifest.steps)
     for number, (count, sources) in _longest_calls(program).items():
@@ -74,18 +74,18 @@ def exposure_of(program: Program, result: Result) -> Exposure:
     return Exposure(program.machine, result.cycles, on_path, anywhere, _moves(profile, moving), retime)
 
 
-def _by_tile(work: Work) -> dict[Source, Array]:
-    sources: dict[Source, Array] = defaultdict(lambda: np.zeros(len(work.tiles)))
+def _by_tile(work: Work) -> dict[ErrorSource, Array]:
+    sources: dict[ErrorSource, Array] = defaultdict(lambda: np.zeros(len(work.tiles)))
     for form, price in enumerate(work.prices):
         for source, cycles in price.sources.items():
             sources[source] += np.where(work.form == form, cycles, 0)
     return sources
 
 
-def _longest_calls(program: Program) -> dict[int, tuple[int, dict[Source, float]]]:
+def _longest_calls(program: TileProgram) -> dict[int, tuple[int, dict[ErrorSource, float]]]:
     """By step: how often it ran, and the cycles of its longest calls, added up by source."""
     charges, times = Charges(program.machine, {}), Counter[int]()
-    totals: dict[int, dict[Source, float]] = defaultdict(lambda: defaultdict(float))
+    totals: dict[int, dict[ErrorSource, float]] = defaultdict(lambda: defaultdict(float))
     for step, passes in executed(program.steps):
         if isinstance(step, Call | Copy) and (now := step.at(passes)) and len((work := charges.work(now)).tiles):
             times[step.label.number] += 1
@@ -127,7 +127,7 @@ class _WrongCharges(Charges):
         return work._replace(cycles=cycles, launch=np.clip(work.launch + np.rint(later).astype(np.int64), 0, cycles))
 
 
-def _retimed(program: Program, counted: Counted, cycles: int, factors: Factors) -> int:
+def _retimed(program: TileProgram, counted: Counted, cycles: int, factors: Factors) -> int:
     """Syncs and host copies are left out: they hold up every tile, so they cannot move the path."""
     rate = program.machine.fabric.bytes_per_cycle / max(factors.get(TRANSFERS, 1), LEAST_FACTOR)
     wrong = replace(

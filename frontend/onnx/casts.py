@@ -9,7 +9,7 @@ from tilewright.base.dtypes import F32
 from tilewright.frontend.graph.ir import Value
 from tilewright.frontend.onnx.element_types import dtype_of, name_of
 from tilewright.frontend.onnx.emitter import Emitter
-from tilewright.frontend.onnx.site import Lowering, Site
+from tilewright.frontend.onnx.site import Lowering, NodeSite
 
 EMULATED = (TensorProto.FLOAT8E4M3FN, TensorProto.FLOAT8E4M3FNUZ, TensorProto.FLOAT8E5M2, TensorProto.FLOAT8E5M2FNUZ)
 
@@ -34,7 +34,7 @@ def _emulated(emit: Emitter, x: Value, code: int, saturate: bool, opset: int) ->
     return emit("where", emit("lt", x, 0), emit("neg", size), emit("where", emit("eq", x, 0), x, size))
 
 
-def _cast(emit: Emitter, site: Site) -> Value:
+def _cast(emit: Emitter, site: NodeSite) -> Value:
     site.ignore("round_mode")  # it concerns float8e8m0 alone
     code, saturate = site.attribute("to"), bool(site.attribute("saturate", 1))
     if code in EMULATED:

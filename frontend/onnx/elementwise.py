@@ -9,17 +9,17 @@ import numpy as np
 from tilewright.base.dtypes import BOOL, F32, I32
 from tilewright.frontend.graph.ir import Value
 from tilewright.frontend.onnx.emitter import Emitter
-from tilewright.frontend.onnx.site import Lowering, Site, unsupported
+from tilewright.frontend.onnx.site import Lowering, NodeSite, unsupported
 from tilewright.ops.catalogue import OPS
 
 _I32 = np.iinfo(np.int32)
 
 
-def _direct(op: str, emit: Emitter, site: Site) -> Value:
+def _direct(op: str, emit: Emitter, site: NodeSite) -> Value:
     return emit(op, *site.operands())
 
 
-def _sum(emit: Emitter, site: Site) -> Value:
+def _sum(emit: Emitter, site: NodeSite) -> Value:
     return reduce(partial(emit, "add"), site.operands())
 
 
@@ -35,7 +35,7 @@ def divide(emit: Emitter, a: Value, b: Value) -> Value:
     return emit("add", emit("floordiv", a, b), emit.cast(_went_down(emit, a, b), I32))
 
 
-def _mod(emit: Emitter, site: Site) -> Value:
+def _mod(emit: Emitter, site: NodeSite) -> Value:
     a, b = site.operands()
     if not site.attribute("fmod", 0):
         return emit("mod", a, b)
@@ -45,24 +45,24 @@ def _mod(emit: Emitter, site: Site) -> Value:
     return emit("mod", a, emit("where", emit("lt", a, 0), emit("neg", size), size))
 
 
-def _tan(emit: Emitter, site: Site) -> Value:
+def _tan(emit: Emitter, site: NodeSite) -> Value:
     x = emit.cast(site[0], F32)
     return emit.cast(emit("div", emit("sin", x), emit("cos", x)), site[0].dtype)
 
 
-def _round(emit: Emitter, site: Site) -> Value:
+def _round(emit: Emitter, site: NodeSite) -> Value:
     low = emit("floor", site[0])
     rest, is_odd = emit("sub", site[0], low), emit("eq", emit("mod", low, 2), 1)
     goes_up = emit("or", emit("gt", rest, 0.5), emit("and", emit("eq", rest, 0.5), is_odd))
     return emit("where", goes_up, emit("add", low, 1), low)
 
 
-def _sign(emit: Emitter, site: Site) -> Value:
+def _sign(emit: Emitter, site: NodeSite) -> Value:
     x = site[0]
     return emit("where", emit("gt", x, 0), 1, emit("where", emit("lt", x, 0), -1, x))
 
 
-def _bound(op: str, emit: Emitter, site: Site, position: int) -> Value:
+def _bound(op: str, emit: Emitter, site: NodeSite, position: int) -> Value:
     """An operand of `maximum` or `minimum`. An int64 that lies past i32 on the side that never wins need not fit."""
     known = site.known(position)
     if known is None or known.dtype != np.int64:
@@ -70,16 +70,16 @@ def _bound(op: str, emit: Emitter, site: Site, position: int) -> Value:
     return emit.array(np.asarray(np.maximum(known, _I32.min) if op == "maximum" else np.minimum(known, _I32.max)))
 
 
-def _extreme(op: str, emit: Emitter, site: Site) -> Value:
+def _extreme(op: str, emit: Emitter, site: NodeSite) -> Value:
     return reduce(partial(emit, op), [_bound(op, emit, site, position) for position in range(len(site.node.input))])
 
 
-def _clip(emit: Emitter, site: Site) -> Value:
+def _clip(emit: Emitter, site: NodeSite) -> Value:
     bounds = {op: _bound(op, emit, site, at) for at, op in ((1, "maximum"), (2, "minimum")) if site.has(at)}
     return emit("clip" if len(bounds) == 2 else min(bounds), site[0], *bounds.values()) if bounds else site[0]
 
 
-def _compare(op: str, emit: Emitter, site: Site) -> Value:
+def _compare(op: str, emit: Emitter, site: NodeSite) -> Value:
     """An int64 past i32 compares with every i32 as it does with 0."""
     for position in (0, 1):
         known = site.known(position)
@@ -93,20 +93,20 @@ def _compare(op: str, emit: Emitter, site: Site) -> Value:
     return emit(op, site[0], site[1])
 
 
-def _is_inf(emit: Emitter, site: Site) -> Value:
+def _is_inf(emit: Emitter, site: NodeSite) -> Value:
     signs = {"detect_negative": -math.inf, "detect_positive": math.inf}
     found = [emit("eq", site[0], infinity) for name, infinity in signs.items() if site.attribute(name, 1)]
     return reduce(partial(emit, "or"), found) if found else emit.full(False, BOOL, site[0].shape)
 
 
-def _dropout(emit: Emitter, site: Site) -> list[Value]:
+def _dropout(emit: Emitter, site: NodeSite) -> list[Value]:
     site.ignore("seed", "ratio")
     if site.has(2) and site.fixed(2).any() and not (site.has(1) and not site.fixed(1).any()):
         raise unsupported("dropout in training mode")
     return [site[0], emit.full(True, BOOL, site[0].shape)]
 
 
-def _gelu(emit: Emitter, site: Site) -> Value:
+def _gelu(emit: Emitter, site: NodeSite) -> Value:
     if (approximate := site.attribute("approximate", "none")) not in ("none", "tanh"):
         raise unsupported(f"the approximation `{approximate}`")
     return emit("gelu", site[0], approximate=approximate)

@@ -12,7 +12,7 @@ from tilewright.base.errors import Error
 from tilewright.frontend.graph.ir import Value
 from tilewright.frontend.onnx.emitter import Emitter
 from tilewright.frontend.onnx.reductions import product_along
-from tilewright.frontend.onnx.site import Lowering, Site, checked_axis, unsupported
+from tilewright.frontend.onnx.site import Lowering, NodeSite, checked_axis, unsupported
 
 
 def _take(emit: Emitter, x: Value, indices: Value, axis: int) -> Value:
@@ -39,7 +39,7 @@ def take_known(emit: Emitter, x: Value, indices: Array, axis: int) -> Value:
     return emit.reshape(part, (*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :]))
 
 
-def _gather(emit: Emitter, site: Site) -> Value:
+def _gather(emit: Emitter, site: NodeSite) -> Value:
     x, axis, known = site[0], site.axis(0), site.known(1)
     return _take(emit, x, site[1], axis) if known is None else take_known(emit, x, known, axis)
 
@@ -61,14 +61,14 @@ def _flat_positions(emit: Emitter, coordinates: Sequence[Value | Array], lengths
     return reduce(partial(emit, "add"), parts)
 
 
-def _element_positions(emit: Emitter, site: Site) -> Value:
+def _element_positions(emit: Emitter, site: NodeSite) -> Value:
     coordinates: list[Value | Array] = list(np.indices(site[1].shape, sparse=True))
     known = site.known(1)
     coordinates[site.axis(0)] = site[1] if known is None else known
     return _flat_positions(emit, coordinates, site[0].shape)
 
 
-def _rows(emit: Emitter, site: Site, batch_axes: int) -> tuple[Value, Value]:
+def _rows(emit: Emitter, site: NodeSite, batch_axes: int) -> tuple[Value, Value]:
     """For the ND ops: the data with its indexed axes merged into one, and the positions along that."""
     x, indices, known = site[0], site[1], site.known(1)
     *shape, depth = indices.shape
@@ -81,7 +81,7 @@ def _rows(emit: Emitter, site: Site, batch_axes: int) -> tuple[Value, Value]:
     return emit.reshape(x, (math.prod(lengths), *rest)), positions
 
 
-def _gather_elements(emit: Emitter, site: Site) -> Value:
+def _gather_elements(emit: Emitter, site: NodeSite) -> Value:
     return emit.value("gather", emit.reshape(site[0], [site[0].type.elements]), _element_positions(emit, site))
 
 
@@ -104,7 +104,7 @@ def _scatter_mean(emit: Emitter, base: Value, positions: Value, updates: Value) 
     return emit.cast(emit(divide, totals, emit.reshape(counts, counts.shape + (1,) * len(base.shape[1:]))), base.dtype)
 
 
-def _scatter(emit: Emitter, site: Site, base: Value, positions: Value) -> Value:
+def _scatter(emit: Emitter, site: NodeSite, base: Value, positions: Value) -> Value:
     updates, reduction = site[2], site.attribute("reduction", "none")
     if reduction in ("none", "add", "max"):
         result = emit.value("scatter", base, positions, updates, reduce=reduction)
@@ -121,11 +121,11 @@ def _scatter(emit: Emitter, site: Site, base: Value, positions: Value) -> Value:
     return emit.reshape(result, site[0].shape)
 
 
-def _scatter_elements(emit: Emitter, site: Site) -> Value:
+def _scatter_elements(emit: Emitter, site: NodeSite) -> Value:
     return _scatter(emit, site, emit.reshape(site[0], [site[0].type.elements]), _element_positions(emit, site))
 
 
-def _one_hot(emit: Emitter, site: Site) -> Value:
+def _one_hot(emit: Emitter, site: NodeSite) -> Value:
     indices, depth = emit.cast(site[0], I32), int(site.fixed(1).item())
     axis = checked_axis(site.attribute("axis", -1), len(indices.shape) + 1)
     before, after = indices.shape[:axis], indices.shape[axis:]
@@ -137,7 +137,7 @@ def _one_hot(emit: Emitter, site: Site) -> Value:
     return emit("where", emit("eq", indices, classes), on, off)
 
 
-def _range(emit: Emitter, site: Site) -> Value:
+def _range(emit: Emitter, site: NodeSite) -> Value:
     """From a start that is known only in a run, to that start plus a constant: the positions of new tokens."""
     start, limit = site[0], emit.maker[site[1]]
     spans = [emit.numbers[v] for v in limit.operands if v in emit.numbers and start in set(limit.operands) - {v}]

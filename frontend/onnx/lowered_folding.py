@@ -13,7 +13,7 @@ from tilewright.frontend.graph.reference import apply
 from tilewright.frontend.onnx.element_types import code_of, dtype_of, result_codes
 from tilewright.frontend.onnx.emitter import Emitter, check_fits, needed
 from tilewright.frontend.onnx.lowerings import lower
-from tilewright.frontend.onnx.site import Site
+from tilewright.frontend.onnx.site import NodeSite
 
 MAX_FOLDED_ELEMENTS = 2**27
 
@@ -58,7 +58,7 @@ class _Operands:
 
 def by_lowering(node: NodeProto, opset: int, operands: Mapping[str, Array]) -> dict[str, Array]:
     emit = Emitter()
-    results = lower(emit, Site(node, opset, _Operands(emit, operands)))
+    results = lower(emit, NodeSite(node, opset, _Operands(emit, operands)))
     arrays = {value: np.asarray(array, value.dtype.real) for value, array in emit.folded.items()}
     for step in needed(emit.nodes, results.values()):
         check_size(step.result.type.elements)

@@ -14,12 +14,12 @@ from tilewright.frontend.onnx.powers import POWERS
 from tilewright.frontend.onnx.products import PRODUCTS
 from tilewright.frontend.onnx.reductions import REDUCTIONS
 from tilewright.frontend.onnx.shapes import SHAPES
-from tilewright.frontend.onnx.site import Site, unsupported
+from tilewright.frontend.onnx.site import NodeSite, unsupported
 
 LOWERINGS = ELEMENTWISE | POWERS | CASTS | SHAPES | INDEXING | REDUCTIONS | NORMALIZATIONS | PRODUCTS
 
 
-def lower(emit: Emitter, site: Site) -> dict[str, Value]:
+def lower(emit: Emitter, site: NodeSite) -> dict[str, Value]:
     """The node's results, by name."""
     op = site.node.op_type
     results = LOWERINGS[op](emit, site)

@@ -8,19 +8,19 @@ from tilewright.base.errors import Error
 from tilewright.frontend.graph.ir import Value
 from tilewright.frontend.onnx.emitter import Emitter
 from tilewright.frontend.onnx.reductions import extreme
-from tilewright.frontend.onnx.site import Lowering, Site, checked_axis
+from tilewright.frontend.onnx.site import Lowering, NodeSite, checked_axis
 
 _MVN_EPSILON = 1e-9  # which the op's definition adds to the deviation
 
 
-def _epsilon(site: Site) -> float:
+def _epsilon(site: NodeSite) -> float:
     eps: float = site.attribute("epsilon", 1e-5)
     if not 0 <= eps < math.inf:
         raise Error(f"its epsilon is {eps}", help="use a finite number, 0 or more")
     return eps
 
 
-def _softmax(is_log: bool, emit: Emitter, site: Site) -> Value:
+def _softmax(is_log: bool, emit: Emitter, site: NodeSite) -> Value:
     x, axis = site[0], site.axis(-1 if site.opset >= 13 else 1)
     if site.opset < 13 and axis < len(x.shape) - 1:  # it was over all the axes from `axis` on
         x, axis = emit.flatten(x, axis), 1
@@ -32,7 +32,7 @@ def _softmax(is_log: bool, emit: Emitter, site: Site) -> Value:
     return emit.reshape(result, site[0].shape)
 
 
-def _layer_normalization(emit: Emitter, site: Site) -> list[Value]:
+def _layer_normalization(emit: Emitter, site: NodeSite) -> list[Value]:
     site.ignore("stash_type")  # the kernel's statistics are always f32
     x, axis, eps = site[0], site.axis(-1), _epsilon(site)
     rows = emit.reshape(x, (*x.shape[:axis], math.prod(x.shape[axis:])))
@@ -46,7 +46,7 @@ def _layer_normalization(emit: Emitter, site: Site) -> list[Value]:
     return [y, mean, inverse]
 
 
-def _rms_normalization(emit: Emitter, site: Site) -> Value:
+def _rms_normalization(emit: Emitter, site: NodeSite) -> Value:
     site.ignore("stash_type")
     wide = emit.cast(site[0], F32)
     mean_square = emit.reduce("mean", emit("mul", wide, wide), range(site.axis(-1), len(wide.shape)))
@@ -54,7 +54,7 @@ def _rms_normalization(emit: Emitter, site: Site) -> Value:
     return emit("mul", emit.cast(scaled, site[1].dtype), site[1])
 
 
-def _group_normalization(emit: Emitter, site: Site) -> Value:
+def _group_normalization(emit: Emitter, site: NodeSite) -> Value:
     """Before opset 21 the scale and the bias have an entry for each group, and since then for each channel."""
     site.ignore("stash_type")
     x, groups = site[0], site.attribute("num_groups")
@@ -68,7 +68,7 @@ def _group_normalization(emit: Emitter, site: Site) -> Value:
     return emit.reshape(emit("add", emit("mul", y, scale), bias), x.shape)
 
 
-def _mean_variance_normalization(emit: Emitter, site: Site) -> Value:
+def _mean_variance_normalization(emit: Emitter, site: NodeSite) -> Value:
     x = emit.cast(site[0], F32)
     axes = sorted({checked_axis(axis, len(x.shape)) for axis in site.attribute("axes", (0, 2, 3))})
     centred = emit("sub", x, emit.reduce("mean", x, axes))

@@ -5,7 +5,7 @@ import math
 from tilewright.base.dtypes import F32, I32
 from tilewright.frontend.graph.ir import Value
 from tilewright.frontend.onnx.emitter import Emitter
-from tilewright.frontend.onnx.site import Lowering, Site
+from tilewright.frontend.onnx.site import Lowering, NodeSite
 
 _LONGEST_PRODUCT = 3  # a constant whole exponent up to this becomes multiplications, which patterns look for
 _EXACT_ROOTS = (2, 4, 8, 16)  # a float holds their reciprocals
@@ -46,7 +46,7 @@ def _truncated_power(emit: Emitter, x: Value, y: Value) -> Value:
     return emit("where", is_exact, power, emit.cast(rounded, I32))
 
 
-def _pow(emit: Emitter, site: Site) -> Value:
+def _pow(emit: Emitter, site: NodeSite) -> Value:
     x, y = site.operands()
     exponent = emit.numbers.get(y, math.nan) if y.type.elements == 1 and len(y.shape) <= len(x.shape) else math.nan
     if exponent.is_integer() and 0 <= exponent <= _LONGEST_PRODUCT:

@@ -9,7 +9,7 @@ from tilewright.base.errors import Error
 from tilewright.frontend.graph.ir import Value
 from tilewright.frontend.onnx.emitter import Emitter
 from tilewright.frontend.onnx.shapes import padded
-from tilewright.frontend.onnx.site import Lowering, Site, unsupported
+from tilewright.frontend.onnx.site import Lowering, NodeSite, unsupported
 
 
 def _product(emit: Emitter, a: Value, b: Value) -> Value:
@@ -20,7 +20,7 @@ def _product(emit: Emitter, a: Value, b: Value) -> Value:
     return emit.reshape(product, batch + [rows] * (left is a) + [columns] * (right is b))
 
 
-def _gemm(emit: Emitter, site: Site) -> Value:
+def _gemm(emit: Emitter, site: NodeSite) -> Value:
     def scaled(x: Value, factor: float) -> Value:
         if not x.dtype.is_float and not factor.is_integer():
             raise unsupported("a fractional factor on integers")
@@ -35,7 +35,7 @@ def _gemm(emit: Emitter, site: Site) -> Value:
     return emit("add", product, scaled(site[2], beta)) if site.has(2) and beta else product
 
 
-def _conv_padding(site: Site, spans: Sequence[int], strides: Sequence[int]) -> list[tuple[int, int]]:
+def _conv_padding(site: NodeSite, spans: Sequence[int], strides: Sequence[int]) -> list[tuple[int, int]]:
     mode, pads = site.attribute("auto_pad", "NOTSET"), site.attribute("pads", [0] * 2 * len(spans))
     if not mode.startswith("SAME"):
         return list(zip(pads[: len(spans)], pads[len(spans) :], strict=True))
@@ -45,7 +45,7 @@ def _conv_padding(site: Site, spans: Sequence[int], strides: Sequence[int]) -> l
     return [(before, total - before) for before, total in zip(befores, totals, strict=True)]
 
 
-def _conv(emit: Emitter, site: Site) -> Value:
+def _conv(emit: Emitter, site: NodeSite) -> Value:
     """Each window becomes a row, which is multiplied by the filters."""
     site.ignore("kernel_shape")
     x, (filters, _, *kernel), groups = site[0], site[1].shape, site.attribute("group", 1)
@@ -120,7 +120,7 @@ class _Indexed:
         return _Indexed(self.emit, self.emit.reshape(product, [lengths[letter] for letter in letters]), letters)
 
 
-def _einsum(emit: Emitter, site: Site) -> Value:
+def _einsum(emit: Emitter, site: NodeSite) -> Value:
     equation = site.attribute("equation").replace(" ", "")
     left, arrow, output = equation.partition("->")
     operands, hidden = [], ""

@@ -10,7 +10,7 @@ from tilewright.frontend.graph.ir import Value
 from tilewright.frontend.onnx.elementwise import divide
 from tilewright.frontend.onnx.emitter import Emitter
 from tilewright.frontend.onnx.powers import integer_root
-from tilewright.frontend.onnx.site import Lowering, Site, checked_axis, unsupported
+from tilewright.frontend.onnx.site import Lowering, NodeSite, checked_axis, unsupported
 
 _LONGEST_SCAN = 1024  # elements; a row of these fits the smallest tile with room to spare
 
@@ -45,7 +45,7 @@ def _log_sum_exp(emit: Emitter, x: Value, axes: Sequence[int]) -> Value:
     return emit("add", emit("log", emit.reduce("sum", emit("exp", emit("sub", x, shift)), axes)), shift)
 
 
-def _reduce(kind: str, emit: Emitter, site: Site) -> Value:
+def _reduce(kind: str, emit: Emitter, site: NodeSite) -> Value:
     x, keepdims = site[0], bool(site.attribute("keepdims", 1))
     default = () if site.attribute("noop_with_empty_axes", 0) else range(len(x.shape))
     axes = sorted({checked_axis(axis, len(x.shape)) for axis in site.integers(1, "axes") or default})
@@ -81,7 +81,7 @@ def _reversed(emit: Emitter, x: Value, axis: int) -> Value:
     return emit.slice(x, {axis: range(x.shape[axis])[::-1]})
 
 
-def _locate(op: str, emit: Emitter, site: Site) -> Value:
+def _locate(op: str, emit: Emitter, site: NodeSite) -> Value:
     x, axis, keepdims = site[0], site.axis(0), bool(site.attribute("keepdims", 1))
     if op == "argmin" and x.dtype.is_float:  # a NaN must win, and the language counts it as greatest
         op, x = "argmax", emit("neg", x)
@@ -90,7 +90,7 @@ def _locate(op: str, emit: Emitter, site: Site) -> Value:
     return emit("sub", x.shape[axis] - 1, emit.value(op, _reversed(emit, x, axis), axis=axis, keepdims=keepdims))
 
 
-def _topk(emit: Emitter, site: Site) -> Sequence[Value]:
+def _topk(emit: Emitter, site: NodeSite) -> Sequence[Value]:
     site.ignore("sorted")  # unsorted means any order
     k, largest = int(site.fixed(1).item()), bool(site.attribute("largest", 1))
     return emit.node("topk", site[0], k=k, axis=site.axis(-1), largest=largest).results
@@ -118,7 +118,7 @@ def _running_totals(emit: Emitter, x: Value, axis: int) -> Value:
     return emit.cast(emit.slice(joined, {axis: range(length)}), x.dtype)
 
 
-def _cumsum(emit: Emitter, site: Site) -> Value:
+def _cumsum(emit: Emitter, site: NodeSite) -> Value:
     x, backwards = site[0], site.attribute("reverse", 0)
     axis = checked_axis(int(site.fixed(1).item()), len(x.shape))
     x = _reversed(emit, x, axis) if backwards else x

@@ -11,10 +11,10 @@ from tilewright.base.errors import Error
 from tilewright.frontend.graph.ir import Value
 from tilewright.frontend.onnx.emitter import Emitter
 from tilewright.frontend.onnx.indexing import take_known
-from tilewright.frontend.onnx.site import Lowering, Site, checked_axis, unsupported
+from tilewright.frontend.onnx.site import Lowering, NodeSite, checked_axis, unsupported
 
 
-def _reshape(emit: Emitter, site: Site) -> Value:
+def _reshape(emit: Emitter, site: NodeSite) -> Value:
     x, shape = site[0], site.integers(1) or []
     if not site.attribute("allowzero", 0):
         shape = [length or x.shape[axis] for axis, length in enumerate(shape)]
@@ -24,34 +24,34 @@ def _reshape(emit: Emitter, site: Site) -> Value:
     return emit.reshape(x, shape)
 
 
-def _flatten(emit: Emitter, site: Site) -> Value:
+def _flatten(emit: Emitter, site: NodeSite) -> Value:
     axis, rank = site.attribute("axis", 1), len(site[0].shape)
     return emit.flatten(site[0], axis if axis == rank else checked_axis(axis, rank))
 
 
-def _squeeze(emit: Emitter, site: Site) -> Value:
+def _squeeze(emit: Emitter, site: NodeSite) -> Value:
     x, listed = site[0], site.integers(1, "axes")
     axes = [axis for axis, length in enumerate(x.shape) if length == 1] if listed is None else listed
     dropped = {checked_axis(axis, len(x.shape)) for axis in axes}
     return emit.reshape(x, [length for axis, length in enumerate(x.shape) if axis not in dropped])
 
 
-def _unsqueeze(emit: Emitter, site: Site) -> Value:
+def _unsqueeze(emit: Emitter, site: NodeSite) -> Value:
     shape, axes = list(site[0].shape), site.integers(1, "axes") or []
     for axis in sorted(checked_axis(axis, len(shape) + len(axes)) for axis in axes):
         shape.insert(axis, 1)
     return emit.reshape(site[0], shape)
 
 
-def _transpose(emit: Emitter, site: Site) -> Value:
+def _transpose(emit: Emitter, site: NodeSite) -> Value:
     return emit.transpose(site[0], site.attribute("perm", range(len(site[0].shape))[::-1]))
 
 
-def _expand(emit: Emitter, site: Site) -> Value:
+def _expand(emit: Emitter, site: NodeSite) -> Value:
     return emit.broadcast(site[0], np.broadcast_shapes(site[0].shape, site.integers(1) or ()))
 
 
-def _tile(emit: Emitter, site: Site) -> Value:
+def _tile(emit: Emitter, site: NodeSite) -> Value:
     x = site[0]
     for axis, count in zip(range(len(x.shape)), site.integers(1) or [], strict=True):
         before, length, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
@@ -60,7 +60,7 @@ def _tile(emit: Emitter, site: Site) -> Value:
     return x
 
 
-def _slice(emit: Emitter, site: Site) -> Value:
+def _slice(emit: Emitter, site: NodeSite) -> Value:
     x, starts, ends = site[0], site.integers(1) or [], site.integers(2) or []
     axes, steps = site.integers(3) or range(len(starts)), site.integers(4) or [1] * len(starts)
     picks = {}
@@ -71,7 +71,7 @@ def _slice(emit: Emitter, site: Site) -> Value:
     return emit.slice(x, picks)
 
 
-def _split(emit: Emitter, site: Site) -> list[Value]:
+def _split(emit: Emitter, site: NodeSite) -> list[Value]:
     x, axis, sizes = site[0], site.axis(0), site.integers(1, "split")
     length, count = x.shape[axis], site.attribute("num_outputs", len(site.node.output))
     if sizes is None:
@@ -88,7 +88,7 @@ def padded(emit: Emitter, x: Value, axis: int, widths: Sequence[int], filler: Va
     return emit.concat([before, x, after], axis)
 
 
-def _pad(emit: Emitter, site: Site) -> Value:
+def _pad(emit: Emitter, site: NodeSite) -> Value:
     x, pads, mode = site[0], site.integers(1) or [], site.attribute("mode", "constant")
     if mode not in ("constant", "edge", "reflect", "wrap"):
         raise unsupported(f"the mode `{mode}`")
@@ -104,7 +104,7 @@ def _pad(emit: Emitter, site: Site) -> Value:
     return x
 
 
-def _trilu(emit: Emitter, site: Site) -> Value:
+def _trilu(emit: Emitter, site: NodeSite) -> Value:
     x = site[0]
     rows, columns = (emit.value("arange", n=length) for length in x.shape[-2:])
     diagonals = emit("sub", columns, emit.reshape(rows, (*rows.shape, 1)))

@@ -10,7 +10,7 @@ from tilewright.base.errors import Error
 from tilewright.frontend.graph.ir import Value
 from tilewright.frontend.onnx.emitter import Emitter
 
-Lowering: TypeAlias = Callable[[Emitter, "Site"], Value | Sequence[Value]]
+Lowering: TypeAlias = Callable[[Emitter, "NodeSite"], Value | Sequence[Value]]
 
 _REQUIRED: Any = object()
 
@@ -23,7 +23,7 @@ class Tensors(Protocol):
     def fixed(self, name: str) -> Array | None: ...
 
 
-class Site:
+class NodeSite:
     def __init__(self, node: NodeProto, opset: int, tensors: Tensors) -> None:
         self.node = node
         self.opset = opset

@@ -17,7 +17,7 @@ from tilewright.frontend.onnx.lowerings import lower
 from tilewright.frontend.onnx.modelfile import MALFORMED, first_line
 from tilewright.frontend.onnx.naming import label_of, stem_of
 from tilewright.frontend.onnx.scopes import Scope, standard_opset
-from tilewright.frontend.onnx.site import Site, unsupported
+from tilewright.frontend.onnx.site import NodeSite, unsupported
 from tilewright.frontend.onnx.survey import data_operands, survey
 from tilewright.frontend.onnx.tensors import TensorTable
 
@@ -93,7 +93,7 @@ class Translator:
             scope.bind(outer, outer and body[inner])
 
     def _take_branch(self, node: NodeProto, scope: Scope) -> None:
-        site, inner = Site(node, scope.opset, self._tensors), scope.branch()
+        site, inner = NodeSite(node, scope.opset, self._tensors), scope.branch()
         branch = site.attribute("then_branch" if site.fixed(0).item() else "else_branch")
         if branch.sparse_initializer:
             raise unsupported("a sparse initializer")
@@ -126,6 +126,6 @@ class Translator:
 
     def _lower(self, node: NodeProto, opset: int) -> None:
         tensors = self._tensors
-        values = lower(self._emit, Site(node, opset, tensors))
+        values = lower(self._emit, NodeSite(node, opset, tensors))
         tensors.codes |= result_codes(node, opset, [tensors.code(name) if name else 0 for name in node.input])
         tensors.values |= values

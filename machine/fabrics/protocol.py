@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from tilewright.base.arrays import Array, Ints
 from tilewright.machine.fabrics.patterns import Pattern
 from tilewright.machine.fabrics.topology import Topology
-from tilewright.machine.fields import Basis, Rate, Table
+from tilewright.machine.fields import Basis, Rate, Section
 
 Extent: TypeAlias = tuple[int, int]  # the width and the height of the tiles in use
 
@@ -102,7 +102,7 @@ class Fabric(Protocol):
         """Up to the start of the last call, which is a step of its own."""
 
 
-class FabricTable(Table, frozen=True, kw_only=True, tag_field="kind"):
+class FabricTable(Section, frozen=True, kw_only=True, tag_field="kind"):
     """The `[fabric]` of a machine file. A subclass with a `tag` is the kind of that name."""
 
     bytes_per_cycle: Rate

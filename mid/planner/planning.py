@@ -8,8 +8,10 @@ from tilewright.base.errors import Error
 from tilewright.machine.description import Machine
 from tilewright.mid.drafting.facts import Facts
 from tilewright.mid.drafting.wishes import GENERAL, Unmet, Wish, Wishes
+from tilewright.mid.plan.traffic import forget_overlays
 from tilewright.mid.planner import area
 from tilewright.mid.planner.planner import Planner
+from tilewright.mid.planner.search import LARGE_MACHINE
 from tilewright.mid.planner.sites import Outline
 
 CLOSE = 1.15  # areas whose quick plans lie within this ratio of the best get the whole effort
@@ -28,6 +30,8 @@ class Planning:
         self.area = min(self._best_areas(), key=lambda each: self._finished(each, effort).selection.score)
         self.planner = self._planners[self.area]
         self.replanned()
+        if any(planner.machine.tile_count > LARGE_MACHINE for planner in self._planners.values()):
+            forget_overlays()
 
     def choices(self) -> dict[str, str]:
         return {decision.key: decision.chosen for decision in self.decisions(priced=False)}

@@ -28,7 +28,6 @@ class Search:
     progress: Callable[[int, int], None]
     bound: int = 0
     price: float = 0
-    candidates: int = 0
     _pools: dict[int, Pool] = field(default_factory=dict)
     _tuned: dict[Hashable, tuple[Picks, Pool]] = field(default_factory=dict)
     _minor: set[Table] = field(default_factory=set)
@@ -47,7 +46,7 @@ class Search:
         return any(question.open[1:] for row in self.selection.rows for question in row.questions.values())
 
     def run(self) -> None:
-        self.bound, self.candidates = self.selection.score.cycles, len(self.selection.rows)
+        self.bound = self.selection.score.cycles
         if not self.has_open_decisions:
             return
         if self.selection.score.overflow:
@@ -98,7 +97,6 @@ class Search:
             before, pools = self.selection, [self._pools[index] for index in range(len(self.selection.rows))]
             candidates, price = crossed(before, pools, width, self.price), self.price
             self.selection, self.bound, self.price = best_of(candidates, before)
-            self.candidates = sum(map(len, candidates))
             changed = [index for index, row in enumerate(self.selection.rows) if row is not before.rows[index]]
             if not changed and (price or not self.price):
                 return

@@ -5,14 +5,14 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from tilewright.low.program import Buffer, HostCopy, Label, Program, high_water
+from tilewright.low.program import Buffer, HostCopy, Label, TileProgram, high_water
 from tilewright.machine.description import Machine
 from tilewright.runtime.profile.manifest import BufferRecord, HostCycles, Manifest, StepRecord
 from tilewright.runtime.profile.profile import Profile
 from tilewright.runtime.timing import spans
 
 
-def record_run(about: Manifest, program: Program, timing: spans.Timing) -> Profile:
+def record_run(about: Manifest, program: TileProgram, timing: spans.Timing) -> Profile:
     """`about` says what the program was compiled from, and what its values showed."""
     memory = record_memory(about, program.machine, list(program.buffers.values()), program.labels)
     manifest = replace(
@@ -49,7 +49,7 @@ def record_memory(about: Manifest, machine: Machine, buffers: Sequence[Buffer], 
     return Profile(replace(about, buffers=records, steps=steps), next(tables), next(tables), next(tables), tile_bytes)
 
 
-def host_cycles(program: Program) -> HostCycles:
+def host_cycles(program: TileProgram) -> HostCycles:
     def sizes(copies: Sequence[HostCopy], replicated: bool) -> list[int]:
         return [
             math.prod(copy.shape)

@@ -7,6 +7,7 @@ import msgspec
 import numpy as np
 
 from tilewright.base.arrays import Ints, distinct, sum_by
+from tilewright.base.decisions import timed_rivals
 from tilewright.low.placement import live_bytes
 from tilewright.machine.fields import BASES
 from tilewright.runtime.profile.manifest import Routing
@@ -137,6 +138,7 @@ def summarise(profile: Profile) -> dict[str, Any]:
         "clock_hz": profile.machine.clock_hz,
         "program": manifest.program,
         **{name: fields[name] for name in copied},
+        "timed_rivals": timed_rivals(manifest.decisions),
         "seconds": profile.seconds,
         "peak_tile_bytes": int(profile.tile_bytes.max()),
         "critical_path": {cause: sum(step[cause] for step in steps) for cause in CAUSES},

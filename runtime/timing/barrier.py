@@ -15,7 +15,7 @@ from tilewright.base.sharing import once_per_table
 from tilewright.base.threads import tracked_in_parallel
 from tilewright.base.tokens import Wait
 from tilewright.low.messages import Messages, unmatched
-from tilewright.low.program import Exchange, Program, Step, written
+from tilewright.low.program import Exchange, Step, TileProgram, written
 from tilewright.machine.fabrics.exchange import ExchangeFabric
 from tilewright.machine.fields import BASES
 from tilewright.runtime.timing import spans
@@ -61,7 +61,7 @@ def schedule(fabric: ExchangeFabric, tiles: int, *parts: Messages) -> Schedule:
     return Schedule(end, busy, received)
 
 
-def time_program(program: Program, charges: Charges) -> Timing:
+def time_program(program: TileProgram, charges: Charges) -> Timing:
     fabric = program.machine.fabric
     assert isinstance(fabric, ExchangeFabric)
     tiles = np.arange(program.machine.tile_count)

@@ -56,7 +56,7 @@ class Totals:
     laws: tuple[str, ...] = ()
 
 
-def tracked_execution(program: low.Program) -> Iterator[tuple[low.Step | Wait, low.Passes]]:
+def tracked_execution(program: low.TileProgram) -> Iterator[tuple[low.Step | Wait, low.Passes]]:
     advance = counter(
         "timing steps", sum(math.prod(n + 1 for n in last.values()) for _, last in low.written(program.steps))
     )

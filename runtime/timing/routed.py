@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from tilewright.base.progress import tracked
-from tilewright.low.program import Exchange, Program
+from tilewright.low.program import Exchange, TileProgram
 from tilewright.machine.fabrics.routed import RoutedFabric
 from tilewright.machine.fields import BASES
 from tilewright.runtime.timing import routed_engine, spans
@@ -19,7 +19,7 @@ from tilewright.runtime.timing.spans import COMPUTE, SEND, TRANSFER, WAIT, Colum
 LISTED_WAITS = 6
 
 
-def time_program(program: Program, charges: Charges) -> Timing:
+def time_program(program: TileProgram, charges: Charges) -> Timing:
     run = _Run(program, charges)
     if (run.at.end == NOTHING).any() or (run.flow_at.start == NOTHING).any():
         raise Deadlock(run.deadlock())
@@ -31,7 +31,7 @@ def time_program(program: Program, charges: Charges) -> Timing:
 
 
 class _Run:
-    def __init__(self, program: Program, charges: Charges) -> None:
+    def __init__(self, program: TileProgram, charges: Charges) -> None:
         fabric, topology = program.machine.fabric, program.machine.topology
         assert isinstance(fabric, RoutedFabric) and topology
         self.program, self.fabric = program, fabric

@@ -12,7 +12,7 @@ import numpy as np
 from tilewright.base.arrays import Array, Ints
 from tilewright.base.errors import Error, InvalidProgram
 from tilewright.base.tokens import Start, Wait
-from tilewright.low.program import Call, Copy, Exchange, Loop, Program, Step
+from tilewright.low.program import Call, Copy, Exchange, Loop, Step, TileProgram
 from tilewright.runtime.timing.charges import Charges, tracked_execution
 from tilewright.runtime.timing.routed_engine import (
     ARRIVED,
@@ -66,7 +66,7 @@ class _Token:
 class RoutedTables:
     """A `Wait` makes no task. It sets a bit in the next task of each tile that has something to wait for."""
 
-    def __init__(self, program: Program, charges: Charges) -> None:
+    def __init__(self, program: TileProgram, charges: Charges) -> None:
         self.executions: list[Execution] = []
         self.ahead: dict[int, int] = {}  # of flows that queue behind one of an earlier task
         self._rows_of = lru_cache(REMEMBERED_EXCHANGES)(lambda step: exchange_rows(step, program.machine))

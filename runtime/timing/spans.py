@@ -6,7 +6,7 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from tilewright.base.arrays import Ints, stable_order, starts_of
-from tilewright.low.program import Exchange, Program, Step, written
+from tilewright.low.program import Exchange, Step, TileProgram, written
 from tilewright.runtime.timing.charges import Totals
 
 Columns: TypeAlias = Mapping[str, Ints]
@@ -61,7 +61,7 @@ def empty(names: tuple[str, ...]) -> Columns:
 
 
 class Recorder:
-    def __init__(self, program: Program) -> None:
+    def __init__(self, program: TileProgram) -> None:
         def spans_in(step: Step) -> int:
             return 3 * self._tiles if isinstance(step, Exchange) else 2 * step.tiles.size
 

@@ -11,7 +11,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from tilewright.base.arrays import Array, Ints, Shape, equal_rows
 from tilewright.base.threads import in_parallel
 from tilewright.base.tokens import Wait
-from tilewright.low.program import NO_LOOP, Call, Copy, Exchange, HostCopy, Passes, Program, Transfers, executed
+from tilewright.low.program import NO_LOOP, Call, Copy, Exchange, HostCopy, Passes, TileProgram, Transfers, executed
 from tilewright.low.verifier import Access, accesses
 from tilewright.machine.pricing import price
 from tilewright.ops.catalogue import ROUTINES
@@ -28,7 +28,7 @@ SENDS_WORTH_SORTING = 10_000
 class Device:
     """After a run, `counted` has the cycles of each execution of the calls whose cost depends on the data."""
 
-    def __init__(self, program: Program) -> None:
+    def __init__(self, program: TileProgram) -> None:
         self.program = program
         self.sram = Sram(program)
         self._accesses: WeakKeyDictionary[Call | Copy, list[Access | Ints]] = WeakKeyDictionary()

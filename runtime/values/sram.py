@@ -7,7 +7,7 @@ import numpy as np
 from tilewright.base.arrays import Array, Ints, starts_of
 from tilewright.base.errors import Error, InvalidProgram
 from tilewright.base.threads import in_parallel, thread_count
-from tilewright.low.program import Copy, Passes, Program, Transfers, high_water
+from tilewright.low.program import Copy, Passes, TileProgram, Transfers, high_water
 from tilewright.ops.blocks import Block, Geometry
 from tilewright.runtime.values import moving
 from tilewright.runtime.values.rounding import bits_type
@@ -20,7 +20,7 @@ MESSAGES_WORTH_THREADS = 20_000
 class Sram:
     """Only the addresses that the program's tensors use are backed. A start is a place in `bytes`, from `locate`."""
 
-    def __init__(self, program: Program) -> None:
+    def __init__(self, program: TileProgram) -> None:
         self._lowest = high_water(program.machine, [b for b in program.buffers.values() if b.role == "code"])
         self._limit = program.tile_bytes
         sizes = self._limit - self._lowest

@@ -8,7 +8,7 @@ import pytest
 
 import tilewright as tw
 from tilewright.machine.description import Fidelity
-from tilewright.machine.pricing import Source
+from tilewright.machine.pricing import ErrorSource
 from tilewright.studies.ab import run_pair
 from tilewright.studies.exposure import SYNCS, TRANSFERS, exposure_of
 
@@ -99,7 +99,7 @@ def test_the_sources_add_up_to_the_run_even_where_the_data_decides_the_work(name
     assert result.cycles > 1.5 * tw.run(program, timing_only=True).cycles
     assert sum(cycles for cycles in exposure.on_path.values() if cycles > 0) == pytest.approx(result.cycles)
     assert exposure.retime({}) == 0
-    select = Source("work", "select", program.built.low.machine.laws["select"].basis)
+    select = ErrorSource("work", "select", program.built.low.machine.laws["select"].basis)
     assert exposure.retime({select: 1.1}) == pytest.approx(0.1 * exposure.on_path[select], rel=0.05)
 
 

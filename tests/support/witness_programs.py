@@ -58,7 +58,7 @@ class Sketch(Charges):
 
     @property
     def program(self):
-        return low.Program(self.machine, {}, (), (), (*self.steps, *self.open), (), tuple(self.labels))
+        return low.TileProgram(self.machine, {}, (), (), (*self.steps, *self.open), (), tuple(self.labels))
 
     def time(self):
         return time_program(self.program, self)

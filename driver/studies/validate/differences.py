@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from tilewright.base.errors import Error, suggest
-from tilewright.machine.pricing import Source
+from tilewright.machine.pricing import ErrorSource
 from tilewright.studies.exposure import Exposure
 from tilewright.studies.interval import judge
 from tilewright.studies.validate.measurements import Measurement
@@ -85,7 +85,7 @@ def _in_turn(parts: Sequence[Exposure]) -> Exposure:
     """One after the other."""
     if len(parts) == 1:
         return parts[0]
-    on_path: dict[Source, float] = defaultdict(float)
+    on_path: dict[ErrorSource, float] = defaultdict(float)
     for part in parts:
         for source, cycles in part.on_path.items():
             on_path[source] += cycles

@@ -18,7 +18,7 @@ from tilewright.compiling.compiler import Program
 from tilewright.machine.description import Machine
 from tilewright.machine.fields import BASES
 from tilewright.machine.loading import load_machine, machine_path
-from tilewright.machine.pricing import Source
+from tilewright.machine.pricing import ErrorSource
 from tilewright.running.result import Result
 from tilewright.runtime.profile.profile import Profile
 from tilewright.runtime.profile.summary import step_rows
@@ -149,7 +149,7 @@ def _exposure(program: Program, result: Result, figure: str) -> Exposure | None:
     exposure, host = exposure_of(program.built.low, result), result.profile.manifest.host_cycles
     if figure == "cycles":
         return exposure
-    copies = {Source("host", "write"): host.params + host.inputs, Source("host", "read"): host.outputs}
+    copies = {ErrorSource("host", "write"): host.params + host.inputs, ErrorSource("host", "read"): host.outputs}
     return replace(exposure, cycles=exposure.cycles + sum(copies.values()), on_path={**exposure.on_path, **copies})
 
 
