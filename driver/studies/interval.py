@@ -15,7 +15,7 @@ SCHEDULES = ErrorSource("schedule")
 SAME_MOVE = 0.01  # moves whose sizes agree this closely are scheduled alike
 
 
-class ErrorSource(NamedTuple):
+class Doubt(NamedTuple):
     """`cycles` of b - a rest on `source`, which may be wrong by the share `error`."""
 
     source: ErrorSource
@@ -39,7 +39,7 @@ class Judgement:
 
     delta: int
     interval: tuple[int, int]
-    doubts: Sequence[ErrorSource]
+    doubts: Sequence[Doubt]
     retimed: bool
 
     @property
@@ -81,7 +81,7 @@ def judge(a: Exposure, b: Exposure) -> Judgement | None:
         return None
     delta = b.cycles - a.cycles
     every = [
-        ErrorSource(source, b.on_path.get(source, 0) - a.on_path.get(source, 0), _error(source, fidelity, b.machine))
+        Doubt(source, b.on_path.get(source, 0) - a.on_path.get(source, 0), _error(source, fidelity, b.machine))
         for source in {**a.on_path, **b.on_path}
     ]
     reach = sum(doubt.reach for doubt in every)
@@ -92,13 +92,13 @@ def judge(a: Exposure, b: Exposure) -> Judgement | None:
             factors = {d.source: max(0, 1 + side * _against_b(d, a, b) * d.error) for d in every}
             if any(factor != 1 for factor in factors.values()):
                 changes.append(b.retime(factors) - a.retime(factors) + side * fixed)
-    schedules = ErrorSource(SCHEDULES, _differing_moves(a.moves, b.moves), fidelity.schedule)
+    schedules = Doubt(SCHEDULES, _differing_moves(a.moves, b.moves), fidelity.schedule)
     low, high = delta + min(changes) - schedules.reach, delta + max(changes) + schedules.reach
     doubts = sorted((d for d in (*every, schedules) if round(d.cycles) and d.error), key=lambda d: -d.reach)
     return Judgement(delta, (round(low), round(high)), doubts, bool(a.retime and b.retime))
 
 
-def _against_b(doubt: ErrorSource, a: Exposure, b: Exposure) -> int:
+def _against_b(doubt: Doubt, a: Exposure, b: Exposure) -> int:
     """1 if B loses where the source is slower, and -1 if A does. One that is hidden can come onto the path."""
     hidden = b.anywhere.get(doubt.source, 0) - a.anywhere.get(doubt.source, 0)
     return int(np.sign(round(doubt.cycles) or round(hidden)))

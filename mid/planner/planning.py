@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 from tilewright.base.decisions import Decision, Option
-from tilewright.base.errors import Error
+from tilewright.base.errors import Error, listing
 from tilewright.machine.description import Machine
 from tilewright.mid.drafting.facts import Facts
 from tilewright.mid.drafting.wishes import GENERAL, Unmet, Wish, Wishes
@@ -30,6 +30,7 @@ class Planning:
         self.area = min(self._best_areas(), key=lambda each: self._finished(each, effort).selection.score)
         self.planner = self._planners[self.area]
         self.replanned()
+        self._require_partials(wishes.pins.get("partials", "auto"))
         if any(planner.machine.tile_count > LARGE_MACHINE for planner in self._planners.values()):
             forget_overlays()
 
@@ -48,6 +49,17 @@ class Planning:
             options = sorted(self._area_options(), key=lambda option: option.estimate) if priced else ()
             decisions.insert(0, Decision(area.KEY, self.area, tuple(options), origin=origin))
         return decisions
+
+    def _require_partials(self, kind: str) -> None:
+        """The plain pin yields where a product cannot follow it. If none can, it is a mistake."""
+        rows = self.planner.selection.rows
+        offered = {
+            o for row in rows for key, q in row.questions.items() if key.endswith(".partials") for o in q.options
+        }
+        if kind != "auto" and offered and kind not in offered:
+            raise Error(
+                f"no product can keep its partial sums in {kind}", help=f"valid here: {listing(sorted(offered))}"
+            )
 
     def _best_areas(self) -> list[str]:
         areas, wish = area.ladder(self.machine), self._area_wish

@@ -86,8 +86,9 @@ def next_lanes(machine: Machine, partition: Partition, axis: int, shape: str, li
     """
     parts = partition.parts[axis]
     tiles = np.moveaxis(partition.tile_grid, axis, 0).reshape(parts, -1)[:, 0]
-    # A machine with no topology has no rows, but a square keeps the lanes as short as on a mesh.
-    width = machine.grid[0] if machine.topology else math.isqrt(machine.tile_count - 1) + 1
+    # With no topology there are no rows. A square of the tiles in use keeps lanes short, and pairs need none.
+    square = machine.tile_count if shape == "pairs" else math.isqrt(int(partition.tile_grid.max())) + 1
+    width = machine.grid[0] if machine.topology else square
     line = np.cumsum(np.diff(tiles // width, prepend=-1) != 0) - 1
     if line[-1] == parts - 1:
         line[:] = 0
