@@ -28,9 +28,12 @@ PACKINGS = ("rows", "4", "8", "16")
 
 def _start_sqdist(draft: Draft, node: Node) -> OpenKernel:
     result, (_, count, features) = node.result, node.index_map.extents
-    grid = choose_grid(draft, f"{result.name}.tiles", result.shape, (1,) * len(result.shape), last=["all"], ratio=2)
+    whole, most = [1] * (len(result.shape) - 1), min(count, draft.machine.tile_count)
+    # A tree of merges is at its best on a power of two, which halving the machine may never meet.
+    last = [*(grids.spell([*whole, 1 << power]) for power in reversed(range(most.bit_length()))), "all"]
+    grid = choose_grid(draft, f"{result.name}.tiles", result.shape, (1,) * len(result.shape), last=last, ratio=2)
     if grid == "all":
-        grid = grids.spell([*(1 for _ in result.shape[1:]), min(count, draft.machine.tile_count)])
+        grid = grids.spell([*whole, most])
     rows = grid_partition(grid, result.shape, (1,) * len(result.shape))
     domain = rows if len(result.shape) == 2 else project(rows, (None, 0))
     packing = draft.chooser.decide(f"{result.name}.packing", PACKINGS)
