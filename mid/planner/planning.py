@@ -66,7 +66,7 @@ class Planning:
         if wish and (problem := area.fault(self.machine, wish.value)):
             # An area that a recipe brings from a larger machine is planned again, as the recipe may suit this one.
             self._unmet[area.KEY], wish = Unmet(wish, problem), None
-        if wish and (wish.origin == "pin" or self._quick(wish.value).selection.is_legal or not self._asked.pins):
+        if wish and (wish.origin == "pin" or not self._asked.pins or self._suits_pins(wish.value)):
             return [wish.value]
         # A wish that names tiles, or lets `all` of them work, is made of the machine as the user gave it.
         if not areas[1:] or any(w.insists and key.rpartition(".")[2] not in GENERAL for key, w in self._wishes.items()):
@@ -79,6 +79,10 @@ class Planning:
         least = self._quick(best).selection.score
         scores = {each: self._planners[each].selection.score for each in areas if each in self._planners}
         return [each for each, s in scores.items() if s[:3] <= least[:3] and s.cycles <= CLOSE * least.cycles]
+
+    def _suits_pins(self, where: str) -> bool:
+        score = self._quick(where).selection.score
+        return not (score.broken_pins or score.overflow)
 
     def _quick(self, where: str) -> Planner:
         if where not in self._planners:

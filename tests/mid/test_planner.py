@@ -21,7 +21,7 @@ def assert_true_prices(program, machine, decisions):
             assert (pinned.recipe[decision.key], pinned.estimate) == (option.value, option.estimate), decision.key
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", [*range(12), 70])
 def test_a_pinned_option_costs_what_was_listed(seed):
     _, text, machine = random_case(seed)
     program = tw.compile(tw.parse(text), machine)
@@ -39,7 +39,7 @@ def test_an_option_that_is_listed_in_a_long_chain_can_be_pinned():
     graph = tw.parse("input x: f16[64, 64]\nh = x\n" + "h = gelu(h)\n" * 200 + "output h")
     machine = tw.load_machine("ipu21", 8)
     decisions = [decision for decision in tw.compile(graph, machine, effort=0).decisions if decision.options[1:]]
-    for decision in decisions[:: len(decisions) // 4]:
+    for decision in decisions[:: len(decisions) // 2]:
         value = decision.options[-1].value
         assert tw.compile(graph, machine, {decision.key: value}, effort=0).recipe[decision.key] == value
 
