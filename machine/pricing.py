@@ -127,7 +127,9 @@ def _work(
         args, result = [block(ref) for ref in stage.args], block(StageResult(index))
         common = _sizes(machine, result, [result.dtype, *(arg.dtype for arg in args)])
         for part in ROUTINES[stage.routine].parts(stage, args, result, arguments):
-            yield _Work(part, args[0].dtype, result.dtype, {**common, **part.sizes, **counts.get(index, {})})
+            reads, makes = part.reads or args[0].dtype, part.makes or result
+            sizes = _sizes(machine, makes, [makes.dtype, reads]) if part.makes else common
+            yield _Work(part, reads, makes.dtype, {**sizes, **part.sizes, **counts.get(index, {})})
     for ref, result in stored.items():
         if ref.stage < len(kernel.stages) - 1:
             yield _Work(Part(("store",)), result.dtype, result.dtype, _sizes(machine, result, [result.dtype]))
@@ -167,6 +169,8 @@ def _best_term(machine: Machine, work: Sequence[_Work]) -> _Term:
     pattern = tuple(
         (item.part.traits, machine.computed(item.reads).kind, machine.computed(item.writes).kind) for item in work
     )
+    if work[0].part.calls is not None:  # it is a kernel of its own, which no law joins to the next
+        pattern = pattern[:1]
     for names in _matching_laws(machine, pattern):
         terms = [term for name in names if (term := _term(name, machine.laws[name], work[0]))]
         if terms:
@@ -203,4 +207,7 @@ def _term(name: str, law: Law, first: _Work) -> _Term | None:
         launch, work, holds = (formula(str(text))(sizes) for text in (law.launch, law.work, law.holds))
     except Error as problem:
         raise Error(f"laws.{name}: {problem.message}", help=problem.help) from None
-    return _Term(name, law, launch, work * passes, law.basis if np.all(holds) and passes == 1 else "assumed")
+    basis = law.basis if np.all(holds) and passes == 1 else "assumed"
+    if (calls := first.part.calls) is None:
+        return _Term(name, law, launch, work * passes, basis)
+    return _Term(name, law, 0, (launch + work * passes) * calls, "derived" if basis == "measured" else basis)

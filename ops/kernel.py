@@ -84,12 +84,17 @@ class Part(NamedTuple):
     """Work that one law can price. `traits` name it, the most specific first.
 
     A law of the first name is for the whole of it. The work of any other is charged `passes` times.
+    A routine that is a loop over other kernels has a part for each: it `calls` that one so often, each time with
+    a launch, on operands of the type `reads`, to make the block `makes`.
     """
 
     traits: tuple[str, ...]
     sizes: Mapping[str, Any] = {}
     flops: int = 0
     passes: int = 1
+    calls: Any = None
+    reads: DType | None = None
+    makes: Block | None = None
 
 
 class Computed(NamedTuple):
@@ -98,6 +103,7 @@ class Computed(NamedTuple):
     results: tuple[Array, ...]
     counts: Mapping[str, Ints] = {}
     loads: Ints | None = None  # of a dispatch: the entries that asked for each expert
+    arguments: Ints | None = None  # by tile, to be priced by in place of the call's own
 
 
 @dataclass(frozen=True)

@@ -16,15 +16,18 @@ from tilewright.ops.views import ShapeOps
 Family: TypeAlias = Literal[
     "input",
     "param",
+    "state",  # stays on the device, where the next run finds its last binding
     "constant",  # has no operands, so the host makes it
     "loop",
     "view",  # rearranges one operand, and moves nothing until it is read
     "concat",
     "index",  # the slice of a loop's current pass
+    "update",  # its first operand, with one block overwritten
     "elementwise",
     "rowwise",  # keeps its operand's shape, and needs one axis whole
     "reduction",
     "product",
+    "attention",
     "distance",
     "selection",
     "irregular",
@@ -113,7 +116,7 @@ class Op:
 
     @property
     def is_declared(self) -> bool:
-        return self.family in ("input", "param")
+        return self.family in ("input", "param", "state")
 
     @property
     def converts(self) -> bool:

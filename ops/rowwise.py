@@ -98,7 +98,40 @@ def _layernorm_tolerance(trial: Specimen) -> Array:
     return np.asarray(adding_in_pairs(x.shape[-1]) * (trial.size + np.abs(bias) + of_mean * np.abs(scale)))
 
 
+def _rmsnorm_rule(use: Use) -> Types:
+    x, scale = use.operands
+    if not x.shape or scale.shape != x.shape[-1:]:
+        raise Error(f"`rmsnorm` of {x} cannot use the scale {scale}", help="it must be as long as the last axis of x")
+    return (TensorType(common_dtype(use, use.operands), x.shape),)
+
+
+def _rmsnorm(x: Array, scale: Array, eps: float) -> Any:
+    return x / np.sqrt(mean(np.square(wide(x)), (-1,), keepdims=True) + eps) * scale
+
+
+def _tile_rmsnorm(stage: Stage, args: Sequence[Array], arguments: Ints) -> Computed:
+    rows = np.ascontiguousarray(args[0])
+    squares = np.square(rows).mean(axis=-1, keepdims=True)
+    return Computed((rows * np.reciprocal(np.sqrt(squares + np.float32(stage["eps"]))) * args[1],))
+
+
+def _rmsnorm_parts(stage: Stage, args: Sequence[Block], result: Block, _: Sequence[int]) -> list[Part]:
+    return [Part(("rmsnorm", "layernorm"), {}, 4 * result.elements)]
+
+
 OPS = (
+    Op(
+        "rmsnorm",
+        "rowwise",
+        ("x", "scale"),
+        floats,
+        _rmsnorm_rule,
+        _rmsnorm,
+        parameters=(Parameter("eps", "amount", 1e-5),),
+        index_map=along_rows,
+        routines={"rmsnorm": Routine(_tile_rmsnorm, _rmsnorm_parts)},
+        tolerance=lambda trial: adding_in_pairs(trial.operands[0].shape[-1]) * trial.size,
+    ),
     Op(
         "softmax",
         "rowwise",

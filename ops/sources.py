@@ -10,6 +10,7 @@ def _stated(use: Use) -> Types:
 OPS = (
     Op("input", "input", (), any_format, _stated, traits=("states_type",)),
     Op("param", "param", (), any_format, _stated, traits=("states_type",)),
+    Op("state", "state", (), any_format, _stated, traits=("states_type",)),
     Op("constant", "constant", (), any_format, _stated, lambda value, type: value, traits=("states_type", "literal")),
     Op("repeat", "loop", None, any_format, lambda use: use.operands),
 )

@@ -1,4 +1,4 @@
-"""The four ways to rearrange a tensor. A chain of them is a view, which a move reads through."""
+"""The ways to rearrange a tensor. A chain of them is a view, which a move reads through."""
 
 from typing import TypeAlias
 
@@ -28,7 +28,15 @@ class Broadcast(Struct, frozen=True, cache_hash=True):
     shape: Shape
 
 
-ShapeOp: TypeAlias = Reshape | Transpose | Slice | Broadcast
+class Windows(Struct, frozen=True, cache_hash=True):
+    """Stretches of one axis, which may overlap, laid end to end: blocks with their halos. None is empty."""
+
+    axis: int
+    starts: tuple[int, ...]
+    lengths: tuple[int, ...]
+
+
+ShapeOp: TypeAlias = Reshape | Transpose | Slice | Broadcast | Windows
 ShapeOps: TypeAlias = tuple[ShapeOp, ...]
 
 
@@ -48,4 +56,6 @@ def rearranged(array: Array, ops: ShapeOps) -> Array:
                 array = array[tuple(map(slice, starts, [None] * len(steps), steps))][tuple(map(slice, shape))]
             case Broadcast(shape):
                 array = np.broadcast_to(array, shape)
+            case Windows(axis, starts, lengths):
+                array = array.take(np.concatenate(list(map(np.arange, starts, np.add(starts, lengths)))), axis)
     return array

@@ -107,10 +107,23 @@ class Graph:
     imports: Mapping[str, str] = field(default_factory=dict, repr=False)  # texts, by path from the model's folder
     original: Original | None = field(default=None, repr=False)
     notices: tuple[str, ...] = field(default=(), repr=False)  # for every run with values to show
+    state: Mapping[Value, Value] = field(default_factory=dict, repr=False)  # the last binding of every state
 
     def declared(self, *families: Family) -> list[Node]:
-        """The `input` or `param` nodes."""
+        """The `input`, `param` or `state` nodes."""
         return [node for node in self.nodes if node.family in families]
+
+
+@dataclass(frozen=True, eq=False)
+class Idiom:
+    """Some `members` of a graph, in its order, that spell out one op. Only the last one's result is read elsewhere.
+
+    `whole` is that op, and has that result. Its operands are values of the graph, or results of `views` of them.
+    """
+
+    members: tuple[Node, ...]
+    whole: Node
+    views: tuple[Node, ...] = ()
 
 
 def walk(nodes: Sequence[Node]) -> Iterator[Node]:

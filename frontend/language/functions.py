@@ -14,8 +14,10 @@ from tilewright.frontend.graph.builder import Builder, Term, as_integer, describ
 from tilewright.frontend.graph.ir import Value
 from tilewright.frontend.language.operators import multiply
 from tilewright.frontend.language.syntax import TYPES_HELP
+from tilewright.ops.attention import default_scale
 from tilewright.ops.catalogue import OPS
 from tilewright.ops.record import REQUIRED, Op, Parameter
+from tilewright.ops.views import with_rank
 
 
 def call_builtin(builder: Builder, name: str, positional: Sequence[Term], named: Mapping[str, Term]) -> Term:
@@ -225,9 +227,42 @@ def _sqdist(builder: Builder, points: Term, queries: Term, expand: Term = False,
     return builder.value("sqdist", *operands, expand=expand)
 
 
+def _update(builder: Builder, x: Term, block: Term, at: "Term | None" = None) -> Term:
+    if not isinstance(at, list):
+        raise Error("`update` needs a list of starts", help="write `update(cache, new, at=[position])`")
+    x, block = builder.tensors([x, block])
+    if len(block.shape) < len(x.shape):
+        block = builder.value("reshape", block, shape=with_rank(block.shape, len(x.shape)).shape)
+    return builder.value("update", x, block, *(builder.tensor(start, I32) for start in at))
+
+
+def _attention(
+    builder: Builder,
+    q: Term,
+    k: Term,
+    v: Term,
+    scale: "Term | None" = None,
+    causal: Term = False,
+    offset: "Term | None" = None,
+    mask: "Term | None" = None,
+) -> Term:
+    operands, causal = builder.tensors([q, k, v]), _flag(causal, "causal")
+    q, k = operands[:2]
+    if causal:
+        last = sum(k.shape[-2:-1]) - sum(q.shape[-2:-1])
+        operands.append(builder.tensor(last if offset is None else offset, I32))
+    elif offset is not None:
+        raise Error("`offset` says which keys a causal attention sees", help="add `causal=true`")
+    if mask is not None:
+        operands.append(builder.tensor(mask))
+    scale = default_scale(q.type) if scale is None else _attribute(Parameter("scale", "amount"), scale)
+    return builder.value("attention", *operands, scale=scale, causal=causal)
+
+
 SUGAR: dict[str, Callable[..., Term]] = {
     **{op.name: partial(_reduce, op.name) for op in OPS.values() if op.family == "reduction"},
     **{name: partial(_locate, name) for name in ("argmin", "argmax")},
+    "attention": _attention,
     "cast": _cast,
     "concat": _concat,
     "cumsum": _cumsum,
@@ -236,6 +271,7 @@ SUGAR: dict[str, Callable[..., Term]] = {
     "sqdist": _sqdist,
     "transpose": _transpose,
     "tril": _tril,
+    "update": _update,
 }
 # The others are operators, subscripts, declarations, literals and loops.
 FUNCTIONS = SUGAR.keys() | {

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 from msgspec import Struct
 
-from tilewright.base.arrays import Ints, Shape, ceil_div, distinct, numbered
+from tilewright.base.arrays import Ints, Shape, ceil_div, distinct, numbered, starts_of
 from tilewright.base.dtypes import WORD, DType
 from tilewright.base.lazy import lazy
 from tilewright.machine.fabrics.protocol import PortLoad
@@ -51,13 +51,19 @@ class Segments:
 
 
 @lru_cache(maxsize=1 << 13)
-def _segments(source: _Axes, target: _Axes, start: int, step: int) -> Segments:
+def _segments(source: _Axes, target: _Axes, start: int, step: int, windows: tuple[tuple[int, int], ...]) -> Segments:
     count = math.prod(target.extents)
     beyond = _breaks(source) - start
     crossings = ceil_div(beyond, step) if step > 0 else beyond // step + 1
+    if windows:
+        first, length = np.array(windows).T
+        laid, into = starts_of(length), crossings[:, None] - first
+        crossings = np.concatenate([laid, (laid + into)[(into > 0) & (into < length)]])
     starts = distinct(np.concatenate([[0], _breaks(target), crossings]))
-    starts = starts[(starts >= 0) & (starts < count)]
-    return Segments(np.append(starts[1:], count) - starts, _side(source, start + step * starts), _side(target, starts))
+    starts = places = starts[(starts >= 0) & (starts < count)]
+    if windows:
+        places = starts + (first - laid)[laid.searchsorted(starts, "right") - 1]
+    return Segments(np.append(starts[1:], count) - starts, _side(source, start + step * places), _side(target, starts))
 
 
 @lru_cache(maxsize=1 << 10)
@@ -118,7 +124,7 @@ class Traffic(Struct, frozen=True, cache_hash=True, dict=True):
         return tuple([_segments(*ends) for ends in self._ends])
 
     @lazy
-    def _ends(self) -> tuple[tuple[_Axes, _Axes, int, int], ...]:
+    def _ends(self) -> tuple[tuple[_Axes, _Axes, int, int, tuple[tuple[int, int], ...]], ...]:
         def axes(layout: Layout, chosen: Shape, shape: Shape, origin: Shape) -> _Axes:
             panel = layout.panel if _ends_in(chosen, layout.stored_rank - 1) else 0
             cuts = tuple(layout.partition.cuts[axis] for axis in chosen)
@@ -131,6 +137,7 @@ class Traffic(Struct, frozen=True, cache_hash=True, dict=True):
                 axes(self.target, group.target, self.view.shape, self.origin),
                 group.start,
                 group.step,
+                group.windows,
             )
             for group in self.groups
         )

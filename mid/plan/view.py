@@ -1,9 +1,10 @@
 """Shape ops move nothing by themselves: a chain of them is a view, which the next move reads through."""
 
 import math
+import operator
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
-from itertools import pairwise
+from itertools import accumulate, pairwise
 from typing import NamedTuple
 
 from msgspec import Struct
@@ -11,16 +12,20 @@ from msgspec.structs import replace
 
 from tilewright.base.arrays import Shape
 from tilewright.base.lazy import lazy
-from tilewright.ops.views import Broadcast, Reshape, ShapeOp, ShapeOps, Slice, Transpose
+from tilewright.ops.views import Broadcast, Reshape, ShapeOp, ShapeOps, Slice, Transpose, Windows
 
 
 class Group(NamedTuple):
-    """Counting through the `target` axes, element j is element `start + step * j` of the `source` axes."""
+    """Counting through the `target` axes, element j is element `start + step * j` of the `source` axes.
+
+    With `windows`, j first counts through those stretches, each given by its start and its length.
+    """
 
     source: tuple[int, ...]
     target: tuple[int, ...]
     start: int = 0
     step: int = 1
+    windows: tuple[tuple[int, int], ...] = ()
 
 
 class View(Struct, frozen=True, cache_hash=True, dict=True):
@@ -80,7 +85,11 @@ class View(Struct, frozen=True, cache_hash=True, dict=True):
 
     def then(self, op: ShapeOp) -> "View | None":
         """None where the groups cannot express the result; one op on a stored tensor always works."""
+        if not isinstance(op, Windows) and any(group.windows for group in self.groups):
+            return None
         match op:
+            case Windows():
+                return self._windowed(op)
             case Transpose(axes):
                 moved = [group._replace(target=tuple(map(axes.index, group.target))) for group in self.groups]
                 return self._with(tuple(self.shape[axis] for axis in axes), moved)
@@ -94,7 +103,20 @@ class View(Struct, frozen=True, cache_hash=True, dict=True):
 
     def _is_whole(self, group: Group) -> bool:
         same_size = _size(self.source_shape, group.source) == _size(self.shape, group.target)
-        return same_size and (group.start, group.step) == (0, 1)
+        return same_size and (group.start, group.step, group.windows) == (0, 1, ())
+
+    def _windowed(self, op: Windows) -> "View | None":
+        shape = (*self.shape[: op.axis], sum(op.lengths), *self.shape[op.axis + 1 :])
+        if self.shape[op.axis] == 1:
+            return self._with(shape, [*self.groups, *[Group((), (op.axis,))] * (shape != self.shape)])
+        own = next(group for group in self.groups if op.axis in group.target)
+        if own.target != (op.axis,) or own.windows:
+            return None
+        if all(map(operator.eq, op.starts, accumulate(op.lengths, initial=op.starts[0]))):  # they make one stretch
+            moved = own._replace(start=own.start + own.step * op.starts[0], target=own.target * (shape[op.axis] > 1))
+        else:
+            moved = own._replace(windows=tuple(zip(op.starts, op.lengths, strict=True)))
+        return self._with(shape, [moved if group is own else group for group in self.groups])
 
     def _sliced(self, op: Slice) -> "View | None":
         groups = []
@@ -139,14 +161,14 @@ class View(Struct, frozen=True, cache_hash=True, dict=True):
         return replace(view, groups=tuple(sorted(group for group in smallest if group.source or group.target)))
 
     def _parted(self, group: Group) -> Iterator[Group]:
-        source, target, start, step = group
+        source, target, start, step, windows = group
         if not source:
             yield from (Group((), (axis,)) for axis in target)
             return
         inner_targets = {_size(self.shape, target[at:]): at for at in range(len(target))}
         for at in range(len(source) - 1, 0, -1):
             size = _size(self.source_shape, source[at:])
-            if step == 1 and size in inner_targets and start % size == 0:
+            if step == 1 and not windows and size in inner_targets and start % size == 0:
                 yield Group(source[at:], target[inner_targets[size] :])
                 yield from self._parted(Group(source[:at], target[: inner_targets[size]], start // size))
                 return
