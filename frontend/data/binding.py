@@ -1,4 +1,4 @@
-"""Gives each input and param of a graph its values, from the user's data or from a seed."""
+"""Gives each input, param and state of a graph its values: the user's data, or else seeded ones or zeros."""
 
 import difflib
 import os
@@ -50,7 +50,7 @@ def bind(
 ) -> Bound:
     """`keys` is the distribution of seeded indices, keys and row lengths: "uniform", "zipf" or "same".
 
-    Without `inputs` it binds the params alone, for `bind_inputs` to complete.
+    Without `inputs` it binds the params and the state alone, for `bind_inputs` to complete.
     """
     if data is not None and not isinstance(data, Mapping):
         raise Error(f"the data is a {type(data).__name__}", help="pass a mapping from names to arrays")
@@ -82,6 +82,16 @@ def bind(
             if node.family == "input" or not value.dtype.is_float:
                 read()  # an integer that does not fit is an error, and errors should come early
         readers[value.name] = cache(read) if node.family == "input" else read
+    for node in graph.declared("state"):
+        name = node.result.name
+        if data is not None and name in data:
+            readers[name] = cache(_Stored(node, data, notices, None).read)
+            readers[name]()
+        else:
+            readers[name] = partial(_zeros, node)
+            for key in difflib.get_close_matches(name, unread, n=1):
+                notices.append(f"the data has no state `{name}`, so it is zeros; nothing reads its `{key}`")
+                suspicions.append(notices[-1])
     values = LazyArrays(readers)
     _validate_structure(graph, origins, values, values)
     return Bound(values, LazyArrays(readers | unrounded), notices, suspicions, data)
@@ -94,6 +104,12 @@ def bind_inputs(graph: Graph, params: Bound, inputs: Mapping[str, Any]) -> Bound
         for key in {node.result.name, node.attrs.get("key", "")}.intersection(inputs).difference(names):
             message = f"`{key}` is a param, and a session loads its params once"
             raise Error(message, node.span, "pass only the inputs; other params need another session")
+    for node in graph.declared("state"):
+        if node.result.name in inputs:
+            message = f"`{node.result.name}` is a state, which stays on the device from one run to the next"
+            raise Error(
+                message, node.span, "pass only the inputs; to set the state, start a session with it in the data"
+            )
     given, notices = {}, list[str]()
     for node in graph.declared("input"):
         name, source = node.result.name, _source_of(node, inputs, graph.data)
@@ -109,6 +125,11 @@ def bind_inputs(graph: Graph, params: Bound, inputs: Mapping[str, Any]) -> Bound
 def _seeded(node: Node, seeder: Seeder) -> Array:
     require_holdable(node.result, node.span)
     return seeder.values(node.result)
+
+
+def _zeros(node: Node) -> Array:
+    require_holdable(node.result, node.span)
+    return np.zeros(node.result.shape, node.result.dtype.real)
 
 
 def _source_of(node: Node, data: Mapping[str, Any] | None, defaults: Mapping[str, Array]) -> Mapping[str, Any] | None:

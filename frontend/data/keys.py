@@ -10,7 +10,7 @@ from tilewright.frontend.graph.ir import Graph, Node
 
 
 def unread_keys(graph: Graph, data: Mapping[str, Any]) -> list[str]:
-    wanted = {key for node in graph.declared("input", "param") for key in _keys_of(node)}
+    wanted = {key for node in graph.declared("input", "param", "state") for key in _keys_of(node)}
     stacks = re.compile("|".join(re.escape(key).replace(r"\{\}", "[0-9]+") for key in wanted if "{}" in key))
     return [key for key in map(str, data) if key not in wanted and not stacks.fullmatch(key)]
 
@@ -18,7 +18,8 @@ def unread_keys(graph: Graph, data: Mapping[str, Any]) -> list[str]:
 def stand_ins(graph: Graph, data: Mapping[str, Any]) -> dict[str, str]:
     """By declared name, the key of a `.npy` file that is named otherwise, and suits that declaration alone."""
     lacking = [node for node in graph.declared("input", "param") if not _is_given(node, data)]
-    names = {key.casefold(): (key, node) for node in lacking for key in _keys_of(node)}
+    blank = [node for node in graph.declared("state") if not _is_given(node, data)]
+    names = {key.casefold(): (key, node) for node in (*lacking, *blank) for key in _keys_of(node)}
     found: dict[str, str] = {}
     for key in unread_keys(graph, data):
         if isinstance(data, DataFiles) and data.is_nameless(key):

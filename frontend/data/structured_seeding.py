@@ -8,7 +8,9 @@ from tilewright.base.arrays import Array
 from tilewright.base.errors import Error, suggest
 from tilewright.frontend.data.seeding import deviations, generator_for, seeded
 from tilewright.frontend.graph.ir import Graph, Value, walk
+from tilewright.frontend.graph.linear import INTEGER, Linear, LinearForms
 from tilewright.frontend.graph.origins import Origin, Origins
+from tilewright.ops.index_map import IndexRule
 
 DISTRIBUTIONS = ("uniform", "zipf", "same")
 
@@ -19,13 +21,18 @@ class Seeder:
             help = suggest(str(keys), DISTRIBUTIONS, "the distributions")
             raise Error(f"seeded keys have no distribution `{keys}`", help=help)
         self._seed, self._keys, self._deviations = seed, keys, deviations(graph)
+        self._lowest: dict[Value, int] = defaultdict(int)
         self._highest: dict[Value, int] = {}
         self._offsets: dict[Value, list[Origin]] = defaultdict(list)
         self._unpivoted: dict[Value, list[Origin]] = defaultdict(list)
         nodes = list(walk(graph.nodes))
         uncast = {node.result: node.operands[0] for node in nodes if node.record.converts}
+        linear, passes = LinearForms(), {node.body.index: node.body.count for node in nodes if node.body}
         for node in nodes:
+            if not node.body and node.result.type == INTEGER:
+                linear.note(node)
             for position, rule in node.index_rules.items():
+                self._confine(linear.of(node.operands[position]), rule, passes, origins)
                 origin = origins.of(node.operands[position])
                 for leaf in origin.leaves:
                     self._highest[leaf] = min(rule.high, self._highest.get(leaf, rule.high))
@@ -35,6 +42,19 @@ class Seeder:
                 origin = origins.of(uncast.get(node.operands[0], node.operands[0]))
                 for leaf in origin.leaves:
                     self._unpivoted[leaf].append(origin)
+
+    def _confine(self, form: Linear, rule: IndexRule, passes: dict[Value, int], origins: Origins) -> None:
+        """Keeps an index such as `2 * position + i + 1` in range, in every pass of the loops."""
+        unknown = [(value, factor) for value, factor in form.terms if value not in passes]
+        if len(unknown) != 1:
+            return
+        value, factor = unknown[0]
+        travels = [each * (passes[index] - 1) for index, each in form.terms if index in passes]
+        least, most = (form.constant + sum(end(travel, 0) for travel in travels) for end in (min, max))
+        low, high = (rule.low - least, rule.high - most)[:: 1 if factor > 0 else -1]
+        for leaf in origins.of(value).leaves:
+            self._lowest[leaf] = max(-(-low // factor), self._lowest[leaf])
+            self._highest[leaf] = min(high // factor, self._highest.get(leaf, high // factor))
 
     def values(self, value: Value) -> Array:
         if value in self._highest:
@@ -49,7 +69,8 @@ class Seeder:
 
     def _indices(self, value: Value) -> Array:
         generator, highest = generator_for(value, self._seed), self._highest[value]
-        flat = self._draw(generator, highest + 1, value.type.elements)
+        lowest = min(self._lowest[value], highest) if highest >= 0 else 0
+        flat = self._draw(generator, highest + 1 - lowest, value.type.elements) + np.int32(lowest)
         for origin in self._offsets.get(value, ()):
             for positions in origin.positions(value):
                 rows = len(positions) - 1

@@ -64,7 +64,7 @@ class _Evaluation:
         self._arrays: dict[Value, Array] = {}
 
     def read(self, value: Value) -> Array:
-        if value not in self._arrays:  # an input or a param, fetched as late as possible
+        if value not in self._arrays:  # a declared value, fetched as late as possible
             self._arrays[value] = self._data[value.name]
         return self._arrays[value]
 
@@ -89,8 +89,22 @@ class _Evaluation:
         return operands
 
 
-def evaluate(graph: Graph, data: Mapping[str, Array], step: Step = apply) -> dict[str, Array]:
-    """The outputs, from bound data. `step` computes each node that is not an input, a param or a loop."""
+def _evaluated(graph: Graph, data: Mapping[str, Array], step: Step, wanted: Iterable[Value]) -> _Evaluation:
     evaluation = _Evaluation(data, step)
-    evaluation.run(_schedule(graph.nodes, graph.outputs.values())[0])
+    evaluation.run(_schedule(graph.nodes, wanted)[0])
+    return evaluation
+
+
+def evaluate(graph: Graph, data: Mapping[str, Array], step: Step = apply) -> dict[str, Array]:
+    """The outputs, from bound data. `step` computes each node that is neither declared nor a loop."""
+    evaluation = _evaluated(graph, data, step, graph.outputs.values())
     return {name: evaluation.read(value) for name, value in graph.outputs.items()}
+
+
+def evaluate_with_state(
+    graph: Graph, data: Mapping[str, Array], step: Step = apply
+) -> tuple[dict[str, Array], dict[str, Array]]:
+    """The outputs, and the state that the next run starts from."""
+    evaluation = _evaluated(graph, data, step, [*graph.outputs.values(), *graph.state.values()])
+    outputs = {name: evaluation.read(value) for name, value in graph.outputs.items()}
+    return outputs, {state.name: evaluation.read(last) for state, last in graph.state.items()}

@@ -14,6 +14,12 @@ def verify(graph: Graph) -> None:
     verifier = _Verifier()
     verifier.check(graph.nodes)
     verifier.require(graph.outputs.values(), "an output")
+    verifier.require(graph.state.values(), "the next run")
+    if graph.state.keys() != {node.result for node in graph.declared("state")}:
+        raise InvalidProgram("every state, and nothing else, needs a last binding")
+    for state, last in graph.state.items():
+        if last.type != state.type:
+            raise InvalidProgram(f"the state `{state.name}` changes type")
 
 
 def _types(values: Iterable[Value]) -> tuple[TensorType, ...]:

@@ -7,7 +7,7 @@ from lark import Token
 
 from tilewright.base.dtypes import TensorType
 from tilewright.base.errors import Error, Span, suggest
-from tilewright.frontend.graph.builder import describe
+from tilewright.frontend.graph.builder import Term, describe
 from tilewright.frontend.graph.ir import Graph, Value
 from tilewright.frontend.graph.limits import MAX_INTEGER
 from tilewright.frontend.language.imports import Files
@@ -33,6 +33,8 @@ class _ProgramReader(StatementReader):
         self._dims: dict[str, int] = {}
         self._outputs: dict[str, Value] = {}
         self._places: dict[str, Span] = {}  # of the dims and consts
+        self._states: dict[str, Value] = {}
+        self._last_bound: dict[str, Token] = {}  # outside the defs
 
     def read(self) -> Graph:
         self._check_overrides()
@@ -40,15 +42,30 @@ class _ProgramReader(StatementReader):
             self.file = file
             self._top_level(statement)
         self.file = self.model
-        if not self._outputs:
+        if not self._outputs and not self._states:
             last = self.model.statements[-1:]
             span = self.span(last[0]) if last else Span(self.model.source, 1, 1)
             raise Error("the program has no output", span, "end it with `output NAME`")
-        names = self.builder.names
+        names, next_values = self.builder.names, list(map(self._next_state, self._states))
+        state = dict(zip(names.final(self._states.values()), names.final(next_values), strict=True))
         outputs = dict(zip(self._outputs, names.final(self._outputs.values()), strict=True))
         nodes = names.applied(self.builder.nodes)
         notices = tuple(dict.fromkeys(self.builder.notices))
-        return Graph(nodes, outputs, self.model.source, self._dims, imports=self._files.imported, notices=notices)
+        imports = self._files.imported
+        return Graph(nodes, outputs, self.model.source, self._dims, imports=imports, notices=notices, state=state)
+
+    def bind(self, token: Token, term: Term) -> str:
+        if len(self.scope.maps) == 1:
+            self._last_bound[name_of(token)] = token
+        return super().bind(token, term)
+
+    def _next_state(self, name: str) -> Value:
+        declared, token = self._states[name], self._last_bound[name]
+        value = self.as_tensor(token, self.scope[name], like=declared)
+        if value.type != declared.type:
+            help = "the next run starts from its last binding, so `cast` or `reshape` that, or choose another name"
+            raise Error(f"the state `{name}` is {declared.type}, but becomes {value.type}", self.span(token), help)
+        return value
 
     def _top_level(self, statement: Syntax) -> None:
         match statement.data:
@@ -118,10 +135,13 @@ class _ProgramReader(StatementReader):
         with self.builder.at(self.span(token)):
             value = self.builder.value(keyword.value, stated=TensorType(self.dtype(dtype), lengths), **attrs)
         self.builder.name_intermediates(self.bind(token, value))
+        if keyword == "state":
+            self._states[name] = value
 
     def _check_key(self, keyword: Token, key: Token, lengths: tuple[int, ...]) -> None:
-        if keyword == "input":
-            raise Error("only a param has a `from` key", self.span(key), "an input is found by its name")
+        if keyword != "param":
+            help = f"{'an input' if keyword == 'input' else 'a state'} is found by its name"
+            raise Error("only a param has a `from` key", self.span(key), help)
         if key.count("{}") > min(len(lengths), 1):
             help = "use `{}` once, in the key of a param that has at least one axis"
             raise Error("`{}` stacks the first axis only", self.span(key), help)

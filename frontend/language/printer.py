@@ -12,11 +12,25 @@ _PLAIN_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 def print_graph(graph: Graph) -> str:
     lines = [f"dim {_quoted(name)} = {value}" for name, value in graph.dims.items()]
     lines += _statements(graph.nodes)
-    aliases = {name: value for name, value in graph.outputs.items() if name != value.name}
-    if aliases:  # in one statement, since an output's name may also be that of another output's value
-        lines.append(f"{', '.join(map(_quoted, aliases))} = {_names(aliases.values())}")
-    lines.append(f"output {', '.join(map(_quoted, graph.outputs))}")
+    lines += _ending(graph)
     return "\n".join(lines) + "\n"
+
+
+def _ending(graph: Graph) -> Iterator[str]:
+    """Gives the outputs and the states their values. In one statement, since a name may be that of another's value."""
+    wanted, restored = dict(graph.outputs), {}
+    states = {state.name for state in graph.state}
+    for state, last in graph.state.items():
+        if wanted.setdefault(state.name, last) is not last:  # it is an output before its last binding
+            spare = f"{state.name}.next"
+            while spare in wanted or spare in states:
+                spare += "'"
+            wanted[spare], restored[state.name] = last, spare
+    if aliases := {name: value for name, value in wanted.items() if name != value.name}:
+        yield f"{', '.join(map(_quoted, aliases))} = {_names(aliases.values())}"
+    if graph.outputs:
+        yield f"output {', '.join(map(_quoted, graph.outputs))}"
+    yield from (f"{_quoted(name)} = {_quoted(spare)}" for name, spare in restored.items())
 
 
 def _quoted(name: str) -> str:
@@ -51,7 +65,7 @@ def _loop(node: Node, body: Body) -> Iterator[str]:
 
 def _expression(node: Node) -> str:
     operands, attrs = [_quoted(value.name) for value in node.operands], dict(node.attrs)
-    op = node.record
+    op, optional = node.record, node.record.optional
     if (symbol := op.symbol) and not attrs:
         return f" {symbol} ".join(operands) if len(operands) == 2 else symbol + operands[0]
     match node.op:
@@ -65,9 +79,13 @@ def _expression(node: Node) -> str:
             operands.append(_literal(attrs.popitem()[1]))
         case "concat":
             operands = [f"[{', '.join(operands)}]"]
+        case "update":
+            operands[2:] = [f"at=[{', '.join(operands[2:])}]"]
+        case "attention" if not attrs["causal"]:
+            optional = ("mask",)
         case _ if node.family == "reduction":
             attrs = {"axis": attrs["axes"], "keepdims": attrs["keepdims"]}
-    for position, name in zip(range(len(op.operands or ()), len(operands)), op.optional, strict=False):
+    for position, name in zip(range(len(op.operands or ()), len(operands)), optional, strict=False):
         operands[position] = f"{name}={operands[position]}"
     arguments = [*operands, *(f"{name}={_literal(value)}" for name, value in attrs.items())]
     return f"{node.op}({', '.join(arguments)})"
