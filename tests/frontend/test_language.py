@@ -35,6 +35,8 @@ f = softmax(layernorm(e, x[0], x[-1], eps=1e-6), axis=0) @ x[1]
 g = sum(f) + mean(e, axis=[0, 1], keepdims=true) + max(e, axis=0) + min(e)
 top, at = topk(sqdist(x, e, expand=true) + sqdist(x, x[2]), k=2, largest=false)
 low, high, none, yes = argmin(x), argmax(x, axis=1, keepdims=true), x[3:1], true
+state cache: f32[N, 6]
+cache = update(cache, rmsnorm(attention(x, cache, e, causal=true), x[0])[0], at=[count])
 a, b = b, a
 output a, b, g, top, at, low, high, count, x, `in`, none, yes
 """
