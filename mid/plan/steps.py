@@ -59,6 +59,11 @@ class Tensor(Struct, frozen=True):
         sizes: Ints = self.layout.geometry(self.dtype).slots * self.dtype.size
         return sizes
 
+    def bytes_by_tile(self, tile_count: int) -> Ints:
+        sizes = np.zeros(tile_count, np.int64)
+        sizes[self.partition.tiles] = self.slice_bytes()[:, None] * self.slices
+        return sizes
+
 
 class Delivery(Struct, frozen=True):
     """One tensor's share of a move. A staged one arrives in `staging`, and a `Reorder` finishes it."""

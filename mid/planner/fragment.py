@@ -1,7 +1,8 @@
 """One region, drafted under one set of choices."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 from tilewright.frontend.graph.ir import Value
 from tilewright.machine.description import Machine
@@ -10,11 +11,13 @@ from tilewright.mid.drafting.draft import Draft, Placed
 from tilewright.mid.drafting.epilogue import choose_epilogue
 from tilewright.mid.drafting.facts import Facts
 from tilewright.mid.drafting.regions import Region
-from tilewright.mid.plan.liveness import lifetimes
+from tilewright.mid.plan.liveness import Lifetime, lifetimes
 from tilewright.mid.plan.schedule import estimate, with_sends_overlapped
 from tilewright.mid.plan.steps import Tensor
 from tilewright.mid.planner.sites import Site
 from tilewright.mid.strategies import STRATEGIES, structure
+
+LARGE_MACHINE = 5_000  # tiles, from which drafting takes longer in proportion
 
 
 @dataclass(frozen=True)
@@ -44,11 +47,12 @@ class Fragment:
         for value in site.inputs:
             if value in placed:
                 lives.pop(placed[value].tensor.name, None)
-        working = [0] * (max([0, *(life.last for life in lives.values())]) + 1)
-        for life in lives.values():
-            for position in range(max(0, life.first), max(0, life.last) + 1):
-                working[position] += life.tensor.most_bytes
-        return max(working)
+        most = _peak(lives.values(), lambda tensor: tensor.most_bytes)
+        machine = self.draft.machine
+        # The largest shards may lie on different tiles. That is worth finding out for a site that fills a tile.
+        if 2 * most > machine.tensor_bytes and machine.tile_count <= LARGE_MACHINE:
+            return _peak(lives.values(), lambda tensor: tensor.bytes_by_tile(machine.tile_count))
+        return most
 
     @property
     def lasting_bytes(self) -> tuple[int, ...]:
@@ -59,6 +63,15 @@ class Fragment:
             copied if value is None else tensors[value].most_bytes if value in tensors else 0
             for value, _, _ in self.site.lasting
         )
+
+
+def _peak(lives: Collection[Lifetime], size: Callable[[Tensor], Any]) -> int:
+    working: list[Any] = [0] * (max([0, *(life.last for life in lives)]) + 1)
+    for life in lives:
+        own = size(life.tensor)
+        for position in range(max(0, life.first), max(0, life.last) + 1):
+            working[position] = working[position] + own
+    return max(each if isinstance(each, int) else int(each.max()) for each in working)
 
 
 def draft_site(

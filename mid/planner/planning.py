@@ -10,8 +10,8 @@ from tilewright.mid.drafting.facts import Facts
 from tilewright.mid.drafting.wishes import GENERAL, Unmet, Wish, Wishes
 from tilewright.mid.plan.traffic import forget_overlays
 from tilewright.mid.planner import area
+from tilewright.mid.planner.fragment import LARGE_MACHINE
 from tilewright.mid.planner.planner import Planner
-from tilewright.mid.planner.search import LARGE_MACHINE
 from tilewright.mid.planner.sites import Outline
 
 CLOSE = 1.15  # areas whose quick plans lie within this ratio of the best get the whole effort

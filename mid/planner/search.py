@@ -6,6 +6,7 @@ from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, field
 
 from tilewright.mid.planner.beams import Pool, crossed
+from tilewright.mid.planner.fragment import LARGE_MACHINE
 from tilewright.mid.planner.selection import Selection, Trial
 from tilewright.mid.planner.solver import best_of
 from tilewright.mid.planner.tables import Candidate, Picks, Table, Workshop
@@ -17,7 +18,6 @@ ROUNDS = 3  # of solving, at one width
 # Rows that wider rounds may draft, at an effort of 1.
 ROWS_PER_TABLE = 250
 MOST_ROWS = 1000
-LARGE_MACHINE = 5_000  # tiles, from which drafting takes longer in proportion
 
 
 @dataclass

@@ -98,3 +98,9 @@ def test_compile_says_how_good_the_plan_is_and_whether_rivals_were_timed(cli, ex
     assert "No rival plan was timed" in cli(*command, "--effort", "0").out
     program = tw.compile(tw.load(examples / "matmul.tw", {"N": 32}), tw.load_machine("ipu21", 8))
     assert (program.bound, timed_rivals(program.decisions)) == (full["bound"], full["timed_rivals"])
+
+
+def test_a_plan_that_fits_only_because_its_largest_shards_lie_apart_is_found(examples):
+    graph, machine = tw.load(examples / "knn.tw", {"N": 2048, "D": 32, "K": 1024}), tw.load_machine("wse2", "4x4")
+    by_hand = tw.compile(graph, machine, {"dist.select": "mergesort", "dist.merge": "chain"}, effort=0)
+    assert tw.compile(graph, machine, effort=0).estimate <= by_hand.estimate
