@@ -1,0 +1,1 @@
+"""The ways in which a model may spell out attention or a norm."""
