@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from tilewright.base.arrays import Array, Shape
-from tilewright.base.dtypes import BOOL, I32, TensorType
+from tilewright.base.dtypes import BOOL, F32, I32, TensorType
 from tilewright.base.errors import Error
 from tilewright.ops.record import Op, Parameter, Types, Use, floats
 from tilewright.ops.rules import broadcast_shapes, common_dtype, require, wide
@@ -33,8 +33,8 @@ def _rule(use: Use) -> Types:
         raise Error(f"the offset of `attention` cannot be {rest[0]}", help="use an integer, or an i32 scalar")
     for mask in rest[causal:]:
         scores = (*q.shape[:-1], k.shape[-2])
-        if mask.dtype not in (BOOL, dtype) or broadcast_shapes(use, [mask.shape, scores]) != scores:
-            help = f"use bool, where true keeps a key, or {dtype}, which is added; it must broadcast to {list(scores)}"
+        if mask.dtype not in (BOOL, dtype, F32) or broadcast_shapes(use, [mask.shape, scores]) != scores:
+            help = f"use bool, where true keeps a key, or a float to add: f32 or that of q. It must broadcast to {list(scores)}"
             raise Error(f"the mask of `attention` cannot be {mask}", help=help)
     return (TensorType(dtype, (*q.shape[:-1], v.shape[-1])),)
 

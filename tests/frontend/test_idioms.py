@@ -27,6 +27,7 @@ input x: f32[8, 8]
 param w: f32[8]
 param b: f32[1, 8]
 def t(a) { return transpose(a, axes=[0, 1, 3, 2]) }
+def merged_t(a) { return reshape(transpose(reshape(a, [12, 7, 4]), axes=[0, 2, 1]), [2, 6, 4, 7]) }
 def half(a) { return cast(a, f16) }
 def grouped(a, e) { return reshape(broadcast(a[:, :, None], [2, 2, 3, 7, e]), [2, 6, 7, e]) }
 def tiled(a, e) { return reshape(broadcast(a[:, None], [2, 3, 2, 7, e]), [2, 6, 7, e]) }
@@ -104,6 +105,9 @@ def found(text):
         ("half(softmax(matmul(half(q), t(half(k)), out=f32))) @ half(v)", 6, False, False),
         ("softmax(q @ t(grouped(k2, 4))) @ grouped(v2, 3)", 2, False, False),
         ("softmax(q @ (t(grouped(k2, 4)) * 0.5)) @ by_token(v2, 3)", 2, False, False),
+        ("half(matmul(half(softmax(matmul(half(q), t(half(k)), out=f32) + m)), half(v), out=f32))", 6, False, True),
+        ("softmax(q @ merged_t(grouped(k2, 4))) @ grouped(v2, 3)", 2, False, False),
+        ("softmax(q @ merged_t(k)) @ v", 6, False, False),
         ("softmax(q @ t(grouped(k2, 4))) @ v", 6, False, False),
         ("softmax(q @ t(tiled(k2, 4))) @ tiled(v2, 3)", 6, False, False),
         ("softmax(q[:1] @ t(k[:, :1])) @ v[0, 0]", 1, False, False),
@@ -161,6 +165,7 @@ def test_a_norm_is_found(text, op, members):
         "softmax(where(key <= query + p, s, -1e9)) @ v",
         "softmax(where(key <= query, s, -1e9) + m) @ v",
         "half(softmax(s)) @ half(v)",
+        "matmul(softmax(half(q) @ t(half(k))), half(v), out=f32)",
         "cast(softmax(half(s)), f32) @ v",
         "cast(softmax(s), f8) @ cast(v, f8)",
         "softmax(s) @ v + sum(s)",

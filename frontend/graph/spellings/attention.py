@@ -27,11 +27,12 @@ class _Scores:
 
 
 class _Heads(NamedTuple):
-    """k or v: `base`, reshaped to `shape` and transposed by `axes`, with each head repeated `group` times."""
+    """k or v without the `group` copies of each head: `base`, reshaped, transposed by `axes`, and given its `batch`."""
 
     base: Value
     shape: Shape
     axes: tuple[int, ...]
+    batch: Shape
     group: int = 1
 
 
@@ -44,7 +45,13 @@ def attention_ending_at(search: Search, masks: Masks, product: Node) -> Iterator
     for x in search.operands(weights, "softmax"):
         if search.maker[weights].attrs["axis"] == len(x.shape) - 1:
             for scores in _products(search, _Scores(x), v.dtype):
-                yield _attention(search, masks, scores, product)
+                yield _attention(search, masks, scores, v, _narrowed(search, product.result, v.dtype))
+
+
+def _narrowed(search: Search, product: Value, dtype: DType) -> Value:
+    """A product that gives its f32 sums has the type of `attention` only after a cast."""
+    reader = search.only_reader(product)
+    return reader.result if product.dtype == F32 != dtype and reader and reader.record.converts else product
 
 
 def _unchanged(search: Search, value: Value, dtype: DType) -> Value | None:
@@ -87,8 +94,8 @@ def _products(search: Search, scores: _Scores, dtype: DType, steps: int = _MOST_
         yield from _products(search, way, dtype, steps - 1)
 
 
-def _attention(search: Search, masks: Masks, scores: _Scores, product: Node) -> Idiom | None:
-    (q, keys), v, last, scale = search.maker[scores.value].operands, product.operands[1], product.result, scores.scale
+def _attention(search: Search, masks: Masks, scores: _Scores, v: Value, last: Value) -> Idiom | None:
+    (q, keys), scale = search.maker[scores.value].operands, scores.scale
     if not q.dtype == keys.dtype == v.dtype or not scores.value.type.elements:
         return None
     batch, first_batch = last.shape[:-2], scores.value.shape[:-2]
@@ -106,7 +113,7 @@ def _attention(search: Search, masks: Masks, scores: _Scores, product: Node) -> 
         key_heads, value_heads = _heads(search, keys, True, ungroups=False), _heads(search, v, False, ungroups=False)
 
     new = Proposal(search, last)
-    k, v = (new.transposed(new.reshaped(each.base, each.shape), each.axes) for each in (key_heads, value_heads))
+    k, v = _made(new, key_heads), _made(new, value_heads)
     heads = max(with_rank(each.shape, len(each.shape) + 1).shape[-3] for each in (k, v))
     shared = (*batch[:-1], heads) if batch and first_batch == batch else batch
     q, v = _with_batch(new, q, first_batch, batch), _with_batch(new, v, shared, shared)
@@ -122,19 +129,29 @@ def _attention(search: Search, masks: Masks, scores: _Scores, product: Node) -> 
 
 
 def _heads(search: Search, x: Value, is_transposed: bool, ungroups: bool = True) -> _Heads:
+    batch, earlier = x.shape[:-2], search.before_reshapes(x)
+    if search.operands(earlier, "transpose") and earlier.shape[-2:] == x.shape[-2:]:
+        x = earlier  # an exporter may merge the batch axes to transpose
     rank = len(x.shape)
     axes = (*range(rank - 2), rank - 1, rank - 2) if is_transposed else tuple(range(rank))
     while operands := search.operands(x, "transpose"):
         x, axes = operands[0], tuple(search.maker[x].attrs["axes"][axis] for axis in axes)
     repeated = search.before_reshapes(x)
-    for base in search.operands(repeated, "broadcast") if ungroups and rank > 2 else ():
+    for base in search.operands(repeated, "broadcast") if ungroups and batch and rank > 2 else ():
         lengths, head = with_rank(base.shape, len(repeated.shape)).shape, axes[-3]
         grown = [axis for axis, length in enumerate(lengths) if length != repeated.shape[axis]]
         group = repeated.shape[grown[0]] if len(grown) == 1 else 0
         # The copies of a head are neighbours if the axis that grew is the last of those merged into the heads.
-        if group and x.shape[head] % group == 0 and math.prod(lengths[grown[0] :]) == math.prod(x.shape[head + 1 :]):
-            return _Heads(base, with_length(x.shape, head, x.shape[head] // group), axes, group)
-    return _Heads(x, x.shape, axes)
+        are_neighbours = group and math.prod(lengths[grown[0] :]) == math.prod(x.shape[head + 1 :])
+        if are_neighbours and x.shape[head] % group == batch[-1] % group == 0:
+            fewer = (*batch[:-1], batch[-1] // group)
+            return _Heads(base, with_length(x.shape, head, x.shape[head] // group), axes, fewer, group)
+    return _Heads(x, x.shape, axes, batch)
+
+
+def _made(new: Proposal, heads: _Heads) -> Value:
+    x = new.transposed(new.reshaped(heads.base, heads.shape), heads.axes)
+    return new.reshaped(x, (*heads.batch, *x.shape[-2:]))
 
 
 def _with_batch(new: Proposal, x: Value, own: Shape, wanted: Shape) -> Value:
@@ -158,7 +175,7 @@ def _limits(
         if drops and found is not None and offset is None:
             offset = new.literal(found, I32) if isinstance(found, int) else found
             continue
-        if tensor or not (tensor := _as_operand(search, new, mask, last.dtype, drops, is_choice=bool(pattern))):
+        if tensor or not (tensor := _as_operand(search, new, mask, drops, is_choice=bool(pattern))):
             return None
         if mask.scores[:-2] != last.shape[:-2]:
             tensor = new.reshaped(tensor, with_rank(tensor.shape, len(mask.scores)).shape)
@@ -167,7 +184,7 @@ def _limits(
     return offset, tensor
 
 
-def _as_operand(search: Search, new: Proposal, mask: Mask, dtype: DType, drops: bool, is_choice: bool) -> Value | None:
+def _as_operand(search: Search, new: Proposal, mask: Mask, drops: bool, is_choice: bool) -> Value | None:
     """Only a mask that the host computes can be changed."""
     tensor = mask.tensor
     if tensor.dtype == BOOL:
@@ -178,8 +195,6 @@ def _as_operand(search: Search, new: Proposal, mask: Mask, dtype: DType, drops: 
         return None if tensor in search.varying else new.value("not", tensor)
     if is_choice and drops:
         return new.value("eq", tensor, new.literal(0, tensor.dtype))
-    if tensor.dtype != dtype:
-        tensor = next(iter(search.operands(tensor, "cast")), tensor)
-    if tensor.dtype != dtype or (mask.scale != 1 and tensor in search.varying):
-        return None
-    return tensor if mask.scale == 1 else new.value("mul", tensor, new.literal(mask.scale, dtype))
+    if mask.scale == 1:
+        return tensor
+    return None if tensor in search.varying else new.value("mul", tensor, new.literal(mask.scale, tensor.dtype))

@@ -46,8 +46,7 @@ def _norm(search: Search, last: Value, x: Value, scale: Value | None, eps: float
 
 def _followed_by(search: Search, value: Value, op: str) -> tuple[Value, Value | None]:
     """The result of `op` with a vector, and that vector, if nothing else reads the value."""
-    reader, *others = search.readers[value] or [None]
-    if reader and not others and reader.result.type == value.type and search.share_scope(reader, search.maker[value]):
+    if (reader := search.only_reader(value)) and reader.result.type == value.type:
         for first, vector in search.either_order(reader.result, op):
             if first is value and vector is not value and _is_vector(vector, value):
                 return reader.result, vector

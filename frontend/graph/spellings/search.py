@@ -24,7 +24,7 @@ class Search:
         self._order = {node: position for position, node in enumerate(walk(graph.nodes))}
         self.maker = {value: node for node in self._order for value in node.results}
         # The host and the next run read as None, and a loop reads what its body yields.
-        self.readers: dict[Value, set[Node | None]] = defaultdict(set)
+        self._readers: dict[Value, set[Node | None]] = defaultdict(set)
         self.varying: set[Value] = set()  # what depends on more than params
         # For what depends on no param either, a number that equal expressions share.
         self.constants: dict[Value, int] = {}
@@ -33,14 +33,14 @@ class Search:
         self._expressions: dict[Hashable, int] = {}
         self._numbers: dict[int, float | None] = {}
         for value in (*graph.outputs.values(), *graph.state.values()):
-            self.readers[value].add(None)
+            self._readers[value].add(None)
         for node in self._order:
             self._note(node)
 
     def _note(self, node: Node) -> None:
         body = node.body
         for value in node.operands + (body.yields if body else ()):
-            self.readers[value].add(node)
+            self._readers[value].add(node)
         for value in node.results + ((body.index, *body.carried) if body else ()):
             self.names.reserve(value.name)
         if body:
@@ -110,10 +110,15 @@ class Search:
         """The nodes from `entries` to `last`, if they lie in one scope, and nothing else reads what passes in them."""
         nodes = self._leading_to(last, lambda value: value in self.varying and value not in entries)
         inside = set(nodes)
-        is_closed = all(self.readers[node.result] <= inside for node in nodes[:-1])
-        return nodes if is_closed and all(self.share_scope(node, nodes[-1]) for node in nodes) else None
+        is_closed = all(self._readers[node.result] <= inside for node in nodes[:-1])
+        return nodes if is_closed and all(self._share_scope(node, nodes[-1]) for node in nodes) else None
 
-    def share_scope(self, node: Node, other: Node) -> bool:
+    def only_reader(self, value: Value) -> Node | None:
+        """If one node reads the value, and lies in its scope."""
+        reader, *others = self._readers[value] or [None]
+        return reader if reader and not others and self._share_scope(reader, self.maker[value]) else None
+
+    def _share_scope(self, node: Node, other: Node) -> bool:
         return self._loop_of.get(node) is self._loop_of.get(other)
 
     def _leading_to(self, last: Value, follows: Callable[[Value], bool]) -> tuple[Node, ...]:
