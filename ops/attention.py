@@ -34,7 +34,7 @@ def _rule(use: Use) -> Types:
     for mask in rest[causal:]:
         scores = (*q.shape[:-1], k.shape[-2])
         if mask.dtype not in (BOOL, dtype, F32) or broadcast_shapes(use, [mask.shape, scores]) != scores:
-            help = f"use bool, where true keeps a key, or a float to add: f32 or that of q. It must broadcast to {list(scores)}"
+            help = f"use bool to keep keys where true, or f32 or q's type to add; it must broadcast to {list(scores)}"
             raise Error(f"the mask of `attention` cannot be {mask}", help=help)
     return (TensorType(dtype, (*q.shape[:-1], v.shape[-1])),)
 
