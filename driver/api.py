@@ -100,13 +100,18 @@ def run(
 
 
 class Session:
-    """A device that keeps a program's params from run to run. Without `data` they are seeded."""
+    """A device that keeps a program's params and state from run to run. Without `data` the params are seeded."""
 
     def __init__(self, program: Program, data: Mapping[str, Any] | None = None, *, seed: int = 0) -> None:
         require("program", program, Program, _A_PROGRAM)
         self._graph, self._seed = program.graph, _seed(seed)
         self._params = bind(self._graph, data, self._seed, inputs=False)
         self._runner = Runner(program, self._params)
+
+    @property
+    def state(self) -> dict[str, Array]:
+        """A copy of the state as it is now, which can be data for another session."""
+        return self._runner.state()
 
     def run(self, inputs: Mapping[str, Any] | None = None, *, check: bool = False) -> Result:
         """As `tw.run`, with an array for every input."""
@@ -117,7 +122,7 @@ class Session:
 def evaluate(graph: Graph, data: Mapping[str, Any] | None = None, *, seed: int = 0) -> dict[str, Array]:
     """The outputs by the NumPy reference, with no machine involved."""
     require("graph", graph, Graph, _A_GRAPH)
-    return as_declared(graph, reference.evaluate(graph, _bind(graph, data, _seed(seed)).values))
+    return as_declared(graph.outputs, reference.evaluate(graph, _bind(graph, data, _seed(seed)).values))
 
 
 def planning_inputs(

@@ -33,7 +33,7 @@ def require_room_for_loads(facts: Facts, machine: Machine) -> None:
     if sum(loads.values()) > machine.tensor_bytes * machine.tile_count:
         tiles, buffers = np.arange(machine.tile_count), []
         for value, size in loads.items():
-            role: Role = "constant" if value in facts.constants else "input"
+            role: Role = "constant" if value in facts.constants else "state" if value in facts.graph.state else "input"
             each, extra = divmod(size, len(tiles))
             name = facts.storage_names.get(value, value.name)
             buffers.append(Buffer(name, role, tiles, each + (tiles < extra), UNPLACED, -1, 0, Content(name, "stored")))
@@ -68,12 +68,12 @@ ShardsOf: TypeAlias = Callable[[Tensor], Shards]
 
 
 def needed_buffers(plan: Plan, shards_of: ShardsOf) -> list[Buffer]:
-    constants = [load.tensor for load in plan.loads if load.constant]
+    kept = [load.tensor for load in plan.loads if load.role != "input"]
     roles: dict[str, Role] = {tensor.name: "output" for tensor in plan.outputs.values()}
-    roles |= {load.tensor.name: "constant" if load.constant else "input" for load in plan.loads}
+    roles |= {load.tensor.name: load.role for load in plan.loads}
     loaded = [load.tensor for load in plan.loads]
     buffers = []
-    for name, life in lifetimes(plan.steps, loaded, [*constants, *plan.outputs.values()]).items():
+    for name, life in lifetimes(plan.steps, loaded, [*kept, *plan.outputs.values()]).items():
         tensor, shards, role = life.tensor, shards_of(life.tensor), roles.get(name, "temporary")
         tiles, sizes = shards.ascending, shards.ascending_sizes
         sizes = sizes * tensor.slices if tensor.stack else sizes

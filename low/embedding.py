@@ -38,12 +38,12 @@ def embedded(program: TileProgram, whole: Machine) -> TileProgram:
     def block(steps: Sequence[Step | Wait | Loop]) -> tuple[Step | Wait | Loop, ...]:
         return tuple(map(statement, steps))
 
-    constants, inputs, outputs = (
+    constants, inputs, outputs, state = (
         tuple(replace(copy, tiles=renumbered(copy.tiles)) for copy in copies)
-        for copies in (program.constants, program.inputs, program.outputs)
+        for copies in (program.constants, program.inputs, program.outputs, program.state)
     )
     buffers = {name: replace(buffer, tiles=renumbered(buffer.tiles)) for name, buffer in program.buffers.items()}
-    return TileProgram(whole, buffers, constants, inputs, block(program.steps), outputs, program.labels)
+    return TileProgram(whole, buffers, constants, inputs, block(program.steps), outputs, program.labels, state)
 
 
 @once_per_table

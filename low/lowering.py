@@ -88,13 +88,13 @@ class _Lowering:
         def copy(name: str, tensor: mid.Tensor) -> HostCopy:
             return host_copy(buffers, name, tensor, self.shards(tensor))
 
-        constants, inputs = (
-            tuple(copy(load.value.name, load.tensor) for load in plan.loads if load.constant == kind)
-            for kind in (True, False)
+        constants, inputs, state = (
+            tuple(copy(load.value.name, load.tensor) for load in plan.loads if load.role == role)
+            for role in ("constant", "input", "state")
         )
         outputs = tuple(itertools.starmap(copy, plan.outputs.items()))
         steps = tuple(self._block(tracked("lowering", plan.steps)))
-        return TileProgram(machine, buffers, constants, inputs, steps, outputs, self.labels)
+        return TileProgram(machine, buffers, constants, inputs, steps, outputs, self.labels, state)
 
     def _code_bytes(self) -> Ints:
         machine = self.plan.machine

@@ -24,7 +24,7 @@ from tilewright.ops.kernel import Kernel, Signature, StageResult
 
 Passes: TypeAlias = Mapping[str, int]  # the pass that each enclosing loop is in
 NO_LOOP: Passes = {}
-Role: TypeAlias = Literal["code", "constant", "input", "output", "temporary"]
+Role: TypeAlias = Literal["code", "constant", "state", "input", "output", "temporary"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,7 +42,7 @@ class Buffer:
 
     @property
     def is_permanent(self) -> bool:
-        return self.role in ("code", "constant")
+        return self.role in ("code", "constant", "state")
 
     def rows(self, tiles: Ints) -> Ints:
         rows, stranger = _rows(self.tiles, tiles)
@@ -312,6 +312,7 @@ class TileProgram:
     steps: tuple[Step | Wait | Loop, ...]
     outputs: tuple[HostCopy, ...]
     labels: tuple[Label, ...]
+    state: tuple[HostCopy, ...] = ()
 
     @cached_property
     def tile_bytes(self) -> Ints:

@@ -1,17 +1,21 @@
 """`attention`: what it means. Its routines are in `attention_routines.py`."""
 
 import math
-from typing import Any
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from tilewright.base.arrays import Array, Shape
 from tilewright.base.dtypes import BOOL, F32, I32, TensorType
 from tilewright.base.errors import Error
+from tilewright.ops.attention_routines import ROUTINES
 from tilewright.ops.record import Op, Parameter, Types, Use, floats
 from tilewright.ops.rules import broadcast_shapes, common_dtype, require, wide
+from tilewright.ops.tolerance import UNIT, Specimen, adding
 
 SCORES_AT_ONCE = 1 << 22
+_LARGEST_SLIP = 50  # of a score, so that a masked one's cannot overflow
 
 
 def _rule(use: Use) -> Types:
@@ -43,25 +47,56 @@ def _heads(shape: Shape) -> int:
     return shape[-3] if len(shape) > 2 else 1
 
 
-def _attention(q: Array, k: Array, v: Array, *rest: Array, scale: float, causal: bool) -> Any:
-    """A query that sees no key gives zeros."""
-    result, keys, group = np.zeros((*q.shape[:-1], v.shape[-1])), k.shape[-2], _heads(q.shape) // _heads(k.shape)
+class _Rows(NamedTuple):
+    """Some queries of one head, in 64 bits, with the keys and the values that any of them sees."""
+
+    at: tuple[Any, ...]
+    q: Array
+    k: Array
+    v: Array
+    scores: Array
+    weights: Array
+
+
+def _in_rows(q: Array, k: Array, v: Array, *rest: Array, scale: float, causal: bool) -> Iterator[_Rows]:
+    keys, group = k.shape[-2], _heads(q.shape) // _heads(k.shape)
     masks = [np.broadcast_to(mask, (*q.shape[:-1], keys)) for mask in rest[causal:]]
     step = max(1, SCORES_AT_ONCE // keys)
     for head in np.ndindex(q.shape[:-2]):
         shared = (*head[:-1], head[-1] // group) if head else ()
         for first in range(0, q.shape[-2], step):
-            rows = (*head, slice(first, first + step))
-            last_seen = np.arange(first, first + len(q[rows])) + (int(rest[0]) if causal else keys)
+            at = (*head, slice(first, first + step))
+            last_seen = np.arange(first, first + len(q[at])) + (int(rest[0]) if causal else keys)
             end = min(max(last_seen[-1] + 1, 0), keys)
-            scores = wide(q[rows]) @ wide(k[shared][:end]).T * scale
-            for mask in (mask[rows][:, :end] for mask in masks):
+            own = wide(q[at]), wide(k[shared][:end]), wide(v[shared][:end])
+            scores = own[0] @ own[1].T * scale
+            for mask in (mask[at][:, :end] for mask in masks):
                 scores = np.where(mask, scores, -np.inf) if mask.dtype == bool else scores + mask
             scores[np.arange(end) > last_seen[:, None]] = -np.inf
             top = scores.max(axis=1, keepdims=True, initial=-np.inf)
-            weights = np.exp(scores - np.where(top == -np.inf, 0, top))
-            result[rows] = weights @ wide(v[shared][:end]) / np.maximum(weights.sum(axis=1, keepdims=True), 1)
+            powers = np.exp(scores - np.where(top == -np.inf, 0, top))
+            yield _Rows(at, *own, scores, powers / np.maximum(powers.sum(axis=1, keepdims=True), 1))
+
+
+def _attention(q: Array, k: Array, v: Array, *rest: Array, **attrs: Any) -> Any:
+    """A query that sees no key gives zeros."""
+    result = np.zeros((*q.shape[:-1], v.shape[-1]))
+    for rows in _in_rows(q, k, v, *rest, **attrs):
+        result[rows.at] = rows.weights @ rows.v
     return result
+
+
+def _tolerance(trial: Specimen) -> Array:
+    """An error in a score is a factor on its weight. Scores, weights and running totals are each rounded."""
+    allowed, format, scale = np.zeros(trial.size.shape), trial.roundings.dtype.format, abs(trial.attrs["scale"])
+    for at, q, k, v, scores, weights in _in_rows(*trial.operands, **trial.attrs):
+        slip = scale * (format.unit * np.abs(q @ k.T) + adding(q.shape[1]) * (np.abs(q) @ np.abs(k).T))
+        slip = np.minimum(slip + 4 * UNIT * (np.abs(scores) + 32) + format.unit, _LARGEST_SLIP)
+        moved, least = weights * np.expm1(slip), (weights * np.exp(-slip)).sum(axis=1, keepdims=True)
+        by_weights = (moved @ np.abs(v) + moved.sum(axis=1, keepdims=True) * trial.size[at]) / np.where(least, least, 1)
+        by_totals = (1 + math.sqrt(trial.roundings.times)) * format.unit + adding(len(v))
+        allowed[at] = by_weights + by_totals * (weights @ np.abs(v)) + format.smallest * np.abs(v).sum(axis=0)
+    return allowed
 
 
 def default_scale(q: TensorType) -> float:
@@ -79,5 +114,7 @@ OPS = (
         optional=("offset", "mask"),
         selectors=("offset", "mask"),
         parameters=(Parameter("scale", "amount", None), Parameter("causal", "flag", False)),
+        routines=ROUTINES,
+        tolerance=_tolerance,
     ),
 )

@@ -42,6 +42,11 @@ class Stage(Struct, frozen=True, cache_hash=True):
         return dict(self.attrs)[name]
 
     @property
+    def follows_data(self) -> bool:
+        """Whether this use of a routine is charged by the data, though others are not."""
+        return bool(dict(self.attrs).get("follows_data"))
+
+    @property
     def name(self) -> str:
         attrs = dict(self.attrs)
         return str(attrs.get("name") or attrs.get("method", self.routine))

@@ -59,6 +59,15 @@ class Parameter(NamedTuple):
     choices: tuple[str, ...] = ()
 
 
+class Moments(NamedTuple):
+    """The routines that measure a part of a row as some `words` of f32, join such measures, and apply the last."""
+
+    words: int
+    measure: str
+    join: str
+    apply: str
+
+
 @dataclass(frozen=True)
 class Use:
     """An op, applied to operands of some types. `stated` is the first result's type, where it is known."""
@@ -103,6 +112,8 @@ class Op:
 
     routines: Mapping[str, Routine] = field(default_factory=dict)
     routine_for: Callable[[Attrs], str] | None = None  # where a family's strategy has more than one to pick from
+
+    moments: Moments | None = None  # of an op on rows, if a row can be split
 
     tolerance: Callable[[Specimen], Array | None] | None = None  # without one, the result must be exact
     residuals: Callable[[Attrs, Array, Sequence[Array]], Iterator[Residual]] | None = None  # in its place

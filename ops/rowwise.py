@@ -11,6 +11,7 @@ from tilewright.base.errors import Error
 from tilewright.ops.blocks import Block
 from tilewright.ops.index_map import IndexMap, reshaped
 from tilewright.ops.kernel import Computed, Part, Routine, Stage
+from tilewright.ops.moments import LAYERNORM, RMSNORM, SOFTMAX, Statistic, split_rows
 from tilewright.ops.record import Op, Parameter, Types, Use, floats
 from tilewright.ops.reductions import as_rows, mean
 from tilewright.ops.rules import common_dtype, length_of, wide
@@ -119,41 +120,44 @@ def _rmsnorm_parts(stage: Stage, args: Sequence[Block], result: Block, _: Sequen
     return [Part(("rmsnorm", "layernorm"), {}, 4 * result.elements)]
 
 
+def _on_rows(
+    name: str, operands: tuple[str, ...], routine: Routine, statistic: Statistic, *meaning: Any, **rest: Any
+) -> Op:
+    moments, routines = split_rows(name, statistic)
+    rest |= {"index_map": along_rows, "routines": {name: routine, **routines}, "moments": moments}
+    return Op(name, "rowwise", operands, floats, *meaning, **rest)
+
+
+_EPS = Parameter("eps", "amount", 1e-5)
 OPS = (
-    Op(
-        "rmsnorm",
-        "rowwise",
-        ("x", "scale"),
-        floats,
-        _rmsnorm_rule,
-        _rmsnorm,
-        parameters=(Parameter("eps", "amount", 1e-5),),
-        index_map=along_rows,
-        routines={"rmsnorm": Routine(_tile_rmsnorm, _rmsnorm_parts)},
-        tolerance=lambda trial: adding_in_pairs(trial.operands[0].shape[-1]) * trial.size,
-    ),
-    Op(
+    _on_rows(
         "softmax",
-        "rowwise",
         ("x",),
-        floats,
+        Routine(_tile_softmax, _softmax_parts),
+        SOFTMAX,
         same_as_operand,
         _softmax,
         parameters=(Parameter("axis", "axis", -1),),
-        index_map=along_rows,
-        routines={"softmax": Routine(_tile_softmax, _softmax_parts)},
         tolerance=_softmax_tolerance,
     ),
-    Op(
+    _on_rows(
         "layernorm",
-        "rowwise",
         ("x", "scale", "bias"),
-        floats,
+        Routine(_tile_layernorm, _layernorm_parts),
+        LAYERNORM,
         _layernorm_rule,
         _layernorm,
-        parameters=(Parameter("eps", "amount", 1e-5),),
-        index_map=along_rows,
-        routines={"layernorm": Routine(_tile_layernorm, _layernorm_parts)},
+        parameters=(_EPS,),
         tolerance=_layernorm_tolerance,
+    ),
+    _on_rows(
+        "rmsnorm",
+        ("x", "scale"),
+        Routine(_tile_rmsnorm, _rmsnorm_parts),
+        RMSNORM,
+        _rmsnorm_rule,
+        _rmsnorm,
+        parameters=(_EPS,),
+        tolerance=lambda trial: adding_in_pairs(trial.operands[0].shape[-1]) * trial.size,
     ),
 )

@@ -3,10 +3,17 @@
 An exchange is fixed in advance. So every tile that the block could reach gets it, and keeps what falls in its shard.
 """
 
-from tilewright.base.arrays import Array
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from tilewright.base.arrays import Array, Ints, Shape, ceil_div
 from tilewright.base.dtypes import I32, TensorType
 from tilewright.base.errors import Error
+from tilewright.ops.blocks import Block
 from tilewright.ops.index_map import IndexRule
+from tilewright.ops.kernel import Computed, Part, Routine, Stage
 from tilewright.ops.record import Op, Types, Use, any_format
 from tilewright.ops.rules import common_dtype
 
@@ -34,4 +41,59 @@ def _update(x: Array, block: Array, *starts: Array) -> Array:
     return result
 
 
-OPS = (Op("update", "update", None, any_format, _rule, _update, index_rules=_index_rules),)
+class Reach(NamedTuple):
+    """How a tile finds the block on one axis. Its shard has a strip from each of `rounds` runs of `period` places.
+
+    `start` counts the stage's arguments. Without one, the tile was given only its own part of the block.
+    """
+
+    start: int | None
+    period: int
+    rounds: int = 1
+
+
+def _write(stage: Stage, args: Sequence[Array], arguments: Ints) -> Computed:
+    """A tile's arguments are its origin on each axis. `last_starts` has the limit of each of the starts."""
+    (stored, block, *starts), reaches, tiles = args, stage["reaches"], len(arguments)
+    for start, last in zip(starts, stage["last_starts"], strict=True):
+        if (wrong := (start < 0) | (start > last)).any():
+            raise Error(f"`update`: the start {start[wrong][0]} is out of range", help=f"it must be 0 to {last}")
+    shard = stored.reshape(tiles, *_lengths(stored.shape[1:], reaches))
+    places, inside = [np.arange(tiles).reshape(-1, *(1,) * len(reaches))], np.ones((), bool)
+    for axis, (start, period, rounds) in enumerate(reaches):
+        place, length = np.arange(shard.shape[1 + axis])[None], block.shape[1 + axis]
+        if start is not None:
+            turn, place = np.divmod(place, place.size // rounds)
+            place = turn * period + place + arguments[:, axis, None] - args[start].reshape(-1, 1)
+        place = place.reshape(len(place), *(-1 if at == axis else 1 for at in range(len(reaches))))
+        inside = inside & (place >= 0) & (place < length)
+        places.append(np.clip(place, 0, length - 1))
+    return Computed((np.where(inside, block[tuple(places)], shard),))
+
+
+def _lengths(stored: Shape, reaches: Sequence[Reach]) -> list[int]:
+    """Of a shard, with its rounds and its strips as one axis."""
+    lengths = iter(stored)
+    return [next(lengths) * (next(lengths) if reach.rounds > 1 else 1) for reach in reaches]
+
+
+def _parts(stage: Stage, args: Sequence[Block], result: Block, _: Sequence[int]) -> list[Part]:
+    """A copy of as much as could fall in the shard."""
+    reaches, elements = stage["reaches"], 1
+    for reach, own, block in zip(reaches, _lengths(result.shape, reaches), args[1].shape, strict=True):
+        elements *= min(own, block, ceil_div(block, reach.period) * own // reach.rounds)
+    return [Part(("copy",), makes=Block(result.dtype, (elements,)))]
+
+
+OPS = (
+    Op(
+        "update",
+        "update",
+        None,
+        any_format,
+        _rule,
+        _update,
+        index_rules=_index_rules,
+        routines={"update": Routine(_write, _parts)},
+    ),
+)

@@ -1,7 +1,7 @@
 """The verdict on a run: op by op, which finds the place of a fault, and end to end, against the model as written."""
 
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -18,6 +18,7 @@ from tilewright.runtime.profile.manifest import Check
 
 LISTED = 10  # failures, and warnings
 LARGE_ERROR = 0.02  # relative
+Reader: TypeAlias = Callable[[], Mapping[str, Array]]
 
 
 class Checker:
@@ -29,13 +30,15 @@ class Checker:
         self._data = data
         self._given = {} if given is None else given
 
-    def run(self, simulation: Iterator[tuple[str, Array]], read_outputs: Callable[[], Mapping[str, Array]]) -> Check:
+    def run(self, simulation: Iterator[tuple[str, Array]], read_outputs: Reader, read_state: Reader) -> Check:
         original = self._graph.original
         walk = Walk(self._plan, simulation, whole=original is None)
-        made, whole = walk.run(self._data)
+        made, kept, whole = walk.run(self._data)
         found = read_outputs()
         for name, array in found.items():
             walk.ops.exact(f"output {name}", array, made[name])
+        for name, array in read_state().items():
+            walk.ops.exact(f"state {name}", array, kept[name])
         overflows, imported = walk.overflows, None
         if original:
             may_trap = any(map(is_integer_division, overflows.nodes.values()))

@@ -11,7 +11,7 @@ from tilewright.check.measures import is_finite
 from tilewright.frontend.graph.ir import Node
 
 # The families that only make, move or pick values.
-_WITHOUT_ARITHMETIC = ("constant", "view", "concat", "index", "selection")
+_WITHOUT_ARITHMETIC = ("constant", "view", "concat", "index", "update", "selection")
 
 
 class Overflows:

@@ -7,6 +7,7 @@ read and folded once.
 
 from collections import defaultdict, deque
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,8 +15,8 @@ import numpy as np
 from tilewright.base.arrays import Array
 from tilewright.check.op_by_op import OpByOp
 from tilewright.check.overflows import Overflows
-from tilewright.frontend.graph.ir import Node, Value
-from tilewright.frontend.graph.reference import apply, evaluate
+from tilewright.frontend.graph.ir import Graph, Node, Value
+from tilewright.frontend.graph.reference import apply, evaluate, evaluate_with_state
 from tilewright.mid.plan.steps import Compute, Plan, each_step
 from tilewright.ops.views import rearranged
 
@@ -29,11 +30,35 @@ def _sides(held: Array | _Diverged) -> tuple[Array, Array]:
     return held if isinstance(held, _Diverged) else (held, held)
 
 
+class Walked(NamedTuple):
+    """The outputs and the state as the kernels made them, and, if asked for, the outputs evaluated whole."""
+
+    outputs: dict[str, Array]
+    state: dict[str, Array]
+    whole: dict[str, Array]
+
+
+def _as_run(plan: Plan) -> Graph:
+    """With the one op in the place of each idiom that ran as one. Its other members are then read by nothing."""
+    instead = {idiom.members[-1]: (*idiom.views, idiom.whole) for idiom in plan.idioms}
+
+    def changed(nodes: Sequence[Node]) -> Iterator[Node]:
+        for node in nodes:
+            if node.body:
+                yield replace(node, body=replace(node.body, nodes=tuple(changed(node.body.nodes))))
+            else:
+                yield from instead.get(node, [node])
+
+    return replace(plan.graph, nodes=tuple(changed(plan.graph.nodes))) if instead else plan.graph
+
+
 class Walk:
     def __init__(self, plan: Plan, simulation: Iterator[tuple[str, Array]], whole: bool) -> None:
-        self._graph = plan.graph
+        self._written = plan.graph
+        self._graph = _as_run(plan)
         self._simulation = simulation
-        self._whole = whole
+        self._whole = whole and not plan.idioms
+        self._whole_apart = whole and bool(plan.idioms)
         calls = (step for step, _ in each_step(plan.steps) if isinstance(step, Compute))
         self._probes = {probe.value: probe for call in calls for probe in call.probes}
         self._early: dict[str, deque[Array]] = defaultdict(deque)
@@ -41,11 +66,18 @@ class Walk:
         self.overflows = Overflows()
         self.whole_overflows = Overflows()
 
-    def run(self, data: Mapping[str, Array]) -> tuple[dict[str, Array], dict[str, Array]]:
-        """The outputs as the kernels made them, and those of the graph evaluated whole, if that was asked for."""
-        outputs = {name: _sides(held) for name, held in evaluate(self._graph, data, self._step).items()}
+    def run(self, data: Mapping[str, Array]) -> Walked:
+        outputs, state = evaluate_with_state(self._graph, data, self._step)
         deque(self._simulation, maxlen=0)
-        return {name: sides[0] for name, sides in outputs.items()}, {name: sides[1] for name, sides in outputs.items()}
+        made, whole = ({name: _sides(held)[side] for name, held in outputs.items()} for side in (0, 1))
+        if self._whole_apart:
+            whole = evaluate(self._written, data, self._noted)
+        return Walked(made, {name: _sides(held)[0] for name, held in state.items()}, whole)
+
+    def _noted(self, node: Node, operands: Sequence[Array]) -> tuple[Array, ...]:
+        results = apply(node, operands)
+        self.whole_overflows.note(node, operands, results[0])
+        return results
 
     def _step(self, node: Node, held: Sequence[Any]) -> tuple[Any, ...]:
         operands, own = ([_sides(one)[side] for one in held] for side in (0, 1))

@@ -3,7 +3,7 @@
 import itertools
 import operator
 import threading
-from collections import Counter, deque
+from collections import ChainMap, Counter, deque
 from collections.abc import Mapping, Sequence
 from functools import partial, reduce
 from importlib import import_module
@@ -18,7 +18,7 @@ from tilewright.base.threads import beside, in_parallel
 from tilewright.check.checker import Checker
 from tilewright.compiling.compiler import Program
 from tilewright.frontend.data.binding import Bound
-from tilewright.frontend.graph.ir import Graph
+from tilewright.frontend.graph.ir import Graph, Value
 from tilewright.low.program import Call, written
 from tilewright.running.experts import routings
 from tilewright.running.folding import Folder
@@ -36,20 +36,20 @@ if TYPE_CHECKING:
 EXPECTED_COUNTS = "with no data, kernels whose work depends on it were charged their expected counts"
 
 
-def as_declared(graph: Graph, real: Mapping[str, Array]) -> dict[str, Array]:
+def as_declared(values: Mapping[str, Value], real: Mapping[str, Array]) -> dict[str, Array]:
     """An output has its own type where NumPy has that type. The others stay float32, with any scale applied."""
-    types = {name: getattr(np, value.dtype.format.stored_as, None) for name, value in graph.outputs.items()}
+    types = {name: getattr(np, value.dtype.format.stored_as, None) for name, value in values.items()}
     return {name: np.array(array, types[name]) for name, array in real.items()}
 
 
 def load_device(
     program: Program, data: Mapping[str, Array], progress: Progress = silent
 ) -> tuple["Device", dict[str, int]]:
-    """A device with the constants in place, and how many values of each were clipped. `data` may be unrounded."""
+    """A device with its constants and state, and how many values of each were clipped. `data` may be unrounded."""
     from tilewright.runtime.values.device import Device
 
     device, done = Device(program.built.low), itertools.count()
-    constants = [load.value for load in program.built.plan.loads if load.constant]
+    constants = [load.value for load in program.built.plan.loads if load.role == "constant"]
 
     def load(index: int) -> Counter[str]:
         progress("loading parameters", next(done), len(constants))
@@ -58,8 +58,15 @@ def load_device(
             device.write(device.program.constants[index], array, passes)
         return folder.clipped
 
+    for copy in device.program.state:
+        device.write(copy, data[copy.name])
     # A folded cast that several constants share is counted once.
     return device, reduce(operator.or_, in_parallel(load, range(len(constants))), Counter())
+
+
+def read_state(graph: Graph, device: "Device") -> dict[str, Array]:
+    stored = {copy.name: device.read(copy) for copy in device.program.state}
+    return {s.name: stored.get(s.name, np.empty(0, s.dtype.real)).reshape(s.shape) for s in graph.state}
 
 
 def execute(
@@ -83,7 +90,9 @@ def execute(
     done, total = itertools.count(), sum(step.label.passes for step, _ in written(low.steps))
     simulation = device.run(check, lambda: progress("simulating", next(done), total))
     if check:
-        return outputs, Checker(program.built.plan, data, given).run(simulation, read_outputs)
+        state = partial(read_state, graph, device)
+        checker = Checker(program.built.plan, ChainMap(state(), data), given)  # type: ignore[arg-type]
+        return outputs, checker.run(simulation, read_outputs, state)
     deque(simulation, maxlen=0)
     return read_outputs(), None
 
@@ -98,6 +107,11 @@ class Runner:
         self._device, self._clipped = load_device(program, params.unrounded, progress)
         self._busy = threading.Lock()
 
+    def state(self) -> dict[str, Array]:
+        graph = self._program.graph
+        with self._busy:
+            return as_declared({state.name: state for state in graph.state}, read_state(graph, self._device))
+
     def run(self, data: Bound, check: bool, settings: Mapping[str, Any]) -> Result:
         """`settings` are only recorded."""
         program, device, low = self._program, self._device, self._program.built.low
@@ -109,7 +123,7 @@ class Runner:
         shown = {"check": verdict, "clipped": clipped, "notices": tuple(sorted(set(data.notices)))}
         record = partial(_profile, program, timing, loads, shown, settings)
         return Result(
-            as_declared(program.graph, outputs), timing.cycles, low.machine.clock_hz, record, verdict, counted
+            as_declared(program.graph.outputs, outputs), timing.cycles, low.machine.clock_hz, record, verdict, counted
         )
 
 

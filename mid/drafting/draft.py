@@ -10,7 +10,7 @@ from tilewright.base.arrays import Ints, Shape
 from tilewright.base.contents import Content
 from tilewright.base.dtypes import I32
 from tilewright.base.tokens import Wait
-from tilewright.frontend.graph.ir import Node, Value
+from tilewright.frontend.graph.ir import Idiom, Node, Value
 from tilewright.machine.description import Machine
 from tilewright.machine.fabrics.protocol import MoveCost
 from tilewright.mid.drafting.choices import Chooser
@@ -63,6 +63,7 @@ class Draft:
         self.chooser = chooser
         self.placed = dict(placed)
         self.loads: list[Load] = []
+        self.idioms: list[Idiom] = []  # that run as one op
         self.code_bytes = 0
         self._router = Router(machine, chooser)
         self.tensor = self._router.tensor
@@ -112,11 +113,13 @@ class Draft:
     def move(self, source: Tensor, layout: Layout, name: str, ops: ShapeOps = ()) -> Tensor:
         return self._bring(source, ops, layout, name)
 
-    def copy_into(self, value: Value, target: Tensor, origin: Shape) -> None:
-        """Has `value` fill `target` from `origin` on, before the next step."""
-        base, ops = self.facts.resolve(value)
+    def copy_into(self, value: Value, target: Tensor, origin: Shape | None = None) -> None:
+        """Has `value` fill `target` from `origin` on, or else all of it, before the next step."""
+        (base, ops), shape = self.facts.resolve(value), target.partition.shape
+        if origin is None and value.shape != shape:
+            ops += (Reshape(shape),)
         if (placed := self.placed.get(base)) is None:
-            whole = value.shape == target.partition.shape
+            whole = origin is None or value.shape == shape
             placed = self._load(base, ops, target.layout if whole else default_layout(value.shape, self.machine))
         early, source, view = self._router.as_one_view(
             placed.tensor, placed.ops + ops, f"{value.name} for {target.name}"

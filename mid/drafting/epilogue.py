@@ -118,6 +118,7 @@ class Strategy(NamedTuple):
     start: Callable[[Draft, Node], OpenKernel | None]
     attach: Callable[[OpenKernel, Node, ShapeOps], None] | None = None
     refusal: Callable[[Layout, View, Node], str | None] = lambda domain, view, node: None
+    as_one: str = "kernel"  # the `method` that runs an idiom as this kind of node
 
 
 def choose_epilogue(kernel: OpenKernel, followers: Sequence[Node], strategies: Mapping[str, Strategy]) -> int:

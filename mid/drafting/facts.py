@@ -4,9 +4,11 @@ import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import takewhile
+from typing import NamedTuple
 
 from tilewright.base.arrays import Array
-from tilewright.frontend.graph.ir import Graph, Node, Value, walk
+from tilewright.frontend.graph.ir import Graph, Idiom, Node, Value, walk
 from tilewright.mid.drafting.siblings import Siblings
 from tilewright.ops.views import ShapeOps
 
@@ -16,6 +18,14 @@ class Sample:
     """The indices that an irregular op met in sample data. They guide its price, and nothing else."""
 
     arrays: tuple[Array, ...]
+
+
+class Usage(NamedTuple):
+    """Of a state: how many of its leading axes loops go through, and the axis that run after run fills."""
+
+    looped: int = 0
+    filled: int | None = None
+    is_attended: bool = False
 
 
 class Facts:
@@ -29,14 +39,17 @@ class Facts:
         self._views: dict[Value, tuple[Value, ShapeOps]] = {}
         for node in walk(graph.nodes):
             self._classify(node)
-        # Who reads each stored value, through any views. The host, which reads the outputs, is None.
+        # Who reads each stored value, through any views. The host, which reads outputs and state, is None.
         self.readers: dict[Value, list[Node | None]] = defaultdict(list)
-        for value in graph.outputs.values():
+        for value in (*graph.outputs.values(), *graph.state, *graph.state.values()):
             self.readers[self.resolve(value)[0]].append(None)
         self.on_device: set[Node] = set()
         self._mark_needed(graph.nodes)
         self.storage_names = self._name_constants()
         self.siblings: dict[Node, Siblings] = {}
+        self.idioms: dict[Node, Idiom] = {}  # by each member that computes, and by the whole op
+        self.homes: dict[Value, Value] = {}
+        self.usages: dict[Value, Usage] = {}
 
     def add_siblings(self, family: Siblings) -> None:
         weights, matrices = family.weights.result, family.weights.operands
@@ -46,14 +59,59 @@ class Facts:
         self.storage_names[weights] = "+".join(self.storage_names.get(m, m.name) for m in matrices)
         self.readers[family.product.result] = [None]
 
+    def add_idiom(self, idiom: Idiom) -> bool:
+        """Unless the host computes some of it, or no one member comes before all the others."""
+        members = [node for node in idiom.members if node.family != "view"]
+        made = {node.result for node in members}
+        roots = [node for node in members if made.isdisjoint(self.resolve(value)[0] for value in node.operands)]
+        if roots[1:] or not self.on_device.issuperset(members) or not self.siblings.keys().isdisjoint(members):
+            return False
+        if members[-1].result is not idiom.whole.result:
+            return False
+        self.idioms |= dict.fromkeys([*members, idiom.whole], idiom)
+        for node in idiom.views:
+            self.maker[node.result] = node
+            self._classify(node)
+        return True
+
+    def made_by_members(self, member: Node) -> list[Value]:
+        """What it reads of the other members of its idiom."""
+        bases = (self.resolve(value)[0] for value in member.operands)
+        return [
+            base for base in bases if base in self.maker and self.idioms.get(self.maker[base]) is self.idioms[member]
+        ]
+
     def members(self, nodes: Sequence[Node]) -> tuple[Node, ...]:
-        """The nodes of the graph that a step works for, where it may work for a merged product."""
+        """The nodes of the graph that a step works for, where it may work for a merged product or an idiom."""
+        if nodes and (idiom := self.idioms.get(nodes[0])) and nodes[0] is idiom.whole:
+            return (*(node for node in reversed(idiom.members) if node in self.idioms), *nodes[1:])
         family = self.siblings.get(nodes[0]) if nodes else None
         return family.members if family and nodes[0] is family.product else tuple(nodes)
 
     def resolve(self, value: Value) -> tuple[Value, ShapeOps]:
         """The value that is stored or loaded for this one, and the shape ops that lead from it."""
         return self._views.get(value, (value, ()))
+
+    def home(self, value: Value) -> Value:
+        """The value that first had the memory which this one fills."""
+        return self.homes.get(value, value)
+
+    def holder(self, value: Value) -> Value:
+        """The value whose memory may be read for this one: a slice, or a cast that is put off, has none of its own."""
+        base = self.resolve(value)[0]
+        node = self.maker.get(base)
+        return self.holder(node.operands[0]) if node and (node.family == "index" or node.record.converts) else base
+
+    def looped_axes(self, node: Node) -> int:
+        """How many leading axes of its first operand an `index` or an `update` takes one slice of in each pass."""
+        if node.family == "index":
+            return 1
+        x, block, *starts = node.operands
+        slices = (
+            length == 1 and self.passes.get(start, math.inf) <= whole
+            for start, length, whole in zip(starts, block.shape, x.shape[:-1], strict=False)
+        )
+        return sum(takewhile(bool, slices))
 
     def is_leaf(self, value: Value) -> bool:
         """Whether the host provides it."""
@@ -62,7 +120,8 @@ class Facts:
     def loaded_bytes(self) -> Iterator[tuple[Value, int]]:
         """What the host must put on the device, whatever the plan."""
         for value in self.readers:
-            if self.is_leaf(value) and value not in self.passes and self.literal(value) is None:
+            is_loaded = self.is_leaf(value) or value in self.graph.state
+            if is_loaded and value not in self.passes and self.literal(value) is None:
                 passes = math.prod(self.passes[index] for index in self.constants.get(value, ()))
                 yield value, value.type.elements * value.dtype.size * passes
 
@@ -74,7 +133,7 @@ class Facts:
         for value in node.results + (node.body.carried if node.body else ()):
             if value.type.elements == 0:
                 self.constants[value] = ()
-        if node.family in ("input", "loop") or all(value in self.constants for value in node.results):
+        if node.family in ("input", "state", "loop") or all(value in self.constants for value in node.results):
             return
         if all(operand in self.constants for operand in node.operands):
             loops = tuple(dict.fromkeys(index for operand in node.operands for index in self.constants[operand]))

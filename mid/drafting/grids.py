@@ -49,6 +49,12 @@ def all_grids(units: Shape, tiles: int) -> Ints:
     return grids
 
 
+@lru_cache(maxsize=1 << 8)
+def divisors(number: int) -> list[int]:
+    small = [n for n in range(1, math.isqrt(number) + 1) if number % n == 0]
+    return sorted({*small, *(number // n for n in small)})
+
+
 def budgets(tiles: int, ratio: int) -> Iterator[int]:
     while tiles > 1:
         yield tiles

@@ -57,4 +57,6 @@ def choose_home(facts: Facts, machine: Machine, chooser: Chooser, value: Value, 
         else:
             home = Layout(first_replica(wanted.partition), wanted.panel)
     loops = tuple((index.name, facts.passes[index]) for index in facts.constants.get(value, ()))
-    return Load(value, Tensor(name, value.dtype, home, loops, Content(name, "stored")), constant)
+    return Load(
+        value, Tensor(name, value.dtype, home, loops, Content(name, "stored")), "constant" if constant else "input"
+    )

@@ -9,20 +9,23 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
+from tilewright.frontend.graph.idioms import find_idioms
 from tilewright.frontend.graph.ir import Node, Value, walk
 from tilewright.mid.drafting.facts import Facts
 from tilewright.mid.drafting.siblings import find_siblings
 from tilewright.ops.views import Reshape, Transpose
 
 LONGEST_CHAIN = 8
-_ENDS_A_CHAIN = ("selection", "concat", "index", "loop", "elimination", "rotation")
+_ENDS_A_CHAIN = ("selection", "concat", "index", "loop", "elimination", "rotation", "state", "update")
 
 
 @dataclass(frozen=True, eq=False)
 class Region:
-    """A chain of `nodes`, either end of the loop that is its one node, or the readying of an `output`."""
+    """A chain of `nodes`, either end of the loop that is its one node, the readying of an `output`, or the copies
+    that keep the state for the next run.
+    """
 
-    kind: Literal["chain", "enter", "leave", "output"]
+    kind: Literal["chain", "enter", "leave", "output", "keep"]
     nodes: tuple[Node, ...]
     reads: tuple[Value, ...]
     passes: int
@@ -34,7 +37,26 @@ def find_regions(facts: Facts) -> list[Region]:
     for name, value in facts.graph.outputs.items():
         if value.type.elements:
             regions.append(Region("output", (), _bases(facts, [value]), 1, name))
-    return _with_siblings(facts, regions)
+    if state := facts.graph.state:
+        regions.append(Region("keep", (), _bases(facts, [*state, *state.values()]), 1))
+    return _with_idioms(facts, _with_siblings(facts, regions))
+
+
+def _with_idioms(facts: Facts, regions: Sequence[Region]) -> list[Region]:
+    """Tells the facts which ops are spelled out, and has the last region of each read what the whole op would."""
+    extra = {}
+    for idiom in filter(facts.add_idiom, find_idioms(facts.graph)):
+        operands = [value for value in idiom.whole.operands if not is_immediate(facts, idiom.whole, value)]
+        extra[idiom.members[-1]] = _bases(facts, operands)
+    added = ([value for node in region.nodes for value in extra.get(node, ())] for region in regions)
+    return [replace(r, reads=(*r.reads, *more)) if more else r for r, more in zip(regions, added, strict=True)]
+
+
+def carried(node: Node) -> Iterator[tuple[Value, Value, Value, Value]]:
+    """For each value that a loop carries on the device: as it enters, inside, as yielded, and afterwards."""
+    assert node.body
+    quadruples = zip(node.operands, node.body.carried, node.body.yields, node.results, strict=True)
+    return (values for values in quadruples if values[0].type.elements)
 
 
 def _with_siblings(facts: Facts, regions: Sequence[Region]) -> list[Region]:
@@ -63,6 +85,10 @@ def is_immediate(facts: Facts, node: Node, operand: Value) -> bool:
     """Whether an operand is a number in a kernel's code, or only moves an address."""
     if node.family == "index":
         return operand in facts.passes
+    if node.family == "update":
+        return operand not in node.operands[:2] and facts.literal(operand) is not None
+    if node.family == "attention":
+        return operand.dtype.format.is_integer and facts.literal(operand) is not None
     return node.family == "elementwise" and facts.literal(operand) is not None
 
 

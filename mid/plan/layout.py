@@ -153,6 +153,11 @@ def stacked(partition: Partition, summed: tuple[int, ...]) -> Partition:
     return arranged([split(count, count), *cuts], np.moveaxis(partition.tile_grid, summed, range(len(summed))))
 
 
+def widened(partition: Partition, extent: int) -> Partition:
+    """With a further last axis, which is not cut."""
+    return Partition((*partition.cuts, split(extent)), partition.owners)
+
+
 def with_cuts(partition: Partition, axis: int, cuts: Cuts) -> Partition:
     return Partition((*partition.cuts[:axis], cuts, *partition.cuts[axis + 1 :]), partition.owners)
 

@@ -36,7 +36,7 @@ def step_name(step: Step) -> str:
 
 def print_plan(plan: Plan) -> str:
     lines = [f"# {plan.machine.name}, {plan.machine.tiles} tiles: an estimated {plan.estimate:,} cycles"]
-    lines += [f"{'constant' if load.constant else 'input'} {_declared(load.tensor)}" for load in plan.loads]
+    lines += [f"{load.role} {_declared(load.tensor)}" for load in plan.loads]
     lines += ["", *_block(plan.steps, enumerate(exposed(plan.steps, plan.machine))), ""]
     return "\n".join(lines + [f"output {name} = `{tensor.name}`" for name, tensor in plan.outputs.items()])
 

@@ -12,7 +12,7 @@ from tilewright.base.arrays import Ints
 from tilewright.base.contents import Content
 from tilewright.base.dtypes import DType
 from tilewright.base.tokens import Start, Wait
-from tilewright.frontend.graph.ir import Graph, Node, Value
+from tilewright.frontend.graph.ir import Graph, Idiom, Node, Value
 from tilewright.machine.description import Machine
 from tilewright.machine.fabrics.patterns import Pattern, Turns
 from tilewright.machine.fabrics.topology import Topology
@@ -235,11 +235,11 @@ Statement: TypeAlias = Step | Wait | Repeat
 
 
 class Load(Struct, frozen=True):
-    """The host writes a value, reshaped, into a tensor: an input before each run, a constant once."""
+    """The host writes a value, reshaped, into a tensor: an input before each run, the others once."""
 
     value: Value
     tensor: Tensor
-    constant: bool
+    role: Literal["constant", "state", "input"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -250,6 +250,7 @@ class Plan:
     steps: tuple[Statement, ...]
     outputs: Mapping[str, Tensor]
     estimate: int
+    idioms: tuple[Idiom, ...] = ()  # that run as one op
 
 
 def each_step(steps: Sequence[Statement], passes: int = 1) -> Iterator[tuple[Step, int]]:

@@ -8,6 +8,7 @@ from tilewright.base.arrays import Ints
 from tilewright.base.errors import InvalidProgram
 from tilewright.base.sharing import once_per_table
 from tilewright.base.tokens import InFlight, Start, Wait
+from tilewright.mid.plan.layout import Partition, split
 from tilewright.mid.plan.printer import step_name
 from tilewright.mid.plan.steps import Compute, Delivery, Move, Plan, Reorder, Repeat, Statement, Tensor, each_step
 
@@ -15,10 +16,11 @@ from tilewright.mid.plan.steps import Compute, Delivery, Move, Plan, Reorder, Re
 def verify(plan: Plan) -> None:
     _check_flights(plan.steps, InFlight(), "the plan")
     defined: dict[str, Tensor] = {}
-    constants = {load.tensor.name for load in plan.loads if load.constant}
+    constants = {load.tensor.name for load in plan.loads if load.role == "constant"}
 
     def define(tensor: Tensor, where: str) -> None:
-        if defined.setdefault(tensor.name, tensor) != tensor:
+        whole = defined.setdefault(tensor.name, tensor)
+        if whole != tensor and not _is_slice(tensor, whole):
             raise InvalidProgram(f"{where} writes a second tensor named `{tensor.name}`")
         if not _are_distinct_tiles(tensor.partition.tiles, plan.machine.tile_count):
             raise InvalidProgram(f"{where}: the owners of `{tensor.name}` are not distinct tiles of the machine")
@@ -42,6 +44,11 @@ def verify(plan: Plan) -> None:
     for name, tensor in plan.outputs.items():
         if tensor.name not in defined:
             raise InvalidProgram(f"nothing writes the output `{name}`")
+
+
+def _is_slice(tensor: Tensor, whole: Tensor) -> bool:
+    cuts = (*(split(count) for _, count in tensor.stack), *tensor.partition.cuts)
+    return tensor.dtype == whole.dtype and Partition(cuts, tensor.partition.owners) == whole.partition
 
 
 def _check_flights(steps: Sequence[Statement], flights: InFlight[tuple[Tensor, ...]], block: str) -> None:

@@ -11,6 +11,7 @@ from tilewright.mid.drafting.draft import Draft, Placed
 from tilewright.mid.drafting.epilogue import choose_epilogue
 from tilewright.mid.drafting.facts import Facts
 from tilewright.mid.drafting.regions import Region
+from tilewright.mid.drafting.spelled_out import chains_to_draft
 from tilewright.mid.plan.liveness import Lifetime, lifetimes
 from tilewright.mid.plan.schedule import estimate, with_sends_overlapped
 from tilewright.mid.plan.steps import Tensor
@@ -34,7 +35,7 @@ class Fragment:
 
     @property
     def permanent_bytes(self) -> int:
-        return self.draft.code_bytes + sum(load.tensor.most_bytes for load in self.draft.loads if load.constant)
+        return self.draft.code_bytes + sum(load.tensor.most_bytes for load in self.draft.loads if load.role != "input")
 
     @property
     def working_bytes(self) -> int:
@@ -84,6 +85,8 @@ def draft_site(
         structure.enter_loop(draft, region.nodes[0])
     elif region.kind == "leave":
         structure.leave_loop(draft, region.nodes[0])
+    elif region.kind == "keep":
+        structure.write_back(draft, facts.graph.state, facts.graph.declared("state"))
     else:
         output = structure.ready_output(draft, region.output)
     for value in site.outputs:
@@ -93,9 +96,9 @@ def draft_site(
 
 
 def _draft_chain(draft: Draft, region: Region) -> None:
-    remaining = list(region.nodes)
-    while remaining:
-        node = remaining.pop(0)
-        if kernel := STRATEGIES[node.family].start(draft, node):
-            del remaining[: choose_epilogue(kernel, remaining, STRATEGIES)]
-            kernel.close()
+    for remaining in chains_to_draft(draft, region.nodes, STRATEGIES):
+        while remaining:
+            node = remaining.pop(0)
+            if kernel := STRATEGIES[node.family].start(draft, node):
+                del remaining[: choose_epilogue(kernel, remaining, STRATEGIES)]
+                kernel.close()

@@ -99,7 +99,8 @@ class Planner:
         steps, cycles = with_sends_overlapped(blocks[0], self.machine), sum(each.cycles for each in fragments)
         if cycles != (rival.trial if rival else self.selection).score.cycles:
             raise InvalidProgram("the planner's tables and its plan disagree on the estimate")
-        return Plan(self.outline.facts.graph, self.machine, loads, steps, outputs, cycles)
+        idioms = tuple(idiom for fragment in fragments for idiom in fragment.draft.idioms)
+        return Plan(self.outline.facts.graph, self.machine, loads, steps, outputs, cycles, idioms)
 
     def choices(self) -> dict[str, str]:
         return {decision.key: decision.chosen for decision in self.decisions(priced=False)}

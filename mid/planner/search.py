@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, field
 
+from tilewright.mid.drafting.spelled_out import PLAIN
 from tilewright.mid.planner.beams import Pool, crossed
 from tilewright.mid.planner.fragment import LARGE_MACHINE
 from tilewright.mid.planner.selection import Selection, Trial
@@ -54,6 +55,8 @@ class Search:
         else:
             self._descend(range(len(self.selection.rows)))
         self._solve(WIDTH)
+        if self._weigh_idioms():
+            self._solve(WIDTH)
         self._fill()
 
     def widen(self, effort: float) -> None:
@@ -73,7 +76,38 @@ class Search:
             self._solve(width // 2 if self._is_spent() else width)
             if shop.drafted == before and width > EXHAUSTIVE * WIDTH:
                 break
+        self._weigh_idioms()
         self._fill()
+
+    def _weigh_idioms(self) -> bool:
+        """Tries each idiom as one op, against members that are tuned already. Says whether any was taken."""
+        selection, changed = self.selection, list[int]()
+        known: dict[Hashable, dict[int, Picks]] = {}
+        for index in range(len(selection.rows)):
+            for question in selection.rows[index].questions.values():
+                if question.about != PLAIN or question.chosen != PLAIN or not question.open[1:]:
+                    continue
+                trial = selection.trial({index: {**selection.rows[index].picks, question.key: question.open[1]}})
+                likeness = tuple((site - index, row) for site, row in trial.rows.items())
+                if likeness not in known:
+                    best = self._tuned_together(trial)
+                    known[likeness] = {site - index: row.picks for site, row in best.rows.items()}
+                trial = selection.trial({index + offset: picks for offset, picks in known[likeness].items()})
+                if trial.score.at(self.price) < selection.score.at(self.price):
+                    selection.adopt(trial)
+                    changed += trial.rows
+        for index in changed:
+            self._pools.pop(index, None)
+        self._descend([*changed, *(other for index in changed for other in selection.makers(index))])
+        return bool(changed)
+
+    def _tuned_together(self, trial: Trial) -> Trial:
+        """In the sites that are now asked other questions."""
+        tuner, rows = Tuner(self.selection, self.price), self.selection.rows
+        sites = {site for site, row in trial.rows.items() if row.picks.keys() != rows[site].picks.keys()}
+        while (better := tuner.tuned(trial, lambda site, question: site in sites, WIDTH)) is not trial:
+            trial = better
+        return trial
 
     def _fill(self) -> None:
         """The solver leaves SRAM over where its next price is too high. Single changes may still use that."""

@@ -1,14 +1,17 @@
 """The graph as the planner sees it: a site for each region, joined by the values that pass between them."""
 
 from collections import defaultdict
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from tilewright.frontend.graph.ir import Node, Value, walk
+from tilewright.frontend.graph.ir import Idiom, Node, Value, walk
 from tilewright.mid.drafting.facts import Facts
-from tilewright.mid.drafting.regions import Region, find_regions, is_immediate
-from tilewright.mid.strategies import STRATEGIES, structure
+from tilewright.mid.drafting.in_place import find_homes
+from tilewright.mid.drafting.regions import Region, carried, find_regions, is_immediate
+from tilewright.mid.drafting.spelled_out import PLAIN, key_of
+from tilewright.mid.drafting.wishes import Wish
+from tilewright.mid.strategies import STRATEGIES
 
 
 class Lasting(NamedTuple):
@@ -41,6 +44,7 @@ class Outline:
     def __init__(self, facts: Facts) -> None:
         self.facts = facts
         self._regions = regions = find_regions(facts)
+        find_homes(facts, regions)
         self.readers: dict[Value, list[int]] = defaultdict(list)
         self.maker = {value: index for index, region in enumerate(regions) for value in self._made(region)}
         for index, region in enumerate(regions):
@@ -71,7 +75,10 @@ class Outline:
 
         def operand(node: Node | None, value: Value) -> Hashable:
             base, ops = facts.resolve(value)
-            return value.type, number.get(base), ops, bool(node and is_immediate(facts, node, value))
+            is_inlined = bool(node and is_immediate(facts, node, value))
+            # An elementwise op costs the same with any number, but an offset decides what is skipped.
+            literal = facts.literal(value) if node and node.family == "attention" else None
+            return value.type, number.get(base), ops, is_inlined, literal
 
         def role(value: Value) -> Hashable:
             readers = tuple(
@@ -79,15 +86,31 @@ class Outline:
             )
             loops = tuple(facts.passes[index] for index in facts.constants[value]) if value in facts.constants else None
             own = value not in site.inputs
-            return value.type, loops, (readers, facts.is_leaf(value), value in site.outputs) if own else None
+            home = facts.home(value)
+            memory = (
+                (number.get(home, home in facts.graph.state), facts.usages.get(value))
+                if facts.graph.state or value in facts.homes
+                else None
+            )
+            return value.type, loops, memory, (readers, facts.is_leaf(value), value in site.outputs) if own else None
+
+        def spelled(node: Node, idiom: Idiom) -> Hashable:
+            whole, is_last = idiom.whole, node.result is idiom.whole.result
+            operands = is_last and (
+                tuple(whole.attrs.items()),
+                tuple(operand(whole, value) for value in whole.operands),
+            )
+            return whole.op, tuple(map(number.get, facts.made_by_members(node))), operands
 
         def shape(node: Node) -> Hashable:
+            idiom = facts.idioms.get(node)
             family, read = facts.siblings.get(node), node.operands + (node.body.yields if node.body else ())
             return (
                 (node.op, tuple(node.attrs.items()), tuple(value.type for value in node.results)),
                 tuple(operand(node, value) for value in read),
                 family and (family.product.result.type, family.columns(node)),
                 facts.samples.get(node),
+                idiom and spelled(node, idiom),
             )
 
         output = region.output and operand(None, facts.graph.outputs[region.output])
@@ -102,7 +125,7 @@ class Outline:
 
     def _made(self, region: Region) -> list[Value]:
         if region.kind in ("enter", "leave"):
-            return [values[1 if region.kind == "enter" else 3] for values in structure.carried(region.nodes[0])]
+            return [values[1 if region.kind == "enter" else 3] for values in carried(region.nodes[0])]
         made = [value for node in region.nodes for value in node.results if value.type.elements]
         family = self.facts.siblings.get(region.nodes[0]) if made else None
         return [*made, family.product.result] if family and family.members[0] is region.nodes[0] else made
@@ -110,7 +133,7 @@ class Outline:
     def _site(self, index: int, region: Region) -> Site:
         facts = self.facts
         own = [value for value in dict.fromkeys((*self._made(region), *region.reads)) if self.maker[value] == index]
-        passing = [value for value in own if value not in facts.constants]
+        passing = [value for value in own if value not in facts.constants and not self._borrows(value)]
         runs_once = region.kind == "chain" and region.passes == 1
         consumed = [value for value in passing if runs_once and facts.is_leaf(value) and value not in self.readers]
         lasting = [Lasting(v, 0, index - 1) if v in consumed else self._lasting(v, index) for v in passing]
@@ -118,7 +141,7 @@ class Outline:
             f"{facts.storage_names.get(value, value.name)}.storage" for value in own if facts.is_leaf(value)
         )
         if region.kind == "chain":
-            keys = [key for node in region.nodes for key in _keys_of(node)]
+            keys = [key for node in region.nodes for key in (*_keys_of(node), *self._idiom_keys(node))]
         elif region.kind == "output":
             keys = [f"{region.output}.readout"]
             lasting.append(Lasting(None, index + 1, len(self._regions) - 1))
@@ -133,6 +156,30 @@ class Outline:
             keys=(*keys, *storage),
             storage_keys=storage,
         )
+
+    def _idiom_keys(self, node: Node) -> list[str]:
+        if (idiom := self.facts.idioms.get(node)) is None:
+            return []
+        is_first = not self.facts.made_by_members(node)
+        return [key_of(idiom)] * is_first + (_keys_of(idiom.whole) if node.result is idiom.whole.result else [])
+
+    def implied(self, wishes: Mapping[str, Wish]) -> dict[str, Wish]:
+        """Whoever says how a member of an idiom is to run wants the members to run, unless they say otherwise."""
+        idioms, implied = self.facts.idioms, {}
+        for node, idiom in idioms.items():
+            asked = [wishes[key] for key in _keys_of(node) if key in wishes and wishes[key].insists]
+            method = wishes.get(key_of(idiom))
+            if asked and node is not idiom.whole and not (method and method.insists):
+                implied[key_of(idiom)] = Wish(PLAIN, asked[0].origin, general=True)
+        return implied
+
+    def _borrows(self, value: Value) -> bool:
+        """Whether its memory is counted already: as a state's, or as that of what a loop carries."""
+        facts, node = self.facts, self.facts.maker.get(value)
+        if node and node.family == "index":
+            return facts.home(node.operands[0]) in facts.graph.state
+        home = facts.home(value)
+        return home in facts.graph.state or (node is not None and node.family == "update" and home not in facts.maker)
 
     def _lasting(self, value: Value, maker: int) -> Lasting:
         """An input is there from the start. What a loop reads from outside stays for all its passes."""

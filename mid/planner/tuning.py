@@ -4,6 +4,7 @@ from collections.abc import Callable, Collection, Hashable, Iterator
 from dataclasses import dataclass, field
 
 from tilewright.mid.drafting.choices import Question
+from tilewright.mid.drafting.spelled_out import PLAIN
 from tilewright.mid.planner.selection import Selection, Trial
 from tilewright.mid.planner.tables import Candidate, Table
 
@@ -94,6 +95,7 @@ class Tuner:
                     question.open[1:]
                     and (index, key) not in done
                     and key not in self.closed
+                    and question.about != PLAIN  # which changes several sites at once
                     and wanted(index, question)
                 ):
                     yield index, question

@@ -1,15 +1,28 @@
 """How each kind of node becomes steps."""
 
 from tilewright.mid.drafting.epilogue import Strategy
-from tilewright.mid.strategies import irregular, local, lu, product, qr, reduction, selection, structure
+from tilewright.mid.strategies import (
+    attention,
+    irregular,
+    local,
+    lu,
+    product,
+    qr,
+    reduction,
+    selection,
+    state,
+    structure,
+)
 
 STRATEGIES: dict[str, Strategy] = (
     local.STRATEGIES
+    | attention.STRATEGIES
     | irregular.STRATEGIES
     | lu.STRATEGIES
     | qr.STRATEGIES
     | product.STRATEGIES
     | reduction.STRATEGIES
     | selection.STRATEGIES
+    | state.STRATEGIES
     | structure.STRATEGIES
 )

@@ -9,6 +9,7 @@ from tilewright.mid.drafting.homes import row_grains
 from tilewright.mid.plan.layout import Layout
 from tilewright.mid.plan.view import View
 from tilewright.mid.strategies.owners import choose_grid, grid_partition, where_produced
+from tilewright.mid.strategies.split_rows import choose_split, start_split
 from tilewright.ops.views import ShapeOps, with_rank
 
 
@@ -32,6 +33,8 @@ def _start(draft: Draft, node: Node) -> OpenKernel | None:
     result, machine = node.result, draft.machine
     grains = list(row_grains(len(result.shape)))
     if (axis := _whole_axis(node)) is not None:
+        if node.record.moments and (stages := choose_split(draft, node, axis)) != (1,):
+            return start_split(draft, node, axis, stages)
         grains[axis] = result.shape[axis]
     # What this region has just made comes first.
     full = [value for value in node.operands if value.type.elements == result.type.elements]
@@ -62,11 +65,17 @@ def _start(draft: Draft, node: Node) -> OpenKernel | None:
     if in_panels and not node.record.converts:
         domain = Layout(domain.partition, panel)
     kernel = OpenKernel(draft, domain, writes_panels=in_panels)
-    _attach(kernel, node, space)
+    _add(kernel, node, space)
     return kernel
 
 
 def _attach(kernel: OpenKernel, node: Node, space: ShapeOps) -> None:
+    if node.record.moments:  # on record, so that a plan which is held to this one keeps its bits
+        choose_split(kernel.draft, node, node.index_map.whole[0], may_split=False)
+    _add(kernel, node, space)
+
+
+def _add(kernel: OpenKernel, node: Node, space: ShapeOps) -> None:
     args = [kernel.operand(node, position, space) for position in range(len(node.operands))]
     attrs = dict(node.attrs)
     if "axis" in attrs:
@@ -75,4 +84,4 @@ def _attach(kernel: OpenKernel, node: Node, space: ShapeOps) -> None:
 
 
 _LOCAL = Strategy(("owners", "order", "fusion", "route1", "route2", "route3"), _start, _attach, _refusal)
-STRATEGIES = {"elementwise": _LOCAL, "rowwise": _LOCAL}
+STRATEGIES = {"elementwise": _LOCAL, "rowwise": _LOCAL._replace(choices=("split", *_LOCAL.choices))}

@@ -14,6 +14,7 @@ from tilewright.machine.pricing import price
 from tilewright.mid.drafting import grids
 from tilewright.mid.drafting.draft import Draft, Placed
 from tilewright.mid.drafting.epilogue import OpenKernel, Strategy
+from tilewright.mid.drafting.spelled_out import PLAIN
 from tilewright.mid.plan import costs
 from tilewright.mid.plan.layout import Partition, arranged, even, split
 from tilewright.mid.strategies import circulating, partials
@@ -64,10 +65,13 @@ def _start(draft: Draft, node: Node) -> OpenKernel | None:
         return "it does not suit a product of this shape and type" if known else "there is no such method"
 
     method = "blocked"
-    if methods[1:] or f"{name}.method" in draft.chooser.wishes:
+    wish, idiom = draft.chooser.wishes.get(f"{name}.method"), draft.facts.idioms.get(node)
+    if idiom and node.result is idiom.whole.result and (not wish or wish.value in (PLAIN, "flash")):
+        draft.chooser.settle(f"{name}.method")  # the key is the attention's, whose first product has answered it
+    elif methods[1:] or wish:
         method = draft.chooser.decide(f"{name}.method", methods, fault=fault, rounding=True)
     if method in circulating.METHODS:
-        _choose_partials(draft, f"{name}.partials", product.writes, arise=False)  # a total never leaves its tile
+        choose_partials(draft, f"{name}.partials", product.writes, arise=False)  # a total never leaves its tile
         circulating.circulate(draft, node, method, product.space, product.grains(draft.machine))
         return None
     return _open(draft, node, name) if method == "blocked" else _open_matvec(draft, node, product)
@@ -115,14 +119,14 @@ def _multiply(
         return draft.machine.panel(dtype) if on_matrix_unit else 0
 
     operands = fetch_operands(draft, node, name, partition, lambda read: panel(product.reads))
-    stored = _choose_partials(draft, f"{name}.partials", product.writes, is_split(node, partition))
+    stored = choose_partials(draft, f"{name}.partials", product.writes, is_split(node, partition))
     attrs = {} if on_matrix_unit else {"name": "matvec"}
     return open_kernel(
         draft, node, name, partition, operands, grains, panel=panel(product.writes), partials=stored, attrs=attrs
     )
 
 
-def _choose_partials(draft: Draft, key: str, dtype: DType, arise: bool) -> DType:
+def choose_partials(draft: Draft, key: str, dtype: DType, arise: bool) -> DType:
     """Which type partial sums are stored in. That is a matter of precision, so the search never changes it."""
     options = tuple(dict.fromkeys((dtype.format.partials or dtype.kind, dtype.kind, dtype.accumulator.kind)))
     if not (arise and options[1:]) and key not in draft.chooser.wishes:

@@ -1,13 +1,15 @@
 """Nodes that compute nothing: concatenation, the ends of loops and their slices, and outputs."""
 
-from collections.abc import Iterator
+from collections.abc import Mapping, Sequence
 
 from msgspec.structs import replace
 
-from tilewright.frontend.graph.ir import Body, Node, Value
+from tilewright.frontend.graph.ir import Node, Value
 from tilewright.mid.drafting.draft import Draft, Placed
 from tilewright.mid.drafting.epilogue import Strategy
+from tilewright.mid.drafting.facts import Facts
 from tilewright.mid.drafting.homes import row_grains
+from tilewright.mid.drafting.regions import carried
 from tilewright.mid.plan.layout import Layout, Partition, split
 from tilewright.mid.plan.steps import Tensor
 from tilewright.mid.plan.view import compose
@@ -15,14 +17,14 @@ from tilewright.mid.strategies.owners import choose_grid, grid_partition
 from tilewright.ops.views import Reshape
 
 
-def _chosen_layout(draft: Draft, value: Value) -> Layout:
+def chosen_layout(draft: Draft, value: Value) -> Layout:
     grains = row_grains(len(value.shape))
     return Layout(grid_partition(choose_grid(draft, f"{value.name}.owners", value.shape, grains), value.shape, grains))
 
 
 def _concat(draft: Draft, node: Node) -> None:
     result, axis = node.result, node.attrs["axis"]
-    target = draft.tensor(result.name, result.dtype, _chosen_layout(draft, result))
+    target = draft.tensor(result.name, result.dtype, chosen_layout(draft, result))
     origin = [0] * len(result.shape)
     for value in node.operands:
         if value.shape[axis]:
@@ -35,62 +37,88 @@ def _concat(draft: Draft, node: Node) -> None:
 def _index(draft: Draft, node: Node) -> None:
     """Lays the slices side by side on their owners, so that the loop only moves an address."""
     (value, index), result = node.operands, node.result
-    one = _chosen_layout(draft, result).partition
+    if draft.facts.home(value) in draft.facts.graph.state and (own := sliced(draft.placed[value].tensor, value, index)):
+        draft.placed[result] = Placed(own, (Reshape(result.shape),))
+        return
+    one = chosen_layout(draft, result).partition
     one = one if one.cuts else Partition((split(1),), one.owners)
     count = value.shape[0]
     whole = Layout(Partition((split(count), *one.cuts), one.owners), pads_every_row=True)
     stack = draft.fetch(value, whole, result, (Reshape(whole.partition.shape),))
     draft.flush([node])
-    sliced = replace(stack, layout=Layout(one, pads_every_row=True), stack=(*stack.stack, (index.name, count)))
-    draft.placed[result] = Placed(sliced, (Reshape(result.shape),))
+    each = replace(stack, layout=Layout(one, pads_every_row=True), stack=(*stack.stack, (index.name, count)))
+    draft.placed[result] = Placed(each, (Reshape(result.shape),))
 
 
-def carried(node: Node) -> Iterator[tuple[Value, Value, Value, Value]]:
-    """For each value that a loop carries on the device: as it enters, inside, as yielded, and afterwards."""
-    body: Body | None = node.body
-    assert body
-    quadruples = zip(node.operands, body.carried, body.yields, node.results, strict=True)
-    return (values for values in quadruples if values[0].type.elements)
+def sliced(tensor: Tensor, value: Value, index: Value) -> Tensor | None:
+    """The slice of each pass of a loop, if the value's slices lie side by side in the tensor already."""
+    (first, *rest), layout = tensor.partition.cuts, tensor.layout
+    if not (rest and layout.pads_every_row and first == split(value.shape[len(tensor.stack)])):
+        return None
+    one = replace(layout, partition=Partition(tuple(rest), tensor.partition.owners))
+    return replace(tensor, layout=one, stack=(*tensor.stack, (index.name, first.extent)))
 
 
 def enter_loop(draft: Draft, node: Node) -> None:
     for initial, inside, _, _ in carried(node):
-        target = draft.tensor(inside.name, inside.dtype, _chosen_layout(draft, inside))
-        draft.copy_into(initial, target, (0,) * len(inside.shape))
+        if draft.facts.home(inside) is not inside:
+            draft.placed[inside] = draft.placed[initial]
+            continue
+        target = draft.tensor(inside.name, inside.dtype, chosen_layout(draft, inside))
+        draft.copy_into(initial, target)
         draft.placed[inside] = Placed(target)
     draft.flush([node])
 
 
 def leave_loop(draft: Draft, node: Node) -> None:
-    homes = {inside: draft.placed[inside].tensor for _, inside, _, _ in carried(node)}
-    changed = {inside: yielded for _, inside, yielded, _ in carried(node) if yielded is not inside}
-    # What is read from a carried tensor is set aside before any of them is overwritten.
-    aside = {}
-    for inside, yielded in changed.items():
-        if draft.facts.resolve(yielded)[0] in homes:
-            aside[inside] = draft.tensor(f"{inside.name}, next", inside.dtype, homes[inside].layout)
-            draft.copy_into(yielded, aside[inside], (0,) * len(inside.shape))
-    draft.flush([node])
-    for inside, yielded in changed.items():
-        if inside in aside:
-            draft.overwrite(homes[inside], aside[inside])
+    write_back(draft, {inside: yielded for _, inside, yielded, _ in carried(node)}, [node])
+    draft.placed |= {after: draft.placed[inside] for _, inside, _, after in carried(node)}
+
+
+def write_back(draft: Draft, successors: Mapping[Value, Value], nodes: Sequence[Node]) -> None:
+    """Puts each value's successor in its memory, all at once."""
+    facts = draft.facts
+    changed = {
+        old: new for old, new in successors.items() if old.type.elements and facts.home(new) is not facts.home(old)
+    }
+    # What is read from one of those memories is set aside before any of them is overwritten.
+    aside, memories = {}, set(map(facts.home, successors))
+    for old, new in changed.items():
+        if facts.home(facts.holder(new)) in memories and not _is_cast(facts, new):
+            aside[old] = draft.tensor(f"{old.name}, next", old.dtype, draft.placed[old].tensor.layout)
+            draft.copy_into(new, aside[old])
+    draft.flush(nodes)
+    for old, new in changed.items():
+        if old in aside:
+            draft.overwrite(draft.placed[old].tensor, aside[old])
         else:
-            draft.copy_into(yielded, homes[inside], (0,) * len(inside.shape))
-    draft.flush([node])
-    draft.placed |= {after: Placed(homes[inside]) for _, inside, _, after in carried(node)}
+            draft.copy_into(new, draft.placed[old].tensor)
+    draft.flush(nodes)
+
+
+def _is_cast(facts: Facts, value: Value) -> bool:
+    node = facts.maker.get(facts.resolve(value)[0])
+    return node is not None and node.record.converts
 
 
 def ready_output(draft: Draft, name: str) -> Tensor:
     """The host reads shards and reshapes them; any other rearranging is the device's work."""
-    value = draft.facts.graph.outputs[name]
-    if placed := draft.locate(value):
+    facts = draft.facts
+    value = facts.graph.outputs[name]
+    home = facts.home(facts.resolve(value)[0])
+    is_overwritten = facts.home(facts.graph.state.get(home, home)) is not home
+    if (placed := draft.locate(value)) and not is_overwritten:
         view, remaining = compose(placed.tensor.partition.shape, placed.ops)
         if view.is_reshape and not remaining:
             return placed.tensor
     grains = row_grains(len(value.shape))
     grid = choose_grid(draft, f"{name}.readout", value.shape, grains)
-    tensor = draft.fetch(value, Layout(grid_partition(grid, value.shape, grains)), Value(f"output {name}", value.type))
-    draft.flush([draft.facts.maker[value]])
+    layout = Layout(grid_partition(grid, value.shape, grains))
+    if is_overwritten:
+        draft.copy_into(value, tensor := draft.tensor(f"{value.name} for output {name}", value.dtype, layout))
+    else:
+        tensor = draft.fetch(value, layout, Value(f"output {name}", value.type))
+    draft.flush([facts.maker[value]])
     return tensor
 
 

@@ -60,5 +60,7 @@ def host_cycles(program: TileProgram) -> HostCycles:
         ]
 
     host = program.machine.host
-    params, inputs = (host.write.cycles(sizes(copies, True)) for copies in (program.constants, program.inputs))
+    params, inputs = (
+        host.write.cycles(sizes(copies, True)) for copies in (program.constants + program.state, program.inputs)
+    )
     return HostCycles(params, inputs, host.read.cycles(sizes(program.outputs, False)))

@@ -67,7 +67,7 @@ def tracked_execution(program: low.TileProgram) -> Iterator[tuple[low.Step | Wai
 
 
 def is_data_dependent(call: Call) -> bool:
-    return any(ROUTINES[stage.routine].data_dependent for stage in call.kernel.stages)
+    return any(ROUTINES[stage.routine].data_dependent or stage.follows_data for stage in call.kernel.stages)
 
 
 class Charges:

@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from typing import Any
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -98,9 +99,9 @@ class Device:
                 Input(index): decode(block.dtype, self.sram.load(block, ends[index][rows]))
                 for index, block in enumerate(signature.operands)
             }
-            counts, clipped = self._stages(call, rows, values, needed, stored)
-            if counts:
-                cycles[rows] = price(self.program.machine, kernel, signature, arguments, counts).cycles
+            counts, recounted, clipped = self._stages(call, rows, values, needed, stored)
+            if counts or recounted:
+                cycles[rows] = price(self.program.machine, kernel, signature, recounted or arguments, counts).cycles
             for name, result, _, origins in watches:
                 _windows(seen[name], values[result].shape[1:])[_corners(origins[rows])] = values[result][:, None]
             return clipped
@@ -120,8 +121,9 @@ class Device:
         values: dict[Ref, Array],
         needed: set[Ref],
         stored: dict[StageResult, tuple[int, Ints]],
-    ) -> tuple[dict[int, dict[str, Ints]], Counter[str]]:
+    ) -> tuple[dict[int, dict[str, Ints]], tuple[Any, ...], Counter[str]]:
         """Runs the kernel on one batch. Adds the `needed` results to `values`, and gives the work and the clips."""
+        recounted: tuple[Any, ...] = ()
         signature, counts, clipped = call.forms[call.form[rows[0]]].signature, {}, Counter[str]()
         for number, stage in enumerate(call.kernel.stages):
             args = [
@@ -134,6 +136,8 @@ class Device:
                 self.expert_loads[call.label.values[0]].append(outcome.loads)
             if outcome.counts:
                 counts[number] = dict(outcome.counts)
+            if outcome.arguments is not None:
+                recounted = tuple(outcome.arguments.T)
             for index, (dtype, exact) in enumerate(zip(stage.dtypes, outcome.results, strict=True)):
                 result = StageResult(number, index)
                 block = signature.results[stored[result][0]] if result in stored else signature.domain
@@ -147,7 +151,7 @@ class Device:
                     self.sram.store(block, stored[result][1][rows], bits)
                 if result in needed:
                     values[result] = decode(dtype, bits)
-        return counts, clipped
+        return counts, recounted, clipped
 
 
 def _batches(call: Call) -> Iterator[Ints]:

@@ -1,0 +1,116 @@
+"""State, which stays on the device from run to run, and `update`, which writes a block of it in place."""
+
+import math
+
+import numpy as np
+
+from tilewright.base.arrays import Shape, ceil_div
+from tilewright.base.contents import Content
+from tilewright.base.dtypes import I32
+from tilewright.frontend.graph.ir import Node, Value
+from tilewright.mid.drafting import grids
+from tilewright.mid.drafting.draft import Draft, Placed
+from tilewright.mid.drafting.epilogue import Strategy
+from tilewright.mid.drafting.facts import Usage
+from tilewright.mid.drafting.homes import row_grains
+from tilewright.mid.plan.layout import Layout, Partition, even, project, split
+from tilewright.mid.plan.steps import Load, Tensor
+from tilewright.mid.strategies.owners import choose_grid
+from tilewright.mid.strategies.structure import chosen_layout, sliced
+from tilewright.ops.kernel import Input, Kernel, Ref, Scalar, StageResult, stage
+from tilewright.ops.update import Reach
+from tilewright.ops.views import Reshape
+
+KEYS_ON_A_TILE = 16  # the first guess: one block of a matrix unit
+
+
+def _place(draft: Draft, node: Node) -> None:
+    """The axis that fills up is dealt to its tiles in rounds, so that a short cache still keeps them all at work."""
+    state, usage = node.result, draft.facts.usages.get(node.result, Usage())
+    shape, grains, filled = state.shape, list(row_grains(len(state.shape))), usage.filled
+    grains[: usage.looped] = shape[: usage.looped]
+    if usage.is_attended and shape:
+        grains[-1] = shape[-1]
+    first = (
+        _by_heads(shape, grains, filled, draft.machine.tile_count) if usage.is_attended and filled is not None else []
+    )
+    parts = grids.read(choose_grid(draft, f"{state.name}.owners", shape, tuple(grains), first=first))[: len(shape)]
+    if filled is not None and parts[filled] > 1 and grains[filled] == 1:
+        period = next(n for n in grids.divisors(shape[filled]) if n >= parts[filled])
+        if period < shape[filled]:
+            shape = (*shape[:filled], shape[filled] // period, period, *shape[filled + 1 :])
+            parts = (*parts[:filled], 1, *parts[filled:])
+            grains.insert(filled, 1)
+    layout = Layout(even(shape, parts, tuple(grains)), pads_every_row=bool(usage.looped))
+    tensor = draft.tensor(state.name, state.dtype, layout, Content(state.name, "stored"))
+    draft.loads.append(Load(state, tensor, "state"))
+    draft.placed[state] = Placed(tensor, (Reshape(state.shape),))
+
+
+def _by_heads(shape: Shape, grains: list[int], filled: int, tiles: int) -> list[str]:
+    """Heads need nothing of each other, so they are parted first. The positions get the tiles that are left."""
+    units = tuple(1 if axis == filled else ceil_div(n, grains[axis]) for axis, n in enumerate(shape))
+    heads = max(grids.all_grids(units, tiles).tolist(), key=math.prod)
+    most = min(ceil_div(shape[filled], grains[filled]), tiles // math.prod(heads))
+    counts = sorted(
+        {most, *(1 << power for power in range(most.bit_length()))},
+        key=lambda count: abs(math.log(count * KEYS_ON_A_TILE / shape[filled])),
+    )
+    return [grids.spell([*heads[:filled], count, *heads[filled + 1 :]]) for count in counts]
+
+
+def _update(draft: Draft, node: Node) -> None:
+    (x, block, *starts), result = node.operands, node.result
+    if draft.facts.home(result) is result:
+        tensor = draft.tensor(result.name, result.dtype, chosen_layout(draft, result))
+        draft.copy_into(x, tensor)
+        draft.flush([node])
+    else:
+        tensor = draft.placed[x].tensor
+    draft.placed[result] = Placed(tensor, (Reshape(result.shape),))
+    for index in starts[: draft.facts.looped_axes(node)]:
+        if (own := sliced(tensor, x, index)) is None:
+            break
+        tensor = own
+    if block.type.elements:
+        _write(draft, node, tensor)
+
+
+def _write(draft: Draft, node: Node, tensor: Tensor) -> None:
+    """`tensor` lacks the leading axes that a loop has sliced."""
+    skipped, partition, result = len(tensor.stack), tensor.partition, node.result
+    whole, lengths, starts = result.shape[skipped:], node.operands[1].shape[skipped:], node.operands[2 + skipped :]
+    operands, args = [tensor], list[Ref]()
+
+    def argument(start: Value | None) -> int:
+        if (literal := draft.facts.literal(start) if start else 0) is not None:
+            args.append(Scalar(literal, I32))
+        elif start:
+            args.append(Input(len(operands) + 1))
+            operands.append(draft.fetch(start, Layout(project(partition, (None,))), result, (Reshape((1,)),)))
+        return 1 + len(args)
+
+    reaches, cut_as, own_axes, stored = [], list[int | None](), [], 0
+    for axis, (extent, length) in enumerate(zip(whole, lengths, strict=True)):
+        rounds = 1 if partition.shape[stored] == extent else partition.shape[stored]
+        stored += rounds > 1
+        start, is_cut = argument(starts[axis] if axis < len(starts) else None), length == extent and rounds == 1
+        reaches.append(Reach(None if is_cut else start, extent // rounds, rounds))
+        cut_as.append(stored if is_cut else None)
+        own_axes.append(stored)
+        stored += 1
+    cut = project(partition, tuple(cut_as))
+    cuts = tuple(
+        split(length) if axis is None else own for axis, own, length in zip(cut_as, cut.cuts, lengths, strict=True)
+    )
+    route = f"{result.name}.route2"
+    operands.insert(
+        1, draft.fetch(node.operands[1], Layout(Partition(cuts, cut.owners)), result, (Reshape(lengths),), route)
+    )
+    limits = tuple(np.subtract(whole, lengths).tolist())
+    write = stage("update", [Input(0), Input(1), *args], result.dtype, reaches=tuple(reaches), last_starts=limits)
+    origins = partition.origins()[:, own_axes]
+    draft.compute(Kernel((write,), (StageResult(0),)), operands, [tensor], tensor.layout, [node], arguments=origins)
+
+
+STRATEGIES = {"state": Strategy(("owners",), _place), "update": Strategy(("owners", "route2"), _update)}

@@ -1,0 +1,239 @@
+"""What a tile does for attention.
+
+Its queries are `[batch, key heads, group, rounds, strip, E]`: a strip from each round of the positions, so that every
+tile has early ones and late ones, and gains alike from what a causal mask hides. Keys are dealt in the same way. A
+tile that has only some of the keys also gives, for each query, its largest score and the total of its weights.
+
+A call's arguments are those of `effort`, and then where its strips of queries and of keys begin.
+"""
+
+import functools
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tilewright.base.arrays import Array, Ints, ceil_div
+from tilewright.base.dtypes import F32, DType
+from tilewright.ops.blocks import Block
+from tilewright.ops.kernel import Computed, Part, Routine, Stage
+
+
+class Dealt(NamedTuple):
+    """An axis as some `rounds` of `period` positions."""
+
+    rounds: int
+    period: int
+
+    def before(self, end: Any, origin: Any, strip: Any) -> Any:
+        """How many of a tile's positions lie before `end`."""
+        rounds, rest = np.divmod(np.clip(end, 0, self.rounds * self.period), self.period)
+        return rounds * strip + np.clip(rest - origin, 0, strip)
+
+    def position(self, index: Any, origin: Any, strip: Any) -> Any:
+        return index // strip * self.period + index % strip + origin
+
+
+class Sight(NamedTuple):
+    """Of one attention: which keys a query sees. Without an `offset`, that is an operand or there is none."""
+
+    queries: Dealt
+    keys: Dealt
+    block: int  # of keys, that a tile takes at once
+    causal: bool
+    offset: int | None
+    masked: bool
+
+    def effort(self, origins: Ints, strips: Any, offset: Any) -> Ints:
+        """By tile: the blocks that it cannot skip, the queries that see each of them, in all, and their keys."""
+        (query_origin, key_origin), (query_strip, key_strip) = origins.T, strips
+        queries, keys = (
+            self.queries.rounds * query_strip + 0 * key_origin,
+            self.keys.rounds * key_strip + 0 * key_origin,
+        )
+        if not self.causal:
+            return np.column_stack([ceil_div(keys, self.block), ceil_div(keys, self.block) * queries, keys])
+        last_query = self.queries.position(queries - 1, query_origin, query_strip)
+        keys = self.keys.before(last_query + offset + 1, key_origin, key_strip)
+        firsts = np.arange(0, keys.max(), self.block)[:, None]
+        blind = self.queries.before(
+            self.keys.position(firsts, key_origin, key_strip) - offset, query_origin, query_strip
+        )
+        return np.column_stack([ceil_div(keys, self.block), ((queries - blind) * (firsts < keys)).sum(axis=0), keys])
+
+
+class _Tiles:
+    """A batch of tiles in one stage. After its own operands come the offset and the mask, where those are operands."""
+
+    def __init__(self, stage: Stage, arguments: Ints, shape: Sequence[int], keys: int, rest: Sequence[Array]) -> None:
+        self.stage, self.sight, self.shape = stage, (sight := stage["sight"]), tuple(shape)
+        origins, strips = arguments[:, 3:], (shape[-1], keys // sight.keys.rounds)
+        is_given = sight.causal and sight.offset is None
+        offset = rest[0].reshape(-1).astype(np.int64) if is_given else sight.offset
+        self.effort = sight.effort(origins, strips, offset) if is_given else None
+        self.keys = int((arguments if self.effort is None else self.effort)[:, 2].max())
+        self._mask = rest[-1].reshape(*rest[-1].shape[:-2], -1) if sight.masked else None
+        if sight.causal:
+            queries = sight.queries.position(np.arange(math.prod(shape[-2:]))[:, None], origins[:, 0], strips[0])
+            self._last_seen = (queries + offset).T.reshape(-1, 1, 1, 1, *shape[-2:], 1)
+            self._positions = sight.keys.position(np.arange(keys)[:, None], origins[:, 1], strips[1]).T
+
+    def by_head(self, array: Array) -> Array:
+        """`[tile, batch, head, row, column]`, from queries or weights."""
+        return array.reshape(*self.shape[:3], math.prod(self.shape[3:]), -1)
+
+    def keyed(self, stored: Array) -> Array:
+        """The same from keys or values, whose axes are stored in another order."""
+        ordered = stored.transpose(0, *(axis + 1 for axis in self.stage["order"]))
+        return ordered.reshape(*self.shape[:3], -1, stored.shape[-1])
+
+    def masked(self, products: Array, keys: slice) -> Array:
+        scores = products.reshape(*self.shape, -1) * np.float32(self.stage["scale"])
+        if (mask := self._mask) is not None:
+            mask = mask[..., keys] if mask.shape[-1] > 1 else mask
+            scores = np.where(mask, scores, -np.inf) if mask.dtype == bool else scores + mask
+        if self.sight.causal:
+            positions = self._positions[:, keys]
+            np.copyto(scores, -np.inf, where=positions.reshape(len(positions), *(1,) * 5, -1) > self._last_seen)
+        return self.by_head(scores)
+
+    def computed(self, result: Array, top: Array, total: Array) -> Computed:
+        results = (result, np.concatenate([top, total], axis=-1))
+        return Computed(results[: len(self.stage.dtypes)], arguments=self.effort)
+
+
+def _finite(top: Array) -> Array:
+    return np.where(top == -np.inf, 0, top)
+
+
+def _share(total: Array) -> Array:
+    return np.reciprocal(np.where(total == 0, 1, total))
+
+
+def _flash(stage: Stage, args: Sequence[Array], arguments: Ints) -> Computed:
+    q, k, v, *rest = args
+    tiles = _Tiles(stage, arguments, q.shape[:-1], k[0].size // k.shape[-1] // math.prod(q.shape[1:3]), rest)
+    q, k, v, partials, narrow = tiles.by_head(q), tiles.keyed(k), tiles.keyed(v), stage["partials"], stage["reads"]
+    top, total = np.full((*q.shape[:-1], 1), -np.inf, np.float32), np.zeros((*q.shape[:-1], 1), np.float32)
+    result = np.zeros((*q.shape[:-1], v.shape[-1]), np.float32)
+    for first in range(0, tiles.keys, tiles.sight.block):
+        keys = slice(first, min(first + tiles.sight.block, tiles.keys))
+        scores = tiles.masked(partials.round(q @ k[..., keys, :].swapaxes(-1, -2)), keys)
+        before, top = top, np.maximum(top, scores.max(axis=-1, keepdims=True))
+        weights, kept = narrow.round(np.exp(scores - _finite(top))), np.exp(before - _finite(top))
+        total = total * kept + weights.sum(axis=-1, keepdims=True)
+        result = partials.round(result * kept + weights @ v[..., keys, :])
+    return tiles.computed(result * _share(total), top, total)
+
+
+def _scores(stage: Stage, args: Sequence[Array], arguments: Ints) -> Computed:
+    q, k, *rest = args
+    tiles = _Tiles(stage, arguments, q.shape[:-1], k[0].size // k.shape[-1] // math.prod(q.shape[1:3]), rest)
+    return Computed((tiles.by_head(q) @ tiles.keyed(k).swapaxes(-1, -2),), arguments=tiles.effort)
+
+
+def _weights(stage: Stage, args: Sequence[Array], arguments: Ints) -> Computed:
+    products, *rest = args
+    tiles = _Tiles(stage, arguments, products.shape[:-2], math.prod(products.shape[-2:]), rest)
+    scores = tiles.masked(products, slice(None))
+    top = scores.max(axis=-1, keepdims=True)
+    weights = np.exp(scores - _finite(top))
+    total = weights.sum(axis=-1, keepdims=True)
+    return tiles.computed(weights * _share(total), top, total)
+
+
+def _values(stage: Stage, args: Sequence[Array], arguments: Ints) -> Computed:
+    weights, v, *rest = args
+    tiles = _Tiles(stage, arguments, weights.shape[:-2], math.prod(weights.shape[-2:]), rest)
+    seen = slice(tiles.keys)
+    return Computed((tiles.by_head(weights)[..., seen] @ tiles.keyed(v)[..., seen, :],), arguments=tiles.effort)
+
+
+def _merge(stage: Stage, args: Sequence[Array], arguments: Ints) -> Computed:
+    """Results over different keys, stacked on the first axis, each weighted by its share of the total."""
+    results, (top, total) = args[0], np.split(args[1], 2, axis=-1)
+    shares = total * np.exp(top - _finite(top.max(axis=1, keepdims=True)))
+    shares *= _share(functools.reduce(np.add, shares.swapaxes(0, 1)))[:, None]
+    seen = (total != 0).reshape(*total.shape[:2], -1).any(axis=-1).sum(axis=1, keepdims=True)
+    merged = functools.reduce(np.add, (results * shares).swapaxes(0, 1))
+    return Computed((merged,), arguments=seen if stage.follows_data else None)
+
+
+class _Blocks:
+    """The kernels that one call runs on the mean block, so that the laws of products and of softmax price it."""
+
+    def __init__(self, stage: Stage, queries: Block, effort: Sequence[Any]) -> None:
+        self._stage, (self.count, rows, keys) = stage, effort
+        self._heads, group = queries.shape[0] * queries.shape[1], queries.shape[2]
+        self._rows, self._keys = (np.maximum(ceil_div(n, np.maximum(self.count, 1)), 1) for n in (rows * group, keys))
+
+    def _each(self, traits: tuple[str, ...], reads: DType, writes: DType, columns: Any, calls: Any, flops: int) -> Part:
+        block = Block(writes, (self._heads * self._rows, columns))
+        return Part(traits, {}, flops * calls * block.elements, calls=calls, reads=reads, makes=block)
+
+    def _product(self, depth: Any, columns: Any, writes: DType) -> Part:
+        part = self._each(("gemm",), self._stage["reads"], writes, columns, self.count, 2 * depth)
+        return part._replace(sizes={"G": self._heads, "R": self._rows, "K": depth})
+
+    def scores(self, features: Any) -> list[Part]:
+        return [self._product(features, self._keys, self._stage["partials"])]
+
+    def weights(self, mask: Block) -> list[Part]:
+        """The scale goes into the exponent, and a causal mask only shortens a row."""
+        wide, narrow, parts = self._stage["partials"], self._stage["reads"], []
+        if self._stage["sight"].masked:
+            traits = ("add" if mask.dtype.is_float else "where", "arithmetic")
+            parts.append(self._each(traits, wide, wide, self._keys, self.count, 1))
+        parts.append(self._each(("softmax",), wide, wide, self._keys, self.count, 4))
+        return parts + [self._each(("cast",), wide, narrow, self._keys, self.count, 0)] * (wide != narrow)
+
+    def values(self, features: Any, writes: DType) -> list[Part]:
+        return [self._product(self._keys, features, writes)]
+
+    def scaling(self, columns: Any = None) -> list[Part]:
+        """Each row by a factor of its own: in flash, for the new maximum or at last by the total."""
+        dtype, columns = self._stage["partials"], self._keys if columns is None else columns
+        return [self._each(("mul", "arithmetic"), dtype, dtype, columns, self.count, 1)]
+
+    def running_maximum(self) -> list[Part]:
+        block = Block(F32, (self._heads * self._rows,))
+        return [Part(("exp", "transcendental"), calls=self.count, reads=F32, makes=block)]
+
+
+def _flash_parts(stage: Stage, args: Sequence[Block], result: Block, effort: Sequence[int]) -> list[Part]:
+    blocks, features = _Blocks(stage, args[0], effort), args[2].columns
+    weights = blocks.scores(args[0].columns) + blocks.weights(args[-1]) + blocks.running_maximum()
+    return weights + blocks.values(features, stage["partials"]) + blocks.scaling(features)
+
+
+def _scores_parts(stage: Stage, args: Sequence[Block], result: Block, effort: Sequence[int]) -> list[Part]:
+    return _Blocks(stage, args[0], effort).scores(args[0].columns)
+
+
+def _weights_parts(stage: Stage, args: Sequence[Block], result: Block, effort: Sequence[int]) -> list[Part]:
+    blocks = _Blocks(stage, args[0], effort)
+    return blocks.weights(args[-1]) + blocks.scaling()
+
+
+def _values_parts(stage: Stage, args: Sequence[Block], result: Block, effort: Sequence[int]) -> list[Part]:
+    return _Blocks(stage, args[0], effort).values(args[1].columns, result.dtype)
+
+
+def _merge_parts(stage: Stage, args: Sequence[Block], result: Block, seen: Sequence[int]) -> list[Part]:
+    count, dtype = np.maximum(seen[0], 1) if len(seen) else args[0].shape[0], args[0].dtype
+    return [
+        Part(("softmax",), reads=F32, makes=Block(F32, (result.rows, count))),
+        Part(("mul", "arithmetic"), {}, count * result.elements, makes=Block(dtype, (count * result.elements,))),
+        Part(("sum", "combine"), {"P": count}, count * result.elements),
+    ]
+
+
+_EFFORT = slice(3)
+ROUTINES = {
+    "flash": Routine(_flash, _flash_parts, priced_arguments=_EFFORT),
+    "scores": Routine(_scores, _scores_parts, priced_arguments=_EFFORT),
+    "weights": Routine(_weights, _weights_parts, priced_arguments=_EFFORT),
+    "weighted_values": Routine(_values, _values_parts, priced_arguments=_EFFORT),
+    "merge_keys": Routine(_merge, _merge_parts),
+}
