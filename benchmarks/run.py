@@ -26,6 +26,8 @@ BENCHMARKS = {
     "mlp-plans": (RESULTS, "mlp.plans"),
     "fusion-plans": (RESULTS, "fusion.every_plan"),
     "fusion-shapes": (RESULTS, "fusion.shapes"),
+    "attention-methods": (RESULTS, "attention.methods"),
+    "attention-rows": (RESULTS, "attention.long_rows"),
     "estimates": (RESULTS, "estimates.measure"),
     "quality": (RESULTS, "quality.measure"),
     "more-tiles": (RESULTS, "more_tiles.measure"),

@@ -19,7 +19,10 @@ from tilewright.mid.drafting.facts import Sample
 GENERAL = {
     "fusion": ("auto", "off", "force"),
     "partials": ("auto", *(name for name, format in FORMATS.items() if format.is_float and not format.scaled)),
+    "attention": ("auto", "plain", "flash"),
+    "norms": ("auto", "plain", "kernel"),
 }
+_PROBLEMS = {"fusion": "is not a way to fuse", "partials": "names no type for partial sums"}
 
 
 class Wish(NamedTuple):
@@ -57,17 +60,21 @@ class Wishes:
     held: Mapping[str, str] = field(default_factory=dict)
     samples: Mapping[Node, Sample] = field(default_factory=dict)  # that irregular ops are to be priced by
 
-    def by_key(self, keys: Iterable[str]) -> dict[str, Wish]:
-        """The strongest for each of the full `keys`. `auto` hands a decision back to the planner."""
+    def by_key(self, keys: Iterable[str], kinds: Mapping[str, str] = {}) -> dict[str, Wish]:
+        """The strongest for each of the full `keys`. `auto` hands a decision back to the planner.
+
+        A general wish is for the keys that end in its name, and for those whose `kinds` it names.
+        """
         known = dict.fromkeys(keys)
         wishes = {key: Wish(value, "held") for key, value in self.held.items() if key in known}
         layers: tuple[tuple[Mapping[str, str], Origin], ...] = ((self.recipe, "recipe"), (self.pins, "pin"))
         for entries, origin in layers:
             for choice in GENERAL.keys() & entries.keys():
                 if (value := entries[choice]) not in GENERAL[choice]:
-                    problem = "is not a way to fuse" if choice == "fusion" else "names no type for partial sums"
+                    problem = _PROBLEMS.get(choice, "names no method")
                     raise Error(f"`{choice}={value}` {problem}", help=suggest(value, GENERAL[choice], "valid values"))
-                wishes |= {key: Wish(value, origin, general=True) for key in known if key.endswith(f".{choice}")}
+                meant = (key for key in known if key.endswith(f".{choice}") or kinds.get(key) == choice)
+                wishes |= dict.fromkeys(meant, Wish(value, origin, general=True))
             wishes |= {
                 full_key(key, known): Wish(value, origin) for key, value in entries.items() if key not in GENERAL
             }
@@ -80,6 +87,13 @@ class Wishes:
             if wish.origin == "pin" or (wish.origin == "recipe" and valid and not self.pins):
                 raise Error(f"the {wish.origin} asks for `{key}={wish.value}`, but {reason}", help=valid)
         return [f"{key}={wish.value}" for key, (wish, _, _) in unmet.items() if wish.origin == "recipe"]
+
+
+def overrules(member: Wish, method: Wish | None) -> bool:
+    """Whether a wish of one member of an idiom, which needs it to run plainly, outweighs that of its method."""
+    if method is None or method.origin == "held":
+        return member.insists
+    return member.insists and method.general and method.origin in (member.origin, "recipe")
 
 
 def full_key(key: str, known: Mapping[str, object]) -> str:

@@ -23,7 +23,7 @@ class Planning:
     ) -> None:
         self.facts, self.machine, self._asked, self._progress = facts, machine, wishes, progress
         self._outline = Outline(facts)
-        self._wishes = wishes.by_key([*self._outline.keys, *self._outline.idle_keys, area.KEY])
+        self._wishes = wishes.by_key([*self._outline.keys, *self._outline.idle_keys, area.KEY], self._outline.methods)
         self._wishes |= self._outline.implied(self._wishes)
         self._area_wish = self._wishes.pop(area.KEY, None)
         self._unmet: dict[str, Unmet] = {}

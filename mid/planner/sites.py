@@ -10,7 +10,7 @@ from tilewright.mid.drafting.facts import Facts
 from tilewright.mid.drafting.in_place import find_homes
 from tilewright.mid.drafting.regions import Region, carried, find_regions, is_immediate
 from tilewright.mid.drafting.spelled_out import PLAIN, key_of
-from tilewright.mid.drafting.wishes import Wish
+from tilewright.mid.drafting.wishes import Wish, overrules
 from tilewright.mid.strategies import STRATEGIES
 
 
@@ -66,6 +66,13 @@ class Outline:
         return [
             key for node in nodes if not any(value.type.elements for value in node.results) for key in _keys_of(node)
         ]
+
+    @property
+    def methods(self) -> dict[str, str]:
+        """The keys that say how attention and norms run, each with the general pin that sets it."""
+        kinds = {key_of(idiom): "norms" for idiom in self.facts.idioms.values()}
+        nodes = (*self.facts.on_device, *self.facts.idioms)
+        return kinds | {f"{node.result.name}.method": "attention" for node in nodes if node.family == "attention"}
 
     def _likeness(self, site: Site) -> Hashable:
         """All that drafting can see of a site but its names. Sites that are alike in this share a table."""
@@ -167,9 +174,9 @@ class Outline:
         """Whoever says how a member of an idiom is to run wants the members to run, unless they say otherwise."""
         idioms, implied = self.facts.idioms, {}
         for node, idiom in idioms.items():
-            asked = [wishes[key] for key in _keys_of(node) if key in wishes and wishes[key].insists]
             method = wishes.get(key_of(idiom))
-            if asked and node is not idiom.whole and not (method and method.insists):
+            asked = [wishes[key] for key in _keys_of(node) if key in wishes and overrules(wishes[key], method)]
+            if asked and node is not idiom.whole:
                 implied[key_of(idiom)] = Wish(PLAIN, asked[0].origin, general=True)
         return implied
 

@@ -113,3 +113,10 @@ def test_a_product_method_still_applies_to_the_second_product():
     graph = tw.parse("input x: f32[32, 32]\no = softmax(x @ transpose(x)) @ x\noutput o")
     program = tw.compile(graph, tw.load_machine("wse2", "2x2"), {"o.method": "cannon"}, effort=0)
     assert program.recipe["o.method"] == "cannon" and tw.run(program, check=True).check.passed
+
+
+def test_one_pin_sets_the_method_of_every_attention():
+    graph, machine = tw.parse(SPELLED + "z = attention(y, k, v)\noutput z"), tw.load_machine("ipu21", 8)
+    plain = tw.compile(graph, machine, {"attention": "plain"}, effort=0).recipe
+    flash = tw.compile(graph, machine, {"attention": "flash"}, recipe=plain, effort=0).recipe
+    assert [(recipe["o.method"], recipe["z.method"]) for recipe in (plain, flash)] == [("plain",) * 2, ("flash",) * 2]
