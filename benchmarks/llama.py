@@ -1,0 +1,81 @@
+"""SmolLM2 generates text on `ipu21`, beside an independent f32 implementation."""
+
+import math
+import runpy
+import statistics
+import time
+from itertools import islice
+from types import SimpleNamespace
+
+import numpy as np
+from harness import EXAMPLES, Missing, Row, example, limit, sized
+from numpy_llama import NumpyLlama
+
+import tilewright as tw
+
+generate = SimpleNamespace(**runpy.run_path(str(EXAMPLES / "generate.py")))
+PROMPTS = ("Why is the sky blue?", "Write a Python function that reverses a list.", "Tell me a story about a fox.")
+TOKENS, EFFORT = sized(32, 3), sized(1.0, 0.0)
+NEAR_TIE = 0.1  # between two logits. Rounding the activations to f16 moves one by up to about half of this
+
+
+def _checkpoint():
+    try:
+        checkpoint = generate.Checkpoint(generate.SMOLLM2)
+    except OSError as problem:
+        raise Missing(f"{generate.SMOLLM2} could not be downloaded: {problem}") from None
+    checkpoint.dims["L"] = checkpoint.config["num_hidden_layers"] = sized(checkpoint.dims["L"], 1)
+    return checkpoint
+
+
+def _timed(steps) -> tuple[list, list[float]]:
+    """What the steps give, and the wall time of each."""
+    given, clock = [], [time.perf_counter()]
+    for step in steps:
+        given.append(step)
+        clock.append(time.perf_counter())
+    return given, np.diff(clock).tolist()
+
+
+def _numpy_logits(model: NumpyLlama, prompt: list[int], tokens: list[int]):
+    """It is fed the simulated tokens, so that the steps after a near tie can still be compared."""
+    yield model.logits(prompt, 0)[-1]
+    for position, token in enumerate(tokens[:-1], len(prompt)):
+        yield model.logits([token], position)[-1]
+
+
+def _link_bytes(program) -> int:
+    low = program.built.low
+    copies = [(copy, copy.tiles.shape[1]) for copy in low.inputs] + [(copy, 1) for copy in low.outputs]
+    return sum(math.prod(copy.shape) * copy.dtype.size * replicas for copy, replicas in copies)
+
+
+def measure():
+    checkpoint = _checkpoint()
+    prompts = [checkpoint.encode(prompt) for prompt in sized(PROMPTS, PROMPTS[:1])]
+    dims = checkpoint.dims | {"S": max(map(len, prompts)) + TOKENS}
+    decode = tw.compile(example("llama", **dims, T=1), "ipu21", effort=EFFORT)
+    model = NumpyLlama(checkpoint.config, checkpoint.weights, dims["S"])
+    gaps, errors, walls, numpy_walls, firsts, cycles = [], [], [], [], [], []
+    for prompt in prompts:
+        prefill = tw.compile(example("llama", **dims, T=len(prompt)), "ipu21", effort=EFFORT)
+        steps, wall = _timed(islice(generate.greedy(prefill, decode, checkpoint.weights, prompt), TOKENS))
+        wanted, numpy_wall = _timed(_numpy_logits(model, prompt, [token for token, _ in steps]))
+        for (token, result), logits in zip(steps, wanted, strict=True):
+            gaps.append(logits.max() - logits[token])
+            errors.append(np.abs(result.outputs["logits"][-1] - logits).max())
+        walls += wall[2:]  # the first two steps each load a program's params
+        numpy_walls += numpy_wall[2:]
+        firsts.append(Row(f"Simulated time to the first token, after {len(prompt)}", steps[0][1].seconds * 1e3, "ms"))
+        cycles.append([result.cycles for _, result in steps[1:]])
+    equal, near = sum(gap == 0 for gap in gaps), sum(0 < gap <= NEAR_TIE for gap in gaps)
+    yield Row(f"Tokens equal to NumPy's, of {len(gaps)}", int(equal))
+    yield Row(f"Near ties, where NumPy's best logit leads by at most {NEAR_TIE}", int(near))
+    yield Row("Other tokens", int(len(gaps) - equal - near), target=limit(0))
+    yield Row("Largest error of a logit", float(np.max(errors)))
+    needed = 4 * (2 + dims["V"])
+    yield Row("Over the host link in a step", _link_bytes(decode), "bytes", needed, "token, position and logits")
+    yield from firsts
+    yield Row("The last step of the first prompt", cycles[0][-1], "cycles", cycles[0][0], "its first step")
+    yield Row("Simulated tokens per second", decode.built.low.machine.clock_hz / np.mean(cycles))
+    yield Row("Wall time per token", statistics.median(walls), "s", statistics.median(numpy_walls), "NumPy")
