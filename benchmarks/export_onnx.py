@@ -1,8 +1,9 @@
 """Exports models from PyTorch into a folder, for onnx_models.py.
 
-    python benchmarks/export_onnx.py FOLDER [vit] [gpt2] [t5] [smollm2]
+    python benchmarks/export_onnx.py FOLDER [vit] [gpt2] [t5] [smollm2] [resnet18] [resnet50]
 
-The ViT and the GPT-2 are small, with random weights. t5-small's encoder and SmolLM2-135M come from Hugging Face.
+The ViT and the GPT-2 are small, with random weights. t5-small's encoder, SmolLM2-135M and the ResNets come from
+Hugging Face.
 Run it in an environment of its own: pip install torch==2.13.0 transformers onnx onnxscript
 """
 
@@ -12,6 +13,7 @@ from pathlib import Path
 import numpy as np
 import torch
 import transformers
+from torch_resnet import ResNet
 
 EXPORTERS = {"script": {"dynamo": False, "opset_version": 14}, "dynamo": {"dynamo": True}}
 TEXT = (
@@ -35,6 +37,8 @@ def export(model: torch.nn.Module, inputs: dict[str, torch.Tensor], stem: Path) 
     wrapped, names = FirstOutput(model, list(inputs)).eval(), list(inputs)
     np.savez(stem, **{name: tensor.numpy() for name, tensor in inputs.items()})
     for exporter, options in EXPORTERS.items():
+        if exporter == "script" and isinstance(model, ResNet):  # which keeps its BatchNormalization nodes
+            options = options | {"do_constant_folding": False}
         path = f"{stem}-{exporter}.onnx"
         torch.onnx.export(wrapped, tuple(inputs.values()), path, input_names=names, output_names=["logits"], **options)
 
@@ -80,7 +84,21 @@ def smollm2() -> tuple[torch.nn.Module, dict[str, torch.Tensor]]:
     return model, tokenized(name)
 
 
-MODELS = {make.__name__: make for make in (vit, gpt2, t5, smollm2)}
+def _image() -> dict[str, torch.Tensor]:
+    """Smooth patches of colour with a little noise, at the scale of a normalised photograph."""
+    smooth = torch.nn.functional.interpolate(torch.randn(1, 3, 14, 14), size=224, mode="bicubic")
+    return {"image": smooth + 0.1 * torch.randn_like(smooth)}
+
+
+def resnet18() -> tuple[torch.nn.Module, dict[str, torch.Tensor]]:
+    return ResNet(18), _image()
+
+
+def resnet50() -> tuple[torch.nn.Module, dict[str, torch.Tensor]]:
+    return ResNet(50), _image()
+
+
+MODELS = {make.__name__: make for make in (vit, gpt2, t5, smollm2, resnet18, resnet50)}
 
 
 def main(folder: Path, names: list[str]) -> None:

@@ -45,7 +45,7 @@ def least_cosine(found: np.ndarray, expected: np.ndarray) -> float:
 
 
 def narrow_products(graph: Graph) -> str:
-    kinds = [node.operands[0].dtype.kind for node in graph.nodes if node.family == "product"]
+    kinds = [node.operands[0].dtype.kind for node in graph.nodes if node.op in ("matmul", "conv")]
     return f"{kinds.count('f16')} of {len(kinds)} products narrow"
 
 

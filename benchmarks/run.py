@@ -47,6 +47,7 @@ BENCHMARKS = {
     "irregular-skew": (RESULTS, "skew.measure"),
     "onnx-speed": (PERFORMANCE, "minilm.speed"),
     "onnx-results": (RESULTS, "minilm.results"),
+    "resnet": (RESULTS, "resnet.results"),
     "llama": (RESULTS, "llama.measure"),
 }
 OPTIONAL = {"PIL", "huggingface_hub", "matplotlib", "onnx", "onnxruntime", "playwright", "sklearn", "tokenizers"}

@@ -14,12 +14,12 @@ MODEL = "google/siglip-so400m-patch14-384"
 SIDE = 384
 
 
-def photograph():
+def photograph(side=SIDE):
     """scikit-learn's `china.jpg` (by danielbuechele, CC BY 2.0), prepared as the model's own processor does."""
     from PIL import Image
     from sklearn.datasets import load_sample_image
 
-    image = Image.fromarray(load_sample_image("china.jpg")).resize((SIDE, SIDE), Image.Resampling.BICUBIC)
+    image = Image.fromarray(load_sample_image("china.jpg")).resize((side, side), Image.Resampling.BICUBIC)
     return (np.asarray(image, np.float32) / 127.5 - 1).transpose(2, 0, 1)[None]
 
 

@@ -41,6 +41,7 @@ class IndexMap:
     whole: tuple[int, ...] = ()
     monoid: Monoid = "sum"
     divisor: int = 1
+    to_result: ShapeOps = ()  # from the axes that it `writes`, where a reshape is not enough
 
     @property
     def reduced(self) -> tuple[int, ...]:

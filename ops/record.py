@@ -27,6 +27,7 @@ Family: TypeAlias = Literal[
     "rowwise",  # keeps its operand's shape, and needs one axis whole
     "reduction",
     "product",
+    "window",  # slides over an image, so its tiles read halos
     "attention",
     "distance",
     "selection",
@@ -41,6 +42,7 @@ Trait: TypeAlias = Literal[
     "divides",  # has no result for an integer divisor of 0
     "literal",  # a number that the model spells out, in its attribute `value`
     "multiplies",  # its result is the product of its two operands
+    "convolves",  # each result is a sum over a window of its first operand, weighted by its second
     "dispatches",  # starts a mixture of experts
     "combines",  # ends one
 ]

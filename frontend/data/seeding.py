@@ -23,6 +23,8 @@ def deviations(graph: Graph) -> dict[Value, float]:
         if node.family == "product":
             for param in read:
                 inner_lengths.setdefault(param, node.operands[0].shape[-1])
+        elif "convolves" in node.record.traits and node.operands[1] in origin:
+            inner_lengths.setdefault(origin[node.operands[1]], math.prod(node.operands[1].shape[1:]))
         elif read and (node.record.converts or node.record.rearranges):
             origin[node.result] = read[0]
             if node.family == "index":

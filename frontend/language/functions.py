@@ -8,12 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from tilewright.base.dtypes import I32, DType
+from tilewright.base.dtypes import I32
 from tilewright.base.errors import Error, suggest
 from tilewright.frontend.graph.builder import Builder, Term, as_integer, describe
 from tilewright.frontend.graph.ir import Value
+from tilewright.frontend.language.arguments import as_flag, as_type
 from tilewright.frontend.language.operators import multiply
-from tilewright.frontend.language.syntax import TYPES_HELP
+from tilewright.frontend.language.sliding import SLIDING
 from tilewright.ops.attention import default_scale
 from tilewright.ops.catalogue import OPS
 from tilewright.ops.record import REQUIRED, Op, Parameter
@@ -100,7 +101,7 @@ def _attribute(parameter: Parameter, term: Term, x: Value | None = None) -> Any:
             assert x
             return _axis(term, x)
         case "flag":
-            return _flag(term, name)
+            return as_flag(term, name)
         case "integer":
             return as_integer(term, f"`{name}`")
         case "integers":
@@ -108,23 +109,11 @@ def _attribute(parameter: Parameter, term: Term, x: Value | None = None) -> Any:
         case "choice":
             return _choice(term, name, parameter.choices)
         case "type":
-            return _type(term, name)
+            return as_type(term, name)
         case "amount":
             if isinstance(term, bool) or not isinstance(term, int | float) or not 0 <= term < math.inf:
                 raise Error(f"`{name}` cannot be {describe(term)}", help="use a finite number, 0 or more, such as 1e-5")
             return float(term)
-
-
-def _type(term: Term, what: str) -> DType:
-    if not isinstance(term, DType):
-        raise Error(f"`{what}` needs a type, not {describe(term)}", help=TYPES_HELP)
-    return term
-
-
-def _flag(term: Term, what: str) -> bool:
-    if not isinstance(term, bool):
-        raise Error(f"`{what}` must be true or false, not {describe(term)}", help=f"write `{what}=true`")
-    return term
 
 
 def _choice(term: Term, what: str, options: Sequence[str]) -> str:
@@ -148,7 +137,7 @@ def _axis(term: Term, x: Value) -> int:
 
 
 def _cast(builder: Builder, x: Term, type: Term) -> Term:
-    type = _type(type, "cast")
+    type = as_type(type, "cast")
     if isinstance(x, int | float):
         return builder.constant(x, type)
     return builder.value("cast", builder.tensor(x), dtype=type)
@@ -156,7 +145,7 @@ def _cast(builder: Builder, x: Term, type: Term) -> Term:
 
 def _matmul(builder: Builder, a: Term, b: Term, out: "Term | None" = None) -> Term:
     a, b = builder.tensors([a, b])
-    return multiply(builder, a, b, **({} if out is None else {"out": _type(out, "out")}))
+    return multiply(builder, a, b, **({} if out is None else {"out": as_type(out, "out")}))
 
 
 def _reshape(builder: Builder, x: Term, shape: Term) -> Term:
@@ -181,14 +170,14 @@ def _concat(builder: Builder, tensors: Term, axis: Term = 0) -> Term:
 
 
 def _reduce(op: str, builder: Builder, x: Term, axis: "Term | None" = None, keepdims: Term = False) -> Term:
-    x, keepdims = builder.tensor(x), _flag(keepdims, "keepdims")
+    x, keepdims = builder.tensor(x), as_flag(keepdims, "keepdims")
     listed: Sequence[Term] = range(len(x.shape)) if axis is None else axis if isinstance(axis, list) else [axis]
     axes = tuple(sorted(_axis(entry, x) for entry in listed))
     return builder.value(op, x, axes=axes, keepdims=keepdims) if axes else x
 
 
 def _locate(op: str, builder: Builder, x: Term, axis: "Term | None" = None, keepdims: Term = False) -> Term:
-    x, keepdims = builder.tensor(x), _flag(keepdims, "keepdims")
+    x, keepdims = builder.tensor(x), as_flag(keepdims, "keepdims")
     if axis is not None or len(x.shape) == 1:
         return builder.value(op, x, axis=0 if axis is None else _axis(axis, x), keepdims=keepdims)
     flat = builder.value("reshape", x, shape=(x.type.elements,))
@@ -217,7 +206,7 @@ def _tril(builder: Builder, x: Term, k: Term = 0) -> Term:
 
 
 def _sqdist(builder: Builder, points: Term, queries: Term, expand: Term = False, norms: "Term | None" = None) -> Term:
-    operands, expand = builder.tensors([points, queries]), _flag(expand, "expand")
+    operands, expand = builder.tensors([points, queries]), as_flag(expand, "expand")
     points = operands[0]
     if norms is not None:
         operands.append(builder.tensor(norms))
@@ -246,7 +235,7 @@ def _attention(
     offset: "Term | None" = None,
     mask: "Term | None" = None,
 ) -> Term:
-    operands, causal = builder.tensors([q, k, v]), _flag(causal, "causal")
+    operands, causal = builder.tensors([q, k, v]), as_flag(causal, "causal")
     q, k = operands[:2]
     if causal:
         last = sum(k.shape[-2:-1]) - sum(q.shape[-2:-1])
@@ -262,6 +251,7 @@ def _attention(
 SUGAR: dict[str, Callable[..., Term]] = {
     **{op.name: partial(_reduce, op.name) for op in OPS.values() if op.family == "reduction"},
     **{name: partial(_locate, name) for name in ("argmin", "argmax")},
+    **SLIDING,
     "attention": _attention,
     "cast": _cast,
     "concat": _concat,

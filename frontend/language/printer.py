@@ -103,5 +103,5 @@ def _literal(value: object) -> str:
         case str():
             return f'"{value}"'
         case tuple():
-            return str(list(value))
+            return f"[{', '.join(map(_literal, value))}]"
     return str(value)

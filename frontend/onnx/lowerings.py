@@ -15,8 +15,9 @@ from tilewright.frontend.onnx.products import PRODUCTS
 from tilewright.frontend.onnx.reductions import REDUCTIONS
 from tilewright.frontend.onnx.shapes import SHAPES
 from tilewright.frontend.onnx.site import NodeSite, unsupported
+from tilewright.frontend.onnx.windows import WINDOWS
 
-LOWERINGS = ELEMENTWISE | POWERS | CASTS | SHAPES | INDEXING | REDUCTIONS | NORMALIZATIONS | PRODUCTS
+LOWERINGS = ELEMENTWISE | POWERS | CASTS | SHAPES | INDEXING | REDUCTIONS | NORMALIZATIONS | PRODUCTS | WINDOWS
 
 
 def lower(emit: Emitter, site: NodeSite) -> dict[str, Value]:

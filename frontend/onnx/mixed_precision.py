@@ -36,6 +36,10 @@ def holds(dtype: DType, array: Array) -> bool:
     return bool((peaks <= dtype.largest).all() and (peaks[peaks > 0] >= dtype.format.smallest_normal).all())
 
 
+def _multiplies(node: Node) -> bool:
+    return node.family == "product" or "convolves" in node.record.traits
+
+
 def _moved(node: Node) -> tuple[Value, ...]:
     """The f32 operands of a node that only rearranges or picks their elements."""
     only_moves = node.record.rearranges or "picks" in node.record.traits
@@ -56,7 +60,7 @@ class _Choice:
                 self._varying.update(node.results)
             for value in set(node.operands):
                 self._readers[value].append(node)
-        self.products = {node for node in graph.nodes if node.family == "product" and self._can_narrow(node)}
+        self.products = {node for node in graph.nodes if _multiplies(node) and self._can_narrow(node)}
         self.narrow: set[Value] = set()
         self._narrow_weights()
         self._narrow_early()

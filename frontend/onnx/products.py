@@ -1,14 +1,10 @@
-"""Lowers MatMul, Gemm, Conv and Einsum to `matmul`."""
+"""Lowers MatMul, Gemm and Einsum to `matmul`."""
 
-import itertools
 import math
-from collections.abc import Sequence
 
-from tilewright.base.arrays import ceil_div
 from tilewright.base.errors import Error
 from tilewright.frontend.graph.ir import Value
 from tilewright.frontend.onnx.emitter import Emitter
-from tilewright.frontend.onnx.shapes import padded
 from tilewright.frontend.onnx.site import Lowering, NodeSite, unsupported
 
 
@@ -33,48 +29,6 @@ def _gemm(emit: Emitter, site: NodeSite) -> Value:
     product = _product(emit, operand(site[0], "transA"), operand(site[1], "transB"))
     product, beta = scaled(product, site.attribute("alpha", 1.0)), site.attribute("beta", 1.0)
     return emit("add", product, scaled(site[2], beta)) if site.has(2) and beta else product
-
-
-def _conv_padding(site: NodeSite, spans: Sequence[int], strides: Sequence[int]) -> list[tuple[int, int]]:
-    mode, pads = site.attribute("auto_pad", "NOTSET"), site.attribute("pads", [0] * 2 * len(spans))
-    if not mode.startswith("SAME"):
-        return list(zip(pads[: len(spans)], pads[len(spans) :], strict=True))
-    axes = zip(site[0].shape[2:], spans, strides, strict=True)
-    totals = [max((ceil_div(length, stride) - 1) * stride + span - length, 0) for length, span, stride in axes]
-    befores = [total // 2 if mode == "SAME_UPPER" else ceil_div(total, 2) for total in totals]
-    return [(before, total - before) for before, total in zip(befores, totals, strict=True)]
-
-
-def _conv(emit: Emitter, site: NodeSite) -> Value:
-    """Each window becomes a row, which is multiplied by the filters."""
-    site.ignore("kernel_shape")
-    x, (filters, _, *kernel), groups = site[0], site[1].shape, site.attribute("group", 1)
-    (batch, channels), rank = x.shape[:2], len(kernel)
-    strides, dilations = site.attribute("strides", [1] * rank), site.attribute("dilations", [1] * rank)
-    spans = [(size - 1) * dilation + 1 for size, dilation in zip(kernel, dilations, strict=True)]
-    for axis, widths in enumerate(_conv_padding(site, spans, strides), 2):
-        x = padded(emit, x, axis, widths, emit.full(0, x.dtype))
-    counts = [(length - span) // stride + 1 for length, span, stride in zip(x.shape[2:], spans, strides, strict=True)]
-    if strides == kernel == spans:  # patches, which do not overlap and so need no copies
-        x = emit.slice(x, {2 + axis: range(counts[axis] * kernel[axis]) for axis in range(rank)})
-        x = emit.reshape(x, (batch, channels, *itertools.chain(*zip(counts, kernel, strict=True))))
-        windows = emit.transpose(x, [0, *range(2, 2 + 2 * rank, 2), 1, *range(3, 2 + 2 * rank, 2)])
-    else:
-        taps = []
-        for starts in itertools.product(*map(range, [0] * rank, spans, dilations)):
-            picks = {2 + a: range(starts[a], starts[a] + counts[a] * strides[a], strides[a]) for a in range(rank)}
-            taps.append(emit.reshape(emit.slice(x, picks), (batch, channels, 1, *counts)))
-        windows = emit.transpose(emit.concat(taps, 2), [0, *range(3, 3 + rank), 1, 2])
-    count, width = batch * math.prod(counts), channels // groups * math.prod(kernel)
-    if groups == 1:
-        weights = emit.transpose(emit.flatten(site[1], 1), (1, 0))
-        y = emit.value("matmul", emit.reshape(windows, (count, width)), weights)
-    else:
-        rows = emit.transpose(emit.reshape(windows, (count, groups, width)), (1, 0, 2))
-        weights = emit.transpose(emit.reshape(site[1], (groups, filters // groups, width)), (0, 2, 1))
-        y = emit.flatten(emit.transpose(emit.value("matmul", rows, weights), (1, 0, 2)), 1)
-    y = emit("add", y, site[2]) if site.has(2) else y
-    return emit.transpose(emit.reshape(y, (batch, *counts, filters)), [0, rank + 1, *range(1, rank + 1)])
 
 
 class _Indexed:
@@ -143,6 +97,5 @@ def _einsum(emit: Emitter, site: NodeSite) -> Value:
 PRODUCTS: dict[str, Lowering] = {
     "MatMul": lambda emit, site: _product(emit, site[0], site[1]),
     "Gemm": _gemm,
-    "Conv": _conv,
     "Einsum": _einsum,
 }

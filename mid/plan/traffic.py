@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 from msgspec import Struct
 
-from tilewright.base.arrays import Ints, Shape, ceil_div, distinct, numbered, starts_of
+from tilewright.base.arrays import Ints, Shape, ceil_div, distinct, numbered, rank_within, starts_of
 from tilewright.base.dtypes import WORD, DType
 from tilewright.base.lazy import lazy
 from tilewright.machine.fabrics.protocol import PortLoad
@@ -57,8 +57,10 @@ def _segments(source: _Axes, target: _Axes, start: int, step: int, windows: tupl
     crossings = ceil_div(beyond, step) if step > 0 else beyond // step + 1
     if windows:
         first, length = np.array(windows).T
-        laid, into = starts_of(length), crossings[:, None] - first
-        crossings = np.concatenate([laid, (laid + into)[(into > 0) & (into < length)]])
+        laid, crossings = starts_of(length), distinct(crossings)
+        low, high = crossings.searchsorted(np.stack([first, first + length]))
+        window = np.repeat(np.arange(len(first)), high - low)
+        crossings = np.concatenate([laid, (laid - first)[window] + crossings[low[window] + rank_within(window)]])
     starts = distinct(np.concatenate([[0], _breaks(target), crossings]))
     starts = places = starts[(starts >= 0) & (starts < count)]
     if windows:

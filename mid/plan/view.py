@@ -1,18 +1,18 @@
 """Shape ops move nothing by themselves: a chain of them is a view, which the next move reads through."""
 
 import math
-import operator
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
-from itertools import accumulate, pairwise
+from itertools import pairwise
 from typing import NamedTuple
 
+import numpy as np
 from msgspec import Struct
 from msgspec.structs import replace
 
 from tilewright.base.arrays import Shape
 from tilewright.base.lazy import lazy
-from tilewright.ops.views import Broadcast, Reshape, ShapeOp, ShapeOps, Slice, Transpose, Windows
+from tilewright.ops.views import Broadcast, Reshape, ShapeOp, ShapeOps, Slice, Transpose, Windows, rearranged
 
 
 class Group(NamedTuple):
@@ -110,12 +110,20 @@ class View(Struct, frozen=True, cache_hash=True, dict=True):
         if self.shape[op.axis] == 1:
             return self._with(shape, [*self.groups, *[Group((), (op.axis,))] * (shape != self.shape)])
         own = next(group for group in self.groups if op.axis in group.target)
-        if own.target != (op.axis,) or own.windows:
+        if own.target[1:] and len(shape) - 1 in own.target:  # there could be a stretch for each element
             return None
-        if all(map(operator.eq, op.starts, accumulate(op.lengths, initial=op.starts[0]))):  # they make one stretch
-            moved = own._replace(start=own.start + own.step * op.starts[0], target=own.target * (shape[op.axis] > 1))
+        places = np.arange(_size(self.shape, own.target))
+        if own.windows:
+            places = np.concatenate([np.arange(start, start + length) for start, length in own.windows])
+        places = places.reshape([self.shape[axis] for axis in own.target])
+        places = rearranged(places, (replace(op, axis=own.target.index(op.axis)),)).ravel()
+        firsts = np.flatnonzero(np.diff(places, prepend=-2) != 1)
+        moved = own._replace(target=tuple(axis for axis in own.target if shape[axis] > 1), windows=())
+        if firsts[1:].size:
+            lengths = np.diff(firsts, append=len(places))
+            moved = moved._replace(windows=tuple(zip(places[firsts].tolist(), lengths.tolist(), strict=True)))
         else:
-            moved = own._replace(windows=tuple(zip(op.starts, op.lengths, strict=True)))
+            moved = moved._replace(start=own.start + own.step * int(places[0]))
         return self._with(shape, [moved if group is own else group for group in self.groups])
 
     def _sliced(self, op: Slice) -> "View | None":

@@ -11,6 +11,7 @@ from tilewright.mid.drafting.wishes import GENERAL, Unmet, Wish, Wishes
 from tilewright.mid.plan.traffic import forget_overlays
 from tilewright.mid.planner import area
 from tilewright.mid.planner.fragment import LARGE_MACHINE
+from tilewright.mid.planner.outdated import carried_over
 from tilewright.mid.planner.planner import Planner
 from tilewright.mid.planner.sites import Outline
 
@@ -21,8 +22,9 @@ class Planning:
     def __init__(
         self, facts: Facts, machine: Machine, wishes: Wishes, effort: float, progress: Callable[[int, int], None]
     ) -> None:
-        self.facts, self.machine, self._asked, self._progress = facts, machine, wishes, progress
         self._outline = Outline(facts)
+        wishes, self._outdated = carried_over(wishes, facts.graph, self._outline.keys)
+        self.facts, self.machine, self._asked, self._progress = facts, machine, wishes, progress
         self._wishes = wishes.by_key([*self._outline.keys, *self._outline.idle_keys, area.KEY], self._outline.methods)
         self._wishes |= self._outline.implied(self._wishes)
         self._area_wish = self._wishes.pop(area.KEY, None)
@@ -40,7 +42,8 @@ class Planning:
 
     def replanned(self) -> list[str]:
         """The entries of the recipe that the plan does not follow, other than those pinned over."""
-        return self._asked.excuse(self._unmet | self.planner.unmet())
+        dropped = self._outdated.items() - self.choices().items() if self._outdated else ()
+        return self._asked.excuse(self._unmet | self.planner.unmet()) + sorted(map("=".join, dropped))
 
     def decisions(self, priced: bool = True) -> list[Decision]:
         decisions = list(self.planner.decisions(priced))

@@ -12,6 +12,7 @@ from tilewright.mid.strategies import (
     selection,
     state,
     structure,
+    windows,
 )
 
 STRATEGIES: dict[str, Strategy] = (
@@ -25,4 +26,5 @@ STRATEGIES: dict[str, Strategy] = (
     | selection.STRATEGIES
     | state.STRATEGIES
     | structure.STRATEGIES
+    | windows.STRATEGIES
 )

@@ -47,13 +47,14 @@ def open_kernel(
     arguments: Ints | None = None,
     scratch: Sequence[Tensor] = (),
     attrs: dict[str, Any] | None = None,
+    routine: str = "",
 ) -> OpenKernel:
     """The op's routine on every tile, and a Sum if a reduced axis is cut. `grains` are those of the result.
 
     Partial sums are stored as `partials`, and by default as the result's accumulator.
     """
-    space, dtype, routine = node.index_map, node.result.dtype, node.record.routine(node.attrs)
-    as_result, attrs = (Reshape(node.result.shape),), attrs or {}
+    space, dtype, routine = node.index_map, node.result.dtype, routine or node.record.routine(node.attrs)
+    as_result, attrs = (*space.to_result, Reshape(node.result.shape)), attrs or {}
     if not is_split(node, partition):
         kernel = OpenKernel(draft, Layout(project(partition, space.writes), panel), arguments=arguments)
         kernel.scratch += scratch

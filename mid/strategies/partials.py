@@ -115,7 +115,7 @@ class Sum:
         attrs = {"method": self.method, "divisor": self.node.index_map.divisor, "streamed": len(operands) > 1}
         result = kernel.add("combine", [kernel.read(tensor) for tensor in operands], self.node.result.dtype, **attrs)
         roundings = Roundings(self.partials.dtype, self.lengths, self.stages, self.name)
-        kernel.define(self.node, result, (Reshape(self.node.result.shape),), roundings)
+        kernel.define(self.node, result, (*self.node.index_map.to_result, Reshape(self.node.result.shape)), roundings)
         return kernel
 
 

@@ -13,6 +13,7 @@ SAMPLE = {
     r"x: f32\[1048576\]": 3,
     ".*reduce_by_key.* ipu21 .*sort": 3,
     "x: f16.*layernorm.* ipu21": 3,
+    "x: f16.*conv.* wse2 .*im2col.*grid": 3,
 }
 
 

@@ -37,8 +37,9 @@ top, at = topk(sqdist(x, e, expand=true) + sqdist(x, x[2]), k=2, largest=false)
 low, high, none, yes = argmin(x), argmax(x, axis=1, keepdims=true), x[3:1], true
 state cache: f32[N, 6]
 cache = update(cache, rmsnorm(attention(x, cache, e, causal=true), x[0])[0], at=[count])
+pooled = avg_pool(max_pool(conv(x[None], x[None], padding=[[4, 0]], out=f16), 2), 2)
 a, b = b, a
-output a, b, g, top, at, low, high, count, x, `in`, none, yes
+output a, b, g, top, at, low, high, count, x, `in`, none, yes, pooled
 """
 
 

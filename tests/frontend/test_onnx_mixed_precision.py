@@ -88,9 +88,9 @@ def test_partial_sums_are_wide():
     assert tw.run(program, data).outputs["y"] == 0
 
 
-def test_a_convolution_is_narrowed_before_its_windows_are_copied():
+def test_a_convolution_takes_narrow_operands_and_gives_a_wide_result():
     model, data = one_node("Conv", [weights(1, 2, 5, 5), weights(3, 2, 3, 3), weights(3)], pads=[1] * 4)
     graph = tw.load(model, float16=True)
-    assert product_types(graph) == ["f16"]
-    assert {node.result.dtype.kind for node in graph.nodes if node.family == "concat"} == {"f16"}
+    (conv,) = (node for node in graph.nodes if node.op == "conv")
+    assert [value.dtype.kind for value in (*conv.operands, conv.result)] == ["f16", "f16", "f32"]
     np.testing.assert_allclose(tw.evaluate(graph, data)["y"], oracle(model, data), atol=1e-2)

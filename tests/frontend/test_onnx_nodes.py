@@ -27,6 +27,7 @@ REASONS = {
     "unsupported op": "these ops are not supported",
     "unsupported type": "help: the machines have float",
     "not a tensor": "which is not a tensor",
+    "no agreed meaning": "implementations disagree",
     "training mode": "dropout in training mode",
     "shape from an input": "must be a constant",
 }

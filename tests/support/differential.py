@@ -1,6 +1,6 @@
 """The long differential run: `make differential SEEDS="FIRST LAST"` prints each seed that goes wrong.
 
-A third of the cases get less SRAM than their best plan wants, and some meshes few colours.
+A third of the cases get less SRAM than their best plan wants, and some meshes few colours. A fifth get a window op.
 """
 
 import sys
@@ -24,7 +24,7 @@ def tightened(rng, graph, machine):
 
 def try_case(seed):
     """Raises if anything is wrong, and otherwise says how the case ended."""
-    rng, text, machine = random_case(seed)
+    rng, text, machine = random_case(seed, windows=seed % 5 == 4)
     graph = tw.parse(text)
     try:
         if seed % 3 == 0:

@@ -106,6 +106,17 @@ def irregular():
         yield formula(short, "y = csr_matvec(r, c, v, x)", machine, method="rows")
 
 
+def windows():
+    for machine, method in itertools.product((IPU, MESH), ("direct", "im2col")):
+        for dtype, grid in (("f16", "1x4x2x2x8"), ("f32", "1x8x8x2x1")):
+            layer = f"x: {dtype}[1, 128, 16, 16]; w: {dtype}[32, 128, 3, 3]"
+            yield formula(layer, "y = conv(x, w, padding=1)", machine, method=method, grid=grid)
+        depthwise = "y = conv(x, w, stride=2, groups=64)"
+        yield formula("x: f16[1, 64, 17, 17]; w: f16[64, 1, 5, 5]", depthwise, machine, method=method)
+    for machine, pool in itertools.product((IPU, MESH), ("max_pool", "avg_pool")):
+        yield formula("x: f16[2, 32, 16, 16]", f"y = {pool}(x, 3, stride=2, padding=1)", machine)
+
+
 def others():
     for machine in (IPU, MESH):
         for dtype in ("f16", "f32"):
@@ -121,7 +132,7 @@ def others():
         yield formula("a: f32[96, 64]", 'y = qr(a, mode="r")', machine, grid="4x4")
 
 
-CASES = [*products(), *reductions(), *irregular(), *others()]
+CASES = [*products(), *reductions(), *irregular(), *others(), *windows()]
 
 
 def scaled(factor):

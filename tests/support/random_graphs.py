@@ -186,6 +186,22 @@ class Writer:
         expression, results = self.rng.choice([("lu({})", 2), ("qr({})", 2), ('qr({}, mode="r")', 1)])
         self.add(expression.format(matrix), results)
 
+    def window(self, x, dtype, shape):
+        rng = self.rng
+        if len(shape) < 3 or rng.random() < 0.3:
+            x, shape = f"{x}[None, None]" if len(shape) == 1 else f"{x}[None]", [1] * (1 + (len(shape) == 1)) + shape
+        if len(shape) < 3:
+            return
+        window, stride, dilation = ([rng.randint(1, most) for _ in shape[2:]] for most in (3, 3, 2))
+        options = f"{stride=}, {dilation=}, padding={[[rng.randint(0, size) for _ in range(2)] for size in window]}"
+        if rng.random() < 0.6:
+            groups = rng.choice([1, 1, *(count for count in range(2, shape[1] + 1) if shape[1] % count == 0)])
+            filters = self.declare(dtype, [groups * rng.choice([1, 2, 17]), shape[1] // groups, *window])
+            self.add(f"relu(conv({x}, {filters}, {options}, {groups=}))")
+        else:
+            counted = f"avg_pool({x}, count_include_pad={rng.choice(['true', 'false'])}"
+            self.add(f"{rng.choice([f'max_pool({x}', counted])}, {window=}, {options})")
+
     def loop(self, x, dtype, shape):
         count, rng = self.rng.randrange(4), self.rng
         steps = [f"{{}} + {self.declare(dtype, [count, *shape[-1:]])}[i]", f"{{}} * {x} + cast(i, {dtype})"]
@@ -198,7 +214,7 @@ class Writer:
         self.add(f"{{}} = {x}\nrepeat i in {count} {{\n{body}}}")
 
 
-def random_model(rng, f8=True, nodes=6):
+def random_model(rng, f8=True, nodes=6, windows=False):
     writer = Writer(rng, f8)
     dtype, shape = (
         rng.choice(["f16", "f16", "bf16", "bf16", "f32", "f32", "i32"]),
@@ -209,7 +225,12 @@ def random_model(rng, f8=True, nodes=6):
     for _ in range(rng.randint(1, nodes + 2)):
         writer.grow()
     names = list(writer.types)
-    return writer.text(dict.fromkeys([names[-1], *rng.sample(names, rng.randrange(2))]))
+    outputs = [names[-1], *rng.sample(names, rng.randrange(2))]
+    if windows:
+        writer.window(names[-1], *writer.types[names[-1]])
+        writer.grow()
+        outputs[0] = list(writer.types)[-1]
+    return writer.text(dict.fromkeys(outputs))
 
 
 def random_machine(rng):
@@ -229,7 +250,8 @@ def randomly_pinned(rng, graph, machine):
     return program, pins
 
 
-def random_case(seed):
+def random_case(seed, windows=False):
+    """With `windows`, the model goes on with a convolution or a pool, which the release cannot read."""
     rng = random.Random(seed)
     machine = random_machine(rng)
-    return rng, random_model(rng, f8="f8" in machine.types), machine
+    return rng, random_model(rng, f8="f8" in machine.types, windows=windows), machine

@@ -1,0 +1,114 @@
+"""ONNX's convolutions and pools against onnxruntime, and a small ResNet."""
+
+import numpy as np
+import pytest
+from onnx_text import evaluated, model_of, one_node, oracle, weights
+
+import tilewright as tw
+
+RESNET = """resnet (float[2, 3, 18, 18] x) => (float[] y) {
+    c0 = Conv<strides = [2, 2], pads = [2, 2, 2, 2]>(x, w0)
+    n0 = BatchNormalization(c0, scale, bias, mean, variance)
+    r0 = Relu(n0)
+    p = MaxPool<kernel_shape = [3, 3], strides = [2, 2], pads = [1, 1, 1, 1]>(r0)
+    c1 = Conv(p, w1, bias)
+    r1 = Relu(c1)
+    c2 = Conv<strides = [2, 2], pads = [1, 1, 1, 1]>(r1, w2)
+    n2 = BatchNormalization(c2, scale, bias, mean, variance)
+    skip = Conv<strides = [2, 2]>(p, w3)
+    total = Add(n2, skip)
+    r2 = Relu(total)
+    pooled = GlobalAveragePool(r2)
+    flat = Flatten(pooled)
+    y = Gemm(flat, fc)
+}"""
+TWO_CONVS = """model (float[1, 4, 8, 8] x) => (float[] y) {
+    patches = Conv<strides = [2, 2]>(x, u, b)
+    c = Conv<pads = [1, 1, 1, 1]>(patches, w, b)
+    y = Relu(c)
+}"""
+# What the release chose for TWO_CONVS on 4 tiles of ipu21, with the first product's grid pinned.
+RELEASED_RECIPE = {
+    "patches.6.grid": "3x1x1",
+    "patches.6.grain": "1",
+    "u.storage": "resident",
+    "patches.6.fusion": "add",
+    "b.storage": "resident",
+    "c.2.owners": "1x2x2x1",
+    "c.1.storage": "resident",
+    "c.4.owners": "1x2x2x1",
+    "c.3.storage": "resident",
+    "c.23.owners": "1x1x1x4x1",
+    "c.28.method": "blocked",
+    "c.28.grid": "1x1x4",
+    "c.28.grain": "1",
+    "c.28.route1": "direct",
+    "w.storage": "resident",
+    "c.28.stages": "4",
+    "c.28.owners": "4x1",
+    "c.28.fusion": "add",
+    "c.29.route2": "direct",
+    "y.owners": "1x1x4x1",
+    "y.route1": "direct",
+}
+
+
+@pytest.mark.parametrize(
+    ("machine", "float16"), [(("ipu21", 16), False), (("ipu21", 16), True), (("wse2", "2x2"), False)]
+)
+def test_a_small_resnet(machine, float16):
+    filters = {"w0": (16, 3, 5, 5), "w1": (16, 16, 1, 1), "w2": (16, 16, 3, 3), "w3": (16, 16, 1, 1), "fc": (16, 10)}
+    scale, bias, mean, spread = weights(4, 16)
+    params = {name: weights(number + 1, *shape)[0] / 6 for number, (name, shape) in enumerate(filters.items())}
+    model = model_of(RESNET, **params, scale=scale, bias=bias, mean=mean, variance=spread**2 + 0.5)
+    data = {"x": weights(2, 3, 18, 18)}
+    program = tw.compile(
+        tw.load(model, float16=float16), tw.load_machine(*machine), {"c0.fusion": "mul+add+relu"}, effort=0
+    )
+    result = tw.run(program, data, check=True)
+    assert result.check.passed
+    np.testing.assert_allclose(result.outputs["y"], oracle(model, data), atol=2e-2 if float16 else 2e-5)
+
+
+@pytest.mark.parametrize(
+    ("op", "filters", "attributes"),
+    [
+        (
+            "ConvTranspose",
+            (4, 3, 3, 2),
+            {"strides": [2, 3], "pads": [1, 0, 2, 1], "output_padding": [1, 2], "group": 2},
+        ),
+        ("ConvTranspose", (4, 6, 3, 4), {"strides": [2, 2], "dilations": [2, 1], "auto_pad": "SAME_LOWER"}),
+        ("MaxPool", None, {"kernel_shape": [2, 3], "strides": [2, 3], "pads": [1, 0, 1, 0], "ceil_mode": 1}),
+        (
+            "AveragePool",
+            None,
+            {"kernel_shape": [3, 3], "strides": [3, 2], "pads": [1, 1, 0, 0], "ceil_mode": 1, "count_include_pad": 1},
+        ),
+        ("LpPool", None, {"kernel_shape": [2, 2], "p": 3, "auto_pad": "SAME_UPPER"}),
+        ("GlobalLpPool", None, {}),
+    ],
+)
+def test_against_onnxruntime(op, filters, attributes):
+    operands = [weights(2, 4, 5, 7), *([weights(*filters), weights(6)] if filters else [])]
+    model, data = one_node(op, operands, opset=19, **attributes)
+    np.testing.assert_allclose(evaluated(model, data), oracle(model, data), atol=1e-5)
+
+
+def test_the_indices_of_max_pool_count_through_batch_and_channels_and_take_the_first_tie():
+    text = "m (float[2, 3, 4, 5] x) => (int64[] y) { top, y = MaxPool<kernel_shape = [2, 3], pads = [1, 1, 0, 1]>(x) }"
+    model, data = model_of(text), {"x": weights(2, 3, 4, 5).round()}
+    np.testing.assert_array_equal(evaluated(model, data), oracle(model, data))
+
+
+def test_a_released_recipe_for_overlapping_windows_is_planned_again_where_it_must_be():
+    graph = tw.load(model_of(TWO_CONVS, u=weights(32, 4, 2, 2), w=weights(32, 32, 3, 3), b=weights(32)))
+    machine = tw.load_machine("ipu21", tiles=4)
+    program = tw.compile(graph, machine, recipe=RELEASED_RECIPE, effort=0)
+    result = tw.run(program, check=True)
+    assert result.check.passed
+    dropped = {f"{key}={value}" for key, value in RELEASED_RECIPE.items() - program.recipe.items()}
+    assert dropped and set(result.profile.manifest.replanned) == dropped
+    assert all(program.recipe[key] == value for key, value in RELEASED_RECIPE.items() if key.startswith("patches."))
+    with pytest.raises(tw.Error, match="there is no decision"):
+        tw.compile(graph, machine, recipe={**program.recipe, "d.grid": "1"}, effort=0)
