@@ -7,7 +7,7 @@ from harness import Row, Table, fitting, on_all_cores, ratio, sized
 import tilewright as tw
 
 LENGTHS = sized([2**power for power in range(6, 14)], [32, 64])
-BLOCKS = sized((4, 8, 16), (2,))
+BLOCKS = sized((4, 16, 32), (2,))
 ROWS = sized((4096, 50257, 128256), (512,))
 TILES = sized(None, 16)
 
