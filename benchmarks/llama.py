@@ -66,7 +66,8 @@ def measure():
             errors.append(np.abs(result.outputs["logits"][-1] - logits).max())
         walls += wall[2:]  # the first two steps each load a program's params
         numpy_walls += numpy_wall[2:]
-        firsts.append(Row(f"Simulated time to the first token, after {len(prompt)}", steps[0][1].seconds * 1e3, "ms"))
+        what = f"Simulated time to the first token, for a prompt of {len(prompt)} tokens"
+        firsts.append(Row(what, steps[0][1].seconds * 1e3, "ms"))
         cycles.append([result.cycles for _, result in steps[1:]])
     equal, near = sum(gap == 0 for gap in gaps), sum(0 < gap <= NEAR_TIE for gap in gaps)
     yield Row(f"Tokens equal to NumPy's, of {len(gaps)}", int(equal))

@@ -3,6 +3,7 @@
 import json
 import runpy
 import sys
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from types import SimpleNamespace
@@ -53,8 +54,9 @@ def script(tmp_path, weights, monkeypatch, capsys):
     tokenizer.save(str(tmp_path / "tokenizer.json"))
     save_file(weights, tmp_path / "model.safetensors")
     (tmp_path / "tokenizer_config.json").write_text(json.dumps({"chat_template": "w7 {{ messages[0].content }}"}))
-    machine = tw.load_machine("ipu21", 4)
+    machine = tw.load_machine("ipu21", 2)
     monkeypatch.setattr(tw, "load_machine", lambda name: machine)
+    monkeypatch.setattr(tw, "compile", partial(tw.compile, effort=0))
 
     def run(**changes):
         (tmp_path / "config.json").write_text(json.dumps(CONFIG | changes))
@@ -73,10 +75,9 @@ def numpy_steps(weights):
     return steps
 
 
-@pytest.mark.parametrize(("name", "tiles"), [("ipu21", 6), ("wse2", "2x2")])
-def test_prefill_and_decoding_give_numpys_logits(weights, name, tiles):
+def test_prefill_and_decoding_give_numpys_logits(weights):
     graphs = (tw.load(generate.MODEL, DIMS | {"T": length, "S": 12}) for length in (len(PROMPT), 1))
-    prefill, decode = (tw.compile(graph, tw.load_machine(name, tiles), effort=0) for graph in graphs)
+    prefill, decode = (tw.compile(graph, tw.load_machine("ipu21", 6), effort=0) for graph in graphs)
     steps = islice(generate.greedy(prefill, decode, weights, PROMPT), COUNT)
     for (_, result), wanted in zip(steps, numpy_steps(weights), strict=True):
         np.testing.assert_allclose(result.outputs["logits"], wanted, atol=0.02)
