@@ -33,12 +33,20 @@ _A_PROGRAM = "what tw.compile(graph) returns"
 MAX_SEED_BITS = 4096
 
 
-def load(path: "PathLike | ModelProto", dims: Mapping[str, int] | None = None, *, float16: bool = False) -> Graph:
+def load(
+    path: "PathLike | ModelProto",
+    dims: Mapping[str, int] | None = None,
+    *,
+    float16: bool = False,
+    state: Mapping[str, str] | None = None,
+) -> Graph:
     """The graph in a `.tw` or `.onnx` file, or in an `onnx.ModelProto`, with the given dimensions.
 
-    `float16` gives the products of an f32 ONNX model f16 operands.
+    `float16` gives the products of an f32 ONNX model f16 operands. `state` pairs its inputs with its outputs, as in
+    `{"past_key_values.*": "present.*"}`; each pair stays on the device from one run to the next.
     """
     require_named("dims", dims)
+    require_named("state", state)
     if not _is_model_proto(path):
         require_path("path", path, "the path of a .tw or .onnx file, or an onnx.ModelProto")
         path = os.fspath(cast(PathLike, path))
@@ -46,10 +54,13 @@ def load(path: "PathLike | ModelProto", dims: Mapping[str, int] | None = None, *
             if float16:
                 message = f"float16 applies to ONNX models, and {path} is not one"
                 raise Error(message, help="declare its tensors as f16")
+            if state:
+                message = f"state applies to ONNX models, and {path} is not one"
+                raise Error(message, help="declare it in the model, as in `state cache: f16[S, E]`")
             return parser.parse(read_text(path), path, dims)
     from tilewright.frontend.onnx.importer import import_onnx
 
-    return import_onnx(path, dims, float16)
+    return import_onnx(path, dims, float16, state)
 
 
 def _is_model_proto(source: object) -> bool:

@@ -28,7 +28,7 @@ class Imported:
         """An integer division that `may_trap` would end the process in another evaluator."""
         self._original = original
         self._given = given
-        self._inputs = {node.result.name: data[node.result.name] for node in original.graph.declared("input")}
+        self._inputs = {node.result.name: data[node.result.name] for node in original.graph.declared("input", "state")}
         self._dtypes = {value.name: value.dtype for node in original.graph.nodes for value in node.results}
         independent = None if may_trap else original.evaluate(self._inputs, given)
         self.evaluator, self._outputs = independent or (OWN_EVALUATOR, self._as_imported)

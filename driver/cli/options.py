@@ -81,6 +81,10 @@ class Compiling:
     ] = None
     effort: Annotated[float, Option(metavar="X", help="How hard to search; 0 only descends.")] = 1.0
     float16: Annotated[bool, Option("--float16", help="Run the products of an f32 ONNX model in f16.")] = False
+    state: Annotated[
+        list[str] | None,
+        Option(metavar="PAST=PRESENT", help="Keep an ONNX output on the device, as that input of the next run."),
+    ] = None
     data: Data = None
     seed: Seed = 0
     keys: Annotated[
@@ -99,7 +103,9 @@ class Compiling:
 
     def job(self) -> Job:
         with progress_bar("reading the model"):
-            graph = api.load(self.model, dimensions(self.dims), float16=self.float16)
+            graph = api.load(
+                self.model, dimensions(self.dims), float16=self.float16, state=pairs("--state", self.state)
+            )
         return Job(
             graph,
             load_machine(self.machine, self.tiles, pairs("--set", self.sets)),

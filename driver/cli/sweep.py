@@ -72,6 +72,7 @@ def sweep_command(
         recipe=read_recipe(given.recipe) if given.recipe else {},
         effort=given.effort,
         float16=given.float16,
+        state=options.pairs("--state", given.state),
         seed=given.seed,
         keys=given.keys,
         timing_only=given.timing_only,

@@ -88,8 +88,8 @@ class Body:
 class Original:
     """The model that a graph was imported from, for the check.
 
-    `evaluate` takes the inputs and the user's data. If an evaluator other than ours can run the model, it gives that
-    one's name and the outputs.
+    `evaluate` takes the inputs with the state, and the user's data. If an evaluator other than ours can run the model,
+    it gives that one's name and the outputs.
     """
 
     graph: "Graph"  # before any floats were narrowed

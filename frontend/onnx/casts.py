@@ -7,14 +7,12 @@ from onnx import TensorProto, helper
 
 from tilewright.base.dtypes import F32
 from tilewright.frontend.graph.ir import Value
-from tilewright.frontend.onnx.element_types import dtype_of, name_of
+from tilewright.frontend.onnx.element_types import SMALL_FLOATS, dtype_of, name_of
 from tilewright.frontend.onnx.emitter import Emitter
 from tilewright.frontend.onnx.site import Lowering, NodeSite
 
-EMULATED = (TensorProto.FLOAT8E4M3FN, TensorProto.FLOAT8E4M3FNUZ, TensorProto.FLOAT8E5M2, TensorProto.FLOAT8E5M2FNUZ)
 
-
-def _emulated(emit: Emitter, x: Value, code: int, saturate: bool, opset: int) -> Value:
+def emulated_float(emit: Emitter, x: Value, code: int, saturate: bool, opset: int) -> Value:
     format = ml_dtypes.finfo(helper.tensor_dtype_to_np_dtype(code))  # type: ignore[no-untyped-call]
     has_one_zero = name_of(code).endswith("uz")
     largest, dropped = float(format.max), F32.format.mantissa - format.nmant
@@ -37,8 +35,8 @@ def _emulated(emit: Emitter, x: Value, code: int, saturate: bool, opset: int) ->
 def _cast(emit: Emitter, site: NodeSite) -> Value:
     site.ignore("round_mode")  # it concerns float8e8m0 alone
     code, saturate = site.attribute("to"), bool(site.attribute("saturate", 1))
-    if code in EMULATED:
-        return _emulated(emit, emit.cast(site[0], F32), code, saturate, site.opset)
+    if code in SMALL_FLOATS:
+        return emulated_float(emit, emit.cast(site[0], F32), code, saturate, site.opset)
     return emit.cast(site[0], dtype_of(code))
 
 

@@ -1,5 +1,6 @@
 """ONNX's element types, by their codes in TensorProto. The graph forgets some: int32 and int64 are both `i32` there."""
 
+import re
 from collections.abc import Sequence
 
 from onnx import NodeProto, TensorProto, defs, helper
@@ -16,6 +17,13 @@ DTYPES: dict[int, DType] = {
     TensorProto.INT64: I32,
     TensorProto.BOOL: BOOL,
 }
+SMALL_FLOATS = {
+    TensorProto.FLOAT8E4M3FN,
+    TensorProto.FLOAT8E4M3FNUZ,
+    TensorProto.FLOAT8E5M2,
+    TensorProto.FLOAT8E5M2FNUZ,
+}
+SMALL_INTEGERS = {code for name, code in TensorProto.DataType.items() if re.fullmatch("U?INT(2|4|8|16)", name)}
 
 
 def name_of(code: int) -> str:
@@ -30,17 +38,25 @@ def is_float(code: int) -> bool:
     return "float" in name_of(code) or code == TensorProto.DOUBLE
 
 
+def unsupported_type(code: int) -> Error:
+    help = "the machines have float, float16, bfloat16, int32 and bool, and int64 runs as int32; convert the model"
+    return Error(f"the type {name_of(code)} is not supported", help=help)
+
+
 def dtype_of(code: int) -> DType:
     if code not in DTYPES:
-        help = "the machines have float, float16, bfloat16, int32 and bool, and int64 runs as int32; convert the model"
-        raise Error(f"the type {name_of(code)} is not supported", help=help)
+        raise unsupported_type(code)
     return DTYPES[code]
 
 
 def result_codes(node: NodeProto, opset: int, operands: Sequence[int]) -> dict[str, int]:
     """For an op that has a lowering, by the type variables of its schema. An absent operand has the code 0."""
-    if node.op_type == "Cast":
-        return {node.output[0]: helper.get_node_attr_value(node, "to")}
+    if stated := next((entry.i for entry in node.attribute if entry.name in ("to", "output_dtype")), 0):
+        return {node.output[0]: stated}
+    if node.op_type == "DequantizeLinear":
+        return {node.output[0]: operands[1]}
+    if node.op_type == "QuantizeLinear":
+        return {node.output[0]: sum(operands[2:]) or TensorProto.UINT8}
     schema = defs.get_schema(node.op_type, opset)
     variables = {formal.type_str: code for formal, code in zip(schema.inputs, operands, strict=False) if code}
     codes = {}

@@ -50,6 +50,24 @@ def _tan(emit: Emitter, site: NodeSite) -> Value:
     return emit.cast(emit("div", emit("sin", x), emit("cos", x)), site[0].dtype)
 
 
+def _log1p(emit: Emitter, site: NodeSite) -> Value:
+    """Kahan's way: the logarithm of 1 + x as it was rounded, times the share of x that the rounding lost."""
+    x = emit.cast(site[0], F32)
+    kept = emit("sub", total := emit("add", x, 1), 1)
+    is_tiny = emit("eq", kept, 0)
+    is_settled = emit("or", is_tiny, emit("eq", kept, x))  # where the quotient could be 0 / 0 or inf / inf
+    share = emit("div", emit("where", is_settled, 1, x), emit("where", is_settled, 1, kept))
+    return emit.cast(emit("where", is_tiny, x, emit("mul", emit("log", total), share)), site[0].dtype)
+
+
+def _expm1(emit: Emitter, site: NodeSite) -> Value:
+    """As tanh(x / 2) * (exp(x) + 1), in which nothing cancels."""
+    x = emit.cast(site[0], F32)
+    power = emit("exp", x)
+    product = emit("mul", emit("tanh", emit("mul", x, 0.5)), emit("add", power, 1))
+    return emit.cast(emit("where", emit("eq", power, 1), x, product), site[0].dtype)
+
+
 def _round(emit: Emitter, site: NodeSite) -> Value:
     low = emit("floor", site[0])
     rest, is_odd = emit("sub", site[0], low), emit("eq", emit("mod", low, 2), 1)
@@ -133,6 +151,8 @@ ELEMENTWISE: dict[str, Lowering] = {
     "Identity": lambda emit, site: site[0],
     "IsInf": _is_inf,
     "Tan": _tan,
+    "Log1p": _log1p,
+    "Expm1": _expm1,
     "Round": _round,
     "Sign": _sign,
     "Mod": _mod,

@@ -12,9 +12,17 @@ from tilewright.base.errors import Error
 from tilewright.frontend.graph.ir import Node, Value
 from tilewright.frontend.graph.limits import MAX_NODES
 from tilewright.frontend.onnx.element_types import code_of, dtype_of
-from tilewright.ops.catalogue import result_types
+from tilewright.ops.catalogue import OPS, result_types
 
 Operand: TypeAlias = Value | bool | int | float
+
+MAX_FOLDED_ELEMENTS = 2**27
+
+
+def check_size(elements: float) -> None:
+    if elements > MAX_FOLDED_ELEMENTS:
+        message = f"it makes a constant of {int(elements):,} elements, over the limit of {MAX_FOLDED_ELEMENTS:,}"
+        raise Error(message, help="use smaller dims")
 
 
 def check_fits(array: Array, dtype: DType) -> Array:
@@ -27,7 +35,7 @@ def check_fits(array: Array, dtype: DType) -> Array:
 def needed(nodes: Sequence[Node], outputs: Iterable[Value]) -> list[Node]:
     live, kept = set(outputs), []
     for node in reversed(nodes):
-        if node.op == "input" or not live.isdisjoint(node.results):
+        if node.family in ("input", "state") or not live.isdisjoint(node.results):
             live.update(node.operands)
             kept.append(node)
     return kept[::-1]
@@ -47,7 +55,7 @@ class Emitter:
 
     def node(self, op: str, *operands: Value, stated: TensorType | None = None, **attrs: Any) -> Node:
         identity = (op, operands, stated, repr(attrs))
-        if identity not in self._made or op in ("input", "param"):
+        if identity not in self._made or OPS[op].is_declared:
             if len(self.nodes) >= MAX_NODES:
                 raise Error(f"the model expands to more than {MAX_NODES:,} nodes", help="import a part of it")
             types = result_types(op, tuple(operand.type for operand in operands), attrs, stated)

@@ -9,16 +9,21 @@ from onnx import NodeProto, TensorProto, helper
 from tilewright.base.arrays import Array, Shape
 from tilewright.frontend.onnx.element_types import DTYPES, code_of
 from tilewright.frontend.onnx.elementwise import ELEMENTWISE
-from tilewright.frontend.onnx.lowered_folding import by_lowering, by_positions, check_size, only_moves
+from tilewright.frontend.onnx.emitter import check_size
+from tilewright.frontend.onnx.lowered_folding import by_lowering, by_positions, only_moves
 from tilewright.frontend.onnx.lowerings import LOWERINGS
 from tilewright.frontend.onnx.modelfile import ModelFile
+from tilewright.frontend.onnx.quantization import QUANTIZATION
+from tilewright.frontend.onnx.resizing import RESIZING
 from tilewright.frontend.onnx.site import unsupported
 
 READ_ONLY_SHAPES = frozenset({"Shape", "Size"})
 # These have no form in the language, and serve only where no input reaches them.
 CONSTANT_ONLY = {
-    *("Constant", "ConstantOfShape", "EyeLike", "NonZero", "Resize", "BitwiseAnd", "BitwiseOr", "BitwiseNot"),
+    *("Constant", "ConstantOfShape", "EyeLike", "NonZero", "BitwiseAnd", "BitwiseOr", "BitwiseNot"),
 } - LOWERINGS.keys()
+# What these make of weights is a weight: the host computes it once, where the device would in every run.
+ON_HOST = CONSTANT_ONLY | QUANTIZATION.keys() | RESIZING.keys()
 
 
 def fold_shape(node: NodeProto, shape: Shape) -> Array:
@@ -89,6 +94,8 @@ def _is_exact_when_lowered(node: NodeProto, arrays: Sequence[Array]) -> bool:
     """Whether the graph has the types of what it computes with. Axes and indices come after that, as integers."""
     if node.op_type in CONSTANT_ONLY or node.op_type in ("Cast", "Identity", "Expand", "Range", "OneHot"):
         return False
+    if node.op_type in QUANTIZATION:
+        return True
     codes = [code_of(array) for array in arrays]
     computed = codes if node.op_type in ELEMENTWISE or node.op_type == "Pow" else codes[:1]
     return set(codes) <= DTYPES.keys() and {TensorProto.INT32, TensorProto.INT64}.isdisjoint(computed)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
-from onnx import FunctionProto, ModelProto, NodeProto, TypeProto, defs
+from onnx import FunctionProto, ModelProto, NodeProto, TypeProto, defs, parser
 
 from tilewright.frontend.onnx.scopes import STANDARD_DOMAINS
 from tilewright.frontend.onnx.site import unsupported
@@ -13,7 +13,15 @@ FunctionId: TypeAlias = tuple[str, str, str]
 FUNCTIONS = {
     *("Attention", "RotaryEmbedding", "GeGLU", "SwiGLU", "Swish", "Mish"),
     *("Elu", "Selu", "Celu", "LeakyRelu", "PRelu", "ThresholdedRelu", "HardSigmoid", "HardSwish", "Softsign"),
+    *("Shrink", "DepthToSpace", "SpaceToDepth", "CenterCropPad", "GroupedMatMul", "CausalConvWithState"),
+    *("NegativeLogLikelihoodLoss", "SoftmaxCrossEntropyLoss"),
 }
+# onnxruntime's optimizer writes this op into the standard domain, which does not have it.
+_SIMPLIFIED_LAYER_NORMALIZATION = """
+    <domain: "", opset_import: ["" : 23]>
+    SimplifiedLayerNormalization <axis, epsilon, stash_type> (x, scale) => (y) {
+        y = RMSNormalization <axis: int = @axis, epsilon: float = @epsilon, stash_type: int = @stash_type> (x, scale)
+    }"""
 
 
 def function_id(entry: NodeProto | FunctionProto) -> FunctionId:
@@ -22,7 +30,8 @@ def function_id(entry: NodeProto | FunctionProto) -> FunctionId:
 
 
 def own_functions(model: ModelProto) -> dict[FunctionId, FunctionProto]:
-    return {function_id(function): function for function in model.functions}
+    functions = (parser.parse_function(_SIMPLIFIED_LAYER_NORMALIZATION), *model.functions)
+    return {function_id(function): function for function in functions}
 
 
 def standard_function(node: NodeProto, opset: int, types: Sequence[TypeProto]) -> FunctionProto:

@@ -28,6 +28,7 @@ from tilewright.frontend.onnx.naming import folded_key, printable
 from tilewright.frontend.onnx.patterns import recognise
 from tilewright.frontend.onnx.scopes import Scope, standard_opset
 from tilewright.frontend.onnx.site import unsupported
+from tilewright.frontend.onnx.states import last_binding, paired
 from tilewright.frontend.onnx.survey import survey
 from tilewright.frontend.onnx.tensors import TensorTable
 from tilewright.frontend.onnx.translator import Translator
@@ -35,15 +36,25 @@ from tilewright.frontend.onnx.translator import Translator
 _FIRST_IR_WITH_DEFAULTS = 4  # before it, every initializer had to be listed as an input
 
 
-def import_onnx(source: PathLike | ModelProto, dims: Mapping[str, int] | None = None, float16: bool = False) -> Graph:
-    """`dims` binds the symbolic dimensions of the inputs. With `float16`, f32 products take f16 operands."""
-    return import_model(ModelFile(source), dims or {}, float16)
+def import_onnx(
+    source: PathLike | ModelProto,
+    dims: Mapping[str, int] | None = None,
+    float16: bool = False,
+    state: Mapping[str, str] | None = None,
+) -> Graph:
+    """`dims` binds the symbolic dimensions of the inputs. With `float16`, f32 products take f16 operands.
+
+    `state` pairs inputs with the outputs that the next run gets in their place.
+    """
+    return import_model(ModelFile(source), dims or {}, float16, state)
 
 
-def import_model(file: ModelFile, dims: Mapping[str, int], float16: bool = False) -> Graph:
+def import_model(
+    file: ModelFile, dims: Mapping[str, int], float16: bool = False, state: Mapping[str, str] | None = None
+) -> Graph:
     with file.reading():
         try:
-            graph = _Import(file, dims).graph()
+            graph = _Import(file, dims, state or {}).graph()
         except Error as error:
             named = error.message if error.message.startswith(str(file.path)) else f"{file.path}: {error.message}"
             raise Error(named, help=error.help) from None
@@ -81,7 +92,7 @@ def _bound_dims(inputs: Sequence[ValueInfoProto], given: Mapping[str, int]) -> d
 
 
 class _Import:
-    def __init__(self, file: ModelFile, dims: Mapping[str, int]) -> None:
+    def __init__(self, file: ModelFile, dims: Mapping[str, int], state: Mapping[str, str]) -> None:
         self._file = file
         self._emit = Emitter(recognise)
         self._constants = Constants(file)
@@ -97,6 +108,7 @@ class _Import:
             raise unsupported("a sparse initializer")
         survey(model.node, opset, {declared.name for declared in self._inputs}, own_functions(file.model))
         self._dims = _bound_dims(self._inputs, dims)
+        self._presents = paired(state, [one.name for one in self._inputs], [one.name for one in model.output])
 
     def graph(self) -> Graph:
         model, tensors, scope = self._file.model.graph, self._tensors, self._scope
@@ -112,21 +124,31 @@ class _Import:
                 raise ValueError(f"nothing makes the output `{declared.name}`")
             self._emit.stem = printable(declared.name)
             dtype_of(tensors.code(scope[declared.name]))  # a type that is only emulated cannot leave the device
-            outputs[printable(declared.name)] = tensors.value(scope[declared.name])
-        return self._named(needed(self._emit.nodes, outputs.values()), outputs)
+            outputs[declared.name] = tensors.value(scope[declared.name])
+        state = dict(self._state(past, outputs[present]) for past, present in self._presents.items())
+        outputs = {printable(name): value for name, value in outputs.items() if name not in self._presents.values()}
+        return self._named(needed(self._emit.nodes, [*outputs.values(), *state.values()]), outputs, state)
+
+    def _state(self, name: str, present: Value) -> tuple[Value, Value]:
+        past, self._emit.stem = self._tensors.value(self._scope[name]), f"{printable(name)}.next"
+        try:
+            return past, last_binding(self._emit, past, present)
+        except Error as error:
+            raise Error(f"state `{name}`: {error.message}", help=error.help) from None
 
     def _declare(self, declared: ValueInfoProto) -> None:
         shape = tuple(self._dims[length] if isinstance(length, str) else length for length in _symbols(declared))
         name, code = self._scope.define(declared.name), declared.type.tensor_type.elem_type
         self._emit.stem = printable(name)
+        op = "state" if declared.name in self._presents else "input"
         try:
-            self._tensors.values[name] = self._emit.value("input", stated=TensorType(dtype_of(code), shape))
+            self._tensors.values[name] = self._emit.value(op, stated=TensorType(dtype_of(code), shape))
         except Error as error:
             raise Error(f"input `{name}`: {error.message}", help=error.help) from None
         self._tensors.codes[name] = code
         self._tensors.varying.add(name)
 
-    def _named(self, nodes: list[Node], outputs: dict[str, Value]) -> Graph:
+    def _named(self, nodes: list[Node], outputs: dict[str, Value], state: dict[Value, Value]) -> Graph:
         emit, names = self._emit, Names()
         for node in nodes[: len(self._inputs)]:
             names.bind(emit.stems[node.result], node.result)
@@ -146,15 +168,17 @@ class _Import:
             else:
                 names.number(value, f"{stem}.")
         defaults = self._give_keys(nodes, names)
-        nodes.sort(key=lambda node: node.op not in ("input", "param"))
+        nodes.sort(key=lambda node: not node.record.is_declared)
         results = dict(zip(outputs, names.final(outputs.values()), strict=True))
-        graph = Graph(names.applied(nodes), results, Source(str(self._file.path), ""), dims, defaults)
+        state = dict(zip(names.final(state), names.final(state.values()), strict=True))
+        graph = Graph(names.applied(nodes), results, Source(str(self._file.path), ""), dims, defaults, state=state)
         return replace(graph, original=self._original(graph, nodes))
 
     def _original(self, graph: Graph, unnamed: Sequence[Node]) -> Original:
         tensors, stems = self._tensors, self._emit.stems
         names = {node.attrs["key"]: node.result.name for node in graph.declared("param")}
-        names |= {one.name: node.result.name for one, node in zip(self._inputs, graph.declared("input"), strict=True)}
+        fed = zip(self._inputs, graph.declared("input", "state"), strict=True)
+        names |= {one.name: node.result.name for one, node in fed}
         int32, int64 = (
             {stems.get(value) for name, value in tensors.values.items() if tensors.code(name) == code}
             for code in (TensorProto.INT32, TensorProto.INT64)

@@ -5,17 +5,14 @@ from collections.abc import Mapping
 import numpy as np
 from onnx import NodeProto, helper
 
-from tilewright.base.arrays import Array
+from tilewright.base.arrays import Array, Shape
 from tilewright.base.dtypes import TensorType
-from tilewright.base.errors import Error
 from tilewright.frontend.graph.ir import Value
 from tilewright.frontend.graph.reference import apply
 from tilewright.frontend.onnx.element_types import code_of, dtype_of, result_codes
-from tilewright.frontend.onnx.emitter import Emitter, check_fits, needed
+from tilewright.frontend.onnx.emitter import Emitter, check_fits, check_size, needed
 from tilewright.frontend.onnx.lowerings import lower
 from tilewright.frontend.onnx.site import NodeSite
-
-MAX_FOLDED_ELEMENTS = 2**27
 
 # The ops that only move elements, with the positions of the operands that they move.
 _MOVED = {
@@ -24,12 +21,6 @@ _MOVED = {
     **dict.fromkeys(("Pad", "Scatter", "ScatterElements", "ScatterND"), slice(0, 3, 2)),
     "Concat": slice(None),
 }
-
-
-def check_size(elements: float) -> None:
-    if elements > MAX_FOLDED_ELEMENTS:
-        message = f"it makes a constant of {int(elements):,} elements, over the limit of {MAX_FOLDED_ELEMENTS:,}"
-        raise Error(message, help="use smaller dims")
 
 
 def only_moves(node: NodeProto) -> bool:
@@ -46,6 +37,15 @@ class _Operands:
         return self._arrays[name]
 
     fixed = known
+
+    def is_constant(self, name: str) -> bool:
+        return True
+
+    def code(self, name: str) -> int:
+        return code_of(self._arrays[name])
+
+    def shape(self, name: str) -> Shape:
+        return self._arrays[name].shape
 
     def value(self, name: str) -> Value:
         if name not in self._values:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from onnx import defs, helper
 
 from tilewright.frontend.graph.ir import Value
+from tilewright.frontend.onnx.attention import ATTENTION
 from tilewright.frontend.onnx.casts import CASTS
 from tilewright.frontend.onnx.elementwise import ELEMENTWISE
 from tilewright.frontend.onnx.emitter import Emitter
@@ -12,12 +13,27 @@ from tilewright.frontend.onnx.indexing import INDEXING
 from tilewright.frontend.onnx.normalizations import NORMALIZATIONS
 from tilewright.frontend.onnx.powers import POWERS
 from tilewright.frontend.onnx.products import PRODUCTS
+from tilewright.frontend.onnx.quantization import QUANTIZATION
 from tilewright.frontend.onnx.reductions import REDUCTIONS
+from tilewright.frontend.onnx.resizing import RESIZING
 from tilewright.frontend.onnx.shapes import SHAPES
 from tilewright.frontend.onnx.site import NodeSite, unsupported
 from tilewright.frontend.onnx.windows import WINDOWS
 
-LOWERINGS = ELEMENTWISE | POWERS | CASTS | SHAPES | INDEXING | REDUCTIONS | NORMALIZATIONS | PRODUCTS | WINDOWS
+LOWERINGS = (
+    ELEMENTWISE
+    | POWERS
+    | CASTS
+    | SHAPES
+    | INDEXING
+    | REDUCTIONS
+    | NORMALIZATIONS
+    | PRODUCTS
+    | WINDOWS
+    | ATTENTION
+    | RESIZING
+    | QUANTIZATION
+)
 
 
 def lower(emit: Emitter, site: NodeSite) -> dict[str, Value]:

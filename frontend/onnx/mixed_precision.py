@@ -1,7 +1,7 @@
 """Runs the f32 products of a graph on f16 operands, and leaves all else as wide as it was.
 
-A narrow product still gives the f32 that it accumulates in. No constant is rewritten: a product that reads one which
-f16 cannot hold stays wide.
+A narrow product still gives the f32 that it accumulates in; `attention`, which counts as a product here, gives f16.
+No constant is rewritten: a product that reads one which f16 cannot hold stays wide.
 """
 
 from collections import defaultdict
@@ -17,6 +17,8 @@ from tilewright.frontend.graph.ir import Graph, Node, Value
 from tilewright.frontend.graph.lazy import LazyArrays
 from tilewright.frontend.graph.naming import Names
 from tilewright.frontend.graph.reference import evaluate
+
+_FACTORS = 3  # q, k and v. A mask after them stays wide, since it may hide keys with a number that f16 lacks
 
 
 def with_narrow_products(graph: Graph) -> Graph:
@@ -37,12 +39,12 @@ def holds(dtype: DType, array: Array) -> bool:
 
 
 def _multiplies(node: Node) -> bool:
-    return node.family == "product" or "convolves" in node.record.traits
+    return node.family in ("product", "attention") or "convolves" in node.record.traits
 
 
 def _moved(node: Node) -> tuple[Value, ...]:
     """The f32 operands of a node that only rearranges or picks their elements."""
-    only_moves = node.record.rearranges or "picks" in node.record.traits
+    only_moves = node.record.rearranges or node.family == "update" or "picks" in node.record.traits
     return tuple(value for value in node.operands if only_moves and value.dtype == F32)
 
 
@@ -56,12 +58,15 @@ class _Choice:
         self._varying: set[Value] = set()
         self._params = LazyArrays({node.result.name: partial(self._param, node) for node in graph.declared("param")})
         for node in graph.nodes:
-            if node.family == "input" or not self._varying.isdisjoint(node.operands):
+            if node.family in ("input", "state") or not self._varying.isdisjoint(node.operands):
                 self._varying.update(node.results)
             for value in set(node.operands):
                 self._readers[value].append(node)
         self.products = {node for node in graph.nodes if _multiplies(node) and self._can_narrow(node)}
-        self.narrow: set[Value] = set()
+        self._as_written = {*graph.outputs.values(), *(v for node in self.products for v in node.operands[_FACTORS:])}
+        self._kept = {*self._as_written, *graph.state.values()}
+        self.narrow = {node.result for node in self.products if node.family == "attention"}
+        self._narrow_states()
         self._narrow_weights()
         self._narrow_early()
         self._widen_late()
@@ -77,7 +82,7 @@ class _Choice:
         return [value for value in seen if not _moved(self._maker[value])]
 
     def _can_narrow(self, product: Node) -> bool:
-        fixed = [value for value in self._sources(product.operands) if value not in self._varying]
+        fixed = [value for value in self._sources(product.operands[:_FACTORS]) if value not in self._varying]
         return product.operands[0].dtype == F32 and all(holds(F16, self._array(value)) for value in fixed)
 
     def _array(self, value: Value) -> Array:
@@ -89,20 +94,35 @@ class _Choice:
     def _param(self, node: Node) -> Array:
         return np.asarray(self._graph.data[node.attrs["key"]], node.result.dtype.real)
 
+    def _narrow_states(self) -> None:
+        """A cache that only narrow products read gives them the same operands if it is stored narrow."""
+        for state, last in self._graph.state.items():
+            copies, readers = {state}, set[Node]()
+            pending = list(self._readers[state])
+            while pending:
+                readers.add(node := pending.pop())
+                if _moved(node) and node.result not in copies:
+                    copies.add(node.result)
+                    pending += self._readers[node.result]
+            others = [*self._as_written, *(v for own, v in self._graph.state.items() if own is not state)]
+            is_only_multiplied = copies.isdisjoint(others) and all(_moved(n) or n in self.products for n in readers)
+            if state.dtype == F32 and last in copies and is_only_multiplied:
+                self.narrow |= copies
+
     def _narrow_weights(self) -> None:
         """Those that only narrow products read, apart from look-ups: a tied embedding is not worth storing twice."""
         others = [
             v for node in self._graph.nodes if node not in self.products and not _moved(node) for v in node.operands
         ]
-        as_written = self._sources([*self._graph.outputs.values(), *others], through_look_ups=False)
+        as_written = self._sources([*self._kept, *others], through_look_ups=False)
         multiplied = self._sources(value for node in self.products for value in node.operands)
         self.narrow |= {value for value in multiplied if self._maker[value].family == "param"} - set(as_written)
 
     def _narrow_early(self) -> None:
         """What is rearranged only for narrow products is narrowed first, unless that would round entries left out."""
-        outputs, for_products = set(self._graph.outputs.values()), set(self.products)
+        for_products = set(self.products)
         for node in reversed(self._graph.nodes):
-            if _moved(node) and node.result not in outputs and for_products.issuperset(self._readers[node.result]):
+            if _moved(node) and node.result not in self._kept and for_products.issuperset(self._readers[node.result]):
                 taken = (sum(r.result.type.elements for r in self._readers[v] if _moved(r)) for v in _moved(node))
                 if all(count >= value.type.elements for count, value in zip(taken, _moved(node), strict=True)):
                     for_products.add(node)
@@ -133,16 +153,18 @@ class _Rewrite:
         for node in self._graph.nodes:
             self._copy(node)
         outputs = {name: self._as(self._choice.output_dtype(v), v) for name, v in self._graph.outputs.items()}
-        return replace(self._graph, nodes=tuple(self._nodes), outputs=outputs)
+        state = {self._made[old]: self._as(self._made[old].dtype, last) for old, last in self._graph.state.items()}
+        return replace(self._graph, nodes=tuple(self._nodes), outputs=outputs, state=state)
 
     def _copy(self, node: Node) -> None:
         is_product, is_narrow = node in self._choice.products, node.result in self._choice.narrow
+        narrowed = _FACTORS if is_product else len(node.operands) * is_narrow
         operands = [
-            self._as(F16 if v.dtype == F32 and (is_product or is_narrow) else v.dtype, v) for v in node.operands
+            self._as(F16 if v.dtype == F32 and at < narrowed else v.dtype, v) for at, v in enumerate(node.operands)
         ]
         results = [Value(v.name, TensorType(F16, v.shape)) if is_narrow else v for v in node.results]
         self._made.update(zip(node.results, results, strict=True))
-        attrs = {**node.attrs, "out": F32} if is_product else node.attrs
+        attrs = {**node.attrs, "out": F32} if is_product and not is_narrow else node.attrs
         self._nodes.append(Node(node.op, tuple(operands), tuple(results), attrs))
 
     def _as(self, dtype: DType, value: Value) -> Value:

@@ -3,12 +3,14 @@
 import math
 from functools import partial
 
+import numpy as np
+
 from tilewright.base.dtypes import F32
 from tilewright.base.errors import Error
 from tilewright.frontend.graph.ir import Value
 from tilewright.frontend.onnx.emitter import Emitter
 from tilewright.frontend.onnx.reductions import extreme
-from tilewright.frontend.onnx.site import Lowering, NodeSite, checked_axis
+from tilewright.frontend.onnx.site import Lowering, NodeSite, checked_axis, unsupported
 
 _MVN_EPSILON = 1e-9  # which the op's definition adds to the deviation
 
@@ -48,10 +50,30 @@ def _layer_normalization(emit: Emitter, site: NodeSite) -> list[Value]:
 
 def _rms_normalization(emit: Emitter, site: NodeSite) -> Value:
     site.ignore("stash_type")
-    wide = emit.cast(site[0], F32)
-    mean_square = emit.reduce("mean", emit("mul", wide, wide), range(site.axis(-1), len(wide.shape)))
-    scaled = emit("mul", wide, emit("rsqrt", emit("add", mean_square, site.attribute("epsilon", 1e-5))))
-    return emit("mul", emit.cast(scaled, site[1].dtype), site[1])
+    x, scale, axis = site[0], site[1], site.axis(-1)
+    rows = emit.reshape(x, (*x.shape[:axis], width := math.prod(x.shape[axis:])))
+    eps = float(str(np.float32(_epsilon(site))))
+    if scale.dtype == x.dtype and scale.shape == x.shape[axis:]:
+        return emit.reshape(emit.value("rmsnorm", rows, emit.reshape(scale, [width]), eps=eps), x.shape)
+    rows = rows if scale.dtype == x.dtype else emit.cast(rows, F32)
+    unit = emit.value("rmsnorm", rows, emit.full(1, rows.dtype, [width]), eps=eps)
+    return emit("mul", emit.cast(emit.reshape(unit, x.shape), scale.dtype), scale)
+
+
+def _instance_normalization(emit: Emitter, site: NodeSite) -> Value:
+    x = site[0]
+    y = emit.layernorm(emit.reshape(x, (*x.shape[:2], math.prod(x.shape[2:]))), _epsilon(site))
+    scale, bias = (emit.reshape(site[position], (x.shape[1], 1)) for position in (1, 2))
+    return emit.reshape(emit("add", emit("mul", y, scale), bias), x.shape)
+
+
+def _lp_normalization(emit: Emitter, site: NodeSite) -> Value:
+    x, p = emit.cast(site[0], F32), site.attribute("p", 2)
+    if p not in (1, 2):
+        raise unsupported(f"the norm of order {p}")
+    total = emit.reduce("sum", emit("abs", x) if p == 1 else emit("mul", x, x), [site.axis(-1)])
+    norm = total if p == 1 else emit("sqrt", total)
+    return emit.cast(emit("div", x, emit("where", emit("eq", norm, 0), 1, norm)), site[0].dtype)
 
 
 def _group_normalization(emit: Emitter, site: NodeSite) -> Value:
@@ -81,6 +103,8 @@ NORMALIZATIONS: dict[str, Lowering] = {
     "LogSoftmax": partial(_softmax, True),
     "LayerNormalization": _layer_normalization,
     "RMSNormalization": _rms_normalization,
+    "InstanceNormalization": _instance_normalization,
+    "LpNormalization": _lp_normalization,
     "GroupNormalization": _group_normalization,
     "MeanVarianceNormalization": _mean_variance_normalization,
 }

@@ -5,7 +5,7 @@ from typing import Any, Protocol, TypeAlias
 
 from onnx import NodeProto, helper
 
-from tilewright.base.arrays import Array
+from tilewright.base.arrays import Array, Shape
 from tilewright.base.errors import Error
 from tilewright.frontend.graph.ir import Value
 from tilewright.frontend.onnx.emitter import Emitter
@@ -21,6 +21,12 @@ class Tensors(Protocol):
     def known(self, name: str) -> Array | None: ...
 
     def fixed(self, name: str) -> Array | None: ...
+
+    def is_constant(self, name: str) -> bool: ...
+
+    def code(self, name: str) -> int: ...
+
+    def shape(self, name: str) -> Shape: ...
 
 
 class NodeSite:
@@ -39,6 +45,17 @@ class NodeSite:
 
     def operands(self) -> list[Value]:
         return [self[position] for position in range(len(self.node.input))]
+
+    def code(self, position: int) -> int:
+        """The operand's type in ONNX, which the graph may not have."""
+        return self._tensors.code(self.node.input[position])
+
+    def shape(self, position: int) -> Shape:
+        return self._tensors.shape(self.node.input[position])
+
+    def is_constant(self, position: int) -> bool:
+        """Whether no input reaches the operand."""
+        return self._tensors.is_constant(self.node.input[position])
 
     def known(self, position: int) -> Array | None:
         """The operand's values, if they are the same in every run."""

@@ -58,5 +58,8 @@ class TensorTable:
     def known(self, name: str) -> Array | None:
         return self.constants.arrays.get(name)
 
+    def is_constant(self, name: str) -> bool:
+        return name not in self.varying
+
     def fixed(self, name: str) -> Array | None:
         return None if name in self.varying else self.constants.build_in(name)

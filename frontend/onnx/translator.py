@@ -9,10 +9,12 @@ from onnx import FunctionProto, NodeProto, defs
 from tilewright.base.errors import Error
 from tilewright.base.progress import tracked
 from tilewright.frontend.graph.limits import MAX_DEPTH, MAX_NODES
-from tilewright.frontend.onnx.element_types import result_codes
+from tilewright.frontend.onnx.attention import is_one_op
+from tilewright.frontend.onnx.element_types import SMALL_INTEGERS, result_codes, unsupported_type
 from tilewright.frontend.onnx.emitter import Emitter
-from tilewright.frontend.onnx.folding import CONSTANT_ONLY, READ_ONLY_SHAPES, fold, fold_shape
+from tilewright.frontend.onnx.folding import ON_HOST, READ_ONLY_SHAPES, fold, fold_shape
 from tilewright.frontend.onnx.functions import FUNCTIONS, function_id, own_functions, standard_function
+from tilewright.frontend.onnx.lowered_folding import only_moves
 from tilewright.frontend.onnx.lowerings import lower
 from tilewright.frontend.onnx.modelfile import MALFORMED, first_line
 from tilewright.frontend.onnx.naming import label_of, stem_of
@@ -20,6 +22,9 @@ from tilewright.frontend.onnx.scopes import Scope, standard_opset
 from tilewright.frontend.onnx.site import NodeSite, unsupported
 from tilewright.frontend.onnx.survey import data_operands, survey
 from tilewright.frontend.onnx.tensors import TensorTable
+
+# A small integer is held in an f32, which would not wrap as it does.
+_NEVER_WRAP = ("QuantizeLinear", "DequantizeLinear", "Cast", "Identity", "Expand", "Clip")
 
 
 @contextmanager
@@ -71,7 +76,8 @@ class Translator:
         _check(node, scope.opset)
         if node.op_type == "If":
             return self._take_branch(node, scope)
-        if node.op_type in FUNCTIONS:
+        is_whole = node.op_type == "Attention" and is_one_op(NodeSite(node, scope.opset, self._tensors))
+        if node.op_type in FUNCTIONS and not is_whole:
             function = standard_function(node, scope.opset, [self._tensors.type(name) for name in node.input])
             stem = scope.respell(node.output[0]).removesuffix("_output_0")
             return self._call(function, node, scope, lambda name: f"{stem}/{name}")
@@ -118,7 +124,7 @@ class Translator:
             constants.arrays |= fold(node, opset, constants.arrays, constants.file)
         else:
             constants.defer(node, opset)
-            if node.op_type not in CONSTANT_ONLY:
+            if node.op_type not in ON_HOST:
                 with suppress(Error):  # what no machine can make of the weights, the host makes
                     self._lower(node, opset)
             if not all(name in tensors.values for name in node.output if name):
@@ -126,6 +132,9 @@ class Translator:
 
     def _lower(self, node: NodeProto, opset: int) -> None:
         tensors = self._tensors
+        codes = [tensors.code(name) if name else 0 for name in node.input]
+        if (small := SMALL_INTEGERS.intersection(codes)) and not (only_moves(node) or node.op_type in _NEVER_WRAP):
+            raise unsupported_type(min(small))
         values = lower(self._emit, NodeSite(node, opset, tensors))
-        tensors.codes |= result_codes(node, opset, [tensors.code(name) if name else 0 for name in node.input])
+        tensors.codes |= result_codes(node, opset, codes)
         tensors.values |= values

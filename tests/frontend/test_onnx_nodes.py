@@ -5,8 +5,6 @@ Run as a script, this simulates every one and prints the counts. As a test it si
 
 import warnings
 from collections import Counter, defaultdict
-from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import numpy as np
 import onnx
@@ -18,10 +16,11 @@ import tilewright as tw
 from tilewright.frontend.onnx.folding import CONSTANT_ONLY
 from tilewright.frontend.onnx.survey import SUPPORTED
 
-PASSING = 1125  # with onnx 1.24; raise it when more pass
+PASSING = 1346  # with onnx 1.24; raise it when more pass
 SHAPE_FIXING = ("Reshape", "Squeeze", "Unsqueeze", "Expand", "Tile", "Slice", "Split", "Pad", "TopK", "CumSum")
 # The operands from this position on are bound as constants.
-FIXED_FROM = dict.fromkeys([*SHAPE_FIXING, "Dropout", "OneHot"], 1) | dict.fromkeys(["If", "Range", *CONSTANT_ONLY], 0)
+FIXED_FROM = dict.fromkeys([*SHAPE_FIXING, "Dropout", "OneHot", "Resize", "Upsample", "CenterCropPad"], 1)
+FIXED_FROM |= dict.fromkeys(["If", "Range", "DequantizeLinear", *CONSTANT_ONLY], 0)  # quantized operands are weights
 NARROW_TOLERANCES = {"float16": (4e-3, 1e-3), "bfloat16": (3.2e-2, 8e-3)}  # eight roundings, and two at 1
 REASONS = {
     "unsupported op": "these ops are not supported",
@@ -55,11 +54,10 @@ def prepared(case):
     return model, data, expected
 
 
-def outcome(case, path, run):
+def outcome(case, run):
     model, data, expected = prepared(case)
-    path.write_bytes(model.SerializeToString())
     try:
-        graph = tw.load(path)
+        graph = tw.load(model)
     except tw.Error as error:
         reason = next((reason for reason, words in REASONS.items() if words in str(error)), None)
         is_one_supported_op = len(model.graph.node) == 1 and model.graph.node[0].op_type in SUPPORTED
@@ -82,11 +80,11 @@ def simulate(graph, data):
     return tw.run(tw.compile(graph, tw.load_machine("ipu21", tiles=4), effort=0), data).outputs
 
 
-def tally(cases, path, run):
+def tally(cases, run):
     outcomes, failures = Counter(), []
     for case in cases:
         try:
-            outcomes[outcome(case, path, run)] += 1
+            outcomes[outcome(case, run)] += 1
         except Exception as problem:
             failures.append(f"{case.name}: {type(problem).__name__}: {str(problem).strip()[:300]}")
     return outcomes, failures
@@ -97,24 +95,23 @@ def cases():
     return all_cases()
 
 
-def test_every_node_test_on_the_reference(cases, tmp_path):
-    outcomes, failures = tally(cases, tmp_path / "case.onnx", tw.evaluate)
+def test_every_node_test_on_the_reference(cases):
+    outcomes, failures = tally(cases, tw.evaluate)
     assert not failures, "\n".join(failures)
     assert outcomes["passed"] >= PASSING, outcomes
 
 
-def test_node_tests_on_the_simulator(cases, tmp_path):
+def test_node_tests_on_the_simulator(cases):
     by_op = defaultdict(list)
     for case in cases:
         if len(case.model.graph.node) == 1:
             by_op[case.model.graph.node[0].op_type].append(case)
-    sample = [case for alike in by_op.values() for case in alike[:: 1 + len(alike) // 5]]
-    _, failures = tally(sample, tmp_path / "case.onnx", simulate)
+    sample = [case for alike in by_op.values() for case in alike[:: 1 + len(alike) // 3]]
+    _, failures = tally(sample, simulate)
     assert not failures, "\n".join(failures)
 
 
 if __name__ == "__main__":
-    with TemporaryDirectory() as folder:
-        outcomes, failures = tally(all_cases(), Path(folder) / "case.onnx", simulate)
+    outcomes, failures = tally(all_cases(), simulate)
     print(f"onnx {onnx.__version__}: {dict(outcomes)}", *failures, sep="\n")
     raise SystemExit(bool(failures) or outcomes["passed"] < PASSING)

@@ -235,3 +235,17 @@ def test_a_model_in_memory_is_copied():
     assert tw.evaluate(graph, X)["y"].tolist() == [-2, 6]
     with pytest.raises(tw.Error, match="ModelProto"):
         tw.load({})
+
+
+@pytest.mark.parametrize(("op", "exact"), [("Log1p", np.log1p), ("Expm1", np.expm1)])
+def test_small_results_keep_their_digits(op, exact):
+    x = np.geomspace(1e-30, 80, 200, dtype=np.float32)
+    x = np.concatenate([x, -x[x < 1]])
+    np.testing.assert_allclose(simulated(*one_node(op, [x], 29)), exact(x.astype(float)), rtol=1e-6)
+
+
+@pytest.mark.parametrize("op", ["RMSNormalization", "SimplifiedLayerNormalization"])
+def test_an_rms_norm_is_one_op(op):
+    model, data = one_node(op, [weights(3, 8), weights(8)], 23 if op[0] == "R" else 14, epsilon=0.25, axis=-1)
+    assert [node.op for node in tw.load(model).nodes] == ["input", "param", "rmsnorm"]
+    np.testing.assert_allclose(simulated(model, data), oracle(model, data), rtol=1e-5)

@@ -39,7 +39,7 @@ class Outcome(msgspec.Struct, frozen=True, kw_only=True):
 def load_graph(model: Path, options: Options, imports: Mapping[str, str] | None = None) -> Graph:
     if imports:
         return parse(read_text(model), str(model), options.dims, imports)
-    return api.load(model, options.dims, float16=options.float16)
+    return api.load(model, options.dims, float16=options.float16, state=options.state)
 
 
 def run_point(study: Study, options: Options) -> Outcome:

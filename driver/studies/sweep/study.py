@@ -27,6 +27,7 @@ class Options(msgspec.Struct, frozen=True, kw_only=True):
     recipe: dict[str, str]
     effort: float
     float16: bool
+    state: dict[str, str] = {}
     seed: int
     keys: str
     timing_only: bool

@@ -1,0 +1,105 @@
+"""Lowers Attention to `attention` where that means the same, and TensorScatter, which writes its cache, to `update`."""
+
+import math
+from functools import partial, reduce
+
+from onnx import TensorProto
+
+from tilewright.base.dtypes import BOOL, I32
+from tilewright.base.errors import Error
+from tilewright.frontend.graph.ir import Value
+from tilewright.frontend.onnx.emitter import Emitter
+from tilewright.frontend.onnx.shapes import padded
+from tilewright.frontend.onnx.site import Lowering, NodeSite, unsupported
+from tilewright.ops.attention import default_scale
+
+_MASK, _PAST, _LENGTHS, _SCORES = 3, 4, 6, 3  # positions among the operands, and last among the results
+
+
+def is_one_op(site: NodeSite) -> bool:
+    """Of an Attention node. The others are spelled out, by the function that defines the op."""
+    code = site.code(0)
+    return (
+        not any(site.node.output[_SCORES:])
+        and not site.attribute("softcap", 0)
+        and 0 < site.attribute("scale", 1) < math.inf
+        and site.attribute("softmax_precision", code) in (code, TensorProto.FLOAT)
+        and site.code(2) == code
+        and (not site.has(_MASK) or site.code(_MASK) in (code, TensorProto.FLOAT, TensorProto.BOOL))
+        and 0 not in site.shape(1)
+    )
+
+
+def _by_heads(emit: Emitter, x: Value, heads: int | None) -> Value:
+    if len(x.shape) == 4:
+        return x
+    batch, tokens, width = x.shape
+    if not heads or width % heads:
+        raise Error(f"cannot split {x.type} into {heads or 0} heads", help="check `q_num_heads` and `kv_num_heads`")
+    return emit.transpose(emit.reshape(x, (batch, tokens, heads, width // heads)), (0, 2, 1, 3))
+
+
+def _mask(emit: Emitter, site: NodeSite, keys: int, limits: list[Value]) -> list[Value]:
+    """The node's own mask, if it has one, joined with the `limits` on which keys are seen."""
+    if not site.has(_MASK):
+        return [reduce(partial(emit, "and"), limits)] if limits else []
+    mask = site[_MASK]
+    hidden = emit.full(False if mask.dtype == BOOL else -math.inf, mask.dtype)
+    if mask.shape and mask.shape[-1] < keys and (site.opset > 23 or mask.shape[-1] > 1):  # opset 23 broadcasts
+        mask = padded(emit, mask, len(mask.shape) - 1, (0, keys - mask.shape[-1]), hidden)
+    for limit in limits:
+        mask = emit("and", limit, mask) if mask.dtype == BOOL else emit("where", limit, mask, hidden)
+    return [mask]
+
+
+def _attention(emit: Emitter, site: NodeSite) -> list[Value]:
+    site.ignore("softcap", "softmax_precision", "qk_matmul_output_mode")
+    q = _by_heads(emit, site[0], site.attribute("q_num_heads", None))
+    k, v = (_by_heads(emit, site[position], site.attribute("kv_num_heads", None)) for position in (1, 2))
+    # ONNX counts the keys before the first query from the cache alone: with none it is 0, however many keys there are.
+    offset, (batch, _, queries, _) = emit.full(0, I32), q.shape
+    if site.has(_PAST) or site.has(_PAST + 1):
+        offset = emit.full(site[_PAST].shape[2], I32)
+        k, v = emit.concat([site[_PAST], k], 2), emit.concat([site[_PAST + 1], v], 2)
+    columns, limits = emit.value("arange", n=k.shape[2]), []
+    causal, right = bool(site.attribute("is_causal", 0)), site.attribute("right_window_size", -1)
+    if site.has(_LENGTHS):
+        if site.has(_PAST):
+            raise Error("it has both past keys and `nonpad_kv_seqlen`", help="use one kind of cache")
+        lengths = emit.reshape(site[_LENGTHS], (batch, 1, 1, 1) if batch != 1 else ())
+        offset = emit("sub", lengths, queries)
+        limits += [] if causal else [emit("lt", columns, lengths)]
+    if causal and offset.shape:  # `attention` has one offset for the whole batch
+        causal, right = False, 0
+    ahead = emit("sub", columns, emit("add", emit.reshape(emit.value("arange", n=queries), (queries, 1)), offset))
+    limits += [emit("le", ahead, right)] if right >= 0 else []
+    limits += [emit("ge", ahead, -left)] if (left := site.attribute("left_window_size", -1)) >= 0 else []
+    rest = [offset] * causal + _mask(emit, site, k.shape[2], limits)
+    y = emit.value("attention", q, k, v, *rest, scale=site.attribute("scale", default_scale(q.type)), causal=causal)
+    if len(site[0].shape) == 3:
+        y = emit.reshape(emit.transpose(y, (0, 2, 1, 3)), (batch, queries, y.shape[1] * y.shape[3]))
+    return [y, k, v]
+
+
+def _tensor_scatter(emit: Emitter, site: NodeSite) -> Value:
+    cache, new, axis, mode = site[0], site[1], site.axis(-2), site.attribute("mode", "linear")
+    if mode not in ("linear", "circular"):
+        raise unsupported(f"the mode `{mode}`")
+    if not axis or new.shape[:axis] + new.shape[axis + 1 :] != cache.shape[:axis] + cache.shape[axis + 1 :]:
+        raise Error(f"cannot write {new.type} along axis {axis} of {cache.type}", help="check `axis` and the dims")
+    zeros = [emit.full(0, I32)] * (axis - 1)
+    if not site.has(2):
+        return emit.value("update", cache, new)
+    slots, count = cache.shape[axis], new.shape[axis]
+    for sample in range(cache.shape[0]):
+        start = emit.reshape(emit.slice(site[2], {0: range(sample, sample + 1)}), ())
+        writes = [(start, range(count))]
+        if mode == "circular":  # a block could pass the end, so each entry goes by itself
+            writes = [(emit("mod", emit("add", start, at), slots), range(at, at + 1)) for at in range(count)]
+        for at, entries in writes:
+            block = emit.slice(new, {0: range(sample, sample + 1), axis: entries})
+            cache = emit.value("update", cache, block, emit.full(sample, I32), *zeros, at)
+    return cache
+
+
+ATTENTION: dict[str, Lowering] = {"Attention": _attention, "TensorScatter": _tensor_scatter}
