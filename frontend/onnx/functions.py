@@ -14,7 +14,7 @@ FUNCTIONS = {
     *("Attention", "RotaryEmbedding", "GeGLU", "SwiGLU", "Swish", "Mish"),
     *("Elu", "Selu", "Celu", "LeakyRelu", "PRelu", "ThresholdedRelu", "HardSigmoid", "HardSwish", "Softsign"),
     *("Shrink", "DepthToSpace", "SpaceToDepth", "CenterCropPad", "GroupedMatMul", "CausalConvWithState"),
-    *("NegativeLogLikelihoodLoss", "SoftmaxCrossEntropyLoss"),
+    *("NegativeLogLikelihoodLoss", "SoftmaxCrossEntropyLoss", "LinearAttention"),
 }
 # onnxruntime's optimizer writes this op into the standard domain, which does not have it.
 _SIMPLIFIED_LAYER_NORMALIZATION = """

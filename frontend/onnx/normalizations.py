@@ -22,10 +22,21 @@ def _epsilon(site: NodeSite) -> float:
     return eps
 
 
-def _softmax(is_log: bool, emit: Emitter, site: NodeSite) -> Value:
+def _rows(emit: Emitter, site: NodeSite) -> tuple[Value, int]:
+    """The operand of a softmax, and its axis. Before opset 13 it was over all the axes from `axis` on."""
     x, axis = site[0], site.axis(-1 if site.opset >= 13 else 1)
-    if site.opset < 13 and axis < len(x.shape) - 1:  # it was over all the axes from `axis` on
-        x, axis = emit.flatten(x, axis), 1
+    return (emit.flatten(x, axis), 1) if site.opset < 13 and axis < len(x.shape) - 1 else (x, axis)
+
+
+def _hardmax(emit: Emitter, site: NodeSite) -> Value:
+    x, axis = _rows(emit, site)
+    places = emit.reshape(emit.value("arange", n=x.shape[axis]), (x.shape[axis], *[1] * (len(x.shape) - axis - 1)))
+    is_first_largest = emit("eq", emit.value("argmax", x, axis=axis, keepdims=True), places)
+    return emit.reshape(emit.cast(is_first_largest, x.dtype), site[0].shape)
+
+
+def _softmax(is_log: bool, emit: Emitter, site: NodeSite) -> Value:
+    x, axis = _rows(emit, site)
     if not is_log:
         return emit.reshape(emit.value("softmax", x, axis=axis), site[0].shape)
     shifted = emit("sub", x, extreme("max", emit, x, [axis], keepdims=True))
@@ -101,6 +112,7 @@ def _mean_variance_normalization(emit: Emitter, site: NodeSite) -> Value:
 NORMALIZATIONS: dict[str, Lowering] = {
     "Softmax": partial(_softmax, False),
     "LogSoftmax": partial(_softmax, True),
+    "Hardmax": _hardmax,
     "LayerNormalization": _layer_normalization,
     "RMSNormalization": _rms_normalization,
     "InstanceNormalization": _instance_normalization,

@@ -13,7 +13,7 @@ from tilewright.frontend.onnx.naming import label_of
 from tilewright.frontend.onnx.scopes import STANDARD_DOMAINS, standard_opset
 
 OLDEST_OPSET = 11
-SUPPORTED = LOWERINGS.keys() | FUNCTIONS | READ_ONLY_SHAPES | {"If"}
+SUPPORTED = LOWERINGS.keys() | FUNCTIONS | READ_ONLY_SHAPES | {"If", "Scan"}
 
 
 def _obstacle(node: NodeProto, opset: int, is_varying: bool) -> str | None:

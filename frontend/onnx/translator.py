@@ -2,10 +2,12 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from functools import partial
 
 import onnx
-from onnx import FunctionProto, NodeProto, defs
+from onnx import FunctionProto, GraphProto, NodeProto, defs
 
+from tilewright.base.arrays import Array
 from tilewright.base.errors import Error
 from tilewright.base.progress import tracked
 from tilewright.frontend.graph.limits import MAX_DEPTH, MAX_NODES
@@ -18,6 +20,7 @@ from tilewright.frontend.onnx.lowered_folding import only_moves
 from tilewright.frontend.onnx.lowerings import lower
 from tilewright.frontend.onnx.modelfile import MALFORMED, first_line
 from tilewright.frontend.onnx.naming import label_of, stem_of
+from tilewright.frontend.onnx.scans import APPLIED_OPSET, written_out
 from tilewright.frontend.onnx.scopes import Scope, standard_opset
 from tilewright.frontend.onnx.site import NodeSite, unsupported
 from tilewright.frontend.onnx.survey import data_operands, survey
@@ -76,6 +79,8 @@ class Translator:
         _check(node, scope.opset)
         if node.op_type == "If":
             return self._take_branch(node, scope)
+        if node.op_type == "Scan":
+            return self._write_out(node, scope)
         is_whole = node.op_type == "Attention" and is_one_op(NodeSite(node, scope.opset, self._tensors))
         if node.op_type in FUNCTIONS and not is_whole:
             function = standard_function(node, scope.opset, [self._tensors.type(name) for name in node.input])
@@ -99,16 +104,41 @@ class Translator:
             scope.bind(outer, outer and body[inner])
 
     def _take_branch(self, node: NodeProto, scope: Scope) -> None:
-        site, inner = NodeSite(node, scope.opset, self._tensors), scope.branch()
+        site = NodeSite(node, scope.opset, self._tensors)
         branch = site.attribute("then_branch" if site.fixed(0).item() else "else_branch")
-        if branch.sparse_initializer:
+        for name, result in zip(node.output, self._enter(scope, branch, []), strict=True):
+            scope.bind(name, result)
+
+    def _write_out(self, node: NodeProto, scope: Scope) -> None:
+        site, stem = NodeSite(node, scope.opset, self._tensors), stem_of(node)
+        results = written_out(site, partial(self._enter, scope), partial(self._apply, scope, stem))
+        for name, result in zip(node.output, results, strict=True):
+            scope.bind(name, result)
+
+    def _apply(self, scope: Scope, stem: str, op: str, operands: Sequence[str | Array], axis: int | None) -> str:
+        """The result of a node that the model does not have."""
+        inner = scope.branch()
+        node = onnx.helper.make_node(op, [], [inner.define(f"{stem}/{op}")], axis=axis)
+        for position, operand in enumerate(operands):
+            node.input.append(operand if isinstance(operand, str) else inner.define(f"{stem}/{position}"))
+            if not isinstance(operand, str):
+                self._constants.arrays[node.input[-1]] = operand
+        self._emit.stem = f"{stem}.{op}"
+        self._translate(node, APPLIED_OPSET)
+        return node.output[0]
+
+    def _enter(self, scope: Scope, body: GraphProto, operands: Sequence[str]) -> list[str]:
+        """The results of a branch, or of one pass of a loop."""
+        inner = scope.branch()
+        if body.sparse_initializer:
             raise unsupported("a sparse initializer")
-        for tensor in branch.initializer:
+        for declared, name in zip(body.input, operands, strict=True):
+            inner.bind(declared.name, name)
+        for tensor in body.initializer:
             self._constants.arrays[inner.define(tensor.name)] = self._constants.file.read(tensor)
-        survey(branch.node, scope.opset, set(), self._functions)
-        self.run(branch.node, inner)
-        for name, declared in zip(node.output, branch.output, strict=True):
-            scope.bind(name, inner[declared.name])
+        survey(body.node, scope.opset, set(), self._functions)
+        self.run(body.node, inner)
+        return [inner[declared.name] for declared in body.output]
 
     def _translate(self, node: NodeProto, opset: int) -> None:
         tensors, constants, operands = self._tensors, self._constants, data_operands(node)

@@ -249,3 +249,17 @@ def test_an_rms_norm_is_one_op(op):
     model, data = one_node(op, [weights(3, 8), weights(8)], 23 if op[0] == "R" else 14, epsilon=0.25, axis=-1)
     assert [node.op for node in tw.load(model).nodes] == ["input", "param", "rmsnorm"]
     np.testing.assert_allclose(simulated(model, data), oracle(model, data), rtol=1e-5)
+
+
+def test_a_scan_in_both_directions_whose_body_reads_a_weight():
+    text = """m (float[2] start, float[2, 3] x) => (y) {
+        last, y = Scan<
+            num_scan_inputs = 2, scan_input_axes = [1, -1], scan_input_directions = [0, 1],
+            scan_output_axes = [-1], scan_output_directions = [1],
+            body = b (float[2] before, float[2] early, float[2] late) => (float[2] after, float[2] seen) {
+                kept = Mul(before, w) after = Add(kept, early) seen = Sub(after, late)
+            }
+        >(start, x, x)
+    }"""
+    model, data = model_of(text, 16, w=f32(0.5, -2)), {"start": f32(1, 2), "x": weights(2, 3)}
+    np.testing.assert_allclose(simulated(model, data), oracle(model, data), rtol=1e-6)

@@ -12,19 +12,20 @@ import tilewright as tw
 
 STATE = {"past_*": "present_*"}
 SLOTS = 6
-CACHES = 'float[1, 1, past, 8] past_key, float[1, 1, past, 8] past_value'
+CACHES = "float[1, 1, past, 8] past_key, float[1, 1, past, 8] past_value"
 PROJECTIONS = """
     e = Gather(table, ids) p = Gather(places, position) x = Add(e, p)
     q = MatMul(x, wq) k = MatMul(x, wk) v = MatMul(x, wv)"""
 HEAD = "h = Add(x, mixed) logits = MatMul(h, head)"
-GROWING = f"""m (int64[1, 1] ids, int64[1] position, bool[1, total] mask, {CACHES}) => (logits, present_key, present_value) {{
+OUTPUTS = "logits, present_key, present_value"
+GROWING = f"""m (int64[1, 1] ids, int64[1] position, bool[1, total] mask, {CACHES}) => ({OUTPUTS}) {{
     {PROJECTIONS}
     mixed, present_key, present_value = Attention<q_num_heads = 2, kv_num_heads = 1, is_causal = 1>(
         q, k, v, mask, past_key, past_value
     )
     {HEAD}
 }}"""
-STATIC = f"""m (int64[1, 1] ids, int64[1] position, {CACHES}) => (logits, present_key, present_value) {{
+STATIC = f"""m (int64[1, 1] ids, int64[1] position, {CACHES}) => ({OUTPUTS}) {{
     {PROJECTIONS}
     qs = Reshape(q, heads) ks = Reshape(k, heads) vs = Reshape(v, heads) filled = Add(position, one)
     present_key = TensorScatter(past_key, ks, position) present_value = TensorScatter(past_value, vs, position)
@@ -54,7 +55,10 @@ def steps(model, is_static, count):
 
 @pytest.mark.parametrize(("is_static", "float16"), [(False, False), (True, False), (False, True), (True, True)])
 def test_a_session_decodes_as_onnxruntime_does(is_static, float16):
-    model, dims = decoder(STATIC if is_static else GROWING), {"past": SLOTS} | ({} if is_static else {"total": SLOTS + 1})
+    model, dims = (
+        decoder(STATIC if is_static else GROWING),
+        {"past": SLOTS} | ({} if is_static else {"total": SLOTS + 1}),
+    )
     graph, error = tw.load(model, dims, float16=float16, state=STATE), 5e-2 if float16 else 1e-4
     assert list(graph.outputs) == ["logits"] and len(graph.declared("input")) == 3 - is_static
     assert [state.dtype.kind for state in graph.state] == ["f16" if float16 else "f32"] * 2
@@ -71,7 +75,9 @@ SUM = "m (float[2] x, float[2, 3] past) => (y, present) {{ y = Neg(x) {} }}"
 
 @pytest.mark.parametrize(("reading", "kind"), [("MatMul(present, w)", "f16"), ("Neg(present)", "f32")])
 def test_float16_narrows_a_state_that_only_products_read(reading, kind):
-    text = f"m (float[1, 3] x, float[2, 3] past) => (y, present) {{ present = Concat<axis = 0>(past, x) y = {reading} }}"
+    text = (
+        f"m (float[1, 3] x, float[2, 3] past) => (y, present) {{ present = Concat<axis = 0>(past, x) y = {reading} }}"
+    )
     graph = tw.load(model_of(text, w=weights(3, 2)), float16=True, state={"past": "present"})
     assert [state.dtype.kind for state in graph.state] == [kind]
 
@@ -80,7 +86,7 @@ def test_the_command_line_declares_state_and_its_profile_keeps_it(cli, tmp_path)
     onnx.save(decoder(STATIC), tmp_path / "m.onnx")
     given = ["m.onnx", "--dim", "past=6", "--state", "past_*=present_*", "--tiles", "2", "--effort", "0"]
     assert cli("run", *given, "-o", "m.twp").status == 0
-    assert "state past_key: f32[1, 1, 6, 8]" in tw.load_profile("m.twp").manifest.model.text
+    assert "state past_key: f32[1, 1, 6, 8]" in tw.load_profile("m.twp").manifest.model.source
     assert cli("sweep", *given, "--vary", "tiles=1,2", "-o", "rows.json").status == 0
     assert [row["status"] for row in json.loads((tmp_path / "rows.json").read_text())["rows"]] == ["ok"] * 2
 
