@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from tilewright.base.decisions import Decision
 from tilewright.base.errors import Error
 from tilewright.base.progress import Progress, silent
-from tilewright.compiling.confirm import Built, Confirmation, build
+from tilewright.compiling.confirm import Built, Confirmation, build, confirm
 from tilewright.frontend.graph import verifier as graph_verifier
 from tilewright.frontend.graph.ir import Graph
 from tilewright.low import verifier as low_verifier
@@ -104,8 +104,7 @@ def compile_graph(
     except DoesNotFit as problem:
         about = replace(_about(planner, settings), decisions=tuple(planner.decisions(priced=False)))
         raise PlanTooBig(problem, about) from None
-    confirmation = Confirmation(planner.planner, built)
-    built = confirmation.run(effort, partial(progress, "confirming by simulation"))
+    built, confirmation = confirm(planner, built, effort, partial(progress, "confirming by simulation"))
     low_verifier.verify(built.low)
     return Program(built, planner, confirmation, settings)
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -17,6 +18,7 @@ from tilewright.machine.description import Machine
 from tilewright.mid.plan import verifier
 from tilewright.mid.plan.steps import Compute, Move, Plan, each_step
 from tilewright.mid.planner.planner import Planner
+from tilewright.mid.planner.planning import Planning
 from tilewright.runtime.timing.charges import Charges
 from tilewright.runtime.timing.engines import time_program
 from tilewright.runtime.timing.spans import Timing
@@ -28,6 +30,8 @@ PASSES_PER_ROW = 2
 
 WINDOW = 1.12  # rivals are timed if their estimates are within this ratio of the best simulated cycles
 MARGIN = 0.995  # and taken if they simulate faster by this one
+AREA_WINDOW = 1.05
+TIMINGS_FOR_AREAS = 6  # that the budget must allow
 
 
 @dataclass(frozen=True, eq=False)
@@ -105,6 +109,24 @@ class Confirmation:
         if timed:
             timed[decision.chosen] = self._best.expected_timing.cycles
         return replace(decision, options=tuple(replace(o, simulated=timed.get(o.value)) for o in decision.options))
+
+
+def confirm(
+    planning: Planning, built: Built, effort: float, progress: Callable[[int, int], None]
+) -> tuple[Built, Confirmation]:
+    """For a model that is quick to time, the areas that come close are confirmed too, and the fastest is taken."""
+    best = Confirmation(planning.planner, built)
+    found = {planning.area: (best.run(effort, progress), best)}
+    is_quick = built.rows * TIMINGS_FOR_AREAS <= effort * ROWS
+    for area in planning.rival_areas(AREA_WINDOW * built.plan.estimate) if is_quick else ():
+        planning.area = area
+        with suppress(DoesNotFit):
+            rival = Confirmation(planning.planner, build(planning.planner.plan(), planning.machine))
+            found[area] = rival.run(effort / 2, progress), rival
+    planning.area, *others = found
+    if others:
+        planning.area = min(found, key=lambda area: found[area][0].expected_timing.cycles)
+    return found[planning.area]
 
 
 def _traffic(plan: Plan) -> object:

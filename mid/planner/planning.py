@@ -30,12 +30,21 @@ class Planning:
         self._area_wish = self._wishes.pop(area.KEY, None)
         self._unmet: dict[str, Unmet] = {}
         self._planners: dict[str, Planner] = {}
-        self.area = min(self._best_areas(), key=lambda each: self._finished(each, effort).selection.score)
-        self.planner = self._planners[self.area]
+        self._finalists = sorted(self._best_areas(), key=lambda each: self._finished(each, effort).selection.score)
+        self.area = self._finalists[0]
         self.replanned()
         self._require_partials(wishes.pins.get("partials", "auto"))
         if any(planner.machine.tile_count > LARGE_MACHINE for planner in self._planners.values()):
             forget_overlays()
+
+    @property
+    def planner(self) -> Planner:
+        return self._planners[self.area]
+
+    def rival_areas(self, most_cycles: float) -> list[str]:
+        """The other areas searched in full, whose plans are legal and estimated at `most_cycles` or less."""
+        selections = {area: self._planners[area].selection for area in self._finalists[1:]}
+        return [area for area, each in selections.items() if each.is_legal and each.score.cycles <= most_cycles]
 
     def choices(self) -> dict[str, str]:
         return {decision.key: decision.chosen for decision in self.decisions(priced=False)}

@@ -3,10 +3,11 @@
 import math
 from dataclasses import dataclass
 from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
 
-from tilewright.base.arrays import Ints, Shape, ceil_div
+from tilewright.base.arrays import Array, Ints, Shape, ceil_div
 from tilewright.base.dtypes import WORD, DType
 from tilewright.frontend.graph.ir import Node
 from tilewright.machine.description import Machine
@@ -24,6 +25,7 @@ from tilewright.ops.blocks import Block
 from tilewright.ops.kernel import Signature, one_stage
 
 SHORTLIST = 8  # grids from each rough ranking that are then priced in full
+HOPELESS = 2  # times the rough price of the best blocked product: a method that costs more is not listed
 
 
 @dataclass(frozen=True)
@@ -60,7 +62,9 @@ def _start(draft: Draft, node: Node) -> OpenKernel | None:
         methods += circulating.METHODS * (min(map(ceil_div, product.space, product.grains(draft.machine))) > 1)
         methods += ["matvec"] * (1 in product.space[:2] and not product.reads.format.scaled)
 
-    def fault(text: str) -> str:
+    def fault(text: str) -> str | None:
+        if text in methods:
+            return None
         known = text in (*circulating.METHODS, "matvec")
         return "it does not suit a product of this shape and type" if known else "there is no such method"
 
@@ -69,7 +73,8 @@ def _start(draft: Draft, node: Node) -> OpenKernel | None:
     if idiom and node.result is idiom.whole.result and (not wish or wish.value in (PLAIN, "flash")):
         draft.chooser.settle(f"{name}.method")  # the key is the attention's, whose first product has answered it
     elif methods[1:] or wish:
-        method = draft.chooser.decide(f"{name}.method", methods, fault=fault, rounding=True)
+        worthwhile = [m for m in methods if m not in circulating.METHODS or _may_circulate(draft.machine, product)]
+        method = draft.chooser.decide(f"{name}.method", worthwhile, fault=fault, rounding=True)
     if method in circulating.METHODS:
         choose_partials(draft, f"{name}.partials", product.writes, arise=False)  # a total never leaves its tile
         circulating.circulate(draft, node, method, product.space, product.grains(draft.machine))
@@ -151,12 +156,17 @@ def _grids_for_stages(draft: Draft, name: str, product: _Product) -> tuple[str, 
     )
 
 
-@lru_cache(maxsize=1 << 10)
-def _shortlist(machine: Machine, product: _Product, constant: tuple[bool, ...]) -> tuple[str, ...]:
-    """The best grids by a rough price, which knows nothing of where the operands are."""
-    grains = product.grains(machine)
-    candidates = grids.all_grids(tuple(map(ceil_div, product.space, grains)), machine.tile_count)
-    sizes = grids.shard_sizes(candidates, product.space, grains).T
+class _Rough(NamedTuple):
+    """By grid, wherever the operands are: the cycles of the product and its Sum, and bytes on a tile."""
+
+    cycles: Array
+    left_bytes: Ints
+    right_bytes: Ints
+    memory: Ints
+
+
+def _rough(machine: Machine, product: _Product, candidates: Ints, sums: bool = True) -> _Rough:
+    sizes = grids.shard_sizes(candidates, product.space, product.grains(machine)).T
     ones, depth = np.ones_like(sizes[0]), candidates[:, -1]
 
     def block(dtype: DType, shape: tuple[Ints, ...]) -> Block:
@@ -169,8 +179,35 @@ def _shortlist(machine: Machine, product: _Product, constant: tuple[bool, ...]) 
     multiply = price(machine, one_stage("gemm", 2, product.writes), Signature((left, right), (result,), result)).cycles
     tiles = candidates.prod(axis=1)
     left_bytes, right_bytes, result_bytes = (b.geometry.slots * b.dtype.size for b in (left, right, result))
-    cycles = multiply + costs.rough_sum(machine, result, depth, tiles)
     memory = np.maximum(left_bytes + right_bytes + result_bytes, 2 * result_bytes * (depth > 1))
+    return _Rough(multiply + sums * costs.rough_sum(machine, result, depth, tiles), left_bytes, right_bytes, memory)
+
+
+@lru_cache(maxsize=1 << 6)
+def _every_grid(machine: Machine, product: _Product) -> tuple[Ints, _Rough]:
+    candidates = grids.all_grids(tuple(map(ceil_div, product.space, product.grains(machine))), machine.tile_count)
+    return candidates, _rough(machine, product, candidates)
+
+
+@lru_cache(maxsize=1 << 10)
+def _may_circulate(machine: Machine, product: _Product) -> bool:
+    """Not where the calls of its passes alone take far longer than a blocked product that fits with room to spare."""
+    candidates, blocked = _every_grid(machine, product)
+    moved = costs.rough_move(machine, blocked.left_bytes + blocked.right_bytes, candidates.prod(axis=1))
+    roomy = (blocked.cycles + moved)[2 * blocked.memory <= machine.tensor_bytes]
+    sides = np.arange(
+        1, min(math.isqrt(machine.tile_count), *map(ceil_div, product.space, product.grains(machine))) + 1
+    )
+    each = _rough(machine, product, np.repeat(sides[:, None], 3, axis=1), sums=False)
+    passed = 0 if machine.fabric.overlaps else costs.rough_move(machine, each.left_bytes + each.right_bytes, sides**2)
+    return bool((sides * (each.cycles + passed)).min() < HOPELESS * roomy.min(initial=np.inf))
+
+
+@lru_cache(maxsize=1 << 10)
+def _shortlist(machine: Machine, product: _Product, constant: tuple[bool, ...]) -> tuple[str, ...]:
+    """The best grids by their rough price."""
+    candidates, (cycles, left_bytes, right_bytes, memory) = _every_grid(machine, product)
+    tiles = candidates.prod(axis=1)
     too_big = memory > machine.tensor_bytes
     all_moved = cycles + costs.rough_move(machine, left_bytes + right_bytes, tiles)
     changing = left_bytes * (not constant[0]) + right_bytes * (not constant[1])
