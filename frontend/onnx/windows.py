@@ -107,6 +107,8 @@ def _transposed_stretches(site: NodeSite, slides: Sequence[Slide]) -> list[range
     extras, pads = site.attribute("output_padding", [0] * rank), _pads(site, rank)
     whole = [slide.reach(length) + extra for slide, length, extra in zip(slides, lengths, extras, strict=True)]
     same = [length * slide.stride for slide, length in zip(slides, lengths, strict=True)]
+    if mode.startswith("SAME") and any(length < kept for length, kept in zip(whole, same, strict=True)):
+        raise unsupported("`auto_pad` with a stride longer than the window")
     if (wanted := site.attribute("output_shape", same if mode.startswith("SAME") else None)) is None:
         return [range(before, length - after) for length, (before, after) in zip(whole, pads, strict=True)]
     totals = [max(length - kept, 0) for length, kept in zip(whole, wanted[-rank:], strict=True)]

@@ -108,8 +108,8 @@ def irregular():
 
 def windows():
     for machine, method in itertools.product((IPU, MESH), ("direct", "im2col")):
-        for dtype, grid in (("f16", "1x4x2x2x8"), ("f32", "1x8x8x2x1")):
-            layer = f"x: {dtype}[1, 128, 16, 16]; w: {dtype}[32, 128, 3, 3]"
+        for dtype, channels, grid in (("f16", 128, "1x4x2x2x8"), ("f32", 32, "1x8x8x2x1")):
+            layer = f"x: {dtype}[1, {channels}, 16, 16]; w: {dtype}[32, {channels}, 3, 3]"
             yield formula(layer, "y = conv(x, w, padding=1)", machine, method=method, grid=grid)
         depthwise = "y = conv(x, w, stride=2, groups=64)"
         yield formula("x: f16[1, 64, 17, 17]; w: f16[64, 1, 5, 5]", depthwise, machine, method=method)
