@@ -114,7 +114,7 @@ def test_narrow_partials_that_overflow_are_named_and_wide_ones_mend_it():
     assert wide.check.passed and not wide.outputs["y"].any()
 
 
-@pytest.mark.parametrize("seed", [4, 14, 19])
+@pytest.mark.parametrize("seed", [14, 19, 34])
 def test_random_cases_with_windows(seed):
     assert try_case(seed) == "agreed"
 
