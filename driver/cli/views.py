@@ -27,7 +27,7 @@ def show_decisions(decisions: Sequence[Row], replanned: Sequence[str]) -> None:
     for decision in decisions:
         key, chosen = decision["key"], decision["chosen"]
         base = next(option["estimate"] for option in decision["options"] if option["value"] == chosen)
-        origin = "chosen" if decision["origin"] == "search" else f"chosen by the {decision['origin']}"
+        origin = "chosen" if decision["origin"] in ("search", "held") else f"chosen by the {decision['origin']}"
         for option in decision["options"]:
             note = origin + "; may change rounding" * decision["rounding"] if option["value"] == chosen else ""
             change = "" if note else f"{option['estimate'] - base:+,}"

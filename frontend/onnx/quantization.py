@@ -16,7 +16,7 @@ from tilewright.frontend.onnx.site import Lowering, NodeSite, checked_axis
 _WITHOUT_FRACTION = 1.5 * 2**23  # an f32 near this holds no fraction, so adding it rounds, with ties to even
 
 
-def _held(emit: Emitter, site: NodeSite, position: int) -> Value:
+def as_f32(emit: Emitter, site: NodeSite, position: int) -> Value:
     if site.code(position) not in DTYPES and site.is_constant(position):
         return emit.array(site.fixed(position).astype(np.float32))
     return emit.cast(site[position], F32)
@@ -40,15 +40,15 @@ def _spread(emit: Emitter, site: NodeSite, table: Value, x: Value) -> Value:
 
 
 def _zero_point(emit: Emitter, site: NodeSite, x: Value) -> Value | None:
-    if not site.has(2) or emit.numbers.get(zero := _held(emit, site, 2)) == 0:
+    if not site.has(2) or emit.numbers.get(zero := as_f32(emit, site, 2)) == 0:
         return None
     return _spread(emit, site, zero, x)
 
 
 def _dequantize(emit: Emitter, site: NodeSite) -> Value:
-    x, dtype = _held(emit, site, 0), dtype_of(site.attribute("output_dtype", 0) or site.code(1))
+    x, dtype = as_f32(emit, site, 0), dtype_of(site.attribute("output_dtype", 0) or site.code(1))
     x = emit("sub", x, zero) if (zero := _zero_point(emit, site, x)) else x
-    return emit.cast(emit("mul", x, _spread(emit, site, _held(emit, site, 1), x)), dtype)
+    return emit.cast(emit("mul", x, _spread(emit, site, as_f32(emit, site, 1), x)), dtype)
 
 
 def _quantize(emit: Emitter, site: NodeSite) -> Value:

@@ -27,7 +27,7 @@ from tilewright.frontend.onnx.survey import data_operands, survey
 from tilewright.frontend.onnx.tensors import TensorTable
 
 # A small integer is held in an f32, which would not wrap as it does.
-_NEVER_WRAP = ("QuantizeLinear", "DequantizeLinear", "Cast", "Identity", "Expand", "Clip")
+_NEVER_WRAP = ("QuantizeLinear", "DequantizeLinear", "Cast", "Identity", "Expand", "Clip", "ConvInteger")
 
 
 @contextmanager

@@ -6,10 +6,11 @@ from collections.abc import Sequence
 from functools import partial
 
 from tilewright.base.arrays import ceil_div
-from tilewright.base.dtypes import F32
+from tilewright.base.dtypes import F32, I32
 from tilewright.base.errors import Error
 from tilewright.frontend.graph.ir import Value
 from tilewright.frontend.onnx.emitter import Emitter
+from tilewright.frontend.onnx.quantization import as_f32
 from tilewright.frontend.onnx.shapes import padded
 from tilewright.frontend.onnx.site import Lowering, NodeSite, unsupported
 from tilewright.ops.sliding import Slide, attributes_of
@@ -75,13 +76,15 @@ def _conv(emit: Emitter, site: NodeSite) -> Value:
 
 
 def _conv_integer(emit: Emitter, site: NodeSite) -> Value:
+    def centred(position: int) -> Value:
+        codes = as_f32(emit, site, position)
+        if site.has(position + 2):
+            zero = as_f32(emit, site, position + 2)
+            codes = emit("sub", codes, emit.reshape(zero, (zero.type.elements, *(1 for _ in codes.shape[1:]))))
+        return emit.cast(codes, I32)
+
     site.ignore("kernel_shape")
-    x = emit("sub", site[0], emit.reshape(site[2], ())) if site.has(2) else site[0]
-    w = (
-        emit("sub", site[1], emit.reshape(site[3], (site[3].type.elements, *(1 for _ in x.shape[1:]))))
-        if site.has(3)
-        else site[1]
-    )
+    x, w = centred(0), centred(1)
     return emit.value("conv", x, w, **attributes_of(_slides(site, w.shape[2:])), groups=site.attribute("group", 1))
 
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from onnx_text import evaluated, model_of, one_node, oracle, weights
+from onnx_text import evaluated, model_of, one_node, oracle, simulated, weights
 
 import tilewright as tw
 
@@ -93,6 +93,16 @@ def test_against_onnxruntime(op, filters, attributes):
     operands = [weights(2, 4, 5, 7), *([weights(*filters), weights(6)] if filters else [])]
     model, data = one_node(op, operands, opset=19, **attributes)
     np.testing.assert_allclose(evaluated(model, data), oracle(model, data), atol=1e-5)
+
+
+def test_a_convolution_of_quantized_values():
+    text = """m (float[1, 2, 5, 5] x) => (int32[] y) {
+        q = QuantizeLinear(x, step, zero)
+        y = ConvInteger<pads = [1, 0, 0, 1]>(q, w, zero, w_zero)
+    }"""
+    w = (weights(3, 2, 2, 2) * 30 + 128).astype(np.uint8)
+    model, data = model_of(text, step=0.02, zero=np.uint8(120), w=w, w_zero=np.uint8(131)), {"x": weights(1, 2, 5, 5)}
+    np.testing.assert_array_equal(simulated(model, data), oracle(model, data))
 
 
 def test_the_indices_of_max_pool_count_through_batch_and_channels_and_take_the_first_tie():
