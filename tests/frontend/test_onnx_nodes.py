@@ -16,7 +16,8 @@ import tilewright as tw
 from tilewright.frontend.onnx.folding import CONSTANT_ONLY
 from tilewright.frontend.onnx.survey import SUPPORTED
 
-PASSING = 1346  # with onnx 1.24; raise it when more pass
+PASSING = 1476  # with onnx 1.24; raise it when more pass
+LONG_SCANS = ("test_logcumsumexp_float16_expanded", "test_logcumsumexp_bfloat16_expanded")  # left to the script
 SHAPE_FIXING = ("Reshape", "Squeeze", "Unsqueeze", "Expand", "Tile", "Slice", "Split", "Pad", "TopK", "CumSum")
 # The operands from this position on are bound as constants.
 FIXED_FROM = dict.fromkeys([*SHAPE_FIXING, "Dropout", "OneHot", "Resize", "Upsample", "CenterCropPad"], 1)
@@ -92,13 +93,13 @@ def tally(cases, run):
 
 @pytest.fixture(scope="module")
 def cases():
-    return all_cases()
+    return [case for case in all_cases() if case.name not in LONG_SCANS]
 
 
 def test_every_node_test_on_the_reference(cases):
     outcomes, failures = tally(cases, tw.evaluate)
     assert not failures, "\n".join(failures)
-    assert outcomes["passed"] >= PASSING, outcomes
+    assert outcomes["passed"] >= PASSING - len(LONG_SCANS), outcomes
 
 
 def test_node_tests_on_the_simulator(cases):

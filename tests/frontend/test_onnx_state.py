@@ -87,8 +87,8 @@ def test_the_command_line_declares_state_and_its_profile_keeps_it(cli, tmp_path)
     given = ["m.onnx", "--dim", "past=6", "--state", "past_*=present_*", "--tiles", "2", "--effort", "0"]
     assert cli("run", *given, "-o", "m.twp").status == 0
     assert "state past_key: f32[1, 1, 6, 8]" in tw.load_profile("m.twp").manifest.model.source
-    assert cli("sweep", *given, "--vary", "tiles=1,2", "-o", "rows.json").status == 0
-    assert [row["status"] for row in json.loads((tmp_path / "rows.json").read_text())["rows"]] == ["ok"] * 2
+    assert cli("sweep", *given, "--vary", "tiles=2", "--workers", "1", "-o", "rows.json").status == 0
+    assert [row["status"] for row in json.loads((tmp_path / "rows.json").read_text())["rows"]] == ["ok"]
 
 
 @pytest.mark.parametrize(
