@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 from msgspec import Struct
 
+from tilewright.base import block_floats
 from tilewright.base.arrays import Array, Shape
 from tilewright.base.formats import FORMATS, Format, Kind
 from tilewright.base.lazy import lazy
@@ -37,6 +38,16 @@ class DType(Struct, frozen=True, cache_hash=True, dict=True):
     @lazy
     def size(self) -> int:
         return self.format.bits // 8
+
+    @lazy
+    def plain(self) -> "DType":
+        """The type that holds the same values one by one."""
+        return BF16 if self.format.block else self
+
+    def row_bytes(self, columns: Any) -> Any:
+        if not (block := self.format.block):
+            return columns * self.size
+        return -(-columns // block) * int(block * self.format.packed_bits / 8)
 
     @property
     def is_float(self) -> bool:
@@ -67,6 +78,8 @@ class DType(Struct, frozen=True, cache_hash=True, dict=True):
     def encode(self, values: Array) -> Array:
         """Round to nearest even. An integer type saturates, and takes a float by truncation, NaN as 0."""
         values, format = np.asarray(values), self.format
+        if format.block:
+            return self.plain.encode(self.round(values))
         if self.is_narrow and values.dtype == np.float32 and values.size > WORTH_COMPILED_CODE:
             from tilewright.base.narrowing import narrowed
 
@@ -79,6 +92,8 @@ class DType(Struct, frozen=True, cache_hash=True, dict=True):
             return np.asarray(values).astype(self.storage, copy=False)
 
     def decode(self, stored: Array) -> Array:
+        if self.format.block:
+            return self.plain.decode(stored)
         if not self.is_narrow:
             return stored.astype(self.real, copy=False)
         bits = stored.view(f"u{self.size}")
@@ -90,6 +105,8 @@ class DType(Struct, frozen=True, cache_hash=True, dict=True):
 
     def round(self, values: Array) -> Array:
         """The real values that storing `values` in this type leaves."""
+        if self.format.block:
+            return block_floats.rounded(self.format, values)
         if self.is_narrow and np.size(values) > WORTH_COMPILED_CODE and np.asarray(values).dtype == np.float32:
             from tilewright.base.narrowing import narrowed, widened  # they need no `storage`, which is slow to import
 
@@ -115,7 +132,7 @@ def every_value(dtype: DType) -> Array:
         return bits.view(dtype.storage).astype(np.float32) * 2.0**dtype.scale
 
 
-F32, F16, F8, I32, BOOL = DType("f32"), DType("f16"), DType("f8"), DType("i32"), DType("bool")
+F32, F16, BF16, F8, I32, BOOL = map(DType, ("f32", "f16", "bf16", "f8", "i32", "bool"))
 
 
 @dataclass(frozen=True)

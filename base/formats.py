@@ -19,10 +19,13 @@ class Format:
     largest: float = 0
     # With no infinity and one zero, what is too large becomes the largest, and the other zero's bits are the NaN.
     saturates: bool = False
-    # A tensor has a power of two for a scale. It can only be cast, rearranged and multiplied.
+    # A tensor has a power of two for a scale.
     scaled: bool = False
     product: str = ""  # what a matrix product gives, if not this format
     partials: str = ""  # what a product's partial sums are stored in by default, if not what it gives
+    # So many values along the last axis share a byte of exponent, and each has a sign and `mantissa + 1` bits. They are
+    # packed so on the device. `bits` and `stored_as` are those of the plain float that holds any of them exactly.
+    block: int = 0
 
     @property
     def is_float(self) -> bool:
@@ -35,6 +38,15 @@ class Format:
     @property
     def is_integer(self) -> bool:
         return self.is_number and not self.is_float
+
+    @property
+    def is_for_products(self) -> bool:
+        """Whether it can only be cast, rearranged and multiplied."""
+        return self.scaled or self.block > 0
+
+    @property
+    def packed_bits(self) -> float:
+        return self.mantissa + 2 + 8 / self.block if self.block else self.bits
 
     @property
     def unit(self) -> float:
@@ -70,6 +82,8 @@ FORMATS = {
         Format("f16", 16, "float16", mantissa=10, bias=15, largest=65504),
         Format("bf16", 16, "bfloat16", mantissa=7, bias=127, largest=(2 - 2**-7) * 2.0**127, partials="f32"),
         Format("f8", 8, "float8_e4m3fnuz", mantissa=3, bias=8, largest=240, saturates=True, scaled=True, product="f16"),
+        Format("bfp8", 16, "bfloat16", mantissa=6, bias=127, largest=(2 - 2**-6) * 2.0**127, partials="f32", block=16),
+        Format("bfp4", 16, "bfloat16", mantissa=2, bias=127, largest=(2 - 2**-2) * 2.0**127, partials="f32", block=16),
         Format("i32", 32, "int32", largest=2**31 - 1),
         Format("bool", 8, "bool"),
     )

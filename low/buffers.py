@@ -9,7 +9,8 @@ import numpy as np
 from tilewright.base.arrays import Ints, distinct_rows
 from tilewright.base.contents import Content
 from tilewright.base.dtypes import DType
-from tilewright.low.placement import DoesNotFit, place
+from tilewright.base.errors import Error
+from tilewright.low.placement import DoesNotFit, live_bytes, place
 from tilewright.low.program import Address, Buffer, HostCopy, Role, picked
 from tilewright.machine.description import Machine
 from tilewright.mid.drafting.facts import Facts
@@ -17,6 +18,7 @@ from tilewright.mid.plan.layout import Layout, Partition
 from tilewright.mid.plan.liveness import lifetimes
 from tilewright.mid.plan.steps import Plan, Tensor
 from tilewright.ops.blocks import Block
+from tilewright.ops.views import ShapeOps
 
 CODE = "exchange code"
 UNPLACED = np.zeros(0, np.int64)
@@ -30,7 +32,9 @@ def code_buffer(sizes: Ints, steps: int) -> list[Buffer]:
 def require_room_for_loads(facts: Facts, machine: Machine) -> None:
     """Refuses at once what cannot fit however it is planned, showing the loads spread as evenly as they go."""
     loads = dict(facts.loaded_bytes())
-    if sum(loads.values()) > machine.tensor_bytes * machine.tile_count:
+    if sum(loads.values()) > machine.tensor_bytes * machine.tile_count + machine.dram_bytes:
+        if machine.dram:
+            raise _too_large(machine, sum(loads.values()), machine.dram_bytes, "")
         tiles, buffers = np.arange(machine.tile_count), []
         for value, size in loads.items():
             role: Role = "constant" if value in facts.constants else "state" if value in facts.graph.state else "input"
@@ -47,7 +51,7 @@ class Shards:
         self.partition = partition = layout.partition
         self._layout, self._dtype = layout, dtype
         self.owners = partition.tiles.ravel()
-        self.sizes: Ints = layout.geometry(dtype).slots * dtype.size  # by shard
+        self.sizes: Ints = layout.geometry(dtype).bytes(dtype)  # by shard
         order = np.argsort(self.owners, kind="stable")
         self.ascending = self.owners[order]
         self.ascending_sizes = self.sizes[order // partition.replicas]
@@ -72,13 +76,25 @@ def needed_buffers(plan: Plan, shards_of: ShardsOf) -> list[Buffer]:
     roles: dict[str, Role] = {tensor.name: "output" for tensor in plan.outputs.values()}
     roles |= {load.tensor.name: load.role for load in plan.loads}
     loaded = [load.tensor for load in plan.loads]
-    buffers = []
+    buffers, arrays = [], []
     for name, life in lifetimes(plan.steps, loaded, [*kept, *plan.outputs.values()]).items():
+        if life.tensor.in_dram:
+            arrays.append(life)
+            continue
         tensor, shards, role = life.tensor, shards_of(life.tensor), roles.get(name, "temporary")
         tiles, sizes = shards.ascending, shards.ascending_sizes
         sizes = sizes * tensor.slices if tensor.stack else sizes
         buffers.append(Buffer(name, role, tiles, sizes, UNPLACED, life.first, life.last, tensor.holds))
+    if dram := plan.machine.dram:
+        lives = [(life.first, life.last, life.tensor.paged.bytes_in_a_bank(dram)) for life in arrays]
+        if (most := live_bytes(lives, max((last for _, last, _ in lives), default=0) + 1).max()) > dram.bank_bytes:
+            raise _too_large(plan.machine, most, dram.bank_bytes, " in each bank")
     return buffers
+
+
+def _too_large(machine: Machine, needed: int, room: int, where: str) -> Error:
+    message = f"the plan does not fit: it needs {needed:,} bytes of DRAM{where}, and {machine.name} has {room:,}"
+    return Error(message, help="use smaller dimensions or narrower types")
 
 
 def shards_on(partition: Partition, tiles: Ints) -> Ints:
@@ -93,13 +109,18 @@ def address(buffers: Mapping[str, Buffer], tensor: Tensor, tiles: Ints) -> Addre
     strides = []
     if tensor.stack:
         stride = tensor.slice_bytes()[shards_on(tensor.partition, tiles)]
-        for loop, count in reversed(tensor.stack):
-            strides.append((loop, stride))
+        for cursor, count in reversed(tensor.stack):
+            strides.append((cursor, stride))
             stride = stride * count
     return Address(tensor.name, picked(buffer.addresses, buffer.rows(tiles)), tuple(strides))
 
 
-def host_copy(buffers: Mapping[str, Buffer], name: str, tensor: Tensor, shards: Shards) -> HostCopy:
+def host_copy(buffers: Mapping[str, Buffer], name: str, tensor: Tensor, shards: Shards, ops: ShapeOps = ()) -> HostCopy:
+    if tensor.in_dram:
+        none, shape = np.zeros((0, 1), np.int64), tensor.partition.shape
+        return HostCopy(
+            name, tensor.dtype, shape, none, (), none, none, Address("", none), tensor.stack, ops, tensor.paged
+        )
     shape, tiles = shards.partition.shape, shards.partition.tiles
     where = address(buffers, tensor, tiles)
-    return HostCopy(name, tensor.dtype, shape, shards.origins, *shards.kinds, tiles, where, tensor.stack)
+    return HostCopy(name, tensor.dtype, shape, shards.origins, *shards.kinds, tiles, where, tensor.stack, ops)

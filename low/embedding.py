@@ -7,7 +7,7 @@ from tilewright.base.arrays import Ints
 from tilewright.base.sharing import once_per_table
 from tilewright.base.tokens import Wait
 from tilewright.low.messages import Messages
-from tilewright.low.program import Exchange, Loop, Step, TileProgram, Transfers
+from tilewright.low.program import DramAccess, DramExchange, Exchange, HostCopy, Loop, Step, TileProgram, Transfers
 from tilewright.machine.description import Machine
 
 
@@ -25,12 +25,22 @@ def embedded(program: TileProgram, whole: Machine) -> TileProgram:
     def transfers(part: Transfers) -> Transfers:
         return replace(part, messages=_renumbered_messages(part.messages, width, gap))
 
+    def moved(copy: HostCopy) -> HostCopy:
+        return replace(copy, tiles=renumbered(copy.tiles))
+
+    def access(part: DramAccess) -> DramAccess:
+        return part._replace(
+            shards=moved(part.shards), indices=tuple(i._replace(held=moved(i.held)) for i in part.indices)
+        )
+
     def statement(step: Step | Wait | Loop) -> Step | Wait | Loop:
         match step:
             case Wait():
                 return step
             case Loop():
                 return replace(step, body=block(step.body))
+            case DramExchange():
+                return replace(step, machine=whole, parts=tuple(map(access, step.parts)))
             case Exchange():
                 return replace(step, parts=tuple(map(transfers, step.parts)))
         return replace(step, tiles=renumbered(step.tiles))
@@ -39,8 +49,7 @@ def embedded(program: TileProgram, whole: Machine) -> TileProgram:
         return tuple(map(statement, steps))
 
     constants, inputs, outputs, state = (
-        tuple(replace(copy, tiles=renumbered(copy.tiles)) for copy in copies)
-        for copies in (program.constants, program.inputs, program.outputs, program.state)
+        tuple(map(moved, copies)) for copies in (program.constants, program.inputs, program.outputs, program.state)
     )
     buffers = {name: replace(buffer, tiles=renumbered(buffer.tiles)) for name, buffer in program.buffers.items()}
     return TileProgram(whole, buffers, constants, inputs, block(program.steps), outputs, program.labels, state)

@@ -21,9 +21,12 @@ from tilewright.low.program import (
     Buffer,
     Call,
     Copy,
+    DramAccess,
+    DramExchange,
     Exchange,
     Form,
     HostCopy,
+    Indices,
     Label,
     LegMessages,
     Loop,
@@ -44,6 +47,7 @@ from tilewright.mid.plan.schedule import exposed
 from tilewright.mid.plan.traffic import Traffic
 from tilewright.ops.catalogue import priced_arguments
 from tilewright.ops.kernel import Signature
+from tilewright.ops.views import ShapeOps
 
 
 def lower(plan: mid.Plan) -> TileProgram:
@@ -85,14 +89,11 @@ class _Lowering:
             raise DoesNotFit(machine, placed, self.labels)
         self.buffers = buffers = {buffer.name: buffer for buffer in placed}
 
-        def copy(name: str, tensor: mid.Tensor) -> HostCopy:
-            return host_copy(buffers, name, tensor, self.shards(tensor))
-
         constants, inputs, state = (
-            tuple(copy(load.value.name, load.tensor) for load in plan.loads if load.role == role)
+            tuple(self._whole(load.value.name, load.tensor, load.ops) for load in plan.loads if load.role == role)
             for role in ("constant", "input", "state")
         )
-        outputs = tuple(itertools.starmap(copy, plan.outputs.items()))
+        outputs = tuple(itertools.starmap(self._whole, plan.outputs.items()))
         steps = tuple(self._block(tracked("lowering", plan.steps)))
         return TileProgram(machine, buffers, constants, inputs, steps, outputs, self.labels, state)
 
@@ -129,11 +130,21 @@ class _Lowering:
                     yield self._call(label, step)
                 case mid.Relay():
                     yield self.palette.paint_relay(self._relay(label, step))
+                case mid.Dma():
+                    yield DramExchange(label, self.plan.machine, tuple(map(self._access, step.parts)), token=step.token)
                 case mid.Chain():
                     yield from self._chain(label, step)
 
     def _address(self, tensor: mid.Tensor, tiles: Ints) -> Address:
         return address(self.buffers, tensor, tiles)
+
+    def _whole(self, name: str, tensor: mid.Tensor, ops: ShapeOps = ()) -> HostCopy:
+        return host_copy(self.buffers, name, tensor, self.shards(tensor), ops)
+
+    def _access(self, part: mid.Paging) -> DramAccess:
+        indices = tuple(Indices(self._whole(each.tensor.name, each.tensor), *each[1:]) for each in part.indexings)
+        shards, extents = self._whole(part.tensor.name, part.tensor), part.tensor.partition.extents()
+        return DramAccess(part.array.paged, part.window, shards, extents, part.writes, part.network, indices)
 
     def _transfers(self, delivery: mid.Delivery) -> Transfers:
         table = self.messages[delivery.traffic]

@@ -1,12 +1,15 @@
 """Who sends what to whom. Nothing here has an address, so equal moves share it, and all that is worked out from it."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
 
 from tilewright.base.arrays import Ints, numbered, sum_by
 from tilewright.base.sharing import Shared, once_per_table
+from tilewright.machine.dram import Dram
+from tilewright.machine.fabrics.protocol import BankAccess
 
 
 class Sends(NamedTuple):
@@ -42,6 +45,7 @@ class Messages(Shared):
     receivers: Ints
     shard: Ints
     source_offset: Ints
+    dram: Dram | None = field(default=None, kw_only=True)  # whose banks are at one end, and set the pace
 
 
 def flow_starts(sends: Sends) -> Ints:
@@ -66,3 +70,22 @@ def unmatched(messages: Messages) -> tuple[int, int, int, int] | None:
         sender, audience = divmod(int(distinct[pair]), audiences)
         return sender, int(messages.receivers[audience, 0]), int(sent[pair]), int(expected[pair])
     return None
+
+
+def through_ports(access: BankAccess, ports: Ints, dram: Dram) -> Messages:
+    """With a message for all that a shard has of the banks at one port."""
+    ports, which = numbered(ports)
+    size = access.requests.bytes @ (which[:, None] == np.arange(len(ports)))
+    shard, port = np.nonzero(size)
+    senders, receivers = (access.tiles[:, 0], ports[:, None]) if access.writes else (ports, access.tiles)
+    source, audience, zeros = *((shard, port) if access.writes else (port, shard)), 0 * shard
+    sends = Sends(senders[source], audience, zeros, size[shard, port], zeros + 1, zeros, zeros)
+    return Messages(sends, Receives(sends.sender, audience, sends.size), senders, receivers, source, zeros, dram=dram)
+
+
+def bank_bytes(accesses: Sequence[BankAccess]) -> Ints:
+    """`[read or written, bank]`"""
+    sizes = np.zeros((2, accesses[0].requests.bytes.shape[1]), np.int64)
+    for access in accesses:
+        sizes[int(access.writes)] += access.requests.bytes.sum(axis=0)
+    return sizes

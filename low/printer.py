@@ -12,6 +12,8 @@ from tilewright.low.program import (
     Address,
     Call,
     Copy,
+    DramAccess,
+    DramExchange,
     Exchange,
     Form,
     Loop,
@@ -52,6 +54,9 @@ def fingerprint(program: TileProgram) -> str:
             columns = [step.tiles, step.form, step.arguments, *(a.start for a in step.operands + step.results)]
         elif isinstance(step, RelayExchange):
             columns = [step.tiles, *(end.start for leg in step.legs for end in (leg.source, leg.target))]
+        elif isinstance(step, DramExchange):
+            digest.update(repr([(part.array.shape, part.window, part.network) for part in step.parts]).encode())
+            columns = [column for part in step.parts for column in (part.shards.tiles, part.shards.address.start)]
         elif isinstance(step, Copy):
             columns = [step.tiles, step.source.start, step.target.start, step.group, *step.reads, *step.writes]
         else:
@@ -104,6 +109,10 @@ def _summary(step: Step) -> Iterator[str]:
     elif isinstance(step, RelayExchange):
         for pattern, source, target, size, _ in step.legs:
             yield f"{type(pattern).__name__.lower()}s of {size:,} bytes: `{source.buffer}` -> `{target.buffer}`"
+    elif isinstance(step, DramExchange):
+        for access in step.parts:
+            way = "from" if access.writes else "into"
+            yield f"{len(access.shards.tiles):,} tiles {_paging(access)}, {way} `{access.shards.name}`"
     elif isinstance(step, Copy):
         yield f"{step.tiles.size:,} tiles copy up to {step.elements.max():,} elements"
     else:
@@ -112,6 +121,10 @@ def _summary(step: Step) -> Iterator[str]:
             multicast = f", each to {replicas:,} tiles" if replicas > 1 else ""
             amount = f"{sends.count.sum():,} messages of {(sends.size * sends.count).sum():,} bytes in all"
             yield f"{amount}{multicast}: `{part.source.buffer}` -> `{part.target.buffer}`"
+
+
+def _paging(part: DramAccess) -> str:
+    return f"{'write' if part.writes else 'read'} `{part.array.name}` in DRAM, on network {part.network}"
 
 
 def _at(address: Address, row: int | tuple[int, int], offset: int = 0) -> str:
@@ -128,6 +141,12 @@ def _projection(step: Step, tile: int, synced: bool) -> Iterator[str]:
         yield from ["sync"] * synced
         for place in np.flatnonzero(step.tiles == tile).tolist():
             yield from _legs(step, place)
+    elif isinstance(step, DramExchange):
+        for access in step.parts:
+            shards = access.shards
+            for shard, replica in np.argwhere(shards.tiles == tile):
+                what = f"receive from tile {shards.tiles[shard, 0]}" if replica else _paging(access)
+                yield f"{what}: {shards.blocks[shards.block[shard]]} @ {_at(shards.address, (shard, replica))}"
     elif isinstance(step, Copy):
         for group, replica in np.argwhere(step.tiles == tile):
             source, target = (_at(address, (group, replica)) for address in (step.source, step.target))

@@ -6,21 +6,26 @@ One tile's program is the rows that name it. Addresses and sizes are in bytes.
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Literal, NamedTuple, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
 from tilewright.base.arrays import Ints, Shape, sum_by
 from tilewright.base.contents import Content
+from tilewright.base.cursors import Cursor
 from tilewright.base.dtypes import DType
 from tilewright.base.errors import InvalidProgram
 from tilewright.base.sharing import once_per_table
 from tilewright.base.tokens import Start, Wait
-from tilewright.low.messages import Messages, Receives, Sends
+from tilewright.low.messages import Messages, Receives, Sends, bank_bytes, through_ports
 from tilewright.machine.description import Machine
+from tilewright.machine.dram import Paged, Window, requests
 from tilewright.machine.fabrics.patterns import Pattern, Turns
+from tilewright.machine.fabrics.protocol import BankAccess
 from tilewright.ops.blocks import Block
+from tilewright.ops.index_map import IndexRule
 from tilewright.ops.kernel import Kernel, Signature, StageResult
+from tilewright.ops.views import ShapeOps
 
 Passes: TypeAlias = Mapping[str, int]  # the pass that each enclosing loop is in
 NO_LOOP: Passes = {}
@@ -70,13 +75,13 @@ class Address(NamedTuple):
 
     buffer: str
     start: Ints
-    strides: tuple[tuple[str, Ints], ...] = ()
+    strides: tuple[tuple[Cursor, Ints], ...] = ()
 
     def at(self, passes: Passes) -> Ints:
-        return sum((stride * passes[loop] for loop, stride in self.strides), self.start)
+        return sum((stride * cursor.at(passes) for cursor, stride in self.strides), self.start)
 
     def take(self, rows: Ints) -> "Address":
-        return Address(self.buffer, self.start[rows], tuple((loop, by[rows]) for loop, by in self.strides))
+        return Address(self.buffer, self.start[rows], tuple((cursor, by[rows]) for cursor, by in self.strides))
 
 
 class Label(NamedTuple):
@@ -178,6 +183,7 @@ class Exchange(Start):
     label: Label
     parts: tuple[Transfers, ...]
     stream: bool = False
+    banks: Ints | None = None  # `[read or written, bank]`: the bytes, where it stands for a `DramExchange`
 
     def at(self, passes: Passes) -> "Exchange":
         return self
@@ -282,14 +288,12 @@ class Loop:
     body: tuple["Step | Wait | Loop", ...]
 
 
-Step: TypeAlias = Call | Exchange | Copy | RelayExchange
-
-
 @dataclass(frozen=True, eq=False)
 class HostCopy:
     """A tensor that the host writes or reads: shard i starts at `origins[i]` and lies on `tiles[i]`.
 
-    With `loops` there is one such tensor for each of their passes.
+    With `loops` there is one such tensor for each of their passes. It is `ops` of what the host has. One in DRAM is
+    an `array`, and has no shards.
     """
 
     name: str
@@ -300,7 +304,76 @@ class HostCopy:
     block: Ints
     tiles: Ints
     address: Address
-    loops: tuple[tuple[str, int], ...] = ()
+    loops: tuple[tuple[Cursor, int], ...] = ()
+    ops: ShapeOps = ()
+    array: Paged | None = None
+
+
+class Indices(NamedTuple):
+    """Integers that the tiles hold, and that move a window by `stride` for each: all of it, or each row by itself."""
+
+    held: HostCopy
+    stride: int
+    rule: IndexRule
+    op: str
+    by_row: bool
+
+
+class DramAccess(NamedTuple):
+    """The `shards` are read from a window on an array, or written there."""
+
+    array: Paged
+    window: Window
+    shards: HostCopy
+    extents: Ints
+    writes: bool
+    network: int
+    indices: tuple[Indices, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class DramExchange(Start):
+    """Between the tiles and the banks. Which banks depends on the passes of the loops around it."""
+
+    label: Label
+    machine: Machine
+    parts: tuple[DramAccess, ...]
+    _known: dict[bytes, Any] = field(default_factory=dict, init=False, repr=False)
+
+    @cached_property
+    def tiles(self) -> Ints:
+        return np.unique(np.concatenate([part.shards.tiles.ravel() for part in self.parts]))
+
+    def accesses(self, passes: Passes) -> tuple[BankAccess, ...]:
+        """Passes that are alike get the same object."""
+        assert self.machine.dram
+        asked = [
+            requests(self.machine.dram, p.array, p.window, p.shards.origins, p.extents, passes, bool(p.indices))
+            for p in self.parts
+        ]
+        own = (BankAccess(p.shards.tiles, each, p.writes, p.network) for p, each in zip(self.parts, asked, strict=True))
+        known: tuple[BankAccess, ...] = self._known.setdefault(
+            b"".join(each.bytes.tobytes() for each in asked), tuple(own)
+        )
+        return known
+
+    def at(self, passes: Passes) -> Exchange | None:
+        """For timing on a fabric whose banks use the ports of tiles."""
+        accesses, machine = self.accesses(passes), self.machine
+        assert machine.dram
+        if (key := id(accesses).to_bytes(8)) not in self._known:
+            ports = machine.fabric.tiles_at_banks(machine.grid, machine.dram)
+            tables = (through_ports(each, ports, machine.dram) for each in accesses if each.requests.count.any())
+            nowhere = Address("", np.zeros(0, np.int64))
+            parts = tuple(Transfers(table, nowhere, nowhere) for table in tables)
+            self._known[key] = (
+                Exchange(self.label, parts, banks=bank_bytes(accesses), token=self.token) if parts else None
+            )
+        exchange: Exchange | None = self._known[key]
+        return exchange
+
+
+Step: TypeAlias = Call | Exchange | Copy | RelayExchange | DramExchange
 
 
 @dataclass(frozen=True, eq=False)

@@ -21,6 +21,7 @@ from tilewright.low.program import (
     Buffer,
     Call,
     Copy,
+    DramExchange,
     Exchange,
     Form,
     Loop,
@@ -104,6 +105,12 @@ def accesses(step: Step) -> Iterator[Access]:
         for address, walk, writes in ((step.source, step.reads, False), (step.target, step.writes, True)):
             reach = _copy_reach(len(step.tiles), step.dtype.size, step.group, step.length, step.count, *walk)
             yield Access(address, step.tiles, *reach, writes)
+    elif isinstance(step, DramExchange):
+        for own in step.parts:
+            for copy, writes in ((own.shards, not own.writes), *((each.held, False) for each in own.indices)):
+                yield Access(
+                    copy.address, copy.tiles, 0, np.array([b.bytes for b in copy.blocks])[copy.block, None], writes
+                )
     elif isinstance(step, RelayExchange):
         tiles = step.tiles.ravel()
         for leg in step.legs:

@@ -8,6 +8,7 @@ from msgspec import Meta, field
 
 from tilewright.base.dtypes import DType
 from tilewright.base.formats import Kind
+from tilewright.machine.dram import Dram
 from tilewright.machine.fabrics.protocol import Fabric
 from tilewright.machine.fabrics.topology import Topology
 from tilewright.machine.fields import Basis, Positive, Rate, Section, Share, Whole
@@ -44,6 +45,13 @@ class Host(Section, frozen=True, kw_only=True):
     read: HostLink
 
 
+class Multiplier(Section, frozen=True, kw_only=True):
+    """One that is narrower than its operands. It takes the first bits of each, or the next, in each of four phases."""
+
+    left_bits: tuple[Positive, Positive]
+    right_bits: tuple[Positive, Positive]
+
+
 class Fidelity(Section, frozen=True, kw_only=True):
     """The relative error to expect of kernels, by the basis of their laws, and of moves.
 
@@ -73,12 +81,15 @@ class Machine(Section, frozen=True, kw_only=True, eq=False, dict=True):
     sram_bytes: Positive
     reserved_bytes: Whole
     call_cycles: Whole
+    launch_cycles: Whole = 0
     types: tuple[Kind, ...]
     computes_as: dict[Kind, Kind] = field(default_factory=dict)
     peak_flop_per_cycle: dict[Kind, Rate]
     lanes: dict[Kind, Positive] = field(default_factory=dict)
     panel_columns: dict[Kind, Annotated[int, Meta(gt=0, le=4096, multiple_of=4)]] = field(default_factory=dict)
     fabric: Fabric
+    dram: Dram | None = None
+    multiplier: Multiplier | None = None
     host: Host
     fidelity: Fidelity | None = None
     rates: dict[str, Annotated[float, Meta(ge=0, le=1e12)]] = field(default_factory=dict)
@@ -107,6 +118,10 @@ class Machine(Section, frozen=True, kw_only=True, eq=False, dict=True):
     def tensor_bytes(self) -> int:
         """The SRAM of one tile that code and stack leave free."""
         return self.sram_bytes - self.first_address
+
+    @property
+    def dram_bytes(self) -> int:
+        return self.dram.banks * self.dram.bank_bytes if self.dram else 0
 
     def computed(self, dtype: DType) -> DType:
         """The type whose units work on this one, which the machine may only be able to store."""

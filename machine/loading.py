@@ -50,7 +50,7 @@ def load_machine(
 
 def to_fields(machine: Machine) -> dict[str, Any]:
     fields: dict[str, Any] = msgspec.to_builtins(machine)
-    return fields
+    return {name: value for name, value in fields.items() if value is not None or name == "fidelity"}
 
 
 def from_fields(fields: Mapping[str, Any], origin: str) -> Machine:
@@ -81,6 +81,7 @@ def _check(machine: Machine) -> None:
         raise Error(f"{machine.tiles} tiles are above the limit of {MAX_TILES:,}")
     if machine.topology and len(_tile_counts(machine.tiles)) == 1:
         raise Error("a mesh needs a width and a height", help='write them as tiles = "16x8"')
+    machine.fabric.check(machine.grid, machine.dram)
     if machine.tensor_bytes <= 0:
         raise Error(
             f"reserved_bytes ({machine.reserved_bytes:,}) leaves none of sram_bytes ({machine.sram_bytes:,})",

@@ -19,6 +19,7 @@ from tilewright.machine.formula import formula
 from tilewright.ops.blocks import Block
 from tilewright.ops.catalogue import ROUTINES
 from tilewright.ops.kernel import Input, Kernel, Part, Ref, Signature, StageResult
+from tilewright.ops.phases import MOST
 
 MAX_CYCLES = 1 << 52
 
@@ -104,6 +105,10 @@ def _sizes(machine: Machine, block: Block, dtypes: Sequence[DType]) -> dict[str,
         "B": max(2, widest.size),
         "lanes": machine.lanes.get(widest.kind, 1),
         "panels": bool(block.panel),
+        # For the products inside other routines, which keep full precision.
+        "left_bits": dtypes[-1].format.packed_bits,
+        "right_bits": dtypes[-1].format.packed_bits,
+        "phases": MOST,
     }
 
 

@@ -108,7 +108,7 @@ OPS = (
         "attention",
         "attention",
         ("q", "k", "v"),
-        lambda format: not format.scaled,
+        lambda format: not format.is_for_products,
         _rule,
         _attention,
         optional=("offset", "mask"),

@@ -28,6 +28,12 @@ class Geometry(NamedTuple):
         """The elements, with their padding."""
         return self.matrices * self.panels * self.rows * self.width
 
+    def bytes(self, dtype: DType) -> Any:
+        """Block floats are packed row by row, in whole words, and have no panels."""
+        if dtype.format.block:
+            return self.matrices * self.rows * -(-dtype.row_bytes(self.columns) // WORD) * WORD
+        return self.slots * dtype.size
+
 
 def geometry(extents: Sequence[Any], panel: int, dtype: DType) -> Geometry:
     *stack, rows, columns = (1, 1, *extents)
@@ -76,7 +82,7 @@ class Block(NamedTuple):
 
     @property
     def bytes(self) -> int:
-        return int(self.geometry.slots) * self.dtype.size
+        return int(self.geometry.bytes(self.dtype))
 
     def __str__(self) -> str:
         order = f" panels of {self.panel}" if self.panel else ""

@@ -44,7 +44,7 @@ def result_types(name: str, operands: Types, attrs: Attrs, stated: TensorType | 
 def _wrong_format(use: Use, dtype: DType) -> Error:
     accepted = [format for format in FORMATS.values() if use.op.accepts(format)]
     help = f"convert it with `cast(x, {accepted[0].name})`"
-    if dtype.format.scaled:
+    if dtype.format.is_for_products:
         help = f"{dtype.kind} can only be cast, rearranged or multiplied with `@`; convert it with `cast(x, f16)`"
     elif use.op.symbol == "/" and dtype == I32:
         help = f"use `//`, or {help}"

@@ -21,7 +21,10 @@ from tilewright.ops.views import with_rank
 def _rule(use: Use) -> Types:
     a, b = use.operands
     # The scales of two operands of one format multiply, so they need not be equal.
-    reads = DType(a.dtype.kind) if a.dtype.kind == b.dtype.kind else common_dtype(use, use.operands)
+    left, right = a.dtype.format, b.dtype.format
+    is_narrower = right.packed_bits < left.packed_bits or (left.block and right.block)
+    may_mix = left == right or (left.is_float and right.is_float and not left.scaled and is_narrower)
+    reads = DType(left.name) if may_mix else common_dtype(use, use.operands)
     dtype = use.attrs.get("out") or DType(reads.format.product or reads.kind)
     if "out" in use.attrs and not (reads.is_float and floats(dtype.format)):
         raise Error(f"a product of {reads} cannot give {dtype}", help="`out` is for floats; use `cast` for the rest")
@@ -46,16 +49,26 @@ def _index_map(use: Use) -> IndexMap:
 
 
 def _gemm(stage: Stage, args: Sequence[Array], arguments: Ints) -> Computed:
-    """A third operand is a total to add to."""
-    left, right, *total = args
-    return Computed((sum(total, np.matmul(left, right)),))
+    """A third operand is a total to add to. The others may be padded beyond it, and either may be `flipped`."""
+    (left, right, *total), attrs = args, dict(stage.attrs)
+    if flipped := attrs.get("flipped"):
+        left, right = (x.swapaxes(-1, -2) if is_flipped else x for x, is_flipped in zip(args, flipped, strict=False))
+    if total:
+        left, right = left[..., : total[0].shape[-2], :], right[..., : total[0].shape[-1]]
+    phases = attrs.get("phases")
+    return Computed((sum(total, phases.multiply(left, right) if phases else np.matmul(left, right)),))
 
 
 def _gemm_parts(stage: Stage, args: Sequence[Block], result: Block, arguments: Sequence[int]) -> list[Part]:
-    *batch, rows, _ = result.shape
-    depth = args[0].columns
+    (*batch, rows, _), (left, right, *_), attrs = result.shape, args, dict(stage.attrs)
+    depth = left.rows if attrs.get("flipped", [False])[0] else left.columns
+    sizes = {"G": math.prod(batch), "R": rows, "K": depth}
+    sizes |= {"left_bits": left.dtype.format.packed_bits, "right_bits": right.dtype.format.packed_bits}
+    if phases := attrs.get("phases"):
+        sizes["phases"] = phases.count
     names = ("matvec",) * (stage.name == "matvec") + ("gemm",)
-    return [Part(names, {"G": math.prod(batch), "R": rows, "K": depth}, 2 * result.elements * depth)]
+    widening = Part(("widen", "cast"), reads=right.dtype, makes=right._replace(dtype=left.dtype))
+    return [widening] * (left.dtype.kind != right.dtype.kind) + [Part(names, sizes, 2 * result.elements * depth)]
 
 
 def _tolerance(trial: Specimen) -> Array:
@@ -103,5 +116,6 @@ OPS = (
         routines={"gemm": Routine(_gemm, _gemm_parts)},
         tolerance=_tolerance,
         reach=_reach,
+        in_phases=lambda phases, a, b: phases.reference(a, b),
     ),
 )

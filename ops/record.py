@@ -121,6 +121,7 @@ class Op:
     residuals: Callable[[Attrs, Array, Sequence[Array]], Iterator[Residual]] | None = None  # in its place
     # The least and greatest results that narrow partials can honestly give, at least where the mask is set.
     reach: Callable[[Specimen, Array], tuple[Array, Array]] | None = None
+    in_phases: Callable[..., Array] | None = None  # its reference on a narrow multiplier, given the phases first
 
     @property
     def rearranges(self) -> bool:
@@ -144,15 +145,15 @@ def any_format(format: Format) -> bool:
 
 
 def unscaled(format: Format) -> bool:
-    return not format.scaled
+    return not format.is_for_products
 
 
 def numbers(format: Format) -> bool:
-    return format.is_number and not format.scaled
+    return format.is_number and not format.is_for_products
 
 
 def floats(format: Format) -> bool:
-    return format.is_float and not format.scaled
+    return format.is_float and not format.is_for_products
 
 
 def truths(format: Format) -> bool:

@@ -10,6 +10,7 @@ import numpy as np
 
 from tilewright.base.arrays import Array
 from tilewright.base.dtypes import F32, DType
+from tilewright.ops.phases import Phases
 
 UNIT = F32.format.unit  # of a tile's arithmetic
 
@@ -31,6 +32,7 @@ class Roundings(NamedTuple):
     lengths: tuple[tuple[int, ...], ...] = ()  # of the parts of each reduced axis
     stages: tuple[Joining, ...] = ()
     name: str = ""
+    phases: Phases | None = None
 
     @property
     def times(self) -> int:

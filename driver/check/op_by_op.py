@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from tilewright.base.arrays import Array
+from tilewright.base.block_floats import largest_nearby
 from tilewright.base.dtypes import F32
 from tilewright.base.formats import Format
 from tilewright.check.measures import is_finite, norm
@@ -48,6 +49,8 @@ class OpByOp:
             self.exact(what, found, expected)
             return
         floor = max(dtype.format.smallest, F32.format.smallest_normal)
+        if dtype.format.block:  # the largest of a block sets the step for all, and may cross a power of two
+            own = own + 4 * dtype.format.unit * largest_nearby(dtype.format, trial.size + own)
         shares = _shares(found, expected, own + (2 * dtype.format.unit * trial.size + floor), dtype.format)
         partials = f"its partial sums in {roundings.dtype}"
         mend = f"keep them wide with --pin {roundings.name}.partials={roundings.dtype.accumulator}"

@@ -104,15 +104,20 @@ class Walk:
             what, results[position] = f"`{value.name}` ({node.op})", found
             if position:
                 self.ops.exact(what, found, expected[position])
-            else:
-                self.ops.result(what, node, operands, found, expected[0], self._probes[value].roundings)
+                continue
+            roundings, aim = self._probes[value].roundings, expected[0]
+            if roundings.phases and node.record.in_phases:
+                aim = value.dtype.round(node.record.in_phases(roundings.phases, *operands))
+            self.ops.result(what, node, operands, found, aim, roundings)
         return tuple(results), expected
 
     def _simulated(self, value: Value) -> Array:
-        while not self._early[value.name]:
+        probe, made = self._probes[value], self._early[value.name]
+        while len(made) < probe.passes:
             name, array = next(self._simulation)
             self._early[name].append(array)
-        return rearranged(self._early[value.name].popleft(), self._probes[value].ops).reshape(value.shape)
+        array = np.stack([made.popleft() for _ in range(probe.passes)]) if probe.passes > 1 else made.popleft()
+        return rearranged(array, probe.ops).reshape(value.shape)
 
 
 def _same_bits(a: Array, b: Array) -> bool:

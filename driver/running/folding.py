@@ -25,9 +25,10 @@ class Folder:
         """The value in each pass of the loops that it depends on. The last rounding is left to the store into SRAM."""
         facts = self._facts
         indices, node = facts.constants[value], facts.maker.get(value)
-        source = node.operands[0] if node and node.record.converts and value.type.elements else value
+        is_plain = not value.dtype.format.block  # whose rounding depends on the order of the elements
+        source = node.operands[0] if node and node.record.converts and value.type.elements and is_plain else value
         known: dict[Value, Array] = {}
-        rounds = not self._only_rearranges(value)
+        rounds = not (is_plain and self._only_rearranges(value))
         for numbers in itertools.product(*(range(facts.passes[index]) for index in indices)):
             known = {v: array for v, array in known.items() if not facts.constants[v]}
             known |= {index: np.asarray(number, np.int32) for index, number in zip(indices, numbers, strict=True)}

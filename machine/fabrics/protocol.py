@@ -1,11 +1,14 @@
 """What the rest of Tilewright may ask of a fabric. A new kind is a `FabricTable` that answers it, in one file."""
 
+import math
 from collections.abc import Hashable, Iterator, Sequence
 from typing import Literal, NamedTuple, Protocol, Self, TypeAlias, runtime_checkable
 
+import numpy as np
 from msgspec.structs import replace
 
 from tilewright.base.arrays import Array, Ints
+from tilewright.machine.dram import Dram, Requests
 from tilewright.machine.fabrics.patterns import Pattern
 from tilewright.machine.fabrics.topology import Topology
 from tilewright.machine.fields import Basis, Rate, Section
@@ -49,6 +52,15 @@ class Hops(NamedTuple):
     launch: int
 
 
+class BankAccess(NamedTuple):
+    """Tiles that read from the banks, or write to them. Each row of `tiles` shares the `requests` of one shard."""
+
+    tiles: Ints
+    requests: Requests
+    writes: bool
+    network: int
+
+
 class Colours(NamedTuple):
     """The static routes that can pass through one router."""
 
@@ -67,7 +79,7 @@ class Fabric(Protocol):
     def basis(self) -> Basis: ...
 
     @property
-    def engine(self) -> Literal["barrier", "routed"]:
+    def engine(self) -> Literal["barrier", "routed", "torus"]:
         """The file of `runtime/timing` that times it."""
 
     @property
@@ -101,6 +113,15 @@ class Fabric(Protocol):
     def chain_cost(self, extent: Extent, hops: Hops) -> MoveCost:
         """Up to the start of the last call, which is a step of its own."""
 
+    def check(self, extent: Extent, dram: Dram | None) -> None:
+        """Raises for a machine that cannot be."""
+
+    def tiles_at_banks(self, extent: Extent, dram: Dram) -> Ints:
+        """The tile that is nearest to each bank."""
+
+    def dram_cycles(self, extent: Extent, dram: Dram, accesses: Sequence[BankAccess]) -> int:
+        """Of the fabric, with the banks' latency but not their rate."""
+
 
 class FabricTable(Section, frozen=True, kw_only=True, tag_field="kind"):
     """The `[fabric]` of a machine file. A subclass with a `tag` is the kind of that name."""
@@ -110,6 +131,25 @@ class FabricTable(Section, frozen=True, kw_only=True, tag_field="kind"):
 
     def at_rate(self, bytes_per_cycle: float) -> Self:
         return replace(self, bytes_per_cycle=bytes_per_cycle)
+
+    def check(self, extent: Extent, dram: Dram | None) -> None:
+        pass
+
+    def tiles_at_banks(self, extent: Extent, dram: Dram) -> Ints:
+        """Unless a fabric has places of its own for them, banks use the ports of the tiles at their places."""
+        x, y = np.minimum(dram.places, np.array(extent) - 1).T
+        return np.asarray(y * extent[0] + x)
+
+    def dram_cycles(self, extent: Extent, dram: Dram, accesses: Sequence[BankAccess]) -> int:
+        ports, size = self.tiles_at_banks(extent, dram), 0
+        for each in accesses:
+            size += max(
+                np.bincount(ports, each.requests.bytes.sum(axis=0)).max(), each.requests.bytes.sum(axis=1).max()
+            )
+        return dram.latency_cycles + int(self.rough_cycles(int(size), np.array(math.prod(extent))))
+
+    def rough_cycles(self, size: Ints | int, tiles: Ints) -> Array:
+        raise NotImplementedError
 
     @classmethod
     def kinds(cls) -> Iterator[tuple[str, type["FabricTable"]]]:

@@ -12,10 +12,12 @@ from tilewright.base.dtypes import I32
 from tilewright.base.tokens import Wait
 from tilewright.frontend.graph.ir import Idiom, Node, Value
 from tilewright.machine.description import Machine
+from tilewright.machine.dram import Window
 from tilewright.machine.fabrics.protocol import MoveCost
 from tilewright.mid.drafting.choices import Chooser
 from tilewright.mid.drafting.facts import Facts
-from tilewright.mid.drafting.homes import choose_home, default_layout
+from tilewright.mid.drafting.homes import Home, choose_home, default_layout, home_in_dram
+from tilewright.mid.drafting.paging import READS, WRITES, choose_memory, keeps_blocks, whole_window, window_on
 from tilewright.mid.drafting.routes import Router
 from tilewright.mid.plan import costs
 from tilewright.mid.plan.layout import Layout, Owners, Partition, split
@@ -24,8 +26,10 @@ from tilewright.mid.plan.steps import (
     Compute,
     Cost,
     Delivery,
+    Dma,
     Load,
     Move,
+    Paging,
     Probe,
     Relay,
     Reorder,
@@ -50,6 +54,7 @@ class Placed(Struct, frozen=True):
 class _Pending:
     """What must run before the next step, in this order."""
 
+    reads: list[Paging] = field(default_factory=list)
     early: list[Delivery] = field(default_factory=list)  # each by itself, as later ones read what it writes
     together: list[Delivery] = field(default_factory=list)
     casts: list[Compute] = field(default_factory=list)
@@ -80,20 +85,34 @@ class Draft:
         tiles = len(owners.array)
         return self.tensor(f"{name}, working memory", I32, Layout(Partition((split(words * tiles, tiles),), owners)))
 
-    def locate(self, value: Value) -> Placed | None:
-        """None for what the host provides, until someone has fetched it."""
+    def locate(self, value: Value, in_dram: bool = False) -> Placed | None:
+        """None for what the host provides, until someone has fetched it, and by default for what no tile holds."""
         base, ops = self.facts.resolve(value)
-        placed = self.placed.get(base)
-        return placed and Placed(placed.tensor, placed.ops + ops, placed.cast)
+        if (placed := self.placed.get(base)) is None or (placed.tensor.in_dram and not in_dram):
+            return None
+        return Placed(placed.tensor, placed.ops + ops, placed.cast)
 
-    def fetch(self, value: Value, layout: Layout, reader: Value, ops: ShapeOps = (), route: str = "") -> Tensor:
-        """`ops` of `value` in `layout`, for the next step. `route` is the key of the decision of how it travels."""
+    def locate_in_dram(self, value: Value, sharded: bool = False) -> Placed | None:
+        """If it is there, or is for the host to load and is to go there."""
+        base = self.facts.resolve(value)[0]
+        if base not in self.placed and choose_memory(self.facts, self.machine, self.chooser, base):
+            self._settle(home_in_dram(self.facts, base, sharded))
+        placed = self.locate(value, in_dram=True)
+        return placed if placed and placed.tensor.in_dram else None
+
+    def fetch(
+        self, value: Value, layout: Layout, reader: Value, ops: ShapeOps = (), route: str = "", rearranges: bool = False
+    ) -> Tensor:
+        """`ops` of `value` in `layout`, for the next step. `route` is the key of the decision of how it travels.
+
+        Block floats come as plain ones, unless they can come whole. If it `rearranges`, the host may load in any order.
+        """
         base, leading = self.facts.resolve(value)
         request = (base, leading + ops, layout)
         if fetched := self.fetched.get(request):
             return fetched
         may_relay = base in self.placed  # what is loaded here can be stored as a relay would leave it
-        placed = self.placed.get(base) or self._load(*request)
+        placed = self.placed.get(base) or self._load(*request, rearranges)
         holds = Content(self.facts.storage_names.get(base, value.name), "copy")
         name, source, ops = f"{holds.value} for {reader.name}", placed.tensor, placed.ops + leading + ops
         if placed.cast:
@@ -121,13 +140,28 @@ class Draft:
         if (placed := self.placed.get(base)) is None:
             whole = origin is None or value.shape == shape
             placed = self._load(base, ops, target.layout if whole else default_layout(value.shape, self.machine))
-        early, source, view = self._router.as_one_view(
-            placed.tensor, placed.ops + ops, f"{value.name} for {target.name}"
-        )
+        name, source, ops = f"{value.name} for {target.name}", placed.tensor, placed.ops + ops
+        if target.in_dram:
+            self.write(target, self._bring(source, ops, default_layout(shape, self.machine), name), ())
+            return
+        early, source, view = self._router.as_one_view(self._movable(source), ops, name)
         self._queue([*early, self._router.plainly(source, view, target, origin)])
 
     def overwrite(self, target: Tensor, source: Tensor) -> None:
-        self._queue([self._router.plainly(source, identity(source.partition.shape), target)])
+        if target.in_dram:
+            self.write(target, source, ())
+        else:
+            self._queue([self._router.plainly(source, identity(source.partition.shape), target)])
+
+    def write(self, array: Tensor, source: Tensor, nodes: Sequence[Node]) -> None:
+        """All of an array in DRAM, at once."""
+        self.flush(nodes)
+        self.finish(self.start_dma([Paging(array, whole_window(array), source, True, WRITES)], nodes))
+
+    def start_dma(self, parts: Sequence[Paging], nodes: Sequence[Node]) -> str:
+        step = Dma(tuple(parts), nodes=self.facts.members(nodes), cost=costs.dram_cost(self.machine, parts))
+        self._steps.append(replace(step, token=step.writes[0].name))
+        return step.writes[0].name
 
     def chain(self, chain: Chain) -> None:
         """It runs right before the next kernel, which ends it."""
@@ -164,6 +198,8 @@ class Draft:
     def flush(self, nodes: Sequence[Node]) -> None:
         """Runs what is pending, on behalf of `nodes`."""
         pending, self._pending, nodes = self._pending, _Pending(), self.facts.members(nodes)
+        if pending.reads:
+            self.finish(self.start_dma(pending.reads, nodes))
         for delivery in pending.early:
             self._deliver([delivery], nodes)
         if pending.together:
@@ -182,10 +218,29 @@ class Draft:
         self.flush(nodes)
         self._steps = [*outside, Repeat(index, count, tuple(self._steps))] if count else outside
 
-    def _load(self, value: Value, ops: ShapeOps, wanted: Layout) -> Placed:
-        self.loads.append(choose_home(self.facts, self.machine, self.chooser, value, ops, wanted))
-        self.placed[value] = Placed(self.loads[-1].tensor, (Reshape(value.shape),))
-        return self.placed[value]
+    def _load(self, value: Value, ops: ShapeOps, wanted: Layout, rearranges: bool = False) -> Placed:
+        return self._settle(choose_home(self.facts, self.machine, self.chooser, value, ops, wanted, rearranges))
+
+    def _settle(self, home: Home) -> Placed:
+        self.loads.append(home.load)
+        self.placed[home.load.value] = placed = Placed(home.load.tensor, home.ops)
+        return placed
+
+    def _read(self, array: Tensor, window: Window, layout: Layout, name: str, holds: Content | None = None) -> Tensor:
+        target = self.tensor(name, array.dtype, layout, holds)
+        self._pending.reads.append(Paging(array, window, target, network=READS))
+        return target
+
+    def _movable(self, source: Tensor) -> Tensor:
+        """A move takes plain elements from tiles."""
+        if source.in_dram:
+            layout = default_layout(source.partition.shape, self.machine, source.dtype)
+            source = self._read(source, whole_window(source), layout, f"{source.name}, read")
+        if source.dtype.format.block:
+            plain = self.tensor(f"{source.name}, unpacked", source.dtype.plain, source.layout)
+            self.compute(one_stage("cast", 1, plain.dtype), [source], [plain], plain.layout, ())
+            return plain
+        return source
 
     def _bring(
         self,
@@ -197,6 +252,14 @@ class Draft:
         may_relay: bool = False,
         holds: Content | None = None,
     ) -> Tensor:
+        if source.in_dram or source.dtype.format.block:
+            window = window_on(source, ops)
+            if source.in_dram and window and keeps_blocks(source, window, layout.partition):
+                return self._read(source, window, layout, name, holds)
+            if source.in_dram or window != whole_window(source) or source.partition != layout.partition:
+                source = self._movable(source)
+            else:
+                return source
         early, source, view = self._router.as_one_view(source, ops, name)
         if view.is_identity and source.layout == layout:
             self._pending.early += early

@@ -7,7 +7,7 @@ prices the whole region both ways.
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple, TypeAlias
 
 from msgspec.structs import replace
 
@@ -23,6 +23,8 @@ from tilewright.mid.plan.view import View, compose
 from tilewright.ops.kernel import Input, Kernel, Ref, Scalar, Stage, StageResult, stage
 from tilewright.ops.tolerance import NONE_STORED, Roundings
 from tilewright.ops.views import ShapeOps, with_rank
+
+Axes: TypeAlias = tuple[int | None, ...]
 
 
 @dataclass
@@ -41,6 +43,7 @@ class OpenKernel:
     arguments: Ints | None = None
     writes_panels: bool = False
     afterwards: Callable[[], None] | None = None
+    is_streamed: ClassVar[bool] = False
 
     def read(self, tensor: Tensor) -> Input:
         if tensor not in self.operands:
@@ -69,24 +72,30 @@ class OpenKernel:
         assert inverse is not None
         shape = self.domain.partition.shape
         axes = tuple(axis if extent == shape[axis] else None for axis, extent in enumerate(inverse.shape))
-        has_columns = axes[-1:] != (None,)
-        layout = Layout(project(self.domain.partition, axes), self._panel(value.dtype) if has_columns else 0)
-        route = f"{node.result.name}.route{position + 1}"
-        return self.read(self.draft.fetch(value, layout, node.result, (padded, *inverse.as_ops), route))
+        panel, route = self._panel(value.dtype) * (axes[-1:] != (None,)), f"{node.result.name}.route{position + 1}"
+        return self.read(self.bring(value, axes, panel, node.result, (padded, *inverse.as_ops), route))
+
+    def bring(self, value: Value, axes: Axes, panel: int, reader: Value, ops: ShapeOps, route: str) -> Tensor:
+        """`ops` of the value have these `axes` of the domain."""
+        return self.draft.fetch(value, Layout(project(self.domain.partition, axes), panel), reader, ops, route)
+
+    def store(self, value: Value, panel: int) -> Tensor:
+        tensor = self.draft.tensor(value.name, value.dtype, Layout(self.domain.partition, panel))
+        self.draft.placed[value] = Placed(tensor, self.spaces[value])
+        return tensor
+
+    def call(self, kernel: Kernel, probes: Sequence[Probe]) -> None:
+        extras: dict[str, Any] = {"arguments": self.arguments, "scratch": self.scratch, "probes": probes}
+        self.draft.compute(kernel, self.operands, tuple(self.stored.values()), self.domain, self.nodes, **extras)
 
     def close(self) -> None:
         """Emits the call. It stores every value that something outside it reads."""
         draft = self.draft
-        for value, space in self.spaces.items():
+        for value in self.spaces:
             if any(reader not in self.nodes for reader in draft.facts.readers[value]):
                 panel = draft.machine.panel(value.dtype) if self.writes_panels else self._panel(value.dtype)
-                tensor = draft.tensor(value.name, value.dtype, Layout(self.domain.partition, panel))
-                self.stored[self.probes[value].result] = tensor
-                draft.placed[value] = Placed(tensor, space)
-        kernel, probes = Kernel(tuple(self.stages), tuple(self.stored)), tuple(self._published())
-        results = tuple(self.stored.values())
-        extras: dict[str, Any] = {"arguments": self.arguments, "scratch": self.scratch, "probes": probes}
-        draft.compute(kernel, self.operands, results, self.domain, self.nodes, **extras)
+                self.stored[self.probes[value].result] = self.store(value, panel)
+        self.call(Kernel(tuple(self.stages), tuple(self.stored)), tuple(self._published()))
         if self.afterwards:
             self.afterwards()
 
@@ -178,6 +187,9 @@ def _spaces(
             return
         if kernel.arguments is not None and node.family == "selection":
             yield (), f"`{node.result.name}` and its producer would each need the call's arguments"
+            return
+        if kernel.is_streamed and node.family == "selection":
+            yield (), f"`{node.result.name}` needs all of a result that is streamed"
             return
         spaces[node.result] = view.as_ops
         yield spaces[node.result], strategies[node.family].refusal(kernel.domain, view, node)

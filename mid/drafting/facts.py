@@ -4,6 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import takewhile
 from typing import NamedTuple
 
@@ -96,6 +97,10 @@ class Facts:
         """The value that first had the memory which this one fills."""
         return self.homes.get(value, value)
 
+    def is_kept(self, value: Value) -> bool:
+        """Whether it is a state, or memory that an `update` may write in place."""
+        return value in self.maker and self.maker[value].family in ("state", "update")
+
     def holder(self, value: Value) -> Value:
         """The value whose memory may be read for this one: a slice, or a cast that is put off, has none of its own."""
         base = self.resolve(value)[0]
@@ -122,8 +127,29 @@ class Facts:
         for value in self.readers:
             is_loaded = self.is_leaf(value) or value in self.graph.state
             if is_loaded and value not in self.passes and self.literal(value) is None:
-                passes = math.prod(self.passes[index] for index in self.constants.get(value, ()))
-                yield value, value.type.elements * value.dtype.size * passes
+                yield value, self.bytes_of(value)
+
+    @cached_property
+    def all_loaded(self) -> int:
+        return sum(size for _, size in self.loaded_bytes())
+
+    def bytes_of(self, value: Value) -> int:
+        """With a slice for each pass, if it is a constant of a loop."""
+        passes = math.prod(self.passes[index] for index in self.constants.get(value, ()))
+        return math.ceil(value.type.elements * value.dtype.format.packed_bits / 8) * passes
+
+    def blocked_axis(self, value: Value) -> int | None:
+        """Counted from the end, the axis along which a block float that the host provides still has its blocks."""
+        node = self.maker.get(value)
+        if node is None or not node.record.rearranges:
+            return -1
+        source = node.operands[0]
+        if node.family == "concat" or (axis := self.blocked_axis(source)) is None:
+            return None
+        if "axes" in node.attrs:
+            return int(node.attrs["axes"].index(len(source.shape) + axis)) - len(source.shape)
+        is_whole = value.shape[axis:] == source.shape[axis:] and set(node.attrs.get("steps", ())[axis:]) <= {1}
+        return axis if is_whole and len(value.shape) >= -axis else None
 
     def literal(self, value: Value) -> float | int | bool | None:
         node = self.maker.get(value)

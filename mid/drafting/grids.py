@@ -32,6 +32,10 @@ def fault(text: str, shape: Shape, grains: Shape, tiles: int, axes: str) -> str 
     return None
 
 
+def count_fault(text: str) -> str | None:
+    return None if re.fullmatch(r"[1-9][0-9]{0,8}", text) else "it must be a positive number"
+
+
 @lru_cache(maxsize=1 << 12)
 def useful_parts(units: int, most: int) -> Ints:
     """The numbers of parts at which the largest part gets smaller."""

@@ -6,6 +6,7 @@ from typing import TypeVar
 import numpy as np
 
 from tilewright.base.arrays import Ints
+from tilewright.base.cursors import Cursor
 from tilewright.frontend.graph.ir import Node
 from tilewright.mid.drafting.draft import Draft
 
@@ -61,3 +62,44 @@ def pipeline(
         work(slot)
     for slot in list(tokens):
         finish(slot)
+
+
+def stream(
+    draft: Draft,
+    node: Node,
+    index: str,
+    passes: int,
+    load: Callable[[Cursor, int], Sequence[str]],
+    call: Callable[[Cursor, int], None],
+    store: Callable[[Cursor, int], Sequence[str]] = lambda cursor, slot: (),
+) -> None:
+    """As `pipeline` on a ring of two, for blocks that have an end: nothing is loaded past the last.
+
+    While a pass works on its slot, the other slot's result is stored and its next operands are loaded. `load` and
+    `store` are given the pass that they serve and its slot, start the transfers, and give their tokens.
+    """
+
+    def work(number: int, loop: str = "") -> None:
+        other = 1 - number % 2
+        tokens = [*load(Cursor(loop, number + 1, 2), other)] if number + 1 < passes else []
+        tokens += store(Cursor(loop, number - 1, 2), other) if number > 0 else ()
+        if 0 <= number < passes:
+            call(Cursor(loop, number, 2), 1 - other)
+        for token in tokens:
+            draft.finish(token)
+
+    draft.flush([node])
+    turns = turns_of(passes)
+    for number in (-1, 0):
+        work(number)
+    if turns:
+        with draft.loop(index, turns, [node]):
+            work(1, index)
+            work(2, index)
+    for number in range(1 + 2 * turns, passes + 1):
+        work(number)
+
+
+def turns_of(passes: int) -> int:
+    """Of the loop of a `stream`, which has neither its first pass nor its last."""
+    return max(0, passes // 2 - 1)

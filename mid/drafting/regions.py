@@ -71,6 +71,7 @@ def _with_siblings(facts: Facts, regions: Sequence[Region]) -> list[Region]:
                 matrix in facts.constants
                 and len(matrix.shape) == 2
                 and matrix.type.elements
+                and not (matrix.dtype.format.block or node.result.dtype.format.block)
                 and len(facts.readers[matrix]) == 1
             ):
                 products.append((node, scopes[-1]))

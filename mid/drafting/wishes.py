@@ -18,7 +18,7 @@ from tilewright.mid.drafting.facts import Sample
 # The choices that one pin can make for every node, with their values.
 GENERAL = {
     "fusion": ("auto", "off", "force"),
-    "partials": ("auto", *(name for name, format in FORMATS.items() if format.is_float and not format.scaled)),
+    "partials": ("auto", *(name for name, format in FORMATS.items() if format.is_float and not format.is_for_products)),
     "attention": ("auto", "plain", "flash"),
     "norms": ("auto", "plain", "kernel"),
 }

@@ -1,16 +1,19 @@
 """Estimates of steps: a call by its largest shard, and a transfer as its fabric prices it."""
 
+import math
 from collections.abc import Sequence
 from functools import lru_cache
 
 import numpy as np
+from msgspec.structs import replace
 
 from tilewright.base.arrays import Array, Ints
 from tilewright.machine.description import Machine
-from tilewright.machine.fabrics.protocol import Hops, MoveCost
+from tilewright.machine.dram import Paged, Window, requests
+from tilewright.machine.fabrics.protocol import BankAccess, Hops, MoveCost
 from tilewright.machine.pricing import Price, copy_price, expected_price, price
-from tilewright.mid.plan.layout import Layout, largest_shard
-from tilewright.mid.plan.steps import Chain, Relay, Tensor
+from tilewright.mid.plan.layout import Layout, Partition, largest_shard
+from tilewright.mid.plan.steps import Chain, Cost, Paging, Relay, Tensor
 from tilewright.mid.plan.traffic import Traffic
 from tilewright.ops.blocks import Block
 from tilewright.ops.catalogue import priced_arguments
@@ -26,6 +29,26 @@ def relay_cost(machine: Machine, relay: Relay) -> MoveCost:
     legs = [(leg.pattern, leg.target.largest.bytes) for leg in relay.legs]
     cost = machine.fabric.relay_cost(machine.grid, relay.tiles, legs)
     return cost._replace(cycles=round(cost.cycles * max(float(leg.senders.is_used.mean()) for leg, _ in legs)))
+
+
+def dram_cost(machine: Machine, parts: Sequence[Paging]) -> Cost:
+    """Of the first pass."""
+    nameless = ((p.array.paged, p.window, p.tensor.partition, p.writes, p.network, bool(p.indexings)) for p in parts)
+    return _dram_cost(machine, *((replace(array, name=""), *rest) for array, *rest in nameless))
+
+
+@lru_cache(maxsize=1 << 12)
+def _dram_cost(machine: Machine, *parts: tuple[Paged, Window, Partition, bool, int, bool]) -> Cost:
+    dram = machine.dram
+    assert dram
+    accesses = []
+    for array, window, shards, writes, network, scattered in parts:
+        asked = requests(
+            dram, array, window, shards.origins(), shards.extents(), dict.fromkeys(window.loops, 0), scattered
+        )
+        accesses.append(BankAccess(shards.tiles, asked, writes, network))
+    busiest = np.sum([each.requests.bytes.sum(axis=0) for each in accesses], axis=0).max()
+    return Cost(0, machine.fabric.dram_cycles(machine.grid, dram, accesses), math.ceil(busiest / dram.bytes_per_cycle))
 
 
 def chain_cost(machine: Machine, chain: Chain) -> MoveCost:

@@ -8,6 +8,7 @@ from tilewright.mid.plan.steps import (
     Chain,
     Compute,
     Delivery,
+    Dma,
     Move,
     Plan,
     Relay,
@@ -26,6 +27,8 @@ def step_name(step: Step) -> str:
             return "move " + " and ".join(dict.fromkeys(d.source.name for d in step.deliveries))
         case Relay():
             return "relay " + " and ".join(dict.fromkeys(tensor.name for tensor in step.writes))
+        case Dma():
+            return " and ".join(dict.fromkeys(f"{'write' if p.writes else 'read'} {p.array.name}" for p in step.parts))
         case Reorder():
             return f"reorder {step.delivery.target.name}"
         case Chain():
@@ -44,7 +47,8 @@ def print_plan(plan: Plan) -> str:
 def _declared(tensor: Tensor) -> str:
     stack = "".join(f", one for each {loop}" for loop, _ in tensor.stack)
     shape = ", ".join(map(str, tensor.partition.shape))
-    return f"`{tensor.name}`: {tensor.dtype}[{shape}] on {tensor.layout}{stack}"
+    where = f"in DRAM, {tensor.in_dram}" if tensor.in_dram else f"on {tensor.layout}"
+    return f"`{tensor.name}`: {tensor.dtype}[{shape}] {where}{stack}"
 
 
 def _delivery(delivery: Delivery) -> str:
@@ -66,11 +70,15 @@ def _block(steps: Sequence[Statement], numbers: Iterator[tuple[int, int]]) -> It
             continue
         values = ", ".join(node.result.name for node in step.nodes)
         (number, cycles), start = next(numbers), f", starting `{step.token}`" if isinstance(step, Start) else ""
-        hidden = f", and {sum(step.cost) - cycles:,} beside calls" if cycles < sum(step.cost) else ""
+        hidden = f", and {max(step.cost) - cycles:,} beside calls" if cycles < max(step.cost) else ""
         yield f"{number}: {step.kind} for {values}{start}  # {cycles:,} cycles{hidden}"
         if isinstance(step, Move | Reorder):
             deliveries = step.deliveries if isinstance(step, Move) else (step.delivery,)
             yield from (f"    {_delivery(delivery)}" for delivery in deliveries)
+        elif isinstance(step, Dma):
+            for array, window, tensor, writes, *_ in step.parts:
+                moves = "".join(f", axis {axis} from {length}*{cursor}" for cursor, axis, length in window.moves)
+                yield f"    {_declared(array if writes else tensor)} = `{(tensor if writes else array).name}`{moves}"
         elif isinstance(step, Relay):
             for pattern, source, target, _ in step.legs:
                 yield f"    {_declared(target)} = `{source.name}`, by {type(pattern).__name__.lower()}"

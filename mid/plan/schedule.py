@@ -40,6 +40,7 @@ class _Debt:
 
     step: int
     cycles: int
+    is_dram: bool  # those take other routes, and go on beside transfers between tiles
 
 
 def exposed(steps: Sequence[Statement], machine: Machine) -> list[int]:
@@ -49,6 +50,11 @@ def exposed(steps: Sequence[Statement], machine: Machine) -> list[int]:
     """
     cycles: list[int] = []
     debts: dict[str, _Debt] = {}  # by token, in the order in which the fabric serves them
+
+    def serve(time: int, is_dram: bool) -> None:
+        for debt in debts.values():
+            served = min(time, debt.cycles) * (debt.is_dram == is_dram)
+            debt.cycles, time = debt.cycles - served, time - served
 
     def visit(block: Sequence[Statement]) -> None:
         for step in block:
@@ -61,15 +67,14 @@ def exposed(steps: Sequence[Statement], machine: Machine) -> list[int]:
                     debts[token].cycles = 0
             elif not isinstance(step, Wait):
                 cycles.append(step.cost.compute)
-                covered = step.cost.compute if machine.fabric.overlaps else 0
-                for debt in debts.values():
-                    served = min(covered, debt.cycles)
-                    debt.cycles, covered = debt.cycles - served, covered - served
+                for is_dram in (False, True) if debts and machine.fabric.overlaps else ():
+                    serve(step.cost.compute, is_dram)
                 if isinstance(step, Start):
-                    debts[step.token] = _Debt(len(cycles) - 1, step.cost.fabric)
+                    debts[step.token] = _Debt(len(cycles) - 1, max(step.cost), step.cost.dram > 0)
             elif step.until != "sent":
                 debt = debts.pop(step.token)
                 cycles[debt.step] += debt.cycles
+                serve(debt.cycles * machine.fabric.overlaps, not debt.is_dram)
 
     visit(steps)
     return cycles

@@ -10,15 +10,18 @@ from msgspec import Struct
 
 from tilewright.base.arrays import Ints
 from tilewright.base.contents import Content
+from tilewright.base.cursors import Cursor
 from tilewright.base.dtypes import DType
 from tilewright.base.tokens import Start, Wait
 from tilewright.frontend.graph.ir import Graph, Idiom, Node, Value
 from tilewright.machine.description import Machine
+from tilewright.machine.dram import Paged, Window
 from tilewright.machine.fabrics.patterns import Pattern, Turns
 from tilewright.machine.fabrics.topology import Topology
 from tilewright.mid.plan.layout import Layout, Partition, largest_shard
 from tilewright.mid.plan.traffic import Traffic
 from tilewright.ops.blocks import Block
+from tilewright.ops.index_map import IndexRule
 from tilewright.ops.kernel import Kernel, StageResult
 from tilewright.ops.tolerance import NONE_STORED, Roundings
 from tilewright.ops.views import ShapeOps
@@ -27,15 +30,21 @@ from tilewright.ops.views import ShapeOps
 class Tensor(Struct, frozen=True):
     """Tensors of one name share their memory.
 
-    With a `stack` of (loop index, count) there is a slice like this for each pass of those loops, side by
+    With a `stack` of (cursor, count) there is a slice like this for each pass of those loops, side by
     side, and a step sees the slice of the current pass.
     """
 
     name: str
     dtype: DType
     layout: Layout
-    stack: tuple[tuple[str, int], ...] = ()
+    stack: tuple[tuple[Cursor, int], ...] = ()
     holds: Content | None = None
+    in_dram: Literal["", "interleaved", "sharded"] = ""  # then its layout has only its shape
+
+    @property
+    def paged(self) -> Paged:
+        shape = (*(count for _, count in self.stack), *self.partition.shape)
+        return Paged(self.name, self.dtype, shape, self.in_dram == "sharded")
 
     @property
     def partition(self) -> Partition:
@@ -51,17 +60,18 @@ class Tensor(Struct, frozen=True):
 
     @property
     def most_bytes(self) -> int:
-        size = largest_shard(self.layout, self.dtype)[1]
+        """Of SRAM, on one tile."""
+        size = 0 if self.in_dram else largest_shard(self.layout, self.dtype)[1]
         return size * self.slices if self.stack else size
 
     def slice_bytes(self) -> Ints:
         """By shard."""
-        sizes: Ints = self.layout.geometry(self.dtype).slots * self.dtype.size
+        sizes: Ints = self.layout.geometry(self.dtype).bytes(self.dtype)
         return sizes
 
     def bytes_by_tile(self, tile_count: int) -> Ints:
         sizes = np.zeros(tile_count, np.int64)
-        sizes[self.partition.tiles] = self.slice_bytes()[:, None] * self.slices
+        sizes[self.partition.tiles] = self.slice_bytes()[:, None] * self.slices * (not self.in_dram)
         return sizes
 
 
@@ -82,6 +92,7 @@ class Probe(Struct, frozen=True):
     partition: Partition
     ops: ShapeOps
     roundings: Roundings = NONE_STORED
+    passes: int = 1  # if more, the tensor is made so many times, and the `ops` start from those side by side
 
 
 class Cost(NamedTuple):
@@ -89,6 +100,7 @@ class Cost(NamedTuple):
 
     compute: int = 0
     fabric: int = 0
+    dram: int = 0
 
 
 FREE = Cost()
@@ -223,6 +235,42 @@ class Relay(_Step, Start):
         return tuple(leg.target for leg in self.legs)
 
 
+class Indexing(NamedTuple):
+    """Integers on the tiles that move a window, by `stride` for each: one for all of it, or one for each row."""
+
+    tensor: Tensor
+    stride: int
+    rule: IndexRule
+    op: str
+    by_row: bool = False
+
+
+class Paging(NamedTuple):
+    """The tiles of `tensor` read it from a window on an `array` in DRAM, or write it there."""
+
+    array: Tensor
+    window: Window
+    tensor: Tensor
+    writes: bool = False
+    network: int = 0
+    indexings: tuple[Indexing, ...] = ()
+
+
+@dataclass(frozen=True)
+class Dma(_Step, Start):
+    kind: ClassVar[Literal["move"]] = "move"
+    parts: tuple[Paging, ...]
+
+    @property
+    def reads(self) -> tuple[Tensor, ...]:
+        indices = (indexing.tensor for part in self.parts for indexing in part.indexings)
+        return (*(part.tensor if part.writes else part.array for part in self.parts), *indices)
+
+    @property
+    def writes(self) -> tuple[Tensor, ...]:
+        return tuple(part.array if part.writes else part.tensor for part in self.parts)
+
+
 @dataclass(frozen=True)
 class Repeat:
     index: str
@@ -230,16 +278,17 @@ class Repeat:
     body: tuple["Statement", ...]
 
 
-Step: TypeAlias = Move | Reorder | Compute | Chain | Relay
+Step: TypeAlias = Move | Reorder | Compute | Chain | Relay | Dma
 Statement: TypeAlias = Step | Wait | Repeat
 
 
 class Load(Struct, frozen=True):
-    """The host writes a value, reshaped, into a tensor: an input before each run, the others once."""
+    """The host writes `ops` of a value, reshaped, into a tensor: an input before each run, the others once."""
 
     value: Value
     tensor: Tensor
     role: Literal["constant", "state", "input"]
+    ops: ShapeOps = ()
 
 
 @dataclass(frozen=True, eq=False)

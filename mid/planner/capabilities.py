@@ -6,6 +6,8 @@ from tilewright.frontend.graph.limits import require_holdable
 from tilewright.machine.description import Machine
 from tilewright.mid.drafting.facts import Facts
 
+_MAKE_BLOCKS = ("product", "view", "index")
+
 
 def require_capabilities(facts: Facts, machine: Machine) -> None:
     for node in walk(facts.graph.nodes):
@@ -16,4 +18,8 @@ def require_capabilities(facts: Facts, machine: Machine) -> None:
                     node.span,
                     f"its types are {listing(machine.types)}",
                 )
+            is_made = node in facts.on_device and not (node.record.converts or node.family in _MAKE_BLOCKS)
+            if value.dtype.format.block and is_made:
+                message = f"`{value.name}` is {value.dtype}, which on the device only a cast or a product can make"
+                raise Error(message, node.span, f"convert it with `cast(x, {value.dtype.plain})` first")
             require_holdable(value, node.span)

@@ -12,6 +12,7 @@ from tilewright.mid.drafting.epilogue import choose_epilogue
 from tilewright.mid.drafting.facts import Facts
 from tilewright.mid.drafting.regions import Region
 from tilewright.mid.drafting.spelled_out import chains_to_draft
+from tilewright.mid.drafting.streaming import spill
 from tilewright.mid.plan.liveness import Lifetime, lifetimes
 from tilewright.mid.plan.schedule import estimate, with_sends_overlapped
 from tilewright.mid.plan.steps import Tensor
@@ -89,6 +90,9 @@ def draft_site(
         structure.write_back(draft, facts.graph.state, facts.graph.declared("state"))
     else:
         output = structure.ready_output(draft, region.output)
+    for value in site.outputs if region.kind == "chain" else ():
+        if value in draft.placed and not facts.is_leaf(value) and not facts.is_kept(value):
+            spill(draft, value)
     for value in site.outputs:
         if value not in draft.placed and facts.is_leaf(value):  # a later site counts on this one to load it
             draft.load_plainly(value)

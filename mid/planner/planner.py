@@ -97,6 +97,7 @@ class Planner:
                 outputs[region.output] = fragment.output
         loads = tuple(load for fragment in fragments for load in fragment.draft.loads)
         steps, cycles = with_sends_overlapped(blocks[0], self.machine), sum(each.cycles for each in fragments)
+        cycles += self.machine.launch_cycles * bool(fragments)
         if cycles != (rival.trial if rival else self.selection).score.cycles:
             raise InvalidProgram("the planner's tables and its plan disagree on the estimate")
         idioms = tuple(idiom for fragment in fragments for idiom in fragment.draft.idioms)

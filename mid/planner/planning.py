@@ -82,9 +82,11 @@ class Planning:
         if wish and (wish.origin == "pin" or not self._asked.pins or self._suits_pins(wish.value)):
             return [wish.value]
         # A wish that names tiles, or lets `all` of them work, is made of the machine as the user gave it.
+        if self.machine.dram:  # whose banks lie where they do, whatever corner is used
+            return areas[-1:]
         if not areas[1:] or any(w.insists and key.rpartition(".")[2] not in GENERAL for key, w in self._wishes.items()):
             return areas[-1:]
-        loaded = sum(size for _, size in self.facts.loaded_bytes())
+        loaded = self.facts.all_loaded
         roomy = [a for a in areas if area.corner(self.machine, a).tile_count * self.machine.tensor_bytes >= loaded]
         best = area.walk(
             roomy or areas[-1:], lambda a: self._quick(a).selection.score, lambda a: self._quick(a).selection.is_legal

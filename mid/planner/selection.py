@@ -47,7 +47,7 @@ class Selection:
         self._peak = int(self.need.max(initial=0))
         pins, entries = (sum(row.breaches[field] for row in rows) for field in (0, 1))
         permanent = sum(row.permanent for row in rows)
-        cycles = sum(row.cycles for row in rows)
+        cycles = sum(row.cycles for row in rows) + (tables[0].workshop.machine.launch_cycles if tables else 0)
         self.score = Score(pins, entries, self._overflow(self.need, permanent), cycles, permanent)
 
     @classmethod

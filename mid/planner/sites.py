@@ -160,7 +160,7 @@ class Outline:
             outputs=tuple(value for value in own if value in self.readers),
             lasting=tuple(lasting),
             consumed=tuple(consumed),
-            keys=(*keys, *storage),
+            keys=(*keys, *storage, *(f"{facts.storage_names.get(value, value.name)}.memory" for value in own)),
             storage_keys=storage,
         )
 

@@ -87,5 +87,6 @@ class _Problem:
                 rows = [own[row] for own, row in zip(self._candidates, chosen.tolist(), strict=True)]
                 plans[chosen.tobytes()] = Selection(current.outline, current.tables, rows, current.capacity)
         room = current.capacity - max(figures[3].min() for figures in self._figures)
+        launch = current.tables[0].workshop.machine.launch_cycles
         duals = (solution.bound - price[:, 0] * room)[np.isinf(ceiling[:, 0])]
-        return [plans[chosen.tobytes()] for chosen in solution.rows], math.floor(duals.max(initial=0) + 1e-6)
+        return [plans[chosen.tobytes()] for chosen in solution.rows], math.floor(duals.max(initial=0) + launch + 1e-6)

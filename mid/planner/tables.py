@@ -63,7 +63,14 @@ class Workshop:
         if placed is None:
             return NOWHERE
         tensor, cast = placed.tensor, placed.cast and placed.cast.result.dtype
-        nameless = (tensor.dtype, tensor.layout, tuple(count for _, count in tensor.stack), placed.ops, cast)
+        nameless = (
+            tensor.dtype,
+            tensor.layout,
+            tuple(count for _, count in tensor.stack),
+            tensor.in_dram,
+            placed.ops,
+            cast,
+        )
         if (number := self._numbers.setdefault(nameless, len(self.placements))) == len(self.placements):
             self.placements.append(placed)
         return number

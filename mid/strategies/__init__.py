@@ -14,11 +14,13 @@ from tilewright.mid.strategies import (
     structure,
     windows,
 )
+from tilewright.mid.strategies.lookup import or_from_dram
 
 STRATEGIES: dict[str, Strategy] = (
     local.STRATEGIES
     | attention.STRATEGIES
     | irregular.STRATEGIES
+    | {"irregular": or_from_dram(irregular.STRATEGIES["irregular"])}
     | lu.STRATEGIES
     | qr.STRATEGIES
     | product.STRATEGIES

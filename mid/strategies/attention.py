@@ -94,14 +94,10 @@ def _on_grid(draft: Draft, node: Node, problem: _Problem, parts: Shape) -> tuple
     rounds = "1"
     if len(shapes) > 1:
         options = list(dict.fromkeys(shapes[dealt(most)] for most in ROUNDS))
-        rounds = draft.chooser.decide(f"{node.result.name}.rounds", options, fault=_count_fault, rounding=True)
+        rounds = draft.chooser.decide(f"{node.result.name}.rounds", options, fault=grids.count_fault, rounding=True)
     space = even((*problem[:3], *dealt(int(rounds))), (*parts[:3], 1, parts[3], 1, parts[4]), (1,) * 7)
     layout = Layout(widened(project(space, _KEY_AXES), 1), draft.machine.panel(problem.dtype))
     return space, _Stored(layout, (0, 1, 2, 3, 4))
-
-
-def _count_fault(text: str) -> str | None:
-    return grids.fault(text, (1 << 30,), (1,), 1 << 30, "a count") and "it must be a positive number"
 
 
 def _where_keys_lie(draft: Draft, node: Node, problem: _Problem) -> tuple[Partition, _Stored] | None:
@@ -184,7 +180,7 @@ class _Attention:
     def _choose_block(self, keys: int) -> int:
         options = list(dict.fromkeys(str(min(block, keys)) for block in BLOCKS))
         key = f"{self.node.result.name}.block"
-        return min(keys, int(self.draft.chooser.decide(key, options, fault=_count_fault, rounding=True)))
+        return min(keys, int(self.draft.chooser.decide(key, options, fault=grids.count_fault, rounding=True)))
 
     def _sight(self, block: int) -> Sight:
         causal, rest, shape = self.node.attrs["causal"], self.node.operands[3:], self.space.shape

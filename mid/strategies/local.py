@@ -1,16 +1,24 @@
 """Ops that need no other tile once their operands are in place: elementwise ones, and those on whole rows."""
 
+import math
+
 from msgspec.structs import replace
 
-from tilewright.frontend.graph.ir import Node
+from tilewright.base.arrays import Shape, ceil_div, round_up
+from tilewright.frontend.graph.ir import Node, Value
+from tilewright.mid.drafting import grids
 from tilewright.mid.drafting.draft import Draft
 from tilewright.mid.drafting.epilogue import OpenKernel, Strategy, view_of
-from tilewright.mid.drafting.homes import row_grains
+from tilewright.mid.drafting.homes import page_grains
+from tilewright.mid.drafting.paging import prefers_dram
+from tilewright.mid.drafting.streaming import StreamedKernel, Tiling, outline_of
 from tilewright.mid.plan.layout import Layout
 from tilewright.mid.plan.view import View
 from tilewright.mid.strategies.owners import choose_grid, grid_partition, where_produced
 from tilewright.mid.strategies.split_rows import choose_split, start_split
 from tilewright.ops.views import ShapeOps, with_rank
+
+BLOCKS = (16384, 65536, 2048)  # elements on a tile, in one pass of a stream
 
 
 def _whole_axis(node: Node) -> int | None:
@@ -22,6 +30,10 @@ def _refusal(domain: Layout, view: View, node: Node) -> str | None:
     for value in node.operands:
         if view.inverse(with_rank(value.shape, len(view.shape)).shape) is None:
             return f"`{value.name}` does not broadcast along the producer's axes"
+    if (block := node.result.dtype.format.block) and node.result.shape:
+        last = len(view.source_shape) - 1
+        if view.source_axis(len(view.shape) - 1) != last or (domain.partition.cuts[last].array[:-1] % block).any():
+            return f"`{name}` needs whole blocks of {block}, and the producer's shards do not hold them"
     if (axis := _whole_axis(node)) is not None:
         own, parts = view.source_axis(axis), domain.partition.parts
         if own is None or parts[own] > 1 or ("axis" not in node.attrs and own != len(parts) - 1):
@@ -31,7 +43,7 @@ def _refusal(domain: Layout, view: View, node: Node) -> str | None:
 
 def _start(draft: Draft, node: Node) -> OpenKernel | None:
     result, machine = node.result, draft.machine
-    grains = list(row_grains(len(result.shape)))
+    grains = list(page_grains(machine, result.shape, result.dtype))
     if (axis := _whole_axis(node)) is not None:
         if node.record.moments and (stages := choose_split(draft, node, axis)) != (1,):
             return start_split(draft, node, axis, stages)
@@ -45,11 +57,19 @@ def _start(draft: Draft, node: Node) -> OpenKernel | None:
     feeds_product = any(reader and reader.family == "product" for reader in readers)
     source = draft.locate(node.operands[0])
     deferrable = node.record.converts and feeds_product and len(readers) == 1 and source and not source.cast
-    first, last = ["producer"] * bool(produced), ["consumer"] * bool(deferrable)
+    first, last = ["producer"] * bool(produced), ["consumer"] * bool(deferrable and not result.dtype.format.block)
+    if machine.dram and result.type.elements > machine.tile_count * min(BLOCKS):
+        (first if prefers_dram(draft.facts, machine, result) else last).append("streamed")
     owners = choose_grid(draft, f"{result.name}.owners", result.shape, tuple(grains), first=first, last=last)
     if owners == "consumer" and source:
         draft.placed[result] = replace(source, cast=node)
         return None
+
+    if owners == "streamed":
+        tiling = _choose_tiling(draft, result, tuple(grains))
+        streamed = StreamedKernel(draft, outline_of(tiling, 0), tiling=tiling)
+        _add(streamed, node, ())
+        return streamed
 
     space: ShapeOps = ()
     if owners == "producer" and produced:
@@ -69,6 +89,20 @@ def _start(draft: Draft, node: Node) -> OpenKernel | None:
     return kernel
 
 
+def _choose_tiling(draft: Draft, result: Value, grains: Shape) -> Tiling:
+    """The leading axes are cut into passes, until a tile has about the chosen number of elements in each."""
+    tiles, key = draft.machine.tile_count, f"{result.name}.block"
+    options = [str(elements) for elements in BLOCKS if tiles * elements < result.type.elements]
+    elements = int(draft.chooser.decide(key, options, fault=grids.count_fault))
+    if math.prod(grains) > elements:  # a page's height of whole rows is too much
+        grains = tuple(grain if grain >= extent else 1 for extent, grain in zip(result.shape, grains, strict=True))
+    passes, block = ceil_div(result.type.elements, tiles * elements), []
+    for extent, grain in zip(result.shape, grains, strict=True):
+        block.append(min(extent, round_up(ceil_div(extent, passes), grain)))
+        passes = ceil_div(passes, ceil_div(extent, block[-1]))
+    return Tiling(result.shape, grid_partition(grids.even_grids(tuple(block), grains, tiles)[0], tuple(block), grains))
+
+
 def _attach(kernel: OpenKernel, node: Node, space: ShapeOps) -> None:
     if node.record.moments:  # on record, so that a plan which is held to this one keeps its bits
         choose_split(kernel.draft, node, node.index_map.whole[0], may_split=False)
@@ -83,5 +117,5 @@ def _add(kernel: OpenKernel, node: Node, space: ShapeOps) -> None:
     kernel.define(node, kernel.add(node.record.routine(attrs), args, node.result.dtype, **attrs), space)
 
 
-_LOCAL = Strategy(("owners", "order", "fusion", "route1", "route2", "route3"), _start, _attach, _refusal)
+_LOCAL = Strategy(("owners", "block", "order", "fusion", "route1", "route2", "route3"), _start, _attach, _refusal)
 STRATEGIES = {"elementwise": _LOCAL, "rowwise": _LOCAL._replace(choices=("split", *_LOCAL.choices))}

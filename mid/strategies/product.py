@@ -3,9 +3,10 @@
 import math
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from msgspec.structs import replace
 
 from tilewright.base.arrays import Array, Ints, Shape, ceil_div
 from tilewright.base.dtypes import WORD, DType
@@ -15,14 +16,16 @@ from tilewright.machine.pricing import price
 from tilewright.mid.drafting import grids
 from tilewright.mid.drafting.draft import Draft, Placed
 from tilewright.mid.drafting.epilogue import OpenKernel, Strategy
+from tilewright.mid.drafting.paging import prefers_dram
 from tilewright.mid.drafting.spelled_out import PLAIN
 from tilewright.mid.plan import costs
 from tilewright.mid.plan.layout import Partition, arranged, even, split
-from tilewright.mid.strategies import circulating, partials
+from tilewright.mid.strategies import circulating, partials, streamed_product
 from tilewright.mid.strategies.mapped import fetch_operands, is_split, open_kernel
 from tilewright.mid.strategies.systolic import choose_rectangle
 from tilewright.ops.blocks import Block
 from tilewright.ops.kernel import Signature, one_stage
+from tilewright.ops.phases import MOST, Phases
 
 SHORTLIST = 8  # grids from each rough ranking that are then priced in full
 HOPELESS = 2  # times the rough price of the best blocked product: a method that costs more is not listed
@@ -38,7 +41,9 @@ class _Product:
     writes: DType
 
     def grains(self, machine: Machine, rows: int = 1) -> Shape:
-        columns, depth = (machine.panel(dtype) or WORD // dtype.size for dtype in (self.writes, self.reads))
+        columns, depth = (
+            machine.panel(dtype) or dtype.format.block or WORD // dtype.size for dtype in (self.writes, self.reads)
+        )
         return (*(1,) * (len(self.space) - 3), rows, columns, depth)
 
 
@@ -58,15 +63,23 @@ def _start(draft: Draft, node: Node) -> OpenKernel | None:
         return None
     product = _describe(node)
     methods = ["blocked"]
-    if len(product.space) == 3:
+    if len(product.space) == 3 and not any(value.dtype.format.block for value in (*node.operands, node.result)):
         methods += circulating.METHODS * (min(map(ceil_div, product.space, product.grains(draft.machine))) > 1)
-        methods += ["matvec"] * (1 in product.space[:2] and not product.reads.format.scaled)
+        methods += ["matvec"] * (1 in product.space[:2] and not product.reads.format.is_for_products)
+    if len(product.space) == 3 and draft.machine.dram:
+        values = (*(draft.facts.resolve(value)[0] for value in node.operands), node.result)
+        is_large = any(prefers_dram(draft.facts, draft.machine, value) for value in values)
+        order = 1 if min(product.space[:2]) > draft.machine.dram.page[0] else -1
+        streamed = list(streamed_product.METHODS[::order])
+        methods = streamed + methods if is_large else methods + streamed
 
     def fault(text: str) -> str | None:
         if text in methods:
             return None
-        known = text in (*circulating.METHODS, "matvec")
-        return "it does not suit a product of this shape and type" if known else "there is no such method"
+        known = text in (*circulating.METHODS, *streamed_product.METHODS, "matvec")
+        return (
+            "it does not suit this machine, or a product of this shape and type" if known else "there is no such method"
+        )
 
     method = "blocked"
     wish, idiom = draft.chooser.wishes.get(f"{name}.method"), draft.facts.idioms.get(node)
@@ -79,6 +92,9 @@ def _start(draft: Draft, node: Node) -> OpenKernel | None:
         choose_partials(draft, f"{name}.partials", product.writes, arise=False)  # a total never leaves its tile
         circulating.circulate(draft, node, method, product.space, product.grains(draft.machine))
         return None
+    if method in streamed_product.METHODS:
+        totals = choose_partials(draft, f"{name}.partials", product.writes, arise=True)
+        return streamed_product.open_streamed(draft, node, method, totals, _choose_phases(draft, node, name))
     return _open(draft, node, name) if method == "blocked" else _open_matvec(draft, node, product)
 
 
@@ -123,17 +139,33 @@ def _multiply(
     def panel(dtype: DType) -> int:
         return draft.machine.panel(dtype) if on_matrix_unit else 0
 
-    operands = fetch_operands(draft, node, name, partition, lambda read: panel(product.reads))
+    operands = fetch_operands(draft, node, name, partition, lambda read: panel(node.operands[read.position].dtype))
     stored = choose_partials(draft, f"{name}.partials", product.writes, is_split(node, partition))
-    attrs = {} if on_matrix_unit else {"name": "matvec"}
-    return open_kernel(
+    phases = _choose_phases(draft, node, name) if on_matrix_unit else None
+    attrs: dict[str, Any] = {"phases": phases} if phases else {} if on_matrix_unit else {"name": "matvec"}
+    kernel = open_kernel(
         draft, node, name, partition, operands, grains, panel=panel(product.writes), partials=stored, attrs=attrs
     )
+    if phases:
+        probe = kernel.probes[node.result]
+        kernel.probes[node.result] = replace(probe, roundings=probe.roundings._replace(phases=phases))
+    return kernel
+
+
+def _choose_phases(draft: Draft, node: Node, name: str) -> Phases | None:
+    """Fewer would lose precision, so only a pin takes fewer than the operands need."""
+    if not (multiplier := draft.machine.multiplier) or not node.result.dtype.is_float:
+        return None
+    phases = Phases(MOST, multiplier.left_bits, multiplier.right_bits)
+    needed = phases.needed(*(value.dtype.format for value in node.operands))
+    options = [str(count) for count in range(1, MOST + 1)]
+    chosen = draft.chooser.decide(f"{name}.phases", options, modes={"auto": [str(needed)]}, rounding=True)
+    return phases._replace(count=int(chosen))
 
 
 def choose_partials(draft: Draft, key: str, dtype: DType, arise: bool) -> DType:
     """Which type partial sums are stored in. That is a matter of precision, so the search never changes it."""
-    options = tuple(dict.fromkeys((dtype.format.partials or dtype.kind, dtype.kind, dtype.accumulator.kind)))
+    options = tuple(dict.fromkeys((dtype.format.partials or dtype.kind, dtype.plain.kind, dtype.accumulator.kind)))
     if not (arise and options[1:]) and key not in draft.chooser.wishes:
         return dtype
     return DType(draft.chooser.decide(key, options, modes={"auto": options[:1]}, rounding=True))
@@ -178,7 +210,7 @@ def _rough(machine: Machine, product: _Product, candidates: Ints, sums: bool = T
     result = block(product.writes, tuple(sizes[:-1]))
     multiply = price(machine, one_stage("gemm", 2, product.writes), Signature((left, right), (result,), result)).cycles
     tiles = candidates.prod(axis=1)
-    left_bytes, right_bytes, result_bytes = (b.geometry.slots * b.dtype.size for b in (left, right, result))
+    left_bytes, right_bytes, result_bytes = (b.geometry.bytes(b.dtype) for b in (left, right, result))
     memory = np.maximum(left_bytes + right_bytes + result_bytes, 2 * result_bytes * (depth > 1))
     return _Rough(multiply + sums * costs.rough_sum(machine, result, depth, tiles), left_bytes, right_bytes, memory)
 
@@ -226,6 +258,7 @@ def _shortlist(machine: Machine, product: _Product, constant: tuple[bool, ...]) 
 
 STRATEGIES = {
     "product": Strategy(
-        ("siblings", "method", "grid", "grain", "partials", "route1", "route2", *partials.CHOICES), _start
+        ("siblings", "method", "grid", "grain", "block", "phases", "partials", "route1", "route2", *partials.CHOICES),
+        _start,
     )
 }

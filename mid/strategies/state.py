@@ -3,18 +3,21 @@
 import math
 
 import numpy as np
+from msgspec.structs import replace
 
 from tilewright.base.arrays import Shape, ceil_div
 from tilewright.base.contents import Content
 from tilewright.base.dtypes import I32
 from tilewright.frontend.graph.ir import Node, Value
+from tilewright.frontend.graph.structure import validate
 from tilewright.mid.drafting import grids
 from tilewright.mid.drafting.draft import Draft, Placed
 from tilewright.mid.drafting.epilogue import Strategy
 from tilewright.mid.drafting.facts import Usage
-from tilewright.mid.drafting.homes import row_grains
+from tilewright.mid.drafting.homes import default_layout, row_grains
+from tilewright.mid.drafting.paging import WRITES, choose_memory, in_dram, whole_window
 from tilewright.mid.plan.layout import Layout, Partition, even, project, split
-from tilewright.mid.plan.steps import Load, Tensor
+from tilewright.mid.plan.steps import Indexing, Load, Paging, Tensor
 from tilewright.mid.strategies.owners import choose_grid
 from tilewright.mid.strategies.structure import chosen_layout, sliced
 from tilewright.ops.kernel import Input, Kernel, Ref, Scalar, StageResult, stage
@@ -27,6 +30,9 @@ KEYS_ON_A_TILE = 16  # the first guess: one block of a matrix unit
 def _place(draft: Draft, node: Node) -> None:
     """The axis that fills up is dealt to its tiles in rounds, so that a short cache still keeps them all at work."""
     state, usage = node.result, draft.facts.usages.get(node.result, Usage())
+    if choose_memory(draft.facts, draft.machine, draft.chooser, state):
+        _settle(draft, state, in_dram(state.name, state.dtype, state.shape, holds=Content(state.name, "stored")))
+        return
     shape, grains, filled = state.shape, list(row_grains(len(state.shape))), usage.filled
     grains[: usage.looped] = shape[: usage.looped]
     if usage.is_attended and shape:
@@ -42,7 +48,10 @@ def _place(draft: Draft, node: Node) -> None:
             parts = (*parts[:filled], 1, *parts[filled:])
             grains.insert(filled, 1)
     layout = Layout(even(shape, parts, tuple(grains)), pads_every_row=bool(usage.looped))
-    tensor = draft.tensor(state.name, state.dtype, layout, Content(state.name, "stored"))
+    _settle(draft, state, draft.tensor(state.name, state.dtype, layout, Content(state.name, "stored")))
+
+
+def _settle(draft: Draft, state: Value, tensor: Tensor) -> None:
     draft.loads.append(Load(state, tensor, "state"))
     draft.placed[state] = Placed(tensor, (Reshape(state.shape),))
 
@@ -73,7 +82,29 @@ def _update(draft: Draft, node: Node) -> None:
             break
         tensor = own
     if block.type.elements:
-        _write(draft, node, tensor)
+        (_write_to_dram if tensor.in_dram else _write)(draft, node, tensor)
+
+
+def _write_to_dram(draft: Draft, node: Node, array: Tensor) -> None:
+    """There a tile can work out an address, so the block is sent only to its place."""
+    skipped, window, indexings = len(array.stack), whole_window(array), []
+    shape = node.operands[1].shape[skipped:]
+    layout = default_layout(shape, draft.machine)
+    block = draft.fetch(node.operands[1], layout, node.result, (Reshape(shape),), f"{node.result.name}.route2")
+    for position, stride in zip(range(2 + skipped, len(node.operands)), window.strides, strict=False):
+        start, rule = node.operands[position], node.index_rules[position]
+        if (literal := draft.facts.literal(start)) is None:
+            everywhere = Layout(project(layout.partition, (None,)))
+            indexings.append(
+                Indexing(draft.fetch(start, everywhere, node.result, (Reshape((1,)),)), stride, rule, node.op)
+            )
+        else:
+            validate(node, [np.array(literal) if at == position else None for at in range(len(node.operands))])
+            window = replace(window, start=window.start + int(literal) * stride)
+    draft.flush([node])
+    draft.finish(
+        draft.start_dma([Paging(array, replace(window, shape=shape), block, True, WRITES, tuple(indexings))], [node])
+    )
 
 
 def _write(draft: Draft, node: Node, tensor: Tensor) -> None:

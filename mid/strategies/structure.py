@@ -4,11 +4,12 @@ from collections.abc import Mapping, Sequence
 
 from msgspec.structs import replace
 
+from tilewright.base.cursors import Cursor
 from tilewright.frontend.graph.ir import Node, Value
 from tilewright.mid.drafting.draft import Draft, Placed
 from tilewright.mid.drafting.epilogue import Strategy
 from tilewright.mid.drafting.facts import Facts
-from tilewright.mid.drafting.homes import row_grains
+from tilewright.mid.drafting.homes import default_layout, row_grains
 from tilewright.mid.drafting.regions import carried
 from tilewright.mid.plan.layout import Layout, Partition, split
 from tilewright.mid.plan.steps import Tensor
@@ -46,7 +47,7 @@ def _index(draft: Draft, node: Node) -> None:
     whole = Layout(Partition((split(count), *one.cuts), one.owners), pads_every_row=True)
     stack = draft.fetch(value, whole, result, (Reshape(whole.partition.shape),))
     draft.flush([node])
-    each = replace(stack, layout=Layout(one, pads_every_row=True), stack=(*stack.stack, (index.name, count)))
+    each = replace(stack, layout=Layout(one, pads_every_row=True), stack=(*stack.stack, (Cursor(index.name), count)))
     draft.placed[result] = Placed(each, (Reshape(result.shape),))
 
 
@@ -56,7 +57,7 @@ def sliced(tensor: Tensor, value: Value, index: Value) -> Tensor | None:
     if not (rest and layout.pads_every_row and first == split(value.shape[len(tensor.stack)])):
         return None
     one = replace(layout, partition=Partition(tuple(rest), tensor.partition.owners))
-    return replace(tensor, layout=one, stack=(*tensor.stack, (index.name, first.extent)))
+    return replace(tensor, layout=one, stack=(*tensor.stack, (Cursor(index.name), first.extent)))
 
 
 def enter_loop(draft: Draft, node: Node) -> None:
@@ -85,7 +86,9 @@ def write_back(draft: Draft, successors: Mapping[Value, Value], nodes: Sequence[
     aside, memories = {}, set(map(facts.home, successors))
     for old, new in changed.items():
         if facts.home(facts.holder(new)) in memories and not _is_cast(facts, new):
-            aside[old] = draft.tensor(f"{old.name}, next", old.dtype, draft.placed[old].tensor.layout)
+            home = draft.placed[old].tensor
+            layout = default_layout(old.shape, draft.machine) if home.in_dram else home.layout
+            aside[old] = draft.tensor(f"{old.name}, next", old.dtype, layout)
             draft.copy_into(new, aside[old])
     draft.flush(nodes)
     for old, new in changed.items():
@@ -107,7 +110,7 @@ def ready_output(draft: Draft, name: str) -> Tensor:
     value = facts.graph.outputs[name]
     home = facts.home(facts.resolve(value)[0])
     is_overwritten = facts.home(facts.graph.state.get(home, home)) is not home
-    if (placed := draft.locate(value)) and not is_overwritten:
+    if (placed := draft.locate(value, in_dram=True)) and not is_overwritten:
         view, remaining = compose(placed.tensor.partition.shape, placed.ops)
         if view.is_reshape and not remaining:
             return placed.tensor
@@ -115,7 +118,7 @@ def ready_output(draft: Draft, name: str) -> Tensor:
     grid = choose_grid(draft, f"{name}.readout", value.shape, grains)
     layout = Layout(grid_partition(grid, value.shape, grains))
     if is_overwritten:
-        draft.copy_into(value, tensor := draft.tensor(f"{value.name} for output {name}", value.dtype, layout))
+        draft.copy_into(value, tensor := draft.tensor(f"{value.name} for output {name}", value.dtype.plain, layout))
     else:
         tensor = draft.fetch(value, layout, Value(f"output {name}", value.type))
     draft.flush([facts.maker[value]])

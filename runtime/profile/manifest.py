@@ -41,6 +41,9 @@ class StepRecord(Struct, frozen=True, kw_only=True):
     flops: int = 0
     dtype: str = ""
     laws: tuple[str, ...] = ()
+    dram_read: tuple[int, ...] = ()  # bytes, by bank
+    dram_written: tuple[int, ...] = ()
+    link_cycles: int = 0  # of the busiest link or port, where the fabric counts that
 
 
 class BufferRecord(Struct, frozen=True, kw_only=True):

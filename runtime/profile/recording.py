@@ -52,8 +52,7 @@ def record_memory(about: Manifest, machine: Machine, buffers: Sequence[Buffer], 
 def host_cycles(program: TileProgram) -> HostCycles:
     def sizes(copies: Sequence[HostCopy], replicated: bool) -> list[int]:
         return [
-            math.prod(copy.shape)
-            * copy.dtype.size
+            math.ceil(math.prod(copy.shape) * copy.dtype.format.packed_bits / 8)
             * math.prod(count for _, count in copy.loops)
             * (copy.tiles.shape[1] if replicated else 1)
             for copy in copies

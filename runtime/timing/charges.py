@@ -54,6 +54,13 @@ class Totals:
     flops: int = 0
     dtype: str = ""
     laws: tuple[str, ...] = ()
+    dram_read: tuple[int, ...] = ()
+    dram_written: tuple[int, ...] = ()
+    link_cycles: int = 0
+
+    def count_banks(self, sizes: Ints) -> None:
+        before = np.array([self.dram_read, self.dram_written]) if self.dram_read else 0
+        self.dram_read, self.dram_written = map(tuple, (sizes + before).tolist())
 
 
 def tracked_execution(program: low.TileProgram) -> Iterator[tuple[low.Step | Wait, low.Passes]]:
@@ -95,7 +102,9 @@ class Charges:
 
     def count_traffic(self, step: low.Exchange) -> None:
         received = sum(_received_bytes(part.messages) for part in step.parts)
-        self.totals[step.label.number].bytes += received
+        self.totals[step.label.number].bytes += received - (0 if step.banks is None else int(step.banks[1].sum()))
+        if step.banks is not None:
+            self.totals[step.label.number].count_banks(step.banks)
 
     def _call(self, call: Call) -> Work:
         if call.priced_by_row:
@@ -144,5 +153,8 @@ class Flows(NamedTuple):
 def flows_of(messages: Messages, fabric: Fabric) -> Flows:
     sends, first = messages.sends, flow_starts(messages.sends)
     each = np.maximum(sends.size / fabric.bytes_per_cycle, fabric.message_cycles)
+    if dram := messages.dram:  # later requests are on their way while the first is answered
+        each = np.maximum(each, sends.size / dram.bytes_per_cycle)
+        each[np.unique(sends.sender, return_index=True)[1]] += dram.latency_cycles
     size, cycles = (np.add.reduceat(amount * sends.count, first) for amount in (sends.size, each))
     return Flows(sends.sender[first], sends.audience[first], size, np.ceil(cycles - 1e-9).astype(np.int64))

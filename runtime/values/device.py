@@ -12,13 +12,27 @@ from numpy.lib.stride_tricks import sliding_window_view
 from tilewright.base.arrays import Array, Ints, Shape, equal_rows
 from tilewright.base.threads import in_parallel
 from tilewright.base.tokens import Wait
-from tilewright.low.program import NO_LOOP, Call, Copy, Exchange, HostCopy, Passes, TileProgram, Transfers, executed
+from tilewright.low.program import (
+    NO_LOOP,
+    Call,
+    Copy,
+    DramAccess,
+    DramExchange,
+    Exchange,
+    HostCopy,
+    Passes,
+    TileProgram,
+    Transfers,
+    executed,
+)
 from tilewright.low.verifier import Access, accesses
 from tilewright.machine.pricing import price
 from tilewright.ops.catalogue import ROUTINES
 from tilewright.ops.kernel import Input, Ref, StageResult
+from tilewright.ops.views import rearranged
 from tilewright.runtime.timing.charges import is_data_dependent
-from tilewright.runtime.values.rounding import decode, encode
+from tilewright.runtime.values.dram import Banks
+from tilewright.runtime.values.rounding import bits_type, decode, encode
 from tilewright.runtime.values.sorted_sends import by_sender
 from tilewright.runtime.values.sram import Sram
 
@@ -31,7 +45,7 @@ class Device:
 
     def __init__(self, program: TileProgram) -> None:
         self.program = program
-        self.sram = Sram(program)
+        self.sram, self.banks = Sram(program), Banks()
         self._accesses: WeakKeyDictionary[Call | Copy, list[Access | Ints]] = WeakKeyDictionary()
         self._batches: WeakKeyDictionary[Call, list[Ints]] = WeakKeyDictionary()
         self.counted: dict[Call, list[Ints]] = {}
@@ -39,20 +53,36 @@ class Device:
         self.expert_loads: dict[str, list[Ints]] = {}
 
     def write(self, copy: HostCopy, values: Array, passes: Passes = NO_LOOP) -> None:
-        bits, addresses = encode(copy.dtype, values.reshape(copy.shape)), copy.address.at(passes)
+        bits = encode(copy.dtype, rearranged(values, copy.ops).reshape(copy.shape))
+        if copy.array:
+            self.banks.whole(copy, passes)[...] = bits
+        else:
+            self._store(copy, bits, passes)
+
+    def read(self, copy: HostCopy, passes: Passes = NO_LOOP) -> Array:
+        return decode(copy.dtype, self.banks.whole(copy, passes).copy() if copy.array else self._load(copy, passes))
+
+    def _store(self, copy: HostCopy, bits: Array, passes: Passes) -> None:
+        addresses = copy.address.at(passes)
         for shards in equal_rows(copy.block[:, None]):
             block = copy.blocks[copy.block[shards[0]]]
             starts = self.sram.locate(copy.tiles[shards], addresses[shards], 0, block.bytes)
             self.sram.store(block, starts, _windows(bits, block.shape)[_corners(copy.origins[shards])])
 
-    def read(self, copy: HostCopy) -> Array:
-        values = np.empty(copy.shape, copy.dtype.real)
+    def _load(self, copy: HostCopy, passes: Passes) -> Array:
+        bits, addresses = np.empty(copy.shape, bits_type(copy.dtype)), copy.address.at(passes)
         for shards in equal_rows(copy.block[:, None]):
             block = copy.blocks[copy.block[shards[0]]]
-            starts = self.sram.locate(copy.tiles[shards, 0], copy.address.start[shards, 0], 0, block.bytes)
-            loaded = decode(copy.dtype, self.sram.load(block, starts))
-            _windows(values, block.shape)[_corners(copy.origins[shards])] = loaded[:, None]
-        return values
+            starts = self.sram.locate(copy.tiles[shards, 0], addresses[shards, 0], 0, block.bytes)
+            _windows(bits, block.shape)[_corners(copy.origins[shards])] = self.sram.load(block, starts)[:, None]
+        return bits
+
+    def _page(self, part: DramAccess, passes: Passes) -> None:
+        indices = [self.read(each.held, passes) for each in part.indices]
+        if part.writes:
+            self.banks.write(part, passes, indices, self._load(part.shards, passes))
+        else:
+            self._store(part.shards, self.banks.read(part, passes, indices), passes)
 
     def run(self, watch: bool = False, advance: Callable[[], None] = lambda: None) -> Iterator[tuple[str, Array]]:
         """Runs the program as it is iterated. With `watch` it yields each source value that a kernel computes."""
@@ -60,7 +90,10 @@ class Device:
         for step, passes in executed(self.program.steps):
             if isinstance(step, Wait):  # values move at once, which the verifier has shown to be the same
                 continue
-            match step.at(passes):
+            match step if isinstance(step, DramExchange) else step.at(passes):
+                case DramExchange() as paging:
+                    for access in paging.parts:
+                        self._page(access, passes)
                 case Call() as call:
                     yield from self._call(call, passes, watch).items()
                 case Exchange() as exchange:
@@ -143,7 +176,7 @@ class Device:
                 block = signature.results[stored[result][0]] if result in stored else signature.domain
                 if not exact.ndim:  # of literals alone
                     exact = np.full((len(rows), *block.shape), exact)
-                bits = encode(dtype, exact).reshape(len(rows), *block.shape)
+                bits = encode(dtype, exact.reshape(len(rows), *block.shape))
                 if dtype.format.saturates:
                     name = next((w.name for w in call.watches if w.result == result), call.label.values[0])
                     clipped[name] += dtype.clipped(exact[rows % call.replicas == 0] if call.replicas > 1 else exact)

@@ -12,6 +12,9 @@ def bits_type(dtype: DType) -> np.dtype[np.unsignedinteger]:
 
 
 def encode(dtype: DType, values: Array) -> Array:
+    """Block floats are rounded here, and packed only as they go into SRAM."""
+    if dtype.format.block:
+        return encode(dtype.plain, dtype.round(values))
     if dtype.is_narrow:
         return narrowed(dtype.format, dtype.scale, values)
     return np.ascontiguousarray(dtype.encode(values)).reshape(values.shape).view(bits_type(dtype))
@@ -19,5 +22,5 @@ def encode(dtype: DType, values: Array) -> Array:
 
 def decode(dtype: DType, bits: Array) -> Array:
     if dtype.is_narrow:
-        return widened(dtype.format, dtype.scale, bits)
+        return widened(dtype.plain.format, dtype.scale, bits)
     return bits.view(dtype.real) if dtype.size == WORD else np.asarray(bits != 0)

@@ -4,13 +4,14 @@ from functools import lru_cache
 
 import numpy as np
 
+from tilewright.base import block_floats
 from tilewright.base.arrays import Array, Ints, starts_of
 from tilewright.base.errors import Error, InvalidProgram
 from tilewright.base.threads import in_parallel, thread_count
 from tilewright.low.program import Copy, Passes, TileProgram, Transfers, high_water
 from tilewright.ops.blocks import Block, Geometry
 from tilewright.runtime.values import moving
-from tilewright.runtime.values.rounding import bits_type
+from tilewright.runtime.values.rounding import bits_type, decode, encode
 
 POISON = 0xFF  # NaN in every float that has an infinity
 MAX_BYTES = 16 << 30
@@ -43,6 +44,12 @@ class Sram:
 
     def load(self, block: Block, starts: Ints) -> Array:
         """The bits of the shard at each start."""
+        if block.dtype.format.block:
+            geometry = _in_bytes(block)
+            rows = np.empty((len(starts), geometry.rows, geometry.columns), np.uint8)
+            moving.load(self.bytes, starts, *geometry, rows.reshape(-1))
+            values = block_floats.unpacked(block.dtype.format, rows, block.geometry.columns)
+            return encode(block.dtype.plain, values).reshape(len(starts), *block.shape)
         bits = np.empty((len(starts), *block.shape), bits_type(block.dtype))
         if bits.size:
             moving.load(self.bytes, starts, *_in_bytes(block), bits.reshape(-1).view(np.uint8))
@@ -50,6 +57,9 @@ class Sram:
 
     def store(self, block: Block, starts: Ints, bits: Array) -> None:
         """A shard goes to one start, or to a row of them."""
+        if bits.size and block.dtype.format.block:
+            rows = decode(block.dtype, bits).reshape(len(bits), -1, block.geometry.columns)
+            bits = block_floats.packed(block.dtype.format, rows)
         if bits.size:
             shards = np.ascontiguousarray(bits).reshape(-1).view(np.uint8)
             moving.store(self.bytes, starts.reshape(len(bits), -1), *_in_bytes(block), shards)
@@ -86,6 +96,8 @@ def _in_bytes(block: Block) -> Geometry:
     """With rows that are as long as they can be: what lies end to end is one row."""
     shard, size = block.geometry, block.dtype.size
     matrices, rows, columns, width = shard
+    if block.dtype.format.block:
+        return Geometry(1, matrices * rows, block.dtype.row_bytes(columns), block.bytes // (matrices * rows))
     if rows == 1 or shard.panels == 1:
         matrices, rows, width = 1, matrices * rows, shard.panels * width
         if columns == width:

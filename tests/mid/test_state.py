@@ -49,11 +49,12 @@ output h
 
 
 @pytest.mark.parametrize("model", MODELS)
-@pytest.mark.parametrize(("machine", "tiles"), [("ipu21", 7), ("wse2", "3x2")])
+@pytest.mark.parametrize(("machine", "tiles"), [("ipu21", 7), ("wse2", "3x2"), ("wormhole", "2x2")])
 def test_runs_follow_the_reference(model, machine, tiles):
     graph, rng = tw.parse(START + MODELS[model] + "\noutput y"), np.random.default_rng(0)
     state = {name: rng.integers(-9, 9, (24, 3, 4)).astype(np.float32) for name in "ab"}
-    session = tw.Session(tw.compile(graph, tw.load_machine(machine, tiles), effort=0), state)
+    pins = {"a.memory": "dram", "b.memory": "dram"} if machine == "wormhole" else {}
+    session = tw.Session(tw.compile(graph, tw.load_machine(machine, tiles), pins, effort=0), state)
     for position in (0, 11, 22):
         inputs = {"p": np.int32(position), "new": rng.integers(-9, 9, (2, 3, 4)).astype(np.float32)}
         outputs, state = evaluate_with_state(graph, inputs | state)

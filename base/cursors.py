@@ -1,0 +1,28 @@
+"""A number that the pass of a loop decides, such as which block of a tensor comes next."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+
+class Cursor(NamedTuple):
+    """`(first + step * pass) // divisor`, and that modulo `modulus` if there is one. With no loop the pass is 0."""
+
+    loop: str = ""
+    first: int = 0
+    step: int = 1
+    divisor: int = 1
+    modulus: int = 0
+
+    def at(self, passes: Mapping[str, int]) -> int:
+        number = (self.first + self.step * (passes[self.loop] if self.loop else 0)) // self.divisor
+        return number % self.modulus if self.modulus else number
+
+    def digit(self, place: int, base: int) -> "Cursor":
+        """Of a plain count, as a number of several digits."""
+        return self._replace(divisor=place, modulus=base)
+
+    def __str__(self) -> str:
+        if not self.loop:
+            return str(self.at({}))
+        count = self.loop if (self.first, self.step) == (0, 1) else f"({self.first}+{self.step}*{self.loop})"
+        return count + f"//{self.divisor}" * (self.divisor > 1) + f"%{self.modulus}" * (self.modulus > 0)

@@ -1,0 +1,151 @@
+"""Memory off the chip: its banks, and which of them a window on an array touches.
+
+An array is a matrix, with all its leading axes as rows, and is cut into pages. Interleaved, page i is in bank i modulo
+their number. Sharded, each bank has a run of the columns.
+"""
+
+import math
+from collections.abc import Mapping
+from functools import lru_cache
+from typing import Annotated, NamedTuple
+
+import numpy as np
+from msgspec import Meta, Struct
+
+from tilewright.base.arrays import Array, Ints, Shape, ceil_div
+from tilewright.base.cursors import Cursor
+from tilewright.base.dtypes import DType
+from tilewright.machine.fields import Positive, Rate, Section, Whole
+
+Place = tuple[Whole, Whole]
+
+
+class Dram(Section, frozen=True, kw_only=True):
+    """A bank at each of the `places`, as x and y. Reads and writes share its rate."""
+
+    places: Annotated[tuple[Place, ...], Meta(min_length=1, max_length=64)]
+    bank_bytes: Positive
+    bytes_per_cycle: Rate
+    latency_cycles: Whole
+    page: tuple[Positive, Positive] = (32, 32)  # rows and columns
+
+    @property
+    def banks(self) -> int:
+        return len(self.places)
+
+
+class Paged(Struct, frozen=True, cache_hash=True):
+    """An array in DRAM."""
+
+    name: str
+    dtype: DType
+    shape: Shape
+    sharded: bool = False
+
+    @property
+    def columns(self) -> int:
+        return self.shape[-1] if self.shape else 1
+
+    def pages(self, dram: Dram) -> tuple[int, int]:
+        return ceil_div(math.prod(self.shape[:-1]), dram.page[0]), ceil_div(self.columns, dram.page[1])
+
+    def page_bytes(self, dram: Dram) -> int:
+        return int(dram.page[0] * self.dtype.row_bytes(dram.page[1]))
+
+    def bytes_in_a_bank(self, dram: Dram) -> int:
+        down, across = self.pages(dram)
+        most = down * ceil_div(across, dram.banks) if self.sharded else ceil_div(down * across, dram.banks)
+        return most * self.page_bytes(dram)
+
+
+class Window(Struct, frozen=True, cache_hash=True):
+    """Element `i` of a view of `shape` is element `start + i . strides` of the array, counted in row-major order.
+
+    A tensor in SRAM is a block of that view. Each of the `moves` shifts it along an axis by a step for each count of a
+    cursor, and each of the `slices` shifts the whole view. Outside it, a read gives zero and a write is lost.
+    """
+
+    shape: Shape
+    strides: Shape
+    start: int = 0
+    moves: tuple[tuple[Cursor, int, int], ...] = ()
+    slices: tuple[tuple[Cursor, int], ...] = ()
+
+    def at(self, passes: Mapping[str, int]) -> tuple[int, list[int]]:
+        """Where the view starts in the array, and the block in the view."""
+        corner = [0] * len(self.shape)
+        for cursor, axis, step in self.moves:
+            corner[axis] += cursor.at(passes) * step
+        return self.start + sum(cursor.at(passes) * stride for cursor, stride in self.slices), corner
+
+    @property
+    def loops(self) -> set[str]:
+        return ({move[0].loop for move in self.moves} | {cursor.loop for cursor, _ in self.slices}) - {""}
+
+
+class Requests(NamedTuple):
+    """`[shard, bank]`: how many there are, and their bytes."""
+
+    count: Ints  # type: ignore[assignment]
+    bytes: Ints
+
+
+def requests(
+    dram: Dram, array: Paged, window: Window, origins: Ints, extents: Ints, passes: Mapping[str, int], scattered: bool
+) -> Requests:
+    """Of the shards with these `origins` and `extents`. A box of the matrix takes the whole pages that it touches.
+
+    Rows that are not neighbours, or are `scattered` by data, take a request for each page's width, from any bank alike.
+    """
+    start, corner = window.at(passes)
+    origins = origins + np.array(corner, np.int64)
+    extents = np.clip(np.array(window.shape, np.int64) - origins, 0, extents)
+    strides, columns = np.array(window.strides, np.int64), array.columns
+    is_across, is_down = (strides != 0) & (abs(strides) < columns), abs(strides) >= columns
+    height, width = (extents[:, axes].prod(axis=1) * extents.all(axis=1) for axes in (is_down, is_across))
+    top, left = np.divmod(start + origins @ strides, columns)
+    is_box = _is_dense(extents, strides, is_down, columns) and _is_dense(extents, strides, is_across, 1)
+    if is_box and not scattered and (left + width <= columns).all():
+        count = _pages_by_bank(dram, array, top, height, left, width)
+        return Requests(count, count * array.page_bytes(dram))
+    pieces = height * ceil_div(width, dram.page[1]) if 1 in strides or columns == 1 else height * width
+    turn = (np.arange(dram.banks) - (np.cumsum(pieces) - pieces)[:, None]) % dram.banks
+    count = pieces[:, None] // dram.banks + (turn < pieces[:, None] % dram.banks)
+    each = ceil_div(height * array.dtype.row_bytes(width), np.maximum(pieces, 1))
+    return Requests(count, count * each[:, None])
+
+
+def _is_dense(extents: Ints, strides: Ints, axes: Array, unit: int) -> bool:
+    """Whether these axes count through neighbours, in every shard."""
+    expected = np.full(len(extents), unit)
+    for axis in sorted(np.flatnonzero(axes), key=strides.__getitem__):
+        if ((extents[:, axis] > 1) & (expected != strides[axis])).any():
+            return False
+        expected = expected * np.maximum(extents[:, axis], 1)
+    return True
+
+
+def _pages_by_bank(dram: Dram, array: Paged, top: Ints, height: Ints, left: Ints, width: Ints) -> Ints:
+    banks, across = np.arange(dram.banks), array.pages(dram)[1]
+    (first_row, end_row), (first, end) = (
+        ((start // side)[:, None], np.where(length > 0, ceil_div(start + length, side), start // side)[:, None])
+        for start, length, side in ((top, height, dram.page[0]), (left, width, dram.page[1]))
+    )
+    if array.sharded:
+        share = ceil_div(across, dram.banks)
+        own = np.maximum(np.minimum(end, (banks + 1) * share) - np.maximum(first, banks * share), 0)
+        return np.asarray((end_row - first_row) * own)
+    rows, columns = (
+        ceil_div(b - banks, dram.banks) - ceil_div(a - banks, dram.banks)
+        for a, b in ((first_row, end_row), (first, end))
+    )
+    return np.asarray(
+        (rows[:, :, None] * columns[:, None]).reshape(len(rows), -1) @ _bank_of(dram.banks, across % dram.banks)
+    )
+
+
+@lru_cache(maxsize=1 << 6)
+def _bank_of(banks: int, across: int) -> Ints:
+    """`[pair of a page's row and column, both modulo the banks, bank]`: 1 where such a page lies."""
+    row, column = np.divmod(np.arange(banks * banks), banks)
+    return np.asarray((row * across + column)[:, None] % banks == np.arange(banks), np.int64)

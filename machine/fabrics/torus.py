@@ -1,0 +1,94 @@
+"""Two networks on one grid of routers, each a torus that runs one way. Tiles and banks have their real places on it.
+
+Network 0 goes to the east and then to the south, and network 1 to the north and then to the west.
+"""
+
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import ClassVar, Literal
+
+import numpy as np
+from msgspec.structs import replace
+
+from tilewright.base.arrays import Array, Ints
+from tilewright.base.dtypes import WORD
+from tilewright.base.errors import Error
+from tilewright.machine.dram import Dram
+from tilewright.machine.fabrics.patterns import Pattern
+from tilewright.machine.fabrics.protocol import BankAccess, Cargo, Extent, Hops, MoveCost
+from tilewright.machine.fabrics.topology import Topology, offsets
+from tilewright.machine.fabrics.torus_networks import Strain, TorusFigures, cycles_of, networks_of
+
+
+class TorusFabric(TorusFigures, frozen=True, kw_only=True, tag="torus"):
+    engine: ClassVar[Literal["torus"]] = "torus"
+    overlaps: ClassVar[bool] = True
+    message_cycles: ClassVar[int] = 0
+    message_code_bytes: ClassVar[int] = 0
+    palette: ClassVar[None] = None
+
+    def check(self, extent: Extent, dram: Dram | None) -> None:
+        places = [(x, y) for x in self.columns for y in self.rows] + list(dram.places if dram else ())
+        if len(self.columns) < extent[0] or len(self.rows) < extent[1]:
+            raise Error("fabric.columns and fabric.rows have too few places for the tiles", help="list one for each")
+        if len(set(places)) < len(places) or (np.array(places) >= self.routers).any():
+            help = f"x must be below {self.routers[0]} and y below {self.routers[1]}"
+            raise Error("each tile and each bank needs a router of its own", help=help)
+
+    def at_rate(self, bytes_per_cycle: float) -> "TorusFabric":
+        rates = ("bytes_per_cycle", "write_bytes_per_cycle", "read_bytes_per_cycle")
+        return replace(self, **{name: getattr(self, name) * bytes_per_cycle / self.bytes_per_cycle for name in rates})
+
+    def topology(self, extent: Extent) -> Topology:
+        return _rings(*extent)
+
+    def tiles_at_banks(self, extent: Extent, dram: Dram) -> Ints:
+        """Each bank in turn takes the free tile that its replies reach first."""
+        networks, taken = networks_of(self, extent, dram), list[int]()
+        for hops in networks.hops[0, networks.tiles :, : networks.tiles]:
+            order = np.argsort(hops, kind="stable").tolist()
+            taken.append(next((tile for tile in order if tile not in taken), order[0]))
+        return np.array(taken)
+
+    def move_cost(self, extent: Extent, cargoes: Sequence[Cargo]) -> MoveCost:
+        loads = [_cargo_load(self, extent, cargo, part % 2) for part, cargo in enumerate(cargoes)]
+        return MoveCost(cycles_of(loads))
+
+    def rough_cycles(self, size: Ints | int, tiles: Ints) -> Array:
+        """When every tile takes in that much, about one ring's worth of them share a link."""
+        sharing = np.maximum(np.sqrt(tiles) / 2, 1)
+        return np.asarray(self.end_cycles + self.hop_cycles * sum(self.routers) + size * sharing / self.bytes_per_cycle)
+
+    def relay_cost(self, extent: Extent, tiles: Ints, legs: Sequence[tuple[Pattern, int]]) -> MoveCost:
+        networks, flat = networks_of(self, extent, None), tiles.ravel()
+        groups = ((each, size) for pattern, size in legs for each in pattern.groups(len(pattern.senders.first) // 2))
+        flows = [
+            networks.writes(flat[a], flat[b], size + 0 * a, 1 + 0 * a, 1 - n % 2)
+            for n, ((a, b), size) in enumerate(groups)
+        ]
+        return MoveCost(cycles_of(list(map(networks.load, flows))) if flows else 0)
+
+    def chain_cost(self, extent: Extent, hops: Hops) -> MoveCost:
+        networks, ones = networks_of(self, extent, None), np.ones_like(hops.senders)
+        hop = networks.load(networks.writes(hops.senders, hops.receivers[:, None], hops.size * ones, ones, 0))
+        return MoveCost(hops.longest * cycles_of([hop]) + (hops.longest - 1) * hops.call_cycles)
+
+    def dram_cycles(self, extent: Extent, dram: Dram, accesses: Sequence[BankAccess]) -> int:
+        networks = networks_of(self, extent, dram)
+        stages = [list(map(networks.load, networks.access(each)[0])) for each in accesses]
+        return sum(cycles_of(stage) for turn in (0, 1) if (stage := [own[turn] for own in stages if own[turn:]]))
+
+
+@lru_cache(maxsize=1 << 12)
+def _cargo_load(fabric: TorusFabric, extent: Extent, cargo: Cargo, network: int) -> Strain:
+    """Each flow is taken to have as many messages as those of the busiest sender have."""
+    networks, (senders, audiences, words, receivers) = networks_of(fabric, extent, None), cargo.flows()
+    per_word = cargo.port_load(0, 1).sent / np.bincount(senders, words).max()
+    count = np.maximum(np.rint(words * per_word), 1).astype(np.int64)
+    return networks.load(networks.writes(senders, receivers[audiences], words * WORD, count, network))
+
+
+@lru_cache(maxsize=1 << 6)
+def _rings(width: int, height: int) -> Topology:
+    """As the tiles alone lie on network 0."""
+    return Topology(offsets(width) % width, offsets(height) % height)

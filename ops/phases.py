@@ -1,0 +1,53 @@
+"""Products on a multiplier that is narrower than its operands.
+
+Each operand's significand is cut into a high and a low part, and any bits beyond those are lost. The phases multiply
+high by high, then by the right operand's low part, then the left's low part by high, and last low by low.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from tilewright.base.arrays import Array
+from tilewright.base.formats import Format
+
+MOST = 4
+
+
+class Phases(NamedTuple):
+    """`left` and `right` are the bits of the high and the low part, the leading one included."""
+
+    count: int  # type: ignore[assignment]
+    left: tuple[int, int]
+    right: tuple[int, int]
+
+    def needed(self, left: Format, right: Format) -> int:
+        """The fewest that give what all four would."""
+        return 1 + (right.mantissa >= self.right[0]) + 2 * (left.mantissa >= self.left[0])
+
+    def multiply(self, a: Array, b: Array) -> Array:
+        """As a tile does, by masks. Phases that share a factor are one call of BLAS."""
+        a_high, a_all, b_high, b_all = (
+            _cut(x, n) for x, bits in ((a, self.left), (b, self.right)) for n in (bits[0], sum(bits))
+        )
+        if self.count == 3:
+            return np.asarray(a_high @ b_all + (a_all - a_high) @ b_high)
+        return np.asarray((a_all if self.count == MOST else a_high) @ (b_all if self.count > 1 else b_high))
+
+    def reference(self, a: Array, b: Array) -> Array:
+        (a_high, a_low), (b_high, b_low) = _parts(a, self.left), _parts(b, self.right)
+        pairs = [(a_high, b_high), (a_high, b_low), (a_low, b_high), (a_low, b_low)][: self.count]
+        return np.asarray(
+            sum(left @ right for left, right in pairs if left.any() and right.any()) + 0 * (a[..., :1] @ b[..., :1, :])
+        )
+
+
+def _cut(x: Array, bits: int) -> Array:
+    return x if bits >= 24 else (x.view(np.int32) & -1 << 24 - bits).view(np.float32)
+
+
+@np.errstate(all="ignore")
+def _parts(x: Array, bits: tuple[int, int]) -> tuple[Array, Array]:
+    fraction, exponent = np.frexp(x)
+    high, both = (np.ldexp(np.trunc(np.ldexp(fraction, n)), exponent - n) for n in (bits[0], sum(bits)))
+    return high, np.where(np.isfinite(x), both - high, 0)
