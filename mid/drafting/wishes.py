@@ -5,6 +5,7 @@ and what is held from another plan. A general or held wish yields wherever it ca
 error, and so is an entry of a recipe, unless a pin is to blame.
 """
 
+import difflib
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -101,8 +102,17 @@ def full_key(key: str, known: Mapping[str, object]) -> str:
     if len(matches) > 1:
         raise Error(f"the key `{key}` is ambiguous", help=f"it could be {listing(matches)}")
     if not matches:
-        raise Error(f"there is no decision `{key}`", help=suggest(key, ["fusion", *known], "valid keys"))
+        raise Error(f"there is no decision `{key}`", help=_like(key, known))
     return matches[0]
+
+
+def _like(key: str, known: Iterable[str]) -> str:
+    """The nearest key, and the same choice for other values."""
+    choices = {full.rpartition(".")[2] for full in known}
+    choice = next(iter(difflib.get_close_matches(key.rpartition(".")[2], choices, n=1)), None)
+    alike = [full for full in known if full.endswith(f".{choice}")] or list(GENERAL)
+    nearest = "".join(f"did you mean `{each}`? " for each in difflib.get_close_matches(key, [*alike, *GENERAL], n=1))
+    return f"{nearest}valid keys include {listing(alike, most=6)}; `tilewright compile` lists them all"
 
 
 def breaches(unmet: Mapping[str, Unmet]) -> Breaches:

@@ -15,6 +15,7 @@ import pytest
 from safetensors.numpy import save_file
 
 import tilewright as tw
+from tilewright.machine.loading import BUILT_IN
 from tilewright.ops.catalogue import ROUTINES
 
 MODEL = """dim T = 6
@@ -147,7 +148,7 @@ def test_export_writes_a_trace_beside_the_profile(cli):
 
 
 def test_a_machine_file_printed_by_show_works_as_the_users_own(cli):
-    assert [machine["name"] for machine in cli("machine", "list", "--json").json["machines"]] == ["ipu21", "wse2"]
+    assert [machine["name"] for machine in cli("machine", "list", "--json").json["machines"]] == sorted(BUILT_IN)
     assert "gemm_f8" in cli("machine", "show", "ipu21").out
     Path("mine.toml").write_text(cli("machine", "show", "ipu21", "--toml").out)
     built_in, mine, slower = (

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import tilewright as tw
+from tilewright.base.cursors import Cursor
 from tilewright.base.dtypes import F8, F16, F32
 from tilewright.base.errors import InvalidProgram
 from tilewright.low.messages import Messages, Receives, Sends
@@ -59,7 +60,7 @@ def random_transfers(rng, start):
     target = Address("", np.full((2, 2), start + 8192))
     receives = Receives(sends.sender, sends.audience, sends.size * sends.count)
     messages = Messages(sends, receives, TILES, TILES.reshape(2, 2), sends.sender, source)
-    return Transfers(messages, Address("", np.full(4, start), (("i", 8 * rng.integers(2, size=4)),)), target)
+    return Transfers(messages, Address("", np.full(4, start), ((Cursor("i"), 8 * rng.integers(2, size=4)),)), target)
 
 
 @pytest.mark.parametrize("seed", range(20))

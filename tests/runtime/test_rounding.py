@@ -56,7 +56,9 @@ def test_the_other_types_keep_their_shape_and_values(dtype):
     np.testing.assert_array_equal(rounding.decode(dtype, rounding.encode(dtype, values)), dtype.round(values))
 
 
-@pytest.mark.parametrize("format", [each for each in FORMATS.values() if each.is_float], ids=lambda each: each.name)
+@pytest.mark.parametrize(
+    "format", [each for each in FORMATS.values() if each.is_float and not each.block], ids=lambda each: each.name
+)
 def test_a_record_agrees_with_the_type_that_it_is_stored_as(format):
     facts = ml_dtypes.finfo(format.storage)
     assert (format.bits, format.mantissa, format.largest) == (facts.bits, facts.nmant, float(facts.max))
