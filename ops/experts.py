@@ -7,7 +7,7 @@ import numpy as np
 from tilewright.base.arrays import Array
 from tilewright.base.dtypes import TensorType
 from tilewright.base.errors import Error
-from tilewright.ops import irregular_routines as routines
+from tilewright.ops import entries
 from tilewright.ops.index_map import (
     COLUMNS,
     SOURCES,
@@ -16,8 +16,10 @@ from tilewright.ops.index_map import (
     SparseMap,
     reshaped,
 )
+from tilewright.ops.irregular_routines import DIRECT, routines
 from tilewright.ops.record import Op, Parameter, Types, Use, any_format, numbers
 from tilewright.ops.rules import common_dtype, require
+from tilewright.ops.slots import ROUTINES as SLOT_ROUTINES
 from tilewright.ops.sparse import count_of, of_terms, require_integers, sparse_map, sparse_product
 
 
@@ -71,6 +73,7 @@ def _dispatch_map(use: Use) -> SparseMap:
         listed=SOURCES,
         indexed=TARGETS,
         indices=(slots,),
+        fills=use.attrs["capacity"],
         each=choices,
     )
 
@@ -86,6 +89,8 @@ def _combine_map(use: Use) -> SparseMap:
         listed=TARGETS,
         indexed=SOURCES,
         indices=(1,),
+        fills=capacity,
+        is_weighted=True,
         each=choices,
     )
 
@@ -103,7 +108,7 @@ OPS = (
         traits=("dispatches",),
         index_map=_dispatch_map,
         index_rules=lambda use: {1: IndexRule("expert", 0, use.attrs["num_experts"] - 1)},
-        routines={"dispatch": routines.DISPATCH, "assign_slots": routines.ASSIGN_SLOTS},
+        routines=routines("dispatch", entries.dispatched, direct=DIRECT) | SLOT_ROUTINES,
     ),
     Op(
         "combine",
@@ -116,7 +121,7 @@ OPS = (
         traits=("combines",),
         index_map=_combine_map,
         index_rules=lambda use: {1: IndexRule("slot", -1, math.prod(use.operands[0].shape[:2]) - 1)},
-        routines={"combine_experts": routines.COMBINE},
+        routines=routines("combine", entries.combined, direct=DIRECT),
         tolerance=of_terms(_combine, 1),
     ),
 )

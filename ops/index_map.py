@@ -65,7 +65,10 @@ class SparseMap(IndexMap):
     indexed: int
     indices: tuple[int, ...]
     each: int = 1
+    fills: int = 0  # the length of the runs of `indexed` that the entries fill in their order, if they do
     has_offsets: bool = False
+    is_weighted: bool = False
+    averages: bool = False  # each row of the result is divided by its number of entries
     wraps: bool = False  # a negative index counts from the end; otherwise it is no entry
     base: int | None = None  # the operand that the result starts as, in place of zeros
 

@@ -1,190 +1,207 @@
-"""What a tile does for the ops whose work depends on indices in the data.
-
-Each is a list of entries, and each entry takes one row of a dense operand to one row of the result. Routes are
-fixed, so a tile is sent every entry that could be its own. It scans them, and does those that hit its rows.
-"""
+"""The algorithms by which a tile does its entries: what each runs, what it expects to count, and its scratch."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
-from tilewright.base.arrays import Array, Ints, rank_within, starts_of
-from tilewright.base.errors import Error
+from tilewright.base.arrays import Array, Ints
 from tilewright.ops.blocks import Block
+from tilewright.ops.coded_partials import stamped
+from tilewright.ops.compiled import STEPS_PER_TERM
+from tilewright.ops.entries import PRICED, Entries, Finder, Share, finding_bounds
 from tilewright.ops.kernel import Computed, Part, Routine, Stage
 
+RUN = 16  # terms that a group adds one by one, before it goes on in pairs
+LANES = 4  # running totals of a masked sum
 
-class Share(NamedTuple):
-    """A tile's arguments: where its shards start, its result's rows, and the work that it is expected to find."""
-
-    first_entry: Any
-    first_source: Any
-    first_target: Any
-    targets: Any
-    scanned: Any
-    hits: Any
-    distinct: Any
+Work: TypeAlias = tuple[Any, Any, Any]  # scalar steps, vector ops, and the elements of those
+# What `Share.pieces` counts. A group takes a vector op for each place on its shorter side.
+Pieces: TypeAlias = Literal["nothing", "groups", "ops on groups", "longest row", "blocks"]
 
 
-class _Entries(NamedTuple):
-    """The hits of a batch. Rows count within their tile; `grouped` is the one that a sort would go by."""
+class Batch(NamedTuple):
+    """What the compiled loops take."""
 
-    tile: Ints
+    out: Array
+    rows: Array
+    bounds: Ints
+    to: Ints
     source: Ints
-    target: Ints
-    grouped: Ints
-    weight: Array | None
-    scanned: Ints | int
+    weights: Array
+    work: Ints
 
+    @staticmethod
+    def of(rows: Array, targets: int, entries: Entries) -> "Batch":
+        rows = np.ascontiguousarray(rows, np.int32 if rows.dtype == bool else None)
+        out, work = np.zeros((len(rows), targets, rows.shape[2]), rows.dtype), np.zeros((len(rows), 3), np.int64)
+        weights = np.ones(len(entries.tile), rows.dtype) if entries.weight is None else entries.weight
+        to, source = (np.ascontiguousarray(each, np.int64) for each in (entries.target, entries.source))
+        return Batch(out, rows, np.searchsorted(entries.tile, np.arange(len(rows) + 1)), to, source, weights, work)
 
-def _require(
-    stage: Stage, valid: Array, values: Array, first: Ints, problem: str = "is out of range", operand: int = -1
-) -> None:
-    """Indices that were computed on the device get their only check here. Positions count in row-major order."""
-    for tile, place in np.argwhere(~valid.reshape(len(valid), -1))[:1]:
-        value, name = values.reshape(len(valid), -1)[tile, place], stage["indices"][operand]
-        raise Error(f"`{stage['written']}`: the value {value} at position {first[tile] + place} of `{name}` {problem}")
-
-
-def _hits(rows: Array, first: Ints, count: int) -> tuple[Ints, Ints, Ints]:
-    """The tile, the place and the local row of each of `rows` that is one of `count` from its tile's first."""
-    local = rows.reshape(len(rows), -1) - first[:, None]
-    tile, place = np.nonzero((local >= 0) & (local < count))
-    return tile, place, local[tile, place]
-
-
-def _wrapped(stage: Stage, indices: Array, first: Ints) -> Array:
-    _require(stage, (indices >= stage["lowest"]) & (indices < stage["extent"]), indices, first)
-    return indices % int(stage["extent"])
-
-
-def _keyed(stage: Stage, args: Sequence[Array], share: Share) -> _Entries:
-    keys = _wrapped(stage, args[1], share.first_entry)
-    tile, place, target = _hits(keys, share.first_target, share.targets[0])
-    weight = args[2][tile, place] if args[2:] and not stage["has_base"] else None
-    return _Entries(tile, place, target, target, weight, keys.shape[1])
-
-
-def _gathered(stage: Stage, args: Sequence[Array], share: Share) -> _Entries:
-    tile, place, source = _hits(_wrapped(stage, args[1], share.first_target), share.first_source, args[0].shape[1])
-    return _Entries(tile, source, place, source, None, args[1].shape[1])
-
-
-def _combined(stage: Stage, args: Sequence[Array], share: Share) -> _Entries:
-    rows, slots, weights = args
-    choices = slots.shape[2]
-    _require(stage, (slots >= -1) & (slots < stage["extent"]), slots, share.first_target * choices)
-    tile, place, source = _hits(slots, share.first_source, rows.shape[1])
-    return _Entries(tile, source, place // choices, source, weights.reshape(len(rows), -1)[tile, place], slots[0].size)
-
-
-def _dispatched(stage: Stage, args: Sequence[Array], share: Share) -> _Entries:
-    tile, place, target = _hits(args[1], share.first_target, share.targets[0])
-    return _Entries(tile, place // args[1].shape[2], target, target, None, args[1][0].size)
-
-
-def _segmented(stage: Stage, args: Sequence[Array], share: Share) -> _Entries:
-    rows, starts, ends, *sparse = args
-    for offsets, position in ((starts, share.first_target), (ends, share.first_target + 1)):
-        _require(stage, (offsets >= 0) & (offsets <= stage["entries"]), offsets, position, operand=0)
-    _require(stage, ends >= starts, ends, share.first_target + 1, "is below the one before it", operand=0)
-    held = (sparse[0] if sparse else rows).shape[1]
-    first, last = (np.clip(edge - share.first_entry[:, None], 0, held) for edge in (starts, ends))
-    lengths = (last - first).ravel()
-    segment = np.repeat(np.arange(len(lengths)), lengths)
-    place = (first.ravel() - starts_of(lengths))[segment] + np.arange(len(segment))
-    (tile, target), scanned = np.divmod(segment, starts.shape[1]), (last - first).sum(axis=1)
-    if not sparse:
-        return _Entries(tile, place, target, target, None, scanned)
-    columns, values = sparse
-    _require(stage, (columns >= 0) & (columns < stage["extent"]), columns, share.first_entry)
-    source = columns[tile, place] - share.first_source[tile]
-    own = (source >= 0) & (source < rows.shape[1])
-    return _Entries(tile[own], source[own], target[own], target[own], values[tile, place][own], scanned)
-
-
-def _work(stage: Stage, method: str, sources: Any, columns: Any, share: Share) -> dict[str, Any]:
-    """Scalar steps, vector ops, and the elements of those ops, for each method. Every one first clears its result."""
-    _, _, _, targets, scanned, hits, distinct = share
-    # With offsets, two binary searches find the rows that a tile's entries lie in, and each row has two bounds.
-    bounds = 2 * np.ceil(np.log2(targets + 1)) + 2 * np.minimum(targets, scanned)
-    finding = scanned + bounds * stage["has_offsets"]
-    match method or stage["method"]:
-        case "running":  # for each key, a mask of the entries, and a masked sum down each column
-            steps, ops = 0, targets * (1 + columns)
-            elements = ops * scanned
-        case "sort" | "grouped":  # a counting sort, and then each group at once, along its longer side
-            steps = finding + 3 * hits + (sources if stage["indexes_sources"] else targets)
-            ops, elements = np.minimum(hits, distinct * columns), hits * columns
-        case "segments":  # already grouped, and only the bounds are read
-            steps, ops, elements = bounds, np.minimum(hits, distinct * columns), hits * columns
-        case "dense":  # the entries are written into a cleared block; the product is priced apart
-            steps, ops, elements = finding + 2 * hits, 1, targets * sources
-        case _:  # a vector op for each hit, or a scalar step where a row is one element
-            steps, ops = finding + hits * (1 + (columns == 1)), hits * (columns > 1)
-            elements = ops * columns
-    return {"steps": steps, "ops": ops + 1, "elements": elements + targets * columns}
-
-
-def _routine(entries_of: Callable[[Stage, Sequence[Array], Share], _Entries], method: str = "") -> Routine:
-    """The first operand is the dense one. A scatter's last is its base."""
-
-    def compute(stage: Stage, args: Sequence[Array], arguments: Ints) -> Computed:
+    def sorted_by(self, sources: bool) -> "Batch":
         from tilewright.ops.compiled import scattering
 
-        share, (tiles, sources, columns) = Share(*arguments.T), args[0].shape
-        targets, entries = int(share.targets[0]), entries_of(stage, args, share)
-        rows = args[0].astype(np.int32) if args[0].dtype == bool else args[0]
-        out = np.zeros((tiles, targets, columns), rows.dtype)
+        keys, buckets = (self.source, self.rows.shape[1]) if sources else (self.to, self.out.shape[1])
+        order = scattering.counting_sort(keys, buckets, self.bounds, self.work)
+        return self._replace(to=self.to[order], source=self.source[order], weights=self.weights[order])
+
+
+class Sizes(NamedTuple):
+    """Of a tile's share: the entries that it may be sent, the rows that their indices name, and its result."""
+
+    listed: Any
+    indexed: Any
+    targets: Any
+    columns: Any
+
+
+class Algorithm(NamedTuple):
+    """`expected` is what `run` counts, from a share and the sizes. `scratch` is in words.
+
+    One that `scans` reads each entry's index by a scalar step.
+    """
+
+    run: Callable[[Stage, Batch], Array]
+    expected: Callable[[Stage, Share, Sizes], Work]
+    scratch: Callable[[Stage, Sizes], Any]
+    pieces: Pieces = "nothing"
+    scans: bool = True
+
+
+def _mode(stage: Stage) -> int:
+    return ("sum", "max", "pick").index(stage["by"])
+
+
+def _band(stage: Stage, targets: Any) -> Any:
+    return -(-targets // max(stage["passes"], 1))
+
+
+def _direct(stage: Stage, batch: Batch) -> Array:
+    from tilewright.ops.compiled import scattering
+
+    scattering.in_arrival_order(_mode(stage), _band(stage, batch.out.shape[1]), *batch)
+    return batch.out
+
+
+def direct_work(hits: Any, columns: Any) -> Work:
+    return hits * (1 + (columns == 1)), hits * (columns > 1), hits * (columns > 1) * columns
+
+
+def _direct_scratch(stage: Stage, sizes: Sizes) -> Any:
+    """Totals in f32 for one pass's rows, where the result is narrower."""
+    return _band(stage, sizes.targets) * sizes.columns * (stage["passes"] > 0)
+
+
+def _segments(stage: Stage, batch: Batch) -> Array:
+    from tilewright.ops.compiled import scattering
+
+    scattering.by_groups(_mode(stage), RUN, batch.source if stage["indexes_sources"] else batch.to, *batch)
+    return batch.out
+
+
+def _stack(stage: Stage, sizes: Sizes) -> Any:
+    """A row of totals for each level of pairs."""
+    levels = np.ceil(np.log2(np.maximum(sizes.listed / RUN, 1))).astype(np.int64) + 1
+    return levels * sizes.columns * (stage["by"] == "sum")
+
+
+def _sorting(share: Share, sizes: Sizes) -> Any:
+    return 3 * share.hits + sizes.indexed
+
+
+def _masked(stage: Stage, batch: Batch) -> Array:
+    from tilewright.ops.compiled import scattering
+
+    scattering.by_masks(LANES, *batch)
+    return batch.out
+
+
+def _masked_work(stage: Stage, share: Share, sizes: Sizes) -> Work:
+    ops = sizes.targets * (1 + sizes.columns)
+    return 0, ops, ops * share.scanned
+
+
+def _exact(stage: Stage, batch: Batch) -> Array:
+    from tilewright.ops.compiled import exact
+
+    (tiles, *shape), code = batch.out.shape, stage["code"]
+    coded = np.zeros((tiles * stage["is_partial"], *shape, code.words), np.int32)
+    exact.add_groups(code.lowest, coded, *(batch if stage["has_offsets"] else batch.sorted_by(False)))
+    return coded if stage["is_partial"] else batch.out
+
+
+def _exact_work(stage: Stage, share: Share, sizes: Sizes) -> Work:
+    totals = sizes.targets if stage["is_partial"] and stage["has_base"] else share.pieces
+    adding = (STEPS_PER_TERM * share.hits + stage["code"].words * totals) * sizes.columns
+    return adding + _sorting(share, sizes) * (not stage["has_offsets"]), 0, 0
+
+
+DIRECT = Algorithm(_direct, lambda stage, share, sizes: direct_work(share.hits, sizes.columns), _direct_scratch)
+SEGMENTS = Algorithm(
+    _segments, lambda stage, share, sizes: (0, share.pieces, share.hits * sizes.columns), _stack, "ops on groups", False
+)
+GROUPED = Algorithm(
+    lambda stage, batch: _segments(stage, batch.sorted_by(stage["indexes_sources"])),
+    lambda stage, share, sizes: (_sorting(share, sizes), share.pieces, share.hits * sizes.columns),
+    lambda stage, sizes: sizes.listed + sizes.indexed + _stack(stage, sizes),
+    "ops on groups",
+)
+MASKED = Algorithm(_masked, _masked_work, lambda stage, sizes: sizes.listed, scans=False)
+EXACT = Algorithm(
+    _exact,
+    _exact_work,
+    lambda stage, sizes: (sizes.listed + sizes.indexed) * (not stage["has_offsets"]) + stage["code"].words,
+    "groups",
+)
+
+ALGORITHMS: dict[str, Algorithm] = {}  # by the name of a routine
+
+
+def routines(op: str, finder: Finder, **algorithms: Algorithm) -> dict[str, Routine]:
+    """One for each method of an op."""
+    named = {routine_name(op, method): algorithm for method, algorithm in algorithms.items()}
+    ALGORITHMS.update(named)
+    return {name: _routine(finder, algorithm) for name, algorithm in named.items()}
+
+
+def routine_name(op: str, method: str) -> str:
+    return f"{op}_{method}"
+
+
+def _routine(finder: Finder, algorithm: Algorithm) -> Routine:
+    """The first operand is the dense one. A scatter's last is its base."""
+
+    def whole(stage: Stage, own: Work, scanned: Any, targets: Any, columns: Any) -> dict[str, Any]:
+        """With the finding of the entries, and the clearing or the copy that the result starts by."""
+        steps, ops, elements = own
+        passes = -(-targets // _band(stage, targets))
+        steps = steps + scanned * passes * algorithm.scans + finding_bounds(targets, scanned) * stage["has_offsets"]
+        # Rounding wide totals, dividing, and stamping each go over the result once more.
+        sweeps = 1 + (stage["passes"] > 0) + stage["averages"] + (stage["code"].words if stage["is_partial"] else 0)
+        return {"steps": steps, "ops": ops + sweeps, "elements": elements + sweeps * targets * columns}
+
+    def compute(stage: Stage, args: Sequence[Array], arguments: Ints) -> Computed:
+        share = Share(*arguments.T)
+        targets, entries = int(share.targets[0]), finder(stage, args, share)
+        batch = Batch.of(args[0], targets, entries)
         if stage["has_base"]:
-            starts_from_base = (share.first_entry == 0) | (stage["by"] == "max")
-            out[starts_from_base] = args[2][starts_from_base]
-        scattering.apply_entries(
-            {"sum": scattering.ADD, "max": scattering.MAX, "pick": scattering.SET}[stage["by"]],
-            out.reshape(-1, columns),
-            entries.tile * targets + entries.target,
-            rows.reshape(-1, columns),
-            entries.tile * sources + entries.source,
-            np.ones(len(entries.tile), rows.dtype) if entries.weight is None else entries.weight,
-        )
-        touched = np.zeros((tiles, max(sources, targets)), bool)
-        touched[entries.tile, entries.grouped] = True
-        found = {"hits": np.bincount(entries.tile, minlength=tiles), "distinct": touched.sum(axis=1)}
-        return Computed(
-            (out,), _work(stage, method, sources, columns, share._replace(scanned=entries.scanned, **found))
-        )
+            starts_from_base = (share.part == 0) | (stage["by"] == "max")
+            batch.out[starts_from_base] = args[2][starts_from_base]
+        out = algorithm.run(stage, batch)
+        if stage["averages"]:
+            out /= np.maximum(args[2] - args[1], 1).astype(np.float32)[..., None]
+        if stage["is_partial"] and stage["by"] == "pick":
+            writers = np.zeros(out.shape[:2], np.int64) + (share.part == 0)[:, None]
+            writers[entries.tile, entries.target] = share.part[entries.tile] + 1
+            out = stamped(stage["of"], out, writers)
+        return Computed((out,), whole(stage, tuple(batch.work.T), entries.scanned, targets, args[0].shape[2]))
 
     def parts(stage: Stage, args: Sequence[Block], result: Block, arguments: Sequence[int]) -> list[Part]:
-        share, (sources, columns) = Share(0, 0, 0, *arguments), args[0].shape
-        flops = share.hits * columns * (stage["by"] == "sum") * (1 + (len(args) > 2 and not stage["has_base"]))
-        product = Part(("gemm",), {"G": 1, "R": share.targets, "K": sources, "W": columns})
-        return [
-            Part(("irregular",), _work(stage, method, sources, columns, share), flops),
-            *[product] * (stage["method"] == "dense"),
-        ]
+        share, (sources, columns) = Share.priced(arguments), args[0].shape
+        flops = share.hits * columns * (stage["by"] == "sum") * (1 + stage["is_weighted"])
+        sizes = Sizes(share.scanned, sources if stage["indexes_sources"] else share.targets, share.targets, columns)
+        work = whole(stage, algorithm.expected(stage, share, sizes), share.scanned, share.targets, columns)
+        return [Part(("irregular",), work, flops)]
 
-    return Routine(compute, parts, data_dependent=True, priced_arguments=slice(3, None))
-
-
-def _assign(stage: Stage, args: Sequence[Array], arguments: Ints) -> Computed:
-    """On one tile: the slots of a dispatch, which fill in token order."""
-    experts, count, capacity = args[0], stage["experts"], stage["capacity"]
-    _require(stage, (experts >= 0) & (experts < count), experts, np.zeros(1, np.int64))
-    place = rank_within(experts.ravel()).reshape(experts.shape)
-    slots = np.where(place < capacity, experts * capacity + place, -1)
-    return Computed((slots,), loads=np.bincount(experts.ravel(), minlength=count))
-
-
-def _assign_parts(stage: Stage, args: Sequence[Block], result: Block, _: Sequence[int]) -> list[Part]:
-    # Each entry reads its expert's count, compares it with the capacity, and stores the slot and the count.
-    return [Part(("irregular",), {"steps": 4 * result.elements, "ops": 1, "elements": stage["experts"]})]
-
-
-BY_KEY = _routine(_keyed)
-GATHER = _routine(_gathered)
-SEGMENT_SUM = _routine(_segmented, "segments")
-CSR_MATVEC = _routine(_segmented)
-DISPATCH = _routine(_dispatched)
-COMBINE = _routine(_combined)
-ASSIGN_SLOTS = Routine(_assign, _assign_parts)
+    return Routine(compute, parts, data_dependent=True, priced_arguments=PRICED)

@@ -107,7 +107,7 @@ class Computed(NamedTuple):
 
     results: tuple[Array, ...]
     counts: Mapping[str, Ints] = {}
-    loads: Ints | None = None  # of a dispatch: the entries that asked for each expert
+    tallies: Ints | None = None  # for the profile: the loads of experts, or the useful and all products of a format
     arguments: Ints | None = None  # by tile, to be priced by in place of the call's own
 
 

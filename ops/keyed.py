@@ -7,7 +7,7 @@ import numpy as np
 from tilewright.base.arrays import Array
 from tilewright.base.dtypes import TensorType
 from tilewright.base.errors import Error
-from tilewright.ops import irregular_routines as routines
+from tilewright.ops import coded_partials, entries
 from tilewright.ops.index_map import (
     COLUMNS,
     ENTRIES,
@@ -18,9 +18,10 @@ from tilewright.ops.index_map import (
     SparseMap,
     reshaped,
 )
+from tilewright.ops.irregular_routines import DIRECT, EXACT, GROUPED, MASKED, routines
 from tilewright.ops.record import Op, Parameter, Types, Use, any_format, numbers
 from tilewright.ops.rules import common_dtype, require
-from tilewright.ops.sparse import count_of, of_terms, require_integers, sparse_map, sparse_product
+from tilewright.ops.sparse import count_of, exact_if_float, of_terms, require_integers, sparse_map, sparse_product
 from tilewright.ops.tolerance import Specimen
 
 _MONOIDS: dict[str, Monoid] = {"none": "pick", "add": "sum", "max": "max"}
@@ -102,9 +103,7 @@ def _scatter_map(use: Use) -> SparseMap:
         [reshaped(2, extents, ENTRIES, COLUMNS), reshaped(1, extents, ENTRIES), reshaped(0, extents, TARGETS, COLUMNS)],
         {"updates": ENTRIES, "rows": TARGETS},
         monoid=_MONOIDS[use.attrs["reduce"]],
-        # Partial results cannot say which of two writes came last.
-        whole=(ENTRIES,) if use.attrs["reduce"] == "none" else (),
-        methods=("direct", "grouped"),
+        methods=("direct", "grouped", *exact_if_float(use) * (use.attrs["reduce"] == "add")),
         listed=ENTRIES,
         indexed=TARGETS,
         indices=(1,),
@@ -126,7 +125,8 @@ def _reduce_by_key_map(use: Use) -> SparseMap:
             *(reshaped(at, extents, ENTRIES) for at in range(1, len(use.operands))),
         ],
         {"rows": ENTRIES, "keys": TARGETS},
-        methods=("accumulate", "running", "sort"),
+        methods=("accumulate", "running", "sort", *exact_if_float(use)),
+        is_weighted=len(use.operands) > 2,
         listed=ENTRIES,
         indexed=TARGETS,
         indices=(1,),
@@ -146,7 +146,7 @@ OPS = (
         traits=("picks",),
         index_map=_gather_map,
         index_rules=_from_either_end,
-        routines={"gather": routines.GATHER},
+        routines=routines("gather", entries.gathered, direct=DIRECT, grouped=GROUPED),
     ),
     Op(
         "scatter",
@@ -159,7 +159,8 @@ OPS = (
         parameters=(Parameter("reduce", "choice", "none", tuple(_MONOIDS)),),
         index_map=_scatter_map,
         index_rules=_from_either_end,
-        routines={"scatter": routines.BY_KEY},
+        routines=routines("scatter", entries.keyed, direct=DIRECT, grouped=GROUPED, exact=EXACT)
+        | {"decode": coded_partials.DECODE},
         tolerance=_scatter_tolerance,
     ),
     Op(
@@ -174,7 +175,7 @@ OPS = (
         parameters=(Parameter("num_keys", "integer"),),
         index_map=_reduce_by_key_map,
         index_rules=lambda use: {1: IndexRule("key", 0, use.attrs["num_keys"] - 1)},
-        routines={"reduce_by_key": routines.BY_KEY},
+        routines=routines("reduce_by_key", entries.keyed, accumulate=DIRECT, running=MASKED, sort=GROUPED, exact=EXACT),
         tolerance=of_terms(_reduce_by_key, 1),
     ),
 )

@@ -32,6 +32,7 @@ Family: TypeAlias = Literal[
     "distance",
     "selection",
     "irregular",
+    "ragged",  # keeps its operand's shape, and needs each segment of its rows whole
     "elimination",
     "rotation",
 ]

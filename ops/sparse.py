@@ -29,6 +29,11 @@ def count_of(use: Use, name: str) -> int:
     return count
 
 
+def exact_if_float(use: Use) -> tuple[str, ...]:
+    """The method whose bits depend on no order. Integers add that way by every method."""
+    return ("exact",) * use.result.dtype.is_float
+
+
 def sparse_map(extents: Shape, reads: Sequence[Projection], named: dict[str, int], **rest: Any) -> SparseMap:
     axes = (*((axis, name) for name, axis in named.items()), (COLUMNS, "columns"))
     return SparseMap(extents, tuple(reads), (TARGETS, COLUMNS), named=axes, **rest)

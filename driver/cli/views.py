@@ -132,6 +132,11 @@ def show_run(summary: Row, decisions: bool) -> None:
         if routing["loads"]:
             say(f"  loads:  {' '.join(map(str, routing['loads']))}")
             say(f"  {routing['dropped']:,} choices were dropped, and {routing['unfilled']:,} slots stayed empty")
+    for matrix in summary["matrices"]:
+        heading(f"The matrix of `{matrix['value']}`, as {matrix['method']}")
+        say(f"  bytes:     {matrix['index_bytes']:,} of indices, and {matrix['value_bytes']:,} of values")
+        say(f"  FLOP:      {matrix['useful_flops']:,} on nonzeros, and {matrix['wasted_flops']:,} wasted on padding")
+        say(f"  converted: {matrix['converted']}")
     show_memory(summary)
     if decisions:
         _show_choices(summary["decisions"], cycles)

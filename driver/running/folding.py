@@ -9,7 +9,9 @@ import numpy as np
 from tilewright.base.arrays import Array
 from tilewright.frontend.graph.ir import Value
 from tilewright.frontend.graph.reference import apply
+from tilewright.frontend.graph.structure import validate
 from tilewright.low.program import Passes
+from tilewright.mid.drafting.converted import Converted
 from tilewright.mid.drafting.facts import Facts
 
 
@@ -23,6 +25,9 @@ class Folder:
 
     def slices(self, value: Value) -> Iterator[tuple[Passes, Array]]:
         """The value in each pass of the loops that it depends on. The last rounding is left to the store into SRAM."""
+        if isinstance(value, Converted):
+            yield {}, value.convert(self.operands(value))
+            return
         facts = self._facts
         indices, node = facts.constants[value], facts.maker.get(value)
         is_plain = not value.dtype.format.block  # whose rounding depends on the order of the elements
@@ -36,6 +41,12 @@ class Folder:
             if source is not value:
                 self.clipped[value.name] += value.dtype.clipped(array)
             yield {index.name: number for index, number in zip(indices, numbers, strict=True)}, array
+
+    def operands(self, value: Converted) -> list[Array]:
+        known: dict[Value, Array] = {}
+        arrays = [self._compute(operand, known, rounds=True) for operand in value.node.operands[: value.operands]]
+        validate(value.node, [*arrays, *[None] * len(value.node.operands)])
+        return arrays
 
     def _only_rearranges(self, value: Value) -> bool:
         node = self._facts.maker.get(value)

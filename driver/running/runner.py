@@ -20,8 +20,10 @@ from tilewright.compiling.compiler import Program
 from tilewright.frontend.data.binding import Bound
 from tilewright.frontend.graph.ir import Graph, Value
 from tilewright.low.program import Call, written
+from tilewright.ops.sparse_formats import OverCapacity
 from tilewright.running.experts import routings
 from tilewright.running.folding import Folder
+from tilewright.running.formats import PLANNED_AGAIN, matrices, planned_for
 from tilewright.running.result import Result
 from tilewright.runtime.profile.manifest import Check
 from tilewright.runtime.profile.profile import Profile
@@ -102,9 +104,13 @@ class Runner:
 
     def __init__(self, program: Program, params: Bound, progress: Progress = silent) -> None:
         import_module("tilewright.runtime.values.device")  # and with it Numba, which two threads cannot import at once
-        self._program, self._progress = program, progress
+        self._program, self._progress, self._notices = program, progress, list[str]()
         self._timing = None if _counts_work(program) else beside(lambda: program.built.expected_timing)
-        self._device, self._clipped = load_device(program, params.unrounded, progress)
+        try:
+            self._device, self._clipped = load_device(program, params.unrounded, progress)
+        except OverCapacity:
+            self._program, self._notices = planned_for(program, params.unrounded), [PLANNED_AGAIN]
+            self._device, self._clipped = load_device(self._program, params.unrounded, progress)
         self._busy = threading.Lock()
 
     def state(self) -> dict[str, Array]:
@@ -117,10 +123,10 @@ class Runner:
         program, device, low = self._program, self._device, self._program.built.low
         with self._busy:
             outputs, verdict = execute(program, device, data.values, check, self._progress, data.given)
-            counted, loads, clipped = device.counted, device.expert_loads, {**self._clipped, **device.clipped}
+            counted, loads, clipped = device.counted, device.tallies, {**self._clipped, **device.clipped}
         self._progress("timing", 0, 1)
         timing = self._timing() if self._timing else time_program(low, Charges(low.machine, counted))
-        shown = {"check": verdict, "clipped": clipped, "notices": tuple(sorted(set(data.notices)))}
+        shown = {"check": verdict, "clipped": clipped, "notices": tuple(sorted({*data.notices, *self._notices}))}
         record = partial(_profile, program, timing, loads, shown, settings)
         return Result(
             as_declared(program.graph.outputs, outputs), timing.cycles, low.machine.clock_hz, record, verdict, counted
@@ -160,6 +166,10 @@ def _profile(
 ) -> Profile:
     about = program.about()
     about = replace(
-        about, settings=replace(about.settings, **settings), routings=routings(program.graph, loads), **shown
+        about,
+        settings=replace(about.settings, **settings),
+        routings=routings(program.graph, loads),
+        matrices=tuple(matrices(program.built.plan, loads)),
+        **shown,
     )
     return record_run(about, program.built.low, timing)

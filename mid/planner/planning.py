@@ -24,7 +24,7 @@ class Planning:
     ) -> None:
         self._outline = Outline(facts)
         wishes, self._outdated = carried_over(wishes, facts.graph, self._outline.keys)
-        self.facts, self.machine, self._asked, self._progress = facts, machine, wishes, progress
+        self.facts, self.machine, self.asked, self._progress = facts, machine, wishes, progress
         self._wishes = wishes.by_key([*self._outline.keys, *self._outline.idle_keys, area.KEY], self._outline.methods)
         self._wishes |= self._outline.implied(self._wishes)
         self._area_wish = self._wishes.pop(area.KEY, None)
@@ -52,7 +52,7 @@ class Planning:
     def replanned(self) -> list[str]:
         """The entries of the recipe that the plan does not follow, other than those pinned over."""
         dropped = self._outdated.items() - self.choices().items() if self._outdated else ()
-        return self._asked.excuse(self._unmet | self.planner.unmet()) + sorted(map("=".join, dropped))
+        return self.asked.excuse(self._unmet | self.planner.unmet()) + sorted(map("=".join, dropped))
 
     def decisions(self, priced: bool = True) -> list[Decision]:
         decisions = list(self.planner.decisions(priced))
@@ -79,7 +79,7 @@ class Planning:
         if wish and (problem := area.fault(self.machine, wish.value)):
             # An area that a recipe brings from a larger machine is planned again, as the recipe may suit this one.
             self._unmet[area.KEY], wish = Unmet(wish, problem), None
-        if wish and (wish.origin == "pin" or not self._asked.pins or self._suits_pins(wish.value)):
+        if wish and (wish.origin == "pin" or not self.asked.pins or self._suits_pins(wish.value)):
             return [wish.value]
         # A wish that names tiles, or lets `all` of them work, is made of the machine as the user gave it.
         if self.machine.dram:  # whose banks lie where they do, whatever corner is used
@@ -126,7 +126,7 @@ class Planning:
         """The other areas that were planned, each priced as any option is: pinned, with the rest held."""
         yield Option(self.area, self.planner.selection.score.cycles)
         for where in self._planners.keys() - {self.area}:
-            wishes = replace(self._asked, pins={**self._asked.pins, area.KEY: where}, recipe=self.choices(), held={})
+            wishes = replace(self.asked, pins={**self.asked.pins, area.KEY: where}, recipe=self.choices(), held={})
             try:
                 selection = Planning(self.facts, self.machine, wishes, 0, self._progress).planner.selection
             except Error:

@@ -1,105 +1,126 @@
 """Irregular ops: a grid over their space of work, a method on each tile, and a Sum of the partial results."""
 
-from functools import lru_cache
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from tilewright.base.arrays import Ints, Shape, ceil_div, distinct_rows
-from tilewright.base.dtypes import I32, WORD, DType
+from tilewright.base.dtypes import I32
 from tilewright.frontend.graph.ir import Node
-from tilewright.machine.description import Machine
-from tilewright.machine.pricing import price
 from tilewright.mid.drafting import grids
-from tilewright.mid.drafting.draft import Draft, Placed
+from tilewright.mid.drafting.draft import Draft
 from tilewright.mid.drafting.epilogue import OpenKernel, Strategy
 from tilewright.mid.drafting.homes import default_layout
-from tilewright.mid.plan import costs
-from tilewright.mid.plan.layout import Layout, Partition, even
-from tilewright.mid.plan.steps import Probe, Tensor
-from tilewright.mid.strategies import partials
-from tilewright.mid.strategies.mapped import fetch_operands, open_kernel
-from tilewright.mid.strategies.sparsity import shares, uniform_share
-from tilewright.ops.blocks import Block
-from tilewright.ops.index_map import COLUMNS, ENTRIES, SOURCES, TARGETS, SparseMap
-from tilewright.ops.kernel import Kernel, Scalar, Signature, StageResult, one_stage
+from tilewright.mid.plan.layout import Partition, even
+from tilewright.mid.strategies import formats, partials
+from tilewright.mid.strategies.coded_sums import open_coded_sum
+from tilewright.mid.strategies.irregular_methods import Method, shortlist
+from tilewright.mid.strategies.mapped import fetch_operands, is_split, open_kernel
+from tilewright.mid.strategies.scans import assign_slots, for_messages, start_segment_softmax
+from tilewright.mid.strategies.sparsity import shares
+from tilewright.ops.coded_partials import MOST_PARTS
+from tilewright.ops.entries import Share
+from tilewright.ops.index_map import ENTRIES, SOURCES, TARGETS, SparseMap
+from tilewright.ops.irregular_routines import ALGORITHMS, DIRECT
+from tilewright.ops.kernel import Scalar, one_stage
 
-SHORTLIST = 6
-LADDER = 12  # numbers of parts tried on each axis
+HOPELESS = 2  # times the best rough price: the search leaves such a method out, unless it needs the least memory
+PASSES = (1, 4, 16, 64, 256)
 
 
 def _start(draft: Draft, node: Node) -> OpenKernel | None:
     result, name, space = node.result, node.result.name, node.index_map
     assert isinstance(space, SparseMap)
     if node.results[1:] and node.results[1].type.elements:
-        _assign_slots(draft, node)
+        assign_slots(draft, node)
     if not result.type.elements or not draft.facts.readers.get(result):
         return None
     if not all(value.type.elements for value in node.operands):
         return _without_entries(draft, node, space)
 
-    machine, methods = draft.machine, space.methods
-    method = draft.chooser.decide(f"{name}.method", methods) if methods[1:] else methods[0]
-    attrs = _attrs(node, space, method)
-    axes = [axis for axis, _ in space.named]
-    grains = _grains(space, method, result.dtype)
-    shape, named_grains = (tuple(values[axis] for axis in axes) for values in (space.extents, grains))
-    legend = " x ".join(text for _, text in space.named)
-    rough = one_stage(node.record.routine(node.attrs), len(space.reads), result.dtype, **attrs | {"indices": ()})
-    grid = draft.chooser.decide(
-        f"{name}.grid",
-        _shortlist(machine, space, method, rough, tuple(node.value_at(read.position).dtype for read in space.reads)),
-        fault=lambda text: grids.fault(text, shape, named_grains, machine.tile_count, legend),
-        rounding=space.monoid == "sum",
-    )
-    parts = dict(zip(axes, grids.read(grid), strict=True))
-    partition = even(space.extents, tuple(parts.get(axis, 1) for axis in range(4)), grains)
+    method = formats.choose_block(draft, node, _choose_method(draft, node, space))
+    partition = _choose_grid(draft, node, method)
+    arguments = shares(space, method.measure, partition, draft.facts.samples.get(node))
+    format = formats.choose_format(draft, node, method, partition, arguments) if _is_matrix(space) else None
+    if method.name == "rows" and _is_matrix(space):
+        method = replace(method, converted="on loading" if format else "never")
+    passes = _choose_passes(draft, node, method, partition)
+    attrs: dict[str, Any] = method.attrs(passes, is_split(node, partition)) | for_messages(node)
+    if format:
+        attrs |= {"format": format, "value": name}
+        operands = formats.packed_operands(draft, node, method, format, partition, arguments, attrs)
+        arguments = np.column_stack(method.multiplying(Share(*arguments.T)))
+    else:
+        operands = fetch_operands(draft, node, name, partition)
+    if _is_matrix(space):
+        attrs |= {"method": method.name, "converted": method.converted}
 
-    operands = fetch_operands(draft, node, name, partition)
-    arguments = shares(space, partition, draft.facts.samples.get(node))
-    scratch = _scratch(draft, name, space, method, partition, result.dtype)
-    return open_kernel(
-        draft, node, name, partition, operands, grains[TARGETS:], arguments=arguments, scratch=scratch, attrs=attrs
-    )
-
-
-def _attrs(node: Node, space: SparseMap, method: str) -> dict[str, Any]:
-    *_, rule = node.index_rules.values()
-    return {
-        "method": method,
-        "has_base": space.base is not None,
-        "has_offsets": space.has_offsets,
-        "indexes_sources": space.indexed == SOURCES,
-        "name": f"{node.op} by {method}" if space.methods[1:] else node.op,
-        "by": space.monoid,
-        **_for_messages(node),
-        "lowest": rule.low,
-        "extent": rule.high + 1,
-        "entries": space.extents[ENTRIES],
-    }
+    words = int(method.scratch_words([cuts.largest for cuts in partition.cuts], passes))
+    scratch, grains = [draft.scratch(name, words, partition.owners)] if words else [], (1, method.grains[-1])
+    if attrs["is_partial"]:
+        first = one_stage(method.routine, len(operands), I32, **attrs)
+        return open_coded_sum(draft, node, first, partition, operands, grains, arguments, scratch)
+    own: dict[str, Any] = {"arguments": arguments, "scratch": scratch, "attrs": attrs, "routine": method.routine}
+    return open_kernel(draft, node, name, partition, operands, grains, **own)
 
 
-def _for_messages(node: Node) -> dict[str, Any]:
-    return {"written": node.op, "indices": tuple(node.operands[position].name for position in node.index_rules)}
+def _is_matrix(space: SparseMap) -> bool:
+    return space.has_offsets and space.is_weighted
 
 
-def _grains(space: SparseMap, method: str, dtype: DType) -> Shape:
-    together = method == "rows" or ENTRIES in space.whole
-    return space.extents[ENTRIES] if together else 1, 1, 1, WORD // dtype.size
+def _choose_method(draft: Draft, node: Node, space: SparseMap) -> Method:
+    """The search starts from the best by a rough price."""
+    reads, sample = tuple(node.value_at(read.position).dtype for read in space.reads), draft.facts.samples.get(node)
+
+    def method(name: str) -> Method:
+        plain = Method(node.op, name, space, reads)
+        return formats.in_format(draft, node, plain) if _is_matrix(space) and name in formats.FORMATS else plain
+
+    if not space.methods[1:]:
+        return method(space.methods[0])
+    key, wishes = f"{node.result.name}.method", draft.chooser.wishes
+    only_pinned = {"exact"} if formats.is_known(draft, node) else {"exact", "padded"}
+    auto = [name for name in space.methods if name not in only_pinned]
+    if key not in wishes:
+        rough = {name: shortlist(draft.machine, method(name), sample) for name in auto}
+        auto.sort(key=lambda name: rough[name].cycles)
+        if not any(wish.insists for wish in wishes.values()):
+            leanest = min(auto, key=lambda name: rough[name].bytes)
+            auto = [name for name in auto if rough[name].cycles <= HOPELESS * rough[auto[0]].cycles or name == leanest]
+    rounding = space.monoid == "sum" and node.result.dtype.is_float
+    return method(draft.chooser.decide(key, space.methods, modes={"auto": auto}, rounding=rounding))
 
 
-def _scratch_bytes(space: SparseMap, method: str, sizes: Any, dtype: DType) -> Any:
-    if method == "dense":
-        return sizes[TARGETS] * sizes[SOURCES] * dtype.size
-    listed = sizes[space.listed] * space.each
-    return WORD * (listed * (method == "running") + (listed + sizes[space.indexed]) * (method in ("sort", "grouped")))
+def _choose_grid(draft: Draft, node: Node, method: Method) -> Partition:
+    space, machine, axes = method.space, draft.machine, [axis for axis, _ in method.space.named]
+    shape, grains = (tuple(values[axis] for axis in axes) for values in (space.extents, method.grains))
+
+    def parts(text: str) -> tuple[int, ...]:
+        return tuple(dict(zip(axes, grids.read(text), strict=True)).get(axis, 1) for axis in range(4))
+
+    def fault(text: str) -> str | None:
+        problem = grids.fault(text, shape, grains, machine.tile_count, " x ".join(name for _, name in space.named))
+        if not problem and method.code and parts(text)[ENTRIES] * parts(text)[SOURCES] > MOST_PARTS:
+            return f"this method can join at most {MOST_PARTS:,} partial results"
+        return problem
+
+    options = shortlist(machine, method, draft.facts.samples.get(node)).grids
+    rounding = space.monoid == "sum" and not method.code
+    grid = draft.chooser.decide(f"{node.result.name}.grid", options, fault=fault, rounding=rounding)
+    return even(space.extents, parts(grid), method.grains)
 
 
-def _scratch(
-    draft: Draft, name: str, space: SparseMap, method: str, partition: Partition, dtype: DType
-) -> list[Tensor]:
-    words = ceil_div(_scratch_bytes(space, method, [cuts.largest for cuts in partition.cuts], dtype), WORD)
-    return [draft.scratch(name, words, partition.owners)] if words else []
+def _choose_passes(draft: Draft, node: Node, method: Method, partition: Partition) -> int:
+    """Updates in any order need a total in f32 for every row. 0 where the result, or a partial one, is that."""
+    space, rows = method.space, partition.cuts[TARGETS].largest
+    in_any_order = ALGORITHMS.get(method.routine) is DIRECT and space.listed == ENTRIES and not space.has_offsets
+    if not (in_any_order and space.monoid == "sum" and method.dtype.is_narrow) or is_split(node, partition):
+        return 0
+
+    def fault(text: str) -> str | None:
+        return grids.fault(text, (rows,), (1,), rows, "the passes over the entries")
+
+    return int(draft.chooser.decide(f"{node.result.name}.passes", [str(n) for n in PASSES if n <= rows], fault=fault))
 
 
 def _without_entries(draft: Draft, node: Node, space: SparseMap) -> OpenKernel:
@@ -111,69 +132,10 @@ def _without_entries(draft: Draft, node: Node, space: SparseMap) -> OpenKernel:
     return kernel
 
 
-def _assign_slots(draft: Draft, node: Node) -> None:
-    """Token order makes this one scan, which one tile does."""
-    experts, slots = node.operands[1], node.results[1]
-    layout = Layout(even(slots.shape, (1, 1), (1, 1)))
-    attrs = {"experts": node.attrs["num_experts"], "capacity": node.attrs["capacity"], **_for_messages(node)}
-    kernel = one_stage("assign_slots", 1, I32, **attrs)
-    tensor, probe = draft.tensor(slots.name, I32, layout), Probe(slots, StageResult(0), layout.partition, ())
-    draft.compute(kernel, [draft.fetch(experts, layout, slots)], [tensor], layout, [node], probes=[probe])
-    draft.placed[slots] = Placed(tensor)
-
-
-def _candidates(units: Shape, tiles: int) -> Ints:
-    """A ladder of parts on each axis, and the same with one axis taking all the tiles that are left."""
-    ladders = [np.unique(np.geomspace(1, min(count, tiles), LADDER).round().astype(np.int64)) for count in units]
-    rungs = np.stack(np.meshgrid(*ladders), axis=-1).reshape(-1, len(units))
-    rungs = rungs[rungs.astype(float).prod(axis=1) <= tiles]
-    filled = [rungs]
-    for axis, count in enumerate(units):
-        filled.append(rungs.copy())
-        filled[-1][:, axis] = np.minimum(count, tiles // (rungs.prod(axis=1) // rungs[:, axis]))
-    every = np.concatenate(filled)
-    return every[distinct_rows(every)[0]]
-
-
-@lru_cache(maxsize=1 << 8)
-def _shortlist(
-    machine: Machine, space: SparseMap, method: str, kernel: Kernel, reads: tuple[DType, ...]
-) -> tuple[str, ...]:
-    """The best grids by a rough price, for uniform data and for data that all falls on one tile."""
-    [dtype] = kernel.stages[0].dtypes
-    grains = _grains(space, method, dtype)
-    candidates = _candidates(tuple(map(ceil_div, space.extents, grains)), machine.tile_count)
-    if method == "nonzeros" and candidates[:, ENTRIES].max() > 1:
-        candidates = candidates[candidates[:, ENTRIES] > 1]
-    sizes = grids.shard_sizes(candidates, space.extents, grains).T
-    blocks = tuple(
-        Block(held, (*sizes[np.array(read.axes)], *read.uncut)) for read, held in zip(space.reads, reads, strict=True)
-    )
-    result = Block(dtype, (sizes[TARGETS], sizes[COLUMNS]))
-    makers, tiles = candidates[:, ENTRIES] * candidates[:, SOURCES], candidates.prod(axis=1)
-    operand_bytes = [block.elements * block.dtype.size for block in blocks]
-    shared = [tiles > candidates[:, np.array(read.axes)].prod(axis=1) for read in space.reads]
-    result_bytes = result.elements * np.where(makers > 1, WORD, dtype.size)
-    memory = sum(operand_bytes) + result_bytes + _scratch_bytes(space, method, sizes, dtype)
-    memory = np.maximum(memory, 2 * result_bytes * (makers > 1))
-    too_big = memory > machine.tensor_bytes
-
-    uniform = uniform_share(space, 0 * sizes, sizes)
-    everything = sizes[space.listed] * space.each
-    moved = sum(size * copied for size, copied in zip(operand_bytes, shared, strict=True))
-    around = costs.rough_move(machine, moved, tiles) + costs.rough_sum(machine, result, makers, tiles)
-    chosen = [np.argmin(memory)]
-    for share in (uniform._replace(scanned=everything, hits=everything), uniform):
-        cycles = around + price(machine, kernel, Signature(blocks, (result,), result), share[3:]).cycles
-        ranking = np.lexsort((memory, cycles, too_big))
-        pattern = (candidates > 1) @ (1 << np.arange(4))
-        best_of_pattern = np.sort(np.unique(pattern[ranking], return_index=True)[1])
-        # Room is shared with other tensors, so the best grids that leave half of it free are offered too.
-        roomy = np.lexsort((cycles, 2 * memory > machine.tensor_bytes, too_big))[:2]
-        chosen = [*ranking[:SHORTLIST], *ranking[best_of_pattern[:SHORTLIST]], *roomy, *chosen]
-    axes = [axis for axis, _ in space.named]
-    return tuple(dict.fromkeys(grids.spell(candidates[index, axes]) for index in chosen))
-
-
-_CHOICES = ("method", "grid", *(f"route{number}" for number in range(1, 6)), *partials.CHOICES)
-STRATEGIES = {"irregular": Strategy(_CHOICES, _start)}
+_ROUTES = tuple(f"route{number}" for number in range(1, 6))
+STRATEGIES = {
+    "irregular": Strategy(
+        ("method", "block", "grid", "capacity", "passes", "scan", *_ROUTES, *partials.CHOICES), _start
+    ),
+    "ragged": Strategy(("scan", "owners", *_ROUTES[:2], "fusion"), start_segment_softmax),
+}

@@ -17,11 +17,16 @@ from tilewright.ops.views import Reshape
 
 
 def fetch_operands(
-    draft: Draft, node: Node, name: str, partition: Partition, panel: Callable[[Projection], int] = lambda read: 0
+    draft: Draft,
+    node: Node,
+    name: str,
+    partition: Partition,
+    panel: Callable[[Projection], int] = lambda read: 0,
+    count: int | None = None,
 ) -> list[Tensor]:
-    """Each tile gets what its share of the space reads. `name` starts the keys of the decisions."""
+    """Each tile gets its share of the first `count` reads, or of all. `name` starts the keys of the decisions."""
     operands = []
-    for number, read in enumerate(node.index_map.reads, start=1):
+    for number, read in enumerate(node.index_map.reads[:count], start=1):
         cut = project(partition, read.axes)
         layout = Layout(Partition((*cut.cuts, *map(split, read.uncut)), cut.owners), panel(read))
         operands.append(

@@ -40,6 +40,10 @@ class Sum:
     def method(self) -> Monoid:
         return self.node.index_map.monoid
 
+    @property
+    def rounds(self) -> bool:
+        return self.method == "sum"
+
     def open_last_stage(self) -> OpenKernel:
         """Emits every stage but the last, which alone may take an epilogue."""
         collective = "scatter"
@@ -51,7 +55,7 @@ class Sum:
 
     def _decide(self, choice: str, options: tuple[str, ...]) -> str:
         key = f"{self.name}.{choice}"
-        return self.draft.chooser.decide(key, options, rounding=self.method == "sum", about=self.partials.partition)
+        return self.draft.chooser.decide(key, options, rounding=self.rounds, about=self.partials.partition)
 
     def _scatter(self) -> OpenKernel:
         """Each stage's result is shared out among all the tiles that took part."""
@@ -66,7 +70,7 @@ class Sum:
             f"{name}.stages",
             _stagings(count, self.partials.largest.elements < count),
             fault=fault,
-            rounding=self.method == "sum",
+            rounding=self.rounds,
         )
         before = self.partials.partition
         for fan_in in grids.read(chosen)[:-1]:

@@ -81,7 +81,7 @@ def start_split(draft: Draft, node: Node, axis: int, stages: Shape) -> OpenKerne
         return made
 
     def gathered(tensor: Tensor, stage: int) -> Tensor:
-        return draft.move(tensor, Layout(_shared(own, stage)), f"{result.name}, moments gathered")
+        return draft.move(tensor, Layout(shared_along(own, stage)), f"{result.name}, moments gathered")
 
     measured = call(moments.measure, kernel.operands[x.index], axis=own_axis)
     for stage in range(len(stages) - 1, 0, -1):
@@ -92,7 +92,7 @@ def start_split(draft: Draft, node: Node, axis: int, stages: Shape) -> OpenKerne
 
 
 @lru_cache(maxsize=1 << 8)
-def _shared(partition: Partition, axis: int) -> Partition:
+def shared_along(partition: Partition, axis: int) -> Partition:
     """The tiles that differ only on this axis each hold all of it."""
     tiles = np.moveaxis(partition.tile_grid, axis, -1)
     return arranged(with_cuts(partition, axis, split(partition.shape[axis])).cuts, tiles)

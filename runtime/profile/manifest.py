@@ -99,6 +99,18 @@ class Routing(Struct, frozen=True, kw_only=True):
     unfilled: int
 
 
+class SparseMatrix(Struct, frozen=True, kw_only=True):
+    """One `csr_matvec`. Bytes are those on all the tiles that multiply, and FLOP those of all its passes."""
+
+    value: str
+    method: str
+    converted: Literal["never", "on loading", "in each run"]
+    index_bytes: int
+    value_bytes: int
+    useful_flops: int
+    wasted_flops: int
+
+
 class Manifest(Struct, frozen=True, kw_only=True):
     """A plan that did not fit has no `cycles`."""
 
@@ -117,4 +129,5 @@ class Manifest(Struct, frozen=True, kw_only=True):
     check: Check | None = None
     clipped: dict[str, int] = field(default_factory=dict)
     routings: tuple[Routing, ...] = ()
+    matrices: tuple[SparseMatrix, ...] = ()
     notices: tuple[str, ...] = ()

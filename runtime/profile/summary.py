@@ -147,5 +147,6 @@ def summarise(profile: Profile) -> dict[str, Any]:
         "roofline": roofline(profile),
         "memory": memory(profile),
         "experts": [experts(routing, steps) for routing in manifest.routings],
+        "matrices": fields["matrices"],
         "steps": steps,
     }

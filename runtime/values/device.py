@@ -50,7 +50,7 @@ class Device:
         self._batches: WeakKeyDictionary[Call, list[Ints]] = WeakKeyDictionary()
         self.counted: dict[Call, list[Ints]] = {}
         self.clipped: Counter[str] = Counter()
-        self.expert_loads: dict[str, list[Ints]] = {}
+        self.tallies: dict[str, list[Ints]] = {}
 
     def write(self, copy: HostCopy, values: Array, passes: Passes = NO_LOOP) -> None:
         bits = encode(copy.dtype, rearranged(values, copy.ops).reshape(copy.shape))
@@ -86,7 +86,7 @@ class Device:
 
     def run(self, watch: bool = False, advance: Callable[[], None] = lambda: None) -> Iterator[tuple[str, Array]]:
         """Runs the program as it is iterated. With `watch` it yields each source value that a kernel computes."""
-        self.counted, self.clipped, self.expert_loads = defaultdict(list), Counter(), defaultdict(list)
+        self.counted, self.clipped, self.tallies = defaultdict(list), Counter(), defaultdict(list)
         for step, passes in executed(self.program.steps):
             if isinstance(step, Wait):  # values move at once, which the verifier has shown to be the same
                 continue
@@ -165,8 +165,8 @@ class Device:
             ]
             with np.errstate(all="ignore"):
                 outcome = ROUTINES[stage.routine].compute(stage, args, call.arguments[rows])
-            if outcome.loads is not None:
-                self.expert_loads[call.label.values[0]].append(outcome.loads)
+            if outcome.tallies is not None:
+                self.tallies[call.label.values[0]].append(outcome.tallies)
             if outcome.counts:
                 counts[number] = dict(outcome.counts)
             if outcome.arguments is not None:

@@ -29,6 +29,7 @@ mixed = combine(buffers, slots, broadcast(reshape(w, [N, 1]), [N, 2]))
 repeat i in 2 {
     rowptr = transpose(offsets)[i]
     keyed = keyed + segment_sum(x, rowptr) + csr_matvec(rowptr, columns, w, added)
+    keyed = keyed + segment_mean(segment_softmax(x, rowptr), rowptr)
 }
 f = lu(a[1], pivot=false)
 g, perm = lu(a[0])
@@ -51,7 +52,7 @@ def test_every_op_prints_and_runs_on_seeded_data(dims, keys):
     graph = parse(EVERY_OP, dims=dims)
     verify(graph)
     assert {node.op for node in walk(graph.nodes)} >= {
-        name for name, op in OPS.items() if op.family in ("irregular", "elimination", "rotation")
+        name for name, op in OPS.items() if op.family in ("irregular", "ragged", "elimination", "rotation")
     }
     assert print_graph(parse(print_graph(graph))) == print_graph(graph)
     for name, array in evaluate(graph, bind(graph, None, keys=keys).values).items():

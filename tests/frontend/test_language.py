@@ -65,7 +65,7 @@ def test_every_op_survives_printing():
     graph = parse(EVERY_OP)
     verify(graph)
     assert {node.op for node in walk(graph.nodes)} == {
-        name for name, op in OPS.items() if op.family not in ("irregular", "elimination", "rotation")
+        name for name, op in OPS.items() if op.family not in ("irregular", "ragged", "elimination", "rotation")
     }
     assert all(node.span for node in walk(graph.nodes))
     assert outline(parse(print_graph(graph))) == outline(graph)

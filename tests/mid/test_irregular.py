@@ -1,11 +1,14 @@
 """Keyed reductions, gather, scatter and sparse products, by every method. Whole numbers make the answers exact."""
 
+from itertools import pairwise, product
+
 import numpy as np
 import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 from scipy.sparse import csr_array
+from scipy.special import softmax
 
 import tilewright as tw
 from tilewright.compiling.compiler import Program
@@ -37,13 +40,17 @@ def i32(values):
     return np.array(values, np.int32)
 
 
-def graph_of(body, data):
-    lines = (f"input {name}: {array.dtype.kind}32{list(array.shape)}\n" for name, array in data.items())
+def graph_of(body, data, params=()):
+    lines = (
+        f"{'param' if name in params else 'input'} {name}: {array.dtype.kind}32{list(array.shape)}\n"
+        for name, array in data.items()
+    )
     return tw.parse(f"{''.join(lines)}{body}\noutput y")
 
 
-def answer(call, machine, pins, **data):
-    result = tw.run(tw.compile(graph_of(f"y = {call}", data), machine, pins, effort=0), data, check=True)
+def answer(call, machine, pins, params=(), sampled=False, **data):
+    graph = graph_of(f"y = {call}", data, params)
+    result = tw.run(tw.compile(graph, machine, pins, effort=0, data=data if sampled else None), data, check=True)
     assert result.check.passed, result.check.failures
     return result.outputs["y"]
 
@@ -53,7 +60,7 @@ def pinned(method, grid, extents):
     return {"y.method": method, "y.grid": "x".join(map(str, map(min, grid, extents)))} if all(extents) else {}
 
 
-@pytest.mark.parametrize("method", ["accumulate", "running", "sort"])
+@pytest.mark.parametrize("method", ["accumulate", "running", "sort", "exact"])
 @few
 @given(indices=INDICES, width=WIDTHS, grid=GRIDS, weighted=st.booleans())
 @example(indices=[], width=2, grid=(1, 1, 1), weighted=True)
@@ -80,8 +87,9 @@ def test_gather_matches_indexing_bit_for_bit(machine, method, indices, width, gr
     assert (found.shape, found.tobytes()) == (table[at].shape, table[at].tobytes())
 
 
-@pytest.mark.parametrize("method", ["direct", "grouped"])
-@pytest.mark.parametrize("reduce", ["add", "max", "none"])
+@pytest.mark.parametrize(
+    ("method", "reduce"), [*product(["direct", "grouped"], ["add", "max", "none"]), ("exact", "add")]
+)
 @few
 @given(indices=INDICES, width=WIDTHS, grid=GRIDS)
 @example(indices=[], width=2, grid=(1, 1, 1))
@@ -91,7 +99,7 @@ def test_scatter_matches_a_loop_over_the_updates(machine, method, reduce, indice
     expected, join = base.copy(), {"add": np.add, "max": np.maximum, "none": lambda _, new: new}[reduce]
     for index, update in zip(indices, updates, strict=True):
         expected[index] = join(expected[index], update)
-    pins = pinned(method, grid, (min(len(indices), 1) if reduce == "none" else len(indices), ROWS, width))
+    pins = pinned(method, grid, (len(indices), ROWS, width))
     found = answer(f'scatter(base, at, u, reduce="{reduce}")', machine, pins, base=base, at=i32(indices), u=updates)
     assert_array_equal(found, expected)
 
@@ -102,7 +110,7 @@ def test_scatter_joins_repeats_with_the_base(machine, reduce, expected):
     assert answer(f'scatter(base, at, u, reduce="{reduce}")', machine, {}, **data).tolist() == expected
 
 
-@pytest.mark.parametrize("method", ["nonzeros", "rows"])
+@pytest.mark.parametrize("method", ["nonzeros", "rows", "exact"])
 @few
 @given(lengths=LENGTHS, width=WIDTHS, grid=GRIDS, margin=st.integers(0, 2))
 @example(lengths=[0, 0], width=2, grid=(1, 1, 1), margin=0)
@@ -114,27 +122,62 @@ def test_segment_sum_matches_sums_of_slices(machine, method, lengths, width, gri
     assert_array_equal(answer("segment_sum(x, offsets)", machine, pins, x=x, offsets=offsets), expected)
 
 
-@pytest.mark.parametrize("method", ["nonzeros", "rows", "dense"])
+@pytest.mark.parametrize("method", ["nonzeros", "rows"])
+@few
+@given(lengths=LENGTHS, width=WIDTHS, grid=GRIDS)
+@example(lengths=[0, 1, 60, 0, 2, 0], width=3, grid=(3, 2, 2))
+def test_segment_mean_matches_means_of_slices(machine, method, lengths, width, grid):
+    offsets, x = i32(np.cumsum([1, *lengths])), whole(sum(lengths) + 2, width)
+    expected = [x[start:end].mean(axis=0) if end > start else 0 * x[0] for start, end in pairwise(offsets)]
+    pins = pinned(method, grid, (1 if method == "rows" else len(x), len(lengths), width))
+    found = answer("segment_mean(x, offsets)", machine, pins, x=x, offsets=offsets)
+    np.testing.assert_allclose(found, expected, atol=1e-5)
+
+
+@few
+@given(lengths=LENGTHS, width=WIDTHS, scan=st.sampled_from(["1", "2", "3", "2x2"]))
+@example(lengths=[0, 1, 60, 0, 2, 0, 9, 1, 1, 1], width=3, scan="2x3x2")
+@example(lengths=[3, 0, 7, 14], width=1, scan="3x4")
+@example(lengths=[], width=2, scan="2")
+def test_segment_softmax_matches_scipy_on_each_slice(machine, lengths, width, scan):
+    offsets, x = i32(np.cumsum([2, *lengths])), 20 * whole(sum(lengths) + 4, width)
+    x[5:20] = -np.inf if len(x) > 70 else x[5:20]  # all of some tiles' rows, but of no segment's
+    expected = np.zeros_like(x)
+    for start, end in pairwise(np.unique(offsets)):
+        expected[start:end] = softmax(x[start:end], axis=0)
+    found = answer("segment_softmax(x, offsets)", machine, {"y.scan": scan}, x=x, offsets=offsets)
+    np.testing.assert_allclose(found, expected, atol=1e-6)
+
+
+FORMATS = [*product(["rows", "dense", "padded", "blocks"], [(), ("p", "c", "v")]), ("nonzeros", ()), ("exact", ())]
+by_format = pytest.mark.parametrize(("method", "params"), FORMATS, ids=lambda each: "".join(each) or "input")
+
+
+@by_format
 @few
 @given(lengths=LENGTHS, width=WIDTHS, grid=st.sampled_from([(1, 1, 1, 1), (5, 1, 1, 2), (1, 3, 4, 1), (2, 1, 3, 2)]))
 @example(lengths=[0, 0], width=2, grid=(1, 1, 1, 1))
 @example(lengths=[0, 1, 60, 0, 2, 0], width=1, grid=(3, 2, 2, 1))
-def test_csr_matvec_matches_scipy(machine, method, lengths, width, grid):
+def test_csr_matvec_matches_scipy(machine, method, params, lengths, width, grid):
     count, x = sum(lengths), whole(ROWS, width)
     csr = {
-        "values": whole(count),
-        "columns": i32(whole(count, 1)[:, 0] % ROWS),
-        "rowptr": i32(np.cumsum([0, *lengths])),
+        "v": whole(count),
+        "c": i32(whole(count, 1)[:, 0] % ROWS),
+        "p": i32(np.cumsum([0, *lengths])),
     }
     expected = csr_array(tuple(csr.values()), shape=(len(lengths), ROWS)) @ x
-    pins = pinned(method, grid, (min(count, 1) if method == "rows" else count, ROWS, len(lengths), width))
-    assert_array_equal(answer("csr_matvec(rowptr, columns, values, x)", machine, pins, x=x, **csr), expected)
+    block = {"y.block": "2x3"} if method == "blocks" and count else {}
+    extents = (3, -(-len(lengths) // 2)) if block else (ROWS, len(lengths))
+    pins = block | pinned(method, grid, (min(count, 1) if method == "rows" else count, *extents, width))
+    assert_array_equal(answer("csr_matvec(p, c, v, x)", machine, pins, params, True, x=x, **csr), expected)
 
 
-@pytest.mark.parametrize("method", ["nonzeros", "rows", "dense"])
-def test_an_empty_row_gives_zero_and_a_repeated_column_adds(machine, method):
-    data = {"p": i32([0, 2, 2, 3]), "c": i32([1, 1, 0]), "v": np.float32([2, 3, 4]), "x": np.float32([10, 100])}
-    assert answer("csr_matvec(p, c, v, x)", machine, {"y.method": method}, **data).tolist() == [500, 0, 40]
+@by_format
+def test_padding_meets_no_infinity_but_a_stored_zero_does(method, params):
+    data = {"p": i32([0, 2, 2, 3, 4]), "c": i32([1, 1, 0, 0]), "v": np.float32([2, 3, 4, -0.0])}
+    pins, x = {"y.method": method}, np.float32([np.inf, 100])
+    found = answer("csr_matvec(p, c, v, x)", tw.load_machine(tiles=1), pins, params, True, x=x, **data)
+    assert_array_equal(found, [500, 0, np.inf, np.nan])
 
 
 @pytest.mark.parametrize("source", ["at", "at * 1"], ids=["given", "computed"])
@@ -147,12 +190,13 @@ def test_an_empty_row_gives_zero_and_a_repeated_column_adds(machine, method):
         ("reduce_by_key(x, i, num_keys=3)", [0, 1, -1, 2], 2, "out of range"),
         ("segment_sum(x, i)", [0, 1, 2, 5], 3, "out of range"),
         ("segment_sum(x, i)", [0, 3, 2, 4], 2, "below|out of order"),
+        ("segment_softmax(x, i)", [0, 3, 2, 4], 2, "below|out of order"),
         ("csr_matvec(i, good, x[:, 0], x)", [0, 3, 2, 4], 2, "below|out of order"),
         ("csr_matvec(4 * good, i, x[:, 0], x)", [0, 1, 4, 2], 2, "out of range"),
         ("dispatch(x, i, num_experts=2, capacity=3)", [[0], [1], [2], [0]], 2, "out of range"),
         ("combine(reshape(x, [2, 2, 2]), i, x[:, :1])", [[0], [-1], [4], [1]], 2, "out of range"),
     ],
-    ids=["high", "low", "scatter", "key", "offset", "falling", "rowptr", "column", "expert", "slot"],
+    ids=["high", "low", "scatter", "key", "offset", "falling", "softmax", "rowptr", "column", "expert", "slot"],
 )
 def test_a_bad_index_is_an_error_with_its_position_and_value(source, call, at, position, problem):
     data, op = {"x": whole(4, 2), "at": i32(at), "good": i32([0, 0, 1, 1])}, call.partition("(")[0]
@@ -182,7 +226,7 @@ def test_a_sample_changes_the_price_and_other_data_stays_right(machine, method):
     assert even.cycles < tw.run(informed, sample).cycles == tw.run(plain, sample).cycles
 
 
-def test_one_long_row_slows_a_split_by_rows_and_a_sample_of_it_chooses_nonzeros(machine, examples):
+def test_one_long_row_slows_a_split_by_rows_and_a_sample_of_it_finds_a_better_plan(machine, examples):
     graph = tw.load(examples / "sparse.tw", {"R": 120, "C": 64, "NNZ": 2400})
     even = {"rowptr": np.arange(121) * 20, "columns": np.arange(2400) % 64, "values": whole(2400), "x": whole(64, 1)}
     skewed = even | {"rowptr": np.append(np.arange(120), 2400)}
@@ -190,8 +234,7 @@ def test_one_long_row_slows_a_split_by_rows_and_a_sample_of_it_chooses_nonzeros(
     informed = tw.compile(graph, machine, effort=0, data=skewed)
     slow = tw.run(by_rows, skewed).cycles
     assert slow > 2 * tw.run(by_rows, even).cycles
-    assert informed.recipe["y.method"] == "nonzeros"
-    assert tw.run(informed, skewed).cycles < slow
+    assert tw.run(informed, skewed).cycles < slow / 2
 
 
 def test_kmeans_matches_lloyds_algorithm(machine, examples):

@@ -23,6 +23,7 @@ FAMILIES = {
     "scatter": 'y = scatter(x, n, x, reduce="add")',
     "keyed": "y = reduce_by_key(x, n, num_keys=3)",
     "segments": "y = segment_sum(x, n)",
+    "ragged": "y = segment_mean(segment_softmax(x, n), n)",
     "sparse": "y = csr_matvec(m[:, 0], n, v[:8], x)",
     "experts": "b, s = dispatch(x, m, num_experts=2, capacity=6)\ny = combine(b, s, x[:, :2])",
 }
