@@ -43,21 +43,19 @@ def _expected(traits: tuple[str, ...], lists: int, comparisons: Array, moves: Ar
 
 
 def _select(stage: Stage, args: Sequence[Array], arguments: Ints) -> Computed:
-    """The one argument of each tile is the index of its first element."""
+    """A tile's arguments are the index of its first element, and the comparisons and moves that it expects."""
     from tilewright.ops.compiled import sorting
 
     values = np.ascontiguousarray(np.moveaxis(args[0], stage["axis"] + 1, -1), stage["of"].real)
-    first = arguments.reshape(-1, *(1,) * (values.ndim - 1))
+    first = arguments[:, 0].reshape(-1, *(1,) * (values.ndim - 1))
     indices = np.broadcast_to(first + np.arange(values.shape[-1]), values.shape).astype(np.int32)
     keys = sorting.order_keys(_lists(values), _lists(indices), stage["largest"])
     return _picked(stage, values, indices, *sorting.select(stage["method"], keys, stage["k"]))
 
 
-def _select_parts(stage: Stage, args: Sequence[Block], result: Block, _: Sequence[int]) -> list[Part]:
-    length = args[0].shape[stage["axis"]]
-    method = METHODS[stage["method"]]
-    expected = method.expected(np.array([length]), stage["k"])
-    return _expected(("select_heap",) * method.on_a_heap + ("select",), args[0].elements // length, *expected)
+def _select_parts(stage: Stage, args: Sequence[Block], result: Block, counts: Sequence[int]) -> list[Part]:
+    sizes = {"G": args[0].elements // args[0].shape[stage["axis"]], "comparisons": counts[0], "moves": counts[1]}
+    return [Part(("select_heap",) * METHODS[stage["method"]].on_a_heap + ("select",), sizes)]
 
 
 def _merge(stage: Stage, args: Sequence[Array], arguments: Ints) -> Computed:
@@ -142,7 +140,7 @@ def _keeping(monoid: Monoid | None = None) -> Callable[[Use], IndexMap]:
 
 
 _ROUTINES = {
-    "select": Routine(_select, _select_parts, data_dependent=True),
+    "select": Routine(_select, _select_parts, data_dependent=True, priced_arguments=slice(1, None)),
     "merge": Routine(_merge, _merge_parts, data_dependent=True, priced_arguments=slice(None)),
     "take": Routine(_take, _take_parts),
 }

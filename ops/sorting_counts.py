@@ -1,4 +1,4 @@
-"""What the algorithms in `sorting` cost on average, over keys in random order, and the memory they need.
+"""What the algorithms in `sorting` cost on average and at the slowest, over keys in random order, and the memory they need.
 
 The compiler prices its choices with these, so nothing here runs an algorithm or imports Numba. A formula is
 exact unless it says otherwise. Fitted constants come from counting runs of `sorting` on random permutations.
@@ -10,6 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from tilewright.base.arrays import Array, Ints
+from tilewright.ops.slowest import deviations
 
 Counts = tuple[Array, Array]  # Comparisons and moves.
 
@@ -28,9 +29,10 @@ def gammaln(x: Array) -> Array:
 
 @dataclass(frozen=True)
 class Method:
-    """A way to pick the best `k` of `n`. Its two formulas may assume 1 <= k <= n."""
+    """A way to pick the best `k` of `n`. Its formulas may assume 1 <= k <= n."""
 
     count_steps: Callable[[Array, Array], Counts]
+    count_spread: Callable[[Array, Array], Counts]  # standard deviations
     count_scratch: Callable[[Array, Array], Array] = lambda n, k: np.zeros_like(n)
     streams_up_to: float = 0
     on_a_heap: bool = False
@@ -40,6 +42,12 @@ class Method:
         comparisons, moves = self.count_steps(*_at_least_one(n, k))
         busy = np.minimum(n, k) > 0
         return np.where(busy & (n > 1), comparisons, 0.0), np.where(busy, moves, 0.0)
+
+    def slowest(self, n: Array, k: int, lists: Array, tiles: Array) -> Counts:
+        """What the slowest of so many tiles can expect, for all its `lists`. The two counts rise together."""
+        means, spreads = self.expected(n, k), self.count_spread(*_at_least_one(n, k))
+        margin = deviations(tiles) * np.sqrt(lists) * (n > 1)
+        return lists * means[0] + margin * spreads[0], lists * means[1] + margin * spreads[1]
 
     def scratch(self, n: Array, k: int) -> Ints:
         """The (value, index) pairs of working memory, beyond the input and the results."""
@@ -181,12 +189,50 @@ def _quickselect(n: Array, k: Array) -> Counts:
     return comparisons, moves + n
 
 
+def _admitted_variance(n: Array, k: Array) -> Array:
+    """Key i is admitted with chance k / i, whatever the others did. The sum of 1 / i**2 is taken as an integral."""
+    return np.asarray(np.maximum(_admitted(n, k) - k * k * (1 / (k + 0.5) - 1 / (n + 0.5)), 0))
+
+
+def _scan_spread(n: Array, k: Array) -> Counts:
+    """The passes meet mostly the same keys. The power of k is fitted."""
+    return 0 * n, np.sqrt(_admitted_variance(n, np.ones_like(k))) * k ** (0.9 - 0.1 * np.sqrt(k / n))
+
+
+def _insertion_spread(n: Array, k: Array) -> Counts:
+    # Each admitted key takes 1 to k moves, all as likely.
+    shifts = _admitted(n, k) * (k * k - 1) / 12 + (k - 1) * k * (2 * k + 5) / 72
+    comparisons, moves = (_admitted_variance(n, k) * each**2 + shifts for each in ((k + 1) / 2 - 1 / k, (k + 1) / 2))
+    return np.sqrt(comparisons), np.sqrt(moves)
+
+
+def _heap_spread(n: Array, k: Array) -> Counts:
+    levels, variance = np.maximum(np.log2(k + 1) - 0.8, 1), _admitted_variance(n, k)
+    return np.sqrt(variance * (2 * levels - 1.2) ** 2 + 0.8 * k) * (k > 1), np.sqrt(
+        variance * levels**2 + 0.6 * (k - 1)
+    )
+
+
+def _by_root(comparisons: float, moves: float) -> Callable[[Array, Array], Counts]:
+    """Of a method whose count is a sum of about n small, independent parts. The factors are fitted."""
+    return lambda n, k: (comparisons * np.sqrt(n), moves * np.sqrt(n))
+
+
+def _mergesort_spread(n: Array, k: Array) -> Counts:
+    return 0.5 * np.sqrt(n) * np.minimum(np.log2(k) / 4, 1), 0 * n
+
+
+def _quickselect_spread(n: Array, k: Array) -> Counts:
+    """The first few pivots decide it. The factors are fitted."""
+    return np.where(k < n, 0.57 * n, 0.9 * np.sqrt(n)), np.where(k < n, 0.26 * n, 0.75 * np.sqrt(n))
+
+
 METHODS: dict[str, Method] = {
-    "scan": Method(_scan, streams_up_to=1),
-    "insertion": Method(_insertion, streams_up_to=np.inf),
-    "heap": Method(_heap, streams_up_to=np.inf, on_a_heap=True),
-    "heapsort": Method(_heapsort, lambda n, k: n - k, on_a_heap=True),
-    "mergesort": Method(_mergesort, _mergesort_scratch),
-    "lazyheap": Method(_lazyheap, lambda n, k: n, on_a_heap=True),
-    "quickselect": Method(_quickselect, lambda n, k: n - k, on_a_heap=True),
+    "scan": Method(_scan, _scan_spread, streams_up_to=1),
+    "insertion": Method(_insertion, _insertion_spread, streams_up_to=np.inf),
+    "heap": Method(_heap, _heap_spread, streams_up_to=np.inf, on_a_heap=True),
+    "heapsort": Method(_heapsort, _by_root(0.9, 1.5), lambda n, k: n - k, on_a_heap=True),
+    "mergesort": Method(_mergesort, _mergesort_spread, _mergesort_scratch),
+    "lazyheap": Method(_lazyheap, _by_root(0.6, 0.55), lambda n, k: n, on_a_heap=True),
+    "quickselect": Method(_quickselect, _quickselect_spread, lambda n, k: n - k, on_a_heap=True),
 }

@@ -1,4 +1,4 @@
-"""The indices that a model's irregular ops meet in sample data, for the planner to price them by."""
+"""What a model's irregular ops and selections meet in sample data, for the planner to price them by."""
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -10,6 +10,10 @@ from tilewright.frontend.graph.ir import Graph, Node, walk
 from tilewright.frontend.graph.reference import apply, evaluate
 from tilewright.mid.drafting.facts import Sample
 from tilewright.ops.index_map import SparseMap
+
+# Each way to select is priced by running it on the sample. Over many lists, the counts even out.
+MOST_SELECTED = 1 << 16
+MOST_LISTS = 16
 
 
 class _AllSeen(Exception):
@@ -27,20 +31,32 @@ def prepare_data(
     return None if timing_only else bound, sample_indices(graph, bound.values) if chosen else {}
 
 
+def _deciding(node: Node) -> tuple[int, ...]:
+    """The positions of the values that decide a node's work."""
+    if node.family == "selection" and node.attrs.get("k", 1) > 1:
+        x = node.operands[0]
+        return (0,) if x.type.elements <= min(MOST_SELECTED, MOST_LISTS * x.shape[node.attrs["axis"]]) else ()
+    return (
+        space.indices
+        if node.index_rules and node.record.index_map and isinstance(space := node.index_map, SparseMap)
+        else ()
+    )
+
+
 def sample_indices(graph: Graph, data: Mapping[str, Array]) -> dict[Node, Sample]:
     """By the reference. In a loop, the first pass stands for all."""
-    irregular = [node for node in walk(graph.nodes) if node.index_rules]
+    wanted = {node: positions for node in walk(graph.nodes) if (positions := _deciding(node))}
     samples: dict[Node, Sample] = {}
 
     def step(node: Node, operands: Sequence[Array]) -> tuple[Array, ...]:
         results = apply(node, operands)
-        if node.index_rules and node not in samples and isinstance(space := node.index_map, SparseMap):
-            samples[node] = Sample(tuple((*operands, *results)[position] for position in space.indices))
-            if len(samples) == len(irregular):
+        if node in wanted and node not in samples:
+            samples[node] = Sample(tuple((*operands, *results)[position] for position in wanted[node]))
+            if len(samples) == len(wanted):
                 raise _AllSeen
         return results
 
-    if irregular:
+    if wanted:
         with suppress(_AllSeen):
             evaluate(graph, data, step)
     return samples

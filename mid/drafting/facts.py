@@ -16,7 +16,7 @@ from tilewright.ops.views import ShapeOps
 
 @dataclass(frozen=True, eq=False)
 class Sample:
-    """The indices that an irregular op met in sample data. They guide its price, and nothing else."""
+    """The indices that an irregular op met in sample data, or the values that a Top-K did. They guide its plan."""
 
     arrays: tuple[Array, ...]
 

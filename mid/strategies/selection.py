@@ -18,6 +18,7 @@ from tilewright.mid.plan.view import View
 from tilewright.mid.strategies.lanes import Lanes, next_lanes
 from tilewright.mid.strategies.mapped import fetch_operands, open_kernel
 from tilewright.mid.strategies.owners import choose_grid, grid_partition, where_produced
+from tilewright.mid.strategies.selection_work import selection_work
 from tilewright.ops.kernel import Kernel, StageResult, one_stage
 from tilewright.ops.sorting_counts import METHODS
 from tilewright.ops.views import Reshape, ShapeOps, Slice, Transpose
@@ -69,7 +70,10 @@ def _attach_topk(kernel: OpenKernel, node: Node, space: ShapeOps) -> None:
     assert axis is not None
     search = _Search(draft, node, view, axis)
     method = draft.chooser.decide(f"{name}.select", tuple(METHODS))
-    lists, kernel.arguments = _selected(domain, axis, search.k)
+    lists = _selected(domain, axis, search.k)
+    kernel.arguments = selection_work(
+        domain, view, axis, search.k, method, search.attrs(True)["largest"], draft.facts.samples.get(node)
+    )
     final = domain.parts[axis] == 1
     fused = bool(kernel.stages)
     operand = kernel.operand(node, 0, space)
@@ -94,12 +98,12 @@ def _attach_topk(kernel: OpenKernel, node: Node, space: ShapeOps) -> None:
 
 
 @lru_cache(maxsize=1 << 6)
-def _selected(domain: Partition, axis: int, k: int) -> tuple[Partition, Ints]:
-    """The lists of candidates, with their axis last and then their two words; and each shard's first index."""
+def _selected(domain: Partition, axis: int, k: int) -> Partition:
+    """The lists of candidates, with their axis last and then their two words."""
     cuts = domain.cuts[axis]
     order = (*(other for other in range(len(domain.cuts)) if other != axis), axis)
     lists = with_cuts(project(domain, (*order, None)), len(order) - 1, Cuts.of_sizes(np.minimum(cuts.sizes, k)))
-    return with_cuts(lists, len(order), split(2)), domain.along(axis, cuts.array[:-1, None])
+    return with_cuts(lists, len(order), split(2))
 
 
 @dataclass
