@@ -1,9 +1,28 @@
-"""Sparse products, keyed reductions and k-means."""
+"""Sparse products, keyed reductions, scans and k-means."""
+
+import json
+import sys
+from itertools import product
+from pathlib import Path
 
 import numpy as np
 import numpy_models
-import scipy.sparse
-from harness import Row, Table, example, fitting, least, limit, on_all_cores, ratio, run_afresh, seconds, sized
+import release
+from harness import (
+    EXAMPLES,
+    Row,
+    Table,
+    example,
+    fitting,
+    least,
+    limit,
+    on_all_cores,
+    process_output,
+    ratio,
+    run_afresh,
+    seconds,
+    sized,
+)
 
 import tilewright as tw
 
@@ -15,6 +34,29 @@ sums = reduce_by_key(x, keys, num_keys=KEYS)
 output sums
 """
 KEYED_METHODS = ("accumulate", "running", "sort")
+DISPATCH = """
+dim T = 1, D = 32, E = 16
+input x: f16[T, D]
+input experts: i32[T, 2]
+buffers, slots = dispatch(x, experts, num_experts=E, capacity=5 * T // (2 * E))
+output buffers, slots
+"""
+RAGGED = """
+dim N = 1, S = 1, LONGEST = 1
+input x: f32[N, 8]
+input offsets: i32[S + 1]
+y = segment_softmax(x, offsets)
+means = segment_mean(x, offsets)
+output y, means
+"""
+PADDED = """
+dim N = 1, S = 1, LONGEST = 1
+input x: f32[S, 8, LONGEST]
+input lengths: i32[S, 1, 1]
+y = softmax(where(arange(LONGEST) < lengths, x, -1e30))
+means = sum(x, axis=2, keepdims=true) / cast(maximum(lengths, 1), f32)
+output y, means
+"""
 MACHINES = {"ipu21": None, "wse2": "16x16"}
 SHAPES = sized(  # rows, columns, keys
     [(1000, 1, 1), (1000, 4096, 4), (1000, 64, 256), (30_000, 32, 3), (30_000, 8, 32), (1_000_000, 1, 256)],
@@ -37,14 +79,18 @@ def _seconds(graph, data) -> tuple[float, float]:
 
 def speed():
     million = sized(1_000_000, 10_000)
-    sparse = example("sparse", R=million // 16, C=million // 16, NNZ=million)
     keyed = tw.parse(KEYED, {"N": million, "COLUMNS": 32, "KEYS": 16})
 
-    data = numpy_models.seeded(sparse)
-    matrix = scipy.sparse.csr_array((data["values"], data["columns"], data["rowptr"]), shape=(million // 16,) * 2)
-    (compiling, elapsed), baseline = _seconds(sparse, data), seconds(lambda: matrix @ data["x"], 3)
-    yield Row(f"`csr_matvec`, {million:,} nonzeros", elapsed, "s", baseline, "SciPy", limit(5))
-    yield Row("Compiling it first", compiling, "s", baseline, "SciPy")
+    def fresh(python) -> dict[str, float]:
+        command = [python, Path(__file__).with_name("million_nonzeros.py"), EXAMPLES / "sparse.tw", million]
+        return min((json.loads(process_output(command)) for _ in range(sized(3, 1))), key=lambda each: each["both"])
+
+    now, before = fresh(sys.executable), fresh(release.python())
+    what = f"`csr_matvec`, {million:,} nonzeros"
+    yield Row(what, now["run"], "s", now["scipy"], "SciPy", limit(5))
+    yield Row("Compiling and running it", now["both"], "s", now["scipy"], "SciPy")
+    yield Row("The same", now["both"], "s", before["both"], f"`{release.COMMIT}`", ratio(1 / 4))
+    yield Row("Its simulated time", now["cycles"], "cycles", before["cycles"], f"`{release.COMMIT}`")
 
     rows = numpy_models.seeded(keyed)
     compiling, elapsed = _seconds(keyed, rows)
@@ -66,8 +112,8 @@ def _keyed(name: str, rows: int, columns: int, keys: int, spread: str):
 
 
 def keys():
-    cases = [(name, *shape, spread) for name in MACHINES for shape in SHAPES for spread in ("uniform", "same")]
-    found = on_all_cores(_keyed, [case for case in cases if case[3:] != (1, "same")])
+    cases = [(name, *shape, spread) for name in MACHINES for shape in SHAPES for spread in ("uniform", "zipf", "same")]
+    found = on_all_cores(_keyed, [case for case in cases if case[3] > 1 or case[4] == "uniform"])
     methods, lines, pairs = KEYED_METHODS, [], []
     for case, (cycles, chosen) in found.items():
         if best := least(cycles[method] for method in methods):
@@ -75,7 +121,32 @@ def keys():
             lines.append([*case, *cycles.values(), chosen, f"{cycles['auto'] / best:.3f}"])
     yield Table(["Machine", "Rows", "Columns", "Keys", "Spread", *methods, "auto", "It takes", "To the best"], lines)
     auto, best = max(pairs, key=lambda pair: pair[0] / pair[1])
-    yield Row("`auto` in its worst case", auto, "cycles", best, "the best method", ratio(1.1))
+    yield Row("`auto` in its worst case", auto, "cycles", best, "the best method", ratio(1.02))
+
+
+def _dispatched(tiles: int, scan: str) -> tuple[int | None, str]:
+    graph = tw.parse(DISPATCH, {"T": sized(16_384, 512)})
+    program = fitting(graph, tw.load_machine(tiles=tiles), {"buffers.scan": scan})
+    return (tw.run(program).cycles, program.recipe["buffers.scan"]) if program else (None, "")
+
+
+def _ragged(spread: str) -> list:
+    dims = {"N": sized(32_768, 2048), "S": sized(512, 32)}
+    data = numpy_models.seeded(tw.parse(RAGGED, dims), spread)
+    dims["LONGEST"], target = int(np.diff(data["offsets"]).max()), tw.load_machine(tiles=256)
+    ragged = tw.run(tw.compile(tw.parse(RAGGED, dims), target, data=data), data).cycles
+    padded = fitting(tw.parse(PADDED, dims), target)
+    return [spread, dims["LONGEST"], ragged, padded and tw.run(padded, timing_only=True).cycles]
+
+
+def scans():
+    counts = sized((16, 32, 64, 128, 256), (16, 256))
+    found = on_all_cores(_dispatched, product(counts, ("1", "auto")))
+    lines = [[tiles, found[tiles, "1"][0], *found[tiles, "auto"]] for tiles in counts]
+    yield Table(["Tiles", "Slots on one tile", "auto", "Its `scan`"], lines)
+    yield Row("`dispatch` on 256 tiles", lines[-1][2], "cycles", lines[0][2], "16 tiles", ratio(1, "under"))
+    found = on_all_cores(_ragged, [("uniform",), ("zipf",)])
+    yield Table(["Lengths", "Longest", "By segments", "Padded to the longest"], list(found.values()))
 
 
 def _kmeans(name: str, clusters: int) -> tuple[int, int]:

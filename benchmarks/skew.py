@@ -5,15 +5,24 @@ from itertools import product
 
 import numpy as np
 import numpy_models
-from harness import Row, Table, example, fitting, on_all_cores, ratio, sized
+from harness import Row, Table, example, fitting, limit, on_all_cores, ratio, sized
 from irregular import MACHINES, by_method, machine
 
 import tilewright as tw
+from tilewright.mid.plan.steps import Compute, each_step
 from tilewright.runtime.profile.summary import summarise
 
 ORDER = 1024
 PERCENTS = sized((0.1, 0.3, 1, 3, 10, 30), (0.1, 30))
 DENSE = f"param a: f32[{ORDER}, {ORDER}]\ninput x: f32[{ORDER}, 1]\ny = a @ x\noutput y"
+SCATTER = f"""
+dim V = 1024, N = {sized(32_768, 2048)}, D = 16
+input base: f32[V, D]
+input indices: i32[N]
+input updates: f32[N, D]
+y = scatter(base, indices, updates, reduce="add")
+output y
+"""
 EXPERTS = """
 dim T = 512, D = 256, H = 512, E = 8, CAPACITY = 1
 input x: f16[T, D]
@@ -89,3 +98,42 @@ def _density():
 
 def measure():
     return [*_power_law(), *_routing(), *_density()]
+
+
+def _scattered(spread: str, method: str) -> list:
+    graph = tw.parse(SCATTER)
+    data = numpy_models.seeded(graph, spread)
+    program, other = (tw.compile(graph, tw.load_machine(tiles=n), {"y.method": method}, data=data) for n in (16, 64))
+    result, true = tw.run(program, data), data["base"].astype(np.float64)
+    np.add.at(true, data["indices"], data["updates"])
+    order = np.random.default_rng(0).permutation(len(data["indices"]))
+    shuffled = data | {name: data[name][order] for name in ("indices", "updates")}
+    calls = (step for step, _ in each_step(program.built.plan.steps) if isinstance(step, Compute))
+    scratch = max(sum(tensor.most_bytes for tensor in call.scratch) for call in calls)
+    y = result.outputs["y"]
+    error = np.linalg.norm(y - true) / np.linalg.norm(true)
+    same = (tw.run(*run).outputs["y"].tobytes() == y.tobytes() for run in ((program, shuffled), (other, data)))
+    verdicts = ["same" if each else "differ" for each in same]
+    return [spread, method, program.recipe["y.grid"], result.cycles, scratch, f"{error:.1e}", *verdicts]
+
+
+def scatter():
+    found = on_all_cores(_scattered, product(("uniform", "zipf", "same"), ("direct", "grouped", "exact")))
+    header = ["Indices", "Method", "Grid", "Cycles", "Scratch bytes", "Error", "Bits, shuffled", "Bits, on 64 tiles"]
+    yield Table(header, list(found.values()))
+
+
+def slowest_tile():
+    graph, target = example("knn"), tw.load_machine("wse2", "4x4")
+    program, data = tw.compile(graph, target), numpy_models.seeded(graph)
+    runs = [tw.run(program, seed=seed).cycles for seed in range(sized(32, 2))]
+    informed = tw.compile(graph, target, data=data)
+    cases = {
+        "With no sample, against the default seed": (program.estimate, runs[0]),
+        f"Against the mean of {len(runs)} seeds": (program.estimate, round(np.mean(runs))),
+        "With its data as the sample": (informed.estimate, tw.run(informed, data).cycles),
+    }
+    for what, (estimate, cycles) in cases.items():
+        off = 100 * abs(estimate / cycles - 1)
+        yield Row(f"{what}: {estimate:,} estimated, {cycles:,} simulated", off, "%", target=limit(3))
+    yield Row("With no sample, against the worst seed", max(100 * abs(program.estimate / run - 1) for run in runs), "%")

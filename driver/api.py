@@ -90,7 +90,7 @@ def compile(
     """Plans the graph and writes its tile programs.
 
     The machine may be a name or a path. A recipe is a TOML file, a profile, or `program.recipe`.
-    Irregular ops are priced by the indices in `data`.
+    Irregular ops and Top-K are priced by what they meet in `data`.
     """
     target, wishes = planning_inputs(graph, machine, pins, recipe, effort, data)
     return compile_graph(graph, target, wishes, effort)

@@ -1,4 +1,4 @@
-"""What the algorithms in `sorting` cost on average and at the slowest, over keys in random order, and the memory they need.
+"""What the algorithms in `sorting` cost over keys in random order, how much that varies, and the memory they need.
 
 The compiler prices its choices with these, so nothing here runs an algorithm or imports Numba. A formula is
 exact unless it says otherwise. Fitted constants come from counting runs of `sorting` on random permutations.

@@ -198,3 +198,12 @@ def test_a_pinned_format_refuses_what_it_has_no_room_for():
     pinned = compiled(MATRIX.format("param", "f32"), data=EVEN, method="rows", grid="1x1x4x1", capacity=16)
     with pytest.raises(tw.Error, match=r"y\.capacity=16.*needs 64"):
         tw.run(pinned, ONE_ROW)
+
+
+@pytest.mark.parametrize("shape", [(480,), (160, 3)])
+def test_top_k_is_priced_by_the_order_of_its_sample(shape):
+    text = f"input x: f32{list(shape)}\ny, at = topk(x, k=8, axis=0)\noutput y, at"
+    rising = {"x": np.arange(480.0).reshape(shape)}
+    pins = {"select": "insertion", "owners": "2" + "x1" * (len(shape) - 1)}
+    plain, informed = (compiled(text, data=data, **pins) for data in (None, rising))
+    assert 2 * plain.estimate < informed.estimate == pytest.approx(tw.run(informed, rising).cycles, rel=0.01)

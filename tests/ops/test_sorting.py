@@ -99,3 +99,12 @@ def test_expected_merge_matches_measured_means(lengths: list[int], k: int) -> No
     _, *measured = sorting.merge(keys, np.array(lengths), k)
     expected = expected_merge(np.array([sum(lengths)]), np.array([len(lengths)]), k)
     np.testing.assert_allclose(np.ravel(expected), np.mean(measured, axis=1), rtol=0.02, atol=1e-9)
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_the_slowest_of_many_tiles_is_as_expected(method):
+    keys = np.argsort(np.random.default_rng(0).random((24 * 16, 96)), axis=1)
+    _, comparisons, moves = sorting.select(method, keys, 12)
+    steps = (comparisons + moves).reshape(24, 16)
+    mean, slowest = (sum(METHODS[method].slowest(np.array([96]), 12, 1, np.array(tiles))).item() for tiles in (1, 16))
+    assert slowest - mean == pytest.approx(steps.max(axis=1).mean() - steps.mean(), rel=0.3)

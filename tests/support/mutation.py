@@ -103,7 +103,12 @@ def irregular():
         yield formula(routed, dispatch.format("y"), machine)
         yield formula(routed, f"{dispatch.format('b')}\ny = combine(b, s, g)", machine)
         short = sparse.replace("32768", "2048")
-        yield formula(short, "y = csr_matvec(r, c, v, x)", machine, method="rows")
+        for method in ("rows", "padded"):
+            yield formula(short, "y = csr_matvec(r, c, v, x)", machine, method=method)
+        yield formula(short, "y = csr_matvec(r, c, v, x)", machine, method="blocks", grid="1x8x8x1")
+        yield formula(keyed, "y = reduce_by_key(x, i, num_keys=4)", machine, method="exact", grid="256x1x1")
+        yield formula("t: f16[512, 8]; i: i32[512]; u: f16[512, 8]", "y = scatter(t, i, u)", machine, grid="8x8x1")
+        yield formula("x: f16[4096, 16]; o: i32[65]", "y = segment_softmax(x, o)", machine, scan="8x8")
 
 
 def windows():

@@ -165,7 +165,8 @@ class Writer:
             weights = rng.choice(["", f", weights={self.declare(dtype, shape[:1])}"])
             self.add(f"reduce_by_key({x}, {self.declare('i32', shape[:1])}, num_keys={count + 1}{weights})")
         elif kind == 3:
-            self.add(f"segment_sum({x}, {self.declare('i32', [count + 1])})")
+            op = ("sum", "mean", "softmax")[len(self.types) % 3]
+            self.add(f"segment_{op}({x}, {self.declare('i32', [count + 1])})")
         elif kind == 4 and shape[0]:
             rowptr, columns = self.declare("i32", [rng.choice(LENGTHS) + 1]), self.declare("i32", [count])
             self.add(f"csr_matvec({rowptr}, {columns}, {self.declare(dtype, [count])}, {x})")
