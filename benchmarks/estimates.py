@@ -7,9 +7,12 @@ import tilewright as tw
 ON_THE_MESH = {"knn": "4x4", "lu": "8x8", "matmul": "8x8", "qr": "8x8"}
 
 
+def _where(name: str) -> tuple[str, ...]:
+    return ("wse2", ON_THE_MESH[name]) if name in ON_THE_MESH else ("wormhole" if "bfp" in name else "ipu21",)
+
+
 def _both(name: str) -> tuple[int, int]:
-    machine = tw.load_machine("wse2", ON_THE_MESH[name]) if name in ON_THE_MESH else tw.load_machine("ipu21")
-    program = tw.compile(example(name), machine)
+    program = tw.compile(example(name), tw.load_machine(*_where(name)))
     return program.estimate, tw.run(program, timing_only=True).cycles
 
 
@@ -18,6 +21,5 @@ def measure():
     names = sorted((path.stem for path in EXAMPLES.glob("*.tw")), key=lambda name: name != "siglip")
     found = on_all_cores(_both, [(name,) for name in names[sized(0, 1) :]])
     for (name,), (estimate, simulated) in sorted(found.items()):
-        where = f"wse2, {ON_THE_MESH[name]}" if name in ON_THE_MESH else "ipu21"
-        what = f"`{name}.tw` on {where}: {estimate:,} estimated, {simulated:,} simulated"
+        what = f"`{name}.tw` on {', '.join(_where(name))}: {estimate:,} estimated, {simulated:,} simulated"
         yield Row(what, 100 * abs(estimate / simulated - 1), "%", target=limit(5))

@@ -1,4 +1,4 @@
-"""SmolLM2 generates text on `ipu21`, beside an independent f32 implementation."""
+"""SmolLM2 generates text, beside an independent f32 implementation."""
 
 import math
 import runpy
@@ -50,15 +50,19 @@ def _link_bytes(program) -> int:
     return sum(math.prod(copy.shape) * copy.dtype.size * replicas for copy, replicas in copies)
 
 
-def measure():
+def on_wormhole():
+    return measure("wormhole")
+
+
+def measure(machine: str = "ipu21"):
     checkpoint = _checkpoint()
     prompts = [checkpoint.encode(prompt) for prompt in sized(PROMPTS, PROMPTS[:1])]
     dims = checkpoint.dims | {"S": max(map(len, prompts)) + TOKENS}
-    decode = tw.compile(example("llama", **dims, T=1), "ipu21", effort=EFFORT)
+    decode = tw.compile(example("llama", **dims, T=1), machine, effort=EFFORT)
     model = NumpyLlama(checkpoint.config, checkpoint.weights, dims["S"])
     gaps, errors, walls, numpy_walls, firsts, cycles = [], [], [], [], [], []
     for prompt in prompts:
-        prefill = tw.compile(example("llama", **dims, T=len(prompt)), "ipu21", effort=EFFORT)
+        prefill = tw.compile(example("llama", **dims, T=len(prompt)), machine, effort=EFFORT)
         steps, wall = _timed(islice(generate.greedy(prefill, decode, checkpoint.weights, prompt), TOKENS))
         wanted, numpy_wall = _timed(_numpy_logits(model, prompt, [token for token, _ in steps]))
         for (token, result), logits in zip(steps, wanted, strict=True):

@@ -44,7 +44,7 @@ class Paged(Struct, frozen=True, cache_hash=True):
 
     @property
     def columns(self) -> int:
-        return self.shape[-1] if self.shape else 1
+        return max(self.shape[-1], 1) if self.shape else 1
 
     def pages(self, dram: Dram) -> tuple[int, int]:
         return ceil_div(math.prod(self.shape[:-1]), dram.page[0]), ceil_div(self.columns, dram.page[1])

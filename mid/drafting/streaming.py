@@ -175,5 +175,9 @@ def transfers(
     draft: Draft, nodes: Sequence[Node], tiling: Tiling, channels: Sequence[Channel], writes: bool
 ) -> Callable[[Cursor, int], list[str]]:
     """The `load` or the `store` of a stream."""
-    own = [each for each in channels if each.paging.writes == writes]
-    return lambda cursor, slot: [draft.start_dma([c.at(tiling, cursor, slot) for c in own], nodes)] if own else []
+
+    def start(cursor: Cursor, slot: int) -> list[str]:
+        parts = [each.at(tiling, cursor, slot) for each in channels if each.paging.writes == writes]
+        return [draft.start_dma(parts, nodes)] if parts else []
+
+    return start

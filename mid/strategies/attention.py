@@ -1,72 +1,45 @@
 """Attention, partitioned over batch, key heads, their groups, queries and keys, and merged where the keys are split."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any, NamedTuple
 
 import numpy as np
-from msgspec.structs import replace
 
-from tilewright.base.arrays import Ints, Shape, ceil_div
-from tilewright.base.dtypes import F32, DType
-from tilewright.frontend.graph.ir import Node, Value
+from tilewright.base.arrays import Shape, ceil_div
+from tilewright.frontend.graph.ir import Node
 from tilewright.machine.description import Machine
 from tilewright.machine.pricing import price
 from tilewright.mid.drafting import grids
 from tilewright.mid.drafting.draft import Draft
 from tilewright.mid.drafting.epilogue import OpenKernel, Strategy
-from tilewright.mid.drafting.homes import row_grains
+from tilewright.mid.drafting.paging import CROWDED
 from tilewright.mid.plan import costs
-from tilewright.mid.plan.layout import Layout, Partition, even, project, split, stacked, widened, with_cuts
-from tilewright.mid.plan.steps import Tensor
+from tilewright.mid.plan.layout import Layout, Partition, even, project, split, widened, with_cuts
 from tilewright.mid.plan.view import compose
-from tilewright.mid.strategies.owners import choose_grid, grid_partition
-from tilewright.mid.strategies.product import choose_partials
+from tilewright.mid.strategies.attending import BLOCKS, KEY_AXES, Attending, Heads, KeyStore, StreamedAttending
 from tilewright.ops.attention_routines import Dealt, Sight
 from tilewright.ops.blocks import Block
 from tilewright.ops.kernel import Signature, one_stage
-from tilewright.ops.tolerance import Joining, Roundings
-from tilewright.ops.views import Broadcast, Reshape, ShapeOps, Transpose, with_rank
+from tilewright.ops.views import Reshape, with_rank
 
 METHODS = ("plain", "flash")
 ROUNDS = (8, 1, 4, 16, 32)
-BLOCKS = (256, 1024, 512, 128, 64, 32, 16)
 SHORTLIST = 6
 
-# The space is the batch, the key heads, a group, and then the rounds and the strips of the queries and of the keys.
-_QUERY_AXES, _KEY_AXES = (0, 1, 2, 3, 4), (0, 1, 5, 6)
 
-
-class _Problem(NamedTuple):
-    batch: int
-    heads: int
-    group: int
-    queries: int
-    keys: int
-    features: tuple[int, int]  # of a key, and of a value
-    dtype: DType
-
-
-class _Stored(NamedTuple):
-    """How keys and values lie on their tiles. `order` lists their axes as batch, heads, positions and features."""
-
-    layout: Layout
-    order: tuple[int, ...]
-
-
-def _describe(node: Node) -> _Problem:
+def _describe(node: Node) -> Heads:
     q, k, v = (with_rank(value.shape, max(3, len(value.shape))).shape for value in node.operands[:3])
-    return _Problem(math.prod(q[:-3]), k[-3], q[-3] // k[-3], q[-2], k[-2], (k[-1], v[-1]), node.result.dtype)
+    return Heads(math.prod(q[:-3]), k[-3], q[-3] // k[-3], q[-2], k[-2], (k[-1], v[-1]), node.result.dtype)
 
 
-def _start(draft: Draft, node: Node) -> OpenKernel:
+def _start(draft: Draft, node: Node) -> OpenKernel | None:
     """Where a model spells attention out, `plain` is its own ops, and so the method is settled by now."""
     name, problem, tiles = node.result.name, _describe(node), draft.machine.tile_count
     is_found = node in draft.facts.idioms
     is_flash = is_found or draft.chooser.decide(f"{name}.method", METHODS[::-1], rounding=True) == "flash"
-    in_place, axes = _where_keys_lie(draft, node, problem), "batch x key heads x their groups x queries x keys"
+    whole, problem = problem, _choose_pass(draft, node, problem)
+    in_place = _where_keys_lie(draft, node, problem) if problem == whole else None
+    axes = "batch x key heads x their groups x queries x keys"
     is_state = draft.facts.home(draft.facts.holder(node.operands[1])) in draft.facts.graph.state
     options = [*_shortlist(draft.machine, problem, is_flash)]
     if in_place:
@@ -79,10 +52,33 @@ def _start(draft: Draft, node: Node) -> OpenKernel:
         rounding=True,
     )
     space, stored = in_place if grid == "producer" and in_place else _on_grid(draft, node, problem, grids.read(grid))
-    return _Attention(draft, node, problem, space, stored).open(is_flash)
+    if problem == whole:
+        return Attending(draft, node, problem, space, stored).open(is_flash)
+    StreamedAttending(draft, node, problem, space, stored, whole=whole).run(is_flash)
+    return None
 
 
-def _on_grid(draft: Draft, node: Node, problem: _Problem, parts: Shape) -> tuple[Partition, _Stored]:
+def _choose_pass(draft: Draft, node: Node, whole: Heads) -> Heads:
+    """The heads that are in SRAM at once. With DRAM, the others can wait there."""
+    machine, key = draft.machine, f"{node.result.name}.passes"
+    counts = sorted({*grids.divisors(whole.batch), *(whole.batch * n for n in grids.divisors(whole.heads))})
+    counts = counts if machine.dram else [1]
+    if not counts[1:] and key not in draft.chooser.wishes:
+        return whole
+    size = sum(map(draft.facts.bytes_of, (*node.operands, node.result)))
+    crowded = [n for n in counts[:-1] if size > n * machine.tile_count * machine.tensor_bytes // CROWDED]
+    options = [str(n) for n in (*counts[len(crowded) :][:3], *crowded[::-1][:2])]
+    passes = int(
+        draft.chooser.decide(
+            key,
+            options,
+            fault=lambda text: None if text in map(str, counts) else "it must divide the batch, and then the key heads",
+        )
+    )
+    return whole._replace(batch=max(1, whole.batch // passes), heads=whole.heads // max(1, passes // whole.batch))
+
+
+def _on_grid(draft: Draft, node: Node, problem: Heads, parts: Shape) -> tuple[Partition, KeyStore]:
     def dealt(most: int) -> Shape:
         lengths = zip(problem[3:5], parts[3:], strict=True)
         rounds = [
@@ -96,11 +92,11 @@ def _on_grid(draft: Draft, node: Node, problem: _Problem, parts: Shape) -> tuple
         options = list(dict.fromkeys(shapes[dealt(most)] for most in ROUNDS))
         rounds = draft.chooser.decide(f"{node.result.name}.rounds", options, fault=grids.count_fault, rounding=True)
     space = even((*problem[:3], *dealt(int(rounds))), (*parts[:3], 1, parts[3], 1, parts[4]), (1,) * 7)
-    layout = Layout(widened(project(space, _KEY_AXES), 1), draft.machine.panel(problem.dtype))
-    return space, _Stored(layout, (0, 1, 2, 3, 4))
+    layout = Layout(widened(project(space, KEY_AXES), 1), draft.machine.panel(problem.dtype))
+    return space, KeyStore(layout, (0, 1, 2, 3, 4))
 
 
-def _where_keys_lie(draft: Draft, node: Node, problem: _Problem) -> tuple[Partition, _Stored] | None:
+def _where_keys_lie(draft: Draft, node: Node, problem: Heads) -> tuple[Partition, KeyStore] | None:
     """The queries go to the keys, as they must to a cache. Each tile needs whole keys."""
     placed = draft.locate(node.operands[1])
     if not placed or placed.cast or placed.tensor.partition.replicas > 1:
@@ -120,149 +116,11 @@ def _where_keys_lie(draft: Draft, node: Node, problem: _Problem) -> tuple[Partit
     space = project(partition, ((*batch, None)[0], (*heads, None)[0], None, None, None, rounds, strips))
     space = with_cuts(with_cuts(space, 2, split(problem.group)), 4, split(problem.queries))
     named = (*batch, *heads, *positions)
-    return space, _Stored(placed.tensor.layout, (*named, *(axis for axis in range(last + 1) if axis not in named)))
-
-
-@dataclass
-class _Attention:
-    draft: Draft
-    node: Node
-    problem: _Problem
-    space: Partition
-    stored: _Stored
-
-    def open(self, is_flash: bool) -> OpenKernel:
-        """Emits every call but the last."""
-        draft, node, space, dtype = self.draft, self.node, self.space, self.problem.dtype
-        name, panel, is_split = node.result.name, draft.machine.panel(dtype), space.parts[-1] > 1
-        partials = choose_partials(draft, f"{name}.partials", dtype, arise=True)
-        keys = space.cuts[5].largest * space.cuts[6].largest
-        sight = self._sight(self._choose_block(keys) if is_flash else keys)
-        queries = widened(project(space, _QUERY_AXES), self.problem.features[0])
-        q = self._fetch(0, Layout(queries, panel), (Reshape(queries.shape),))
-        k, v = self._keyed(1), self._keyed(2)
-        offset, mask = self._offset(sight), self._mask(sight)
-        arguments = _arguments(space, sight)
-        attrs: dict[str, Any] = {"order": self.stored.order, "scale": node.attrs["scale"], "sight": sight}
-        attrs |= {"reads": dtype, "partials": partials, "follows_data": bool(offset)}
-
-        by_keys = stacked(project(space, (*_QUERY_AXES, 6)), (5,))
-        rows = by_keys if is_split else project(space, _QUERY_AXES)
-        domain = Layout(widened(rows, self.problem.features[1]), draft.machine.panel(partials if is_split else dtype))
-        totals = [draft.tensor(f"{name}, totals", F32, Layout(widened(rows, 2)))] if is_split else []
-        scratch = []
-        if is_flash:
-            routine, operands = "flash", [q, k, v, *offset, *mask]
-            scratch.append(draft.scratch(name, self._scratch_words(sight.block, partials), space.owners))
-        else:
-            scores, weights = (
-                draft.tensor(f"{name}, {role}", t, Layout(space, panel))
-                for role, t in (("scores", partials), ("weights", dtype))
-            )
-            unmasked = attrs | {"sight": sight._replace(masked=False)}
-            self._call("scores", [q, k, *offset], [scores], arguments, unmasked)
-            self._call("weights", [scores, *offset, *mask], [weights, *totals], arguments, attrs)
-            routine, operands, attrs = "weighted_values", [weights, v, *offset], unmasked
-
-        if is_split:
-            results = draft.tensor(f"{name}, partials", partials, domain)
-            self._call(routine, operands, [results, *totals * is_flash], arguments, attrs, scratch)
-            kernel, routine, attrs = self._gathered(results, totals[0]), "merge_keys", {"follows_data": bool(offset)}
-            args = [kernel.read(tensor) for tensor in kernel.operands]
-        else:
-            kernel = OpenKernel(draft, domain, arguments=arguments, scratch=scratch)
-            args = [kernel.read(tensor) for tensor in operands]
-        stores = Joining((ceil_div(keys, sight.block) + is_split,), chained=True)
-        made = kernel.add(routine, args, dtype, **attrs)
-        kernel.define(node, made, (Reshape(node.result.shape),), Roundings(dtype, (), (stores,), name))
-        return kernel
-
-    def _choose_block(self, keys: int) -> int:
-        options = list(dict.fromkeys(str(min(block, keys)) for block in BLOCKS))
-        key = f"{self.node.result.name}.block"
-        return min(keys, int(self.draft.chooser.decide(key, options, fault=grids.count_fault, rounding=True)))
-
-    def _sight(self, block: int) -> Sight:
-        causal, rest, shape = self.node.attrs["causal"], self.node.operands[3:], self.space.shape
-        offset = self.draft.facts.literal(rest[0]) if causal else None
-        offset = None if offset is None else int(offset)
-        return Sight(Dealt(*shape[3:5]), Dealt(*shape[5:]), block, causal, offset, len(rest) > causal)
-
-    def _scratch_words(self, block: int, partials: DType) -> int:
-        """For each query: a block of scores, which their weights overwrite, the maximum and the total."""
-        rows = math.prod(cuts.largest for cuts in self.space.cuts[:5])
-        running = self.problem.features[1] * (partials != self.problem.dtype)
-        return rows * (ceil_div((block + running) * partials.size, F32.size) + 2)
-
-    def _fetch(self, position: int, layout: Layout, ops: ShapeOps, number: int = 0) -> Tensor:
-        result = self.node.result
-        route = f"{result.name}.route{number or position + 1}" if position < 3 or number else ""
-        return self.draft.fetch(self.node.operands[position], layout, result, ops, route)
-
-    def _keyed(self, position: int) -> Tensor:
-        layout, order = self.stored
-        partition = with_cuts(layout.partition, len(order) - 1, split(self.problem.features[position - 1]))
-        ops = (
-            Reshape(tuple(partition.shape[axis] for axis in order)),
-            Transpose(tuple(map(order.index, sorted(order)))),
-        )
-        return self._fetch(position, replace(layout, partition=partition), ops)
-
-    def _offset(self, sight: Sight) -> list[Tensor]:
-        if not sight.causal or sight.offset is not None:
-            return []
-        return [self._fetch(3, Layout(project(self.space, (None,))), (Reshape((1,)),))]
-
-    def _mask(self, sight: Sight) -> list[Tensor]:
-        if not sight.masked:
-            return []
-        mask: Value = self.node.operands[-1]
-        batch = self.node.result.shape[:-3]
-        padded = with_rank(mask.shape, len(batch) + 3)
-        *own, heads, queries, keys = padded.shape
-        has = [math.prod(own) > 1, *[heads > 1] * 2, *[queries > 1] * 2, *[keys > 1] * 2]
-        partition = project(self.space, tuple(axis if has[axis] else None for axis in range(7)))
-        grown = (Broadcast((*batch, heads, queries, keys)),) * has[0]
-        return [
-            self._fetch(len(self.node.operands) - 1, Layout(partition), (padded, *grown, Reshape(partition.shape)), 4)
-        ]
-
-    def _call(
-        self,
-        routine: str,
-        operands: list[Tensor],
-        results: list[Tensor],
-        arguments: Ints,
-        attrs: dict[str, Any],
-        scratch: Sequence[Tensor] = (),
-    ) -> None:
-        kernel = one_stage(routine, len(operands), *(tensor.dtype for tensor in results), **attrs)
-        self.draft.compute(
-            kernel, operands, results, Layout(self.space), [self.node], arguments=arguments, scratch=scratch
-        )
-
-    def _gathered(self, results: Tensor, totals: Tensor) -> OpenKernel:
-        draft, name, (count, *shape) = self.draft, self.node.result.name, results.partition.shape
-        grains = row_grains(len(shape), results.layout.panel or 4)
-        owners = grid_partition(choose_grid(draft, f"{name}.owners", tuple(shape), grains), tuple(shape), grains)
-        rows = widened(project(owners, _QUERY_AXES), 2)
-        kernel = OpenKernel(draft, Layout(owners, results.layout.panel))
-        for tensor, own in ((results, owners), (totals, rows)):
-            layout = Layout(Partition((split(count), *own.cuts), own.owners), tensor.layout.panel)
-            kernel.read(draft.move(tensor, layout, f"{tensor.name} gathered"))
-        return kernel
+    return space, KeyStore(placed.tensor.layout, (*named, *(axis for axis in range(last + 1) if axis not in named)))
 
 
 @lru_cache(maxsize=1 << 8)
-def _arguments(space: Partition, sight: Sight) -> Ints:
-    """With an offset that only a run knows, a plan is priced for every key."""
-    origins, strips = space.origins()[:, [4, 6]], space.extents()[:, [4, 6]]
-    offset = math.prod(sight.keys) - math.prod(sight.queries) if sight.offset is None else sight.offset
-    return np.column_stack([sight.effort(origins, strips.T, offset), origins])
-
-
-@lru_cache(maxsize=1 << 8)
-def _shortlist(machine: Machine, problem: _Problem, is_flash: bool) -> tuple[str, ...]:
+def _shortlist(machine: Machine, problem: Heads, is_flash: bool) -> tuple[str, ...]:
     """The best grids by a rough price, which knows nothing of masks, nor of where the operands are."""
     dtype, grains = problem.dtype, (1, 1, 1, 1, machine.panel(problem.dtype) or 1)
     candidates = grids.all_grids(tuple(map(ceil_div, problem[:5], grains)), machine.tile_count)
@@ -289,5 +147,18 @@ def _shortlist(machine: Machine, problem: _Problem, is_flash: bool) -> tuple[str
     return tuple(dict.fromkeys(grids.spell(candidates[index]) for index in chosen))
 
 
-CHOICES = ("method", "grid", "rounds", "block", "partials", "owners", "fusion", "route1", "route2", "route3", "route4")
+CHOICES = (
+    "method",
+    "passes",
+    "grid",
+    "rounds",
+    "block",
+    "partials",
+    "owners",
+    "fusion",
+    "route1",
+    "route2",
+    "route3",
+    "route4",
+)
 STRATEGIES = {"attention": Strategy(CHOICES, _start, as_one="flash")}

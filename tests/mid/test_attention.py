@@ -61,11 +61,13 @@ def expected(data, added):
         ("ipu21", "f16", {"method": "plain", "grid": "2x1x2x1x4", "partials": "f32"}),
         ("wse2", "f32", {"method": "flash", "grid": "1x1x2x5x1", "block": "16"}),
         ("wse2", "f16", {"method": "plain", "grid": "2x2x1x3x1"}),
+        ("wormhole", "f16", {"method": "flash", "passes": "4", "grid": "1x1x1x2x3"}),
+        ("wormhole", "f32", {"method": "plain", "passes": "2", "grid": "1x2x1x2x1"}),
     ],
 )
 def test_values(options, machine, dtype, pins):
     graph, data = tw.parse(BUILT_IN.format(type=dtype, options=options)), seeded()
-    program = tw.compile(graph, tw.load_machine(machine, "4x4" if machine == "wse2" else 16), pins, effort=0)
+    program = tw.compile(graph, tw.load_machine(machine, 16), pins, effort=0)
     result = tw.run(program, data, check=True)
     assert result.check.passed, result.check.failures
     close = 1e-5 if dtype == "f32" else 6e-3

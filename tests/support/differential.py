@@ -1,6 +1,7 @@
 """The long differential run: `make differential SEEDS="FIRST LAST"` prints each seed that goes wrong.
 
 A third of the cases get less SRAM than their best plan wants, and some meshes few colours. A fifth get a window op.
+A quarter run on a part of `wormhole` instead, where pins and tight SRAM send tensors to DRAM.
 """
 
 import sys
@@ -26,6 +27,8 @@ def try_case(seed):
     """Raises if anything is wrong, and otherwise says how the case ended."""
     rng, text, machine = random_case(seed, windows=seed % 5 == 4)
     graph = tw.parse(text)
+    if seed % 4 == 1 and "f8" not in text:
+        machine = tw.load_machine("wormhole", f"{rng.randint(1, 4)}x{rng.randint(1, 3)}")
     try:
         if seed % 3 == 0:
             machine = tightened(rng, graph, machine)
