@@ -83,9 +83,7 @@ def fusion():
     }
     lines = []
     for what, (graph, machine, pins) in cases.items():
-        shared = {key: value for key, value in pins.items() if key != "up.memory"}
-        apart = {"up.fusion": "off"} | {key: pins[key] for key in pins.keys() - shared.keys()}
-        contest = tw.ab(graph, machine, apart, {"up.fusion": "force"}, pins=shared, timing_only=True)
+        contest = tw.ab(graph, machine, {"up.fusion": "off"}, {"up.fusion": "force"}, pins=pins, timing_only=True)
         traffic = [_dram_bytes(side) for side in (contest.a, contest.b)]
         change = f"{contest.delta_cycles / contest.a.cycles:+.1%}"
         lines.append(

@@ -77,12 +77,14 @@ def _shape_after(shape: Shape, ops: ShapeOps) -> Shape:
     return shape
 
 
-def spill(draft: Draft, value: Value) -> None:
-    """Decides where a result is to wait for the regions that read it."""
-    facts, placed = draft.facts, draft.placed[value]
-    if placed.cast or placed.tensor.in_dram or placed.tensor.stack:
+def spill(draft: Draft, value: Value, waits: bool) -> None:
+    """Decides where a result lives, if it `waits` for another region or the user has a wish."""
+    facts, placed, key = draft.facts, draft.placed.get(value), f"{value.name}.memory"
+    if facts.is_kept(value) or not (waits or key in draft.chooser.wishes) or (placed and placed.tensor.in_dram):
         return
-    if choose_memory(facts, draft.machine, draft.chooser, value):
+    if not placed or placed.cast or placed.tensor.stack:
+        draft.chooser.settle(key)  # it takes no memory of its own, so any will do
+    elif choose_memory(facts, draft.machine, draft.chooser, value):
         source, name = placed.tensor, f"{value.name}, in DRAM"
         array = in_dram(name, source.dtype, source.partition.shape, holds=Content(value.name, "copy"))
         draft.write(array, source, [facts.maker[value]] if value in facts.maker else [])

@@ -10,7 +10,6 @@ from tilewright.mid.drafting.choices import Chooser
 from tilewright.mid.drafting.draft import Draft, Placed
 from tilewright.mid.drafting.epilogue import choose_epilogue
 from tilewright.mid.drafting.facts import Facts
-from tilewright.mid.drafting.regions import Region
 from tilewright.mid.drafting.spelled_out import chains_to_draft
 from tilewright.mid.drafting.streaming import spill
 from tilewright.mid.plan.liveness import Lifetime, lifetimes
@@ -81,7 +80,7 @@ def draft_site(
 ) -> Fragment:
     draft, region, output = Draft(facts, machine, chooser, placed), site.region, None
     if region.kind == "chain":
-        _draft_chain(draft, region)
+        _draft_chain(draft, site)
     elif region.kind == "enter":
         structure.enter_loop(draft, region.nodes[0])
     elif region.kind == "leave":
@@ -90,19 +89,20 @@ def draft_site(
         structure.write_back(draft, facts.graph.state, facts.graph.declared("state"))
     else:
         output = structure.ready_output(draft, region.output)
-    for value in site.outputs if region.kind == "chain" else ():
-        if value in draft.placed and not facts.is_leaf(value) and not facts.is_kept(value):
-            spill(draft, value)
     for value in site.outputs:
         if value not in draft.placed and facts.is_leaf(value):  # a later site counts on this one to load it
             draft.load_plainly(value)
     return Fragment(site, draft, output)
 
 
-def _draft_chain(draft: Draft, region: Region) -> None:
-    for remaining in chains_to_draft(draft, region.nodes, STRATEGIES):
+def _draft_chain(draft: Draft, site: Site) -> None:
+    for remaining in chains_to_draft(draft, site.region.nodes, STRATEGIES):
         while remaining:
             node = remaining.pop(0)
+            made = [node]
             if kernel := STRATEGIES[node.family].start(draft, node):
                 del remaining[: choose_epilogue(kernel, remaining, STRATEGIES)]
                 kernel.close()
+                made = kernel.nodes
+            for value in (value for each in made for value in each.results):
+                spill(draft, value, waits=value in site.outputs)

@@ -86,7 +86,7 @@ def test_a_streamed_layer(fusion):
 
 
 def test_fusion_saves_trips_to_dram():
-    pins = {"up.method": "multicast-2d", "up.block": "64x32x32", "act.memory": "dram"}
+    pins = {"up.method": "multicast-2d", "up.memory": "dram", "act.memory": "dram"}
     contest = tw.ab(tw.parse(LAYER), tw.load_machine("wormhole", "2x2"), pins=pins, effort=0, timing_only=True)
     assert contest.delta_cycles < 0 and all(np.less(dram_bytes(contest.b), dram_bytes(contest.a)))
 
