@@ -2,9 +2,9 @@
 
 import threading
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
-from contextlib import nullcontext
+from contextlib import contextmanager
 from functools import cache
 from typing import Any, NamedTuple, TypeVar
 
@@ -41,6 +41,20 @@ def thread_count() -> int:
     return _threads().most
 
 
+@contextmanager
+def one_blas_thread() -> Iterator[None]:
+    """Setting the limit is slow, so a caller of many `in_parallel` may set it once for all."""
+    if hasattr(_here, "is_ours"):
+        yield
+        return
+    with _threads().blas.limit(limits=1):
+        _mark()
+        try:
+            yield
+        finally:
+            del _here.is_ours
+
+
 def in_parallel(work: Callable[[Item], Outcome], items: Sequence[Item]) -> list[Outcome]:
     """In order, and of several errors the first. BLAS gets one thread for each piece, so that a result's bits do
     not depend on how many there are. The caller works too, so a piece may have pieces of its own."""
@@ -59,8 +73,8 @@ def in_parallel(work: Callable[[Item], Outcome], items: Sequence[Item]) -> list[
             except Exception as error:
                 errors[index] = error
 
-    blas, most, pool = _threads()
-    with nullcontext() if hasattr(_here, "is_ours") else blas.limit(limits=1):
+    _, most, pool = _threads()
+    with one_blas_thread():
         helpers = [pool.submit(drain) for _ in range(min(most, len(items)) - 1)]
         try:
             drain()

@@ -14,7 +14,7 @@ from msgspec.structs import replace
 
 from tilewright.base.arrays import Array, Ints
 from tilewright.base.progress import Progress, silent
-from tilewright.base.threads import beside, in_parallel
+from tilewright.base.threads import beside, in_parallel, one_blas_thread
 from tilewright.check.checker import Checker
 from tilewright.compiling.compiler import Program
 from tilewright.frontend.data.binding import Bound
@@ -95,7 +95,8 @@ def execute(
         state = partial(read_state, graph, device)
         checker = Checker(program.built.plan, ChainMap(state(), data), given)  # type: ignore[arg-type]
         return outputs, checker.run(simulation, read_outputs, state)
-    deque(simulation, maxlen=0)
+    with one_blas_thread():
+        deque(simulation, maxlen=0)
     return read_outputs(), None
 
 
