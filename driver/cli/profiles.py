@@ -50,7 +50,7 @@ def query(
     as_csv: Annotated[bool, Option("--csv", help="Print CSV.")] = False,
     as_json: options.Json = False,
 ) -> None:
-    """Filter and group the spans, or list the exchanges, the hottest links or the critical path."""
+    """Filter and group the spans, or list the exchanges, the hottest links, the banks of DRAM or the critical path."""
     keys = [key.strip() for keys in by for key in keys.split(",") if key] if by else None
     ranges = {"tile": _range("--tile", tile), "cycles": _range("--cycles", cycles)}
     columns = load_profile(file).query(table, by=keys, kernel=kernel, step=step, value=value, kind=kind, **ranges)

@@ -28,6 +28,7 @@ def compare(a: Profile, b: Profile) -> Row:
         "delta_cycles": b.cycles - a.cycles,
         "delta_seconds": right["seconds"] - left["seconds"],
         "delta_by_cause": {cause: right["critical_path"][cause] - left["critical_path"][cause] for cause in CAUSES},
+        "delta_dram_bytes": right["roofline"]["dram_bytes"] - left["roofline"]["dram_bytes"],
         "groups": groups,
         "remarks": [finding["text"] for finding in findings],
         "findings": findings,
@@ -113,7 +114,17 @@ def _group(values: list[str], a: list[Row], b: list[Row]) -> Row:
         return int(sum(step[name] for step in b) - sum(step[name] for step in a))
 
     by_cause = {cause: delta(cause) for cause in CAUSES}
-    return {"values": values, "a": a, "b": b, "delta": delta("cycles"), **by_cause, "delta_bytes": delta("bytes")}
+    paged = [sum(sum(step["dram_read"]) + sum(step["dram_written"]) for step in steps) for steps in (a, b)]
+    traffic = {"delta_bytes": delta("bytes"), "delta_dram_bytes": paged[1] - paged[0]}
+    bound = {"bound_a": _main_bound(a), "bound_b": _main_bound(b)}
+    return {"values": values, "a": a, "b": b, "delta": delta("cycles"), **by_cause, **traffic, **bound}
+
+
+def _main_bound(steps: Sequence[Row]) -> str | None:
+    cycles = Counter[str]()
+    for step in steps:
+        cycles[step["bound"]] += step["cycles"]
+    return cycles.most_common(1)[0][0] if cycles else None
 
 
 def _findings(group: Row) -> Iterator[Row]:

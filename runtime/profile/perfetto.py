@@ -8,6 +8,7 @@ import msgspec
 
 from tilewright.base.files import PathLike, atomic_write
 from tilewright.runtime.profile.profile import Profile
+from tilewright.runtime.profile.summary import step_rows
 from tilewright.runtime.timing.spans import COMPUTE, KINDS, SEND
 
 PROCESS, PATH_THREAD = 1, 10  # Perfetto treats a thread with its process's id as special
@@ -29,7 +30,7 @@ def _chunks(profile: Profile) -> Iterator[list[dict[str, Any]]]:
     def name(thread: int, what: str, text: str) -> dict[str, Any]:
         return {"ph": "M", "pid": PROCESS, "tid": thread, "name": what, "args": {"name": text}}
 
-    def event(thread: int, step: int, kind: int, start: int, end: int, **more: int) -> dict[str, Any]:
+    def event(thread: int, step: int, kind: int, start: int, end: int, **more: object) -> dict[str, Any]:
         # One cycle is shown as one nanosecond: real time would round neighbouring slices into each other.
         times = {"ts": start / 1000, "dur": (end - start) / 1000}
         title = steps[step].name if kind == COMPUTE else f"{KINDS[kind]}: {steps[step].name}"
@@ -39,7 +40,10 @@ def _chunks(profile: Profile) -> Iterator[list[dict[str, Any]]]:
     title = f"{profile.manifest.model.name} on {profile.machine.name} (simulated; 1 ns is 1 cycle)"
     yield [name(0, "process_name", title), name(PATH_THREAD, "thread_name", "critical path")]
     path = zip(*(profile.path[key].tolist() for key in ("step", "kind", "start", "end", "tile")), strict=True)
-    yield [event(PATH_THREAD, step, kind, start, end, tile=tile) for step, kind, start, end, tile in path]
+    about = [{"bound": s["bound"], "dram_bytes": sum(s["dram_read"] + s["dram_written"])} for s in step_rows(profile)]
+    yield [
+        event(PATH_THREAD, step, kind, start, end, tile=tile, **about[step]) for step, kind, start, end, tile in path
+    ]
 
     # Slices that partly overlap on one track are dropped. Merged passes of a loop do, so each has its own.
     lanes = len(TRACKS) * (len(steps) + 1)

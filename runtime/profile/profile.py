@@ -57,7 +57,7 @@ class Profile:
         tile: int | range | None = None,
         cycles: range | None = None,
     ) -> queries.Table:
-        """Named NumPy columns of `spans`, `exchanges`, `links` or `path`, filtered, and grouped `by` some keys."""
+        """Named NumPy columns of `spans`, `exchanges`, `links`, `banks` or `path`, filtered and grouped."""
         require("table", table, str, "a table's name")
         require("by", by, Iterable | None, "a key, or a list of them")
         keys = None if by is None else list(map(str, by.split(",") if isinstance(by, str) else by))

@@ -10,12 +10,13 @@ from tilewright.base.errors import Error, listing, suggest
 from tilewright.machine.description import Machine
 from tilewright.machine.fabrics.topology import DIRECTIONS
 from tilewright.machine.fields import BASES
+from tilewright.runtime.profile.bounds import bank_loads
 from tilewright.runtime.profile.manifest import Manifest, StepRecord
 from tilewright.runtime.timing.spans import COMPUTE, KINDS, SEND, TRANSFER, WAIT, Columns, by_step
 
 Table: TypeAlias = dict[str, Array]
 
-TABLES = ("spans", "exchanges", "links", "path")
+TABLES = ("spans", "exchanges", "links", "banks", "path")
 KEYS = ("kernel", "step", "value", "kind", "tile", "size", "pass")
 _NEVER = np.iinfo(np.int64).max
 
@@ -52,6 +53,12 @@ def query(profile: Recorded, table: str, by: Sequence[str] | None, where: Filter
         if by or where._replace(tile=None) != Filter():
             raise Error("links are counted over the whole run", help="filter them by tile only")
         return _links(_filtered(profile.links, steps, where), profile.machine.grid[0])
+    if table == "banks":
+        if by or where._replace(step=None, value=None) != Filter():
+            raise Error("banks are counted for whole steps", help="filter them by step or by value only")
+        every = np.arange(len(steps))
+        kept = _filtered({"step": every, "tile": every}, steps, where)["step"]
+        return bank_loads([steps[number] for number in kept], profile.machine, profile.manifest.cycles or 0)
     if table == "exchanges":
         if by or where.kind:
             raise Error("exchanges have a row for each move", help="leave out the kind and the grouping")

@@ -1,6 +1,7 @@
 """What a profile from a file must satisfy, beyond its schema, before anything computes with it."""
 
 from collections.abc import Iterator, Mapping
+from itertools import chain
 
 from msgspec import Struct
 from msgspec.structs import asdict
@@ -18,7 +19,8 @@ _TOTALS = ("flops", "bytes", "estimate")  # over all tiles or passes, and never 
 
 
 def find_fault(manifest: Manifest, machine: Machine, tables: Mapping[str, Columns]) -> str | None:
-    return next(_manifest_faults(manifest), None) or next(_table_faults(manifest, machine, tables), None)
+    faults = _manifest_faults(manifest), _bank_faults(manifest, machine), _table_faults(manifest, machine, tables)
+    return next(chain(*faults), None)
 
 
 def _manifest_faults(manifest: Manifest) -> Iterator[str]:
@@ -28,6 +30,14 @@ def _manifest_faults(manifest: Manifest) -> Iterator[str]:
             yield f"its manifest has an impossible size or count in `{name}`"
     if any(routing.dropped > sum(routing.loads) for routing in manifest.routings):
         yield "a routing drops more choices than it has"
+
+
+def _bank_faults(manifest: Manifest, machine: Machine) -> Iterator[str]:
+    banks = machine.dram.banks if machine.dram else 0
+    if any((len(step.dram_read), len(step.dram_written)) not in ((0, 0), (banks, banks)) for step in manifest.steps):
+        yield "a step's DRAM traffic does not have an entry for each bank"
+    if sum(sum(step.dram_read + step.dram_written) for step in manifest.steps) > MAX_ENTRY:
+        yield "its steps move more bytes of DRAM than a run can"
 
 
 def _counts(value: object, name: str) -> Iterator[tuple[str, int]]:

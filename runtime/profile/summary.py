@@ -10,6 +10,7 @@ from tilewright.base.arrays import Ints, distinct, sum_by
 from tilewright.base.decisions import timed_rivals
 from tilewright.low.placement import live_bytes
 from tilewright.machine.fields import BASES
+from tilewright.runtime.profile.bounds import BOUNDS, bank_loads, bounds
 from tilewright.runtime.profile.manifest import Routing
 from tilewright.runtime.profile.profile import Profile
 from tilewright.runtime.profile.queries import first_pass
@@ -39,22 +40,29 @@ def causes(profile: Profile) -> Ints:
 
 
 def step_rows(profile: Profile) -> list[dict[str, Any]]:
-    """`cycles` is a step's share of the critical path. `longest`, `mean` and `shard` describe its calls."""
+    """`cycles` is a step's share of the critical path. `longest`, `mean` and `shard` describe its calls.
+
+    `busiest` is the most cycles that one tile spends in them.
+    """
     steps, split = profile.manifest.steps, causes(profile)
     rows = [
         {"step": number, **msgspec.to_builtins(record), "cycles": sum(own), **dict(zip(CAUSES, own, strict=True))}
-        | {"tiles": 0, "longest": 0, "mean": 0, "shard": [0, 0], "exchange": None}
+        | {"tiles": 0, "longest": 0, "mean": 0, "busiest": 0, "shard": [0, 0], "exchange": None}
         for number, (record, own) in enumerate(zip(steps, split.tolist(), strict=True))
     ]
     for number, spans in by_step(profile.spans):
         is_move, row = steps[number].kind == "move", rows[number]
         if len(own := np.flatnonzero(spans["kind"] == (TRANSFER if is_move else COMPUTE))):
             tile, longest, cycles, count, size = (spans[n][own] for n in ("tile", "longest", "cycles", "count", "size"))
-            row |= {"tiles": len(distinct(tile)), "longest": int(longest.max())}
+            row |= {
+                "tiles": len(distinct(tile)),
+                "longest": int(longest.max()),
+                "busiest": int(sum_by(tile, cycles).max()),
+            }
             row |= {"mean": int(cycles.sum() // max(count.sum(), 1)), "shard": [int(size.min()), int(size.max())]}
         if is_move and (arrivals := first_pass(spans)):
             row["exchange"] = {name: getattr(arrivals, name) for name in ("span", "spread", "after_last", "last_tile")}
-    return rows
+    return [row | verdict for row, verdict in zip(rows, bounds(rows, profile.machine), strict=True)]
 
 
 def tile_time(profile: Profile) -> dict[str, int]:
@@ -68,17 +76,20 @@ def tile_time(profile: Profile) -> dict[str, int]:
 
 
 def roofline(profile: Profile) -> dict[str, Any]:
-    """The fewest cycles in which the machine could do this arithmetic, and take in this traffic."""
+    """The fewest cycles in which the machine could do this arithmetic, take in this traffic, and serve it from DRAM."""
     machine, manifest, cycles = profile.machine, profile.manifest, profile.cycles or 0
     peaks = {str(kind): peak for kind, peak in machine.peak_flop_per_cycle.items()}
     flops, traffic = (sum(s.flops for s in manifest.steps if s.dtype in peaks), sum(s.bytes for s in manifest.steps))
     compute = sum(step.flops / peaks[step.dtype] for step in manifest.steps if step.dtype in peaks) / machine.tile_count
     with_host = cycles + sum(msgspec.structs.astuple(manifest.host_cycles))
+    paged, dram = sum(sum(step.dram_read + step.dram_written) for step in manifest.steps), machine.dram
     return {
         "flops": flops,
         "traffic_bytes": traffic,
+        "dram_bytes": paged,
         "compute_bound": round(compute),
         "fabric_bound": round(traffic / machine.fabric.bytes_per_cycle / machine.tile_count),
+        "dram_bound": round(paged / dram.bytes_per_cycle / dram.banks) if dram else 0,
         "utilisation": compute / cycles if cycles else 0.0,
         "flop_per_cycle": flops / cycles if cycles else 0.0,
         "gflops": flops / cycles * machine.clock_hz / 1e9 if cycles else 0.0,
@@ -130,6 +141,7 @@ def summarise(profile: Profile) -> dict[str, Any]:
     copied = ("estimate", "cycles", "host_cycles", "check", "decisions", "replanned", "clipped", "notices", "settings")
     by_basis = sum_by(path["basis"], path["end"] - path["start"], len(BASES)).tolist()
     steps = step_rows(profile)
+    banks = bank_loads(manifest.steps, profile.machine, profile.cycles or 0)
     return {
         "model": manifest.model.name,
         "dims": manifest.model.dims,
@@ -142,9 +154,13 @@ def summarise(profile: Profile) -> dict[str, Any]:
         "seconds": profile.seconds,
         "peak_tile_bytes": int(profile.tile_bytes.max()),
         "critical_path": {cause: sum(step[cause] for step in steps) for cause in CAUSES},
+        "bound_by": {bound: sum(step["cycles"] for step in steps if step["bound"] == bound) for bound in BOUNDS},
         "basis": dict(zip(BASES, by_basis, strict=True)),
         "tile_time": tile_time(profile),
         "roofline": roofline(profile),
+        "banks": [
+            dict(zip(banks, row, strict=True)) for row in zip(*(c.tolist() for c in banks.values()), strict=True)
+        ],
         "memory": memory(profile),
         "experts": [experts(routing, steps) for routing in manifest.routings],
         "matrices": fields["matrices"],

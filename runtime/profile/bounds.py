@@ -1,0 +1,57 @@
+"""Whether compute, links or DRAM set the pace of each step, and the load on each bank."""
+
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from tilewright.base.arrays import Array
+from tilewright.machine.description import Machine
+from tilewright.runtime.profile.manifest import StepRecord
+
+BOUNDS = ("compute", "links", "dram")
+
+
+def bank_loads(steps: Sequence[StepRecord], machine: Machine, cycles: int) -> dict[str, Array]:
+    """A row for each bank. `busy` is the cycles that its bytes take at its rate, and `load` their share of the run."""
+    places = np.array(machine.dram.places if machine.dram else (), np.int64).reshape(-1, 2)
+    read, written = np.zeros((2, len(places)), np.int64)
+    for step in steps:
+        if step.dram_read:
+            read, written = read + step.dram_read, written + step.dram_written
+    busy = np.round((read + written) / (machine.dram.bytes_per_cycle if machine.dram else 1))
+    where = {"bank": np.arange(len(places)), "x": places[:, 0], "y": places[:, 1]}
+    return where | {"read": read, "written": written, "busy": busy.astype(np.int64), "load": busy / max(cycles, 1)}
+
+
+def bounds(rows: Sequence[Mapping[str, Any]], machine: Machine) -> list[dict[str, Any]]:
+    """For each of the rows of `step_rows`, its `bound` and the `demand` behind that.
+
+    A stream's reads hide behind its calls, or its calls behind them, so the steps of one value are judged together.
+    """
+    together = defaultdict(list)
+    for row in rows:
+        together[tuple(row["values"][:1])].append(row)
+    verdicts = {value: _verdict(own, machine) for value, own in together.items()}
+    return [verdicts[tuple(row["values"][:1])] for row in rows]
+
+
+def _verdict(rows: Sequence[Mapping[str, Any]], machine: Machine) -> dict[str, Any]:
+    compute, links, exposed, by_bank = 0, 0, 0, Counter[int]()
+    for row in rows:
+        moving = max(row["move"] + row["waiting"] - machine.launch_cycles * (row["step"] == 0), 0)
+        exposed += moving
+        compute += max(row["busiest"] * (row["kind"] != "move"), row["kernel"] + row["imbalance"])
+        if row["link_cycles"]:
+            links += row["link_cycles"]
+        elif row["dram_read"]:
+            links += round(row["bytes"] / max(row["tiles"], 1) / machine.fabric.bytes_per_cycle)
+        else:
+            links += moving
+        for bank, sizes in enumerate(zip(row["dram_read"], row["dram_written"], strict=True)):
+            by_bank[bank] += sum(sizes)
+    dram = round(max(by_bank.values(), default=0) / machine.dram.bytes_per_cycle) if machine.dram else 0
+    # Latency is in no demand, so short transfers can take longer than any of them says.
+    bound = "compute" if compute >= max(links, dram, exposed) else "dram" if dram >= max(links, 1) else "links"
+    return {"bound": bound, "demand": dict(zip(BOUNDS, (compute, links, dram), strict=True))}
