@@ -29,6 +29,7 @@ from tilewright.ops.views import ShapeOps
 
 Passes: TypeAlias = Mapping[str, int]  # the pass that each enclosing loop is in
 NO_LOOP: Passes = {}
+REMEMBERED_PLACES = 1 << 21  # of one relay's grid, over its recent passes
 Role: TypeAlias = Literal["code", "constant", "state", "input", "output", "temporary"]
 
 
@@ -214,7 +215,7 @@ class RelayExchange(Start):
         number = passes.get(self.loop, 0)
         key = b"".join(leg.pattern.key(number) for leg in self.legs)
         if key not in self._recent:
-            if len(self._recent) > max(self.tiles.shape):
+            if len(self._recent) > min(max(self.tiles.shape), REMEMBERED_PLACES // self.tiles.size):
                 del self._recent[next(iter(self._recent))]
             parts = tuple(
                 whole_shards(self.tiles.ravel(), senders, receivers, source, target, size, colours)

@@ -71,6 +71,34 @@ def _gemm_parts(stage: Stage, args: Sequence[Block], result: Block, arguments: S
     return [widening] * (left.dtype.kind != right.dtype.kind) + [Part(names, sizes, 2 * result.elements * depth)]
 
 
+def _descriptors(stage: Stage, args: Sequence[Array], arguments: Ints) -> Computed:
+    """No transfer reads them: the call stands for the time that it takes to write them."""
+    return Computed((np.zeros((len(arguments), 1), np.float32),))
+
+
+def _descriptor_parts(stage: Stage, args: Sequence[Block], result: Block, arguments: Sequence[int]) -> list[Part]:
+    return [
+        Part(("start_transfers",), {"transfers": stage["transfers"], "routes": stage["routes"]}, reads=result.dtype)
+    ]
+
+
+def _take_or_keep(stage: Stage, args: Sequence[Array], arguments: Ints) -> Computed:
+    own, received = args
+    return Computed((np.where(arguments.reshape(-1, *(1,) * (own.ndim - 1)), received, own),))
+
+
+def _swap_parts(stage: Stage, args: Sequence[Block], result: Block, arguments: Sequence[int]) -> list[Part]:
+    """A copy, unless the machine prices the setting up of a send and a receive, whose descriptors then swap."""
+    return [Part(("start_transfers", "copy"), {"transfers": 2, "routes": 0})]
+
+
+_ROUTINES = {
+    "gemm": Routine(_gemm, _gemm_parts),
+    "start_transfers": Routine(_descriptors, _descriptor_parts),
+    "take_or_keep": Routine(_take_or_keep, _swap_parts),
+}
+
+
 def _tolerance(trial: Specimen) -> Array:
     """Narrow partials get what they cost when the terms' signs are random. Other data is left to `_reach`."""
     (a, b), roundings = trial.operands, trial.roundings
@@ -113,7 +141,7 @@ OPS = (
         parameters=(Parameter("out", "type", None),),
         symbol="@",
         index_map=_index_map,
-        routines={"gemm": Routine(_gemm, _gemm_parts)},
+        routines=_ROUTINES,
         tolerance=_tolerance,
         reach=_reach,
         in_phases=lambda phases, a, b: phases.reference(a, b),

@@ -107,6 +107,8 @@ def _moves(profile: Profile, moving: Ints) -> list[MoveSize]:
 
 
 class _WrongCharges(Charges):
+    keeps_to_laws = False
+
     def __init__(self, machine: Machine, counted: Counted, factors: Factors) -> None:
         super().__init__(machine, counted)
         self._factors = factors

@@ -22,9 +22,13 @@ class Area:
     last: Ints
     columns: int
 
+    def at(self, number: int) -> tuple[Ints, Ints]:
+        number = min(number, len(self.first) - 1)
+        return self.first[number], self.last[number]
+
     def mask(self, number: int) -> Array:
-        number, column = min(number, len(self.first) - 1), np.arange(self.columns)
-        return np.asarray((column >= self.first[number, :, None]) & (column < self.last[number, :, None]))
+        (first, last), column = self.at(number), np.arange(self.columns)
+        return np.asarray((column >= first[:, None]) & (column < last[:, None]))
 
     def passes_of(self, place: int) -> Ints:
         row, column = divmod(place, self.columns)
@@ -39,8 +43,8 @@ class Area:
 def area(grid: tuple[int, int], rows: Any = True, first: Any = 0, last: Any = None) -> Area:
     """Each argument broadcasts to `[pass, row]`. `rows` says which rows take part at all."""
     rows, first, last, _ = np.broadcast_arrays(rows, first, grid[1] if last is None else last, np.empty((1, grid[0])))
-    first = np.clip(first, 0, grid[1])
-    return Area(first, np.where(rows, np.clip(last, first, grid[1]), first), grid[1])
+    first = np.ascontiguousarray(np.clip(first, 0, grid[1]))
+    return Area(first, np.ascontiguousarray(np.where(rows, np.clip(last, first, grid[1]), first)), grid[1])
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,6 +68,10 @@ class Multicast:
     axis: int
     senders: Area
     receivers: Area
+
+    @property
+    def is_fixed(self) -> bool:
+        return len(self.senders.first) == len(self.receivers.first) == 1
 
     def key(self, number: int) -> bytes:
         return self.senders.mask(number).tobytes() + self.receivers.mask(number).tobytes()
@@ -90,6 +98,10 @@ class Shift:
 
     senders: Area
     partner: Ints
+
+    @property
+    def is_fixed(self) -> bool:
+        return len(self.senders.first) == 1
 
     def key(self, number: int) -> bytes:
         return self.senders.mask(number).tobytes()

@@ -23,6 +23,7 @@ class RoutedFabric(FabricTable, frozen=True, kw_only=True):
     colours: Annotated[int, Meta(ge=0, le=4096)]
     host_colours: Whole
     reroute_cycles: Whole
+    queues_multicasts: bool = False
 
     engine: ClassVar[Literal["routed"]] = "routed"
     overlaps: ClassVar[bool] = True

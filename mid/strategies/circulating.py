@@ -1,26 +1,33 @@
 """Products that keep one block of the result on each tile, while the blocks of the operands travel."""
 
+from collections.abc import Callable, Mapping
 from functools import partial
+from typing import TypeAlias
 
 import numpy as np
 
 from tilewright.base.arrays import Ints, Shape, ceil_div
-from tilewright.frontend.graph.ir import Node
-from tilewright.machine.fabrics.patterns import Multicast, area, shift
+from tilewright.base.dtypes import F32
+from tilewright.frontend.graph.ir import Node, Value
+from tilewright.machine.fabrics.patterns import Multicast, Shift, Turns, area, shift
 from tilewright.mid.drafting.draft import Draft, Placed
 from tilewright.mid.drafting.pipeline import pipeline
 from tilewright.mid.plan.steps import Leg, Probe, Tensor
-from tilewright.mid.strategies.systolic import Grid, block_shape, choose_rectangle
+from tilewright.mid.strategies.systolic import Grid, block_shape, choose_rectangle, cycles_by_pass
 from tilewright.ops.kernel import StageResult, one_stage
 from tilewright.ops.views import Reshape, Slice
 
 METHODS = ("cannon", "cannon-overlap", "summa", "summa-overlap")
+
+SetUp: TypeAlias = Callable[[int, int], None]  # takes the transfers that a tile starts, and the routes that it changes
 
 
 def circulate(draft: Draft, node: Node, method: str, space: Shape, grains: Shape) -> None:
     """`space` is the rows, the columns and K."""
     machine, result, (rows, columns, depth) = draft.machine, node.result, space
     most = min(map(ceil_div, space, grains))
+    if not any(machine.panel(value.dtype) for value in (*node.operands, result)):
+        grains = (1, 1, 1)  # each row of a block is padded to whole words, and the padding is not multiplied
     tiles = choose_rectangle(draft, f"{result.name}.grid", (most, most), square=True, rounding=True)
     side = len(tiles)
     if method == "cannon-overlap":
@@ -34,17 +41,22 @@ def circulate(draft: Draft, node: Node, method: str, space: Shape, grains: Shape
     skew = int(method.startswith("cannon"))
     homes = (tiles[row, (column - row * skew) % side], tiles[(row - column * skew) % side, column])
 
-    def blocks(operand: int, role: str) -> Tensor:
+    def blocks(operand: int, role: str, owners: Ints = tiles) -> Tensor:
         dtype, block = node.operands[operand].dtype, ((height, deep), (deep, width))[operand]
-        return grid.blocks(f"{('left', 'right')[operand]} {role}", dtype, block, homes[operand], machine.panel(dtype))
+        return grid.blocks(f"{('left', 'right')[operand]} {role}", dtype, block, owners, machine.panel(dtype))
 
-    held = [blocks(operand, "block") for operand in (0, 1)]
-    for tensor, value, shape in zip(held, node.operands, ((rows, depth), (depth, columns)), strict=True):
-        grid.fill(tensor, value, shape)
+    held, spare, unskewed = list[Tensor](), [blocks(operand, "spare") for operand in (0, 1)], []
+    for operand, (value, shape) in enumerate(zip(node.operands, ((rows, depth), (depth, columns)), strict=True)):
+        if method == "cannon-overlap" and side > 1 and _is_yet_to_arrive(draft, value):
+            unskewed.append(operand)
+        held.append(blocks(operand, "block", tiles if operand in unskewed else homes[operand]))
+        grid.fill(held[operand], value, shape)
+    set_up = _setter_up(grid)
+    if unskewed:
+        _skew(grid, {operand: (held[operand], spare[operand]) for operand in unskewed})
     dtype = result.dtype.accumulator
     total = grid.blocks("total", dtype, (height, width), panel=machine.panel(dtype))
     grid.clear(total)
-    spare = [blocks(operand, "spare") for operand in (0, 1)]
 
     def multiply(operands: list[Tensor]) -> None:
         draft.compute(one_stage("gemm", 3, dtype), [*operands, total], [total], total.layout, [node])
@@ -56,13 +68,16 @@ def circulate(draft: Draft, node: Node, method: str, space: Shape, grains: Shape
     def pass_on(own: list[Tensor]) -> None:
         """As published: each block goes through a spare one, and nothing overlaps."""
         for pattern, block, incoming in zip(shifts, own, spare, strict=True):
+            set_up(2, 0)
             grid.relay(Leg(pattern, block, incoming))
             draft.overwrite(block, incoming)
 
     def from_neighbours(passes: Ints, before: list[Tensor], into: list[Tensor]) -> str:
+        set_up(4, 0)
         return grid.start(*map(Leg, shifts, before, into))
 
     def from_homes(passes: Ints, before: list[Tensor], into: list[Tensor]) -> str:
+        set_up(2, 2)
         return grid.start(*map(Leg, _panels(grid.shape, passes[:, None]), held, into))
 
     match method:
@@ -82,6 +97,45 @@ def circulate(draft: Draft, node: Node, method: str, space: Shape, grains: Shape
     probe = Probe(result, StageResult(0), stored.partition, ops)
     draft.compute(one_stage("cast", 1, result.dtype), [total], [stored], stored.layout, [node], probes=[probe])
     draft.placed[result] = Placed(stored, ops)
+
+
+def _is_yet_to_arrive(draft: Draft, value: Value) -> bool:
+    """The host may arrange a param as it likes, but does no work on an input."""
+    return draft.locate(value) is None and draft.facts.resolve(value)[0] not in draft.facts.constants
+
+
+def _setter_up(grid: Grid) -> SetUp:
+    """On a machine with a law for it, a tile's processor spends a call on the transfers of each pass."""
+    if not any(law.ops == ("start_transfers",) for law in grid.draft.machine.laws.values()):
+        return lambda transfers, routes: None
+    descriptors = grid.vectors("descriptors", 1)
+
+    def set_up(transfers: int, routes: int) -> None:
+        kernel = one_stage("start_transfers", 0, F32, transfers=transfers, routes=routes)
+        grid.draft.compute(kernel, [], [descriptors], descriptors.layout, [grid.node])
+
+    return set_up
+
+
+def _skew(grid: Grid, buffers: Mapping[int, tuple[Tensor, Tensor]]) -> None:
+    """Row i of the left operand moves i places, and so does column i of the right one. Each has a block and a spare.
+
+    On a mesh that takes a round for each place, the shorter way round the ring. Every line sends in every round, and
+    takes what it receives only for as long as it has further to go.
+    """
+    machine, side, place = grid.draft.machine, len(grid.tiles), np.arange(grid.tiles.size).reshape(grid.shape)
+    line, everyone = np.arange(side), area(grid.shape)
+    distance, direction = np.minimum(line, side - line), np.where(line <= side - line, -1, 1)
+    rounds, stride = (side // 2, 1) if machine.topology else (1, distance)
+    moved = (line + (direction * stride)[:, None]) % side  # [line, place in it]
+    partners = (place[line[:, None], moved], place[moved.T, line])
+    still_moves, nothing = (np.arange(rounds)[:, None] < distance)[..., None] * 1, np.zeros((rounds, side, 0), np.int64)
+    with grid.loop(rounds):
+        grid.relay(*(Leg(Shift(everyone, partners[operand].ravel()), *pair) for operand, pair in buffers.items()))
+        for operand, pair in buffers.items():
+            kernel = one_stage("take_or_keep", 2, pair[0].dtype)
+            turns = Turns(grid.index, everyone, *((nothing, still_moves) if operand else (still_moves, nothing)))
+            grid.call(kernel, pair, pair[:1], turns, cycles_by_pass(machine, kernel, pair, ()))
 
 
 def _panels(shape: tuple[int, int], turn: Ints) -> tuple[Multicast, Multicast]:

@@ -79,10 +79,10 @@ class Lanes:
 
 
 @lru_cache(maxsize=1 << 8)
-def next_lanes(machine: Machine, partition: Partition, axis: int, shape: str, limit: int) -> Lanes:
+def next_lanes(machine: Machine, partition: Partition, axis: int, shape: str | int, limit: int) -> Lanes:
     """Along the machine's rows while a row has several parts, then down the column that is left.
 
-    `shape` is how much of a line one stage takes: the `whole` of it, `pairs`, or its square `root`.
+    `shape` is how much of a line one stage takes: the `whole` of it, `pairs`, its square `root`, or so many parts.
     """
     parts = partition.parts[axis]
     tiles = np.moveaxis(partition.tile_grid, axis, 0).reshape(parts, -1)[:, 0]
@@ -94,5 +94,5 @@ def next_lanes(machine: Machine, partition: Partition, axis: int, shape: str, li
         line[:] = 0
     place = rank_within(line)
     longest = int(place.max()) + 1
-    length = {"whole": longest, "pairs": 2, "root": math.isqrt(longest - 1) + 1}[shape]
-    return Lanes(partition, axis, place % length, limit)
+    lengths = {"whole": longest, "pairs": 2, "root": math.isqrt(longest - 1) + 1}
+    return Lanes(partition, axis, place % (shape if isinstance(shape, int) else lengths[shape]), limit)

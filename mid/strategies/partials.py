@@ -13,14 +13,14 @@ from tilewright.mid.drafting.draft import Draft
 from tilewright.mid.drafting.epilogue import OpenKernel
 from tilewright.mid.plan.layout import Layout, Partition, arranged, project, split, spread, with_cuts
 from tilewright.mid.plan.steps import Tensor
-from tilewright.mid.strategies.lanes import next_lanes
+from tilewright.mid.strategies.lanes import Lanes, next_lanes
 from tilewright.mid.strategies.owners import choose_grid, grid_partition
 from tilewright.ops.index_map import Monoid
 from tilewright.ops.kernel import Kernel, one_stage
 from tilewright.ops.tolerance import Joining, Roundings
 from tilewright.ops.views import Reshape
 
-CHOICES = ("collective", "stages", "owners", "fusion")
+CHOICES = ("collective", "group", "stages", "owners", "fusion")
 COLLECTIVES = ("scatter", "star", "tree", "chain", "two-phase")
 
 
@@ -92,6 +92,7 @@ class Sum:
         while True:
             lanes = next_lanes(self.draft.machine, self.partials.partition, 0, shape, 1)
             if collective == "two-phase":
+                lanes = lanes if self.stages else self._first_chains(lanes)
                 shape = "whole" if shape == "root" else "root"
             self.stages += (Joining(tuple(lanes.gathered.cuts[0].sizes.tolist()), chained),)
             if chained:
@@ -101,6 +102,20 @@ class Sum:
             if lanes.is_last:
                 return self._open(operands, project(lanes.combined, tuple(range(1, len(lanes.combined.cuts)))))
             self._close_stage(operands, lanes.combined)
+
+    def _first_chains(self, balanced: Lanes) -> Lanes:
+        """Two chains of equal length have the fewest calls in a row, but the second has the longer hops."""
+        machine, partition, root = self.draft.machine, self.partials.partition, balanced.longest
+        line = next_lanes(machine, partition, 0, "whole", 1).longest
+
+        def fault(text: str) -> str | None:
+            is_valid = text.isdecimal() and len(text) < 10 and int(text) > 1
+            return None if is_valid else "a group is a whole number of tiles, from 2 up"
+
+        options = [str(root), *(str(length) for length in (root // 2, 2 * root) if 2 < length < line)]
+        key, rounding = f"{self.name}.group", self.method == "sum"
+        group = int(self.draft.chooser.decide(key, options, fault=fault, rounding=rounding, about=partition))
+        return balanced if group == root else next_lanes(machine, partition, 0, group, 1)
 
     def _gather(self, partition: Partition) -> Tensor:
         layout = Layout(partition, self.partials.layout.panel)

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -80,6 +80,8 @@ def is_data_dependent(call: Call) -> bool:
 class Charges:
     """Without `counted` cycles, calls that depend on the data are charged what is expected."""
 
+    keeps_to_laws: ClassVar[bool] = True  # so that an engine may price many passes at once, without asking here
+
     def __init__(self, machine: Machine, counted: Mapping[Call, Sequence[Ints]]) -> None:
         self._machine = machine
         self._counted = counted
@@ -99,6 +101,10 @@ class Charges:
             if step in self._counted:
                 return work._replace(cycles=self._counted[step][execution])
         return work
+
+    def is_counted(self, step: low.Step) -> bool:
+        """Whether each execution has cycles of its own."""
+        return step in self._counted
 
     def count_traffic(self, step: low.Exchange) -> None:
         received = sum(_received_bytes(part.messages) for part in step.parts)

@@ -1,130 +1,99 @@
-"""Time on a fabric with routes: runs the engine, and reads the spans, the critical path and any deadlock off it."""
+"""Time on a fabric with routes: chooses between the event engine and sweeps, and refuses what neither can do."""
 
-import bisect
-from functools import partial
+from contextlib import suppress
+from dataclasses import replace
 
-import numpy as np
+from tilewright.base.errors import Error
+from tilewright.low.program import Call, Copy, TileProgram
+from tilewright.runtime.timing.charges import Charges
+from tilewright.runtime.timing.routed_events import time_by_events
+from tilewright.runtime.timing.routed_flows import Unmatched
+from tilewright.runtime.timing.routed_loops import Contention, SweptRun
+from tilewright.runtime.timing.routed_sweeper import OutOfOrder, Overtaken, Sweeper
+from tilewright.runtime.timing.routed_timeline import Timeline
+from tilewright.runtime.timing.routed_windows import LEAST_WIDTH, TooShort
+from tilewright.runtime.timing.spans import Timing
 
-from tilewright.base.progress import tracked
-from tilewright.low.program import Exchange, TileProgram
-from tilewright.machine.fabrics.routed import RoutedFabric
-from tilewright.machine.fields import BASES
-from tilewright.runtime.timing import routed_engine, spans
-from tilewright.runtime.timing.charges import Charges, Deadlock, flows_of
-from tilewright.runtime.timing.routed_engine import AT_ONCE, NOTHING, Network
-from tilewright.runtime.timing.routed_rows import matched
-from tilewright.runtime.timing.routed_tables import Execution, RoutedTables
-from tilewright.runtime.timing.spans import COMPUTE, SEND, TRANSFER, WAIT, Columns, Recorder, Segment, Timing
+# In tile steps: one tile's share of one pass of one step.
+SHORT_LOOPS = 300_000  # the event engine is as quick, and has less code to load
+WRITTEN_OUT = 8_000_000  # the event engine takes a whole run that has no loops, or whose steps contend
+FIRST_WINDOW = 1_000_000
+LONGEST_WINDOW = 40_000_000
+MOST_CONTENDED = 1_000_000_000
+MOST_SWEPT = 30_000_000_000
+SWEPT_WIDTH = 3_000  # what sweeping a step costs, however few its tiles
 
-LISTED_WAITS = 6
+MOST_SPANS = 36_000_000  # with those of single passes, a profile's reader takes no more
+FIRST_MARGIN = 16  # positions on each side of an overtaking
+GROWTH = 4
+
+_SMALLER = "use fewer tiles or fewer passes; `tilewright compile` gives the estimate without timing the run"
 
 
 def time_program(program: TileProgram, charges: Charges) -> Timing:
-    run = _Run(program, charges)
-    if (run.at.end == NOTHING).any() or (run.flow_at.start == NOTHING).any():
-        raise Deadlock(run.deadlock())
-    used = np.flatnonzero(run.load)
-    links = dict(zip(spans.LINK_COLUMNS, (*np.divmod(used, 4), run.load[used]), strict=True))
-    return Timing(
-        int(run.at.end.max(initial=0)), run.spans(), spans.path_columns(run.critical_path()), links, charges.totals
-    )
+    timeline = Timeline(program)
+    _require_feasible(timeline)
+    whole, once = timeline.tile_steps(), sum(timeline.widths.values())
+    is_small = timeline.tile_steps(least=LEAST_WIDTH) <= WRITTEN_OUT
+    if whole - once > SHORT_LOOPS or not is_small:
+        try:
+            with suppress(Overtaken):
+                return time_by_sweeps(timeline, charges, gives_up=is_small)
+        except Unmatched as problem:
+            time_by_events(Timeline(replace(program, steps=problem.args)), charges)  # which names who is stuck
+            raise
+    return time_by_events(timeline, charges)
 
 
-class _Run:
-    def __init__(self, program: TileProgram, charges: Charges) -> None:
-        fabric, topology = program.machine.fabric, program.machine.topology
-        assert isinstance(fabric, RoutedFabric) and topology
-        self.program, self.fabric = program, fabric
-        self.tables = tables = RoutedTables(program, charges)
-        delays = (fabric.hop_cycles, fabric.end_latency, fabric.reroute_cycles)
-        network = Network(topology.across, topology.down, topology.width, topology.height, *delays)
-        simulation = routed_engine.prepare(network, tables.tasks, tables.flows, tables.first_tasks)
-        routed_engine.run(simulation)
-        self.at, self.flow_at, self.load = simulation.at, simulation.flow_at, simulation.links["words"]
+def time_by_sweeps(timeline: Timeline, charges: Charges, gives_up: bool = False) -> Timing:
+    """Starts again whenever it learns of contention. If it `gives_up`, it leaves that to the caller."""
+    sweeper, contention, margin = Sweeper(timeline, charges), Contention(window=FIRST_WINDOW), FIRST_MARGIN
+    while True:
+        try:
+            return SweptRun(sweeper, contention).timing(charges)
+        except OutOfOrder as problem:
+            sweeper.by_heap.add(problem.args[0])
+        except (Overtaken, TooShort) as problem:
+            if gives_up:
+                raise
+            position = problem.args[0]
+            if (stretch := contention.around(position)) and position > stretch.start:
+                contention = replace(contention, window=contention.window * GROWTH)
+            else:
+                near = range(max(0, position - margin), min(timeline.length, position + margin))
+                contention, margin = contention.with_stretch(near), margin * GROWTH
+            _require_bearable(timeline, contention)
 
-    def execution(self, task: int) -> Execution:
-        executions = self.tables.executions
-        return executions[bisect.bisect_right(executions, task, key=lambda execution: execution.first) - 1]
 
-    def spans(self) -> Columns:
-        tasks, at, recorder = self.tables.tasks, self.at, Recorder(self.program)
-        sent_until = np.zeros(self.program.machine.tile_count, np.int64)
-        for step, number, first, count, amounts, size, *_ in tracked("recording spans", self.tables.executions):
-            rows, add = slice(first, first + count), partial(recorder.add, step, number)
-            tiles, arrive, enter, end = tasks.tile[rows], at.arrive[rows], at.enter[rows], at.end[rows]
-            if amounts is None:
-                add(WAIT, tiles, arrive, enter)
-                add(COMPUTE, tiles, enter, end, size)
-                continue
-            receives = (amounts.receiving > 0) & (tasks.leaves[rows] != AT_ONCE)
-            begin = np.where(receives, at.first_word[rows], enter)
-            stalled = np.maximum(end - begin - amounts.receiving, 0)
-            add(WAIT, tiles, arrive, begin)
-            add(TRANSFER, tiles, begin, np.where(receives, end, begin), amounts.received, stalled)
-            senders = np.flatnonzero(amounts.sending)
-            # A send that queues for a link or a receiver has begun, and is stalled: its tile did not come late.
-            start = np.maximum(enter[senders], sent_until[tiles[senders]])
-            stop = self.flow_at.end[tasks.sends[first + senders + 1] - 1]
-            sent_until[tiles[senders]] = stop
-            add(SEND, tiles[senders], start, stop, amounts.sent[senders], stop - start - amounts.sending[senders])
-        return recorder.columns()
+def _require_feasible(timeline: Timeline) -> None:
+    if (work := timeline.tile_steps(least=SWEPT_WIDTH)) > MOST_SWEPT:
+        busiest = max(timeline.widths, key=lambda step: max(timeline.widths[step], SWEPT_WIDTH) * step.label.passes)
+        raise Error(
+            f"this run is too long to time: it weighs {work:,} tile steps, and the limit is {MOST_SWEPT:,}. "
+            f"The most are in `{busiest.label.name}`, with {busiest.label.passes:,} passes",
+            help=_SMALLER,
+        )
+    tiles = timeline.program.machine.tile_count
+    kinds = {step: 1 if isinstance(step, Call | Copy) else 2 for step in timeline.widths}
+    if (count := sum(min(width, tiles) * kinds[step] for step, width in timeline.widths.items())) > MOST_SPANS:
+        raise Error(
+            f"this run is too large to time: its {len(kinds):,} steps would record about {count:,} spans, "
+            f"and the limit is {MOST_SPANS:,}",
+            help="pin a smaller `area`, or write repeated layers as a loop, whose passes share their spans",
+        )
 
-    def critical_path(self) -> list[Segment]:
-        """Walks back from the last task, always to whatever was waited for."""
-        tables, at, flow_at, segments = self.tables, self.at, self.flow_at, list[Segment]()
-        task = int(at.end.argmax()) if len(at.end) else NOTHING
-        now = int(at.end.max(initial=0))
 
-        def back_to(time: int, task: int, kind: int, basis: int = BASES.index(self.fabric.basis)) -> None:
-            nonlocal now
-            label, time = self.execution(task).step.label, min(time, now)
-            segments.append(Segment(label.number, tables.tasks.tile[task], kind, time, now, 0, basis))
-            now = time
-
-        def through(flow: int) -> int:
-            """To the entry into the task that set the flow off."""
-            while True:
-                back_to(flow_at.start[flow], tables.flows.task[flow], TRANSFER)
-                back_to(flow_at.ready[flow], tables.flows.task[flow], WAIT)
-                if flow_at.cause[flow] != NOTHING:
-                    return int(flow_at.cause[flow])
-                flow = tables.ahead.get(int(flow), flow - 1)
-
-        while task != NOTHING:
-            if (run := self.execution(task)).amounts is None:
-                back_to(at.enter[task], task, COMPUTE, np.broadcast_to(run.basis, run.count)[task - run.first])
-            elif at.end_cause[task] != NOTHING and tables.tasks.leaves[task] != AT_ONCE:
-                task = through(at.end_cause[task])
-            while at.wait_cause[task] != NOTHING and now <= at.enter[task]:
-                task = through(at.wait_cause[task])
-            task = int(tables.previous[task])
-        return segments[::-1]
-
-    def deadlock(self) -> str:
-        """Follows the waiting from tile to tile, until it ends or comes round."""
-        stuck = np.flatnonzero((self.at.end == NOTHING) & (self.at.pending > 0) & (self.at.enter != NOTHING))
-        if not len(stuck):
-            return "deadlock: a tile sends what no tile receives"
-        lines, task, seen = list[str](), int(stuck[0]), set()
-        while task not in seen and len(lines) < LISTED_WAITS:
-            seen.add(task)
-            tile, step = self.tables.tasks.tile[task], self.execution(task).step
-            assert isinstance(step, Exchange)
-            sender, sends_it = self._awaited(step, task)
-            lines.append(f"tile {tile} waits in step {step.label.number} ({step.label.name}) for tile {sender}")
-            blocked = stuck[self.tables.tasks.tile[stuck] == sender]
-            if not sends_it or not len(blocked):
-                lines[-1] += ", which cannot start its send" if sends_it else ", which does not send what it expects"
-                break
-            task = int(blocked[0])
-        return "deadlock: " + "; ".join(lines)
-
-    def _awaited(self, step: Exchange, task: int) -> tuple[int, bool]:
-        """A tile that a stuck task waits for, and whether it has the send in its program."""
-        tasks, flows = self.tables.tasks, self.tables.flows
-        for part in step.parts:
-            mine = (part.receivers[part.receives.audience] == tasks.tile[task]).any(axis=1)
-            for row in np.flatnonzero(mine & ~matched(part.receives, flows_of(part.messages, self.fabric)[:3])):
-                return int(part.receives.sender[row]), False
-        inbound = np.isin(flows.audience, tasks.joined[tasks.joins[task] : tasks.joins[task + 1]])
-        return int(tasks.tile[flows.task[inbound & (self.flow_at.start == NOTHING)][0]]), True
+def _require_bearable(timeline: Timeline, contention: Contention) -> None:
+    sizes = [timeline.tile_steps(stretch.start, stretch.stop, LEAST_WIDTH) for stretch in contention.stretches]
+    if sum(sizes) > MOST_CONTENDED:
+        raise Error(
+            f"this run is too long to time: transfers of different steps contend throughout {sum(sizes):,} tile steps, "
+            f"and the limit for those is {MOST_CONTENDED:,}",
+            help=_SMALLER,
+        )
+    if min(contention.window, max(sizes)) > LONGEST_WINDOW:
+        raise Error(
+            f"this run is too large to time: some tiles run more than {LONGEST_WINDOW:,} tile steps ahead of others "
+            "with which they share links",
+            help=_SMALLER,
+        )

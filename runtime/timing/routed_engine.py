@@ -5,7 +5,8 @@ when it is its sender's turn and every receiver has entered the step. It starts 
 of its route behind all the flows that started before; of several that could start in the same cycle, the one that
 has been ready longest goes first.
 
-A streamed send is posted when the call before it has launched, and lasts at least until that call ends.
+A streamed send is posted when the call before it has launched, and lasts at least until that call ends. A queued
+flow waits for no receiver and holds no port: each receiver takes its words in once it has entered the step.
 """
 
 import heapq
@@ -18,8 +19,9 @@ from tilewright.base.jit import inlined, jit
 
 EAST, WEST, SOUTH, NORTH = range(4)
 NOTHING = -1
-# When a tile leaves a task: at the end of a call; when its receives are in; at the first word of the last; at once.
-CALL, ON_ARRIVAL, AT_FIRST_WORD, AT_ONCE = range(4)
+# When a tile leaves a task: at the end of a call; when its receives are in; at the first word of the last; at once;
+# and at once, from an exchange whose flows are queued.
+CALL, ON_ARRIVAL, AT_FIRST_WORD, AT_ONCE, QUEUED = range(5)
 SENT, ARRIVED = range(2)  # a token's two counters, from its `counter` on
 
 
@@ -37,7 +39,7 @@ class Network(NamedTuple):
 
 class Tasks(NamedTuple):
     """`awaits` has a bit for each counter. `sends` and `joins` are bounds: into the flows, and into `joined`, the
-    audiences that a task is part of."""
+    audiences that a task is part of. The `cycles` of an exchange are those that its tile needs to take it in."""
 
     tile: Array
     next: Array
@@ -99,12 +101,25 @@ AUDIENCE = np.dtype([("posted", np.int64), ("absent", np.int32), ("last_in", np.
 LINK = np.dtype([("free", np.int64), ("words", np.int64)])
 
 
+class Past(NamedTuple):
+    """What is known from before a window of a run. By task, the end of the earlier transfers that it waits for. By
+    flow, for the first few: its start if that lies before the `horizon`, and else the horizon."""
+
+    due: Ints
+    floor: Ints
+    horizon: int
+
+
+NO_PAST = Past(np.zeros(0, np.int64), np.zeros(0, np.int64), 0)
+
+
 class Simulation(NamedTuple):
     """`reached` and `ready` are stacks of tasks and of flows, whose first entries are their heights."""
 
     network: Network
     tasks: Tasks
     flows: FlowTable
+    past: Past
     at: TaskTimes
     flow_at: FlowTimes
     tiles: Array
@@ -117,7 +132,7 @@ class Simulation(NamedTuple):
     route: Ints
 
 
-def prepare(network: Network, tasks: Tasks, flows: FlowTable, first_tasks: Ints) -> Simulation:
+def prepare(network: Network, tasks: Tasks, flows: FlowTable, first_tasks: Ints, past: Past = NO_PAST) -> Simulation:
     count, tiles = len(tasks.tile), network.width * network.height
     times, causes = np.full((4, count), NOTHING), np.full((2, count), NOTHING, tasks.next.dtype)
     at = TaskTimes(times[0], times[1], times[2], times[3], causes[0], causes[1], tasks.receives.copy())
@@ -126,6 +141,7 @@ def prepare(network: Network, tasks: Tasks, flows: FlowTable, first_tasks: Ints)
     blockers = np.ones(len(flows.task) + 1, np.int8)
     blockers[tasks.sends[:-1][np.diff(tasks.sends) > 0]] += 1
     blockers[flows.next] += 1
+    blockers[:-1] -= tasks.leaves[flows.task] == QUEUED
     ready, start, end = np.full((3, len(flows.task)), NOTHING)
     flow_at = FlowTimes(ready, start, end, np.full(len(start), NOTHING, tasks.next.dtype), blockers)
     state, audiences = np.zeros(tiles, TILE), np.zeros(len(flows.members) - 1, AUDIENCE)
@@ -138,6 +154,7 @@ def prepare(network: Network, tasks: Tasks, flows: FlowTable, first_tasks: Ints)
         network,
         tasks,
         flows,
+        past,
         at,
         flow_at,
         state,
@@ -159,12 +176,38 @@ def run(sim: Simulation) -> None:
             _reach(sim, _pop(sim.reached))
         elif sim.ready[0]:
             flow = _pop(sim.ready)
-            heapq.heappush(tries, (sim.flow_at.ready[flow], sim.flow_at.ready[flow], flow))
+            floor = sim.past.floor[flow] if flow < len(sim.past.floor) else 0
+            heapq.heappush(tries, (max(floor, sim.flow_at.ready[flow]), sim.flow_at.ready[flow], flow))
         else:
             now, ready, flow = heapq.heappop(tries)
             earliest = _try(sim, flow, now)
             if earliest > now:
                 heapq.heappush(tries, (earliest, ready, flow))
+
+
+@jit
+def overtakes(sim: Simulation, link_started: Ints, port_started: Ints) -> bool:
+    """Whether a flow that is new to this window could have gone before one whose start was settled without it.
+
+    The arrays, which are overwritten, hold the latest start on each link and port before the window.
+    """
+    for flow in range(len(sim.flows.task)):
+        is_new, ready, start = flow >= len(sim.past.floor), sim.flow_at.ready[flow], sim.flow_at.start[flow]
+        if (ready if is_new else start) >= sim.past.horizon:
+            continue
+        source, audience, latest = sim.flows.task[flow], sim.flows.audience[flow], 0
+        first, last, claim = sim.flows.members[audience], sim.flows.members[audience + 1], 0 if is_new else start
+        for index in range(_route(sim, sim.tasks.tile[source], first, last)):
+            link = sim.route[index, 0]
+            link_started[link] = max(link_started[link], claim)
+            latest = max(latest, link_started[link])
+        for member in range(first, first if sim.tasks.leaves[source] == QUEUED else last):
+            tile = sim.tasks.tile[sim.flows.member_task[member]]
+            port_started[tile] = max(port_started[tile], claim)
+            latest = max(latest, port_started[tile])
+        if is_new and latest > ready:
+            return True
+    return False
 
 
 @inlined
@@ -183,6 +226,8 @@ def _pop(stack: Ints) -> Any:
 def _reach(sim: Simulation, task: int) -> None:
     """Enters a task, or parks its tile until a transfer that it waits for has started."""
     tile, time, cause = sim.tasks.tile[task], sim.at.arrive[task], NOTHING
+    if len(sim.past.due):
+        time = max(time, sim.past.due[task])
     for index in range(sim.counters.shape[1]):
         if sim.tasks.awaits[task] >> index & 1:
             counter = sim.counters[tile, index]
@@ -201,7 +246,7 @@ def _reach(sim: Simulation, task: int) -> None:
 @inlined
 def _post(sim: Simulation, task: int, time: int) -> None:
     """A tile's sends and receives, on entering an exchange."""
-    tile, first, at_once = sim.tasks.tile[task], sim.tasks.sends[task], sim.tasks.leaves[task] == AT_ONCE
+    tile, first, at_once = sim.tasks.tile[task], sim.tasks.sends[task], sim.tasks.leaves[task] >= AT_ONCE
     sending, arriving = (
         sim.counters[tile, sim.tasks.counter[task] + SENT],
         sim.counters[tile, sim.tasks.counter[task] + ARRIVED],
@@ -210,7 +255,11 @@ def _post(sim: Simulation, task: int, time: int) -> None:
     arriving.open = sim.tasks.receives[task] if at_once else 0
     if sending.open:
         _unblock(sim, first, time, task)
-    for entry in range(sim.tasks.joins[task], sim.tasks.joins[task + 1]):
+    is_queued = sim.tasks.leaves[task] == QUEUED
+    if is_queued and arriving.open:
+        arriving.open = 1
+        _take_in(sim, task)
+    for entry in range(sim.tasks.joins[task], sim.tasks.joins[task + (not is_queued)]):
         number = sim.tasks.joined[entry]
         audience = sim.audiences[number]
         if time >= audience.posted:
@@ -264,7 +313,10 @@ def _try(sim: Simulation, flow: int, now: int) -> int:
     """Starts a flow if it can start now. Gives a time before which it cannot."""
     sender, audience = sim.tasks.tile[sim.flows.task[flow]], sim.flows.audience[flow]
     first, last, earliest = sim.flows.members[audience], sim.flows.members[audience + 1], now
-    for member in range(first, last):
+    if flow < len(sim.past.floor) and now < sim.past.horizon:
+        _start(sim, flow, now, _route(sim, sender, first, last))
+        return now
+    for member in range(first, first if sim.tasks.leaves[sim.flows.task[flow]] == QUEUED else last):
         tile = sim.tasks.tile[sim.flows.member_task[member]]
         earliest = max(earliest, sim.tiles[tile].port_free - _latency(sim.network, sender, tile))
     if earliest > now:
@@ -285,12 +337,15 @@ def _start(sim: Simulation, flow: int, now: int, links: int) -> None:
     sim.flow_at.start[flow], sim.flow_at.end[flow] = now, end
     for index in range(links):
         link = sim.links[sim.route[index, 0]]
-        link.free = end + sim.network.hop * sim.route[index, 1]
+        link.free = max(link.free, end + sim.network.hop * sim.route[index, 1])
         link.words += sim.flows.words[flow]
     for member in range(sim.flows.members[audience], sim.flows.members[audience + 1]):
         task = sim.flows.member_task[member]
         latency = _latency(sim.network, sender, sim.tasks.tile[task])
-        _receive(sim, task, flow, first_out + latency, end + latency)
+        if sim.tasks.leaves[task] == QUEUED:
+            _queue(sim, task, flow, first_out + latency, end + latency)
+        else:
+            _receive(sim, task, flow, first_out + latency, end + latency)
     if sim.flows.next[flow] != NOTHING:
         _unblock(sim, sim.flows.next[flow], end, NOTHING)
     _count(sim, source, SENT, flow, end)
@@ -299,7 +354,7 @@ def _start(sim: Simulation, flow: int, now: int, links: int) -> None:
 @inlined
 def _receive(sim: Simulation, task: int, flow: int, first_word: int, last_word: int) -> None:
     tile = sim.tiles[sim.tasks.tile[task]]
-    tile.port_free, sim.at.end_cause[task] = last_word, flow
+    tile.port_free, sim.at.end_cause[task] = max(tile.port_free, last_word), flow
     if sim.at.first_word[task] == NOTHING:
         sim.at.first_word[task] = first_word
     if not sim.flows.completes[flow]:
@@ -310,6 +365,30 @@ def _receive(sim: Simulation, task: int, flow: int, first_word: int, last_word: 
     elif sim.at.pending[task] == 0:
         tile.stream_end = last_word
         _leave(sim, task, first_word if sim.tasks.leaves[task] == AT_FIRST_WORD else last_word)
+
+
+@inlined
+def _queue(sim: Simulation, task: int, flow: int, first_word: int, last_word: int) -> None:
+    is_first = sim.at.first_word[task] == NOTHING
+    sim.at.first_word[task] = first_word if is_first else min(sim.at.first_word[task], first_word)
+    if is_first or last_word >= _last_word(sim, task):
+        sim.at.end_cause[task] = flow
+    sim.at.pending[task] -= 1
+    _take_in(sim, task)
+
+
+@inlined
+def _take_in(sim: Simulation, task: int) -> None:
+    """Queued flows, once their tile has entered the step and all of them have started."""
+    if sim.at.enter[task] != NOTHING and sim.at.pending[task] == 0:
+        drained = max(sim.at.enter[task], sim.at.first_word[task]) + sim.tasks.cycles[task]
+        _count(sim, task, ARRIVED, sim.at.end_cause[task], max(drained, _last_word(sim, task)))
+
+
+@inlined
+def _last_word(sim: Simulation, task: int) -> Any:
+    flow = sim.at.end_cause[task]
+    return sim.flow_at.end[flow] + _latency(sim.network, sim.tasks.tile[sim.flows.task[flow]], sim.tasks.tile[task])
 
 
 @inlined

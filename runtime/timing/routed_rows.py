@@ -76,6 +76,7 @@ def exchange_rows(step: Exchange, machine: Machine) -> ExchangeRows:
     amounts = [by_receiver(sum_by(audience, amount, first)) for amount in (cycles, size)]
     amounts += [sum_by(task, amount, count) for amount in (cycles, size)]
     narrow = Amounts(*(amount.astype(np.min_scalar_type(-amount.max() - 1)) for amount in amounts))
+    columns["cycles"] = narrow.receiving
     sends, receivers = numbers["sends"][numbers["sends"] > 0], tiles[numbers["receives"] > 0]
     return ExchangeRows(
         tiles, columns, narrow, tiles[numbers["sends"] > 0], receivers, starts_of(sends), sends.cumsum() - 1

@@ -1,33 +1,31 @@
-"""A program as the flat tables that the routed engine runs. Loops are written out here, and only here."""
+"""A stretch of a run as the flat tables that the event engine takes. Loops are written out here, and only here."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import lru_cache
-from itertools import count, pairwise
+from itertools import count
 from typing import NamedTuple
 
 import numpy as np
 
 from tilewright.base.arrays import Array, Ints
-from tilewright.base.errors import Error, InvalidProgram
-from tilewright.base.tokens import Start, Wait
-from tilewright.low.program import Call, Copy, Exchange, Loop, Step, TileProgram
-from tilewright.runtime.timing.charges import Charges, tracked_execution
+from tilewright.base.errors import InvalidProgram
+from tilewright.base.tokens import Wait
+from tilewright.low.program import Call, Copy, Exchange, Step
+from tilewright.runtime.timing.charges import Charges
 from tilewright.runtime.timing.routed_engine import (
     ARRIVED,
-    AT_FIRST_WORD,
     AT_ONCE,
     CALL,
     NOTHING,
-    ON_ARRIVAL,
     SENT,
     FlowTable,
     Tasks,
 )
 from tilewright.runtime.timing.routed_rows import Amounts, Id, exchange_rows
+from tilewright.runtime.timing.routed_timeline import Moment, Timeline
 
-MAX_TASKS = 40_000_000
 MAX_COUNTERS = 16
 REMEMBERED_EXCHANGES = 512
 
@@ -37,7 +35,7 @@ _BOUNDS = ("sends", "joins", "members", "inbound")  # gathered as counts
 _TYPES = {
     **dict.fromkeys(("streamed", "switched", "completes"), np.dtype(bool)),
     **dict.fromkeys(("leaves", "counter"), np.dtype(np.uint8)),
-    **dict.fromkeys(("cycles", "launch", "duration", "words"), np.dtype(np.int64)),
+    **dict.fromkeys(("cycles", "launch", "duration", "words", "due"), np.dtype(np.int64)),
     "awaits": np.dtype(np.uint16),
 }
 
@@ -64,29 +62,43 @@ class _Token:
 
 
 class RoutedTables:
-    """A `Wait` makes no task. It sets a bit in the next task of each tile that has something to wait for."""
+    """A `Wait` makes no task. It sets a bit in the next task of each tile that has something to wait for.
 
-    def __init__(self, program: TileProgram, charges: Charges) -> None:
+    In a window of a run, `earlier` gives the times by tile at which a wait for an earlier transfer is over, if it
+    is one. They become each task's `due`.
+    """
+
+    def __init__(
+        self,
+        timeline: Timeline,
+        moments: Iterable[Moment],
+        charges: Charges,
+        earlier: Callable[[Wait], tuple[Ints, Ints] | None] | None = None,
+    ) -> None:
+        program = timeline.program
         self.executions: list[Execution] = []
         self.ahead: dict[int, int] = {}  # of flows that queue behind one of an earlier task
         self._rows_of = lru_cache(REMEMBERED_EXCHANGES)(lambda step: exchange_rows(step, program.machine))
-        self._leaves = dict(_leaving(program.steps))
+        self._leaves = timeline.leaves
         self._columns: dict[str, list[Array]] = defaultdict(list)
         self._lengths = Counter[str]()
         # By tile: its latest task, and its latest flow unless it has waited for that.
         self._latest, self._unwaited = np.full((2, program.machine.tile_count), NOTHING, Id)
         self._awaits = np.zeros(program.machine.tile_count, np.uint16)
         self._tokens: dict[str, _Token] = {}
-        runs = Counter[Step]()
-        for step, passes in tracked_execution(program):
+        self._due = np.zeros(program.machine.tile_count if earlier else 0, np.int64)
+        self.first_flows: dict[int, int] = {}  # by position in the run
+        for position, step, passes, number in moments:
+            self.first_flows[position] = self._lengths["task"]
             if isinstance(step, Wait):
-                self._wait(step)
-                continue
-            if isinstance(now := step.at(passes), Exchange):
-                self._exchange(step, now, runs[step], charges)
+                if earlier and (over := earlier(step)):
+                    np.maximum.at(self._due, *over)
+                else:
+                    self._wait(step)
+            elif isinstance(now := step.at(passes), Exchange):
+                self._exchange(step, now, number, charges)
             elif now:
-                self._call(step, now, runs[step], charges)
-            runs[step] += 1
+                self._call(step, now, number, charges)
         self._last_waits()
         self._assemble()
 
@@ -122,7 +134,7 @@ class RoutedTables:
         if len(queued := np.flatnonzero(self._unwaited[rows.senders] != NOTHING)):
             self.ahead |= zip(first_flows[queued].tolist(), self._unwaited[rows.senders[queued]].tolist(), strict=True)
         self._unwaited[rows.senders] = last_flows
-        waiting = {SENT: rows.senders, ARRIVED: rows.receivers} if leaves == AT_ONCE else {SENT: rows.senders}
+        waiting = {SENT: rows.senders, ARRIVED: rows.receivers} if leaves >= AT_ONCE else {SENT: rows.senders}
         self._tokens[now.token] = _Token(counter, waiting, last_flows)
         execution = Execution(step, number, self._lengths["tile"], len(rows.tiles), rows.amounts)
         self._add(execution, rows.tiles, rows.columns, leaves=leaves, counter=counter, streamed=now.stream)
@@ -135,15 +147,13 @@ class RoutedTables:
             name: c + Id(self._lengths[_NUMBERED[name]]) if name in _NUMBERED else c for name, c in given.items()
         }
         columns |= {"tile": tiles.astype(Id), "previous": self._latest[tiles], "awaits": self._awaits[tiles]}
+        if len(self._due):
+            columns["due"] = self._due[tiles]
         for name, column in columns.items():
             self._columns[name].append(column)
             self._lengths[name] += len(column)
         self._latest[tiles], self._awaits[tiles] = np.arange(execution.first, execution.first + len(tiles)), 0
         self.executions.append(execution)
-        if self._lengths["tile"] > MAX_TASKS:
-            raise Error(
-                f"this run has more than the limit of {MAX_TASKS:,} tile steps on a mesh", help="use fewer passes"
-            )
 
     def _column(self, name: str) -> Array:
         dtype = _TYPES.get(name, np.dtype(Id))
@@ -153,7 +163,7 @@ class RoutedTables:
 
     def _assemble(self) -> None:
         self._rows_of.cache_clear()
-        self.previous = self._column("previous")
+        self.previous, self.due = self._column("previous"), self._column("due")
         self.first_tasks = np.flatnonzero(self.previous == NOTHING)
         following = np.full(len(self.previous) + 1, NOTHING, Id)  # the last entry takes the first tasks
         following[self.previous] = np.arange(len(self.previous), dtype=Id)
@@ -167,13 +177,3 @@ class RoutedTables:
 @lru_cache(1 << 12)
 def _repeated(value: int, count: int) -> Array:
     return np.broadcast_to(value, count)
-
-
-def _leaving(steps: Sequence[Step | Wait | Loop]) -> Iterator[tuple[Step, int]]:
-    """A tile that waits for a transfer as soon as it has started it spends that time in the transfer's own task."""
-    for step, following in pairwise([*steps, None]):
-        if isinstance(step, Loop):
-            yield from _leaving(step.body)
-        elif isinstance(step, Start):
-            until = following.until if isinstance(following, Wait) and following.token == step.token else "sent"
-            yield step, {"arrived": ON_ARRIVAL, "first word": AT_FIRST_WORD, "sent": AT_ONCE}[until]

@@ -5,7 +5,7 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from tilewright.base.arrays import Ints, stable_order, starts_of
+from tilewright.base.arrays import Array, Ints, stable_order, starts_of
 from tilewright.low.program import Exchange, Step, TileProgram, written
 from tilewright.runtime.timing.charges import Totals
 
@@ -20,6 +20,8 @@ PATH_COLUMNS = ("step", "tile", "kind", "start", "end", "stalled", "basis")
 LINK_COLUMNS = ("tile", "direction", "words")
 
 DETAILED_SPANS = 1_500_000  # from loops; later passes are merged
+WIDE_SPANS = 2_500_000  # above which a table is kept narrow
+FIRST_PASS_SPANS = 4_000_000  # above which the first pass is merged too
 
 
 class Timing(NamedTuple):
@@ -40,6 +42,22 @@ class Segment(NamedTuple):
     basis: int
 
 
+class NarrowColumns(Mapping[str, Ints]):
+    """A long table, kept in the narrowest types. A column is widened each time that it is asked for."""
+
+    def __init__(self, stored: Mapping[str, Array]) -> None:
+        self.stored = stored
+
+    def __getitem__(self, name: str) -> Ints:
+        return self.stored[name].astype(np.int64)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.stored)
+
+    def __len__(self) -> int:
+        return len(self.stored)
+
+
 def path_columns(segments: list[Segment]) -> Columns:
     table = np.array([s for s in segments if s.end > s.start], np.int64).reshape(-1, len(PATH_COLUMNS))
     return dict(zip(PATH_COLUMNS, table.T, strict=True))
@@ -47,13 +65,14 @@ def path_columns(segments: list[Segment]) -> Columns:
 
 def by_step(spans: Columns) -> Iterator[tuple[int, Columns]]:
     """Each step that has spans, with those. Questions are answered fastest on pieces that fit the host's cache."""
-    steps = spans["step"]
+    columns = spans.stored if isinstance(spans, NarrowColumns) else spans
+    steps = columns["step"]
     order = stable_order(steps) if (steps[1:] < steps[:-1]).any() else None
     counts = np.bincount(steps)
     for step, (first, count) in enumerate(zip(starts_of(counts).tolist(), counts.tolist(), strict=True)):
         if count:
             rows = slice(first, first + count) if order is None else order[first : first + count]
-            yield step, {name: column[rows] for name, column in spans.items()}
+            yield step, {name: column[rows].astype(np.int64, copy=False) for name, column in columns.items()}
 
 
 def empty(names: tuple[str, ...]) -> Columns:
@@ -67,7 +86,7 @@ class Recorder:
 
         self._tiles = program.machine.tile_count
         looped = sum(spans_in(step) for step, passes in written(program.steps) if passes)
-        self._detailed_passes = max(1, DETAILED_SPANS // max(1, looped))
+        self.detailed_passes = max(int(looped <= FIRST_PASS_SPANS), DETAILED_SPANS // max(1, looped))
         self._batches: list[tuple[Ints | int, ...]] = []  # by column; one number stands for all rows
         self._merged: dict[tuple[Step, int], dict[str, Ints]] = {}
 
@@ -92,7 +111,7 @@ class Recorder:
             start, end, size, stalled = (
                 c[rows] if isinstance(c, np.ndarray) else c for c in (start, end, size, stalled)
             )
-        if execution < self._detailed_passes:
+        if execution < self.detailed_passes:
             number = step.label.number
             self._batches.append((number, execution, tiles, kind, start, end, 1, cycles, cycles, stalled, size))
             return
@@ -107,14 +126,21 @@ class Recorder:
         for name, amount in (("count", 1), ("cycles", cycles), ("stalled", stalled)):
             merged[name][tiles] += amount
 
+    def add_rows(self, *columns: Ints | int) -> None:
+        """Finished spans, as `SPAN_COLUMNS`."""
+        self._batches.append(columns)
+
     def columns(self) -> Columns:
         for merged in self._merged.values():
             self._batches.append(tuple(column[merged["count"] > 0] for column in merged.values()))
         counts = [np.size(batch[SPAN_COLUMNS.index("tile")]) for batch in self._batches]
-        columns, end = {name: np.empty(sum(counts), np.int64) for name in SPAN_COLUMNS}, sum(counts)
+        end, types = sum(counts), [np.dtype(np.int64)] * len(SPAN_COLUMNS)
+        if is_long := end > WIDE_SPANS:
+            types = [np.min_scalar_type(max(map(np.max, column))) for column in zip(*self._batches, strict=True)]
+        columns = {name: np.empty(end, dtype) for name, dtype in zip(SPAN_COLUMNS, types, strict=True)}
         while self._batches:
             rows = slice(end - counts.pop(), end)
             for column, values in zip(columns.values(), self._batches.pop(), strict=True):
                 column[rows] = values
             end = rows.start
-        return columns
+        return NarrowColumns(columns) if is_long else columns

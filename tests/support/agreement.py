@@ -4,8 +4,11 @@ import witness_barrier
 import witness_routed
 
 from tilewright.machine.fabrics.topology import DIRECTIONS
-from tilewright.runtime.timing import routed, spans
+from tilewright.runtime.timing import spans
 from tilewright.runtime.timing.engines import time_program
+from tilewright.runtime.timing.routed_engine import QUEUED
+from tilewright.runtime.timing.routed_events import EventRun
+from tilewright.runtime.timing.routed_timeline import Timeline
 
 
 def ends(timing, kind):
@@ -17,20 +20,22 @@ def arrivals(program, charges, timing):
     """Each tile's last word of each move. Spans show it only where the tile waits for it at once."""
     if not program.machine.fabric.overlaps:
         return ends(timing, spans.TRANSFER)
-    run, topology = routed._Run(program, charges), program.machine.topology
+    run, topology = EventRun(Timeline(program), charges), program.machine.topology
     tasks, found = run.tables.tasks, []
     for task in (tasks.receives > 0).nonzero()[0].tolist():
         flow = run.at.end_cause[task]
         sender, tile = tasks.tile[run.tables.flows.task[flow], None], tasks.tile[task, None, None]
         hops = topology.routes(sender, topology.boxes(tile)).hops.item()
         last_word = run.flow_at.end[flow] + run.fabric.end_latency + run.fabric.hop_cycles * hops
+        if tasks.leaves[task] == QUEUED:
+            last_word = max(last_word, max(run.at.enter[task], run.at.first_word[task]) + tasks.cycles[task])
         found.append((run.execution(task).step.label.number, tile.item(), int(last_word)))
     return sorted(found)
 
 
-def assert_witness_agrees(program, charges, **routing):
+def assert_witness_agrees(program, charges, engine=time_program, **routing):
     witness = witness_routed if program.machine.fabric.overlaps else witness_barrier
-    fast, slow = time_program(program, charges), witness.run(program, charges, **routing)
+    fast, slow = engine(program, charges), witness.run(program, charges, **routing)
     assert fast.cycles == slow.cycles
     assert ends(fast, spans.COMPUTE) == sorted(slow.calls)
     assert arrivals(program, charges, fast) == sorted(slow.arrivals)

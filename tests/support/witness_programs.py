@@ -6,6 +6,7 @@ from tilewright.base.dtypes import F32
 from tilewright.base.tokens import Wait
 from tilewright.low import program as low
 from tilewright.low.messages import Messages, Receives, Sends
+from tilewright.machine.fabrics.patterns import Multicast, area, shift
 from tilewright.ops.kernel import Input, Kernel, StageResult, stage
 from tilewright.runtime.timing.charges import Charges, Work
 from tilewright.runtime.timing.engines import time_program
@@ -35,6 +36,14 @@ class Sketch(Charges):
         self.open += [Wait(self.steps[-1].token, until) for until in ("arrived", "sent")]
         return self
 
+    def relay(self, index, tiles, legs, **options):
+        """Each leg is a pattern and the bytes of its messages."""
+        label, nowhere = self._label("move"), low.Address("", np.zeros(tiles.size, int))
+        legs = tuple(low.LegMessages(pattern, nowhere, nowhere, size) for pattern, size in legs)
+        self.steps.append(low.RelayExchange(label, index, tiles, legs, token=f"t{label.number}", **options))
+        self.open += [Wait(self.steps[-1].token, until) for until in ("arrived", "sent")]
+        return self
+
     def wait(self, *waits):
         """For these, or else for everything."""
         for wait in waits or list(self.open):
@@ -47,10 +56,10 @@ class Sketch(Charges):
         self.wait().start(*parts, **options)
         return self.wait(Wait(self.steps[-1].token, "first word" if options.get("stream") else "arrived"))
 
-    def repeat(self, count, first=0):
+    def repeat(self, count, first=0, index=None):
         """The steps from `first` on, before which nothing may be in flight."""
         self.wait()
-        self.steps[first:] = [low.Loop(f"i{len(self.steps)}", count, tuple(self.steps[first:]))]
+        self.steps[first:] = [low.Loop(index or f"i{len(self.steps)}", count, tuple(self.steps[first:]))]
         return self
 
     def work(self, step, execution=0):
@@ -77,7 +86,7 @@ def part(*flows, unsent=()):
     return low.Transfers(Messages(sends, receives, sends.sender, np.array(audiences), own, 0 * own), nowhere, nowhere)
 
 
-def random_sketch(rng, machine):
+def random_sketch(rng, machine, passes=2):
     sketch, tiles = Sketch(machine), range(machine.tile_count)
 
     def random_part():
@@ -104,6 +113,43 @@ def random_sketch(rng, machine):
             sketch.wait(rng.choice(sketch.open))
         if rng.random() < 0.1:
             quiet = quiet[: rng.randint(1, len(quiet))]
-            sketch.repeat(2, quiet[-1])
+            sketch.repeat(passes, quiet[-1])
         quiet += [len(sketch.steps)] * (not sketch.open)
     return sketch
+
+
+def random_relays(rng, machine, passes):
+    """A loop of calls, shifts and multicasts on a grid, whose ends may change from pass to pass."""
+    sketch, (width, height) = Sketch(machine), machine.grid
+    tiles = np.arange(width * height).reshape(height, width)[rng.randrange(2) * (height > 2) :]
+    if rng.random() < 0.3:
+        tiles = tiles[np.ix_(*(rng.sample(range(n), n) for n in tiles.shape))]
+    rows, columns = shape = tiles.shape
+    turns, draws = rng.choice([1, passes]), np.random.default_rng(rng.getrandbits(32))
+
+    def somewhere():
+        if rng.random() < 0.6:
+            return area(shape)
+        first, last = np.sort(draws.integers(0, columns + 1, (2, turns, rng.choice([1, rows]))), axis=0)
+        return area(shape, draws.random((turns, rows)) < 0.8, first, last)
+
+    def pattern(kind):
+        if kind == "shift":
+            return shift(somewhere(), rng.randint(-1, 1), rng.randint(-1, 1))
+        if kind == "rows":
+            column = draws.integers(0, columns, (turns, 1))
+            return Multicast(1, area(shape, first=column, last=column + 1), somewhere())
+        return Multicast(0, area(shape, np.arange(rows) == draws.integers(0, rows, (turns, 1))), somewhere())
+
+    sketch.call({tile: rng.randint(1, 40) for tile in range(machine.tile_count)})
+    for _ in range(rng.randint(1, 3)):
+        kinds = rng.choices(rng.choice([["shift"], ["rows", "columns"], ["shift", "rows"]]), k=rng.randint(1, 2))
+        legs = [(pattern(kind), 4 * rng.choice([1, 3, 9])) for kind in kinds]
+        sketch.relay("pass", tiles, legs, switched=rng.random() < 0.1)
+        if rng.random() < 0.4:
+            sketch.wait(sketch.open[-2])
+        cycles = rng.randint(1, 40)
+        sketch.call({tile: cycles + rng.choice([0, 0, 0, 7]) for tile in tiles.ravel().tolist()})
+        if rng.random() < 0.6:
+            sketch.wait()
+    return sketch.repeat(passes, 1, "pass")

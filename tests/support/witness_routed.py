@@ -10,7 +10,8 @@ from functools import partial
 from witness import Record, flows, unrolled
 
 from tilewright.base.tokens import Wait
-from tilewright.low.program import Call, Exchange
+from tilewright.low.program import Call, Exchange, Loop, RelayExchange
+from tilewright.machine.fabrics.patterns import Multicast
 
 
 @dataclass(eq=False)
@@ -29,6 +30,7 @@ class Post:
     step: int
     streamed: bool
     setup: int
+    queued: bool
     sends: list = field(default_factory=list)
     receives: list = field(default_factory=list)
     entered: int | None = None
@@ -41,7 +43,18 @@ class Await:
     until: str
 
 
+def overlapped_multicasts(steps):
+    """The numbers of the relays that only multicast, and whose tiles do not at once wait for them to arrive."""
+    for step, following in zip(steps, [*steps[1:], None], strict=False):
+        if isinstance(step, Loop):
+            yield from overlapped_multicasts(step.body)
+        elif isinstance(step, RelayExchange) and all(isinstance(leg.pattern, Multicast) for leg in step.legs):
+            if following not in (Wait(step.token, "arrived"), Wait(step.token, "first word")):
+                yield step.label.number
+
+
 def tile_programs(program, charges):
+    queued = set(overlapped_multicasts(program.steps)) if program.machine.fabric.queues_multicasts else ()
     fabric, programs, started, order = program.machine.fabric, defaultdict(deque), {}, []
     for step in unrolled(program.steps):
         if isinstance(step, Wait):
@@ -50,7 +63,8 @@ def tile_programs(program, charges):
                 t: Await(p, step.until) for t, p in posts.items() if (p.sends if step.until == "sent" else p.receives)
             }
         elif isinstance(step, Exchange):
-            own = defaultdict(partial(Post, step.label.number, step.stream, fabric.reroute_cycles * step.switched))
+            number, setup = step.label.number, fabric.reroute_cycles * step.switched
+            own = defaultdict(partial(Post, number, step.stream, setup, number in queued))
             moving = list(flows(step, fabric.bytes_per_cycle))
             for flow in moving:
                 own[flow.sender].sends.append(flow)
@@ -128,6 +142,10 @@ class Routers:
         if any((flow, tile) not in self.last_word for flow in post.receives):
             return False
         last = max(post.receives, key=lambda flow: self.last_word[flow, tile])
+        if post.queued:
+            begun = max(post.entered, min(self.first_word[flow, tile] for flow in post.receives))
+            drained = begun + sum(flow.cycles for flow in post.receives)
+            self.last_word[last, tile] = max(self.last_word[last, tile], drained)
         if now < (self.first_word if wait.until == "first word" else self.last_word)[last, tile]:
             return False
         self.stream_until[tile] = max(self.stream_until[tile], self.last_word[last, tile])
@@ -138,12 +156,14 @@ class Routers:
         for tile, outbox in self.outbox.items():
             if outbox and self.sending_until[tile] <= now:
                 posts = self.unstarted[outbox[0]]
-                if all(posts[receiver].entered is not None for receiver in outbox[0].receivers):
+                if posts[tile].queued or all(posts[receiver].entered is not None for receiver in outbox[0].receivers):
                     self.ready_since.setdefault(outbox[0], now)
         for flow in sorted(self.ready_since, key=lambda flow: (self.ready_since[flow], self.rank[flow])):
             delays = self.delays(flow)
+            queued = self.unstarted[flow][flow.sender].queued
+            held = {place: delay for place, delay in delays.items() if place[1] != "port" or not queued}
             # A flow never slips ahead of one that started before it.
-            if all(now + delay > max(self.calendar[place], default=-1) for place, delay in delays.items()):
+            if all(now + delay > max(self.calendar[place], default=-1) for place, delay in held.items()):
                 self.start(flow, delays, now)
 
     def start(self, flow, delays, now):
@@ -153,7 +173,8 @@ class Routers:
         self.outbox[flow.sender].popleft()
         for (tile, what), delay in delays.items():
             self.calendar[tile, what] = {cycle for cycle in self.calendar[tile, what] if cycle >= now}
-            self.calendar[tile, what] |= set(range(now + delay, end + delay))
+            if what != "port" or not post.queued:
+                self.calendar[tile, what] |= set(range(now + delay, end + delay))
             if what == "port":
                 self.first_word[flow, tile], self.last_word[flow, tile] = now + post.setup + delay, end + delay
             else:

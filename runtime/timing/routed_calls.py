@@ -1,0 +1,123 @@
+"""The calls of one pass of a step, for a sweep. Those that take turns are priced for many passes at once."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tilewright.base.arrays import Ints
+from tilewright.low.program import Call, Copy, Passes
+from tilewright.machine.description import Machine
+from tilewright.machine.fields import BASES
+from tilewright.machine.pricing import price
+from tilewright.runtime.timing.charges import Charges, Work
+from tilewright.runtime.timing.routed_sweep import Calls
+
+PRICED_AT_ONCE = 1 << 17  # calls
+
+
+class Charged(NamedTuple):
+    """`basis` is by row, or one for all. `fresh_bytes` are those that no other pass shares."""
+
+    calls: Calls
+    basis: Ints | int
+    flops: int
+    fresh_bytes: int = 0
+
+    def cycles_of(self, row: int) -> int | None:
+        """None for a row that makes no call."""
+        calls = self.calls
+        line, column = divmod(row, len(calls.tiles) // len(calls.first))
+        if not calls.first[line] <= column < calls.last[line]:
+            return None
+        return int(calls.cycles[line * calls.strides[0, 0] + column * calls.strides[0, 1]])
+
+
+class FixedCalls:
+    """The same tiles in every pass. Only counted work differs."""
+
+    def __init__(self, step: Call | Copy, charges: Charges) -> None:
+        self._step, self._charges = step, charges
+        self._first = self._charged(charges.work(step))
+        self.tiles = self._first.calls.tiles
+
+    def at(self, passes: Passes, number: int) -> Charged | None:
+        if not len(self.tiles):
+            return None
+        if not self._charges.is_counted(self._step):
+            return self._first
+        return self._charged(self._charges.work(self._step, number))._replace(fresh_bytes=self.tiles.nbytes)
+
+    def _charged(self, work: Work) -> Charged:
+        tables = [_narrowest(column) for column in (work.cycles, work.size, work.launch)]
+        strides, streamed = np.array([(0, len(table) > 1) for table in tables]), _is_streamed(self._step)
+        bounds = np.zeros(1, np.int64), np.full(1, len(work.tiles))
+        calls = Calls(
+            np.require(work.tiles, np.int64, "CW"), *bounds, tables[0], tables[1], tables[2], strides, streamed
+        )
+        return Charged(calls, work.basis, work.flops)
+
+
+class TurningCalls:
+    def __init__(self, step: Call, machine: Machine, charges: Charges) -> None:
+        assert step.turns
+        self._step, self._turns, self._machine, self._charges = step, step.turns, machine, charges
+        self.tiles = np.require(step.tiles, np.int64, "CW")
+        self._size = np.full(1, step.forms[0].signature.results[0].elements)
+        self._priced: dict[int, Charged | None] = {}
+        if len(used := np.flatnonzero(step.turns.area.is_used)) and (now := step.at({step.turns.loop: used[-1]})):
+            charges.work(now)  # which names its laws
+
+    def at(self, passes: Passes, number: int) -> Charged | None:
+        turn = passes[self._turns.loop]
+        if not self._charges.keeps_to_laws:
+            return self._asked(turn, number)
+        if turn not in self._priced:
+            self._price(turn)
+        return self._priced[turn]
+
+    def _asked(self, turn: int, number: int) -> Charged | None:
+        if not (now := self._step.at({self._turns.loop: turn})):
+            return None
+        area, work = self._turns.area, self._charges.work(now, number)
+        tables = np.zeros((4, len(self.tiles)), np.int64)
+        tables[:, area.mask(turn).ravel()] = work.cycles, work.size, work.launch, work.basis
+        strides = np.array([(area.columns, 1)] * 3)
+        calls = Calls(self.tiles, *area.at(turn), tables[0], tables[1], tables[2], strides, _is_streamed(now))
+        return Charged(calls, tables[3], work.flops, tables.nbytes)
+
+    def _price(self, turn: int) -> None:
+        turns, area = self._turns, self._turns.area
+        per_pass = len(self.tiles) if turns.by_column.shape[2] else turns.by_row.shape[1]
+        numbers = np.arange(turn, min(turn + max(1, PRICED_AT_ONCE // per_pass), len(turns.by_row)))
+        first, last = (edge[np.minimum(numbers, len(edge) - 1)] for edge in (area.first, area.last))
+        self._priced = dict.fromkeys(numbers.tolist())
+        if not (busy := last > first).any():
+            return
+        # Only the columns in use are priced. A row that makes no call borrows the arguments of one that does.
+        left, right = int(first[busy].min()), int(last[busy].max())
+        by_row, by_column = turns.by_row[numbers], turns.by_column[numbers, left:right]
+        by_row[~busy] = by_row[busy][0]
+        arguments = (*np.moveaxis(by_row, 2, 0)[..., None], *np.moveaxis(by_column, 2, 0)[:, :, None])
+        cost = price(self._machine, self._step.kernel, self._step.forms[0].signature, arguments)
+        cycles, steps = np.zeros((len(numbers), len(by_row[0]), area.columns if by_column.size else 1), np.int64), 0
+        if by_column.size:
+            cycles[:, :, left:right], steps = cost.cycles, 1
+            column = np.arange(left, right)
+            flops = (cost.flops * ((first[..., None] <= column) & (column < last[..., None]))).sum(axis=(1, 2))
+        else:
+            cycles[:], flops = cost.cycles, (cost.flops * (last - first)[..., None]).sum(axis=(1, 2))
+        strides, launch = np.array([(cycles.shape[2], steps), (0, 0), (0, 0)]), np.full(1, cost.launch)
+        for index in np.flatnonzero(busy.any(axis=1)).tolist():
+            tables = (cycles[index].ravel(), self._size, launch, strides)
+            calls = Calls(self.tiles, first[index], last[index], *tables, _is_streamed(self._step))
+            self._priced[turn + index] = Charged(calls, BASES.index(cost.basis), int(flops[index]), tables[0].nbytes)
+
+
+def _is_streamed(step: Call | Copy) -> bool:
+    return isinstance(step, Call) and step.kernel.streamed
+
+
+def _narrowest(column: Any) -> Ints:
+    """One entry, if all are equal."""
+    column = np.atleast_1d(column)
+    return np.array(column[:1] if (column == column[:1]).all() else column, np.int64)

@@ -1,0 +1,146 @@
+"""Times a run without writing its loops out: by sweeps, with the event engine for the stretches that need it."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from tilewright.base.arrays import Ints
+from tilewright.base.progress import pass_progress
+from tilewright.low.program import Call, Copy, Exchange, Loop, RelayExchange, written
+from tilewright.runtime.timing import routed_sweep as sweep
+from tilewright.runtime.timing import spans
+from tilewright.runtime.timing.charges import Charges
+from tilewright.runtime.timing.routed_history import History
+from tilewright.runtime.timing.routed_path import Walk
+from tilewright.runtime.timing.routed_steady import Rhythm, Watch
+from tilewright.runtime.timing.routed_sweeper import Cursor, Entry, Sweeper
+from tilewright.runtime.timing.routed_tallies import Tallies
+from tilewright.runtime.timing.routed_timeline import varies
+from tilewright.runtime.timing.routed_windows import sweep_window
+from tilewright.runtime.timing.spans import WAIT, Timing
+
+SKIPPED_PASSES = 4  # at the least: looking for a steady state costs about as much as a few passes
+REPORTED_EVERY = 64  # positions
+
+
+@dataclass(frozen=True)
+class Contention:
+    """The `stretches` of positions that the event engine takes, in windows of so many tile steps."""
+
+    stretches: tuple[range, ...] = ()
+    window: int = 0
+
+    def around(self, position: int) -> range | None:
+        return next((stretch for stretch in self.stretches if position in stretch), None)
+
+    def with_stretch(self, new: range) -> "Contention":
+        apart = [old for old in self.stretches if old.stop < new.start or new.stop < old.start]
+        joined = [new, *(old for old in self.stretches if old not in apart)]
+        whole = range(min(each.start for each in joined), max(each.stop for each in joined))
+        return replace(self, stretches=(*apart, whole))
+
+
+class SweptRun:
+    def __init__(self, sweeper: Sweeper, contention: Contention) -> None:
+        self._sweeper, self._timeline, self._contention = sweeper, sweeper.timeline, contention
+        self._cursor, self._tallies = sweeper.first_cursor(), Tallies(self._timeline.program)
+        self._watches: dict[Loop, Watch | None] = {}
+
+    def timing(self, charges: Charges) -> Timing:
+        """Raises what a sweep or a window does, if the contention was not as given."""
+        cursor, tallies, timeline, progress = self._cursor, self._tallies, self._timeline, pass_progress.get()
+        unrecorded = Tallies(timeline.program, weight=0)
+        history = History(cursor, lambda cursor: self._advance(cursor, unrecorded))
+        while cursor.position < timeline.length:
+            if cursor.position % REPORTED_EVERY == 0:
+                progress("timing steps", cursor.position, timeline.length)
+            if not self._skips(history):
+                history.extend(cursor, self._advance(cursor, tallies))
+            if timeline.is_outside_loops(cursor.position):
+                tallies.settle()
+        self._watches.clear()
+        ends = self._last_waits()
+        tile, cycles = int(ends.argmax()), int(ends.max())
+        path = Walk(self._sweeper, history, tile, cycles).segments(bool(cycles > cursor.state.tiles[sweep.CLOCK, tile]))
+        del history
+        for number, totals in self._sweeper.charges.totals.items():
+            charges.totals[number] = replace(totals)
+        for number in tallies.flops:
+            charges.totals[number].flops, charges.totals[number].bytes = tallies.flops[number], tallies.bytes[number]
+        words = sweep.by_tile(timeline.network, tallies.words)
+        used = np.flatnonzero(words)
+        links = dict(zip(spans.LINK_COLUMNS, (*np.divmod(used, 4), words[used]), strict=True))
+        self._sweeper.forget_tables()
+        tallies.settle()
+        return Timing(cycles, tallies.recorder.columns(), spans.path_columns(path), links, charges.totals)
+
+    def _advance(self, cursor: Cursor, tallies: Tallies) -> Iterable[Entry | None]:
+        if stretch := self._contention.around(cursor.position):
+            yield from sweep_window(self._sweeper, cursor, stretch.stop, self._contention.window, tallies)
+        else:
+            yield self._sweeper.step(cursor, self._timeline.at(cursor.position), tallies)
+
+    def _skips(self, history: History) -> bool:
+        """Jumps ahead, if a pass begins here of a loop that has been seen to repeat itself."""
+        cursor, timeline = self._cursor, self._timeline
+        for loop, turn in timeline.passes_from(cursor.position):
+            if turn == 0:
+                self._watches.pop(loop, None)
+                continue
+            period, passes = timeline.period(loop), loop.count - turn
+            for stretch in self._contention.stretches:
+                if stretch.stop > cursor.position - period:
+                    passes = min(passes, (stretch.start - cursor.position) // period)
+            if passes < SKIPPED_PASSES:
+                self._watches.pop(loop, None)
+                continue
+            if self._is_detailed(loop):
+                continue
+            if loop not in self._watches:
+                self._watches[loop] = self._watch(loop)
+            watch = self._watches[loop]
+            if watch and (rhythm := watch.look(cursor, turn)) and passes >= 2 * rhythm.passes:
+                del self._watches[loop]
+                self._repeat(history, watch, rhythm, period, passes // rhythm.passes)
+                return True
+        return False
+
+    def _is_detailed(self, loop: Loop) -> bool:
+        """Whether some step of this pass still has spans of its own."""
+        passes, number = self._timeline.at(self._cursor.position).passes, 0
+        for outer in self._timeline.loops_around(loop):
+            number = number * outer.count + passes[outer.index]
+        return number < self._tallies.recorder.detailed_passes
+
+    def _watch(self, loop: Loop) -> Watch | None:
+        steps, sweeper = [step for step, _ in written(loop.body)], self._sweeper
+        if not steps or any(varies(step, loop.index) or sweeper.charges.is_counted(step) for step in steps):
+            return None
+        last = steps[-1]
+        return Watch((sweeper.calls(last) if isinstance(last, Call | Copy) else sweeper.flows(last)).tiles)
+
+    def _repeat(self, history: History, watch: Watch, rhythm: Rhythm, period: int, repeats: int) -> None:
+        """Sweeps the rhythm's passes once more, and counts them for all the repeats."""
+        cursor, tallies, length = self._cursor, self._tallies, rhythm.passes * period
+        watch.remember(cursor)
+        history.begin(cursor, repeats, rhythm.cycles)
+        tallies.weight, tallies.shift = repeats, (repeats - 1) * rhythm.cycles
+        for _ in range(length):
+            history.extend(cursor, self._advance(cursor, tallies))
+        watch.skip(cursor, tallies.shift)
+        tallies.weight, tallies.shift = 1, 0
+        cursor.position += (repeats - 1) * length
+        history.begin(cursor)
+
+    def _last_waits(self) -> Ints:
+        """Gives each tile's end. One that ends by waiting for an arrival does so in the run's last step."""
+        at, tiles = self._cursor.state.tiles, np.flatnonzero(self._cursor.state.expects)
+        ends = at[sweep.CLOCK].copy()
+        ends[tiles] = np.maximum(ends[tiles], at[sweep.DUE, tiles])
+        for position in reversed(range(self._timeline.length if len(tiles) else 0)):
+            _, step, passes, number = self._timeline.at(position)
+            if isinstance(step, Call | Copy | Exchange | RelayExchange) and step.at(passes):
+                self._tallies.recorder.add(step, number, WAIT, tiles, at[sweep.CLOCK, tiles], ends[tiles])
+                break
+        return ends

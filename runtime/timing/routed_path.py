@@ -1,0 +1,210 @@
+"""The critical path of a swept run: back from the last task through the log, always to whatever was waited for."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from tilewright.base.arrays import Ints
+from tilewright.base.errors import InvalidProgram
+from tilewright.base.jit import jit
+from tilewright.base.tokens import Start, Wait
+from tilewright.low.program import Call, Copy, Exchange, RelayExchange
+from tilewright.machine.fields import BASES
+from tilewright.runtime.timing.routed_engine import AT_ONCE, NOTHING, QUEUED
+from tilewright.runtime.timing.routed_history import History
+from tilewright.runtime.timing.routed_sweep import COUNT, DURATION, FIRST, SENDER, STRIDE, Routes
+from tilewright.runtime.timing.routed_sweeper import Entry, Sweeper
+from tilewright.runtime.timing.routed_timeline import Moment
+from tilewright.runtime.timing.spans import COMPUTE, TRANSFER, WAIT, Segment
+
+REMEMBERED = 8  # rows, with their flows
+
+
+class _Share(NamedTuple):
+    """One row's part in one pass of an exchange, whose logged times are `shift` early."""
+
+    position: int
+    step: Exchange | RelayExchange
+    entry: Entry
+    shift: int
+    routes: Routes
+    row: int
+    sends: Ints
+    receives: Ints
+
+
+class Walk:
+    """It stands on a `tile` at the time `now`, and the tile's tasks before `position` are yet to be gone through."""
+
+    def __init__(self, sweeper: Sweeper, history: History, tile: int, now: int) -> None:
+        self._sweeper, self._history, self._timeline = sweeper, history, sweeper.timeline
+        self._position, self._tile, self._now = sweeper.timeline.length, tile, now
+        self._basis, self._segments = BASES.index(sweeper.timeline.fabric.basis), list[Segment]()
+        self._sorted: dict[int, tuple[Ints, Ints]] = {}
+        self._known: dict[object, tuple[Routes, Ints, Ints]] = {}
+
+    def segments(self, ends_waiting: bool) -> list[Segment]:
+        waited = ends_waiting
+        while self._now > 0 and self._position > 0:
+            waited = self._through(*self._awaited()) if waited else self._task_before()
+        return self._segments[::-1]
+
+    def _back_to(self, time: int, number: int, tile: int, kind: int, basis: int) -> None:
+        if time < self._now:
+            self._segments.append(Segment(number, tile, kind, time, self._now, 0, basis))
+            self._now = time
+
+    def _task_before(self) -> bool:
+        """Goes back one position. Says whether the walk then stands at the end of a wait."""
+        self._position -= 1
+        moment = self._timeline.at(self._position)
+        if isinstance(step := moment.step, Wait):
+            return False
+        if isinstance(step, Call | Copy):
+            return self._call(step)
+        if not (share := self._share(moment, self._tile)):
+            return False
+        if len(share.receives) and self._timeline.leaves[step] < AT_ONCE:
+            return self._through(share, self._last_to_arrive(share)[1])
+        return self._waited(share.entry, share.row, share.shift)
+
+    def _call(self, step: Call | Copy) -> bool:
+        if (row := self._row(self._sweeper.calls(step).tiles, self._tile)) is None:
+            return False
+        entry, shift = self._history.entry(self._position)
+        if not entry or not entry.charged or (cycles := entry.charged.cycles_of(row)) is None:
+            return False
+        enter, basis = self._now - cycles if entry.entered is None else entry.entered[row] + shift, entry.charged.basis
+        self._back_to(
+            int(enter), step.label.number, self._tile, COMPUTE, basis if isinstance(basis, int) else basis[row]
+        )
+        return self._waited(entry, row, shift)
+
+    def _waited(self, entry: Entry, row: int, shift: int) -> bool:
+        if entry.waited is None or not entry.waited[row >> 3] >> 7 - row % 8 & 1:
+            return False
+        return entry.entered is None or bool(self._now <= entry.entered[row] + shift)
+
+    def _through(self, share: _Share, flow: int) -> bool:
+        """To the entry into the task that set a flow off."""
+        while True:
+            times, routes, number = share.entry.times, share.routes, share.step.label.number
+            assert times
+            sender = int(routes.flows[flow, SENDER])
+            self._position, self._tile = share.position, int(routes.tiles[sender])
+            self._back_to(int(times.start[flow]) + share.shift, number, self._tile, TRANSFER, self._basis)
+            self._back_to(int(times.ready[flow]) + share.shift, number, self._tile, WAIT, self._basis)
+            if (cause := int(times.cause[flow])) != NOTHING:
+                self._tile = int(routes.tiles[cause])
+                return self._waited(share.entry, cause, share.shift)
+            sends = self._flows_of(routes, sender)[0]
+            ahead, position = sends[sends < flow], share.position
+            while not len(ahead):
+                position -= 1
+                if earlier := self._share(self._timeline.at(position), self._tile):
+                    share, ahead = earlier, earlier.sends
+            flow = int(ahead[-1])
+
+    def _awaited(self) -> tuple[_Share, int]:
+        """The flow at whose end the tile's wait was over."""
+        wanted, queued, is_between_tasks = set[tuple[str, bool]](), None, True
+        for position in reversed(range(self._position)):
+            if not (wanted or is_between_tasks):
+                break
+            moment = self._timeline.at(position)
+            if isinstance(step := moment.step, Wait):
+                if is_between_tasks:
+                    wanted.add((step.token, step.until == "sent"))
+                continue
+            if not isinstance(step, Start):
+                is_between_tasks = is_between_tasks and not self._calls_here(step, position)
+                continue
+            sides = [sent for sent in (False, True) if (step.token, sent) in wanted]
+            wanted -= {(step.token, sent) for sent in sides}
+            if not (sides or is_between_tasks) or not (share := self._share(moment, self._tile)):
+                continue
+            is_between_tasks = False
+            if False in sides and len(share.receives):
+                time, flow = self._last_to_arrive(share)
+                if time == self._now:
+                    return share, flow
+                if self._timeline.leaves[step] == QUEUED:  # its tile may have taken the words in later
+                    queued = queued or (share, flow)
+            if True in sides and len(share.sends) and self._end(share, share.sends[-1]) == self._now:
+                return share, int(share.sends[-1])
+        if not queued:
+            raise InvalidProgram(f"tile {self._tile} waited until cycle {self._now} for no transfer")
+        return queued
+
+    def _calls_here(self, step: Call | Copy, position: int) -> bool:
+        if (row := self._row(self._sweeper.calls(step).tiles, self._tile)) is None:
+            return False
+        entry, _ = self._history.entry(position)
+        return bool(entry and entry.charged and entry.charged.cycles_of(row) is not None)
+
+    def _end(self, share: _Share, flow: int) -> int:
+        times = share.entry.times
+        assert times
+        if len(times.end):
+            return int(times.end[flow]) + share.shift
+        setup = self._timeline.network.reroute * share.step.switched
+        return int(times.start[flow] + share.routes.flows[flow, DURATION]) + setup + share.shift
+
+    def _last_to_arrive(self, share: _Share) -> tuple[int, int]:
+        """The time, and the flow."""
+        network, routes = self._timeline.network, share.routes
+        row, column = divmod(int(routes.tiles[share.row]), network.width)
+
+        def last_word(flow: int) -> int:
+            y, x = divmod(int(routes.tiles[routes.flows[flow, SENDER]]), network.width)
+            hops = abs(network.across[column - x + network.width - 1]) + abs(network.down[row - y + network.height - 1])
+            return self._end(share, flow) + network.end_latency + network.hop * int(hops)
+
+        return max((last_word(flow), flow) for flow in share.receives.tolist())
+
+    def _share(self, moment: Moment, tile: int) -> _Share | None:
+        if not isinstance(step := moment.step, Exchange | RelayExchange):
+            return None
+        flows = self._sweeper.flows(step)
+        if (row := self._row(flows.tiles, tile)) is None:
+            return None
+        sends, receives = self._flows_of(routes := flows.routes(moment.passes), row)
+        if not (len(sends) or len(receives)):
+            return None
+        entry, shift = self._history.entry(moment.position)
+        assert entry
+        return _Share(moment.position, step, entry, shift, routes, row, sends, receives)
+
+    def _flows_of(self, routes: Routes, row: int) -> tuple[Ints, Ints]:
+        if (key := (id(routes), row)) not in self._known:
+            if len(self._known) > REMEMBERED:
+                self._known.clear()
+            self._known[key] = (routes, *_flows_of(routes, row))
+        return self._known[key][1:]
+
+    def _row(self, tiles: Ints, tile: int) -> int | None:
+        if id(tiles) not in self._sorted:  # which the sweeper keeps alive
+            order = np.argsort(tiles, kind="stable").astype(np.int32)
+            self._sorted[id(tiles)] = tiles[order].astype(np.int32), order
+        ordered, order = self._sorted[id(tiles)]
+        place = ordered.searchsorted(np.int32(tile))
+        return int(order[place]) if place < len(order) and ordered[place] == tile else None
+
+
+@jit
+def _flows_of(routes: Routes, row: int) -> tuple[Ints, Ints]:
+    """Those that a row sends, and those that it receives."""
+    flows, members = routes.flows, routes.members
+    sends, receives = [0][:0], [0][:0]  # Numba needs to see what a list holds
+    for flow in range(len(flows)):
+        if flows[flow, SENDER] == row:
+            sends.append(flow)
+        first, count, stride = flows[flow, FIRST], flows[flow, COUNT], flows[flow, STRIDE]
+        if routes.straight and count > 1:
+            if first <= row < first + count * stride and (row - first) % stride == 0:
+                receives.append(flow)
+            continue
+        for index in range(count):
+            if members[first + index * stride] == row:
+                receives.append(flow)
+    return np.array(sends), np.array(receives)

@@ -1,0 +1,174 @@
+"""Sweeps one position of a run after another, and logs what the walk back along the critical path will need."""
+
+import copy
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from tilewright.base.arrays import Array, Ints
+from tilewright.base.tokens import Wait
+from tilewright.low.program import Call, Copy, Exchange, RelayExchange, Step
+from tilewright.runtime.timing import routed_sweep as sweep
+from tilewright.runtime.timing.charges import Charges, Totals
+from tilewright.runtime.timing.routed_calls import Charged, FixedCalls, TurningCalls
+from tilewright.runtime.timing.routed_engine import AT_FIRST_WORD, AT_ONCE
+from tilewright.runtime.timing.routed_flows import FixedFlows, RelayFlows, received_bytes
+from tilewright.runtime.timing.routed_sweep import BY_HEAP, DUE, GIVEN, IN_ORDER, Posting, Routes, State, Times
+from tilewright.runtime.timing.routed_tallies import Tallies
+from tilewright.runtime.timing.routed_timeline import Moment, Timeline, is_even
+
+NO_TIMES = np.zeros(0, np.int64)
+ENTRY_BYTES = 600  # of a log entry's Python objects
+FEW_FLOWS = 4  # a relay with so many tiles for each flow goes by the heap, which then costs next to nothing
+
+
+class OutOfOrder(Exception):
+    """The flows of a step must go by the heap."""
+
+
+class Overtaken(Exception):
+    """At this position, a flow could have gone before one of an earlier step."""
+
+
+class Flight(NamedTuple):
+    """What a token's waits wait for: the end of each flow, and the arrival on each row. None once waited for."""
+
+    routes: Routes
+    ends: Ints | None
+    arrivals: Ints | None
+
+
+@dataclass
+class Cursor:
+    """All that the rest of a run depends on. `floor` and `horizon` are the event engine's `Past`."""
+
+    position: int
+    state: State
+    flights: dict[str, Flight] = field(default_factory=dict)
+    floor: Ints = field(default_factory=NO_TIMES.copy)
+    horizon: int = 0
+
+
+class Entry(NamedTuple):
+    """`waited` has a bit for each row, unless none did. `entered` and a flow's end are kept only for streams."""
+
+    waited: Array | None
+    entered: Ints | None
+    charged: Charged | None = None
+    times: Times | None = None
+
+    @property
+    def bytes(self) -> int:
+        own = sum(table.nbytes for table in (self.waited, self.entered, *(self.times or ())) if table is not None)
+        return ENTRY_BYTES + own + (self.charged.fresh_bytes if self.charged else 0)
+
+
+class Sweeper:
+    def __init__(self, timeline: Timeline, charges: Charges) -> None:
+        self.timeline, self.machine = timeline, timeline.program.machine
+        self.charges = copy.copy(charges)  # whose totals are not the run's: a pass may be priced twice, or never
+        self.charges.totals = defaultdict(Totals)
+        self.by_heap: set[Step] = set()
+        self._calls: dict[Step, FixedCalls | TurningCalls] = {}
+        self._flows: dict[Step, FixedFlows | RelayFlows] = {}
+        tiles, width = self.machine.tile_count, timeline.network.width
+        tables = ((tiles, 3), tiles, (4 * width + 4, 4), (2 * width, 2))
+        self._scratch = sweep.Scratch(*(np.empty(shape, np.int64) for shape in tables))
+
+    def first_cursor(self) -> Cursor:
+        tiles, timeline = self.machine.tile_count, self.timeline
+        streams = AT_FIRST_WORD in timeline.leaves.values() or any(map(_is_stream, timeline.leaves))
+        times = np.zeros((8 if streams else 5, tiles), np.int64)
+        return Cursor(0, State(times, np.zeros((2, 4 * tiles), np.int64), np.zeros(tiles, bool), streams))
+
+    def calls(self, step: Call | Copy) -> FixedCalls | TurningCalls:
+        if step not in self._calls:
+            if isinstance(step, Call) and not is_even(step):
+                self._calls[step] = TurningCalls(step, self.machine, self.charges)
+            else:
+                self._calls[step] = FixedCalls(step.at(defaultdict(int)) or step, self.charges)
+        return self._calls[step]
+
+    def flows(self, step: Exchange | RelayExchange) -> FixedFlows | RelayFlows:
+        if step not in self._flows:
+            is_fixed = isinstance(step, Exchange)
+            self._flows[step] = (FixedFlows if is_fixed else RelayFlows)(step, self.machine)  # type: ignore[arg-type]
+        return self._flows[step]
+
+    def forget_tables(self) -> None:
+        self._calls.clear()
+        self._flows.clear()
+
+    def step(
+        self, cursor: Cursor, moment: Moment, tallies: Tallies, starts: Callable[[Routes], Ints] | None = None
+    ) -> Entry | None:
+        """The event engine may have found the `starts` of the flows."""
+        cursor.position = moment.position + 1
+        if isinstance(step := moment.step, Wait):
+            self._wait(cursor, step)
+            return None
+        if isinstance(step, Exchange | RelayExchange):
+            return self._exchange(cursor, step, moment, tallies, starts)
+        if not (charged := self.calls(step).at(moment.passes, moment.number)):
+            return None
+        tiles = charged.calls.tiles
+        ledger, waited = tallies.open(step, moment.number, tiles), np.zeros(len(tiles), bool)
+        stretched = sweep.call(cursor.state, charged.calls, ledger, waited)
+        tallies.close(step, ledger, tiles, flops=charged.flops)
+        is_logged = cursor.state.has_streams and (stretched or charged.calls.streamed)
+        return Entry(_packed(waited), cursor.state.tiles[DUE, tiles] if is_logged else None, charged)
+
+    def _wait(self, cursor: Cursor, wait: Wait) -> None:
+        if not (flight := cursor.flights.pop(wait.token, None)):
+            return
+        routes, ends, arrivals = flight
+        if wait.until == "sent" and ends is not None:
+            sweep.wait_for_sends(cursor.state, routes, ends)
+            ends = None
+        elif wait.until != "sent" and arrivals is not None:
+            sweep.wait_for_arrivals(cursor.state, routes.tiles, arrivals)
+            arrivals = None
+        if ends is not None or arrivals is not None:
+            cursor.flights[wait.token] = Flight(routes, ends, arrivals)
+
+    def _exchange(
+        self,
+        cursor: Cursor,
+        step: Exchange | RelayExchange,
+        moment: Moment,
+        tallies: Tallies,
+        starts: Callable[[Routes], Ints] | None,
+    ) -> Entry | None:
+        flows, network, leaves = self.flows(step), self.timeline.network, self.timeline.leaves[step]
+        routes = flows.routes(moment.passes)
+        if not (count := len(routes.flows)):
+            return None
+        tiles, rows = routes.tiles, len(routes.tiles)
+        by_heap = (
+            isinstance(step, Exchange) or step in self.by_heap or (len(step.legs) > 1 and count * FEW_FLOWS <= rows)
+        )
+        order = GIVEN if starts else BY_HEAP if by_heap else IN_ORDER
+        posting = Posting(leaves, network.reroute * step.switched, _is_stream(step), order)
+        start = starts(routes) if starts else np.empty(count, np.int64)
+        times = Times(np.empty(count, np.int64), start, np.empty(count, np.int64), np.empty(count, np.int32))
+        ledger, waited = tallies.open(step, moment.number, tiles), np.zeros(rows, bool)
+        arrivals = np.empty(rows if leaves >= AT_ONCE else 0, np.int64)
+        tables = (routes, flows.amounts(routes), posting, times, ledger, waited, arrivals, self._scratch)
+        if not sweep.exchange(network, cursor.state, *tables):
+            raise Overtaken(moment.position) if by_heap else OutOfOrder(step)
+        tallies.close(step, ledger, tiles, received=received_bytes(routes))
+        cursor.flights[step.token] = Flight(routes, times.end, arrivals if len(arrivals) else None)
+        if posting.stream:
+            return Entry(_packed(waited), cursor.state.tiles[DUE, tiles], None, times)
+        return Entry(_packed(waited), None, None, times._replace(end=NO_TIMES))
+
+
+def _is_stream(step: Step) -> bool:
+    return isinstance(step, Exchange) and step.stream
+
+
+def _packed(marks: Array) -> Array | None:
+    return np.packbits(marks) if np.count_nonzero(marks) else None

@@ -1,0 +1,109 @@
+"""Where flows of different steps contend, the event engine finds their starts, for one window of a run at a time.
+
+Only the first half of a window is then swept. The flows of the second half that start before the last of the first
+keep their starts in the next window, and the others start no earlier. That is exact unless a flow beyond the window
+could have gone first, which the next window sees.
+"""
+
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+
+from tilewright.base.arrays import Ints
+from tilewright.base.tokens import Wait
+from tilewright.low.program import Exchange, RelayExchange
+from tilewright.runtime.timing import routed_engine
+from tilewright.runtime.timing import routed_sweep as sweep
+from tilewright.runtime.timing.routed_engine import CALL, Past, Simulation
+from tilewright.runtime.timing.routed_sweep import Routes, State
+from tilewright.runtime.timing.routed_sweeper import Cursor, Entry, Flight, Sweeper
+from tilewright.runtime.timing.routed_tables import RoutedTables
+from tilewright.runtime.timing.routed_tallies import Tallies
+from tilewright.runtime.timing.routed_timeline import Moment, Timeline
+
+LEAST_WIDTH = 200  # the tile steps that a step's tables weigh, however few its tiles
+LEAST_STEPS = 3  # in half a window
+
+
+class TooShort(Exception):
+    """Tiles ran further ahead of others than a window is long."""
+
+
+def sweep_window(sweeper: Sweeper, cursor: Cursor, last: int, size: int, tallies: Tallies) -> Iterator[Entry | None]:
+    """Of about `size` tile steps, and not beyond the position `last`. Gives an entry for each position swept."""
+    timeline = sweeper.timeline
+    swept = _half(timeline, cursor.position, last, size)
+    moments = swept + _half(timeline, cursor.position + len(swept), last, size)
+    if moments[-1].position + 1 == last:
+        swept = moments
+    tables = RoutedTables(timeline, moments, sweeper.charges, partial(_earlier, dict(cursor.flights)))
+    starts = _simulate(timeline, tables, cursor)
+    done = tables.first_flows.get(swept[-1].position + 1, len(starts))
+    cursor.horizon = max(cursor.horizon, int(starts[:done].max(initial=-1)) + 1)
+    cursor.floor = np.minimum(starts[done:], cursor.horizon)
+
+    def starts_of(moment: Moment, routes: Routes) -> Ints:
+        """The event engine has a step's flows by sender."""
+        own, first = np.empty(len(routes.flows), np.int64), tables.first_flows[moment.position]
+        own[np.argsort(routes.tiles[routes.flows[:, sweep.SENDER]], kind="stable")] = starts[first : first + len(own)]
+        return own
+
+    for moment in swept:
+        yield sweeper.step(cursor, moment, tallies, partial(starts_of, moment))
+
+
+def _half(timeline: Timeline, first: int, last: int, size: int) -> list[Moment]:
+    moments, weight, exchanges = list[Moment](), 0, 0
+    for moment in timeline.between(first, last):
+        if (2 * weight >= size and exchanges >= LEAST_STEPS) or weight >= size * LEAST_STEPS:
+            break
+        moments.append(moment)
+        if not isinstance(moment.step, Wait):
+            weight += max(timeline.widths[moment.step], LEAST_WIDTH)
+            exchanges += isinstance(moment.step, Exchange | RelayExchange)
+    return moments
+
+
+def _earlier(flights: dict[str, Flight], wait: Wait) -> tuple[Ints, Ints] | None:
+    """Each side of a flight is waited for once. Later waits for its token are for a flight of the window."""
+    if not (flight := flights.get(wait.token)):
+        return None
+    routes, ends, arrivals = flight
+    if wait.until == "sent":
+        flights[wait.token] = Flight(routes, None, arrivals)
+        return None if ends is None else (routes.tiles[routes.flows[:, sweep.SENDER]], ends)
+    flights[wait.token] = Flight(routes, ends, None)
+    return None if arrivals is None else (routes.tiles, arrivals)
+
+
+def _simulate(timeline: Timeline, tables: RoutedTables, cursor: Cursor) -> Ints:
+    at, network = cursor.state.tiles, timeline.network
+    due = np.maximum(tables.due, at[sweep.DUE, tables.tasks.tile])
+    cursor.horizon = max(cursor.horizon, _latest_start(cursor.state) + 1)
+    past = Past(due, cursor.floor, cursor.horizon)
+    simulation = routed_engine.prepare(network, tables.tasks, tables.flows, tables.first_tasks, past)
+    _resume(simulation, tables.first_tasks, cursor.state)
+    routed_engine.run(simulation)
+    started = sweep.by_tile(network, cursor.state.links[sweep.STARTED])
+    if routed_engine.overtakes(simulation, started, at[sweep.PORT_STARTED].copy()):
+        raise TooShort(cursor.position)
+    return simulation.flow_at.start
+
+
+def _latest_start(state: State) -> int:
+    return int(max(state.links[sweep.STARTED].max(), state.tiles[sweep.PORT_STARTED].max()))
+
+
+def _resume(simulation: Simulation, first: Ints, state: State) -> None:
+    at, tasks, tiles = state.tiles, simulation.tasks, simulation.tasks.tile[first]
+    simulation.at.arrive[first] = at[sweep.CLOCK, tiles]
+    simulation.flow_at.ready[:] = at[sweep.SENT_UNTIL, tasks.tile[simulation.flows.task]]
+    simulation.tiles["port_free"] = at[sweep.PORT_FREE]
+    simulation.links["free"] = sweep.by_tile(simulation.network, state.links[sweep.FREE])
+    if state.has_streams:
+        simulation.tiles["stream_end"] = at[sweep.STREAM_END]
+        only_sends = (tasks.leaves[first] != CALL) & (tasks.receives[first] == 0)
+        is_fed = only_sends & tasks.streamed[first] & (at[sweep.LAUNCHED, tiles] > 0)
+        simulation.tiles["feeds_until"][tiles[is_fed]] = at[sweep.CLOCK, tiles[is_fed]]
+        simulation.at.arrive[first[is_fed]] = at[sweep.LAUNCHED, tiles[is_fed]] - 1
