@@ -14,6 +14,7 @@ from tilewright.machine.fabrics.topology import Topology
 from tilewright.machine.fields import Basis, Positive, Rate, Section, Share, Whole
 
 MAX_TILES = 1 << 21
+LARGE_MACHINE = 5_000  # tiles, from which drafting takes longer in proportion
 
 
 class Law(Section, frozen=True, kw_only=True):

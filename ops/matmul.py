@@ -73,7 +73,7 @@ def _gemm_parts(stage: Stage, args: Sequence[Block], result: Block, arguments: S
 
 def _descriptors(stage: Stage, args: Sequence[Array], arguments: Ints) -> Computed:
     """No transfer reads them: the call stands for the time that it takes to write them."""
-    return Computed((np.zeros((len(arguments), 1), np.float32),))
+    return Computed((np.zeros((len(arguments), 1), np.int32),))
 
 
 def _descriptor_parts(stage: Stage, args: Sequence[Block], result: Block, arguments: Sequence[int]) -> list[Part]:

@@ -98,6 +98,46 @@ def _apply(at: Wave, block: Array, above: Array, below: Array, made: Array) -> A
     return _rotate(at, block, above, below, lambda index, upper, lower: made.reshape(len(made), -1, 2)[:, index])
 
 
+def _keep(at: Wave, kept: Array, made: Array) -> Array:
+    by_column = kept.reshape(len(kept), -1, made.shape[1]).copy()
+    by_column[each_tile(kept), at.column] = made
+    return by_column
+
+
+def _recall(at: Wave, kept: Array, made: Array) -> Array:
+    return np.asarray(kept.reshape(len(kept), -1, made.shape[1])[each_tile(kept), at.column])
+
+
+def _undo_within(at: Wave, block: Array, made: Array) -> Array:
+    """The inverses of the rotations among a tile's own rows, the last first."""
+    rows, rotations = block.copy(), made.reshape(len(made), -1, 2)
+    for index in range(1, block.shape[1]):
+        (cosine, sine), upper, lower = rotations[:, index].T[:, :, None], rows[:, index - 1], rows[:, index]
+        undone, wanted = (cosine * upper - sine * lower, sine * upper + cosine * lower), (index > at.top)[:, None]
+        np.copyto(upper, undone[0], where=wanted)
+        np.copyto(lower, undone[1], where=wanted)
+    return rows
+
+
+def _undo_across(at: Wave, block: Array, above: Array, below: Array, made: Array) -> Array:
+    """This tile's halves of the inverses of the rotations with its neighbours."""
+    rows, rotations = block.copy(), made.reshape(len(made), -1, 2)
+    cosine, sine = rotations[:, -1].T[:, :, None]
+    rows[:, -1] = cosine * rows[:, -1] - sine * np.where(at.has_below[:, None], below, 0)
+    cosine, sine = rotations[:, 0].T[:, :, None]
+    np.copyto(rows[:, 0], sine * above + cosine * rows[:, 0], where=at.has_above[:, None] > 0)
+    return rows
+
+
+def _turning_parts(halves: Any, rotations: Any, length: int) -> list[Part]:
+    vector = {"ops": 3 * halves, "elements": 2 * halves * length, "multiply_adds": halves * length}
+    return counted(3 * halves * length, steps=rotations, **vector)
+
+
+def _copying_parts(at: Wave, rows: int, columns: int) -> list[Part]:
+    return counted(steps=1, ops=1, elements=2 * rows + 2)
+
+
 def _rotation_parts(at: Wave, rows: int, length: Any, generates: bool) -> list[Part]:
     """Six vector ops turn a pair of rows: two copies, two multiplies and two multiply-adds. Three turn one."""
     halves = 2 * (rows - 1 - at.top) + 1 + at.has_above
@@ -129,6 +169,16 @@ _ROUTINES = {
         Wave, _generate, lambda at, rows, columns: _rotation_parts(at, rows, columns - at.column, True)
     ),
     "qr_apply": block_step(Wave, _apply, lambda at, rows, columns: _rotation_parts(at, rows, columns, False)),
+    "qr_keep": block_step(Wave, _keep, _copying_parts),
+    "qr_recall": block_step(Wave, _recall, _copying_parts),
+    "qr_undo_within": block_step(
+        Wave,
+        _undo_within,
+        lambda at, rows, columns: _turning_parts(2 * (rows - 1 - at.top), rows - 1 - at.top, columns),
+    ),
+    "qr_undo_across": block_step(
+        Wave, _undo_across, lambda at, rows, columns: _turning_parts(1 + at.has_above, 1 + at.has_above, columns)
+    ),
     "qr_identity": block_step(
         Corner, _identity_beside, lambda at, rows, columns: counted(steps=rows, ops=1, elements=rows * columns)
     ),

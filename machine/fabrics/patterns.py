@@ -87,6 +87,24 @@ class Multicast:
             lines = (sizes == size)[:, None]
             yield place[senders & lines], place[receivers & lines].reshape(-1, size)
 
+    def typical(self, number: int) -> Iterator[tuple[Ints, Ints]]:
+        """Some groups, among which is the longest way: where all lines are alike, one of them."""
+        (first, last), (left, right) = self.senders.at(number), self.receivers.at(number)
+        sending, rows, width = np.flatnonzero(last > first), np.flatnonzero(right > left), self.senders.columns
+        if not (len(sending) and len(rows)):
+            return
+        is_block = not any(np.ptp(edge) for edge in (first[sending], last[sending], left[rows], right[rows]))
+        columns, column = np.arange(left[rows[0]], right[rows[0]]), max(first[sending[0]], left[rows[0]])
+        if is_block and self.axis == 1 and sending[0] in rows:
+            yield sending[:1] * width + first[sending[0]], (sending[0] * width + columns)[None]
+        elif is_block and self.axis == 0 and len(sending) == 1 and column < min(last[sending[0]], right[rows[0]]):
+            yield sending * width + column, (rows * width + column)[None]
+        else:
+            yield from self.groups(number)
+
+    def colour_count(self, tiles: Ints, topology: Topology) -> int:
+        return 1
+
     def colours(self, tiles: Ints, topology: Topology) -> Ints:
         """By sender. Lines that are rows or columns of the mesh never meet, and share one."""
         return np.zeros(tiles.size, np.int64)
@@ -94,14 +112,22 @@ class Multicast:
 
 @dataclass(frozen=True, eq=False)
 class Shift:
-    """Each sender sends to its own fixed `partner`."""
+    """Each sender sends to its own fixed partner: so many places `down`, by column, and to the `right`, by row.
+
+    Round the edges, for those who send across one. Lines that move alike are priced as one.
+    """
 
     senders: Area
-    partner: Ints
+    down: Ints
+    right: Ints
 
     @property
     def is_fixed(self) -> bool:
         return len(self.senders.first) == 1
+
+    @cached_property
+    def partner(self) -> Ints:
+        return self._partners(np.arange(len(self.right) * len(self.down)))
 
     def key(self, number: int) -> bytes:
         return self.senders.mask(number).tobytes()
@@ -110,21 +136,52 @@ class Shift:
         if len(senders := np.flatnonzero(self.senders.mask(number))):
             yield senders, self.partner[senders, None]
 
+    def typical(self, number: int) -> Iterator[tuple[Ints, Ints]]:
+        """Some groups, among which is the longest way."""
+        first, last = self.senders.at(number)
+        if len(rows := np.flatnonzero(last > first)):
+            for _, senders in self._kinds(rows, np.arange(first[rows].min(), last[rows].max())):
+                yield senders, self._partners(senders)[:, None]
+
     def colours(self, tiles: Ints, topology: Topology) -> Ints:
-        flat, ever = (
-            tiles.ravel(),
-            np.flatnonzero(np.repeat((self.senders.last > self.senders.first).any(0), tiles.shape[1])),
-        )
-        colours = np.zeros(tiles.size, np.int64)
-        if len(ever):
-            colours[ever] = topology.colours(flat[ever], np.arange(len(ever)), flat[self.partner[ever], None])
-        return colours
+        colours = np.zeros(tiles.shape, np.int64)
+        for alike, own in self._colours(tiles, topology):
+            colours[np.ix_(*alike)] = own
+        return colours.ravel()
+
+    def colour_count(self, tiles: Ints, topology: Topology) -> int:
+        return 1 + max((int(own.max()) for _, own in self._colours(tiles, topology)), default=0)
+
+    def _colours(self, tiles: Ints, topology: Topology) -> Iterator[tuple[tuple[Ints, Ints], Ints]]:
+        rows, flat = np.flatnonzero((self.senders.last > self.senders.first).any(axis=0)), tiles.ravel()
+        for alike, senders in self._kinds(rows, np.arange(len(self.down))) if len(rows) else ():
+            own = topology.colours(flat[senders], np.arange(len(senders)), flat[self._partners(senders), None])
+            yield alike, own.reshape(len(np.unique(senders // len(self.down))), -1)
+
+    def _kinds(self, rows: Ints, columns: Ints) -> Iterator[tuple[tuple[Ints, Ints], Ints]]:
+        """Of some rows and columns: those that move alike, with the places of one line of them. Rows and columns of
+        the grid are those of the mesh, so lines whose messages stay within them never meet."""
+        width = len(self.down)
+        if not self.down.any():
+            for distance in np.unique(self.right[rows]):
+                alike = rows[self.right[rows] == distance]
+                yield (alike, columns), alike[0] * width + columns
+        elif not self.right.any():
+            for distance in np.unique(self.down[columns]):
+                alike = columns[self.down[columns] == distance]
+                yield (rows, alike), rows * width + alike[0]
+        else:
+            yield (rows, columns), (rows[:, None] * width + columns).ravel()
+
+    def _partners(self, places: Ints) -> Ints:
+        height, width = len(self.right), len(self.down)
+        row, column = np.divmod(places, width)
+        return np.asarray((row + self.down[column]) % height * width + (column + self.right[row]) % width)
 
 
-def shift(senders: Area, down: int = 0, right: int = 0) -> Shift:
-    """Round the edges, for those who send across one."""
-    place = np.arange(senders.first.shape[1] * senders.columns).reshape(-1, senders.columns)
-    return Shift(senders, np.roll(place, (-down, -right), (0, 1)).ravel())
+def shift(senders: Area, down: Ints | int = 0, right: Ints | int = 0) -> Shift:
+    rows = senders.first.shape[1]
+    return Shift(senders, np.zeros(senders.columns, np.int64) + down, np.zeros(rows, np.int64) + right)
 
 
 Pattern: TypeAlias = Multicast | Shift

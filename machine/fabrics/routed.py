@@ -12,7 +12,7 @@ from tilewright.base.arrays import Array, Ints
 from tilewright.base.dtypes import WORD
 from tilewright.machine.fabrics.patterns import Pattern
 from tilewright.machine.fabrics.protocol import Cargo, Colours, Extent, FabricTable, Hops, MoveCost
-from tilewright.machine.fabrics.topology import Topology
+from tilewright.machine.fabrics.topology import Routes, Topology
 from tilewright.machine.fields import Whole
 
 
@@ -43,10 +43,11 @@ class RoutedFabric(FabricTable, frozen=True, kw_only=True):
         return 2 * self.ramp_cycles + self.store_cycles
 
     def move_cost(self, extent: Extent, cargoes: Sequence[Cargo]) -> MoveCost:
-        loads = [_link_load(self, extent, cargo) for cargo in cargoes]
-        switched = sum(load.colours for load in loads) > self.palette.free
-        cycles = sum(load.if_switched if switched else load.cycles for load in loads)
-        return MoveCost(cycles + self.end_latency + self.hop_cycles * max(load.hops for load in loads), 0, switched)
+        topology = self.topology(extent)
+        reaches = [_reach(topology, cargo) for cargo in cargoes]
+        switched = sum(reach.colours for reach in reaches) > self.palette.free
+        cycles = sum(_busiest(topology, each, self.bytes_per_cycle, self.reroute_cycles * switched) for each in cargoes)
+        return MoveCost(cycles + self.end_latency + self.hop_cycles * max(each.hops for each in reaches), 0, switched)
 
     def rough_cycles(self, size: Ints | int, tiles: Ints) -> Array:
         return np.asarray(np.sqrt(tiles) + size / self.bytes_per_cycle)
@@ -54,9 +55,9 @@ class RoutedFabric(FabricTable, frozen=True, kw_only=True):
     def relay_cost(self, extent: Extent, tiles: Ints, legs: Sequence[tuple[Pattern, int]]) -> MoveCost:
         topology, flat, hops = self.topology(extent), tiles.ravel(), 0
         for pattern, _ in legs:
-            for senders, receivers in pattern.groups(len(pattern.senders.first) // 2):
+            for senders, receivers in pattern.typical(len(pattern.senders.first) // 2):
                 hops = max(hops, topology.routes(flat[senders], topology.boxes(flat[receivers])).hops.max())
-        switched = bool(sum(pattern.colours(tiles, topology).max() + 1 for pattern, _ in legs) > self.palette.free)
+        switched = bool(sum(pattern.colour_count(tiles, topology) for pattern, _ in legs) > self.palette.free)
         busy = sum(math.ceil(size / self.bytes_per_cycle) + self.reroute_cycles * switched for _, size in legs)
         return MoveCost(int(busy + self.end_latency + self.hop_cycles * hops), 0, switched)
 
@@ -70,23 +71,35 @@ class RoutedFabric(FabricTable, frozen=True, kw_only=True):
         return MoveCost(math.ceil(hops.longest * hop) + uncovered, 0, switched)
 
 
-class _LinkLoad(NamedTuple):
-    cycles: int
-    if_switched: int
+class _Reach(NamedTuple):
     hops: int
     colours: int
 
 
-@lru_cache(maxsize=1 << 13)
-def _link_load(fabric: RoutedFabric, extent: Extent, cargo: Cargo) -> _LinkLoad:
-    topology, (senders, audiences, words, receivers) = fabric.topology(extent), cargo.flows()
+class _Flows(NamedTuple):
+    senders: Ints
+    audiences: Ints
+    words: Ints
+    receivers: Ints
+    routes: Routes
+
+
+@lru_cache(maxsize=2)
+def _flows(topology: Topology, cargo: Cargo) -> _Flows:
+    senders, audiences, words, receivers = cargo.flows()
     routes = topology.routes(senders, topology.boxes(receivers).take(audiences))
-    cycles = np.ceil(words * WORD / fabric.bytes_per_cycle).astype(np.int64)
+    return _Flows(senders, audiences, words, receivers, routes)
 
-    def busiest(loads: Ints) -> int:
-        return max(
-            topology.busiest_link(routes, loads), *(int(np.bincount(e, loads).max()) for e in (senders, audiences))
-        )
 
-    colours = int(topology.colours(senders, audiences, receivers).max()) + 1
-    return _LinkLoad(busiest(cycles), busiest(cycles + fabric.reroute_cycles), int(routes.hops.max()), colours)
+@lru_cache(maxsize=1 << 13)
+def _reach(topology: Topology, cargo: Cargo) -> _Reach:
+    senders, audiences, _, receivers, routes = _flows(topology, cargo)
+    return _Reach(int(routes.hops.max()), int(topology.colours(senders, audiences, receivers).max()) + 1)
+
+
+@lru_cache(maxsize=1 << 13)
+def _busiest(topology: Topology, cargo: Cargo, bytes_per_cycle: float, setup: int) -> int:
+    """The cycles of the busiest link or port."""
+    senders, audiences, words, _, routes = _flows(topology, cargo)
+    loads = np.ceil(words * WORD / bytes_per_cycle).astype(np.int64) + setup
+    return max(topology.busiest_link(routes, loads), *(int(np.bincount(e, loads).max()) for e in (senders, audiences)))

@@ -12,6 +12,7 @@ import numpy as np
 from tilewright.base.arrays import Ints, numbered, rank_within
 
 DIRECTIONS = ("east", "west", "south", "north")
+MANY_FLOWS = 20_000
 
 
 class Boxes(NamedTuple):
@@ -59,12 +60,14 @@ class Topology:
 
     def boxes(self, tiles: Ints) -> Boxes:
         """One around each row of `tiles`."""
-        y, x = np.divmod(tiles, self.width)
+        y, x = self._places(tiles)
+        if tiles.shape[1] == 1:
+            return Boxes(x[:, 0], x[:, 0].copy(), y[:, 0], y[:, 0].copy())
         return Boxes(x.min(axis=1), x.max(axis=1), y.min(axis=1), y.max(axis=1))
 
     def routes(self, senders: Ints, boxes: Boxes) -> Routes:
         """That reach every tile of each sender's box."""
-        y, x = np.divmod(senders, self.width)
+        y, x = self._places(senders)
         if self.wraps:
             across, down = self._falls
             boxes = Boxes(*_travel(self.across, across, x, *boxes[:2]), *_travel(self.down, down, y, *boxes[2:]))
@@ -72,6 +75,10 @@ class Topology:
 
     def busiest_link(self, routes: Routes, loads: Ints) -> int:
         """The largest total of `loads` on one link."""
+        if len(loads) > MANY_FLOWS and not self.wraps:
+            from tilewright.machine.fabrics.busiest import busiest_link
+
+            return busiest_link(self.width, self.height, *routes, loads)
         x, y, (left, right, top, bottom) = routes
         crossed = (
             Boxes(x, right - 1, y, y),
@@ -84,20 +91,27 @@ class Topology:
     def colours(self, senders: Ints, audiences: Ints, receivers: Ints) -> Ints:
         """A colour for each row of `receivers`, such that routes to two rows of one colour share no router."""
         boxes = self.boxes(receivers)
-        x, y, reached = self.routes(senders, boxes.take(audiences))
+        x, y, reached = self.routes(senders, boxes.take(audiences) if self.wraps else boxes)
         for first, last, start, low, high, length in (
             (*boxes[:2], x, *reached[:2], self.width),
             (*boxes[2:], y, *reached[2:], self.height),
         ):
             np.minimum.at(first, audiences, start)
             np.maximum.at(last, audiences, start)
-            round_the_edge = audiences[(low < 0) | (high >= length)]
-            first[round_the_edge], last[round_the_edge] = 0, length - 1
+            if self.wraps:
+                round_the_edge = audiences[(low < 0) | (high >= length)]
+                first[round_the_edge], last[round_the_edge] = 0, length - 1
         x_range, x_colour = _colour_ranges(boxes.left, boxes.right)
         y_range, y_colour = _colour_ranges(boxes.top, boxes.bottom)
-        _, box = numbered(x_range * (y_range.max() + 1) + y_range)
-        combined = (rank_within(box) * (x_colour.max() + 1) + x_colour) * (y_colour.max() + 1) + y_colour
+        distinct, box = numbered(y_range * (x_range.max() + 1) + x_range)
+        rank = 0 if len(distinct) == len(box) else rank_within(box)
+        combined = (rank * (x_colour.max() + 1) + x_colour) * (y_colour.max() + 1) + y_colour
         return numbered(combined)[1]
+
+    def _places(self, tiles: Ints) -> tuple[Ints, Ints]:
+        """Rows and columns. NumPy's `divmod` is several times slower."""
+        y = tiles // self.width
+        return y, tiles - y * self.width
 
     def _folded(self, boxes: Boxes, loads: Ints) -> tuple[Boxes, Ints]:
         """With what lies beyond an edge brought back onto the grid."""
@@ -134,12 +148,12 @@ def _deepest_overlap(boxes: Boxes, loads: Ints) -> int:
 
 def _colour_ranges(first: Ints, last: Ints) -> tuple[Ints, Ints]:
     """Numbers the distinct ranges, and colours them so that those that overlap differ."""
-    span = int(last.max()) + 1
-    distinct, which = numbered(first * span + last)
+    span = int((last - first).max()) + 1
+    distinct, which = numbered(first * span + last - first)
     open_ranges: list[tuple[int, int]] = []
     colours = []
-    for start, end in zip(*(edge.tolist() for edge in np.divmod(distinct, span)), strict=True):
+    for start, length in zip(*(edge.tolist() for edge in np.divmod(distinct, span)), strict=True):
         reusable = open_ranges and open_ranges[0][0] < start
         colours.append(heapq.heappop(open_ranges)[1] if reusable else len(open_ranges))
-        heapq.heappush(open_ranges, (end, colours[-1]))
+        heapq.heappush(open_ranges, (start + length, colours[-1]))
     return which, np.array(colours)[which]

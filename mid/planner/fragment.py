@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from tilewright.frontend.graph.ir import Value
-from tilewright.machine.description import Machine
+from tilewright.machine.description import LARGE_MACHINE, Machine
 from tilewright.mid.drafting.choices import Chooser
 from tilewright.mid.drafting.draft import Draft, Placed
 from tilewright.mid.drafting.epilogue import choose_epilogue
@@ -17,8 +17,6 @@ from tilewright.mid.plan.schedule import estimate, with_sends_overlapped
 from tilewright.mid.plan.steps import Tensor
 from tilewright.mid.planner.sites import Site
 from tilewright.mid.strategies import STRATEGIES, structure
-
-LARGE_MACHINE = 5_000  # tiles, from which drafting takes longer in proportion
 
 
 @dataclass(frozen=True)

@@ -5,12 +5,11 @@ from dataclasses import replace
 
 from tilewright.base.decisions import Decision, Option
 from tilewright.base.errors import Error, listing
-from tilewright.machine.description import Machine
+from tilewright.machine.description import LARGE_MACHINE, Machine
 from tilewright.mid.drafting.facts import Facts
 from tilewright.mid.drafting.wishes import GENERAL, Unmet, Wish, Wishes
 from tilewright.mid.plan.traffic import forget_overlays
 from tilewright.mid.planner import area
-from tilewright.mid.planner.fragment import LARGE_MACHINE
 from tilewright.mid.planner.outdated import carried_over
 from tilewright.mid.planner.planner import Planner
 from tilewright.mid.planner.sites import Outline

@@ -5,9 +5,9 @@ from collections import Counter
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, field
 
+from tilewright.machine.description import LARGE_MACHINE
 from tilewright.mid.drafting.spelled_out import PLAIN
 from tilewright.mid.planner.beams import Pool, crossed
-from tilewright.mid.planner.fragment import LARGE_MACHINE
 from tilewright.mid.planner.selection import Selection, Trial
 from tilewright.mid.planner.solver import best_of
 from tilewright.mid.planner.tables import Candidate, Picks, Table, Workshop

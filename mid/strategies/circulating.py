@@ -1,25 +1,22 @@
 """Products that keep one block of the result on each tile, while the blocks of the operands travel."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from functools import partial
-from typing import TypeAlias
 
 import numpy as np
 
 from tilewright.base.arrays import Ints, Shape, ceil_div
-from tilewright.base.dtypes import F32
 from tilewright.frontend.graph.ir import Node, Value
-from tilewright.machine.fabrics.patterns import Multicast, Shift, Turns, area, shift
+from tilewright.machine.fabrics.patterns import Multicast, Turns, area, shift
 from tilewright.mid.drafting.draft import Draft, Placed
 from tilewright.mid.drafting.pipeline import pipeline
 from tilewright.mid.plan.steps import Leg, Probe, Tensor
-from tilewright.mid.strategies.systolic import Grid, block_shape, choose_rectangle, cycles_by_pass
+from tilewright.mid.strategies.setting_up import transfer_setter
+from tilewright.mid.strategies.systolic import Grid, block_shape, choose_rectangle, cycles_by_pass, unpadded
 from tilewright.ops.kernel import StageResult, one_stage
 from tilewright.ops.views import Reshape, Slice
 
 METHODS = ("cannon", "cannon-overlap", "summa", "summa-overlap")
-
-SetUp: TypeAlias = Callable[[int, int], None]  # takes the transfers that a tile starts, and the routes that it changes
 
 
 def circulate(draft: Draft, node: Node, method: str, space: Shape, grains: Shape) -> None:
@@ -45,13 +42,14 @@ def circulate(draft: Draft, node: Node, method: str, space: Shape, grains: Shape
         dtype, block = node.operands[operand].dtype, ((height, deep), (deep, width))[operand]
         return grid.blocks(f"{('left', 'right')[operand]} {role}", dtype, block, owners, machine.panel(dtype))
 
-    held, spare, unskewed = list[Tensor](), [blocks(operand, "spare") for operand in (0, 1)], []
+    held, unskewed = list[Tensor](), []
     for operand, (value, shape) in enumerate(zip(node.operands, ((rows, depth), (depth, columns)), strict=True)):
         if method == "cannon-overlap" and side > 1 and _is_yet_to_arrive(draft, value):
             unskewed.append(operand)
         held.append(blocks(operand, "block", tiles if operand in unskewed else homes[operand]))
         grid.fill(held[operand], value, shape)
-    set_up = _setter_up(grid)
+    spare = [blocks(operand, "spare", homes[operand]) for operand in (0, 1)]
+    set_up = transfer_setter(draft, node, result.name, held[0].partition.owners)
     if unskewed:
         _skew(grid, {operand: (held[operand], spare[operand]) for operand in unskewed})
     dtype = result.dtype.accumulator
@@ -97,24 +95,16 @@ def circulate(draft: Draft, node: Node, method: str, space: Shape, grains: Shape
     probe = Probe(result, StageResult(0), stored.partition, ops)
     draft.compute(one_stage("cast", 1, result.dtype), [total], [stored], stored.layout, [node], probes=[probe])
     draft.placed[result] = Placed(stored, ops)
+    if stored.partition.shape != (rows, columns) and result in draft.facts.graph.outputs.values():
+        # The host reads no padding. Each tile drops its own, which is far cheaper than a new grid.
+        trimmed = draft.move(stored, unpadded(stored.layout, (rows, columns)), f"{result.name}, trimmed", ops[:1])
+        draft.flush([node])
+        draft.placed[result] = Placed(trimmed, ops[1:])
 
 
 def _is_yet_to_arrive(draft: Draft, value: Value) -> bool:
     """The host may arrange a param as it likes, but does no work on an input."""
     return draft.locate(value) is None and draft.facts.resolve(value)[0] not in draft.facts.constants
-
-
-def _setter_up(grid: Grid) -> SetUp:
-    """On a machine with a law for it, a tile's processor spends a call on the transfers of each pass."""
-    if not any(law.ops == ("start_transfers",) for law in grid.draft.machine.laws.values()):
-        return lambda transfers, routes: None
-    descriptors = grid.vectors("descriptors", 1)
-
-    def set_up(transfers: int, routes: int) -> None:
-        kernel = one_stage("start_transfers", 0, F32, transfers=transfers, routes=routes)
-        grid.draft.compute(kernel, [], [descriptors], descriptors.layout, [grid.node])
-
-    return set_up
 
 
 def _skew(grid: Grid, buffers: Mapping[int, tuple[Tensor, Tensor]]) -> None:
@@ -123,15 +113,14 @@ def _skew(grid: Grid, buffers: Mapping[int, tuple[Tensor, Tensor]]) -> None:
     On a mesh that takes a round for each place, the shorter way round the ring. Every line sends in every round, and
     takes what it receives only for as long as it has further to go.
     """
-    machine, side, place = grid.draft.machine, len(grid.tiles), np.arange(grid.tiles.size).reshape(grid.shape)
+    machine, side = grid.draft.machine, len(grid.tiles)
     line, everyone = np.arange(side), area(grid.shape)
     distance, direction = np.minimum(line, side - line), np.where(line <= side - line, -1, 1)
-    rounds, stride = (side // 2, 1) if machine.topology else (1, distance)
-    moved = (line + (direction * stride)[:, None]) % side  # [line, place in it]
-    partners = (place[line[:, None], moved], place[moved.T, line])
+    rounds, places = (side // 2, direction) if machine.topology else (1, -line)
+    shifts = (shift(everyone, right=places), shift(everyone, down=places))
     still_moves, nothing = (np.arange(rounds)[:, None] < distance)[..., None] * 1, np.zeros((rounds, side, 0), np.int64)
     with grid.loop(rounds):
-        grid.relay(*(Leg(Shift(everyone, partners[operand].ravel()), *pair) for operand, pair in buffers.items()))
+        grid.relay(*(Leg(shifts[operand], *pair) for operand, pair in buffers.items()))
         for operand, pair in buffers.items():
             kernel = one_stage("take_or_keep", 2, pair[0].dtype)
             turns = Turns(grid.index, everyone, *((nothing, still_moves) if operand else (still_moves, nothing)))

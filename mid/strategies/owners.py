@@ -21,10 +21,12 @@ def choose_grid(
     last: Sequence[str] = (),
     ratio: int = 8,
     rounding: bool = False,
+    is_worthwhile: Callable[[str], bool] = lambda text: True,
 ) -> str:
-    """An even grid over `shape`, or one of the options that come `first` or `last`."""
+    """An even grid over `shape`, or one of the options that come `first` or `last`. A pin may take any grid."""
     tiles = draft.machine.tile_count
     options = tuple(dict.fromkeys((*first, *grids.even_grids(shape, grains, tiles, ratio), *last)))
+    options = tuple(filter(is_worthwhile, options)) or options[:1]
     axes = f"the parts of each axis of [{', '.join(map(str, shape))}]"
     return draft.chooser.decide(
         key, options, fault=lambda text: grids.fault(text, shape, grains, tiles, axes), rounding=rounding

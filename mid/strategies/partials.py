@@ -15,6 +15,7 @@ from tilewright.mid.plan.layout import Layout, Partition, arranged, project, spl
 from tilewright.mid.plan.steps import Tensor
 from tilewright.mid.strategies.lanes import Lanes, next_lanes
 from tilewright.mid.strategies.owners import choose_grid, grid_partition
+from tilewright.mid.strategies.setting_up import transfer_setter
 from tilewright.ops.index_map import Monoid
 from tilewright.ops.kernel import Kernel, one_stage
 from tilewright.ops.tolerance import Joining, Roundings
@@ -96,6 +97,7 @@ class Sum:
                 shape = "whole" if shape == "root" else "root"
             self.stages += (Joining(tuple(lanes.gathered.cuts[0].sizes.tolist()), chained),)
             if chained:
+                transfer_setter(self.draft, self.node, self.partials.name, self.partials.partition.owners)(2, 0)
                 operands = [self.partials, lanes.chain(self.draft, self.partials, self._kernel(2))[0]]
             else:
                 operands = [self._gather(lanes.gathered)]

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from tilewright.base.arrays import Array, Ints, Shape, ceil_div
 from tilewright.base.dtypes import WORD, DType
 from tilewright.frontend.graph.ir import Node
-from tilewright.machine.description import Machine
+from tilewright.machine.description import LARGE_MACHINE, Machine
 from tilewright.machine.pricing import price
 from tilewright.mid.drafting import grids
 from tilewright.mid.drafting.draft import Draft, Placed
@@ -87,6 +87,8 @@ def _start(draft: Draft, node: Node) -> OpenKernel | None:
         draft.chooser.settle(f"{name}.method")  # the key is the attention's, whose first product has answered it
     elif methods[1:] or wish:
         worthwhile = [m for m in methods if m not in circulating.METHODS or _may_circulate(draft.machine, product)]
+        if circulating.METHODS[0] in worthwhile and _is_never_blocked(draft.machine, product):
+            worthwhile.remove("blocked")
         method = draft.chooser.decide(f"{name}.method", worthwhile, fault=fault, rounding=True)
     if method in circulating.METHODS:
         choose_partials(draft, f"{name}.partials", product.writes, arise=False)  # a total never leaves its tile
@@ -233,6 +235,12 @@ def _may_circulate(machine: Machine, product: _Product) -> bool:
     each = _rough(machine, product, np.repeat(sides[:, None], 3, axis=1), sums=False)
     passed = 0 if machine.fabric.overlaps else costs.rough_move(machine, each.left_bytes + each.right_bytes, sides**2)
     return bool((sides * (each.cycles + passed)).min() < HOPELESS * roomy.min(initial=np.inf))
+
+
+def _is_never_blocked(machine: Machine, product: _Product) -> bool:
+    """On a large machine, drafting grids that cannot fit would take far longer than the rest of the search."""
+    is_large = machine.tile_count > LARGE_MACHINE
+    return is_large and bool(_every_grid(machine, product)[1].memory.min() > machine.tensor_bytes)
 
 
 @lru_cache(maxsize=1 << 10)

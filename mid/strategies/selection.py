@@ -1,5 +1,7 @@
 """Nearest neighbours: distances, and Top-K as a selection on each tile and a merge across them."""
 
+import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
@@ -9,6 +11,7 @@ import numpy as np
 from tilewright.base.arrays import Ints, Shape
 from tilewright.base.dtypes import F32, I32, DType
 from tilewright.frontend.graph.ir import Node
+from tilewright.machine.description import LARGE_MACHINE, Machine
 from tilewright.mid.drafting import grids
 from tilewright.mid.drafting.draft import Draft, Placed
 from tilewright.mid.drafting.epilogue import OpenKernel, Strategy, view_of
@@ -32,7 +35,10 @@ def _start_sqdist(draft: Draft, node: Node) -> OpenKernel:
     whole, most = [1] * (len(result.shape) - 1), min(count, draft.machine.tile_count)
     # A tree of merges is at its best on a power of two, which halving the machine may never meet.
     last = [*(grids.spell([*whole, 1 << power]) for power in reversed(range(most.bit_length()))), "all"]
-    grid = choose_grid(draft, f"{result.name}.tiles", result.shape, (1,) * len(result.shape), last=last, ratio=2)
+    held = math.prod(node.operands[0].shape) * node.operands[0].dtype.size
+    is_worthwhile = _spreads_enough(draft.machine, most, held)
+    key, grains = f"{result.name}.tiles", (1,) * len(result.shape)
+    grid = choose_grid(draft, key, result.shape, grains, last=last, ratio=2, is_worthwhile=is_worthwhile)
     if grid == "all":
         grid = grids.spell([*whole, most])
     rows = grid_partition(grid, result.shape, (1,) * len(result.shape))
@@ -42,6 +48,19 @@ def _start_sqdist(draft: Draft, node: Node) -> OpenKernel:
     panel = 0 if packing == "rows" else int(packing)
     operands = fetch_operands(draft, node, result.name, partition, lambda read: 0 if read.position else panel)
     return open_kernel(draft, node, result.name, partition, operands, (1, 1))
+
+
+def _spreads_enough(machine: Machine, most: int, size: int) -> Callable[[str], bool]:
+    """Each grid of a large machine takes long to draft. So those that cannot hold `size` bytes are left out, and so
+    are those with under half of the `most` tiles: the planner tries each smaller area by itself."""
+
+    def is_worthwhile(text: str) -> bool:
+        if machine.tile_count <= LARGE_MACHINE or not machine.topology or not text[0].isdecimal():
+            return True
+        tiles = math.prod(grids.read(text))
+        return 2 * tiles > most and size <= tiles * machine.tensor_bytes
+
+    return is_worthwhile
 
 
 def _refusal(domain: Layout, view: View, node: Node) -> str | None:
@@ -54,7 +73,9 @@ def _start_topk(draft: Draft, node: Node) -> OpenKernel:
     value = node.operands[0]
     produced, grains = where_produced(draft, node, [value], _refusal), (1,) * len(value.shape)
     first = ["producer"] * bool(produced)
-    owners = choose_grid(draft, f"{node.result.name}.owners", value.shape, grains, first=first, ratio=2)
+    most = min(math.prod(value.shape), draft.machine.tile_count)
+    key, is_worthwhile = f"{node.result.name}.owners", _spreads_enough(draft.machine, most, 0)
+    owners = choose_grid(draft, key, value.shape, grains, first=first, ratio=2, is_worthwhile=is_worthwhile)
     domain, space = (
         produced if owners == "producer" and produced else (Layout(grid_partition(owners, value.shape, grains)), ())
     )
@@ -156,7 +177,9 @@ class _Search:
         chooser, merge, travel = self.draft.chooser, *(f"{self.node.result.name}.{key}" for key in ("merge", "travel"))
         if only_if_fixed and chooser.wishes.keys().isdisjoint((merge, travel)):
             return "", ""
-        method = chooser.decide(merge, tuple(MERGES))
+        # The search starts from the first, and a whole row of lists is too much for a tile of a large machine.
+        is_large = self.draft.machine.tile_count > LARGE_MACHINE
+        method = chooser.decide(merge, sorted(MERGES, key=lambda way: is_large and way == "gather"))
         rejected = {"apart": "a chain streams both"} if method == "chain" else {}
         return method, chooser.decide(travel, ["together", "apart"][: 2 - len(rejected)], rejected=rejected)
 

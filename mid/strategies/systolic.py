@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -52,6 +53,15 @@ def block_shape(shape: Shape, grid: Shape, grains: Shape = (1, 1)) -> tuple[int,
     return rows, columns
 
 
+@lru_cache(maxsize=1 << 6)
+def unpadded(layout: Layout, shape: Shape) -> Layout:
+    """What lies within `shape`, on the same tiles."""
+    partition = layout.partition
+    cuts = [Cuts(np.unique(np.minimum(cuts.array, n))) for cuts, n in zip(partition.cuts, shape, strict=True)]
+    owners = partition.tile_grid[tuple(slice(axis.parts) for axis in cuts)]
+    return Layout(arranged(cuts, owners), layout.panel, layout.pads_every_row)
+
+
 @dataclass
 class Grid:
     """Writes the steps of one node, on `tiles`."""
@@ -84,12 +94,8 @@ class Grid:
 
     def fill(self, tensor: Tensor, value: Value, shape: Shape, cleared: bool = False) -> None:
         """A copy of `value`, since the algorithm overwrites it. It first comes to the tiles that will hold it."""
-        partition = tensor.partition
-        cuts = [Cuts(np.unique(np.minimum(cuts.array, n))) for cuts, n in zip(partition.cuts, shape, strict=True)]
-        owners = partition.tile_grid[tuple(slice(axis.parts) for axis in cuts)]
-        layout = Layout(arranged(cuts, owners), tensor.layout.panel, tensor.layout.pads_every_row)
-        source = self.draft.fetch(value, layout, self.node.result, (Reshape(shape),))
-        if shape != partition.shape and not cleared:
+        source = self.draft.fetch(value, unpadded(tensor.layout, shape), self.node.result, (Reshape(shape),))
+        if shape != tensor.partition.shape and not cleared:
             self.clear(tensor)
         self.draft.flush([self.node])
         self.draft.overwrite(tensor, source)

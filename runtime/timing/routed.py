@@ -4,7 +4,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 from tilewright.base.errors import Error
-from tilewright.low.program import Call, Copy, TileProgram
+from tilewright.low.program import Call, Copy, DramExchange, TileProgram
 from tilewright.runtime.timing.charges import Charges
 from tilewright.runtime.timing.routed_events import time_by_events
 from tilewright.runtime.timing.routed_flows import Unmatched
@@ -16,7 +16,8 @@ from tilewright.runtime.timing.spans import Timing
 
 # In tile steps: one tile's share of one pass of one step.
 SHORT_LOOPS = 300_000  # the event engine is as quick, and has less code to load
-WRITTEN_OUT = 8_000_000  # the event engine takes a whole run that has no loops, or whose steps contend
+WIDE_STEPS = 2_000_000  # sweeps are tried even with no loop
+WRITTEN_OUT = 8_000_000  # the event engine takes a whole run whose steps contend
 FIRST_WINDOW = 1_000_000
 LONGEST_WINDOW = 40_000_000
 MOST_CONTENDED = 1_000_000_000
@@ -35,7 +36,10 @@ def time_program(program: TileProgram, charges: Charges) -> Timing:
     _require_feasible(timeline)
     whole, once = timeline.tile_steps(), sum(timeline.widths.values())
     is_small = timeline.tile_steps(least=LEAST_WIDTH) <= WRITTEN_OUT
-    if whole - once > SHORT_LOOPS or not is_small:
+    uses_banks = any(isinstance(step, DramExchange) for step in timeline.widths)
+    if uses_banks and whole > LONGEST_WINDOW:
+        raise Error(f"a run that uses DRAM on a mesh may have at most {LONGEST_WINDOW:,} tile steps", help=_SMALLER)
+    if not uses_banks and (whole - once > SHORT_LOOPS or whole > WIDE_STEPS or not is_small):
         try:
             with suppress(Overtaken):
                 return time_by_sweeps(timeline, charges, gives_up=is_small)

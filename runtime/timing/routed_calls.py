@@ -52,7 +52,7 @@ class FixedCalls:
         strides, streamed = np.array([(0, len(table) > 1) for table in tables]), _is_streamed(self._step)
         bounds = np.zeros(1, np.int64), np.full(1, len(work.tiles))
         calls = Calls(
-            np.require(work.tiles, np.int64, "CW"), *bounds, tables[0], tables[1], tables[2], strides, streamed
+            np.require(work.tiles, np.int64, ("C", "W")), *bounds, tables[0], tables[1], tables[2], strides, streamed
         )
         return Charged(calls, work.basis, work.flops)
 
@@ -61,7 +61,7 @@ class TurningCalls:
     def __init__(self, step: Call, machine: Machine, charges: Charges) -> None:
         assert step.turns
         self._step, self._turns, self._machine, self._charges = step, step.turns, machine, charges
-        self.tiles = np.require(step.tiles, np.int64, "CW")
+        self.tiles = np.require(step.tiles, np.int64, ("C", "W"))
         self._size = np.full(1, step.forms[0].signature.results[0].elements)
         self._priced: dict[int, Charged | None] = {}
         if len(used := np.flatnonzero(step.turns.area.is_used)) and (now := step.at({step.turns.loop: used[-1]})):

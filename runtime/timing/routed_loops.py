@@ -118,7 +118,7 @@ class SweptRun:
         if not steps or any(varies(step, loop.index) or sweeper.charges.is_counted(step) for step in steps):
             return None
         last = steps[-1]
-        return Watch((sweeper.calls(last) if isinstance(last, Call | Copy) else sweeper.flows(last)).tiles)
+        return Watch((sweeper.flows(last) if isinstance(last, Exchange | RelayExchange) else sweeper.calls(last)).tiles)
 
     def _repeat(self, history: History, watch: Watch, rhythm: Rhythm, period: int, repeats: int) -> None:
         """Sweeps the rhythm's passes once more, and counts them for all the repeats."""
@@ -136,7 +136,7 @@ class SweptRun:
     def _last_waits(self) -> Ints:
         """Gives each tile's end. One that ends by waiting for an arrival does so in the run's last step."""
         at, tiles = self._cursor.state.tiles, np.flatnonzero(self._cursor.state.expects)
-        ends = at[sweep.CLOCK].copy()
+        ends: Ints = at[sweep.CLOCK].copy()
         ends[tiles] = np.maximum(ends[tiles], at[sweep.DUE, tiles])
         for position in reversed(range(self._timeline.length if len(tiles) else 0)):
             _, step, passes, number = self._timeline.at(position)

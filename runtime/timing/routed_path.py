@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tilewright.base.arrays import Ints
+from tilewright.base.arrays import Array, Ints
 from tilewright.base.errors import InvalidProgram
 from tilewright.base.jit import jit
 from tilewright.base.tokens import Start, Wait
@@ -40,7 +40,7 @@ class Walk:
         self._sweeper, self._history, self._timeline = sweeper, history, sweeper.timeline
         self._position, self._tile, self._now = sweeper.timeline.length, tile, now
         self._basis, self._segments = BASES.index(sweeper.timeline.fabric.basis), list[Segment]()
-        self._sorted: dict[int, tuple[Ints, Ints]] = {}
+        self._sorted: dict[int, tuple[Array, Array]] = {}
         self._known: dict[object, tuple[Routes, Ints, Ints]] = {}
 
     def segments(self, ends_waiting: bool) -> list[Segment]:

@@ -31,8 +31,9 @@ SENDER, FIRST, COUNT, STRIDE, DURATION, BYTES = range(6)
 RECEIVING, RECEIVED, SENDING, SENT = range(4)  # by row: cycles and bytes
 FIRST_WORD, LAST_WORD, LAST_BEGAN = range(3)  # by row; the last is the first word of its last flow
 PASS, START, END, SPANS, CYCLES, LONGEST, STALLED, SIZE = range(8)  # by row, in a tally of spans
-# How the flows of a step get their starts: in the table's order, by a heap, or from the event engine.
-IN_ORDER, BY_HEAP, GIVEN = range(3)
+# How the flows of a step get their starts: in the table's order; in that order, where it is the senders' and so
+# breaks ties as the event engine does; by a heap; or from the event engine.
+IN_ORDER, BY_SENDER, BY_HEAP, GIVEN = range(4)
 NEVER = 1 << 62
 
 
@@ -160,12 +161,24 @@ def add_amounts(routes: Routes, amounts: Ints, receipts: bool) -> None:
 
 
 class Scratch(NamedTuple):
-    """`words` and `began` are by row. `runs` are stretches of links: the first, its hops, their count and their step."""
+    """`words` and `began` are by row. `runs` are stretches of links: the first, its hops, a count and a step."""
 
     words: Ints
     began: Ints
     runs: Ints
     reach: Ints
+
+
+class Queue(NamedTuple):
+    """An entry of the `heap` is when to try a flow, when it was ready, its tile, and the flow. By flow: the one
+    `behind` it at its sender, and how many had begun when it was last `seen`. By row, the first is `ahead`.
+    `lines` has the extent and the end of each flow that has begun."""
+
+    heap: Ints
+    behind: Ints
+    ahead: Ints
+    seen: Ints
+    lines: Ints
 
 
 @jit
@@ -185,15 +198,17 @@ def exchange(
     _enter(state, routes, amounts, posting, ledger, waited, scratch)
     if posting.order == BY_HEAP:
         count = len(routes.flows)
-        heap, behind, ahead = np.empty((count, 4), np.int64), np.empty(count, np.int64), np.empty(len(waited), np.int64)
-        if not _by_heap(network, state, routes, posting, times, ledger, scratch, heap, behind, ahead):
+        heap, behind = np.empty((count, 4), np.int64), np.empty(count, np.int64)
+        ahead, seen = np.empty(len(waited), np.int64), np.empty(count, np.int64)
+        queue = Queue(heap, behind, ahead, seen, np.empty((count * routes.straight, 6), np.int64))
+        if not _by_heap(network, state, routes, posting, times, ledger, scratch, queue):
             return False
     else:
         for flow in range(len(routes.flows)):
             ready, runs = _ready(state, routes, posting, times, flow), _route(network, routes, flow, scratch)
-            if posting.order == IN_ORDER:
+            if posting.order != GIVEN:
                 free, started = _blocked(network, state, routes, posting, flow, runs, scratch)
-                if started >= max(ready, 1) or (ready == 0 and free > 0):
+                if started > ready or (started == ready and free > ready and posting.order == IN_ORDER):
                     return False
                 times.start[flow] = max(ready, free)
             _start(network, state, routes, posting, times, ledger, flow, runs, scratch)
@@ -262,12 +277,10 @@ def _by_heap(
     times: Times,
     ledger: Ledger,
     scratch: Scratch,
-    heap: Ints,
-    behind: Ints,
-    ahead: Ints,
+    queue: Queue,
 ) -> bool:
-    """The event engine's rule, within one step. An entry is when to try a flow, when it was ready, its tile and it."""
-    flows, height = routes.flows, 0
+    """The event engine's rule, within one step."""
+    flows, heap, behind, ahead, height, begun = routes.flows, queue.heap, queue.behind, queue.ahead, 0, 0
     for flow in range(len(flows)):
         ahead[flows[flow, SENDER]] = NOTHING
     for flow in range(len(flows) - 1, -1, -1):
@@ -282,15 +295,24 @@ def _by_heap(
         _sink(heap, height, place, heap[place, 0], heap[place, 1], heap[place, 2], heap[place, 3])
     while height:
         now, ready, tile, flow = heap[0, 0], heap[0, 1], heap[0, 2], heap[0, 3]
-        runs = _route(network, routes, flow, scratch)
-        free, started = _blocked(network, state, routes, posting, flow, runs, scratch)
-        if started > now:
-            return False
+        is_line = routes.straight and flows[flow, COUNT] > 1 and posting.leaves != QUEUED
+        free = _crossed(network, routes, queue, flow, begun) if is_line and now > ready else NOTHING
+        runs = _route(network, routes, flow, scratch) if free <= now else 0
+        if free == NOTHING:
+            free, started = _blocked(network, state, routes, posting, flow, runs, scratch)
+            if started > now:
+                return False
         if free > now:
+            queue.seen[flow] = begun
             _sink(heap, height, 0, free, ready, tile, flow)
             continue
         times.start[flow] = now
         _start(network, state, routes, posting, times, ledger, flow, runs, scratch)
+        if routes.straight:
+            line, step, place, low, high = _extent(network, routes, flow)
+            queue.lines[begun, 0], queue.lines[begun, 1], queue.lines[begun, 2] = line, step, place
+            queue.lines[begun, 3], queue.lines[begun, 4], queue.lines[begun, 5] = low, high, times.end[flow]
+        begun += 1
         if behind[flow] == NOTHING:
             height -= 1
             _sink(heap, height, 0, heap[height, 0], heap[height, 1], heap[height, 2], heap[height, 3])
@@ -298,6 +320,34 @@ def _by_heap(
             ready = _ready(state, routes, posting, times, behind[flow])
             _sink(heap, height, 0, ready, ready, tile, behind[flow])
     return True
+
+
+@inlined
+def _extent(network: Network, routes: Routes, flow: int) -> tuple[int, int, int, int, int]:
+    """Of a straight multicast: its line of the mesh, 1 for a row and 2 for a column, and the places along it of the
+    sender and of the first and the last receiver. A flow to one tile gives 0 for its kind of line."""
+    flows = routes.flows
+    sender, first = flows[flow, SENDER], routes.members[flows[flow, FIRST]]
+    y, top, more = routes.lines[sender], routes.lines[first], flows[flow, COUNT] - 1
+    x, left = routes.tiles[sender] - y * network.width, routes.tiles[first] - top * network.width
+    if flows[flow, STRIDE] == 1:
+        return y, int(more > 0), x, left, left + more
+    return x, 2 * (more > 0), y, top, top + more
+
+
+@inlined
+def _crossed(network: Network, routes: Routes, queue: Queue, flow: int, begun: int) -> int:
+    """When a straight multicast could pass the flows that have begun since its last try. A row and a column share
+    one port at most. Gives NOTHING if another flow could share more with it."""
+    line, kind, place, low, high = _extent(network, routes, flow)
+    lines, free = queue.lines, 0
+    for other in range(queue.seen[flow], begun):
+        across = lines[other, 0]
+        if lines[other, 1] == 0 or (lines[other, 1] == kind and across == line):
+            return NOTHING
+        if lines[other, 1] != kind and low <= across <= high and lines[other, 3] <= line <= lines[other, 4]:
+            free = max(free, lines[other, 5] + network.hop * (abs(line - lines[other, 2]) - abs(across - place)))
+    return free
 
 
 @inlined
@@ -326,11 +376,17 @@ def _ready(state: State, routes: Routes, posting: Posting, times: Times, flow: i
     cause = flows[flow, SENDER]
     ready, sent_until = at[DUE, routes.tiles[cause]], at[SENT_UNTIL, routes.tiles[cause]]
     first, stride = flows[flow, FIRST], flows[flow, STRIDE]
-    for index in range(0 if posting.leaves == QUEUED else flows[flow, COUNT]):
-        row = routes.members[np.uint64(first + index * stride)]
-        enter = at[DUE, np.uint64(routes.tiles[np.uint64(row)])]
-        if enter > ready:
-            ready, cause = enter, row
+    count = 0 if posting.leaves == QUEUED else flows[flow, COUNT]
+    if routes.straight and count > 1:
+        tile, step = routes.tiles[first], routes.tiles[first + stride] - routes.tiles[first]
+        for index in range(count):
+            if at[DUE, np.uint64(tile + index * step)] > ready:
+                ready, cause = at[DUE, np.uint64(tile + index * step)], first + index * stride
+    else:
+        for index in range(count):
+            row = routes.members[first + index * stride]
+            if at[DUE, routes.tiles[row]] > ready:
+                ready, cause = at[DUE, routes.tiles[row]], row
     if sent_until > ready:
         ready, cause = sent_until, NOTHING
     times.ready[flow], times.cause[flow] = ready, cause

@@ -16,12 +16,24 @@ from tilewright.runtime.timing.charges import Charges, Totals
 from tilewright.runtime.timing.routed_calls import Charged, FixedCalls, TurningCalls
 from tilewright.runtime.timing.routed_engine import AT_FIRST_WORD, AT_ONCE
 from tilewright.runtime.timing.routed_flows import FixedFlows, RelayFlows, received_bytes
-from tilewright.runtime.timing.routed_sweep import BY_HEAP, DUE, GIVEN, IN_ORDER, Posting, Routes, State, Times
+from tilewright.runtime.timing.routed_sweep import (
+    BY_HEAP,
+    BY_SENDER,
+    DUE,
+    GIVEN,
+    IN_ORDER,
+    Posting,
+    Routes,
+    State,
+    Times,
+)
 from tilewright.runtime.timing.routed_tallies import Tallies
 from tilewright.runtime.timing.routed_timeline import Moment, Timeline, is_even
 
 NO_TIMES = np.zeros(0, np.int64)
 ENTRY_BYTES = 600  # of a log entry's Python objects
+MANY_FLOWS = 10_000
+MOST_FAILURES = 3
 FEW_FLOWS = 4  # a relay with so many tiles for each flow goes by the heap, which then costs next to nothing
 
 
@@ -84,7 +96,8 @@ class Sweeper:
         times = np.zeros((8 if streams else 5, tiles), np.int64)
         return Cursor(0, State(times, np.zeros((2, 4 * tiles), np.int64), np.zeros(tiles, bool), streams))
 
-    def calls(self, step: Call | Copy) -> FixedCalls | TurningCalls:
+    def calls(self, step: Step) -> FixedCalls | TurningCalls:
+        assert isinstance(step, Call | Copy)
         if step not in self._calls:
             if isinstance(step, Call) and not is_even(step):
                 self._calls[step] = TurningCalls(step, self.machine, self.charges)
@@ -147,10 +160,7 @@ class Sweeper:
         if not (count := len(routes.flows)):
             return None
         tiles, rows = routes.tiles, len(routes.tiles)
-        by_heap = (
-            isinstance(step, Exchange) or step in self.by_heap or (len(step.legs) > 1 and count * FEW_FLOWS <= rows)
-        )
-        order = GIVEN if starts else BY_HEAP if by_heap else IN_ORDER
+        order = GIVEN if starts else self._order(step, count, rows)
         posting = Posting(leaves, network.reroute * step.switched, _is_stream(step), order)
         start = starts(routes) if starts else np.empty(count, np.int64)
         times = Times(np.empty(count, np.int64), start, np.empty(count, np.int64), np.empty(count, np.int32))
@@ -158,12 +168,21 @@ class Sweeper:
         arrivals = np.empty(rows if leaves >= AT_ONCE else 0, np.int64)
         tables = (routes, flows.amounts(routes), posting, times, ledger, waited, arrivals, self._scratch)
         if not sweep.exchange(network, cursor.state, *tables):
-            raise Overtaken(moment.position) if by_heap else OutOfOrder(step)
+            raise Overtaken(moment.position) if order == BY_HEAP else OutOfOrder(step)
         tallies.close(step, ledger, tiles, received=received_bytes(routes))
         cursor.flights[step.token] = Flight(routes, times.end, arrivals if len(arrivals) else None)
         if posting.stream:
             return Entry(_packed(waited), cursor.state.tiles[DUE, tiles], None, times)
         return Entry(_packed(waited), None, None, times._replace(end=NO_TIMES))
+
+    def _order(self, step: Exchange | RelayExchange, flows: int, rows: int) -> int:
+        """The table's order is tried where a heap would be slow. Each failure costs a new start of the run."""
+        if step in self.by_heap:
+            return BY_HEAP
+        if isinstance(step, Exchange):
+            return BY_SENDER if flows >= MANY_FLOWS and len(self.by_heap) < MOST_FAILURES else BY_HEAP
+        is_fixed = all(leg.pattern.is_fixed for leg in step.legs)  # and so is likely to be swept only a few times
+        return BY_HEAP if step.legs[1:] and (is_fixed or flows * FEW_FLOWS <= rows) else IN_ORDER
 
 
 def _is_stream(step: Step) -> bool:

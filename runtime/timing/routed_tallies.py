@@ -5,6 +5,7 @@ from collections import Counter
 import numpy as np
 
 from tilewright.base.arrays import Ints
+from tilewright.base.jit import jit
 from tilewright.low.program import Call, Copy, Step, TileProgram
 from tilewright.runtime.timing.routed_sweep import END, PASS, SIZE, SPANS, START, Ledger
 from tilewright.runtime.timing.spans import COMPUTE, SEND, TRANSFER, WAIT, Recorder
@@ -13,7 +14,7 @@ _UNUSED = np.zeros((0, SIZE + 1), np.int64)
 
 
 class Tallies:
-    """A pass counts `weight` times, of which the last lies `shift` later. With no weight, as in a replay, it does not."""
+    """A pass counts `weight` times, of which the last lies `shift` later. A replay has no weight."""
 
     def __init__(self, program: TileProgram, weight: int = 1) -> None:
         self.weight, self.shift = weight, 0
@@ -47,7 +48,7 @@ class Tallies:
             table = tables.pop(0)
             if len(rows := np.flatnonzero(table[:, SPANS])):
                 rows = rows[np.argsort(tiles[rows], kind="stable")]
-                columns = [_shortest(column) for column in np.ascontiguousarray(table.take(rows, axis=0).T)]
+                columns = list(map(_shortest, _columns(table, rows)))
                 when, rest = columns[START : END + 1], columns[SPANS:]
                 self.recorder.add_rows(step.label.number, columns[PASS], tiles[rows], kind, *when, *rest)
 
@@ -55,6 +56,15 @@ class Tallies:
 def _blank(tiles: Ints) -> list[Ints]:
     """Pages that are never written take no memory."""
     return [np.zeros((len(tiles), SIZE + 1), np.int64) for _ in range(3)]
+
+
+@jit
+def _columns(table: Ints, rows: Ints) -> Ints:
+    columns = np.empty((table.shape[1], len(rows)), np.int64)
+    for place in range(len(rows)):
+        for column in range(table.shape[1]):
+            columns[column, place] = table[rows[place], column]
+    return columns
 
 
 def _shortest(column: Ints) -> Ints | int:

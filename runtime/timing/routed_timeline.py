@@ -99,7 +99,7 @@ class Timeline:
 
     def _descend(self, position: int) -> tuple[Moment, list[tuple[Loop, int]]]:
         loop: Loop | None = None
-        offset, passes, number, beginning = position, NO_LOOP, 0, []
+        offset, passes, number, beginning = position, NO_LOOP, 0, list[tuple[Loop, int]]()
         while True:
             starts = self._starts[loop]
             index = bisect.bisect_right(starts, offset) - 1

@@ -133,6 +133,22 @@ def test_qr_gives_an_orthogonal_q_and_the_r_of_scipy(machine, rows, columns, gri
         assert_allclose(upper, expected, rtol=0, atol=room * np.linalg.norm(a, 2))
 
 
+@pytest.mark.parametrize(("rows", "columns", "grid"), [(13, 7, "3x2"), (8, 8, "4x4"), (41, 4, "4x2"), (6, 1, "1x1")])
+def test_q_by_replayed_rotations_is_the_q_beside_the_operand(machine, rows, columns, grid):
+    a = normal(rows, columns)
+    beside, replayed = (outputs(QR, machine, {"q.q": way, "q.grid": grid}, a=a) for way in ("beside", "replayed"))
+    assert_array_equal(replayed["r"], beside["r"])
+    assert_allclose(replayed["q"], beside["q"], atol=1e-5)
+
+
+def test_the_memory_of_a_reduced_q_follows_the_size_of_the_operand():
+    machine = tw.load_machine("wse2", "8x2")
+    programs = [compiled(QR, machine, {"q.grid": "all"}, {"a": np.empty((rows, 15))}) for rows in (400, 800)]
+    small, large = (program.peak_tile_bytes - machine.reserved_bytes for program in programs)
+    assert large < 2.1 * small
+    assert large < 7 * 4 * 800 * 16 / machine.tile_count
+
+
 def test_qr_of_a_matrix_with_a_zero_column_keeps_q_orthogonal(machine):
     a = normal(8, 5) * np.float32([1, 0, 1, 1, 1])
     found = outputs(QR, machine, {"q.grid": "2x2"}, a=a)

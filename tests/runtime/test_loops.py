@@ -10,7 +10,7 @@ from agreement import assert_path_is_real, assert_witness_agrees
 from witness_programs import Sketch, part, random_relays, random_sketch
 
 import tilewright as tw
-from tilewright.runtime.timing import routed, routed_history, routed_loops, routed_windows, spans
+from tilewright.runtime.timing import routed, routed_history, routed_loops, routed_sweeper, routed_windows, spans
 from tilewright.runtime.timing.charges import Charges, Deadlock
 from tilewright.runtime.timing.routed_events import time_by_events
 from tilewright.runtime.timing.routed_timeline import Timeline
@@ -63,6 +63,7 @@ def cramped(monkeypatch):
     monkeypatch.setattr(routed, "FIRST_WINDOW", 1000)
     monkeypatch.setattr(routed, "FIRST_MARGIN", 4)
     monkeypatch.setattr(routed_history, "LOG_BYTES", 5000)
+    monkeypatch.setattr(routed_sweeper, "MANY_FLOWS", 2)
     seen = Counter()
 
     def counted(owner, name):
@@ -102,7 +103,7 @@ def test_sweeps_equal_the_event_engine_on_long_random_loops(cramped, monkeypatch
         ),
         ("wse2", "input a: f32[20, 20]\nc = lu(a, pivot=false)\noutput c", {"c.method": "pipelined"}),
         ("wse2", "input a: f32[12, 12]\nc, p = lu(a)\noutput c, p", {"c.method": "cyclic"}),
-        ("wse2", "input a: f32[22, 12]\nc, r = qr(a)\noutput c, r", {}),
+        ("wse2", "input a: f32[22, 12]\nc, r = qr(a)\noutput c, r", {"c.q": "replayed"}),
     ],
 )
 def test_sweeps_equal_the_event_engine_on_compiled_loops(machine, text, pins):

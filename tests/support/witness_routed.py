@@ -48,8 +48,9 @@ def overlapped_multicasts(steps):
     for step, following in zip(steps, [*steps[1:], None], strict=False):
         if isinstance(step, Loop):
             yield from overlapped_multicasts(step.body)
-        elif isinstance(step, RelayExchange) and all(isinstance(leg.pattern, Multicast) for leg in step.legs):
-            if following not in (Wait(step.token, "arrived"), Wait(step.token, "first word")):
+        elif isinstance(step, RelayExchange):
+            waits = following in (Wait(step.token, "arrived"), Wait(step.token, "first word"))
+            if not waits and all(isinstance(leg.pattern, Multicast) for leg in step.legs):
                 yield step.label.number
 
 
