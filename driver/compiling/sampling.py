@@ -8,6 +8,7 @@ from tilewright.base.files import PathLike
 from tilewright.frontend.data.binding import Bound, bind, load_data
 from tilewright.frontend.graph.ir import Graph, Node, walk
 from tilewright.frontend.graph.reference import apply, evaluate
+from tilewright.frontend.graph.structure import validate
 from tilewright.mid.drafting.facts import Sample
 from tilewright.ops.index_map import SparseMap
 
@@ -49,12 +50,13 @@ def sample_indices(graph: Graph, data: Mapping[str, Array]) -> dict[Node, Sample
     samples: dict[Node, Sample] = {}
 
     def step(node: Node, operands: Sequence[Array]) -> tuple[Array, ...]:
-        results = apply(node, operands)
         if node in wanted and node not in samples:
-            samples[node] = Sample(tuple((*operands, *results)[position] for position in wanted[node]))
+            validate(node, operands)
+            values = operands if max(wanted[node]) < len(operands) else (*operands, *apply(node, operands))
+            samples[node] = Sample(tuple(values[position] for position in wanted[node]))
             if len(samples) == len(wanted):
                 raise _AllSeen
-        return results
+        return apply(node, operands)
 
     if wanted:
         with suppress(_AllSeen):

@@ -24,7 +24,7 @@ def planned_for(program: Program, params: Mapping[str, Array]) -> Program:
     wishes, folder = program.planner.asked, Folder(program.planner.facts, params)
     converted = {load.value.node: load.value for load in program.built.plan.loads if isinstance(load.value, Converted)}
     samples = {node: Sample(tuple(folder.operands(value)[:2])) for node, value in converted.items()}
-    keys = [f".{node.result.name}.capacity" for node in converted]
+    keys = [f".{node.result.name}.{choice}" for node in converted for choice in ("capacity", "values")]
     recipe = {key: value for key, value in wishes.recipe.items() if not any(k.endswith(f".{key}") for k in keys)}
     wishes = replace(wishes, recipe=recipe, samples={**wishes.samples, **samples})
     return compile_graph(program.graph, program.planner.machine, wishes, program.settings.effort)

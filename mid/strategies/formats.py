@@ -4,6 +4,7 @@ Routes and addresses are fixed, so a format has a capacity. The planner takes by
 a run: the worst case, or what the sample's params need, since other params are planned for again as they are loaded.
 """
 
+import math
 import re
 from collections.abc import Sequence
 from dataclasses import replace
@@ -54,7 +55,6 @@ def in_format(draft: Draft, node: Node, method: Method) -> Method:
     method = replace(method, converted="on loading" if is_loaded(draft, node) else "in each run")
     if method.name in ("rows", "padded"):
         return method
-    # Repeats of a column are added up in a block, which a narrow type would round.
     if method.dtype.is_narrow and not (known and sample and not repeats_a_place(method.space, sample)):
         method = replace(method, stored=method.dtype.accumulator)
     is_pinned = (wish := wishes.get(f"{name}.method")) and wish.origin == "pin"
@@ -64,6 +64,21 @@ def in_format(draft: Draft, node: Node, method: Method) -> Method:
     return min(
         (replace(method, block=b) for b in BLOCKS), key=lambda each: shortlist(draft.machine, each, sample).cycles
     )
+
+
+def choose_values(draft: Draft, node: Node, method: Method) -> Method:
+    """Repeats of a column are added up in a block, which a narrow type would round. So that is for params with none."""
+    if not (method.dtype.is_narrow and method.converted == "on loading" and method.measure.pieces == "blocks"):
+        return method
+    types = {str(dtype): dtype for dtype in (method.stored or method.dtype, method.dtype.accumulator)}
+
+    def fault(text: str) -> str | None:
+        if text != str(method.dtype):
+            return "there is no such option"
+        return "a row of the data repeats a column" if is_known(draft, node) else None
+
+    chosen = draft.chooser.decide(f"{node.result.name}.values", list(types), fault=fault, modes={"auto": list(types)})
+    return replace(method, stored=types.get(chosen))
 
 
 def choose_block(draft: Draft, node: Node, method: Method) -> Method:
@@ -148,9 +163,12 @@ def packed_operands(
 def _on_the_host(name: str, format: Format, partition: Partition, number: int, csr: Sequence[Array]) -> Array:
     rowptr, columns, values = csr
     places, cuts, parts = places_in_rows(rowptr, columns), partition.cuts, partition.parts[:COLUMNS]
-    part = [part_of(cuts[axis])[places[axis]] for axis in range(COLUMNS)]
-    tile = np.ravel_multi_index(part, parts)
-    source, target = (places[axis] - cuts[axis].array[part[axis]] for axis in (SOURCES, TARGETS))
-    order = stable_order(tile)
-    entries = Entries(tile[order], source[order], target[order], values[places[ENTRIES][order]], 0)
-    return pack(format, entries, int(np.prod(parts)), name)[:2][number]
+    tile = np.zeros(len(places[ENTRIES]), np.int32)
+    for axis in np.flatnonzero(np.array(parts) > 1):
+        tile *= parts[axis]
+        tile += part_of(cuts[axis]).take(places[axis])
+    order, counts = stable_order(tile), np.bincount(tile, minlength=math.prod(parts))
+    origins = partition.origins()[:: partition.parts[COLUMNS]]
+    source, target = (places[axis].take(order) - origins[:, axis].repeat(counts) for axis in (SOURCES, TARGETS))
+    entries = Entries(np.arange(len(counts)).repeat(counts), source, target, values[rowptr[0] :].take(order), 0)
+    return pack(format, entries, len(counts), name)[:2][number]

@@ -38,7 +38,8 @@ def _start(draft: Draft, node: Node) -> OpenKernel | None:
     if not all(value.type.elements for value in node.operands):
         return _without_entries(draft, node, space)
 
-    method = formats.choose_block(draft, node, _choose_method(draft, node, space))
+    method = _choose_method(draft, node, space)
+    method = formats.choose_block(draft, node, formats.choose_values(draft, node, method))
     partition = _choose_grid(draft, node, method)
     arguments = shares(space, method.measure, partition, draft.facts.samples.get(node))
     format = formats.choose_format(draft, node, method, partition, arguments) if _is_matrix(space) else None
@@ -135,7 +136,7 @@ def _without_entries(draft: Draft, node: Node, space: SparseMap) -> OpenKernel:
 _ROUTES = tuple(f"route{number}" for number in range(1, 6))
 STRATEGIES = {
     "irregular": Strategy(
-        ("method", "block", "grid", "capacity", "passes", "scan", *_ROUTES, *partials.CHOICES), _start
+        ("method", "values", "block", "grid", "capacity", "passes", "scan", *_ROUTES, *partials.CHOICES), _start
     ),
     "ragged": Strategy(("scan", "owners", *_ROUTES[:2], "fusion"), start_segment_softmax),
 }

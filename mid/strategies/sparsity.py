@@ -6,13 +6,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tilewright.base.arrays import Array, Ints, Shape, ceil_div
+from tilewright.base.arrays import Array, Ints, Shape, ceil_div, distinct
 from tilewright.mid.drafting.facts import Sample
 from tilewright.mid.plan.layout import Cuts, Partition, split
 from tilewright.ops.index_map import COLUMNS, ENTRIES, SOURCES, TARGETS, SparseMap
 from tilewright.ops.irregular_routines import Pieces
 from tilewright.ops.slowest import most_hits
 
+BANDS = 32
 Counts = tuple[Any, Any, Any]  # a share's `scanned`, `hits` and `pieces`
 
 
@@ -96,9 +97,19 @@ def slowest_counts(
     if measure.pieces == "longest row":
         pieces = np.maximum(pieces, most_hits(np.minimum(lengths.max(), scanned), fraction, parts[SOURCES]))
     elif measure.block:
-        blocks = len(_cells(space, sample, (split(space.extents[ENTRIES]), *measure.block[::-1]))[1])
-        pieces = np.minimum(pieces, hits * blocks / total)
+        pieces = np.minimum(pieces, hits * _blocks_per_entry(space, sample, *measure.block))
     return _whole(scanned, hits, pieces)
+
+
+def _blocks_per_entry(space: SparseMap, sample: Sample, height: int, width: int) -> float:
+    """In a large matrix, by the bands of rows that some evenly spaced entries lie in."""
+    places, offsets = _places(space, sample), _cumulative(space, sample, TARGETS)
+    step = max(1, len(places[TARGETS]) // BANDS)
+    bands, ratios = places[TARGETS][step // 2 :: step] // height * height, {}
+    for band in set(bands.tolist()):
+        columns = places[SOURCES][offsets[band] : offsets[min(band + height, len(offsets) - 1)]]
+        ratios[band] = len(distinct(columns // width)) / len(columns)
+    return float(np.mean([ratios[band] for band in bands.tolist()]))
 
 
 @lru_cache(maxsize=1 << 7)

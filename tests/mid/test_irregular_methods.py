@@ -180,7 +180,7 @@ def test_a_param_is_converted_on_loading_and_an_input_in_each_run():
 @pytest.mark.parametrize(("method", "dtype"), [("rows", "f32"), ("padded", "f32"), ("blocks", "f16")])
 def test_params_that_outgrow_the_sample_are_planned_for_again(method, dtype):
     program = compiled(MATRIX.format("param", dtype), data=EVEN, method=method)
-    for each in (program, tw.compile(program.graph, IPU, recipe=program.recipe, effort=0))[: 1 + (dtype == "f32")]:
+    for each in (program, tw.compile(program.graph, IPU, recipe=program.recipe, effort=0)):
         result = tw.run(each, ONE_ROW, check=True)
         assert result.check.passed and "planned again" in result.profile.manifest.notices[0]
 
@@ -207,3 +207,18 @@ def test_top_k_is_priced_by_the_order_of_its_sample(shape):
     pins = {"select": "insertion", "owners": "2" + "x1" * (len(shape) - 1)}
     plain, informed = (compiled(text, data=data, **pins) for data in (None, rising))
     assert 2 * plain.estimate < informed.estimate == pytest.approx(tw.run(informed, rising).cycles, rel=0.01)
+
+
+@pytest.mark.parametrize("name", ["wormhole"])
+def test_every_method_runs_on_the_other_machines(name):
+    machine = tw.load_machine(name, "2x2")
+    for text, data, method, _ in COUNTED:
+        assert tw.run(compiled(text, machine, data, method=method), data, check=True).check.passed
+
+
+def test_padding_pays_for_rows_of_one_length():
+    text = MATRIX.format("param", "f32").replace("64", "1024").replace("33", "65").replace("32, 2", "4096")
+    even = {"p": 16 * np.arange(65), "c": 4 * np.arange(1024), "v": np.ones(1024), "x": np.ones(4096)}
+    skewed = even | {"p": np.append(np.arange(64), 1024)}
+    methods = [compiled(text, tw.load_machine(tiles=1), data).recipe["y.method"] for data in (even, skewed)]
+    assert methods[0] == "padded" != methods[1]
