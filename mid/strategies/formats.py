@@ -163,8 +163,8 @@ def packed_operands(
 def _on_the_host(name: str, format: Format, partition: Partition, number: int, csr: Sequence[Array]) -> Array:
     rowptr, columns, values = csr
     places, cuts, parts = places_in_rows(rowptr, columns), partition.cuts, partition.parts[:COLUMNS]
-    tile = np.zeros(len(places[ENTRIES]), np.int32)
-    for axis in np.flatnonzero(np.array(parts) > 1):
+    tile: Array = np.zeros(len(places[ENTRIES]), np.int32)
+    for axis in (axis for axis in range(COLUMNS) if parts[axis] > 1):
         tile *= parts[axis]
         tile += part_of(cuts[axis]).take(places[axis])
     order, counts = stable_order(tile), np.bincount(tile, minlength=math.prod(parts))

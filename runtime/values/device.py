@@ -188,7 +188,12 @@ class Device:
 
 
 def _batches(call: Call) -> Iterator[Ints]:
-    for rows in equal_rows(call.form[:, None]):
+    """Forms that differ only in the work that they expect go together, since each tile will count its own."""
+    kinds = call.form
+    if any(ROUTINES[stage.routine].data_dependent for stage in call.kernel.stages):
+        numbers = {form.signature: number for number, form in enumerate(call.forms)}
+        kinds = np.array([numbers[form.signature] for form in call.forms])[call.form]
+    for rows in equal_rows(kinds[:, None]):
         signature = call.forms[call.form[rows[0]]].signature
         largest = max(block.elements for block in (*signature.operands, *signature.results))
         yield from np.array_split(rows, min(len(rows), len(rows) * largest // BATCH_ELEMENTS + 1))
