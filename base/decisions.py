@@ -33,6 +33,7 @@ class Decision(Struct, frozen=True):
     rejected: tuple[Rejection, ...] = ()
     rounding: bool = False
     origin: Origin = "search"
+    axes: tuple[str, ...] = ()  # what the numbers of a grid stand for
 
 
 def timed_rivals(decisions: Iterable[Decision]) -> int:

@@ -6,6 +6,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 LONGEST_EXCERPT = 200
+MOST_LISTED, NEAREST = 10, 4
+ALIKE = 0.6
 _LONG_WORD = re.compile(r"\S{500,}")
 
 
@@ -83,8 +85,16 @@ def listing(names: Iterable[str], most: int = 40) -> str:
 
 
 def suggest(wrong: str, known: Iterable[str], what: str) -> str:
-    """Help for a name that does not exist: the nearest one, then all of them."""
-    known = list(known)
-    nearest = difflib.get_close_matches(wrong, known, n=1)
-    guess = f"did you mean `{nearest[0]}`? " if nearest else ""
-    return f"{guess}{what}: {listing(known)}"
+    """Help for a name that does not exist: a guess, then all of a few names, or the nearest of many."""
+    known = list(dict.fromkeys(known))
+
+    def likeness(name: str) -> float:
+        # A part of a dotted name, such as `efficiency`, stands for all of it.
+        typed, whole = wrong[:LONGEST_EXCERPT].lower(), name.lower()
+        return max(difflib.SequenceMatcher(None, part, typed).ratio() for part in (whole, whole.rpartition(".")[2]))
+
+    nearest = sorted(known, key=likeness, reverse=True)
+    guess = f"did you mean `{nearest[0]}`? " if nearest and likeness(nearest[0]) >= ALIKE else ""
+    if len(known) <= MOST_LISTED:
+        return f"{guess}{what}: {listing(known)}"
+    return f"{guess}{what}: {listing(nearest, NEAREST)}"

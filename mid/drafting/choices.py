@@ -21,6 +21,7 @@ class Question(NamedTuple):
     rounding: bool
     origin: Origin
     about: Hashable
+    axes: tuple[str, ...] = ()
 
 
 class Chooser:
@@ -43,10 +44,11 @@ class Chooser:
         modes: Mapping[str, Sequence[str]] = {},
         rounding: bool = False,
         about: Hashable = None,
+        axes: Sequence[str] = (),
     ) -> str:
         """`fault` judges values that are not listed. A mode is a value that stands for a set of options;
         the mode `auto` is also what the planner may take when nothing is wished. An answer is worth reconsidering
-        when the options change, or what it is `about` does.
+        when the options change, or what it is `about` does. `axes` name the numbers of a grid.
         """
 
         def reason_against(value: str) -> str | None:
@@ -68,7 +70,7 @@ class Chooser:
         if chosen not in allowed and (origin != "search" or modes or reason_against(chosen)):
             chosen = allowed[0]
         listed = tuple(options) if chosen in options else (chosen, *options)
-        self.questions[key] = Question(key, chosen, listed, allowed, rejected, rounding, origin, about)
+        self.questions[key] = Question(key, chosen, listed, allowed, rejected, rounding, origin, about, tuple(axes))
         return chosen
 
     def settle(self, key: str) -> None:

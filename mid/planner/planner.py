@@ -120,7 +120,7 @@ class Planner:
                 options.sort(key=lambda option: (option.estimate, option.value != own.chosen))
                 rejected = [Rejection(*pair) for pair in own.rejected.items() if priced]
                 rejected += [each for each in found if isinstance(each, Rejection)]
-                yield Decision(own.key, own.chosen, tuple(options), tuple(rejected), own.rounding, own.origin)
+                yield Decision(own.key, own.chosen, tuple(options), tuple(rejected), own.rounding, own.origin, own.axes)
 
     def rivals(self, most_cycles: float) -> list[Rival]:
         """Those that are estimated at `most_cycles` or less, the best first."""

@@ -48,6 +48,7 @@ def _start(draft: Draft, node: Node) -> OpenKernel | None:
         f"{name}.grid",
         options,
         fault=lambda text: grids.fault(text, problem[:5], (1,) * 5, tiles, axes),
+        axes=axes.split(" x "),
         modes={"auto": options},  # so that a pick for the product whose place this takes is not kept
         rounding=True,
     )

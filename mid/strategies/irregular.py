@@ -107,7 +107,8 @@ def _choose_grid(draft: Draft, node: Node, method: Method) -> Partition:
 
     options = shortlist(machine, method, draft.facts.samples.get(node)).grids
     rounding = space.monoid == "sum" and not method.code
-    grid = draft.chooser.decide(f"{node.result.name}.grid", options, fault=fault, rounding=rounding)
+    names = [name for _, name in space.named]
+    grid = draft.chooser.decide(f"{node.result.name}.grid", options, fault=fault, rounding=rounding, axes=names)
     return even(space.extents, parts(grid), method.grains)
 
 

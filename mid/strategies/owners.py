@@ -28,8 +28,9 @@ def choose_grid(
     options = tuple(dict.fromkeys((*first, *grids.even_grids(shape, grains, tiles, ratio), *last)))
     options = tuple(filter(is_worthwhile, options)) or options[:1]
     axes = f"the parts of each axis of [{', '.join(map(str, shape))}]"
+    names = ("rows", "columns") if len(shape) == 2 else [f"axis{axis}" for axis in range(len(shape))]
     return draft.chooser.decide(
-        key, options, fault=lambda text: grids.fault(text, shape, grains, tiles, axes), rounding=rounding
+        key, options, fault=lambda text: grids.fault(text, shape, grains, tiles, axes), rounding=rounding, axes=names
     )
 
 

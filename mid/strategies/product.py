@@ -123,6 +123,7 @@ def _open(draft: Draft, node: Node, name: str) -> OpenKernel:
         options + _grids_for_stages(draft, name, product),
         fault=lambda text: grids.fault(text, space, product.grains(machine), tiles, axes),
         rounding=True,
+        axes=("batch",) * (len(space) - 3) + ("rows", "columns", "K"),
     )
     # Rows are dealt singly or in pairs. BLAS may add in another order for another number of rows.
     in_pairs = grids.fault(grid, space, product.grains(machine, 2), tiles, axes)

@@ -57,7 +57,15 @@ def open_streamed(draft: Draft, node: Node, method: str, partials: DType, phases
         return None if is_whole else f"each length must be a multiple of {grain}, or all of its axis"
 
     block = tuple(
-        map(min, grids.read(draft.chooser.decide(f"{name}.block", options, fault=fault, rounding=True)), space)
+        map(
+            min,
+            grids.read(
+                draft.chooser.decide(
+                    f"{name}.block", options, fault=fault, rounding=True, axes=("rows", "columns", "K")
+                )
+            ),
+            space,
+        )
     )
     tiles = tiles[: ceil_div(space[0], block[0]), : ceil_div(space[1], block[1])]
     cuts = [

@@ -42,7 +42,7 @@ def choose_rectangle(draft: Draft, key: str, most: Shape, square: bool = False, 
         return None if fits else f"the mesh has {room[0]} rows of {room[1]} tiles"
 
     options = ("all", *dict.fromkeys(text for text in smaller if text != grids.spell(largest)))
-    chosen = draft.chooser.decide(key, options, fault=fault, rounding=rounding)
+    chosen = draft.chooser.decide(key, options, fault=fault, rounding=rounding, axes=("rows", "columns"))
     rows, columns = largest if chosen == "all" else grids.read(chosen)
     width = machine.grid[0] if machine.topology else columns
     return np.arange(rows)[:, None] * width + np.arange(columns)

@@ -110,6 +110,7 @@ def _start(draft: Draft, node: Node) -> OpenKernel:
         _shortlist(machine, layer),
         fault=lambda text: layer.fault(text, machine),
         rounding=layer.has_filters,
+        axes=[axis for _, axis in layer.named],
     )
     grains = layer.grains(machine)
     by_group = even(layer.space, layer.parts(grid), grains)
