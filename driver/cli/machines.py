@@ -1,5 +1,6 @@
 """The commands about machines."""
 
+import json
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -15,7 +16,7 @@ from tilewright.machine.loading import BUILT_IN, load_machine, machine_path, par
 
 app = typer.Typer(help="List, show and validate machines.", no_args_is_help=True)
 
-Name = Annotated[str, typer.Argument(metavar="[NAME|FILE]", help="ipu21, wse2, or a TOML file.")]
+Name = Annotated[str, typer.Argument(metavar="[NAME|FILE]", help=f"{', '.join(BUILT_IN)}, or a TOML file.")]
 
 
 @app.command("list")
@@ -55,9 +56,12 @@ def show(
             for key, value in fields.items()
             if key not in ("format", "name", "description", "credit", "measurements", "laws")
         }
-        table(("key", "value"), ((key, " ".join(v) if isinstance(v, tuple) else v) for key, v in parameters(shown)))
+        table(("key", "value"), ((key, _spelled(value)) for key, value in parameters(shown)))
         heading("Roofline: below the ridge, in FLOP per byte that a tile receives, the fabric sets the pace")
         table(("type", "FLOP per cycle", "TFLOP/s", "ridge"), ([*row.values()] for row in _roofline(machine)))
+        if dram := machine.dram:
+            rate = dram.banks * dram.bytes_per_cycle * machine.clock_hz / 1e9
+            say(f"DRAM: {machine.dram_bytes / 2**30:,.3g} GiB in {dram.banks} banks, at {rate:,.1f} GB/s in all")
         heading("Kernel laws, in cycles on one tile")
         rows = ((key, law.basis, f"{law.launch} + {law.work}", law.holds) for key, law in machine.laws.items())
         table(
@@ -110,6 +114,13 @@ def validate(
         show_validation(report)
     if failed := sum(comparison.simulated is None for comparison in comparisons):
         raise Error(f"{failed} of {len(points)} points could not be run", help="the report gives the reason for each")
+
+
+def _spelled(value: object) -> object:
+    """A list of numbers as `--set` takes it."""
+    if not isinstance(value, tuple):
+        return value
+    return " ".join(value) if all(isinstance(each, str) for each in value) else json.dumps(value)
 
 
 def _roofline(machine: Machine) -> list[dict[str, Any]]:

@@ -71,7 +71,7 @@ class Compiling:
     """The options of every command that plans a model."""
 
     model: Model
-    machine: Annotated[str, Option(metavar="NAME|FILE", help="ipu21, wse2, or a TOML file.")] = "ipu21"
+    machine: Annotated[str, Option(metavar="NAME|FILE", help=f"{', '.join(BUILT_IN)}, or a TOML file.")] = "ipu21"
     tiles: Tiles = None
     sets: Sets = None
     dims: Dims = None

@@ -49,24 +49,20 @@ def open_streamed(draft: Draft, node: Node, method: str, partials: DType, phases
     grain = math.lcm(*(machine.panel(v.dtype) or 4 for v in (*node.operands, node.result)), *_blocks_of(node))
     tiles = _choose_tiles(draft, node, method, grain)
     options = _block_options(draft, node, tiles.shape, grain, partials, method == "dram-sharded")
+    shares = [round_up(ceil_div(n, parts), grain) for n, parts in zip(space, (*tiles.shape, 1), strict=True)]
+
+    def in_full(text: str) -> str:
+        """K alone stands for a tile's whole share of the result."""
+        return text if "x" in text else f"{grids.spell(shares[:2])}x{text}"
 
     def fault(text: str) -> str | None:
-        if grids.fault(text, (1 << 30,) * 3, (1, 1, 1), 1 << 90, ""):
-            return "a block is 3 positive numbers joined by x: rows x columns x K"
+        if grids.fault(text := in_full(text), (1 << 30,) * 3, (1, 1, 1), 1 << 90, ""):
+            return "a block is 3 positive numbers joined by x, rows x columns x K, or K alone"
         is_whole = all(not n % grain or n >= extent for n, extent in zip(grids.read(text), space, strict=True))
         return None if is_whole else f"each length must be a multiple of {grain}, or all of its axis"
 
-    block = tuple(
-        map(
-            min,
-            grids.read(
-                draft.chooser.decide(
-                    f"{name}.block", options, fault=fault, rounding=True, axes=("rows", "columns", "K")
-                )
-            ),
-            space,
-        )
-    )
+    chosen = draft.chooser.decide(f"{name}.block", options, fault=fault, rounding=True, axes=("rows", "columns", "K"))
+    block = tuple(map(min, grids.read(in_full(chosen)), shares, space))
     tiles = tiles[: ceil_div(space[0], block[0]), : ceil_div(space[1], block[1])]
     cuts = [
         Cuts(np.minimum(np.arange(n + 1) * length, extent))

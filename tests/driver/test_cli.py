@@ -171,3 +171,8 @@ def test_another_process_prints_only_json_and_finds_the_same_program(cli):
     words = ["run", "m.tw", "--tiles", "4", "--timing-only", "--json"]
     child = subprocess.run([sys.executable, "-m", "tilewright", *words], capture_output=True, text=True, check=True)
     assert json.loads(child.stdout) == cli(*words).json
+
+
+@pytest.mark.parametrize(("name", "rate"), [("wormhole", "120.0 GB/s"), ("blackhole", "108.0 GB/s")])
+def test_a_machine_shows_its_dram(cli, name, rate):
+    assert rate in cli("machine", "show", name, "--set", "dram.bytes_per_cycle=10").out

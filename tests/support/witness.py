@@ -1,4 +1,4 @@
-"""What the two slow timing engines share. They step cycle by cycle, and use no code of the fast ones."""
+"""What the slow timing engines share. They step cycle by cycle, and use no code of the fast ones."""
 
 import itertools
 import math

@@ -39,7 +39,7 @@ _ANSWERS = {"yes": True, "true": True, "1": True, "no": False, "false": False, "
 
 @dataclass(frozen=True)
 class Measurement:
-    """Of a `kernel` on one tile, or of a `model`."""
+    """Of a `kernel`, which is a call on one tile, a transfer or a launch; or of a `model`."""
 
     id: str
     group: str

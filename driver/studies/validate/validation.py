@@ -26,6 +26,7 @@ from tilewright.runtime.timing.spans import COMPUTE
 from tilewright.studies.exposure import Exposure, exposure_of
 from tilewright.studies.validate.kernels import price_kernel, size
 from tilewright.studies.validate.measurements import Measurement, read_measurements
+from tilewright.studies.validate.transfers import TRANSFERS, time_transfer
 
 _GROUNDS = (*BASES, "fabric")  # what a point can rest on most: the fields that every [fidelity] has
 
@@ -76,12 +77,7 @@ def validate(name: str, points: Sequence[Measurement], progress: Progress = sile
         try:
             machine = load_machine(name, point.tiles, point.settings) if point.tiles or point.settings else whole
             if point.model is None:
-                price = price_kernel(machine, point)
-                comparisons.append(
-                    Comparison(
-                        point, price.cycles, price.basis, exposure=Exposure(machine, price.cycles, price.sources)
-                    )
-                )
+                comparisons.append(_without_model(machine, point))
                 continue
             run = repr((point.model, point.sizes, point.tiles, point.recipe, point.pins, point.settings))
             if run not in last_run:
@@ -115,7 +111,7 @@ def by_class(comparisons: Sequence[Comparison]) -> list[dict[str, Any]]:
 def by_basis(comparisons: Sequence[Comparison], machine: Machine) -> list[dict[str, Any]]:
     """The root mean square of the errors, beside each error that the machine's file states."""
     figures = {name: getattr(machine.fidelity, name, None) for name in _GROUNDS}
-    optional = {name: getattr(machine.fidelity, name, None) for name in ("launch", "host")}
+    optional = {name: getattr(machine.fidelity, name, None) for name in ("launch", "sync", "host")}
     optional |= {f"laws.{name}": law.error for name, law in machine.laws.items()}
     rows = []
     for basis, stated in (figures | {name: error for name, error in optional.items() if error is not None}).items():
@@ -135,6 +131,15 @@ def _tested(comparison: Comparison) -> list[str | None]:
     most = max(exposure.on_path, key=exposure.on_path.__getitem__)
     in_range = most.basis == exposure.machine.laws[most.law].basis
     return [comparison.basis, *[f"laws.{most.law}"] * in_range, *["launch"] * (most.aspect == "launch")]
+
+
+def _without_model(machine: Machine, point: Measurement) -> Comparison:
+    if point.kernel == "launch":
+        return Comparison(point, machine.launch_cycles, "sync")
+    if point.kernel in TRANSFERS:
+        return Comparison(point, time_transfer(machine, point.kernel, point.sizes), "fabric")
+    price = price_kernel(machine, point)
+    return Comparison(point, price.cycles, price.basis, exposure=Exposure(machine, price.cycles, price.sources))
 
 
 def _simulate(model: Path, machine: Machine, point: Measurement) -> tuple[Program, Result]:
