@@ -54,7 +54,7 @@ def packed(format: Format, values: Array) -> Array:
     """`[..., byte]`"""
     (exponents, magnitudes), bits = _split(format, values), format.mantissa + 2
     codes = np.abs(magnitudes).astype(np.uint8) | (magnitudes < 0).view(np.uint8) << bits - 1
-    codes = codes.reshape(*codes.shape[:-2], -1, 8 // bits)
+    codes = codes.reshape(*codes.shape[:-2], codes.shape[-2] * format.block * bits // 8, 8 // bits)
     joined = sum(codes[..., place] << place * bits for place in range(8 // bits))
     return np.concatenate([joined, exponents[..., 0]], axis=-1)
 

@@ -34,12 +34,11 @@ class Phases(NamedTuple):
             return np.asarray(a_high @ b_all + (a_all - a_high) @ b_high)
         return np.asarray((a_all if self.count == MOST else a_high) @ (b_all if self.count > 1 else b_high))
 
+    @np.errstate(all="ignore")
     def reference(self, a: Array, b: Array) -> Array:
         (a_high, a_low), (b_high, b_low) = _parts(a, self.left), _parts(b, self.right)
-        pairs = [(a_high, b_high), (a_high, b_low), (a_low, b_high), (a_low, b_low)][: self.count]
-        return np.asarray(
-            sum(left @ right for left, right in pairs if left.any() and right.any()) + 0 * (a[..., :1] @ b[..., :1, :])
-        )
+        later = [(a_high, b_low), (a_low, b_high), (a_low, b_low)][: self.count - 1]
+        return np.asarray(sum((left @ right for left, right in later if left.any() and right.any()), a_high @ b_high))
 
 
 def _cut(x: Array, bits: int) -> Array:
@@ -48,6 +47,7 @@ def _cut(x: Array, bits: int) -> Array:
 
 @np.errstate(all="ignore")
 def _parts(x: Array, bits: tuple[int, int]) -> tuple[Array, Array]:
-    fraction, exponent = np.frexp(x)
-    high, both = (np.ldexp(np.trunc(np.ldexp(fraction, n)), exponent - n) for n in (bits[0], sum(bits)))
+    """A subnormal number has the least exponent, and its leading zeros count as bits."""
+    exponent = np.maximum(np.frexp(x)[1], np.finfo(np.float32).minexp + 1)
+    high, both = (np.ldexp(np.trunc(np.ldexp(x, n - exponent)), exponent - n) for n in (bits[0], sum(bits)))
     return high, np.where(np.isfinite(x), both - high, 0)

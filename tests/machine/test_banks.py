@@ -30,9 +30,13 @@ def test_requests_are_the_pages_that_a_shard_touches(seed):
     window = Window(shape, strides, 0, ((Cursor("i"), axis, step),), ((Cursor("layer"), rows * columns),))
     origins, extents = (np.array([[rng.randint(least, n) for n in shape] for _ in range(4)]) for least in (0, 1))
     across, expected = -(-columns // page[1]), np.zeros((4, banks), int)
-    for shard, (origin, extent) in enumerate(zip(origins + np.eye(2, dtype=int)[axis] * step * passes["i"], extents)):
+    for shard, (origin, extent) in enumerate(
+        zip(origins + np.eye(2, dtype=int)[axis] * step * passes["i"], extents, strict=True)
+    ):
         inside = (range(first, min(first + n, end)) for first, n, end in zip(origin, extent, shape, strict=True))
-        elements = (passes["layer"] * rows * columns + i * strides[0] + j * strides[1] for i, j in itertools.product(*inside))
+        elements = (
+            passes["layer"] * rows * columns + i * strides[0] + j * strides[1] for i, j in itertools.product(*inside)
+        )
         for down, along in {(n // columns // page[0], n % columns // page[1]) for n in elements}:
             expected[shard, along // -(-across // banks) if array.sharded else (down * across + along) % banks] += 1
     found = requests(dram, array, window, origins, extents, passes, scattered=False)
@@ -59,7 +63,10 @@ def test_scattered_readers_are_slow_on_the_network_whose_replies_run_along_the_b
 
 @pytest.mark.parametrize(
     ("texts", "median", "worst"),
-    [(("x512x", "_1024x1024x", "_3072x4096x"), 0.09, 0.15), (("noc_", "multicast", "dram_read"), 0.08, 0.3)],
+    [
+        (("512x1024x2048", "_2048x2048x2048", "hifi4_3072x4096x"), 0.06, 0.15),
+        (("noc_", "multicast", "dram_read"), 0.08, 0.3),
+    ],
     ids=["products", "transfers"],
 )
 def test_the_wormhole_is_near_its_measurements(texts, median, worst):

@@ -65,6 +65,12 @@ def test_phases_worked_by_hand(way):
     assert [way(phases(n), a, b).item() for n in (1, 2, 3, 4)] == [-sum(terms[:n]) for n in (1, 2, 3, 4)]
 
 
+@pytest.mark.parametrize("way", [Phases.multiply, Phases.reference])
+def test_the_leading_zeros_of_a_subnormal_number_count_as_bits(way):
+    a, b = np.float32([[2**-130 + 2**-133 + 2**-137]]), np.float32([[2**100]])
+    assert [way(phases(n), a, b).item() for n in (1, 4)] == [2**-30, 2**-30 + 2**-33]
+
+
 @pytest.mark.parametrize(
     ("left", "right", "count"), [(BF16, BF16, 4), (BFP8, BFP8, 2), (BFP4, BFP4, 1), (BF16, BFP4, 3), (BFP8, BFP4, 1)]
 )
@@ -75,7 +81,9 @@ def test_the_default_is_the_fewest_phases_that_are_exact(left, right, count):
         for format, shape in ((left, (64, 1)), (right, (1, 64)))
     )
     assert phases(4).needed(left, right) == count
-    assert [np.array_equal(phases(n).multiply(a, b), a @ b) for n in range(1, count + 1)] == [False] * (count - 1) + [True]
+    assert [np.array_equal(phases(n).multiply(a, b), a @ b) for n in range(1, count + 1)] == [False] * (count - 1) + [
+        True
+    ]
 
 
 def compiled(**pins):
@@ -92,7 +100,7 @@ def test_fewer_phases_are_faster_and_coarser_and_pass_the_check(method):
     assert errors[0] > errors[1] > errors[2]
 
 
-@pytest.mark.parametrize(("planned", "run"), [(1, 2), (4, 1), (2, 4)])
+@pytest.mark.parametrize(("planned", "run"), [(1, 2), (4, 1), (2, 3)])
 def test_a_kernel_that_runs_other_phases_than_were_planned_is_caught(planned, run):
     program = compiled(method="blocked", phases=planned)
     stage = next(mutants(program, None))[2]

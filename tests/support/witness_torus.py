@@ -155,7 +155,11 @@ def written_out(program, charges, chip):
 def run(program, charges):
     record, now = Record(), program.machine.launch_cycles
     steps, queues = written_out(program, charges, Chip(program.machine, record))
-    posted, asked, serving = {}, {}, {}  # when each tile came to a flow; by resource, the ready flows and the one in hand
+    posted, asked, serving = (
+        {},
+        {},
+        {},
+    )  # when each tile came to a flow; by resource, the ready flows and the one in hand
 
     def life_of(tile):
         """Yields once for each cycle that passes."""
