@@ -12,7 +12,7 @@ from tilewright.machine.pricing import price
 from tilewright.runtime.timing.charges import Charges, Work
 from tilewright.runtime.timing.routed_sweep import Calls
 
-PRICED_AT_ONCE = 1 << 17  # calls
+PRICED_AT_ONCE = 1 << 16  # calls
 
 
 class Charged(NamedTuple):
@@ -93,24 +93,26 @@ class TurningCalls:
         self._priced = dict.fromkeys(numbers.tolist())
         if not (busy := last > first).any():
             return
-        # Only the columns in use are priced. A row that makes no call borrows the arguments of one that does.
-        left, right = int(first[busy].min()), int(last[busy].max())
+        # Only the rows and columns in use are priced. A row that makes no call borrows the arguments of one that does.
+        left, right, rows = int(first[busy].min()), int(last[busy].max()), np.flatnonzero(busy.any(axis=0))
         by_row, by_column = turns.by_row[numbers], turns.by_column[numbers, left:right]
         by_row[~busy] = by_row[busy][0]
+        used = slice(rows[0], rows[-1] + 1)
+        by_row = by_row[:, used]
         arguments = (*np.moveaxis(by_row, 2, 0)[..., None], *np.moveaxis(by_column, 2, 0)[:, :, None])
         cost = price(self._machine, self._step.kernel, self._step.forms[0].signature, arguments)
-        cycles, steps = np.zeros((len(numbers), len(by_row[0]), area.columns if by_column.size else 1), np.int64), 0
-        if by_column.size:
-            cycles[:, :, left:right], steps = cost.cycles, 1
+        columns, calling = area.columns if by_column.size else 1, (last - first)[:, used, None]
+        cycles = np.zeros((len(numbers), len(first[0]), columns), np.int64)
+        cycles[:, used, slice(left, right) if by_column.size else slice(None)] = cost.cycles
+        if by_column.size and np.ndim(cost.flops):
             column = np.arange(left, right)
-            flops = (cost.flops * ((first[..., None] <= column) & (column < last[..., None]))).sum(axis=(1, 2))
-        else:
-            cycles[:], flops = cost.cycles, (cost.flops * (last - first)[..., None]).sum(axis=(1, 2))
-        strides, launch = np.array([(cycles.shape[2], steps), (0, 0), (0, 0)]), np.full(1, cost.launch)
+            calling = (first[:, used, None] <= column) & (column < last[:, used, None])
+        flops = (cost.flops * calling).sum(axis=(1, 2)).tolist()
+        strides, launch = np.array([(columns, columns > 1), (0, 0), (0, 0)]), np.full(1, cost.launch)
+        streamed, basis, cycles = _is_streamed(self._step), BASES.index(cost.basis), cycles.reshape(len(numbers), -1)
         for index in np.flatnonzero(busy.any(axis=1)).tolist():
-            tables = (cycles[index].ravel(), self._size, launch, strides)
-            calls = Calls(self.tiles, first[index], last[index], *tables, _is_streamed(self._step))
-            self._priced[turn + index] = Charged(calls, BASES.index(cost.basis), int(flops[index]), tables[0].nbytes)
+            calls = Calls(self.tiles, first[index], last[index], cycles[index], self._size, launch, strides, streamed)
+            self._priced[turn + index] = Charged(calls, basis, flops[index], calls.cycles.nbytes)
 
 
 def _is_streamed(step: Call | Copy) -> bool:

@@ -1,7 +1,6 @@
 """The flows of one pass of an exchange, for a sweep. A relay's come straight from its patterns."""
 
 import math
-from functools import cached_property
 
 import numpy as np
 
@@ -53,7 +52,8 @@ class RelayFlows:
         in_place = (step.tiles == step.tiles[0, 0] + row * width + column) & (step.tiles % width >= column)
         self._straight = bool(in_place.all()) and step.tiles.shape[1] > 1 and not machine.topology.wraps
         self._durations = [math.ceil(leg.size / machine.fabric.bytes_per_cycle - 1e-9) for leg in step.legs]
-        self._is_fixed = all(leg.pattern.is_fixed for leg in step.legs)
+        self._alike = _first_alike(step)
+        self._recent: tuple[int, Routes] | None = None
         self._multicasts = all(isinstance(leg.pattern, Multicast) for leg in step.legs)
         self._most = sum(
             max(step.tiles.shape) if isinstance(leg.pattern, Multicast) else len(self.tiles) for leg in step.legs
@@ -61,7 +61,10 @@ class RelayFlows:
         self._latest: tuple[Routes, Ints] | None = None
 
     def routes(self, passes: Passes) -> Routes:
-        return self._first if self._is_fixed else self._of_pass(passes.get(self._step.loop, 0))
+        number = self._alike[min(passes.get(self._step.loop, 0), len(self._alike) - 1)]
+        if self._recent is None or self._recent[0] != number:
+            self._recent = number, self._of_pass(number)
+        return self._recent[1]
 
     def amounts(self, routes: Routes) -> Ints:
         """They hold until the next pass. Where only the senders change, as in SUMMA, the receipts are kept."""
@@ -76,10 +79,6 @@ class RelayFlows:
             add_amounts(routes, amounts, True)
         self._latest = routes, amounts
         return amounts
-
-    @cached_property
-    def _first(self) -> Routes:
-        return self._of_pass(0)
 
     def _of_pass(self, number: int) -> Routes:
         flows, count, columns = np.empty((self._most, 6), np.int64), 0, self._step.tiles.shape[1]
@@ -108,8 +107,22 @@ class RelayFlows:
         return Routes(self.tiles, self._lines, np.concatenate([self._places[:0], *members]), flows, False)
 
 
-def received_bytes(routes: Routes) -> int:
-    return int(routes.flows[:, COUNT] @ routes.flows[:, BYTES])
+def _first_alike(step: RelayExchange) -> list[int]:
+    """For each pass, the first of the run of passes that have the same ends."""
+    areas = [leg.pattern.senders for leg in step.legs]
+    areas += [leg.pattern.receivers for leg in step.legs if isinstance(leg.pattern, Multicast)]
+    changes = np.zeros(max(len(area.first) for area in areas), bool)
+    for edge in (edge for area in areas for edge in (area.first, area.last)):
+        changes[1 : len(edge)] |= (edge[1:] != edge[:-1]).any(axis=1)
+    return list(np.maximum.accumulate(np.arange(len(changes)) * changes).tolist())
+
+
+@jit
+def received_bytes(flows: Ints) -> int:
+    total = 0
+    for flow in range(len(flows)):
+        total += flows[flow, COUNT] * flows[flow, BYTES]
+    return total
 
 
 def _reach_the_same(one: Routes, other: Routes) -> bool:

@@ -87,7 +87,8 @@ class History:
         for entry in entries:
             chapter.log.append(entry)
             chapter.length, chapter.bytes = chapter.length + 1, chapter.bytes + (entry.bytes if entry else 8)
-        self._make_room()
+        if len(self._kept) > 1:
+            self._make_room()
 
     def entry(self, position: int) -> tuple[Entry | None, int]:
         """And the cycles by which its times are later here."""

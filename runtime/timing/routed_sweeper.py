@@ -74,8 +74,10 @@ class Entry(NamedTuple):
 
     @property
     def bytes(self) -> int:
-        own = sum(table.nbytes for table in (self.waited, self.entered, *(self.times or ())) if table is not None)
-        return ENTRY_BYTES + own + (self.charged.fresh_bytes if self.charged else 0)
+        waited, entered, charged, times = self
+        own = (0 if waited is None else waited.nbytes) + (0 if entered is None else entered.nbytes)
+        own += 2 * times.start.nbytes + times.end.nbytes + times.cause.nbytes if times else 0
+        return ENTRY_BYTES + own + (charged.fresh_bytes if charged else 0)
 
 
 class Sweeper:
@@ -169,11 +171,11 @@ class Sweeper:
         tables = (routes, flows.amounts(routes), posting, times, ledger, waited, arrivals, self._scratch)
         if not sweep.exchange(network, cursor.state, *tables):
             raise Overtaken(moment.position) if order == BY_HEAP else OutOfOrder(step)
-        tallies.close(step, ledger, tiles, received=received_bytes(routes))
+        tallies.close(step, ledger, tiles, received=received_bytes(routes.flows))
         cursor.flights[step.token] = Flight(routes, times.end, arrivals if len(arrivals) else None)
         if posting.stream:
             return Entry(_packed(waited), cursor.state.tiles[DUE, tiles], None, times)
-        return Entry(_packed(waited), None, None, times._replace(end=NO_TIMES))
+        return Entry(_packed(waited), None, None, Times(times.ready, start, NO_TIMES, times.cause))
 
     def _order(self, step: Exchange | RelayExchange, flows: int, rows: int) -> int:
         """The table's order is tried where a heap would be slow. Each failure costs a new start of the run."""

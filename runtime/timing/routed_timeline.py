@@ -38,6 +38,9 @@ class Timeline:
         self.widths = {step: _width(step, program.machine.tile_count) for step, _ in written(program.steps)}
         self._starts: dict[Loop | None, list[int]] = {}
         self._parents: dict[Loop, Loop | None] = {}
+        self._plain: dict[Loop | None, list[Step | Wait]] = {}  # the bodies with no loop in them
+        # The pass of such a body that was last looked up: its positions, its steps, and its moments' passes and number.
+        self._innermost: tuple[int, int, list[Step | Wait], Passes, int] = (0, 0, [], NO_LOOP, 0)
         self.length = self._measure(None, program.steps)
 
     def period(self, loop: Loop) -> int:
@@ -54,11 +57,15 @@ class Timeline:
         return [*(self.loops_around(outer) if outer else ()), loop]
 
     def at(self, position: int) -> Moment:
+        first, last, body, passes, number = self._innermost
+        if first <= position < last:
+            return Moment(position, body[position - first], passes, number)
         return self._descend(position)[0]
 
     def passes_from(self, position: int) -> list[tuple[Loop, int]]:
         """The loops of which a pass begins here, the outermost first, with the number of that pass."""
-        return self._descend(position)[1]
+        first, last, *_ = self._innermost
+        return [] if first < position < last else self._descend(position)[1]
 
     def between(self, first: int, last: int) -> Iterator[Moment]:
         return map(self.at, range(first, last))
@@ -93,6 +100,8 @@ class Timeline:
 
     def _measure(self, loop: Loop | None, body: Block) -> int:
         self._parents |= {step: loop for step in body if isinstance(step, Loop)}
+        if len(plain := [step for step in body if not isinstance(step, Loop)]) == len(body):
+            self._plain[loop] = plain
         lengths = (step.count * self._measure(step, step.body) if isinstance(step, Loop) else 1 for step in body)
         self._starts[loop] = list(accumulate(lengths, initial=0))
         return self._starts[loop][-1]
@@ -104,6 +113,8 @@ class Timeline:
             starts = self._starts[loop]
             index = bisect.bisect_right(starts, offset) - 1
             if not isinstance(step := self._body(loop)[index], Loop):
+                if body := self._plain.get(loop):
+                    self._innermost = position - offset, position - offset + len(body), body, passes, number
                 return Moment(position, step, passes, number), beginning
             turn, offset = divmod(offset - starts[index], self._starts[step][-1])
             loop, passes, number = step, {**passes, step.index: turn}, number * step.count + turn
