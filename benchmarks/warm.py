@@ -24,6 +24,11 @@ def warm(examples: Path) -> None:
         for name, dims in MODELS.items():
             tw.run(tw.compile(tw.load(examples / f"{name}.tw", dims), machine, effort=0))
     tw.run(tw.compile(tw.load(examples / "mlp.tw", {"T": 256, "D": 512, "H": 512}), effort=0))  # its sends get sorted
+    wide = tw.load_machine("wse2", "160x160")  # long loops, and moves of many flows, have code of their own
+    tw.run(tw.compile(tw.load(examples / "knn.tw", {"N": 128 * 160 * 160}), wide, effort=0), timing_only=True)
+    for name in ("lu", "qr"):
+        graph, recipe = tw.load(examples / f"{name}.tw", {"N": 512}), examples / f"recipes/{name}-published.toml"
+        tw.run(tw.compile(graph, tw.load_machine("wse2", "16x16"), recipe=recipe), timing_only=True)
     # As pip does for an installed package, ZigZag included. An editable one has a folder for each level.
     for name, module in list(sys.modules.items()):
         if name.startswith("tilewright") and name.count(".") < 2:

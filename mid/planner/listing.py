@@ -10,6 +10,7 @@ from tilewright.mid.planner.tables import Candidate, Table
 from tilewright.mid.planner.tuning import WIDTH, Tuner
 
 MOST_SURROUNDINGS = 8
+MOST_TUNED_TILES = 20_000  # on more, one draft takes seconds, so the decisions that an option raises are not tuned
 
 
 class _Change(NamedTuple):
@@ -34,6 +35,8 @@ def pinned(selection: Selection, index: int, key: str, value: str) -> Trial:
         return table.holding(row, (key, value)) if site == index else table.holding(row)
 
     tuner, trial = Tuner(selection, table_of=table_of), selection.trial({index: {}}, table_of)
+    if selection.tables[index].workshop.machine.tile_count > MOST_TUNED_TILES:
+        return trial
     while (better := tuner.tuned(trial, lambda site, question: True, WIDTH)) is not trial:
         trial = better
     return trial

@@ -76,7 +76,8 @@ def circulate(draft: Draft, node: Node, method: str, space: Shape, grains: Shape
 
     def from_homes(passes: Ints, before: list[Tensor], into: list[Tensor]) -> str:
         set_up(2, 2)
-        return grid.start(*map(Leg, _panels(grid.shape, passes[:, None]), held, into))
+        is_overlapped = method == "summa-overlap" and passes[0] > 0
+        return grid.start(*map(Leg, _panels(grid.shape, passes[:, None]), held, into), may_queue=is_overlapped)
 
     match method:
         case "cannon":

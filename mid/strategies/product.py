@@ -227,6 +227,8 @@ def _every_grid(machine: Machine, product: _Product) -> tuple[Ints, _Rough]:
 @lru_cache(maxsize=1 << 10)
 def _may_circulate(machine: Machine, product: _Product) -> bool:
     """Not where the calls of its passes alone take far longer than a blocked product that fits with room to spare."""
+    if _is_never_blocked(machine, product):
+        return True
     candidates, blocked = _every_grid(machine, product)
     moved = costs.rough_move(machine, blocked.left_bytes + blocked.right_bytes, candidates.prod(axis=1))
     roomy = (blocked.cycles + moved)[2 * blocked.memory <= machine.tensor_bytes]
@@ -240,8 +242,12 @@ def _may_circulate(machine: Machine, product: _Product) -> bool:
 
 def _is_never_blocked(machine: Machine, product: _Product) -> bool:
     """On a large machine, drafting grids that cannot fit would take far longer than the rest of the search."""
-    is_large = machine.tile_count > LARGE_MACHINE
-    return is_large and bool(_every_grid(machine, product)[1].memory.min() > machine.tensor_bytes)
+    if machine.tile_count <= LARGE_MACHINE:
+        return False
+    # No tile's three blocks are smaller than the faces of a cube, which often settles it with no grid listed.
+    faces = 3 * (math.prod(product.space) / machine.tile_count) ** (2 / 3)
+    least = faces * min(product.reads.size, product.writes.size)
+    return least > machine.tensor_bytes or bool(_every_grid(machine, product)[1].memory.min() > machine.tensor_bytes)
 
 
 @lru_cache(maxsize=1 << 10)

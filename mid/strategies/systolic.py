@@ -8,12 +8,14 @@ from functools import lru_cache
 from typing import Any
 
 import numpy as np
+from msgspec import structs
 
 from tilewright.base.arrays import Array, Ints, Shape, ceil_div, round_up
 from tilewright.base.dtypes import F32, DType
 from tilewright.frontend.graph.ir import Node, Value
 from tilewright.machine.description import Machine
 from tilewright.machine.fabrics.patterns import Turns
+from tilewright.machine.fabrics.routed import RoutedFabric
 from tilewright.machine.pricing import price
 from tilewright.mid.drafting import grids
 from tilewright.mid.drafting.draft import Draft, Placed
@@ -104,9 +106,12 @@ class Grid:
     def loop(self, count: int) -> AbstractContextManager[None]:
         return self.draft.loop(self.index, count, [self.node])
 
-    def start(self, *legs: Leg) -> str:
-        relay = Relay(self.index, self.tiles, legs, nodes=(self.node,))
-        return self.draft.start(relay, costs.relay_cost(self.draft.machine, relay))
+    def start(self, *legs: Leg, may_queue: bool = False) -> str:
+        """Multicasts that queue cross the grid while later passes begin, so their distance costs no pass anything."""
+        relay, machine = Relay(self.index, self.tiles, legs, nodes=(self.node,)), self.draft.machine
+        if may_queue and isinstance(machine.fabric, RoutedFabric) and machine.fabric.queues_multicasts:
+            machine = structs.replace(machine, fabric=structs.replace(machine.fabric, hop_cycles=0))
+        return self.draft.start(relay, costs.relay_cost(machine, relay))
 
     def relay(self, *legs: Leg) -> None:
         self.draft.flush([self.node])
