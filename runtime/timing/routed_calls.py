@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tilewright.base.arrays import Ints
+from tilewright.base.arrays import Array, Ints
 from tilewright.low.program import Call, Copy, Passes
 from tilewright.machine.description import Machine
 from tilewright.machine.fields import BASES
@@ -101,7 +101,8 @@ class TurningCalls:
         by_row = by_row[:, used]
         arguments = (*np.moveaxis(by_row, 2, 0)[..., None], *np.moveaxis(by_column, 2, 0)[:, :, None])
         cost = price(self._machine, self._step.kernel, self._step.forms[0].signature, arguments)
-        columns, calling = area.columns if by_column.size else 1, (last - first)[:, used, None]
+        columns = area.columns if by_column.size else 1
+        calling: Array = (last - first)[:, used, None]
         cycles = np.zeros((len(numbers), len(first[0]), columns), np.int64)
         cycles[:, used, slice(left, right) if by_column.size else slice(None)] = cost.cycles
         if by_column.size and np.ndim(cost.flops):
@@ -109,9 +110,9 @@ class TurningCalls:
             calling = (first[:, used, None] <= column) & (column < last[:, used, None])
         flops = (cost.flops * calling).sum(axis=(1, 2)).tolist()
         strides, launch = np.array([(columns, columns > 1), (0, 0), (0, 0)]), np.full(1, cost.launch)
-        streamed, basis, cycles = _is_streamed(self._step), BASES.index(cost.basis), cycles.reshape(len(numbers), -1)
+        streamed, basis, by_pass = _is_streamed(self._step), BASES.index(cost.basis), cycles.reshape(len(numbers), -1)
         for index in np.flatnonzero(busy.any(axis=1)).tolist():
-            calls = Calls(self.tiles, first[index], last[index], cycles[index], self._size, launch, strides, streamed)
+            calls = Calls(self.tiles, first[index], last[index], by_pass[index], self._size, launch, strides, streamed)
             self._priced[turn + index] = Charged(calls, basis, flops[index], calls.cycles.nbytes)
 
 
