@@ -21,6 +21,8 @@ def save_plot(name: str, title: str, xlabel: str, ylabel: str, xs: Sequence[int]
             plot.loglog(xs, ys, marker=marker, markersize=4, label=label, **_EMPHASIS.get(label, {}))
         plot.set_xticks(xs, [str(x) for x in xs])
         plot.set_xticks([], minor=True)
+        if plot.get_ylim()[1] < 2 * plot.get_ylim()[0]:
+            plot.set_yscale("linear")
         plot.set(title=heading, xlabel=xlabel)
         plot.grid(alpha=0.3)
         plot.legend(fontsize="small")

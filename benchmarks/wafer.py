@@ -31,7 +31,7 @@ from tilewright.runtime.timing.routed_timeline import Timeline
 METHODS = ("cannon-overlap", "summa-overlap")
 SIDE = sized(720, 48)
 BLOCKS = sized([2, 3, 4, 6, 8, 12, 16, 24, 32], [2, 12])
-GRIDS = sized([32, 128], [8, 16])
+GRIDS = sized([60, 180], [8, 16])
 
 
 def _product(method: str, n: int, side: int):
