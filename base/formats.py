@@ -82,8 +82,8 @@ FORMATS = {
         Format("f16", 16, "float16", mantissa=10, bias=15, largest=65504),
         Format("bf16", 16, "bfloat16", mantissa=7, bias=127, largest=(2 - 2**-7) * 2.0**127, partials="f32"),
         Format("f8", 8, "float8_e4m3fnuz", mantissa=3, bias=8, largest=240, saturates=True, scaled=True, product="f16"),
-        Format("bfp8", 16, "bfloat16", mantissa=6, bias=127, largest=(2 - 2**-6) * 2.0**127, partials="f32", block=16),
-        Format("bfp4", 16, "bfloat16", mantissa=2, bias=127, largest=(2 - 2**-2) * 2.0**127, partials="f32", block=16),
+        Format("bfp8", 16, "bfloat16", mantissa=6, bias=127, largest=(2 - 2**-6) * 2.0**127, partials="bf16", block=16),
+        Format("bfp4", 16, "bfloat16", mantissa=2, bias=127, largest=(2 - 2**-2) * 2.0**127, partials="bf16", block=16),
         Format("i32", 32, "int32", largest=2**31 - 1),
         Format("bool", 8, "bool"),
     )

@@ -108,7 +108,17 @@ def _block_options(draft: Draft, node: Node, grid: Shape, grain: int, partials: 
         if one_pass or max(rows, columns) <= grain or (options and passes == [1, 1]):
             break
         passes[rows <= columns] += 1 + passes[rows <= columns] // 4
-    return list(dict.fromkeys(options))
+    return list(dict.fromkeys(options + _block_in_sram(node, grid, grain, partials, room) * (not one_pass)))
+
+
+def _block_in_sram(node: Node, grid: Shape, grain: int, partials: DType, room: int) -> list[str]:
+    """One that keeps the left operand and the result there: one pass, with as many steps on each tile of a row."""
+    *shape, depth = node.index_map.extents
+    rows, columns = (min(round_up(ceil_div(n, parts), grain), n) for n, parts in zip(shape, grid, strict=True))
+    left, right, result = (value.dtype.format.packed_bits / 8 for value in (*node.operands, node.result))
+    spare = room - rows * (columns * (partials.size + result) + depth * left / grid[1])
+    dealt = [n for n in grids.divisors(depth) if not (n % grain or depth % (n * grid[1]))]
+    return [grids.spell([rows, columns, n]) for n in dealt if 2 * n * (rows * left + columns * right) <= spare][-1:]
 
 
 @dataclass
