@@ -100,7 +100,7 @@ def report(
 
     profiles = [load_profile(file) for file in (a, b) if file]
     path = _destination(output, ".html", a, b)
-    write_report(profiles, path)
+    write_report(profiles, path, [str(file) for file in (a, b) if file])
     terminal.say(f"Report saved as {path}")
 
 

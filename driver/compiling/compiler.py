@@ -146,7 +146,7 @@ def _fitting_plan(planning: Planning, effort: float) -> Built:
 
 
 def _unplanned(graph: Graph, machine: Machine, settings: Settings) -> Manifest:
-    model = Model(graph.source.name, graph.source.text, dict(graph.dims), dict(graph.imports))
+    model = Model(graph.source.name, graph.source.text, dict(graph.dims), dict(graph.imports), graph.loading)
     return Manifest(model=model, machine=to_fields(machine), settings=settings)
 
 

@@ -2,7 +2,7 @@
 
 const DATA = JSON.parse(document.getElementById("data").textContent);
 const KINDS = DATA.kinds;
-const SEND = KINDS.indexOf("send");
+const [SEND, WAIT] = [KINDS.indexOf("send"), KINDS.indexOf("wait")];
 const ACTIVITIES = { compute: "computing", transfer: "moving data", wait: "waiting", sync: "sync", send: "sending" };
 
 const NUMBERS = new Intl.NumberFormat("en-US", { maximumFractionDigits: 0 });
@@ -68,19 +68,19 @@ function tileName(run, tile) {
 }
 
 function describeStep(run, number) {
-  const { name, values, lines } = run.steps[number];
-  const where = lines.length ? `, line ${lines.join(", ")}` : "";
-  return [`Step ${number}: ${name}`, `for ${values.join(", ")}${where}`];
+  const { name, place } = run.steps[number];
+  return [`Step ${number}: ${name}`, place].filter(Boolean);
 }
 
 function describeSpan(run, tile, span) {
   const { step, kind, start, length, size, stalled, pass } = run.spans;
   const name = KINDS[kind[span]];
+  const queued = stalled[span] ? `waiting for a busy port or link for ${count(stalled[span])} cycles, and ` : "";
+  const doing = `${queued}${ACTIVITIES[name]} for ${count(length[span] - stalled[span])}`;
   return [
     ...describeStep(run, step[span]),
-    `${tileName(run, tile)}: ${ACTIVITIES[name]} for ${count(length[span])} cycles from ${count(start[span])}`,
+    `${tileName(run, tile)}: ${doing} cycles from ${count(start[span])}`,
     size[span] && `${count(size[span])} ${name === "compute" ? "elements" : "bytes"}`,
-    stalled[span] && `${count(stalled[span])} of these cycles wait for a busy port or link`,
     run.steps[step[span]].passes > 1 && `pass ${count(pass[span])}`,
     onCriticalPath(run, tile, span) && "on the critical path",
   ].filter(Boolean);

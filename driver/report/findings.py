@@ -30,9 +30,9 @@ class Sketch(NamedTuple):
 
 class Finding(NamedTuple):
     text: str
-    run: int = 0
-    step: int | None = None
-    sketch: Sketch | None = None
+    run: int
+    step: int
+    sketch: Sketch | None
 
 
 def from_diff(diff: Row, profiles: Sequence[Profile]) -> Iterator[Finding]:
@@ -66,9 +66,11 @@ def sketch(profile: Profile, step: int) -> Sketch | None:
     chosen = ranked[np.linspace(0, len(ranked) - 1, min(len(ranked), SKETCH_ROWS)).astype(np.int64)]
     # Calls are compared by length, so they share a left edge. A move keeps its arrival times.
     start = np.zeros_like(start) if (kind == COMPUTE).all() else start - start.min()
-    bars = [
-        Bar(row, KINDS[kind[span]], int(start[span]), int(length[span]))
-        for row, number in enumerate(chosen)
-        for span in np.flatnonzero(tile == number)
-    ]
+    bars = []
+    for row, number in enumerate(chosen):
+        for span in np.flatnonzero(tile == number):
+            began, stalled = int(start[span]), int(spans["stalled"][own[span]])
+            if stalled and kind[span] == TRANSFER:
+                bars.append(Bar(row, "wait", began, stalled))
+            bars.append(Bar(row, KINDS[kind[span]], began + stalled, int(length[span]) - stalled))
     return Sketch(len(chosen), int((start + length).max()), bars)

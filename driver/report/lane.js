@@ -9,7 +9,7 @@ const xOf = (time, width) => GUTTER + ((time - view.time[0]) / (view.time[1] - v
 function paintAxis(canvas) {
   const { pen, width, height } = surface(canvas);
   const [from, to] = view.time;
-  const rough = Math.max(1, ((to - from) * 100) / Math.max(1, width - GUTTER));
+  const rough = Math.max(1, ((to - from) * Math.max(70, pen.measureText(count(to)).width * 1.6)) / Math.max(1, width - GUTTER));
   const power = 10 ** Math.floor(Math.log10(rough));
   const tick = power * [1, 2, 5, 10].find((multiple) => multiple * power >= rough);
   pen.fillStyle = colour("muted");
@@ -18,7 +18,8 @@ function paintAxis(canvas) {
   for (let time = Math.ceil(from / tick) * tick; time <= to; time += tick) {
     const x = xOf(time, width);
     pen.fillRect(Math.round(x), height - 6, 1, 4);
-    pen.fillText(count(time), Math.min(x, width - pen.measureText(count(time)).width / 2), 10);
+    const half = pen.measureText(count(time)).width / 2;
+    pen.fillText(count(time), clamp(x, pen.measureText(DATA.unit).width + 6 + half, width - half), 10);
   }
 }
 
@@ -85,7 +86,7 @@ class Lane {
       pen.beginPath();
       pen.roundRect(0, 0, 22, RIBBON, 4);
       pen.fill();
-      Object.assign(pen, { fillStyle: "#fff", textAlign: "center", font: `bold 13px ${STYLE.fontFamily}` });
+      Object.assign(pen, { fillStyle: colour("card"), textAlign: "center", font: `bold 13px ${STYLE.fontFamily}` });
       pen.fillText(this.run.label, 11, RIBBON / 2 + 1);
     }
     pen.restore();
@@ -131,13 +132,13 @@ class Lane {
       along.moveTo(this.x(start[i]), y);
       along.lineTo(this.x(end[i]), y);
     }
-    const strokes = [[along, "#fff", 4.5], [across, colour("critical"), 0.8], [along, colour("critical"), 2.5]];
+    const strokes = [[along, colour("card"), 4.5], [across, colour("critical"), 0.8], [along, colour("critical"), 2.5]];
     for (const [line, strokeStyle, lineWidth] of strokes) Object.assign(pen, { strokeStyle, lineWidth }).stroke(line);
   }
 
   paintMerged(pen, block) {
     const hatch = new OffscreenCanvas(8, 8).getContext("2d");
-    hatch.fillStyle = "#c3cad4";
+    hatch.fillStyle = colour("edge");
     for (let i = 0; i < 8; i++) hatch.fillRect(i, 7 - i, 1, 1);
     pen.fillStyle = pen.createPattern(hatch.canvas, "repeat");
     pen.fillRect(this.x(block.start), ROWS_TOP, this.x(block.end) - this.x(block.start), this.height);
@@ -148,7 +149,7 @@ class Lane {
     const text = shortened(pen, mergedTitle(block), right - left - 16);
     if (!text) return;
     const width = pen.measureText(text).width;
-    pen.fillStyle = "#fff";
+    pen.fillStyle = colour("card");
     pen.fillRect((left + right - width) / 2 - 6, y - 11, width + 12, 22);
     pen.fillStyle = colour("ink");
     pen.fillText(text, (left + right - width) / 2, y);

@@ -1,7 +1,7 @@
 // Loads the runs and wires the page together. `data-state` on the body says when it is drawn.
 
 function setUpTimeline(runs) {
-  const timed = runs.filter((run) => run.cycles !== null);
+  const timed = timedOf(runs);
   if (!timed.length) return;
   view.total = Math.max(1, ...timed.map((run) => run.cycles * run.tick));
   view.time = [0, view.total];
@@ -11,9 +11,8 @@ function setUpTimeline(runs) {
     const lane = new Lane(canvas, runs[canvas.dataset.run]);
     painters.push(() => lane.paint());
     listenTo(lane, ({ tile, step }) => {
-      clearPicks();
       selectTile(runs, tile ?? null);
-      markLines(lane.run, lane.run.steps[step]?.lines ?? []);
+      if (!view.pick) markLines(lane.run, lane.run.steps[step]?.lines ?? []);
     });
   }
   let listedFor = "";
@@ -32,22 +31,30 @@ function setUpTimeline(runs) {
     "rows-out": () => zoomRows(0.25, selectedShare(timed[0])),
     reset: () => {
       Object.assign(view, { time: [0, view.total], rows: [0, 1] });
-      clearPicks();
+      pick(runs, null);
       selectTile(runs, null);
     },
   };
   for (const [id, action] of Object.entries(buttons)) document.getElementById(id).addEventListener("click", action);
-  document.getElementById("tile-number").addEventListener("change", ({ target }) => {
-    selectTile(runs, Number.isInteger(target.valueAsNumber) ? target.valueAsNumber : null);
-  });
-  for (const row of document.querySelectorAll("[data-line]")) {
-    row.addEventListener("click", () => pickLine(runs, row));
-    row.addEventListener("keydown", ({ key }) => key === "Enter" && pickLine(runs, row));
-  }
-  document.addEventListener("click", ({ target }) => {
-    const { run, step } = target.dataset;
-    if (step !== undefined) showStep(runs, runs[run], Number(step));
-  });
+  document.getElementById("tile-number").addEventListener("change", ({ target }) => enterTile(runs, target));
+}
+
+function onClick(runs, event) {
+  const target = event.target.closest("[data-step], [data-tile], [data-copy], [data-line], nav a, th button");
+  if (!target) return;
+  const { run, step, tile, measure, copy, line } = target.dataset;
+  if (step !== undefined) showStep(runs, runs[run], Number(step));
+  else if (line !== undefined) toggleLine(runs, target);
+  else if (copy !== undefined) copyBeside(target);
+  else if (tile !== undefined) {
+    if (measure !== "links") document.getElementById("measure").value = measure;
+    goToTile(runs, Number(tile));
+  } else if (target.hash) {
+    event.preventDefault(); // the address holds the view
+    const section = document.querySelector(target.hash);
+    section.scrollIntoView();
+    Object.assign(section, { tabIndex: -1 }).focus({ preventScroll: true });
+  } else sortBy(target.closest("th"));
 }
 
 // How far down the visible rows the selected tile is, so that zooming keeps it in sight.
@@ -64,7 +71,17 @@ async function main() {
     painters.push(() => map.paint());
   }
   document.getElementById("measure").addEventListener("change", repaint);
+  document.addEventListener("click", (event) => onClick(runs, event));
+  document.addEventListener("pointerdown", (event) => showTooltip(event, null), { capture: true });
+  document.addEventListener("keydown", (event) => event.key === "Escape" && showTooltip(event, null));
+  addEventListener("touchmove", (event) => showTooltip(event, null), { passive: true });
   addEventListener("resize", repaint);
+  matchMedia("(prefers-color-scheme: dark)").addEventListener("change", repaint);
+  for (const source of document.querySelectorAll(".source")) {
+    const first = source.querySelector("[data-line]");
+    if (first) scrollWithinPanel(first);
+  }
+  keepViewInAddress(runs);
   for (const paint of painters) paint();
   document.body.dataset.state = "ready";
 }

@@ -4,6 +4,7 @@ import base64
 import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -14,21 +15,36 @@ from markupsafe import Markup
 from tilewright.base.arrays import Ints
 from tilewright.base.errors import Error
 from tilewright.base.files import PathLike, atomic_write
-from tilewright.report import findings, maps, timeline
+from tilewright.report import findings, folding, listing, maps, timeline
+from tilewright.report.command import MACHINE_FILE, Command, command_for
+from tilewright.report.contrast import contrasts
 from tilewright.runtime.profile.diff import balance, compare
+from tilewright.runtime.profile.naming import Fold, Naming, Place, action
 from tilewright.runtime.profile.profile import Profile
 from tilewright.runtime.profile.summary import CAUSES, summarise
 from tilewright.runtime.timing.spans import KINDS
 
 ASSETS = Path(__file__).parent
-SCRIPTS = ("data.js", "view.js", "raster.js", "lane.js", "gestures.js", "heat.js", "panels.js", "main.js")
+SCRIPTS = (
+    "data.js",
+    "view.js",
+    "raster.js",
+    "lane.js",
+    "gestures.js",
+    "heat.js",
+    "panels.js",
+    "tables.js",
+    "address.js",
+    "main.js",
+)
+PLACE_WIDTH = 64
 
 
 @dataclass(frozen=True)
 class Run:
     """One profile, as the templates see it. `label` is empty when it is alone on the page.
 
-    `tick` is one of its cycles in the page's unit of time.
+    `tick` is one of its cycles in the page's unit of time, and `source` the first run with the same text.
     """
 
     number: int
@@ -38,6 +54,8 @@ class Run:
     tiles: Ints
     heat: dict[str, Any]
     tick: float
+    source: int
+    command: Command
 
     @property
     def timed(self) -> bool:
@@ -47,47 +65,75 @@ class Run:
     def path_is_shown(self) -> bool:
         return bool(np.isin(self.profile.path["tile"], self.tiles).all())
 
+    @cached_property
+    def naming(self) -> Naming:
+        """The text of an imported model is the importer's, so its steps go by their paths."""
+        model = self.profile.manifest.model
+        return Naming("" if model.name.lower().endswith(".onnx") else model.source)
+
+    @cached_property
+    def line_costs(self) -> listing.LineCosts:
+        return listing.line_costs(self.summary)
+
+    @cached_property
+    def step_table(self) -> list[tuple[Fold, folding.Work]]:
+        return folding.step_table(self.naming, self.summary["steps"])
+
     @property
-    def line_cycles(self) -> dict[int, int]:
-        """The critical path's cycles in the steps of each source line. A fused step counts for all its lines."""
-        cycles: dict[int, int] = {}
-        for step in self.summary["steps"]:
-            for line in step["lines"]:
-                cycles[line] = cycles.get(line, 0) + step["cycles"]
-        return cycles
+    def choices(self) -> list[folding.Choice]:
+        return folding.choices(self.profile.manifest.decisions)
+
+    @cached_property
+    def _places(self) -> dict[str, Place]:
+        return folding.places_of_values(self.naming, self.summary["steps"])
+
+    def place_of_buffer(self, name: str) -> str:
+        """A buffer's name begins with that of its value."""
+        place = self._places.get(name.partition(" ")[0].rstrip(","))
+        return place.label(PLACE_WIDTH) if place and place.line else ""
 
     def for_scripts(self) -> dict[str, Any]:
-        steps = self.profile.manifest.steps
+        steps = [
+            {"name": action(step["name"]), "place": self.naming.place(step).label(PLACE_WIDTH)}
+            | {key: step[key] for key in ("values", "lines", "passes")}
+            for step in self.summary["steps"]
+        ]
         return {
             "label": self.label,
+            "source": self.source,
             "cycles": self.profile.cycles,
+            "tiles": self.profile.machine.tile_count,
+            "capacity": self.profile.machine.sram_bytes,
             "tick": self.tick,
-            "steps": [{key: getattr(step, key) for key in ("name", "values", "lines", "passes")} for step in steps],
+            "steps": steps,
+            "loops": self.summary["loops"],
             "heat": self.heat,
             **timeline.timeline(self.profile, self.tiles),
         }
 
 
-def write_report(profiles: Sequence[Profile], path: PathLike) -> None:
-    """Writes one self-contained page about a profile, or about two on one time axis."""
+def write_report(profiles: Sequence[Profile], path: PathLike, files: Sequence[str] = ("A.twp", "B.twp")) -> None:
+    """Writes one self-contained page about a profile, or about two on one time axis. They are saved as `files`."""
     if len(profiles) not in (1, 2):
         raise Error(f"a report is of one profile or two, not {len(profiles)}")
-    page = _render(profiles)
+    page = _render(profiles, files)
     with atomic_write(path) as file:
         file.write(page.encode(errors="replace"))
 
 
-def _render(profiles: Sequence[Profile]) -> str:
+def _render(profiles: Sequence[Profile], files: Sequence[str]) -> str:
     paired, timed = len(profiles) == 2, all(profile.cycles is not None for profile in profiles)
     diff = compare(*profiles) if paired and timed else None
     summaries = [diff["a"], diff["b"]] if diff else [summarise(profile) for profile in profiles]
     times = balance(diff) if diff else None
     unit = times.unit if times else "cycles"
-    runs = []
+    runs, texts = [], [(profile.manifest.model.source, profile.manifest.model.imports) for profile in profiles]
     for number, profile in enumerate(profiles):
         label, tick = "AB"[number] if paired else "", 1 if unit == "cycles" else 1e9 / profile.machine.clock_hz
         pictures = timeline.shown_tiles(profile), maps.heat_maps(profile)
-        runs.append(Run(number, label, profile, summaries[number], *pictures, tick))
+        source = texts.index(texts[number])
+        command = command_for(profile, files[number])
+        runs.append(Run(number, label, profile, summaries[number], *pictures, tick, source, command))
     if diff:
         found = list(findings.from_diff(diff, profiles))
     else:
@@ -102,6 +148,9 @@ def _render(profiles: Sequence[Profile]) -> str:
         findings=found,
         causes=CAUSES,
         sram_bars=maps.sram_bars,
+        contrasts=contrasts,
+        group_table=folding.group_table,
+        lines_with_steps=listing.lines_with_steps,
         data={"kinds": KINDS, "unit": unit, "runs": [run.for_scripts() for run in runs]},
         style=Markup(_asset("page.css")),
         script=Markup(script),
@@ -121,6 +170,7 @@ def _templates() -> jinja2.Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
+    templates.globals |= {"action": action, "place_width": PLACE_WIDTH, "machine_file": MACHINE_FILE}
     templates.filters |= {
         "n": lambda number: f"{number:,}",
         "signed": lambda number: f"{number:+,}".replace("-", "\N{MINUS SIGN}") if number else "0",

@@ -5,11 +5,9 @@ const FADED = 0.2; // the opacity of spans outside the steps picked out
 const ROOMY_ROW = 6; // pixels from which a row has a gap, and a strip for its sends
 const SEND_STRIP = 0.3; // of a row
 
-const KIND_COLOURS = KINDS.map(rgb);
-
 // Adds one row's spans to `changes`: by pixel, how red, green, blue and opacity differ from the pixel before.
-function addRow(changes, run, row, width, sends) {
-  const { start, length, kind, step, count: calls } = run.spans;
+function addRow(changes, run, row, width, sends, shades) {
+  const { start, length, kind, step, stalled, count: calls } = run.spans;
   const [from, to] = cyclesInView(run);
   const scale = width / (to - from);
   const picked = view.steps?.[run.number];
@@ -17,8 +15,14 @@ function addRow(changes, run, row, width, sends) {
     const end = start[i] + length[i];
     if (end <= from || calls[i] > 1 || (kind[i] === SEND) !== sends) continue;
     const opacity = !picked || picked.has(step[i]) ? 1 : FADED;
-    addEdge(changes, Math.max(0, (start[i] - from) * scale), KIND_COLOURS[kind[i]], opacity);
-    addEdge(changes, Math.min(width, (end - from) * scale), KIND_COLOURS[kind[i]], -opacity);
+    // A transfer queues before its data moves.
+    const moving = clamp((start[i] + stalled[i] - from) * scale, 0, width);
+    if (stalled[i] && !sends) {
+      addEdge(changes, Math.max(0, (start[i] - from) * scale), shades[WAIT], opacity);
+      addEdge(changes, moving, shades[WAIT], -opacity);
+    }
+    addEdge(changes, moving, shades[kind[i]], opacity);
+    addEdge(changes, Math.min(width, (end - from) * scale), shades[kind[i]], -opacity);
   }
 }
 
@@ -57,6 +61,7 @@ function rasterise(run, width, height) {
   const roomy = 1 / rowsPerPixel >= ROOMY_ROW;
   const changes = new Float64Array(4 * (width + 2));
   const line = new Uint8ClampedArray(4 * width);
+  const shades = KINDS.map(rgb);
   let drawn = null;
   for (let y = 0; y < height; y++) {
     const position = top + y * rowsPerPixel;
@@ -70,7 +75,7 @@ function rasterise(run, width, height) {
       line.fill(0);
       for (const sends of withSends ? [false, true] : [false]) {
         changes.fill(0);
-        for (let row = first; row < last; row++) addRow(changes, run, row, width, sends);
+        for (let row = first; row < last; row++) addRow(changes, run, row, width, sends, shades);
         paintLine(line, changes, last - first);
       }
       drawn = content;

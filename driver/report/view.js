@@ -7,9 +7,10 @@ const view = {
   fewestRows: 1,
   tile: null,
   steps: null, // for each run, the set of steps picked out; null shows all alike
-  line: null, // the source row that picked them out, if one did
+  pick: null, // what picked them out: a `run`, and its source `line` or its `step`
 };
 const FEWEST_CYCLES = 10;
+const ROWS_AROUND_A_TILE = 25;
 
 const cyclesInView = (run) => view.time.map((time) => time / run.tick);
 
@@ -46,6 +47,14 @@ function zoomRows(factor, anchor = 0.5) {
   repaint();
 }
 
+// Zooms in until rows can be told apart, with the tile's in the middle, or the nearest that is drawn.
+function revealTile({ rows }, tile) {
+  const row = Math.max(0, firstAbove(rows.tile, tile) - 1);
+  const size = Math.min(view.rows[1] - view.rows[0], ROWS_AROUND_A_TILE / rows.tile.length);
+  view.rows = windowWithin((row + 0.5) / rows.tile.length - size / 2, size, 1);
+  repaint();
+}
+
 // By shares of the window.
 function pan(across, down) {
   const moved = ([first, last], share, total) => windowWithin(first + share * (last - first), last - first, total);
@@ -76,6 +85,11 @@ function element(tag, className, ...children) {
   made.className = className;
   made.append(...children);
   return made;
+}
+
+// A finger has no hover, so what a tap shows stays until the next touch.
+function hideTooltipOnLeaving(canvas) {
+  canvas.addEventListener("pointerleave", (event) => event.pointerType === "touch" || showTooltip(event, null));
 }
 
 function showTooltip(event, lines) {

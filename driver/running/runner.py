@@ -18,7 +18,7 @@ from tilewright.base.threads import beside, in_parallel, one_blas_thread
 from tilewright.check.checker import Checker
 from tilewright.compiling.compiler import Program
 from tilewright.frontend.data.binding import Bound
-from tilewright.frontend.graph.ir import Graph, Value
+from tilewright.frontend.graph.ir import Graph, Value, walk
 from tilewright.low.program import Call, written
 from tilewright.ops.sparse_formats import OverCapacity
 from tilewright.running.experts import routings
@@ -173,4 +173,7 @@ def _profile(
         matrices=tuple(matrices(program.built.plan, loads)),
         **shown,
     )
-    return record_run(about, program.built.low, timing)
+    loops = {
+        node.body.index.name: node.span.model_line for node in walk(program.graph.nodes) if node.body and node.span
+    }
+    return record_run(about, program.built.low, timing, loops)

@@ -8,6 +8,7 @@ from tilewright.base.arrays import Array, Shape
 from tilewright.base.dtypes import DType, TensorType
 from tilewright.base.errors import Source, Span
 from tilewright.base.lazy import lazy
+from tilewright.base.loading import Loading
 from tilewright.ops.catalogue import OPS
 from tilewright.ops.index_map import IndexMap, IndexRule
 from tilewright.ops.record import Family, Op, Use
@@ -108,6 +109,7 @@ class Graph:
     original: Original | None = field(default=None, repr=False)
     notices: tuple[str, ...] = field(default=(), repr=False)  # for every run with values to show
     state: Mapping[Value, Value] = field(default_factory=dict, repr=False)  # the last binding of every state
+    loading: Loading = field(default_factory=Loading, repr=False)
 
     def declared(self, *families: Family) -> list[Node]:
         """The `input`, `param` or `state` nodes."""

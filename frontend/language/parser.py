@@ -7,6 +7,7 @@ from lark import Token
 
 from tilewright.base.dtypes import TensorType
 from tilewright.base.errors import Error, Span, suggest
+from tilewright.base.loading import Loading
 from tilewright.frontend.graph.builder import Term, describe
 from tilewright.frontend.graph.ir import Graph, Value
 from tilewright.frontend.graph.limits import MAX_INTEGER
@@ -52,7 +53,17 @@ class _ProgramReader(StatementReader):
         nodes = names.applied(self.builder.nodes)
         notices = tuple(dict.fromkeys(self.builder.notices))
         imports = self._files.imported
-        return Graph(nodes, outputs, self.model.source, self._dims, imports=imports, notices=notices, state=state)
+        loading = Loading({name: int(value) for name, value in self._overrides.items()})
+        return Graph(
+            nodes,
+            outputs,
+            self.model.source,
+            self._dims,
+            imports=imports,
+            notices=notices,
+            state=state,
+            loading=loading,
+        )
 
     def bind(self, token: Token, term: Term) -> str:
         if len(self.scope.maps) == 1:

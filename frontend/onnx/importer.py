@@ -12,6 +12,7 @@ from tilewright.base.arrays import Array
 from tilewright.base.dtypes import TensorType
 from tilewright.base.errors import Error, Source, listing, suggest
 from tilewright.base.files import PathLike
+from tilewright.base.loading import Loading
 from tilewright.frontend.graph.ir import Graph, Node, Original, Value
 from tilewright.frontend.graph.naming import Names
 from tilewright.frontend.language.parser import parse
@@ -60,7 +61,8 @@ def import_model(
             raise Error(named, help=error.help) from None
     graph = with_narrow_products(graph) if float16 else graph
     # Parsing the printed text gives every node a line, which errors and profiles point to.
-    return replace(parse(print_graph(graph), str(file.path)), data=graph.data, original=graph.original)
+    loading = Loading({name: int(value) for name, value in dims.items()}, bool(float16), dict(state or {}))
+    return replace(parse(print_graph(graph), str(file.path)), data=graph.data, original=graph.original, loading=loading)
 
 
 def _symbols(declared: ValueInfoProto) -> list[int | str]:

@@ -6,6 +6,7 @@ from msgspec import Struct, field
 
 from tilewright.base.contents import Content
 from tilewright.base.decisions import Decision
+from tilewright.base.loading import Loading
 
 FORMAT = 1
 
@@ -15,6 +16,7 @@ class Model(Struct, frozen=True):
     source: str
     dims: dict[str, int]
     imports: dict[str, str] = field(default_factory=dict)
+    loading: Loading | None = None
 
 
 class Settings(Struct, frozen=True, kw_only=True):
@@ -55,6 +57,21 @@ class BufferRecord(Struct, frozen=True, kw_only=True):
     bytes: int
     on_fullest_tile: int
     holds: Content | None = None
+
+
+class LoopRecord(Struct, frozen=True, kw_only=True):
+    """A `repeat` of the source, from its `first` step to its `last`. `passes` counts those of outer loops too."""
+
+    line: int
+    passes: int
+    first: int
+    last: int
+
+
+class StateRecord(Struct, frozen=True, kw_only=True):
+    name: str
+    memory: Literal["sram", "dram"]
+    bytes: int
 
 
 class HostCycles(Struct, frozen=True):
@@ -126,6 +143,8 @@ class Manifest(Struct, frozen=True, kw_only=True):
     replanned: tuple[str, ...] = ()
     steps: tuple[StepRecord, ...] = ()
     buffers: tuple[BufferRecord, ...] = ()
+    loops: tuple[LoopRecord, ...] = ()
+    state: tuple[StateRecord, ...] = ()
     check: Check | None = None
     clipped: dict[str, int] = field(default_factory=dict)
     routings: tuple[Routing, ...] = ()

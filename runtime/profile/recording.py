@@ -1,24 +1,33 @@
 """From a program to the contents of its profile."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from msgspec.structs import replace
 
-from tilewright.low.program import Buffer, HostCopy, Label, TileProgram, high_water
+from tilewright.base.tokens import Wait
+from tilewright.low.program import Buffer, HostCopy, Label, Loop, Step, TileProgram, high_water, written
 from tilewright.machine.description import Machine
-from tilewright.runtime.profile.manifest import BufferRecord, HostCycles, Manifest, StepRecord
+from tilewright.runtime.profile.manifest import BufferRecord, HostCycles, LoopRecord, Manifest, StateRecord, StepRecord
 from tilewright.runtime.profile.profile import Profile
 from tilewright.runtime.timing import spans
 
 
-def record_run(about: Manifest, program: TileProgram, timing: spans.Timing) -> Profile:
-    """`about` says what the program was compiled from, and what its values showed."""
+def record_run(about: Manifest, program: TileProgram, timing: spans.Timing, loop_lines: Mapping[str, int]) -> Profile:
+    """`about` says what the program was compiled from, and what its values showed.
+
+    `loop_lines` has the line of each `repeat`, by its index.
+    """
     memory = record_memory(about, program.machine, list(program.buffers.values()), program.labels)
     manifest = replace(
         memory.manifest,
         cycles=timing.cycles,
         host_cycles=host_cycles(program),
+        loops=tuple(_loops(program.steps, loop_lines)),
+        state=tuple(
+            StateRecord(name=copy.name, memory="dram" if copy.array else "sram", bytes=_bytes(copy))
+            for copy in program.state
+        ),
         steps=tuple(replace(step, **vars(timing.totals[number])) for number, step in enumerate(memory.manifest.steps)),
     )
     return Profile(manifest, timing.spans, timing.path, timing.links, memory.tile_bytes)
@@ -49,14 +58,24 @@ def record_memory(about: Manifest, machine: Machine, buffers: Sequence[Buffer], 
     return Profile(replace(about, buffers=records, steps=steps), next(tables), next(tables), next(tables), tile_bytes)
 
 
+def _loops(steps: Sequence[Step | Wait | Loop], lines: Mapping[str, int], outer: int = 1) -> Iterator[LoopRecord]:
+    """The loops that strategies make, such as a stream's, have no line and are left out."""
+    for loop in steps:
+        if isinstance(loop, Loop):
+            numbers, passes = [step.label.number for step, _ in written(loop.body)], outer * loop.count
+            if numbers and loop.index in lines:
+                yield LoopRecord(line=lines[loop.index], passes=passes, first=min(numbers), last=max(numbers))
+            yield from _loops(loop.body, lines, passes)
+
+
+def _bytes(copy: HostCopy) -> int:
+    one_pass = math.ceil(math.prod(copy.shape) * copy.dtype.format.packed_bits / 8)
+    return one_pass * math.prod(count for _, count in copy.loops)
+
+
 def host_cycles(program: TileProgram) -> HostCycles:
     def sizes(copies: Sequence[HostCopy], replicated: bool) -> list[int]:
-        return [
-            math.ceil(math.prod(copy.shape) * copy.dtype.format.packed_bits / 8)
-            * math.prod(count for _, count in copy.loops)
-            * (copy.tiles.shape[1] if replicated else 1)
-            for copy in copies
-        ]
+        return [_bytes(copy) * (copy.tiles.shape[1] if replicated else 1) for copy in copies]
 
     host = program.machine.host
     params, inputs = (

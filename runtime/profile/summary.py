@@ -11,7 +11,7 @@ from tilewright.base.decisions import timed_rivals
 from tilewright.low.placement import live_bytes
 from tilewright.machine.fields import BASES
 from tilewright.runtime.profile.bounds import BOUNDS, bank_loads, bounds
-from tilewright.runtime.profile.manifest import Routing
+from tilewright.runtime.profile.manifest import LoopRecord, Routing
 from tilewright.runtime.profile.profile import Profile
 from tilewright.runtime.profile.queries import first_pass
 from tilewright.runtime.timing.spans import COMPUTE, KINDS, SYNC, TRANSFER, WAIT, by_step
@@ -134,6 +134,11 @@ def experts(routing: Routing, steps: Sequence[Mapping[str, Any]]) -> dict[str, A
     return {**msgspec.to_builtins(routing), "cycles": split}
 
 
+def loop_costs(loop: LoopRecord, steps: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
+    cycles = sum(step["cycles"] for step in steps[loop.first : loop.last + 1])
+    return {**msgspec.to_builtins(loop), "cycles": cycles, "per_pass": round(cycles / loop.passes)}
+
+
 def summarise(profile: Profile) -> dict[str, Any]:
     """What `run` and `profile show` report, as JSON values."""
     manifest, path = profile.manifest, profile.path
@@ -164,5 +169,7 @@ def summarise(profile: Profile) -> dict[str, Any]:
         "memory": memory(profile),
         "experts": [experts(routing, steps) for routing in manifest.routings],
         "matrices": fields["matrices"],
+        "state": fields["state"],
+        "loops": [loop_costs(loop, steps) for loop in manifest.loops],
         "steps": steps,
     }

@@ -1,13 +1,13 @@
 """The report page, as a reader meets it in Chromium."""
 
 import dataclasses
-import shutil
 from pathlib import Path
 
 import msgspec
 import numpy as np
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from pages import drawn, pixel, point, profile_of
+from playwright.sync_api import expect
 
 import tilewright as tw
 from tilewright.compiling.compiler import PlanTooBig
@@ -18,10 +18,6 @@ from tilewright.runtime.timing import spans
 EXAMPLES = Path(__file__).parents[2] / "examples"
 MARKUP = "</script><img src=x onerror=alert(1)><!--"
 LOOP = "input x: f16[8, 64]\nh = x\nrepeat i in 20 {\n    h = gelu(h - mean(h, axis=0))\n}\noutput h\n"
-
-
-def profile_of(graph, machine=None, **options):
-    return tw.run(tw.compile(graph, machine, effort=0.1, **options), timing_only=True).profile
 
 
 @pytest.fixture(scope="module")
@@ -35,60 +31,12 @@ def mesh():
     return profile_of(tw.load(EXAMPLES / "knn.tw"), tw.load_machine("wse2", tiles="4x4"))
 
 
-@pytest.fixture(scope="module")
-def browser():
-    if not (chromium := shutil.which("chromium")):
-        pytest.skip("no `chromium` on PATH; Debian's package of that name provides it")
-    with sync_playwright() as playwright, playwright.chromium.launch(executable_path=chromium) as launched:
-        yield launched
-
-
-@pytest.fixture
-def open_report(browser, tmp_path):
-    """Fails the test if the page logs anything, throws, opens a dialog or asks for anything but itself."""
-    page, path, faults = browser.new_page(viewport={"width": 1200, "height": 900}), tmp_path / "report.html", []
-    page.on("console", lambda message: faults.append(message.text))
-    page.on("pageerror", faults.append)
-    page.on("dialog", lambda dialog: (faults.append(dialog.message), dialog.dismiss()))
-    page.on("request", lambda request: request.url == path.as_uri() or faults.append(request.url))
-
-    def opened(*profiles):
-        write_report(profiles, path)
-        page.goto(path.as_uri())
-        expect(page.locator("body")).to_have_attribute("data-state", "ready")
-        return page
-
-    yield opened
-    page.close()
-    assert not faults
-
-
-def point(lane, time_share, row_share):
-    """A place in a lane's rows, which begin after the gutter and the ribbon."""
-    box = lane.bounding_box()
-    return {"x": 74 + time_share * (box["width"] - 74), "y": 24 + row_share * (box["height"] - 24)}
-
-
-def pixel(lane, at):
-    """Read from a copy, because Chromium logs a warning when one canvas is read back twice."""
-    read = """(canvas, {x, y}) => {
-        const copy = new OffscreenCanvas(1, 1).getContext("2d");
-        copy.drawImage(canvas, -x, -y);
-        return [...copy.getImageData(0, 0, 1, 1).data];
-    }"""
-    return lane.evaluate(read, at)
-
-
-def drawn(page):
-    page.evaluate("() => new Promise(requestAnimationFrame)")
-
-
 def test_the_mlp_pair_explains_itself(open_report, pair):
     page = open_report(*pair)
     expect(page.locator("h1")).to_contain_text(f"{abs(pair[1].cycles - pair[0].cycles):,} simulated cycles")
     cards = page.locator("#findings .card")
     expect(cards.filter(has_text="(sum+add+gelu)")).to_contain_text("inherits the shards of sum")
-    move = cards.filter(has_text="(move up and b1)")
+    move = cards.filter(has_text="(move)").filter(has_text="act = gelu")
     expect(move).to_contain_text("waiting")
     assert move.locator("rect.wait").count()
     move.get_by_role("button").click()
@@ -150,7 +98,7 @@ def test_hover_selection_and_source_agree_with_the_profile(open_report, mesh):
         f"tile 5 (x 1, y 1): computing for {cycles:,} cycles from {start:,}"
     )
     expect(page.locator("#tile-spans tr")).to_have_count(1 + len(own))
-    expect(page.locator(".source .marked td:first-child")).to_have_text([str(line) for line in sorted(step.lines)])
+    expect(page.locator(".source .marked button")).to_have_text([str(line) for line in sorted(step.lines)])
 
 
 def test_a_source_line_picks_out_its_spans_in_both_runs(open_report, pair):
@@ -171,7 +119,7 @@ def test_a_mesh_has_a_map_of_its_links(open_report, mesh):
     page = open_report(mesh)
     links = page.locator("[data-map=links]")
     box = links.bounding_box()
-    links.click(position={"x": box["width"] / 2 - 10, "y": 10})
+    links.click(position={"x": box["width"] / 2 - 10, "y": 50})
     row = mesh.query("links", tile=1)
     expect(page.locator("#tooltip")).to_contain_text(f"{row['direction'][0]}: {row['words'][0]:,} words")
     expect(page.locator("#tile-number")).to_have_value("1")
@@ -207,7 +155,7 @@ def test_names_and_source_stay_text(open_report):
     page = open_report(dataclasses.replace(plain, manifest=manifest), plain)
     lane = page.locator(".lane").first
     lane.click(position=point(lane, 0.5, -0.05))
-    for selector in ("#tooltip", "#tile-spans", ".source", "#difference", "header"):
+    for selector in ("#tooltip", "#tile-spans", ".source", "#difference", "#steps", "header"):
         expect(page.locator(selector)).to_contain_text(MARKUP)
     assert page.locator("img").count() == 0 and page.locator("script").count() == 2
 

@@ -1,0 +1,77 @@
+"""What the report works out before any browser sees it: the command that repeats a run, and folded layers."""
+
+import shlex
+from dataclasses import replace
+from pathlib import Path
+
+import msgspec
+import numpy as np
+import onnx
+import pytest
+from onnx import helper, numpy_helper
+
+import tilewright as tw
+from tilewright.report import folding, write_report
+from tilewright.report.command import MACHINE_FILE, command_for
+from tilewright.runtime.profile.manifest import LoopRecord
+from tilewright.runtime.profile.naming import Naming
+from tilewright.runtime.profile.summary import summarise
+
+LATTICE = Path(__file__).parents[2] / "examples/machines/lattice.toml"
+MODEL = "dim N = 8, M = 2 * N\ninput x: f32[N, M]\nparam w: f32[M, N]\ny = x @ w\noutput y\n"
+
+
+def save_layers(path):
+    names = ["x", *(f"/layer.{n}/MatMul" for n in range(3))]
+    nodes = [helper.make_node("MatMul", [names[n], f"w.{n}"], [names[n + 1]], names[n + 1]) for n in range(3)]
+    nodes.append(helper.make_node("Add", [names[-1], "past"], ["present"]))
+    weights = [numpy_helper.from_array(np.eye(16, dtype=np.float32) * (n + 2), f"w.{n}") for n in range(3)]
+    x, past, present = (helper.make_tensor_value_info(name, 1, ["T", 16]) for name in ("x", "past", "present"))
+    onnx.save(helper.make_model(helper.make_graph(nodes, "layers", [x, past], [present], weights)), path)
+
+
+@pytest.mark.parametrize(
+    "typed",
+    [
+        "'my model.tw' --machine wse2 --tiles 2x2 --set call_cycles=9 --dim N=4 --pin y.grid=2x2x1 --effort 0 --seed 3",
+        "layers.onnx --machine ipu21 --tiles 2 --dim T=4 --float16 --state past=present --effort 0 --timing-only",
+    ],
+)
+def test_the_command_is_the_one_that_was_typed(cli, typed):
+    Path("my model.tw").write_text(MODEL)
+    save_layers("layers.onnx")
+    cli("run", *shlex.split(typed), "-o", "run.twp")
+    assert command_for(tw.load_profile("run.twp"), "run.twp").text == f"tilewright run {typed}"
+
+
+def test_the_command_repeats_a_recipe_on_a_machine_file(cli):
+    Path("model.tw").write_text(MODEL)
+    Path("recipe.toml").write_text('"y.grid" = "1x2x2"')
+    options = ("--machine", LATTICE, "--tiles", "2x2", "--recipe", "recipe.toml", "--effort", "0", "--timing-only")
+    first = cli("run", "model.tw", *options, "-o", "run.twp", "--json").json
+    command = command_for(profile := tw.load_profile("run.twp"), "run.twp")
+    Path(MACHINE_FILE).write_text(command.machine_file)
+    assert tw.load_machine(MACHINE_FILE) == profile.machine
+    assert cli(*shlex.split(command.text)[1:], "--json").json["program"] == first["program"]
+
+
+def test_equal_layers_share_a_row(tmp_path):
+    save_layers(tmp_path / "layers.onnx")
+    graph = tw.load(tmp_path / "layers.onnx", {"T": 4})
+    profile = tw.run(tw.compile(graph, tw.load_machine(tiles=1), {"fusion": "off"}, effort=0), timing_only=True).profile
+    rows = folding.step_table(Naming(""), summarise(profile)["steps"])
+    assert [(fold.place.text, fold.layers) for fold, work in rows if work.name == "gemm"] == [("layer.*.MatMul", 3)]
+    assert sum(work.totals["cycles"] for _, work in rows) == profile.cycles
+    grids = [choice for choice in folding.choices(profile.manifest.decisions) if choice.name == "layer.*.MatMul.grid"]
+    assert grids[0].pin("1x1x1").count("--pin layer.") == 3
+    write_report([profile], tmp_path / "report.html")
+    assert 'layer.*.MatMul <span class="tag">\u00d7 3' in (tmp_path / "report.html").read_text(encoding="utf-8")
+
+
+@pytest.mark.parametrize(("passes", "last"), [(0, 0), (2, 999)])
+def test_an_impossible_loop_is_refused(tmp_path, passes, last):
+    profile = tw.run(tw.compile(tw.parse(MODEL), tw.load_machine(tiles=1), effort=0), timing_only=True).profile
+    loops = (LoopRecord(line=1, passes=passes, first=0, last=last),)
+    replace(profile, manifest=msgspec.structs.replace(profile.manifest, loops=loops)).save(tmp_path / "run.twp")
+    with pytest.raises(tw.Error, match="a loop has no passes"):
+        tw.load_profile(tmp_path / "run.twp")
