@@ -22,7 +22,7 @@ def lines_with_steps(costs: Iterable[LineCosts]) -> set[int]:
 
 
 def line_costs(summary: Row) -> LineCosts:
-    cycles, fused_into, loops = Counter[int](), {}, dict[int, list[Row]]()
+    cycles, fused_into, loops = Counter[int](), dict[int, int](), dict[int, list[Row]]()
     for step in summary["steps"]:
         first, *others = step["lines"] or (NO_LINE,)
         cycles[first] += step["cycles"]

@@ -11,6 +11,7 @@ import pytest
 from onnx import helper, numpy_helper
 
 import tilewright as tw
+from tilewright.machine.loading import to_fields
 from tilewright.report import folding, write_report
 from tilewright.report.command import MACHINE_FILE, command_for
 from tilewright.runtime.profile.manifest import LoopRecord
@@ -51,7 +52,7 @@ def test_the_command_repeats_a_recipe_on_a_machine_file(cli):
     first = cli("run", "model.tw", *options, "-o", "run.twp", "--json").json
     command = command_for(profile := tw.load_profile("run.twp"), "run.twp")
     Path(MACHINE_FILE).write_text(command.machine_file)
-    assert tw.load_machine(MACHINE_FILE) == profile.machine
+    assert to_fields(tw.load_machine(MACHINE_FILE)) == to_fields(profile.machine)
     assert cli(*shlex.split(command.text)[1:], "--json").json["program"] == first["program"]
 
 
