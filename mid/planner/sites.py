@@ -175,8 +175,8 @@ class Outline:
         idioms, implied = self.facts.idioms, {}
         for node, idiom in idioms.items():
             method = wishes.get(key_of(idiom))
-            asked = [wishes[key] for key in _keys_of(node) if key in wishes and overrules(wishes[key], method)]
-            if asked and node is not idiom.whole:
+            own = (key for key in _keys_of(node) if key in wishes and key not in _keys_of(idiom.whole))
+            if asked := [wishes[key] for key in own if overrules(wishes[key], method)]:
                 implied[key_of(idiom)] = Wish(PLAIN, asked[0].origin, general=True)
         return implied
 

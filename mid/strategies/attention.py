@@ -45,11 +45,10 @@ def _start(draft: Draft, node: Node) -> OpenKernel | None:
     if in_place:
         options.insert(0 if is_state else len(options), "producer")
     grid = draft.chooser.decide(
-        f"{name}.grid",
+        f"{name}.tiles",
         options,
         fault=lambda text: grids.fault(text, problem[:5], (1,) * 5, tiles, axes),
         axes=axes.split(" x "),
-        modes={"auto": options},  # so that a pick for the product whose place this takes is not kept
         rounding=True,
     )
     space, stored = in_place if grid == "producer" and in_place else _on_grid(draft, node, problem, grids.read(grid))
@@ -151,7 +150,7 @@ def _shortlist(machine: Machine, problem: Heads, is_flash: bool) -> tuple[str, .
 CHOICES = (
     "method",
     "passes",
-    "grid",
+    "tiles",
     "rounds",
     "block",
     "partials",

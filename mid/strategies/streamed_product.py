@@ -33,6 +33,7 @@ from tilewright.ops.tolerance import Joining, Roundings
 from tilewright.ops.views import Reshape, ShapeOps, Transpose
 
 METHODS = ("multicast-2d", "multicast-1d", "dram-sharded")
+_ROOM = 0.7  # of a tile's SRAM, that one product may plan to take
 _FLIP = Transpose((1, 0))
 
 
@@ -99,7 +100,7 @@ def _block_options(draft: Draft, node: Node, grid: Shape, grain: int, partials: 
         rows, columns = (
             min(round_up(ceil_div(n, p), grain), whole) for n, p, whole in zip(shares, passes, shape, strict=True)
         )
-        spare = 0.7 * room - rows * columns * (partials.size + node.result.dtype.size / 2)
+        spare = _ROOM * room - rows * columns * (partials.size + node.result.dtype.size / 2)
         most = min(spare / (2 * (rows * left + columns * right)), max(grain, depth / 4))
         steps = [n for n in dividing if n <= most] or [grain] * (max(rows, columns) <= grain or one_pass)
         options += [
@@ -198,7 +199,7 @@ class _Streamed:
         own, holders = self.tiling.block.cuts[operand], self.tiles.shape[1 - operand]
         if holders > 1 and not self.steps % holders and own.sizes.min() == own.largest:
             return self._from_holders(operand, holders)
-        if 4 * own.largest * self.steps * self.block[2] * value.dtype.size > draft.machine.tensor_bytes:
+        if own.largest * value.dtype.row_bytes(self.steps * self.block[2]) > _ROOM * draft.machine.tensor_bytes:
             return self._from_dram(operand)
         whole = self._by_step(operand, (self.steps,), self._partition(operand))
         return _Feed(lambda step, slot: _slice(whole, step), lambda outer, step, slot: None)

@@ -14,6 +14,7 @@ SAMPLE = {
     ".*reduce_by_key.* ipu21 .*sort": 3,
     "x: f16.*layernorm.* ipu21": 3,
     "x: f16.*conv.* wse2 .*im2col.*grid": 3,
+    "q: f16.*attention.* ipu21 .*flash": 3,
 }
 
 

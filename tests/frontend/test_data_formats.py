@@ -28,7 +28,7 @@ def bound(source, *files):
     return bind(tw.parse(source), load_data(files))
 
 
-@pytest.mark.parametrize("declared", [name for name, kind in FORMATS.items() if kind.is_float])
+@pytest.mark.parametrize("declared", [name for name, kind in FORMATS.items() if kind.is_float and not kind.block])
 @pytest.mark.parametrize(
     ("suffix", "stored"),
     [(suffix, stored) for suffix in ("npy", "npz", "safetensors") for stored in NARROW]

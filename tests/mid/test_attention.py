@@ -57,12 +57,12 @@ def expected(data, added):
 @pytest.mark.parametrize(
     ("machine", "dtype", "pins"),
     [
-        ("ipu21", "f16", {"method": "flash", "grid": "1x2x1x2x3", "block": "5"}),
-        ("ipu21", "f16", {"method": "plain", "grid": "2x1x2x1x4", "partials": "f32"}),
-        ("wse2", "f32", {"method": "flash", "grid": "1x1x2x5x1", "block": "16"}),
-        ("wse2", "f16", {"method": "plain", "grid": "2x2x1x3x1"}),
-        ("wormhole", "f16", {"method": "flash", "passes": "4", "grid": "1x1x1x2x3"}),
-        ("wormhole", "f32", {"method": "plain", "passes": "2", "grid": "1x2x1x2x1"}),
+        ("ipu21", "f16", {"method": "flash", "tiles": "1x2x1x2x3", "block": "5"}),
+        ("ipu21", "f16", {"method": "plain", "tiles": "2x1x2x1x4", "partials": "f32"}),
+        ("wse2", "f32", {"method": "flash", "tiles": "1x1x2x5x1", "block": "16"}),
+        ("wse2", "f16", {"method": "plain", "tiles": "2x2x1x3x1"}),
+        ("wormhole", "f16", {"method": "flash", "passes": "4", "tiles": "1x1x1x2x3"}),
+        ("wormhole", "f32", {"method": "plain", "passes": "2", "tiles": "1x2x1x2x1"}),
     ],
 )
 def test_values(options, machine, dtype, pins):
@@ -80,7 +80,7 @@ def cycles(options, pins):
 
 
 def test_dealing_in_rounds_lets_every_tile_skip_what_is_causally_hidden():
-    pins = {"method": "flash", "grid": "1x2x1x16x2", "block": "64"}
+    pins = {"method": "flash", "tiles": "1x2x1x16x2", "block": "64"}
     full, blocked, dealt = cycles("", pins), *(cycles(", causal=true", pins | {"rounds": n}) for n in (1, 8))
     assert dealt < 0.7 * full < blocked <= full
 
@@ -122,3 +122,12 @@ def test_one_pin_sets_the_method_of_every_attention():
     plain = tw.compile(graph, machine, {"attention": "plain"}, effort=0).recipe
     flash = tw.compile(graph, machine, {"attention": "flash"}, recipe=plain, effort=0).recipe
     assert [(recipe["o.method"], recipe["z.method"]) for recipe in (plain, flash)] == [("plain",) * 2, ("flash",) * 2]
+
+
+def test_every_option_of_flash_can_be_pinned_by_itself():
+    graph, machine = tw.parse(SPELLED), tw.load_machine("ipu21", 8)
+    own = [each for each in tw.compile(graph, machine, effort=0).decisions if each.key in ("o.tiles", "o.block")]
+    for decision in own:
+        pins = {decision.key: decision.options[-1].value}
+        assert tw.compile(graph, machine, pins, effort=0).recipe.items() >= (pins | {"o.method": "flash"}).items()
+    assert len(own) == 2

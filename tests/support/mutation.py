@@ -137,7 +137,20 @@ def others():
         yield formula("a: f32[96, 64]", 'y = qr(a, mode="r")', machine, grid="4x4")
 
 
-CASES = [*products(), *reductions(), *irregular(), *others(), *windows()]
+def attention_and_long_rows():
+    for machine, method, dtype in itertools.product((IPU, MESH), ("plain", "flash"), ("f16", "f32")):
+        heads = f"q: {dtype}[4, 128, 16]; k: {dtype}[2, 512, 16]; v: {dtype}[2, 512, 16]"
+        yield formula(heads, "y = attention(q, k, v, causal=true)", machine, method=method, tiles="1x2x2x8x8")
+    for machine, call in itertools.product((IPU, MESH), ("softmax(x)", "layernorm(x + 100, g, c)", "rmsnorm(x, g)")):
+        yield formula("x: f32[2, 50257]; g: f32[50257]; c: f32[50257]", f"y = {call}", machine, split="8x8")
+
+
+def streams():
+    for dtype, method in itertools.product(("bf16", "f32"), ("multicast-2d", "multicast-1d", "dram-sharded")):
+        yield product(dtype, 128, 2048, 768, ("wormhole", "8x8"), method=method)
+
+
+CASES = [*products(), *reductions(), *irregular(), *others(), *windows(), *attention_and_long_rows(), *streams()]
 
 
 def scaled(factor):
@@ -167,7 +180,7 @@ def without_a_partial(generator):
         if len(working) and not done:
             done.append(tile := generator.choice(working))
             result[tile] = before[tile]
-        return made._replace(results=(result,))
+        return made._replace(results=(result, *made.results[1:]))
 
     return mutate
 
