@@ -24,7 +24,7 @@ MOST_CONTENDED = 1_000_000_000
 MOST_SWEPT = 30_000_000_000
 SWEPT_WIDTH = 3_000  # what sweeping a step costs, however few its tiles
 
-MOST_SPANS = 36_000_000  # with those of single passes, a profile's reader takes no more
+MOST_SPANS = 30_000_000  # about what a profile's reader takes
 FIRST_MARGIN = 16  # positions on each side of an overtaking
 GROWTH = 4
 
@@ -77,6 +77,8 @@ def _require_feasible(timeline: Timeline) -> None:
             f"The most are in `{busiest.label.name}`, with {busiest.label.passes:,} passes",
             help=_SMALLER,
         )
+    if timeline.tile_steps() <= LONGEST_WINDOW:
+        return
     tiles = timeline.program.machine.tile_count
     kinds = {step: 1 if isinstance(step, Call | Copy) else 2 for step in timeline.widths}
     if (count := sum(min(width, tiles) * kinds[step] for step, width in timeline.widths.items())) > MOST_SPANS:
