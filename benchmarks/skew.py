@@ -72,7 +72,7 @@ def _product(name: str, percent: float | None) -> int | None:
         return tw.run(tw.compile(tw.parse(DENSE), machine(name)), timing_only=True).cycles
     graph = example("sparse", R=ORDER, C=ORDER, NNZ=round(ORDER * ORDER * percent / 100))
     data = numpy_models.seeded(graph)
-    program = fitting(graph, machine(name), data=data)
+    program = fitting(graph, machine(name), {"y.method": "rows"}, data=data)
     return program and tw.run(program, data).cycles
 
 

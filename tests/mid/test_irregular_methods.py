@@ -8,6 +8,7 @@ from numpy.testing import assert_array_equal
 
 import tilewright as tw
 from tilewright.compiling.compiler import Program
+from tilewright.machine.loading import BUILT_IN
 from tilewright.runtime.profile.summary import summarise
 
 SCATTER = """
@@ -24,6 +25,15 @@ MATRIX = """
 input x: {1}[32, 2]
 y = csr_matvec(p, c, v, x)
 output y
+"""
+SCANS = """
+input x: f32[40, 4]
+input offsets: i32[6]
+input experts: i32[40, 1]
+y = segment_softmax(x, offsets)
+buffers, slots = dispatch(y, experts, num_experts=3, capacity=9)
+z = scatter(segment_mean(x, offsets), slots % 5, reshape(y, [40, 1, 4]))
+output z, buffers
 """
 EVEN = {"p": 2 * np.arange(33), "c": np.arange(64) * 5 % 32, "v": np.arange(64) % 7 + 1.0, "x": np.ones((32, 2)) / 3}
 ONE_ROW = EVEN | {"p": np.append(0, np.full(32, 64))}
@@ -209,11 +219,12 @@ def test_top_k_is_priced_by_the_order_of_its_sample(shape):
     assert 2 * plain.estimate < informed.estimate == pytest.approx(tw.run(informed, rising).cycles, rel=0.01)
 
 
-@pytest.mark.parametrize("name", ["wormhole"])
+@pytest.mark.parametrize("name", sorted(BUILT_IN.keys() - {"ipu21", "wse2"}))
 def test_every_method_runs_on_the_other_machines(name):
     machine = tw.load_machine(name, "2x2")
     for text, data, method, _ in COUNTED:
         assert tw.run(compiled(text, machine, data, method=method), data, check=True).check.passed
+    assert tw.run(compiled(SCANS, machine, scan="2x2"), check=True).check.passed
 
 
 def test_padding_pays_for_rows_of_one_length():
