@@ -22,6 +22,15 @@ def require_path(name: str, value: object, wanted: str = "a path") -> None:
         raise Error(f"`{name}` has a null character, which no path has", help=f"pass {wanted}")
 
 
+def spelled(value: object) -> str:
+    """As on the command line, where the grid `(2, 4)` is `2x4`."""
+    if not isinstance(value, tuple | list) or not value:
+        return str(value)
+    if any(isinstance(part, int) and part.bit_length() > 64 for part in value):
+        raise Error("the parts of a grid must be integers of 64 bits")
+    return "x".join(map(str, value))
+
+
 def require_named(name: str, value: object) -> None:
     """None, or a mapping whose keys are text."""
     require(name, value, Mapping | None, "a dictionary with names for keys")

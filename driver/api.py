@@ -3,12 +3,13 @@
 import os
 import sys
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
+from functools import partial
 from numbers import Integral, Real
 from typing import TYPE_CHECKING, Any, cast
 
-from tilewright.base.arguments import require, require_named, require_path
+from tilewright.base.arguments import require, require_named, require_path, spelled
 from tilewright.base.arrays import Array
 from tilewright.base.errors import Error
 from tilewright.base.files import PathLike, read_text
@@ -57,10 +58,23 @@ def load(
             if state:
                 message = f"state applies to ONNX models, and {path} is not one"
                 raise Error(message, help="declare it in the model, as in `state cache: f16[S, E]`")
-            return parser.parse(read_text(path), path, dims)
+            return _parsed(read_text(path), path, None, dims)
     from tilewright.frontend.onnx.importer import import_onnx
 
-    return import_onnx(path, dims, float16, state)
+    return _resizable(import_onnx(path, dims, float16, state), partial(load, path, float16=float16, state=state), dims)
+
+
+def _parsed(text: str, name: str, imports: Mapping[str, str] | None, dims: Mapping[str, int] | None) -> Graph:
+    graph = parser.parse(text, name, dims, imports)
+    return _resizable(graph, partial(_parsed, text, name, dict(graph.imports)), dims)
+
+
+def _resizable(graph: Graph, read: Callable[[Mapping[str, int]], Graph], dims: Mapping[str, int] | None) -> Graph:
+    return replace(graph, resized=partial(_read_again, read, dict(dims or {})))
+
+
+def _read_again(read: Callable[[Mapping[str, int]], Graph], given: Mapping[str, int], dims: Mapping[str, int]) -> Graph:
+    return read({**given, **dims})
 
 
 def _is_model_proto(source: object) -> bool:
@@ -75,7 +89,7 @@ def parse(text: str, dims: Mapping[str, int] | None = None, *, imports: Mapping[
     require_named("imports", imports)
     for path, imported in (imports or {}).items():
         require(f"imports[{path!r}]", imported, str, "the file's text")
-    return parser.parse(text, dims=dims, imports=imports)
+    return _parsed(text, "<string>", imports, dims)
 
 
 def compile(
@@ -92,8 +106,8 @@ def compile(
     The machine may be a name or a path. A recipe is a TOML file, a profile, or `program.recipe`.
     Irregular ops and Top-K are priced by what they meet in `data`.
     """
-    target, wishes = planning_inputs(graph, machine, pins, recipe, effort, data)
-    return compile_graph(graph, target, wishes, effort)
+    target, wishes = planning_inputs(graph, machine, pins, recipe, effort)
+    return compile_graph(graph, target, sampled(graph, target, wishes, effort, data), effort)
 
 
 def run(
@@ -115,9 +129,12 @@ class Session:
 
     def __init__(self, program: Program, data: Mapping[str, Any] | None = None, *, seed: int = 0) -> None:
         require("program", program, Program, _A_PROGRAM)
-        self._graph, self._seed = program.graph, _seed(seed)
+        self._graph, self._title, self._seed = program.graph, program.title, _seed(seed)
         self._params = bind(self._graph, data, self._seed, inputs=False)
         self._runner = Runner(program, self._params)
+
+    def __repr__(self) -> str:
+        return f"<Session of {self._title}>"
 
     @property
     def state(self) -> dict[str, Array]:
@@ -142,16 +159,18 @@ def planning_inputs(
     pins: Mapping[str, object] | None,
     recipe: PathLike | Mapping[str, str] | None,
     effort: float,
-    data: Mapping[str, Any] | None,
 ) -> tuple[Machine, Wishes]:
     """Checks the arguments of `compile`."""
     require("graph", graph, Graph, _A_GRAPH)
     require("effort", effort, Real, "a number from 0 up")
-    target, wishes = _machine(machine), _wishes(pins, recipe)
-    if data is not None:
-        refuse_early(graph, target, wishes, effort)
-        wishes = replace(wishes, samples=sample_indices(graph, _bind(graph, data, 0, depth=2).values))
-    return target, wishes
+    return _machine(machine), _wishes(pins, recipe)
+
+
+def sampled(graph: Graph, machine: Machine, wishes: Wishes, effort: float, data: Mapping[str, Any] | None) -> Wishes:
+    if data is None:
+        return wishes
+    refuse_early(graph, machine, wishes, effort)
+    return replace(wishes, samples=sample_indices(graph, _bind(graph, data, 0, depth=2).values))
 
 
 def _machine(machine: Machine | PathLike | None) -> Machine:
@@ -171,7 +190,7 @@ def _wishes(pins: Mapping[str, object] | None, recipe: PathLike | Mapping[str, s
 
 
 def as_text(entries: Mapping[str, object] | None) -> dict[str, str]:
-    return {key: str(value) for key, value in (entries or {}).items()}
+    return {key: spelled(value) for key, value in (entries or {}).items()}
 
 
 def _seed(seed: int) -> int:

@@ -27,7 +27,6 @@ class DoesNotFit(Error):
         super().__init__(
             f"the plan does not fit: tile {tile} needs {needed[tile]:,} bytes of SRAM{when}, and "
             f"{machine.sram_bytes:,} are available\nthe largest buffers live there:\n" + "\n".join(lines),
-            help="use more tiles, smaller dimensions or narrower types, or drop pins that crowd a tile",
         )
         self.machine = machine
         self.buffers = buffers

@@ -96,6 +96,19 @@ class Machine(Section, frozen=True, kw_only=True, eq=False, dict=True):
     rates: dict[str, Annotated[float, Meta(ge=0, le=1e12)]] = field(default_factory=dict)
     laws: dict[str, Law]
 
+    def __repr__(self) -> str:
+        return f"<Machine {self.name}: {self.tiles} tiles of {self.sram_bytes:,} bytes, {self.clock_hz / 1e6:,g} MHz>"
+
+    @property
+    def whole(self) -> "Machine":
+        """The machine that `--tiles` cut this one from. That is no field, since no file or profile holds it."""
+        whole: Machine = vars(self).get("_whole", self)
+        return whole
+
+    def as_part_of(self, whole: "Machine") -> "Machine":
+        vars(self)["_whole"] = whole
+        return self
+
     @cached_property
     def grid(self) -> tuple[int, int]:
         """Width and height."""

@@ -11,7 +11,7 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from tilewright.base.arguments import require_named, require_path
+from tilewright.base.arguments import require_named, require_path, spelled
 from tilewright.base.errors import Error, listing, plain, suggest
 from tilewright.base.files import PathLike, parse_toml, read_toml
 from tilewright.machine.description import MAX_TILES, Machine
@@ -33,19 +33,31 @@ def machine_path(name: PathLike) -> Path:
 
 
 def load_machine(
-    name: PathLike = "ipu21", tiles: int | str | None = None, settings: Mapping[str, object] | None = None
+    name: PathLike = "ipu21",
+    tiles: int | str | tuple[int, ...] | None = None,
+    settings: Mapping[str, object] | None = None,
 ) -> Machine:
     """A built-in machine or a TOML file, with `settings` changed and cut down to `tiles` (N or "WxH")."""
     require_path("name", name, "a built-in machine's name, or the path of a TOML file")
     require_named("settings", settings)
     origin = f"machine {name}"
     machine = from_fields(read_toml(machine_path(name)), origin)
+    return changed(machine, spelled(tiles) if isinstance(tiles, tuple | list) else tiles, settings, origin)
+
+
+def changed(
+    machine: Machine, tiles: int | str | None, settings: Mapping[str, object] | None, origin: str = "the machine"
+) -> Machine:
+    """A part of a machine stays that part, unless `tiles` names another."""
+    if tiles is None and machine.whole is not machine:
+        tiles = machine.tiles
+    machine = machine.whole
     if settings:
         fields = to_fields(machine)
         for key, value in settings.items():
             _change(fields, key, value)
         machine = from_fields(fields, f"{origin} with {listing(f'{k}={v}' for k, v in settings.items())}")
-    return machine if tiles is None else _cut_down(machine, tiles)
+    return machine if tiles is None else _cut_down(machine, tiles).as_part_of(machine)
 
 
 def to_fields(machine: Machine) -> dict[str, Any]:

@@ -16,18 +16,23 @@ from tilewright.machine.loading import BUILT_IN, load_machine, machine_path, par
 
 app = typer.Typer(help="List, show and validate machines.", no_args_is_help=True)
 
-Name = Annotated[str, typer.Argument(metavar="[NAME|FILE]", help=f"{', '.join(BUILT_IN)}, or a TOML file.")]
+Name = Annotated[str, typer.Argument(metavar="[NAME|FILE]", help=options.MACHINES)]
 
 
 @app.command("list")
-def list_machines(as_json: options.Json = False) -> None:
+def list_machines(as_json: options.Json = False, verbose: options.Verbose = False) -> None:
     """The built-in machines."""
     headers = ("name", "tiles", "sram_bytes", "description")
-    rows = [(m.name, m.tile_count, m.sram_bytes, m.description) for m in map(load_machine, BUILT_IN)]
+    machines = list(map(load_machine, BUILT_IN))
+    rows = [(m.name, m.tile_count, m.sram_bytes, m.description) for m in machines]
     if as_json:
         print_json({"machines": [dict(zip(headers, row, strict=True)) for row in rows]})
-    else:
-        table(headers, rows)
+        return
+    table(headers, rows)
+    if verbose:
+        say()
+        details = ((m.name, round(m.clock_hz / 1e6), m.dram_bytes, " ".join(m.types), m.credit) for m in machines)
+        table(("name", "MHz", "dram_bytes", "types", "credit"), details)
 
 
 @app.command()
@@ -37,6 +42,7 @@ def show(
     sets: options.Sets = None,
     toml: Annotated[bool, typer.Option("--toml", help="Print the machine's file, to start your own from.")] = False,
     as_json: options.Json = False,
+    verbose: options.Verbose = False,
 ) -> None:
     """A machine's parameters, roofline and kernel laws."""
     machine = load_machine(name, tiles, options.pairs("--set", sets))
@@ -62,6 +68,9 @@ def show(
         if dram := machine.dram:
             rate = dram.banks * dram.bytes_per_cycle * machine.clock_hz / 1e9
             say(f"DRAM: {machine.dram_bytes / 2**30:,.3g} GiB in {dram.banks} banks, at {rate:,.1f} GB/s in all")
+        if not verbose:
+            say(f"\nIt prices kernels by {len(machine.laws)} laws, which --verbose lists.")
+            return
         heading("Kernel laws, in cycles on one tile")
         rows = ((key, law.basis, f"{law.launch} + {law.work}", law.holds) for key, law in machine.laws.items())
         table(
@@ -78,6 +87,7 @@ def validate(
         list[str] | None, typer.Option(metavar="TEXT", help="Only points with this in their id, class or file name.")
     ] = None,
     as_json: options.Json = False,
+    verbose: options.Verbose = False,
 ) -> None:
     """Rerun the measurements that a machine carries, and print simulated against published."""
     machine = load_machine(name)
@@ -111,7 +121,7 @@ def validate(
     if as_json:
         print_json(report)
     else:
-        show_validation(report)
+        show_validation(report, verbose)
     if failed := sum(comparison.simulated is None for comparison in comparisons):
         raise Error(f"{failed} of {len(points)} points could not be run", help="the report gives the reason for each")
 

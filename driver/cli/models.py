@@ -2,6 +2,8 @@
 
 import zipfile
 from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import replace
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any
@@ -14,22 +16,25 @@ from tilewright.base.arrays import Array
 from tilewright.base.decisions import timed_rivals
 from tilewright.base.errors import Error, listing
 from tilewright.base.files import atomic_write
-from tilewright.cli import options, views
+from tilewright.cli import briefs, options, verdict, views
 from tilewright.cli.groups import with_groups
-from tilewright.cli.terminal import heading, print_file, print_json, progress_bar, say, table
-from tilewright.cli.verdict import show_interval
+from tilewright.cli.profiles import show_run
+from tilewright.cli.sheet import Sheet, show
+from tilewright.cli.terminal import heading, print_file, print_json, progress_bar, table
 from tilewright.compiling.compiler import Program, compile_graph
 from tilewright.compiling.recipes import write_recipe
+from tilewright.frontend.data.binding import Bound
+from tilewright.frontend.graph.ir import Graph
 from tilewright.frontend.language.printer import print_graph
 from tilewright.low.printer import print_program, print_tile
 from tilewright.mid.plan.printer import print_plan
 from tilewright.running.result import Result
-from tilewright.runtime.profile.diff import compare
+from tilewright.runtime.profile.diff import balance, compare
+from tilewright.runtime.profile.naming import Naming
 from tilewright.runtime.profile.summary import summarise
-from tilewright.studies.ab import Pair, compile_pair, identical, run_pair
+from tilewright.studies.ab import Pair, compile_sides, identical, run_pair
 from tilewright.studies.interval import as_fields
-
-LISTED_CHOICES = 6
+from tilewright.studies.sides import read_sides
 
 
 class Level(StrEnum):
@@ -46,6 +51,7 @@ def compile_command(
     save_recipe: Annotated[Path | None, typer.Option(metavar="FILE", help="Write the decisions as TOML.")] = None,
     given: options.Compiling,
     as_json: options.Json = False,
+    verbose: options.Verbose = False,
 ) -> None:
     """Plan a model, and print its decisions with their prices, or one level's text."""
     job = given.job()
@@ -78,7 +84,7 @@ def compile_command(
     if as_json:
         print_json(report | ({"text": _text(program, emit, tile)} if emit else {}))
         return
-    _show_plan(program, report)
+    _show_plan(program, report, given, verbose)
 
 
 def _text(program: Program, level: Level, tile: int | None) -> str:
@@ -87,17 +93,27 @@ def _text(program: Program, level: Level, tile: int | None) -> str:
     return print_graph(program.graph) if level == Level.graph else print_plan(program.built.plan)
 
 
-def _show_plan(program: Program, report: Mapping[str, Any]) -> None:
-    low = program.built.low
-    heading("Plan")
-    rows = ((s.number, s.name, " ".join(s.values), s.passes, s.estimate * s.passes) for s in low.labels)
-    table(("step", "what", "for", "runs", "estimate"), rows)
-    views.show_decisions(report["decisions"], report["replanned"])
-    where = f"{program.graph.source.name} on {low.machine.name}, {low.machine.tile_count:,} tiles"
-    memory = f"the fullest tile uses {program.peak_tile_bytes:,} of {low.machine.sram_bytes:,} bytes"
-    heading(f"{where}: an estimated {program.estimate:,} cycles; {memory}")
-    say(f"No plan of the candidates is estimated below {report['bound']:,} cycles: a gap of {report['gap']:.2%}.")
-    say(f"{views.rivals_timed(report['timed_rivals']).capitalize()}.")
+def _show_plan(program: Program, report: Mapping[str, Any], given: options.Compiling, verbose: bool) -> None:
+    low, decisions = program.built.low, report["decisions"]
+    folds = program.naming.fold_steps(program.estimated_steps())
+
+    def compose(sheet: Sheet) -> None:
+        sheet.say(program.title, "bold")
+        briefs.fact(sheet, "memory", briefs.fullness(program.peak_tile_bytes, low.machine.sram_bytes))
+        gap = f"no candidate plan is estimated below {report['bound']:,} cycles: a gap of {report['gap']:.2%}"
+        briefs.fact(sheet, "search", gap)
+        briefs.fact(sheet, "", briefs.rivals_timed(report["timed_rivals"]))
+        briefs.costliest(sheet, folds, "estimate")
+        briefs.choices(sheet, decisions, folds)
+        sheet.some(list(verdict.replanned(report["replanned"], sheet)), "notes")
+        sheet.suggest("to simulate it and check its values", "run", *given.words)
+
+    show(compose, verbose)
+    if verbose:
+        heading("Plan")
+        rows = ((s.number, s.name, " ".join(s.values), s.passes, s.estimate * s.passes) for s in low.labels)
+        table(("step", "what", "for", "runs", "estimate"), rows)
+        views.show_decisions(decisions)
 
 
 @with_groups
@@ -109,6 +125,7 @@ def run_command(
     save_outputs: Annotated[Path | None, typer.Option(metavar="FILE.npz", help="Write the outputs.")] = None,
     given: options.Running,
     as_json: options.Json = False,
+    verbose: options.Verbose = False,
 ) -> None:
     """Simulate a model, check it against the reference, and save a profile."""
     if given.timing_only and save_outputs:
@@ -128,16 +145,18 @@ def run_command(
     if as_json:
         print_json(summary)
     else:
-        views.show_run(summary, decisions=False)
-        say(f"Profile saved as {path}")
+        show_run(summary, program.naming, verbose, decisions=False)
     _exit_on_failure(result)
 
 
 @with_groups
 def ab_command(
     *,
-    a: Annotated[list[str] | None, typer.Option("--a", metavar="KEY=VALUE", help="A pin of A alone.")] = None,
-    b: Annotated[list[str] | None, typer.Option("--b", metavar="KEY=VALUE", help="A pin of B alone.")] = None,
+    a: Annotated[
+        list[str] | None,
+        typer.Option("--a", metavar="KEY=VALUE", help="For A alone: a pin, a dimension, a machine parameter or tiles."),
+    ] = None,
+    b: Annotated[list[str] | None, typer.Option("--b", metavar="KEY=VALUE", help="The same for B.")] = None,
     output: Annotated[
         Path | None,
         typer.Option(
@@ -146,52 +165,85 @@ def ab_command(
     ] = None,
     given: options.Running,
     as_json: options.Json = False,
+    verbose: options.Verbose = False,
 ) -> None:
-    """Simulate two schedules side by side: by default fusion=off and fusion=force."""
-    job = given.job()
+    """Simulate two schedules, machines or shapes side by side: by default fusion=off and fusion=force."""
+    changes = options.pairs("--a", a), options.pairs("--b", b)
+    job = _common_job(given, *changes)
     stem = str(output or options.ARTIFACTS / given.model.stem).removesuffix(".twp")
-    job, values = given.with_data(job, given.timing_only)
+    options.protect(given.inputs, [Path(f"{stem}-{side}.twp") for side in "ab"])
+    sides = read_sides(job.graph, job.machine, *changes)
+    prepared: dict[Graph, tuple[options.Job, Bound | None]] = {}
+    for graph, machine, _ in sides:
+        if graph not in prepared:
+            prepared[graph] = given.with_data(options.Job(graph, machine, job.wishes), given.timing_only)
     with options.saving_misfits(given.model), progress_bar() as progress:
-        pair = compile_pair(*job, options.pairs("--a", a), options.pairs("--b", b), given.effort, progress)
-        contest = run_pair(pair, lambda program: given.run(program, values, progress))
+        pair = compile_sides(sides, lambda side: prepared[side.graph][0].wishes, given.effort, progress)
+        contest = run_pair(pair, lambda program: given.run(program, prepared[program.order.graph][1], progress))
     diff, results = compare(contest.a.profile, contest.b.profile), (contest.a, contest.b)
     for side, result in zip("ab", results, strict=True):
         diff[side]["profile"] = f"{stem}-{side}.twp"
         result.profile.save(diff[side]["profile"])
-    diff |= {"outputs_identical": None if given.timing_only else identical(*results), "auto": _auto(pair)}
+    is_comparable = not given.timing_only and not diff["dims"]
+    diff |= {"outputs_identical": identical(*results) if is_comparable else None, "auto": _auto(pair)}
     diff |= as_fields(contest.judgement)
+    diff |= {"delta_interval": contest.delta_interval, "seconds_interval": contest.seconds_interval}
     if as_json:
         print_json(diff)
     else:
-        _show_ab(diff)
+        _show_ab(diff, pair.a.naming, verbose)
     _exit_on_failure(*results)
 
 
-def _auto(pair: Pair) -> dict[str, Any]:
+def _common_job(given: options.Running, a: Mapping[str, str], b: Mapping[str, str]) -> options.Job:
+    """An ONNX model has no defaults for its dimensions, so it may load only with those that both sides give."""
+    try:
+        return given.job()
+    except Error:
+        names = {key.removeprefix("dim."): key for key in a if key in b and key != "tiles"}
+        if dims := [f"{name}={a[key]}" for name, key in names.items() if "." not in name and a[key].isdigit()]:
+            with suppress(Error):
+                return replace(given, dims=[*(given.dims or ()), *dims]).job()
+        raise
+
+
+def _auto(pair: Pair) -> dict[str, Any] | None:
     """What the search chooses where the sides differ."""
-    a, b, auto = (program.recipe for program in pair)
+    if pair.auto is None:
+        return None
+    a, b, auto = pair.a.recipe, pair.b.recipe, pair.auto.recipe
     choices = {key: value for key, value in auto.items() if a.get(key) != b.get(key)}
     same = [side for side, recipe in (("a", a), ("b", b)) if choices.items() <= recipe.items()]
     cycles = pair.auto.built.expected_timing.cycles
     return {"choices": choices, "same_as": same[0] if same else None, "estimate": pair.auto.estimate, "cycles": cycles}
 
 
-def _show_ab(diff: dict[str, Any]) -> None:
-    views.show_diff(diff)
-    say()
-    show_interval(diff)
-    if diff["outputs_identical"] is not None:
-        say("The outputs are identical, bit for bit." if diff["outputs_identical"] else "The outputs differ.", "bold")
-    if choices := [f"{key}={value}" for key, value in diff["auto"]["choices"].items()]:
-        side = diff["auto"]["same_as"]
-        verdict = f"as {side.upper()} does" if side else "as neither does"
-        shown = listing(choices, LISTED_CHOICES)
-        say(f"auto would choose {verdict}: {shown} ({diff['auto']['cycles']:,} cycles, timing-only).")
-    else:
-        say("The two schedules have the same decisions.")
-    for side in "ab":
-        views.show_verdict(diff[side], f"{side.upper()}: ")
-    say(f"Profiles saved as {diff['a']['profile']} and {diff['b']['profile']}")
+def _show_ab(diff: dict[str, Any], naming: Naming, verbose: bool) -> None:
+    times = balance(diff)
+
+    def compose(sheet: Sheet) -> None:
+        briefs.difference(sheet, diff, times)
+        verdict.interval(sheet, diff)
+        briefs.causes(sheet, diff, times, naming)
+        verdict.checks(sheet, {"A": diff["a"], "B": diff["b"]})
+        if diff["outputs_identical"] is not None:
+            sheet.say("The outputs are identical, bit for bit." if diff["outputs_identical"] else "The outputs differ.")
+        sheet.say(_planners_choice(diff["auto"], verbose))
+        sheet.suggest("to see both on one page", "profile", "report", *(diff[side]["profile"] for side in "ab"))
+
+    show(compose, verbose)
+    if verbose:
+        views.show_diff(diff)
+
+
+def _planners_choice(auto: Mapping[str, Any] | None, verbose: bool) -> str:
+    if auto is None:
+        return "Each side was planned by itself, for its own machine and shape."
+    if not (choices := [f"{key}={value}" for key, value in auto["choices"].items()]):
+        return "The two schedules have the same decisions."
+    like = f"as {auto['same_as'].upper()} does" if auto["same_as"] else "as neither does"
+    shown = f": {listing(choices, len(choices))}" * verbose
+    return f"Left to itself, the planner chooses {like} ({auto['cycles']:,} cycles, timing-only){shown}."
 
 
 def _save_arrays(path: Path, arrays: Mapping[str, Array]) -> None:

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Annotated, NamedTuple, TypeAlias
 
@@ -26,6 +26,8 @@ from tilewright.running.result import Result
 from tilewright.running.runner import run_program
 
 ARTIFACTS = Path("artifacts")
+MACHINES = f"{', '.join(BUILT_IN)}, or a TOML file."
+_FLAGS = {"sets": "set", "dims": "dim", "pins": "pin"}
 
 Model: TypeAlias = Annotated[Path, Argument(metavar="MODEL", help="A .tw or .onnx file.", show_default=False)]
 Tiles: TypeAlias = Annotated[str | None, Option("--tiles", metavar="N|WxH", help="How much of the machine to use.")]
@@ -37,6 +39,8 @@ Data: TypeAlias = Annotated[
 ]
 Seed: TypeAlias = Annotated[int, Option("--seed", metavar="N", help="For the values that no file gives.")]
 Json: TypeAlias = Annotated[bool, Option("--json", help="Print one JSON object, and nothing else.")]
+
+Verbose: TypeAlias = Annotated[bool, Option("--verbose", "-v", help="Print the detail that is left out by default.")]
 
 
 class Job(NamedTuple):
@@ -71,7 +75,7 @@ class Compiling:
     """The options of every command that plans a model."""
 
     model: Model
-    machine: Annotated[str, Option(metavar="NAME|FILE", help=f"{', '.join(BUILT_IN)}, or a TOML file.")] = "ipu21"
+    machine: Annotated[str, Option(metavar="NAME|FILE", help=MACHINES)] = "ipu21"
     tiles: Tiles = None
     sets: Sets = None
     dims: Dims = None
@@ -100,6 +104,16 @@ class Compiling:
         """The files that no output may replace. A recipe may be replaced, by its next version."""
         machine = [] if self.machine in BUILT_IN else [Path(self.machine)]
         return [self.model, *machine, *(self.data or ()), *array_files(self.data or ())]
+
+    @property
+    def words(self) -> list[object]:
+        """These options again, for a command to suggest."""
+        words: list[object] = [self.model]
+        for option in fields(self)[1:]:
+            value, flag = getattr(self, option.name), "--" + _FLAGS.get(option.name, option.name).replace("_", "-")
+            for each in [] if value == option.default else value if isinstance(value, list | tuple) else [value]:
+                words += [flag] if each is True else [flag, f"{each:g}" if isinstance(each, float) else each]
+        return words
 
     def job(self) -> Job:
         with progress_bar("reading the model"):

@@ -6,9 +6,10 @@ from typing import Annotated, TypeAlias
 import typer
 from typer import Argument, Option
 
-from tilewright.cli import options, terminal, views
+from tilewright.cli import briefs, options, sheet, terminal, verdict, views
 from tilewright.runtime.profile import perfetto, queries
-from tilewright.runtime.profile.diff import compare
+from tilewright.runtime.profile.diff import balance, compare
+from tilewright.runtime.profile.naming import Naming, Row
 from tilewright.runtime.profile.profile import load_profile
 from tilewright.runtime.profile.summary import summarise
 from tilewright.runtime.timing.spans import KINDS
@@ -22,13 +23,28 @@ File: TypeAlias = Annotated[Path, Argument(metavar="FILE.twp", show_default=Fals
 
 
 @app.command()
-def show(file: File, as_json: options.Json = False) -> None:
+def show(file: File, as_json: options.Json = False, verbose: options.Verbose = False) -> None:
     """Totals, the costliest steps, memory and decisions."""
-    summary = summarise(load_profile(file)) | {"profile": str(file)}
+    profile = load_profile(file)
+    summary = summarise(profile) | {"profile": str(file)}
     if as_json:
         terminal.print_json(summary)
     else:
-        views.show_run(summary, decisions=True)
+        show_run(summary, profile.naming, verbose, decisions=True)
+
+
+def show_run(summary: Row, naming: Naming, verbose: bool, decisions: bool) -> None:
+    def compose(page: sheet.Sheet) -> None:
+        briefs.run(page, summary, naming)
+        if summary["cycles"] is not None:
+            if decisions:
+                briefs.choices(page, summary["decisions"], naming.fold_steps(summary["steps"]))
+            verdict.checks(page, {"": summary})
+        page.suggest("to see the profile as a page", "profile", "report", summary["profile"])
+
+    sheet.show(compose, verbose)
+    if verbose:
+        views.show_run(summary, decisions)
 
 
 @app.command()
@@ -49,13 +65,14 @@ def query(
     ] = None,
     as_csv: Annotated[bool, Option("--csv", help="Print CSV.")] = False,
     as_json: options.Json = False,
+    verbose: options.Verbose = False,
 ) -> None:
     """Filter and group the spans, or list the exchanges, the hottest links, the banks of DRAM or the critical path."""
     keys = [key.strip() for keys in by for key in keys.split(",") if key] if by else None
     ranges = {"tile": _range("--tile", tile), "cycles": _range("--cycles", cycles)}
     columns = load_profile(file).query(table, by=keys, kernel=kernel, step=step, value=value, kind=kind, **ranges)
     total = len(next(iter(columns.values())))
-    shown = limit if limit is not None or as_csv or as_json else SHOWN_ROWS
+    shown = limit if limit is not None or as_csv or as_json or verbose else SHOWN_ROWS
     rows = list(zip(*(column[:shown].tolist() for column in columns.values()), strict=True))
     if as_json:
         terminal.print_json({"rows": [dict(zip(columns, row, strict=True)) for row in rows], "total_rows": total})
@@ -64,7 +81,7 @@ def query(
     else:
         terminal.table(list(columns), rows)
         if total > len(rows):
-            terminal.say(f"{total - len(rows):,} more rows: raise --limit, or use --csv")
+            terminal.say(f"{total - len(rows):,} more rows: raise --limit, or use --verbose or --csv")
 
 
 def _range(option: str, text: str | None) -> range | None:
@@ -80,12 +97,24 @@ def diff(
     a: Annotated[Path, Argument(metavar="A.twp")],
     b: Annotated[Path, Argument(metavar="B.twp")],
     as_json: options.Json = False,
+    verbose: options.Verbose = False,
 ) -> None:
     """Split the difference between two runs among their steps."""
-    comparison = compare(load_profile(a), load_profile(b))
+    first = load_profile(a)
+    comparison = compare(first, load_profile(b))
     if as_json:
         terminal.print_json(comparison)
-    else:
+        return
+    # The lines of one source would misname the steps of another.
+    times, naming = balance(comparison), first.naming if comparison["same_source"] else Naming("")
+
+    def compose(page: sheet.Sheet) -> None:
+        briefs.difference(page, comparison, times)
+        briefs.causes(page, comparison, times, naming)
+        page.suggest("to see both on one page", "profile", "report", a, b)
+
+    sheet.show(compose, verbose)
+    if verbose:
         views.show_diff(comparison)
 
 

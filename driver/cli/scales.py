@@ -6,6 +6,8 @@ from tilewright.cli.terminal import print_json, say, table
 from tilewright.frontend.data.binding import load_data
 from tilewright.studies.scales import propose_scales
 
+MOST_ROWS = 25
+
 
 def scales_command(
     model: options.Model,
@@ -13,6 +15,7 @@ def scales_command(
     data: options.Data = None,
     seed: options.Seed = 0,
     as_json: options.Json = False,
+    verbose: options.Verbose = False,
 ) -> None:
     """Propose a scale for each f8 value, from sample data."""
     graph = api.load(model, options.dimensions(dims))
@@ -20,6 +23,9 @@ def scales_command(
     if as_json:
         print_json({"scales": [proposal._asdict() for proposal in proposals], "notices": notices})
         return
+    shown = proposals
+    if not verbose and len(proposals) > MOST_ROWS:
+        shown = sorted(proposals, key=lambda p: p.proposed_error - p.error)[:MOST_ROWS]
     table(
         ("value", "line", "largest", "scale", "clipped", "error", "proposed", "its error"),
         (
@@ -33,10 +39,12 @@ def scales_command(
                 p.proposed,
                 f"{p.proposed_error:.2%}",
             )
-            for p in proposals
+            for p in shown
         ),
         numeric=("largest", "clipped", "error", "its error"),
     )
+    if len(shown) < len(proposals):
+        say(f"These gain the most of {len(proposals):,} values, which --verbose lists.")
     say("Errors are root mean squares, relative to the values." if proposals else "The model has no f8 values.")
     for notice in notices:
         say(f"Note: {notice}.")

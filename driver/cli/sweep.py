@@ -59,6 +59,7 @@ def sweep_command(
     workers: Annotated[int | None, Option(metavar="N", min=1, help="Local processes. [default: one per core]")] = None,
     given: options.Running,
     as_json: options.Json = False,
+    verbose: options.Verbose = False,
 ) -> None:
     """Simulate a model at every combination of some dimensions, tile counts, pins and machine parameters."""
     model, machine, tiles, files = given.model, given.machine, given.tiles, array_files(given.data or ())
@@ -100,7 +101,7 @@ def sweep_command(
     if as_json:
         print_json(report | {"resumed": resumed, "journal": str(journal.path)})
     else:
-        _show(rows, resumed, journal.path)
+        _show(rows, resumed, journal.path, verbose)
     for path in output or ():
         _save(path, report)
     if plot:
@@ -156,9 +157,10 @@ def _run(
         raise typer.Exit(INTERRUPTED) from None
 
 
-def _show(rows: Sequence[Mapping[str, Any]], resumed: int, journal: Path) -> None:
+def _show(rows: Sequence[Mapping[str, Any]], resumed: int, journal: Path, verbose: bool) -> None:
     """Reasons go below the table, since they are long."""
-    columns = [name for name in rows[0] if name not in ("reason", "host_cycles", "gflops_with_host")]
+    hidden = ("reason",) if verbose else ("reason", "host_cycles", "gflops_with_host")
+    columns = [name for name in rows[0] if name not in hidden]
     keys = [name for name in columns if name not in Outcome.__struct_fields__]
     table([name if name in keys else _TITLES.get(name, name) for name in columns], (_cells(r, columns) for r in rows))
     for row in rows:

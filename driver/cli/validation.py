@@ -4,8 +4,10 @@ from typing import Any
 
 from tilewright.cli.terminal import heading, say, table
 
+MOST_ROWS = 20  # of points or pairs; more are summed up by class
 
-def show_validation(report: dict[str, Any]) -> None:
+
+def show_validation(report: dict[str, Any], verbose: bool) -> None:
     points = report["points"]
     sources = {text: number for number, text in enumerate(dict.fromkeys(p["source"] for p in points if p["source"]), 1)}
     say(f"{report['machine']}: simulated against published cycles", "bold")
@@ -13,13 +15,18 @@ def show_validation(report: dict[str, Any]) -> None:
         (p["id"], p["simulated"], p["published"], _percent(p["error"], "+"), p["calibration"], sources.get(p["source"]))
         for p in points
     ]
-    table(("point", "simulated", "published", "error", "calibration", "source"), rows, ["error"])
+    in_full = verbose or len(points) <= MOST_ROWS
+    if in_full:
+        table(("point", "simulated", "published", "error", "calibration", "source"), rows, ["error"])
+    else:
+        say(f"--verbose lists the {len(points)} points, with their sources.")
     for point in points:
         if point["reason"]:
             say(f"{point['id']} was not run: {point['reason']}")
-    heading("Sources")
-    for text, number in sources.items():
-        say(f"{number:>3}  {text}")
+    if in_full:
+        heading("Sources")
+        for text, number in sources.items():
+            say(f"{number:>3}  {text}")
     say(report["credit"])
     heading("Errors by class: rates were fitted to the calibration points, so only the others test the simulator")
     rows = [
@@ -31,7 +38,9 @@ def show_validation(report: dict[str, Any]) -> None:
     rows = [(b["basis"], b["points"], _percent(b["rms"]), _percent(b["stated"])) for b in report["fidelity"]]
     table(("basis", "points", "rms", "stated"), rows, ["rms", "stated"])
     if report["differences"]:
-        _show_differences(report)
+        if in_full:
+            _show_differences(report)
+        _show_difference_classes(report)
 
 
 def _show_differences(report: dict[str, Any]) -> None:
@@ -48,6 +57,9 @@ def _show_differences(report: dict[str, Any]) -> None:
         for d in report["differences"]
     ]
     table(("pair", "published", "simulated", "interval", "held", "sign"), rows, ["published", "simulated", "interval"])
+
+
+def _show_difference_classes(report: dict[str, Any]) -> None:
     heading("Differences by class: a pair is called if its interval excludes 0")
     counts = ("class", "calibration", "pairs", "sign_right", "called", "called_wrongly", "held")
     rows = [

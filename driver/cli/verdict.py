@@ -1,9 +1,11 @@
-"""What `ab` says of its difference on the real machine."""
+"""How far a figure can be trusted: the check of the values, and what `ab` says of the real machine."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-from tilewright.cli.terminal import say
+from tilewright.base.errors import listing
+from tilewright.cli.sheet import Sheet
+from tilewright.runtime.profile.naming import Row, duration
 
 LISTED_SOURCES = 3
 
@@ -17,16 +19,24 @@ _SOURCES = {
 }
 
 
-def show_interval(diff: Mapping[str, Any]) -> None:
+def interval(sheet: Sheet, diff: Row) -> None:
     if diff["delta_interval"] is None:
-        say("The machine's file states no fidelity, so it is not known how small a difference can be trusted.")
+        sheet.say("The machine's file states no fidelity, so it is not known how small a difference can be trusted.")
         return
-    low, high = diff["delta_interval"]
-    if low == high == 0:
+    if not any(diff["seconds_interval"]):
         return
+    span = "{:+,} and {:+,} cycles".format(*diff["delta_interval"])
+    if diff["a"]["clock_hz"] != diff["b"]["clock_hz"]:
+        span = " and ".join("+" * (end >= 0) + duration(end) for end in diff["seconds_interval"])
     verdict = "Too close to call" if diff["too_close_to_call"] else "Large enough to call"
-    say(f"{verdict}: on the real machine, B - A lies between {low:+,} and {high:+,} cycles.", "bold")
-    if doubts := diff["rests_on"]:
+    sheet.say(f"{verdict}: on the real machine, B - A lies between {span}.", "bold")
+    if sheet.room is None or diff["too_close_to_call"]:
+        _doubts(sheet, diff)
+
+
+def _doubts(sheet: Sheet, diff: Row) -> None:
+    say, doubts = sheet.say, diff["rests_on"]
+    if doubts and sheet.room is None:
         widest = [f"{_name(d)}, {abs(d['cycles']) * d['error']:,.0f} cycles" for d in doubts[:LISTED_SOURCES]]
         say(f"Most in doubt: {'; '.join(widest)}.")
     if turning := [doubt for doubt in doubts if doubt["turning_error"]]:
@@ -49,3 +59,60 @@ def _change(share: float) -> str:
 
 def _name(doubt: Mapping[str, Any]) -> str:
     return _SOURCES[doubt["source"]].format_map(doubt)
+
+
+def checks(sheet: Sheet, runs: Mapping[str, Row]) -> None:
+    """`runs` are by what to call them. What holds for all of them is said once."""
+
+    def said(sentences: Callable[[Row], Iterable[str]]) -> list[str]:
+        own = {who: dict.fromkeys(sentences(run)) for who, run in runs.items()}
+        shared = [text for text in next(iter(own.values())) if all(text in texts for texts in own.values())]
+        return shared + [f"{who}: {text}" for who, texts in own.items() for text in texts if text not in shared]
+
+    sheet.blank()
+    failed = any(run["check"] and not run["check"]["passed"] for run in runs.values())
+    for text in said(_outcome):
+        sheet.say(text, "bold red" * failed)
+    sheet.some(said(lambda run: run["check"]["failures"] if run["check"] else ()), "failures")
+    for text in said(_agreement):
+        sheet.say(text)
+    sheet.some(
+        said(lambda run: map("Warning: {}.".format, (run["check"] or {}).get("warnings", ()))), "warnings", "yellow"
+    )
+    sheet.some(said(lambda run: _notes(run, sheet)), "notes")
+
+
+def _outcome(run: Row) -> Iterator[str]:
+    if not (check := run["check"]):
+        yield "The values were not checked" + (": this run is timing-only." if run["settings"]["timing_only"] else ".")
+    elif not check["passed"]:
+        yield "Check FAILED:"
+    else:
+        worst = f"; the largest error is {check['worst']:.2f} of its tolerance" if check["worst"] else ""
+        yield f"Check passed{worst}."
+
+
+def _agreement(run: Row) -> Iterator[str]:
+    if (check := run["check"]) and (outputs := check["outputs"]):
+        name = max(outputs, key=lambda name: outputs[name]["relative_error"])
+        which = f"`{name}`, the furthest of {len(outputs)} outputs," if len(outputs) > 1 else f"`{name}`"
+        by = f", by {check['evaluator']}" * (check["evaluator"] != "tilewright")
+        figures = f"relative error {outputs[name]['relative_error']:.2g}, cosine {outputs[name]['cosine']:.6f}"
+        yield f"{which} against the model as written{by}: {figures}."
+
+
+def _notes(run: Row, sheet: Sheet) -> Iterator[str]:
+    for routing in run["experts"]:
+        if dropped := routing["dropped"]:
+            yield f"Note: `{routing['value']}` dropped {dropped:,} choices of tokens, for lack of capacity."
+    yield from replanned(run["replanned"], sheet)
+    for notice in run["notices"]:
+        yield f"Note: {notice}."
+    for name, count in run["clipped"].items():
+        if count:
+            yield f"Note: the cast to `{name}` clipped {count:,} values."
+
+
+def replanned(entries: Sequence[str], sheet: Sheet) -> Iterator[str]:
+    if entries:
+        yield f"Recipe entries that were planned again: {listing(entries, 3 if sheet.room else len(entries))}"

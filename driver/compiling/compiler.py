@@ -5,12 +5,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property, partial
+from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
 from tilewright.base.decisions import Decision
 from tilewright.base.errors import Error
 from tilewright.base.progress import Progress, silent
+from tilewright.compiling.advice import ways_to_fit
 from tilewright.compiling.confirm import Built, Confirmation, build, confirm
 from tilewright.frontend.graph import verifier as graph_verifier
 from tilewright.frontend.graph.ir import Graph
@@ -23,7 +25,9 @@ from tilewright.mid.drafting.facts import Facts
 from tilewright.mid.drafting.wishes import Wishes
 from tilewright.mid.planner.capabilities import require_capabilities
 from tilewright.mid.planner.planning import Planning
+from tilewright.runtime.profile import cards
 from tilewright.runtime.profile.manifest import Manifest, Model, Settings
+from tilewright.runtime.profile.naming import Naming
 from tilewright.runtime.profile.profile import Profile
 from tilewright.runtime.profile.recording import record_memory
 
@@ -34,9 +38,18 @@ TIGHTENINGS = 4  # searches with less room, where placement needs more than the 
 class PlanTooBig(Error):
     """`profile` shows the memory that the plan would need."""
 
-    def __init__(self, problem: DoesNotFit, about: Manifest) -> None:
-        super().__init__(problem.message, help=problem.help)
+    def __init__(self, problem: DoesNotFit, about: Manifest, help: str) -> None:
+        super().__init__(problem.message, help=help)
         self.profile: Profile = record_memory(about, problem.machine, problem.buffers, problem.labels)
+
+
+class Order(NamedTuple):
+    """The arguments of `compile_graph`."""
+
+    graph: Graph
+    machine: Machine
+    wishes: Wishes
+    effort: float
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -47,6 +60,7 @@ class Program:
     planner: Planning
     confirmation: Confirmation
     settings: Settings
+    order: Order
 
     @property
     def graph(self) -> Graph:
@@ -77,6 +91,54 @@ class Program:
     def about(self) -> Manifest:
         return replace(_about(self.planner, self.settings), decisions=self.decisions, program=self.built.fingerprint)
 
+    def estimated_steps(self) -> list[dict[str, Any]]:
+        return [label._asdict() | {"estimate": label.estimate * label.passes} for label in self.built.low.labels]
+
+    @property
+    def naming(self) -> Naming:
+        return Naming(self.graph.source.text, self.graph.source.name)
+
+    @property
+    def title(self) -> str:
+        machine = self.built.low.machine
+        where = f"{self.graph.source.name} on {machine.name}, {machine.tile_count:,} tiles"
+        return f"{where}: {cards.timed(self.estimate, machine.clock_hz, 'estimated')}"
+
+    def __repr__(self) -> str:
+        return f"<Program {self.title}>"
+
+    def _repr_html_(self) -> str:
+        facts = {"fullest tile": f"{self.peak_tile_bytes:,} of {self.built.low.machine.sram_bytes:,} bytes"}
+        return cards.card(self.title, facts, cards.costliest(self.naming, self.estimated_steps(), "estimate"))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A recipe replays to the same tile programs, and is far smaller than they and the planner's tables."""
+        return _replay, (self.order, self.recipe)
+
+
+class Replayed(Program):
+    """An unpickled program. What only the search knows is found by searching again, if it is asked for."""
+
+    @cached_property
+    def _searched(self) -> Program:
+        return compile_graph(*self.order)
+
+    @cached_property
+    def decisions(self) -> tuple[Decision, ...]:
+        return self._searched.decisions
+
+    @cached_property
+    def bound(self) -> int:
+        return self._searched.bound
+
+    def about(self) -> Manifest:
+        return self._searched.about()
+
+
+def _replay(order: Order, recipe: dict[str, str]) -> Program:
+    program = compile_graph(order.graph, order.machine, Wishes(recipe=recipe, samples=order.wishes.samples), 0)
+    return Replayed(program.built, program.planner, program.confirmation, _settings(order.wishes, order.effort), order)
+
 
 @contextmanager
 def _without_collections() -> Iterator[None]:
@@ -103,10 +165,10 @@ def compile_graph(
         built = _fitting_plan(planner, effort)
     except DoesNotFit as problem:
         about = replace(_about(planner, settings), decisions=tuple(planner.decisions(priced=False)))
-        raise PlanTooBig(problem, about) from None
+        raise PlanTooBig(problem, about, ways_to_fit(graph, machine, {**wishes.recipe, **wishes.pins})) from None
     built, confirmation = confirm(planner, built, effort, partial(progress, "confirming by simulation"))
     low_verifier.verify(built.low)
-    return Program(built, planner, confirmation, settings)
+    return Program(built, planner, confirmation, settings, Order(graph, machine, wishes, effort))
 
 
 def refuse_early(graph: Graph, machine: Machine, wishes: Wishes, effort: float) -> None:
@@ -129,7 +191,8 @@ def _require_room(facts: Facts, machine: Machine, settings: Settings) -> None:
     try:
         require_room_for_loads(facts, machine)
     except DoesNotFit as problem:
-        raise PlanTooBig(problem, _unplanned(facts.graph, machine, settings)) from None
+        help = ways_to_fit(facts.graph, machine, {})
+        raise PlanTooBig(problem, _unplanned(facts.graph, machine, settings), help) from None
 
 
 def _fitting_plan(planning: Planning, effort: float) -> Built:

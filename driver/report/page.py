@@ -69,7 +69,7 @@ class Run:
     def naming(self) -> Naming:
         """The text of an imported model is the importer's, so its steps go by their paths."""
         model = self.profile.manifest.model
-        return Naming("" if model.name.lower().endswith(".onnx") else model.source)
+        return Naming(model.source, model.name)
 
     @cached_property
     def line_costs(self) -> listing.LineCosts:

@@ -21,7 +21,7 @@ PLANNED_AGAIN = "the params did not fit the sparse format that was compiled, so 
 
 def planned_for(program: Program, params: Mapping[str, Array]) -> Program:
     """With the matrices that the host converts as their own samples. Pins hold, and so does the rest of a recipe."""
-    wishes, folder = program.planner.asked, Folder(program.planner.facts, params)
+    wishes, folder = program.order.wishes, Folder(program.planner.facts, params)
     converted = {load.value.node: load.value for load in program.built.plan.loads if isinstance(load.value, Converted)}
     samples = {node: Sample(tuple(folder.operands(value)[:2])) for node, value in converted.items()}
     keys = [f".{node.result.name}.{choice}" for node in converted for choice in ("capacity", "values")]

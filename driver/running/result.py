@@ -6,7 +6,9 @@ from functools import cached_property
 from typing import Any
 
 from tilewright.base.arrays import Array, Ints
+from tilewright.base.errors import listing
 from tilewright.low.program import Call
+from tilewright.runtime.profile import cards
 from tilewright.runtime.profile.manifest import Check
 from tilewright.runtime.profile.profile import Profile
 
@@ -31,6 +33,16 @@ class Result:
     def profile(self) -> Profile:
         """Made when it is asked for: it prices every listed option, which can take longer than the run."""
         return self.record()
+
+    def __repr__(self) -> str:
+        time = cards.timed(self.cycles, self.clock_hz)
+        return f"<Result: {time}; outputs {listing(self.outputs, 3)}; {cards.checked(self.check)}>"
+
+    def _repr_html_(self) -> str:
+        """Showing a result does not make its profile."""
+        outputs = [(name, str(array.dtype), str(list(array.shape))) for name, array in self.outputs.items()]
+        table = [("output", "type", "shape"), *outputs[: cards.MOST_ROWS]] if outputs else []
+        return cards.card(cards.timed(self.cycles, self.clock_hz), cards.check_facts(self.check), table)
 
     def __getstate__(self) -> dict[str, Any]:
         """A result that goes to another process takes its profile along, and leaves the program behind."""

@@ -1,4 +1,4 @@
-"""Two schedules that differ in what the user names, and in as little else as they can."""
+"""Two runs that differ in what the user names, and in as little else as they can."""
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
@@ -18,28 +18,37 @@ from tilewright.frontend.graph.ir import Graph
 from tilewright.machine.description import Machine
 from tilewright.mid.drafting.wishes import Wishes
 from tilewright.running.result import Result
+from tilewright.runtime.profile import cards
+from tilewright.runtime.profile.diff import balance, compare
+from tilewright.runtime.profile.naming import duration
 from tilewright.studies.exposure import exposure_of
-from tilewright.studies.interval import Judgement, judge
-
-DEFAULT_SIDES = ({"fusion": "off"}, {"fusion": "force"})
+from tilewright.studies.interval import Judgement, at_clock, judge
+from tilewright.studies.sides import DEFAULT_SIDES, Side, read_sides
 
 
 class Pair(NamedTuple):
-    """`auto` is the plan that the search finds when it is free to make the choices in which the sides differ."""
+    """`auto` is the plan that the search finds when it is free to make the choices in which the sides differ.
+
+    Sides that differ in their machine or their shape have none.
+    """
 
     a: Program
     b: Program
-    auto: Program
+    auto: Program | None
 
 
 @dataclass(frozen=True, repr=False)
 class Contest:
-    """`a`, `b` and the properties are public. A machine that states no fidelity gives no judgement."""
+    """`a`, `b` and the properties are public. A machine that states no fidelity gives no judgement.
+
+    `judgement` is of the time, counted in A's cycles. `of_cycles` is another only where the clocks differ.
+    """
 
     a: Result
     b: Result
     pair: Pair
     judgement: Judgement | None
+    of_cycles: Judgement | None
 
     @property
     def delta_cycles(self) -> int:
@@ -47,11 +56,42 @@ class Contest:
 
     @property
     def delta_interval(self) -> tuple[int, int] | None:
-        return self.judgement.interval if self.judgement else None
+        return self.of_cycles.interval if self.of_cycles else None
+
+    @property
+    def delta_seconds(self) -> float:
+        return self.b.seconds - self.a.seconds
+
+    @property
+    def seconds_interval(self) -> tuple[float, float] | None:
+        if self.judgement is None:
+            return None
+        low, high = self.judgement.interval
+        return low / self.a.clock_hz, high / self.a.clock_hz
 
     @property
     def too_close_to_call(self) -> bool | None:
         return self.judgement.too_close_to_call if self.judgement else None
+
+    def __repr__(self) -> str:
+        return f"<Contest: A {self.a.cycles:,} and B {self.b.cycles:,} simulated cycles; {self._verdict()}>"
+
+    def _verdict(self) -> str:
+        if not (delta := self.delta_seconds):
+            return "B is the same"
+        share = f"{abs(delta) / (self.a.seconds or delta):.2%} {'slower' if delta > 0 else 'faster'}"
+        return f"B is {share}" + ", too close to call" * bool(self.too_close_to_call)
+
+    def _repr_html_(self) -> str:
+        a, b = self.a.profile, self.b.profile
+        facts = {"A": f"{a.title}; {cards.checked(self.a.check)}", "B": f"{b.title}; {cards.checked(self.b.check)}"}
+        if self.seconds_interval:
+            facts["B - A on the real machine"] = " to ".join(map(duration, self.seconds_interval))
+        times = balance(compare(a, b))
+        folds = a.naming.fold_groups(group for group in times.groups if group["delta"])
+        folds.sort(key=lambda fold: -abs(fold.total("delta")))
+        rows = [(cards.label(fold), f"{fold.total('delta'):+,}") for fold in folds[: cards.MOST_ROWS]]
+        return cards.card(self._verdict(), facts, [("where", f"B - A, {times.unit}"), *rows] if rows else [])
 
 
 def ab(
@@ -68,20 +108,40 @@ def ab(
     seed: int = 0,
     check: bool = False,
 ) -> Contest:
-    """Runs two schedules that differ in the pins `a` and `b`: by default, no fusion and all that is legal.
+    """Two runs that differ in `a` and `b`: pins, dims, machine parameters or `tiles`. By default, in their fusion.
 
     The other arguments hold for both, and are those of `compile` and `run`.
     """
     require_named("a", a)
     require_named("b", b)
-    target, wishes = api.planning_inputs(graph, machine, pins, recipe, effort, data)
-    pair = compile_pair(graph, target, wishes, api.as_text(a), api.as_text(b), effort)
+    target, wishes = api.planning_inputs(graph, machine, pins, recipe, effort)
+    sides = read_sides(graph, target, api.as_text(a), api.as_text(b))
+    pair = compile_sides(sides, lambda side: api.sampled(side.graph, side.machine, wishes, effort, data), effort)
     return run_pair(pair, partial(api.run, data=data, timing_only=timing_only, seed=seed, check=check))
 
 
 def run_pair(pair: Pair, run: Callable[[Program], Result]) -> Contest:
     a, b = run(pair.a), run(pair.b)
-    return Contest(a, b, pair, judge(exposure_of(pair.a.built.low, a), exposure_of(pair.b.built.low, b)))
+    left, right = exposure_of(pair.a.built.low, a), exposure_of(pair.b.built.low, b)
+    of_cycles = judge(left, right)
+    of_time = of_cycles if a.clock_hz == b.clock_hz else judge(left, at_clock(right, a.clock_hz))
+    return Contest(a, b, pair, of_time, of_cycles)
+
+
+def compile_sides(
+    sides: tuple[Side, Side], wishes_for: Callable[[Side], Wishes], effort: float, progress: Progress = silent
+) -> Pair:
+    """On another machine or shape, one side's choices would handicap the other. Then each gets its own search."""
+    a, b = sides
+    if a.graph is b.graph and a.machine is b.machine:
+        return compile_pair(a.graph, a.machine, wishes_for(a), a.pins, b.pins, effort, progress)
+
+    def compiled(side: Side) -> Program:
+        wishes = wishes_for(side)
+        wishes = replace(wishes, pins={**wishes.pins, **side.pins})
+        return compile_graph(side.graph, side.machine, wishes, effort, progress)
+
+    return Pair(compiled(a), compiled(b), None)
 
 
 def compile_pair(

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -76,12 +76,29 @@ def as_fields(judgement: Judgement | None) -> dict[str, Any]:
     }
 
 
+def at_clock(run: Exposure, clock_hz: float) -> Exposure:
+    """The same time, counted in the cycles of another clock."""
+    ratio, retime = clock_hz / run.machine.clock_hz, run.retime
+    return replace(
+        run,
+        cycles=round(run.cycles * ratio),
+        on_path={source: cycles * ratio for source, cycles in run.on_path.items()},
+        anywhere={source: cycles * ratio for source, cycles in run.anywhere.items()},
+        moves=[move._replace(cycles=round(move.cycles * ratio)) for move in run.moves],
+        retime=(lambda factors: round(retime(factors) * ratio)) if retime else None,
+    )
+
+
 def judge(a: Exposure, b: Exposure) -> Judgement | None:
-    if (fidelity := b.machine.fidelity) is None:
+    """A law is taken to be wrong by the same share on both sides: at most the larger that their machines state."""
+    stated = [(side.machine.fidelity, side.machine) for side in (a, b) if side.machine.fidelity]
+    if len(stated) < 2:
         return None
     delta = b.cycles - a.cycles
     every = [
-        Doubt(source, b.on_path.get(source, 0) - a.on_path.get(source, 0), _error(source, fidelity, b.machine))
+        Doubt(
+            source, b.on_path.get(source, 0) - a.on_path.get(source, 0), max(_error(source, *each) for each in stated)
+        )
         for source in {**a.on_path, **b.on_path}
     ]
     reach = sum(doubt.reach for doubt in every)
@@ -92,7 +109,7 @@ def judge(a: Exposure, b: Exposure) -> Judgement | None:
             factors = {d.source: max(0, 1 + side * _against_b(d, a, b) * d.error) for d in every}
             if any(factor != 1 for factor in factors.values()):
                 changes.append(b.retime(factors) - a.retime(factors) + side * fixed)
-    schedules = Doubt(SCHEDULES, _differing_moves(a.moves, b.moves), fidelity.schedule)
+    schedules = Doubt(SCHEDULES, _differing_moves(a.moves, b.moves), max(fidelity.schedule for fidelity, _ in stated))
     low, high = delta + min(changes) - schedules.reach, delta + max(changes) + schedules.reach
     doubts = sorted((d for d in (*every, schedules) if round(d.cycles) and d.error), key=lambda d: -d.reach)
     return Judgement(delta, (round(low), round(high)), doubts, bool(a.retime and b.retime))

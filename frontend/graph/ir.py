@@ -6,7 +6,7 @@ from typing import Any
 
 from tilewright.base.arrays import Array, Shape
 from tilewright.base.dtypes import DType, TensorType
-from tilewright.base.errors import Source, Span
+from tilewright.base.errors import Source, Span, listing
 from tilewright.base.lazy import lazy
 from tilewright.base.loading import Loading
 from tilewright.ops.catalogue import OPS
@@ -38,6 +38,10 @@ class Node:
     attrs: Mapping[str, Any] = field(default_factory=dict)
     span: Span | None = None
     body: "Body | None" = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        """An op's record holds functions, and is looked up again."""
+        return {name: value for name, value in vars(self).items() if name != "record"}
 
     @lazy
     def result(self) -> Value:
@@ -110,6 +114,12 @@ class Graph:
     notices: tuple[str, ...] = field(default=(), repr=False)  # for every run with values to show
     state: Mapping[Value, Value] = field(default_factory=dict, repr=False)  # the last binding of every state
     loading: Loading = field(default_factory=Loading, repr=False)
+    resized: "Callable[[Mapping[str, int]], Graph] | None" = None  # reads the model again, with these dims changed
+
+    def __repr__(self) -> str:
+        dims = listing((f"{name}={size}" for name, size in self.dims.items()), 6)
+        ops = sum(1 for _ in walk(self.nodes))
+        return f"<Graph {self.source.name}: {ops:,} nodes; dims {dims}; outputs {listing(self.outputs, 3)}>"
 
     def declared(self, *families: Family) -> list[Node]:
         """The `input`, `param` or `state` nodes."""

@@ -112,7 +112,7 @@ def _like(key: str, known: Iterable[str]) -> str:
     choice = next(iter(difflib.get_close_matches(key.rpartition(".")[2], choices, n=1)), None)
     alike = [full for full in known if full.endswith(f".{choice}")] or list(GENERAL)
     nearest = "".join(f"did you mean `{each}`? " for each in difflib.get_close_matches(key, [*alike, *GENERAL], n=1))
-    return f"{nearest}valid keys include {listing(alike, most=6)}; `tilewright compile` lists them all"
+    return f"{nearest}valid keys include {listing(alike, most=6)}; `tilewright compile --verbose` lists them all"
 
 
 def breaches(unmet: Mapping[str, Unmet]) -> Breaches:

@@ -37,10 +37,11 @@ class Fold(NamedTuple):
 
 
 class Naming:
-    """Of one model. An imported one has no `source`."""
+    """Of one model. The `source` of an imported one is only its printed graph, which its user has never seen."""
 
-    def __init__(self, source: str) -> None:
-        self._lines = source.split("\n") if source else []
+    def __init__(self, source: str, name: str = "") -> None:
+        is_imported = name.lower().endswith((".onnx", "<modelproto>"))
+        self._lines = [] if is_imported or not source else source.split("\n")
 
     def place(self, step: Row) -> Place:
         """A fused step counts for its first line alone, so that the places add up."""
@@ -143,4 +144,4 @@ def clipped(text: str, width: int | None) -> str:
 def duration(seconds: float) -> str:
     units = (("s", 1.0), ("ms", 1e-3), ("us", 1e-6))
     unit, size = next((pair for pair in units if abs(seconds) >= pair[1]), ("ns", 1e-9))
-    return f"{seconds / size:,.{1 if abs(seconds) >= 10 * size else 2}f} {unit}"
+    return f"{seconds / size:,.{2 - (abs(seconds) >= 10 * size) - (abs(seconds) >= 100 * size)}f} {unit}"

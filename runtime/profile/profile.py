@@ -5,13 +5,16 @@ from dataclasses import dataclass
 from functools import cached_property
 from numbers import Integral
 
+from msgspec.structs import asdict
+
 from tilewright.base.arguments import require, require_path
-from tilewright.base.arrays import Ints
+from tilewright.base.arrays import Ints, sum_by
 from tilewright.base.files import PathLike
 from tilewright.machine.description import Machine
 from tilewright.machine.loading import from_fields
-from tilewright.runtime.profile import queries, twp
+from tilewright.runtime.profile import cards, queries, twp
 from tilewright.runtime.profile.manifest import Manifest
+from tilewright.runtime.profile.naming import Naming
 from tilewright.runtime.profile.soundness import find_fault
 from tilewright.runtime.timing.spans import Columns
 
@@ -39,6 +42,28 @@ class Profile:
     @cached_property
     def machine(self) -> Machine:
         return from_fields(self.manifest.machine, "the profile's machine")
+
+    @property
+    def naming(self) -> Naming:
+        return Naming(self.manifest.model.source, self.manifest.model.name)
+
+    @property
+    def title(self) -> str:
+        time = "did not fit" if self.cycles is None else cards.timed(self.cycles, self.machine.clock_hz)
+        return f"{self.manifest.model.name} on {self.machine.name}, {self.machine.tile_count:,} tiles: {time}"
+
+    def __repr__(self) -> str:
+        return f"<Profile {self.title}>"
+
+    def _repr_html_(self) -> str:
+        manifest, path = self.manifest, self.path
+        cycles = sum_by(path["step"], path["end"] - path["start"], len(manifest.steps)).tolist()
+        steps = [
+            asdict(step) | {"cycles": own} for step, own in zip(manifest.steps, cycles, strict=True) if self.cycles
+        ]
+        facts = {"fullest tile": f"{self.tile_bytes.max():,} of {self.machine.sram_bytes:,} bytes"}
+        facts |= cards.check_facts(manifest.check)
+        return cards.card(self.title, facts, cards.costliest(self.naming, steps, "cycles"))
 
     def save(self, path: PathLike) -> None:
         require_path("path", path)

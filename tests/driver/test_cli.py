@@ -36,7 +36,7 @@ def model(tmp_path):
 
 
 def test_compile_prints_each_option_with_its_price_as_the_text_to_pin(cli):
-    report, text = cli("compile", *SMALL, "--json").json, cli("compile", *SMALL).out
+    report, text = cli("compile", *SMALL, "--json").json, cli("compile", *SMALL, "--verbose").out
     [grid] = [decision for decision in report["decisions"] if decision["key"] == "up.grid"]
     for option in grid["options"]:
         assert any(option["value"] in line and f"{option['estimate']:,}" in line for line in text.splitlines())
@@ -107,8 +107,8 @@ def test_ab_compares_fusion_off_with_forced_and_saves_both_profiles(cli):
     assert report["delta_cycles"] == b["cycles"] - a["cycles"] != 0
     assert report["outputs_identical"] is True
     text, diff = cli("ab", *SMALL).out, cli("profile", "diff", a["profile"], b["profile"]).out
-    assert text.startswith(diff)
-    assert "identical, bit for bit" in text and "auto would choose" in text
+    assert set(diff.splitlines()) < set(text.splitlines())
+    assert "identical, bit for bit" in text and "the planner chooses" in text
 
 
 def test_ab_says_when_a_k_split_changed_the_bits(cli):
@@ -149,7 +149,7 @@ def test_export_writes_a_trace_beside_the_profile(cli):
 
 def test_a_machine_file_printed_by_show_works_as_the_users_own(cli):
     assert [machine["name"] for machine in cli("machine", "list", "--json").json["machines"]] == sorted(BUILT_IN)
-    assert "gemm_f8" in cli("machine", "show", "ipu21").out
+    assert "gemm_f8" in cli("machine", "show", "ipu21", "--verbose").out
     Path("mine.toml").write_text(cli("machine", "show", "ipu21", "--toml").out)
     built_in, mine, slower = (
         cli("run", *SMALL, "--timing-only", "--json", *more).json["cycles"]

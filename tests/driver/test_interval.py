@@ -145,7 +145,7 @@ def test_the_command_gives_the_interval_and_what_it_rests_on(cli, tmp_path):
     (tmp_path / "m.tw").write_text(LAYER)
     command = ["ab", tmp_path / "m.tw", "--tiles=4", "--effort=0", "--timing-only", "-o", tmp_path / "m"]
     command += ["--a=up.grid=4x1x1", "--b=up.grid=2x1x2"]
-    diff, text = cli(*command, "--json").json, " ".join(cli(*command).out.split())
+    diff, text = cli(*command, "--json").json, " ".join(cli(*command, "--verbose").out.split())
     low, high = diff["delta_interval"]
     assert diff["too_close_to_call"] == (low <= 0 <= high) == (abs(diff["delta_cycles"]) <= diff["margin_cycles"])
     assert f"B - A lies between {low:+,} and {high:+,} cycles. Most in doubt: " in text

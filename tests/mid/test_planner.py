@@ -95,7 +95,7 @@ def test_compile_says_how_good_the_plan_is_and_whether_rivals_were_timed(cli, ex
     quick, full = (cli(*command, "--json", "--effort", effort).json for effort in ("0", "1"))
     assert quick["timed_rivals"] == 0 < full["timed_rivals"]
     assert full["gap"] == pytest.approx(full["estimate"] / full["bound"] - 1)
-    assert "No rival plan was timed" in cli(*command, "--effort", "0").out
+    assert "no rival plan was timed" in cli(*command, "--effort", "0").out
     program = tw.compile(tw.load(examples / "matmul.tw", {"N": 32}), tw.load_machine("ipu21", 8))
     assert (program.bound, timed_rivals(program.decisions)) == (full["bound"], full["timed_rivals"])
 

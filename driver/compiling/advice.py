@@ -1,0 +1,42 @@
+"""What could make a plan fit: only the ways that are open for this model on this machine."""
+
+import math
+from collections.abc import Iterator, Mapping
+
+from tilewright.base.formats import FORMATS
+from tilewright.frontend.graph.ir import Graph
+from tilewright.machine.description import Machine
+from tilewright.machine.loading import BUILT_IN, load_machine
+
+
+def ways_to_fit(graph: Graph, machine: Machine, fixed: Mapping[str, str]) -> str:
+    """`fixed` holds the pins and the recipe."""
+    *others, last = _ways(graph, machine, fixed)
+    return "try " + "; ".join([*others, "or " * bool(others) + last])
+
+
+def _ways(graph: Graph, machine: Machine, fixed: Mapping[str, str]) -> Iterator[str]:
+    if machine.tile_count < machine.whole.tile_count:
+        yield f"more tiles: {machine.tile_count:,} of {machine.whole.tile_count:,} are in use"
+    if machine.dram and "sram" in fixed.values():
+        yield "`dram` for what is pinned to `sram`"
+    elif fixed:
+        yield "without the pins or the recipe, which may crowd a tile"
+    yield from _narrower(graph, machine)
+    if not machine.dram and machine.tile_count == machine.whole.tile_count:
+        yield "a machine with DRAM: " + ", ".join(name for name in BUILT_IN if load_machine(name).dram)
+    yield "smaller dimensions"
+
+
+def _narrower(graph: Graph, machine: Machine) -> Iterator[str]:
+    """Of the largest tensor of floats that is loaded."""
+    loaded = [node.result for node in graph.declared("input", "param", "state") if node.result.dtype.format.is_float]
+    if not loaded:
+        return
+    largest = max(loaded, key=lambda value: math.prod(value.shape) * value.dtype.format.packed_bits)
+    bits = largest.dtype.format.packed_bits
+    kinds = [kind for kind in machine.types if FORMATS[kind].is_float and FORMATS[kind].packed_bits < bits]
+    if kinds and not graph.original:
+        yield f"a narrower type for `{largest.name}`: {', '.join(kinds)}"
+    elif "f16" in kinds and not any(value.dtype.kind == "f16" for node in graph.nodes for value in node.results):
+        yield "--float16"

@@ -1,0 +1,106 @@
+"""What the commands print by default is short, fits the terminal, and uses names that a reader knows."""
+
+import re
+import runpy
+import shlex
+import sys
+from pathlib import Path
+
+import onnx
+import pytest
+from small_models import LAYER, bert_like
+
+import tilewright as tw
+from tilewright.base.errors import suggest
+from tilewright.runtime.profile import naming
+
+ROOT = Path(__file__).parents[2]
+LLAMA = "--dim L=1 --dim D=32 --dim H=64 --dim V=64 --dim S=8 --dim HEADS=2 --dim KV_HEADS=1"
+MODELS = {
+    "onnx": "bert.onnx --dim tokens=8 --tiles 4",
+    "llama": f"llama.tw {LLAMA} --tiles 2 --timing-only",
+    "unrolled": "encoder.tw --dim T=4 --dim D=16 --dim HEADS=2 --tiles 2 --timing-only",
+}
+
+
+@pytest.fixture(autouse=True)
+def models(tmp_path, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "100")
+    monkeypatch.setattr(sys, "path", [str(ROOT / "benchmarks"), *sys.path])
+    onnx.save(bert_like(), tmp_path / "bert.onnx")
+    (tmp_path / "llama.tw").write_text((ROOT / "examples/llama.tw").read_text())
+    (tmp_path / "encoder.tw").write_text(runpy.run_path(str(ROOT / "benchmarks/unrolled.py"))["encoder"](3))
+    (tmp_path / "m.tw").write_text(LAYER)
+
+
+def printed(cli, command, width=100):
+    status, out, err = cli(*shlex.split(command))
+    assert status == 0, err
+    assert len(out.splitlines()) <= 40 and max(map(len, out.splitlines())) <= width, out
+    return out
+
+
+@pytest.mark.parametrize("model", MODELS)
+def test_the_default_is_one_screen(cli, model, monkeypatch):
+    options = f"{MODELS[model]} --effort 0"
+    contest = printed(cli, f"ab {options} -o p")
+    plan = printed(cli, f"compile {options.replace(' --timing-only', '')}")
+    run = printed(cli, "profile show p-b.twp")
+    assert re.match(r"B is [\d,]+ cycles \([\d.]+ [nu]s, [\d.]+%\) (faster|slower) than A", contest)
+    folded = {"onnx": r"layer\.\*\.intermediate\.dense\.MatMul \(x3\)", "unrolled": r"\d+: act\* = gelu.*\(x3\)"}
+    for text in (contest, plan, run):
+        assert re.search(folded.get(model, r"(?m)^\d+: \w+ = "), text), text
+        assert text.splitlines()[-1].startswith("  ") and "Next, " in text
+    # The rows of the table add up to the total.
+    rows = re.findall(r"(?m)^\S.*  ([\d,]+) +[\d.]+%$", run)
+    assert sum(int(row.replace(",", "")) for row in rows) == tw.load_profile("p-b.twp").cycles
+    assert len(cli("profile", "show", "p-b.twp", "--verbose").out.splitlines()) > 40
+    monkeypatch.setenv("COLUMNS", "60")
+    printed(cli, "profile show p-b.twp", 60)
+    printed(cli, "profile diff p-a.twp p-b.twp", 60)
+
+
+def test_the_next_command_runs_and_a_listed_key_pins(cli):
+    plan = printed(cli, "compile bert.onnx --dim tokens=8 --tiles 4 --effort 0 --float16")
+    key, rival = re.search(r"(?m)^(\S+\.grid) .* (\S+) +\+\d+$", plan).groups()
+    assert re.search(r"\.grid .*(rows|columns|K) \d", plan) and not key.startswith("bert")
+    _, *words = shlex.split(plan.partition("values:\n")[2].replace("\\\n", ""))
+    run = cli(*words, "--pin", f"{key}={rival}", "--json").json
+    assert (run["tiles"], run["dims"], run["settings"]["effort"]) == (4, {"tokens": 8}, 0)
+    assert any(d["key"].endswith(key) and d["chosen"] == rival for d in run["decisions"])
+
+
+def test_a_machine_with_dram_shows_it(cli):
+    text = printed(cli, "run m.tw --machine wormhole --tiles 2x2 --effort 0 --timing-only --pin w.memory=dram")
+    assert re.search(r"DRAM +[\d,]+ bytes, at least \d+ cycles; bank \d+", text)
+    assert "DRAM" not in printed(cli, "run m.tw --tiles 2 --effort 0 --timing-only")
+
+
+def test_ab_over_the_dims_of_an_onnx_model(cli):
+    text = printed(cli, "ab bert.onnx --tiles 2 --effort 0 --timing-only --a tokens=4 --b tokens=64")
+    assert "slower than A" in text and re.search(r"B .*: tokens=64", text)
+
+
+def test_help_offers_only_what_is_there(cli):
+    def help_for(*words):
+        return cli("compile", "m.tw", "--dim", "T=100000000", *words).err.partition("help:")[2]
+
+    assert "more tiles: 2 of 1,472" in help_for("--tiles", 2)
+    assert "more tiles" not in (whole := help_for())
+    assert "wormhole" in whole and "narrower type for `x`: f8" in whole
+    names = [f"name{number}" for number in range(50)]
+    assert suggest("gelv", [*names, "gelu"], "functions").startswith("did you mean `gelu`? functions: gelu, ")
+    assert suggest("gelv", names, "functions").count("name") == 4
+
+
+def test_only_equal_work_is_folded():
+    lines = ["h1 = x @ w1  # first", "h2 = h1 @ w2", "h3 = h2 @ w3", "h4 = h3 @ w4"]
+    steps = [{"lines": [n + 1], "flops": flops, "cycles": 5} for n, flops in enumerate((8, 8, 8, 2))]
+    folds = naming.Naming("\n".join(lines)).fold_steps(steps)
+    assert [(fold.place.label(), fold.layers, fold.total("cycles")) for fold in folds] == [
+        ("1: h1 = x @ w1", 1, 5),
+        ("2: h* = h* @ w*", 2, 10),
+        ("4: h4 = h3 @ w4", 1, 5),
+    ]
+    assert naming.action("move rms~2.5, partials") == "move partials"
+    assert naming.labelled("9x1x6", ("rows", "columns", "K")) == "rows 9 x K 6"
