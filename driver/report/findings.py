@@ -11,7 +11,7 @@ from tilewright.runtime.profile.profile import Profile
 from tilewright.runtime.timing.spans import COMPUTE, KINDS, SEND, TRANSFER
 
 SKETCH_ROWS = 40
-MAX_SKETCHES = 12
+MAX_FINDINGS = 8
 NOTABLE_SHARE = 0.01  # of the total, lost to imbalance or waiting in one step
 
 
@@ -36,9 +36,11 @@ class Finding(NamedTuple):
 
 
 def from_diff(diff: Row, profiles: Sequence[Profile]) -> Iterator[Finding]:
-    for index, finding in enumerate(diff["findings"]):
+    """Those of the costliest steps."""
+    costliest = sorted(diff["findings"], key=lambda finding: -diff[finding["side"]]["steps"][finding["step"]]["cycles"])
+    for finding in costliest[:MAX_FINDINGS]:
         run, step = "ab".index(finding["side"]), finding["step"]
-        yield Finding(finding["text"], run, step, sketch(profiles[run], step) if index < MAX_SKETCHES else None)
+        yield Finding(finding["text"], run, step, sketch(profiles[run], step))
 
 
 def from_losses(summary: Row, profile: Profile) -> Iterator[Finding]:

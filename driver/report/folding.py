@@ -56,6 +56,13 @@ def places_of_values(naming: Naming, steps: Sequence[Row]) -> dict[str, Place]:
     return {value: naming.place(step) for step in steps for value in step["values"]}
 
 
+def buffer_table(buffers: Sequence[Row]) -> list[tuple[str, list[Row]]]:
+    """Equal buffers of several layers under one name, the most bytes first."""
+    alike = grouped(buffers, lambda buffer: (pattern(buffer["name"]), buffer["role"], buffer["on_fullest_tile"]))
+    rows = [(merged([buffer["name"] for buffer in same]), same) for same in alike.values()]
+    return sorted(rows, key=lambda row: -len(row[1]) * row[1][0]["on_fullest_tile"])
+
+
 class Choice(NamedTuple):
     """One decision, or the equal ones of several layers."""
 

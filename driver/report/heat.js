@@ -99,10 +99,10 @@ class HeatMap {
     const lastRow = Math.ceil(this.run.tiles / width) - 1;
     const write = (text, textAlign, x, y) => Object.assign(pen, { textAlign }).fillText(text, x, y);
     pen.fillStyle = colour("muted");
-    write(mesh ? "x 0" : "+0", "left", this.left, AXIS - 10);
-    if (across > 1 && right - this.left > 60) write(`${mesh ? "x " : "+"}${width - 1}`, "right", right, AXIS - 10);
-    write(mesh ? "y 0" : "0", "right", this.left - 5, AXIS + 6);
-    if (down * bin > 1 && bottom - AXIS > 24) write(mesh ? `y ${lastRow}` : lastRow * width, "right", this.left - 5, bottom - 6);
+    write(mesh ? "x 0" : "+0", "left", this.left, AXIS - 12);
+    if (across > 1 && right - this.left > 60) write(`${mesh ? "x " : "+"}${width - 1}`, "right", right, AXIS - 12);
+    write(mesh ? "y 0" : "0", "right", this.left - 8, AXIS + 6);
+    if (down * bin > 1 && bottom - AXIS > 24) write(mesh ? `y ${lastRow}` : lastRow * width, "right", this.left - 8, bottom - 6);
   }
 
   // A link is an arrow that keeps to the right, so that the two directions lie side by side.

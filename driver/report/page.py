@@ -149,6 +149,7 @@ def _render(profiles: Sequence[Profile], files: Sequence[str]) -> str:
         causes=CAUSES,
         sram_bars=maps.sram_bars,
         contrasts=contrasts,
+        buffer_table=folding.buffer_table,
         group_table=folding.group_table,
         lines_with_steps=listing.lines_with_steps,
         data={"kinds": KINDS, "unit": unit, "runs": [run.for_scripts() for run in runs]},

@@ -1,6 +1,6 @@
 """Whether compute, links or DRAM set the pace of each step, and the load on each bank."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -9,6 +9,7 @@ import numpy as np
 from tilewright.base.arrays import Array
 from tilewright.machine.description import Machine
 from tilewright.runtime.profile.manifest import StepRecord
+from tilewright.runtime.profile.naming import grouped
 
 BOUNDS = ("compute", "links", "dram")
 
@@ -28,13 +29,17 @@ def bank_loads(steps: Sequence[StepRecord], machine: Machine, cycles: int) -> di
 def bounds(rows: Sequence[Mapping[str, Any]], machine: Machine) -> list[dict[str, Any]]:
     """For each of the rows of `step_rows`, its `bound` and the `demand` behind that.
 
-    A stream's reads hide behind its calls, or its calls behind them, so the steps of one value are judged together.
+    A stream's reads hide behind its calls, or its calls behind them. So where a value's steps reach DRAM, they are
+    judged together. Any other step is judged by itself.
     """
-    together = defaultdict(list)
-    for row in rows:
-        together[tuple(row["values"][:1])].append(row)
-    verdicts = {value: _verdict(own, machine) for value, own in together.items()}
-    return [verdicts[tuple(row["values"][:1])] for row in rows]
+    streamed = {tuple(row["values"][:1]) for row in rows if row["dram_read"]}
+
+    def unit(row: Mapping[str, Any]) -> object:
+        value = tuple(row["values"][:1])
+        return value if value in streamed else row["step"]
+
+    verdicts = {key: _verdict(own, machine) for key, own in grouped(rows, unit).items()}
+    return [verdicts[unit(row)] for row in rows]
 
 
 def _verdict(rows: Sequence[Mapping[str, Any]], machine: Machine) -> dict[str, Any]:
@@ -53,5 +58,6 @@ def _verdict(rows: Sequence[Mapping[str, Any]], machine: Machine) -> dict[str, A
             by_bank[bank] += sum(sizes)
     dram = round(max(by_bank.values(), default=0) / machine.dram.bytes_per_cycle) if machine.dram else 0
     # Latency is in no demand, so short transfers can take longer than any of them says.
-    bound = "compute" if compute >= max(links, dram, exposed) else "dram" if dram >= max(links, 1) else "links"
+    computes = any(row["kind"] != "move" for row in rows) and compute >= max(links, dram, exposed)
+    bound = "compute" if computes else "dram" if dram >= max(links, 1) else "links"
     return {"bound": bound, "demand": dict(zip(BOUNDS, (compute, links, dram), strict=True))}

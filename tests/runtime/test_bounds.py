@@ -58,6 +58,8 @@ def test_a_machine_without_dram_has_no_banks(profile):
     summary = summarise(profile)
     assert (summary["banks"], summary["roofline"]["dram_bound"], summary["bound_by"]["dram"]) == ([], 0, 0)
     assert sum(summary["bound_by"].values()) == profile.cycles
+    bounds = {(step["kind"], step["bound"]) for step in summary["steps"] if step["kind"] in ("move", "compute")}
+    assert bounds == {("move", "links"), ("compute", "compute")}
 
 
 def test_a_diff_and_a_trace_name_the_bound(slowed, tmp_path):
