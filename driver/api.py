@@ -3,7 +3,7 @@
 import os
 import sys
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
 from numbers import Integral, Real
@@ -61,20 +61,12 @@ def load(
             return _parsed(read_text(path), path, None, dims)
     from tilewright.frontend.onnx.importer import import_onnx
 
-    return _resizable(import_onnx(path, dims, float16, state), partial(load, path, float16=float16, state=state), dims)
+    return replace(import_onnx(path, dims, float16, state), reread=partial(load, path, float16=float16, state=state))
 
 
 def _parsed(text: str, name: str, imports: Mapping[str, str] | None, dims: Mapping[str, int] | None) -> Graph:
     graph = parser.parse(text, name, dims, imports)
-    return _resizable(graph, partial(_parsed, text, name, dict(graph.imports)), dims)
-
-
-def _resizable(graph: Graph, read: Callable[[Mapping[str, int]], Graph], dims: Mapping[str, int] | None) -> Graph:
-    return replace(graph, resized=partial(_read_again, read, dict(dims or {})))
-
-
-def _read_again(read: Callable[[Mapping[str, int]], Graph], given: Mapping[str, int], dims: Mapping[str, int]) -> Graph:
-    return read({**given, **dims})
+    return replace(graph, reread=partial(_parsed, text, name, dict(graph.imports)))
 
 
 def _is_model_proto(source: object) -> bool:

@@ -110,15 +110,19 @@ def rival(decision: Row) -> Row:
 
 
 def choices(sheet: Sheet, decisions: Sequence[Row], folds: Sequence[Fold]) -> None:
-    keys, rows = [decision["key"] for decision in decisions], []
+    keys, rows, grids = [decision["key"] for decision in decisions], [], dict[str, str]()
     for same in contested(decisions, folds)[: sheet.room]:
         first, other = same[0], rival(same[0])
         own = next(option["estimate"] for option in first["options"] if option["value"] == first["chosen"])
         key = short_key(first["key"], keys, KEY_WIDTH) + f" (x{len(same)})" * (len(same) > 1)
         change = f"{other['estimate'] - own:+,}"
-        rows.append((key, first["chosen"], labelled(first["chosen"], first["axes"]), other["value"], change))
+        rows.append((key, first["chosen"], other["value"], change))
+        if labelled(first["chosen"], first["axes"]):
+            grids.setdefault(" x ".join(first["axes"]), first["chosen"])
     if rows:
-        sheet.table(("decision", "chosen", "that is", "best rival", "estimate"), rows, "==<=>")
+        sheet.table(("decision", "chosen", "best rival", "its cost"), rows, "===>")
+    if grids:
+        sheet.say("; ".join(f"{grid} is {axes}" for axes, grid in grids.items()) + ".")
     if len(rows) < len(decisions) and sheet.room:
         sheet.say(f"There are {len(decisions):,} decisions in all, which --verbose lists with every option.")
 
@@ -142,8 +146,8 @@ def run(sheet: Sheet, summary: Row, naming: Naming) -> None:
     fact(sheet, "memory", used)
     if banks := summary["banks"]:
         busiest = max(banks, key=lambda bank: bank["load"])
-        load = f", at least {roof['dram_bound']:,} cycles; bank {busiest['bank']} is {busiest['load']:.0%} busy"
-        fact(sheet, "DRAM", f"{roof['dram_bytes']:,} bytes" + load * bool(roof["dram_bytes"]))
+        load = f"at least {roof['dram_bound']:,} cycles; bank {busiest['bank']} is {busiest['load']:.0%} busy"
+        fact(sheet, "DRAM", f"{roof['dram_bytes']:,} bytes, {load}" if roof["dram_bytes"] else "not used")
         fact(sheet, "bound", shares(summary["bound_by"], BOUNDS))
     fact(sheet, "host", f"copying inputs and outputs takes another {duration(host / summary['clock_hz'])}")
     fact(sheet, "trust", f"the prices behind these cycles are {shares(summary['basis'])}")

@@ -94,7 +94,11 @@ def validate(
     from tilewright.studies.validate import differences, validation
     from tilewright.studies.validate.measurements import read_measurements
 
-    points = validation.carried(name) + [point for path in measurements or () for point in read_measurements(path)]
+    points = list(validation.carried(name))
+    for path in measurements or ():
+        if not (own := read_measurements(path)):
+            warn(f"{path} has no rows")
+        points += own
     if not points:
         help = 'give --measurements FILE.csv, or write measurements = ["FILE.csv"] in its file'
         raise Error(f"{machine.name} carries no measurements", help=help)

@@ -12,7 +12,7 @@ from typer import Argument, Option
 from tilewright import api
 from tilewright.base.errors import Error
 from tilewright.base.progress import Progress
-from tilewright.cli.terminal import progress_bar
+from tilewright.cli.terminal import progress_bar, warn
 from tilewright.compiling.compiler import PlanTooBig, Program, refuse_early
 from tilewright.compiling.recipes import read_recipe
 from tilewright.compiling.sampling import prepare_data
@@ -120,10 +120,13 @@ class Compiling:
             graph = api.load(
                 self.model, dimensions(self.dims), float16=self.float16, state=pairs("--state", self.state)
             )
+        recipe = read_recipe(self.recipe) if self.recipe else {}
+        if self.recipe and not recipe:
+            warn(f"{self.recipe} holds no decisions")
         return Job(
             graph,
             load_machine(self.machine, self.tiles, pairs("--set", self.sets)),
-            Wishes(pairs("--pin", self.pins), read_recipe(self.recipe) if self.recipe else {}),
+            Wishes(pairs("--pin", self.pins), recipe),
         )
 
     def with_data(self, job: Job, timing_only: bool) -> tuple[Job, Bound | None]:

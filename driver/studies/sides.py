@@ -63,11 +63,11 @@ def _target(key: str, decisions: Collection[str], dims: Collection[str], setting
 
 
 def _resized(graph: Graph, dims: Mapping[str, str]) -> Graph:
-    sizes = {}
+    sizes = dict(graph.loading.dims)
     for name, text in dims.items():
         if not isinstance(size := typed(text), int):
             raise Error(f"the dimension `{name}` must be an integer, not `{text}`")
         sizes[name] = size
-    if graph.resized is None:
+    if graph.reread is None:
         raise Error("this graph's dimensions cannot change", help="pass what tw.load or tw.parse returns")
-    return graph.resized(sizes)
+    return graph.reread(sizes)

@@ -63,7 +63,7 @@ def test_the_default_is_one_screen(cli, model, monkeypatch):
 def test_the_next_command_runs_and_a_listed_key_pins(cli):
     plan = printed(cli, "compile bert.onnx --dim tokens=8 --tiles 4 --effort 0 --float16")
     key, rival = re.search(r"(?m)^(\S+\.grid) .* (\S+) +\+\d+$", plan).groups()
-    assert re.search(r"\.grid .*(rows|columns|K) \d", plan) and not key.startswith("bert")
+    assert re.search(r"\d+x\d+x\d+ is rows x columns x K", plan) and not key.startswith("bert")
     _, *words = shlex.split(plan.partition("values:\n")[2].replace("\\\n", ""))
     run = cli(*words, "--pin", f"{key}={rival}", "--json").json
     assert (run["tiles"], run["dims"], run["settings"]["effort"]) == (4, {"tokens": 8}, 0)
@@ -104,3 +104,10 @@ def test_only_equal_work_is_folded():
     ]
     assert naming.action("move rms~2.5, partials") == "move partials"
     assert naming.labelled("9x1x6", ("rows", "columns", "K")) == "rows 9 x K 6"
+
+
+def test_a_file_that_holds_nothing_is_pointed_out(cli):
+    Path("r.toml").touch()
+    Path("p.csv").write_text("id,kernel,sizes,published,calibration\n")
+    assert "r.toml holds no decisions" in cli("compile", "m.tw", "--recipe", "r.toml", "--emit", "graph").err
+    assert "p.csv has no rows" in cli("machine", "validate", "--measurements", "p.csv", "--only", "reduce_f16_01").err
