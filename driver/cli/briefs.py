@@ -95,7 +95,7 @@ def contested(decisions: Sequence[Row], folds: Sequence[Fold]) -> list[list[Row]
         stems = list(accumulate(same[0]["key"].split("."), "{}.{}".format))
         return next((places[stem] for stem in reversed(stems[:-1]) if stem in places), len(folds))
 
-    open_ = (decision for decision in decisions if len(decision["options"]) > 1)
+    open_ = (d for d in decisions if {d["chosen"]} < {option["value"] for option in d["options"]})
     grids_first = sorted(open_, key=lambda decision: not labelled(decision["chosen"], decision["axes"]))
     alike = grouped(grids_first, lambda d: (place([d]), pattern(d["key"]), d["chosen"], rival(d)["value"]))
     turns = [

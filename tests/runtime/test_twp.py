@@ -93,7 +93,8 @@ def test_a_damaged_foreign_or_newer_file_is_refused_with_its_cause(saved, member
 
 def test_a_profile_whose_options_were_not_priced_is_still_shown(cli, saved):
     rewrite(saved, "manifest.json", manifest(decisions=[{"key": "y.grid", "chosen": "7x7"}]))
-    assert "7x7" in cli("profile", "show", saved).out
+    assert cli("profile", "show", saved).status == 0
+    assert "7x7" in cli("profile", "show", saved, "--verbose").out
 
 
 @pytest.mark.parametrize("kept", [0, 0.5, 0.999])
