@@ -65,11 +65,9 @@ class Run:
     def path_is_shown(self) -> bool:
         return bool(np.isin(self.profile.path["tile"], self.tiles).all())
 
-    @cached_property
+    @property
     def naming(self) -> Naming:
-        """The text of an imported model is the importer's, so its steps go by their paths."""
-        model = self.profile.manifest.model
-        return Naming(model.source, model.name)
+        return self.profile.naming
 
     @cached_property
     def line_costs(self) -> listing.LineCosts:

@@ -29,7 +29,7 @@ def _manifest_faults(manifest: Manifest) -> Iterator[str]:
         if not least <= count <= (MAX_TOTAL if name in _TOTALS else MAX_ENTRY):
             yield f"its manifest has an impossible size or count in `{name}`"
     if not all(loop.passes and 0 <= loop.first <= loop.last < len(manifest.steps) for loop in manifest.loops):
-        yield "a loop has no passes, or steps that do not exist"
+        yield "a loop has no passes, or names a step that does not exist"
     if any(routing.dropped > sum(routing.loads) for routing in manifest.routings):
         yield "a routing drops more choices than it has"
 

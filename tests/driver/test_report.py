@@ -54,7 +54,7 @@ def test_runs_on_different_clocks_are_compared_by_time(open_report, cli):
     assert b.cycles < a.cycles < 2 * b.cycles
     gap = 4 * b.cycles - a.cycles
     a.save("a.twp"), b.save("b.twp")
-    assert f"B is {gap:,} ns ({gap / a.cycles:.2%}) slower" in cli("profile", "diff", "a.twp", "b.twp").out
+    assert f"B is {gap / 1e3:.0f} us ({gap / a.cycles:.2%}) slower" in cli("profile", "diff", "a.twp", "b.twp").out
     diff = cli("profile", "diff", "a.twp", "b.twp", "--json").json
     assert (diff["a"]["seconds"], diff["delta_seconds"]) == pytest.approx((a.cycles / 1e9, gap / 1e9))
 
