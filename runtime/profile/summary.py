@@ -136,7 +136,7 @@ def experts(routing: Routing, steps: Sequence[Mapping[str, Any]]) -> dict[str, A
 
 def loop_costs(loop: LoopRecord, steps: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
     cycles = sum(step["cycles"] for step in steps[loop.first : loop.last + 1])
-    return {**msgspec.to_builtins(loop), "cycles": cycles, "per_pass": round(cycles / loop.passes)}
+    return {**msgspec.to_builtins(loop), "cycles": cycles, "per_pass": round(cycles / max(loop.passes, 1))}
 
 
 def summarise(profile: Profile) -> dict[str, Any]:
