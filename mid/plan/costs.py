@@ -80,7 +80,10 @@ def rough_sum(machine: Machine, partial: Block, count: Ints, tiles: Ints) -> Arr
 
 
 def heaviest_arguments(kernel: Kernel, arguments: Ints) -> tuple[int, ...]:
-    return tuple(priced_arguments(kernel, arguments).max(axis=0).tolist())
+    priced = priced_arguments(kernel, arguments)
+    if len(priced) > 100 * priced.shape[1]:  # NumPy reduces a tall, narrow table many times faster column by column
+        return tuple(int(column.max()) for column in priced.T)
+    return tuple(priced.max(axis=0).tolist())
 
 
 def call_price(
