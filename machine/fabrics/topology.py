@@ -38,7 +38,10 @@ class Routes(NamedTuple):
     def hops(self) -> Ints:
         """To the far corner."""
         x, y, (left, right, top, bottom) = self
-        return np.asarray(np.maximum(x - left, right - x) + np.maximum(y - top, bottom - y))
+        across, down = x - left, y - top
+        np.maximum(across, right - x, out=across)
+        across += np.maximum(down, bottom - y, out=down)
+        return across
 
 
 def offsets(length: int) -> Ints:

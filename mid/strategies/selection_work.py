@@ -12,17 +12,26 @@ from tilewright.ops.sorting_counts import METHODS
 from tilewright.ops.views import rearranged
 
 
+@lru_cache(maxsize=2)
+def _shards(domain: Partition) -> tuple[Ints, Ints, Ints, Ints]:
+    """Their origins and extents, one of each shape, and the shape of each. Every method needs the same."""
+    extents = domain.extents()
+    return domain.origins(), extents, *distinct_rows(extents)
+
+
 @lru_cache(maxsize=1 << 8)
 def selection_work(
     domain: Partition, view: View, axis: int, k: int, method: str, largest: bool, sample: Sample | None
 ) -> Ints:
     """By shard: its first index, its comparisons and its moves. With no sample, any tile may be the slowest."""
-    origins, extents = domain.origins(), domain.extents()
+    origins, extents, examples, kind = _shards(domain)
     if sample is None:
-        examples, kind = distinct_rows(extents)
         lengths, elements = extents[examples, axis], extents[examples].prod(axis=1)
         counts = METHODS[method].slowest(lengths, k, elements // lengths, np.bincount(kind))
-        return np.column_stack([origins[:, axis], *np.round(counts).astype(np.int64)[:, kind]])
+        by_kind = np.column_stack([0 * lengths, *np.round(counts).astype(np.int64)])
+        table: Ints = by_kind.take(kind, axis=0)
+        table[:, 0] = origins[:, axis]
+        return table
     from tilewright.ops.compiled import sorting
 
     inverse = view.inverse(view.shape)
