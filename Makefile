@@ -16,7 +16,7 @@ demo: env
 		--a up.fusion=off --b up.fusion=force
 
 test: env
-	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -q -n 2
+	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -q -n 2 --dist worksteal
 
 # Also the manual's slow blocks, some of which download two models.
 test-docs: env
