@@ -200,7 +200,7 @@ def causes(sheet: Sheet, diff: Row, times: Balance, naming: Naming) -> None:
     if diff["delta_dram_bytes"]:
         a, b = (diff[side]["roofline"]["dram_bytes"] for side in "ab")
         sheet.say(f"DRAM serves {a:,} bytes in A, and {b:,} in B.")
-    for remark in _remarks(diff, shown)[: sheet.room and sheet.room // 4]:
+    for remark in _remarks(diff, shown)[: sheet.room and sheet.room // 2]:
         sheet.say(remark, lead="- ")
 
 

@@ -82,6 +82,6 @@ def test_the_diff_splits_the_difference_exactly(diff, results):
 def test_the_saved_profiles_alone_explain_why_the_fusion_lost(cli, saved):
     lines = cli("profile", "diff", *saved).out.splitlines()
     assert any(
-        "B, " in line and "(sum+add+gelu)" in line and "uneven shards of 1,264 to 2,624" in line for line in lines
+        "B, " in line and "sum+add+gelu:" in line and "uneven shards of 1,264 to 2,624" in line for line in lines
     )
-    assert any("A, " in line and "(move up and b1)" in line and "most of that is waiting" in line for line in lines)
+    assert any("A, " in line and "line 9, move:" in line and "most of that is waiting" in line for line in lines)
