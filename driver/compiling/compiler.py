@@ -1,14 +1,12 @@
 """From a graph to tile programs, with the verifiers between the passes."""
 
-import gc
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
+from tilewright.base.collecting import without_collections
 from tilewright.base.decisions import Decision
 from tilewright.base.errors import Error
 from tilewright.base.progress import Progress, silent
@@ -79,6 +77,7 @@ class Program:
         return self.planner.choices()
 
     @cached_property
+    @without_collections()
     def decisions(self) -> tuple[Decision, ...]:
         return tuple(map(self.confirmation.annotate, self.planner.decisions()))
 
@@ -140,19 +139,7 @@ def _replay(order: Order, recipe: dict[str, str]) -> Program:
     return Replayed(program.built, program.planner, program.confirmation, _settings(order.wishes, order.effort), order)
 
 
-@contextmanager
-def _without_collections() -> Iterator[None]:
-    """A search keeps millions of small objects, in no cycles. Scanning them again and again is quadratic."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
-
-
-@_without_collections()
+@without_collections()
 def compile_graph(
     graph: Graph, machine: Machine, wishes: Wishes, effort: float = 1.0, progress: Progress = silent
 ) -> Program:

@@ -79,7 +79,7 @@ class Topology:
     def busiest_link(self, routes: Routes, loads: Ints) -> int:
         """The largest total of `loads` on one link."""
         if len(loads) > MANY_FLOWS and not self.wraps:
-            from tilewright.machine.fabrics.busiest import busiest_link
+            from tilewright.machine.busiest_links import busiest_link
 
             return busiest_link(self.width, self.height, *routes, loads)
         x, y, (left, right, top, bottom) = routes

@@ -38,3 +38,10 @@ def test_the_python_api_runs_a_model_from_its_file_to_its_profile(tmp_path):
     assert result.outputs["y"].tolist() == tw.evaluate(graph, data)["y"].tolist() == [[5, 0]]
     result.profile.save(tmp_path / "a.twp")
     assert tw.load_profile(tmp_path / "a.twp").cycles == result.cycles > 0
+
+
+def test_starting_the_command_imports_nothing_that_only_some_runs_need():
+    script = (
+        "import sys, tilewright.cli; print(*{'numba', 'scipy', 'onnx', 'networkx', 'ml_dtypes'} & set(sys.modules))"
+    )
+    assert not subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout.strip()

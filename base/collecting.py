@@ -1,0 +1,22 @@
+"""A search keeps millions of small objects, in no cycles. Scanning them for garbage again and again is quadratic."""
+
+import gc
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+WORTH_SKIPPING = 200_000  # new objects
+
+
+@contextmanager
+def without_collections() -> Iterator[None]:
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if gc.get_count()[0] > WORTH_SKIPPING and not gc.get_freeze_count():
+            # This moves them to the oldest generation, which spares the scans on their way there.
+            gc.freeze()
+            gc.unfreeze()
+        if was_enabled:
+            gc.enable()
