@@ -8,9 +8,9 @@ import numpy as np
 from tilewright.base.arrays import Array, Ints
 from tilewright.ops.blocks import Block
 from tilewright.ops.entries import PRICED, Entries, Share, finding_bounds, nonzeros, spans
-from tilewright.ops.irregular_routines import Batch, direct_work
+from tilewright.ops.irregular_routines import Operands, direct_work
 from tilewright.ops.kernel import Computed, Part, Routine, Stage
-from tilewright.ops.sparse_formats import UNUSED, Format, pack
+from tilewright.ops.sparse_formats import UNUSED, SparseFormat, pack
 
 
 def _irregular(steps: Any, ops: Any, elements: Any, flops: Any = 0) -> Part:
@@ -37,25 +37,29 @@ def _convert_parts(stage: Stage, args: Sequence[Block], result: Block, arguments
 def _add_in_order(x: Array, targets: int, entries: Entries) -> Array:
     from tilewright.ops.compiled import scattering
 
-    batch = Batch.of(x, targets, entries)
+    batch = Operands.of(x, targets, entries)
     scattering.in_arrival_order(scattering.ADD, targets, *batch)
     return batch.out
 
 
-def _by_rows(format: Format, x: Array, indices: Array, values: Array, targets: int) -> tuple[Array, Ints, Ints, Ints]:
+def _by_rows(
+    format: SparseFormat, x: Array, indices: Array, values: Array, targets: int
+) -> tuple[Array, Ints, Ints, Ints]:
     tile, target, place = spans(indices[:, :targets], indices[:, 1 : targets + 1])
     entries = Entries(tile, indices[tile, format.rows + 1 + place], target, values[tile, place], 0)
     hits = indices[:, targets].astype(np.int64)
     return _add_in_order(x, targets, entries), 0 * hits, hits, hits
 
 
-def _rows_parts(format: Format, x: Block, share: Share) -> list[Part]:
+def _rows_parts(format: SparseFormat, x: Block, share: Share) -> list[Part]:
     steps, ops, elements = direct_work(share.hits, x.columns)
     flops = 2 * share.hits * x.columns
     return [_irregular(steps + share.targets, ops + 1, elements + share.targets * x.columns, flops)]
 
 
-def _padded(format: Format, x: Array, indices: Array, values: Array, targets: int) -> tuple[Array, Ints, Ints, Ints]:
+def _padded(
+    format: SparseFormat, x: Array, indices: Array, values: Array, targets: int
+) -> tuple[Array, Ints, Ints, Ints]:
     """Layer by layer, as far as the tile's longest row. Padding reads a row of zeros."""
     columns, weights = (each.reshape(len(x), -1, format.rows)[..., :targets] for each in (indices, values))
     widths = (columns != UNUSED).any(axis=2).sum(axis=1)
@@ -66,14 +70,16 @@ def _padded(format: Format, x: Array, indices: Array, values: Array, targets: in
     return out, 0 * widths, (columns != UNUSED).sum(axis=(1, 2)), widths
 
 
-def _padded_parts(format: Format, x: Block, share: Share) -> list[Part]:
+def _padded_parts(format: SparseFormat, x: Block, share: Share) -> list[Part]:
     """Each slot fetches from `x` by a scalar step. With one column, a whole layer is then one vector op."""
     slots = share.pieces * share.targets
     ops = np.where(x.columns > 1, slots, share.pieces)
     return [_irregular(slots, ops + 1, (slots + share.targets) * x.columns, 2 * share.hits * x.columns)]
 
 
-def _blocks(format: Format, x: Array, indices: Array, values: Array, targets: int) -> tuple[Array, Ints, Ints, Ints]:
+def _blocks(
+    format: SparseFormat, x: Array, indices: Array, values: Array, targets: int
+) -> tuple[Array, Ints, Ints, Ints]:
     """Each block is a product on the matrix unit, and is added to its rows from left to right.
 
     Zero times infinity is no zero. So a tile whose `x` is not finite looks through its blocks for the nonzeros.
@@ -97,7 +103,7 @@ def _blocks(format: Format, x: Array, indices: Array, values: Array, targets: in
     return out, pieces * format.piece * is_careful, hits.astype(np.int64), pieces
 
 
-def _blocks_parts(format: Format, x: Block, share: Share) -> list[Part]:
+def _blocks_parts(format: SparseFormat, x: Block, share: Share) -> list[Part]:
     """`scanned` counts the values that a careful tile looked through."""
     (height, width), is_careful = format.block, share.scanned > 0
     steps, ops, elements = direct_work(share.hits * is_careful, x.columns)
@@ -111,14 +117,14 @@ def _blocks_parts(format: Format, x: Block, share: Share) -> list[Part]:
     ]
 
 
-def multiplied(format: Format, share: Share) -> Any:
+def multiplied(format: SparseFormat, share: Share) -> Any:
     """The values that a tile multiplies by a row of `x`: its nonzeros, and the padding."""
     return share.pieces * (share.targets if format.method == "padded" else format.piece)
 
 
 def _product(
-    run: Callable[[Format, Array, Array, Array, int], tuple[Array, Ints, Ints, Ints]],
-    parts: Callable[[Format, Block, Share], list[Part]],
+    run: Callable[[SparseFormat, Array, Array, Array, int], tuple[Array, Ints, Ints, Ints]],
+    parts: Callable[[SparseFormat, Block, Share], list[Part]],
 ) -> Routine:
     """`run` gives the result, and then a share's `scanned`, `hits` and `pieces`."""
 

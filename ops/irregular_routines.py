@@ -20,7 +20,7 @@ Work: TypeAlias = tuple[Any, Any, Any]  # scalar steps, vector ops, and the elem
 Pieces: TypeAlias = Literal["nothing", "groups", "ops on groups", "longest row", "blocks"]
 
 
-class Batch(NamedTuple):
+class Operands(NamedTuple):
     """What the compiled loops take."""
 
     out: Array
@@ -32,14 +32,14 @@ class Batch(NamedTuple):
     work: Ints
 
     @staticmethod
-    def of(rows: Array, targets: int, entries: Entries) -> "Batch":
+    def of(rows: Array, targets: int, entries: Entries) -> "Operands":
         rows = np.ascontiguousarray(rows, np.int32 if rows.dtype == bool else None)
         out, work = np.zeros((len(rows), targets, rows.shape[2]), rows.dtype), np.zeros((len(rows), 3), np.int64)
         weights = np.ones(len(entries.tile), rows.dtype) if entries.weight is None else entries.weight
         to, source = (np.ascontiguousarray(each, np.int64) for each in (entries.target, entries.source))
-        return Batch(out, rows, np.searchsorted(entries.tile, np.arange(len(rows) + 1)), to, source, weights, work)
+        return Operands(out, rows, np.searchsorted(entries.tile, np.arange(len(rows) + 1)), to, source, weights, work)
 
-    def sorted_by(self, sources: bool) -> "Batch":
+    def sorted_by(self, sources: bool) -> "Operands":
         from tilewright.ops.compiled import scattering
 
         keys, buckets = (self.source, self.rows.shape[1]) if sources else (self.to, self.out.shape[1])
@@ -62,7 +62,7 @@ class Algorithm(NamedTuple):
     One that `scans` reads each entry's index by a scalar step.
     """
 
-    run: Callable[[Stage, Batch], Array]
+    run: Callable[[Stage, Operands], Array]
     expected: Callable[[Stage, Share, Sizes], Work]
     scratch: Callable[[Stage, Sizes], Any]
     pieces: Pieces = "nothing"
@@ -77,7 +77,7 @@ def _band(stage: Stage, targets: Any) -> Any:
     return -(-targets // max(stage["passes"], 1))
 
 
-def _direct(stage: Stage, batch: Batch) -> Array:
+def _direct(stage: Stage, batch: Operands) -> Array:
     from tilewright.ops.compiled import scattering
 
     scattering.in_arrival_order(_mode(stage), _band(stage, batch.out.shape[1]), *batch)
@@ -93,7 +93,7 @@ def _direct_scratch(stage: Stage, sizes: Sizes) -> Any:
     return _band(stage, sizes.targets) * sizes.columns * (stage["passes"] > 0)
 
 
-def _segments(stage: Stage, batch: Batch) -> Array:
+def _segments(stage: Stage, batch: Operands) -> Array:
     from tilewright.ops.compiled import scattering
 
     scattering.by_groups(_mode(stage), RUN, batch.source if stage["indexes_sources"] else batch.to, *batch)
@@ -110,7 +110,7 @@ def _sorting(share: Share, sizes: Sizes) -> Any:
     return 3 * share.hits + sizes.indexed
 
 
-def _masked(stage: Stage, batch: Batch) -> Array:
+def _masked(stage: Stage, batch: Operands) -> Array:
     from tilewright.ops.compiled import scattering
 
     scattering.by_masks(LANES, *batch)
@@ -122,7 +122,7 @@ def _masked_work(stage: Stage, share: Share, sizes: Sizes) -> Work:
     return 0, ops, ops * share.scanned
 
 
-def _exact(stage: Stage, batch: Batch) -> Array:
+def _exact(stage: Stage, batch: Operands) -> Array:
     from tilewright.ops.compiled import exact
 
     (tiles, *shape), code = batch.out.shape, stage["code"]
@@ -184,7 +184,7 @@ def _routine(finder: Finder, algorithm: Algorithm) -> Routine:
     def compute(stage: Stage, args: Sequence[Array], arguments: Ints) -> Computed:
         share = Share(*arguments.T)
         targets, entries = int(share.targets[0]), finder(stage, args, share)
-        batch = Batch.of(args[0], targets, entries)
+        batch = Operands.of(args[0], targets, entries)
         if stage["has_base"]:
             starts_from_base = (share.part == 0) | (stage["by"] == "max")
             batch.out[starts_from_base] = args[2][starts_from_base]

@@ -28,7 +28,7 @@ def gammaln(x: Array) -> Array:
 
 
 @dataclass(frozen=True)
-class Method:
+class Selector:
     """A way to pick the best `k` of `n`. Its formulas may assume 1 <= k <= n."""
 
     count_steps: Callable[[Array, Array], Counts]
@@ -227,12 +227,12 @@ def _quickselect_spread(n: Array, k: Array) -> Counts:
     return np.where(k < n, 0.57 * n, 0.9 * np.sqrt(n)), np.where(k < n, 0.26 * n, 0.75 * np.sqrt(n))
 
 
-METHODS: dict[str, Method] = {
-    "scan": Method(_scan, _scan_spread, streams_up_to=1),
-    "insertion": Method(_insertion, _insertion_spread, streams_up_to=np.inf),
-    "heap": Method(_heap, _heap_spread, streams_up_to=np.inf, on_a_heap=True),
-    "heapsort": Method(_heapsort, _by_root(0.9, 1.5), lambda n, k: n - k, on_a_heap=True),
-    "mergesort": Method(_mergesort, _mergesort_spread, _mergesort_scratch),
-    "lazyheap": Method(_lazyheap, _by_root(0.6, 0.55), lambda n, k: n, on_a_heap=True),
-    "quickselect": Method(_quickselect, _quickselect_spread, lambda n, k: n - k, on_a_heap=True),
+METHODS: dict[str, Selector] = {
+    "scan": Selector(_scan, _scan_spread, streams_up_to=1),
+    "insertion": Selector(_insertion, _insertion_spread, streams_up_to=np.inf),
+    "heap": Selector(_heap, _heap_spread, streams_up_to=np.inf, on_a_heap=True),
+    "heapsort": Selector(_heapsort, _by_root(0.9, 1.5), lambda n, k: n - k, on_a_heap=True),
+    "mergesort": Selector(_mergesort, _mergesort_spread, _mergesort_scratch),
+    "lazyheap": Selector(_lazyheap, _by_root(0.6, 0.55), lambda n, k: n, on_a_heap=True),
+    "quickselect": Selector(_quickselect, _quickselect_spread, lambda n, k: n - k, on_a_heap=True),
 }

@@ -19,7 +19,7 @@ class OverCapacity(Error):
     """A tile's share of the matrix is larger than its format has room for."""
 
 
-class Format(NamedTuple):
+class SparseFormat(NamedTuple):
     """For a tile of at most `rows` x `sources`. `capacity` counts values, with their padding.
 
     | Method | Indices | Values |
@@ -66,7 +66,7 @@ class Packed(NamedTuple):
     pieces: Ints
 
 
-def pack(format: Format, entries: Entries, tiles: int, name: str) -> Packed:
+def pack(format: SparseFormat, entries: Entries, tiles: int, name: str) -> Packed:
     """Entries come tile by tile, and row by row. Repeats of a column stay apart, except in a block."""
     tile, source, target, weight, _ = entries
     assert weight is not None

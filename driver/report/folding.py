@@ -10,7 +10,7 @@ from tilewright.runtime.profile.naming import Fold, Naming, Place, action, group
 from tilewright.runtime.profile.summary import CAUSES
 
 
-class Work(NamedTuple):
+class FoldedSteps(NamedTuple):
     """The steps that do one thing at one place. `step`, `bound` and `demand` are those of the costliest."""
 
     name: str
@@ -22,13 +22,13 @@ class Work(NamedTuple):
     totals: dict[str, int]
 
 
-def works(steps: Sequence[Mapping[str, Any]]) -> list[Work]:
-    def work(name: str, own: Sequence[Mapping[str, Any]]) -> Work:
+def works(steps: Sequence[Mapping[str, Any]]) -> list[FoldedSteps]:
+    def work(name: str, own: Sequence[Mapping[str, Any]]) -> FoldedSteps:
         sizes = [size for step in own if step["tiles"] for size in step["shard"]] or [0]
         totals = {field: sum(step[field] for step in own) for field in ("cycles", "estimate", "passes", *CAUSES)}
         totals["dram"] = sum(sum(step["dram_read"]) + sum(step["dram_written"]) for step in own)
         costliest = max(own, key=lambda step: step["cycles"])
-        return Work(
+        return FoldedSteps(
             name,
             costliest["step"],
             own[0]["step"],
@@ -41,12 +41,12 @@ def works(steps: Sequence[Mapping[str, Any]]) -> list[Work]:
     return [work(name, own) for name, own in grouped(steps, lambda step: action(step["name"])).items()]
 
 
-def step_table(naming: Naming, steps: Sequence[Row]) -> list[tuple[Fold, Work]]:
+def step_table(naming: Naming, steps: Sequence[Row]) -> list[tuple[Fold, FoldedSteps]]:
     rows = [(fold, work) for fold in naming.fold_steps(steps) for work in works(fold.rows)]
     return sorted(rows, key=lambda row: -row[1].totals["cycles"])
 
 
-def group_table(naming: Naming, groups: Sequence[Row]) -> list[tuple[Fold, list[list[Work]]]]:
+def group_table(naming: Naming, groups: Sequence[Row]) -> list[tuple[Fold, list[list[FoldedSteps]]]]:
     """Each fold of aligned steps with the work of A and of B, the largest change first."""
     folds = sorted(naming.fold_groups(groups), key=lambda fold: -abs(fold.total("delta")))
     return [(fold, [works([step for group in fold.rows for step in group[side]]) for side in "ab"]) for fold in folds]

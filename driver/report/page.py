@@ -74,7 +74,7 @@ class Run:
         return listing.line_costs(self.summary)
 
     @cached_property
-    def step_table(self) -> list[tuple[Fold, folding.Work]]:
+    def step_table(self) -> list[tuple[Fold, folding.FoldedSteps]]:
         return folding.step_table(self.naming, self.summary["steps"])
 
     @property

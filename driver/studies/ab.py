@@ -23,7 +23,7 @@ from tilewright.runtime.profile.diff import balance, compare
 from tilewright.runtime.profile.naming import duration
 from tilewright.studies.exposure import exposure_of
 from tilewright.studies.interval import Judgement, at_clock, judge
-from tilewright.studies.sides import DEFAULT_SIDES, Side, read_sides
+from tilewright.studies.sides import DEFAULT_SIDES, Contender, read_sides
 
 
 class Pair(NamedTuple):
@@ -129,14 +129,17 @@ def run_pair(pair: Pair, run: Callable[[Program], Result]) -> Contest:
 
 
 def compile_sides(
-    sides: tuple[Side, Side], wishes_for: Callable[[Side], Wishes], effort: float, progress: Progress = silent
+    sides: tuple[Contender, Contender],
+    wishes_for: Callable[[Contender], Wishes],
+    effort: float,
+    progress: Progress = silent,
 ) -> Pair:
     """On another machine or shape, one side's choices would handicap the other. Then each gets its own search."""
     a, b = sides
     if a.graph is b.graph and a.machine is b.machine:
         return compile_pair(a.graph, a.machine, wishes_for(a), a.pins, b.pins, effort, progress)
 
-    def compiled(side: Side) -> Program:
+    def compiled(side: Contender) -> Program:
         wishes = wishes_for(side)
         wishes = replace(wishes, pins={**wishes.pins, **side.pins})
         return compile_graph(side.graph, side.machine, wishes, effort, progress)

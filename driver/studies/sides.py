@@ -16,7 +16,7 @@ from tilewright.studies.sweep.axes import Target, typed
 DEFAULT_SIDES = ({"fusion": "off"}, {"fusion": "force"})
 
 
-class Side(NamedTuple):
+class Contender(NamedTuple):
     """The graph and the machine are the very ones that were given, unless the side changes them."""
 
     graph: Graph
@@ -24,21 +24,23 @@ class Side(NamedTuple):
     pins: Mapping[str, str]
 
 
-def read_sides(graph: Graph, machine: Machine, a: Mapping[str, str], b: Mapping[str, str]) -> tuple[Side, Side]:
+def read_sides(
+    graph: Graph, machine: Machine, a: Mapping[str, str], b: Mapping[str, str]
+) -> tuple[Contender, Contender]:
     if not a and not b:
-        return Side(graph, machine, DEFAULT_SIDES[0]), Side(graph, machine, DEFAULT_SIDES[1])
+        return Contender(graph, machine, DEFAULT_SIDES[0]), Contender(graph, machine, DEFAULT_SIDES[1])
     outline = Outline(Facts(graph, {}))
     decisions = [*GENERAL, area.KEY, *outline.keys, *outline.idle_keys]
     settings = dict(parameters(to_fields(machine)))
 
-    def side(entries: Mapping[str, str]) -> Side:
+    def side(entries: Mapping[str, str]) -> Contender:
         found = {_target(key, decisions, graph.dims, settings): value for key, value in entries.items()}
         pins, dims, sets, tiles = (
             {target.name: value for target, value in found.items() if target.kind == kind}
             for kind in ("pin", "dim", "set", "tiles")
         )
         own = changed(machine, tiles.get("tiles"), sets) if sets or tiles else machine
-        return Side(_resized(graph, dims) if dims else graph, own, pins)
+        return Contender(_resized(graph, dims) if dims else graph, own, pins)
 
     return side(a), side(b)
 

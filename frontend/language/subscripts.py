@@ -8,7 +8,7 @@ from tilewright.base.errors import Error
 from tilewright.frontend.graph.builder import Builder, Term, as_integer, describe
 from tilewright.frontend.graph.ir import Value
 from tilewright.frontend.graph.linear import INTEGER
-from tilewright.frontend.language.windows import Window, reshaped, sliced, take_window
+from tilewright.frontend.language.windows import Stretch, reshaped, sliced, take_window
 
 # None is a new axis. The start and the stop of a slice are integers, i32 scalars or None.
 Subscript: TypeAlias = "Term | slice | EllipsisType | None"
@@ -28,9 +28,9 @@ def apply_subscripts(builder: Builder, x: Term, subscripts: Sequence[Subscript])
     spelled = _spelled_out(subscripts, len(x.shape))
     for_axes = [each for each in spelled if each is not None]
     picks = [_pick(builder, each, length) for each, length in zip(for_axes, x.shape, strict=True)]
-    windows = {axis: pick for axis, pick in enumerate(picks) if isinstance(pick, Window)}
+    windows = {axis: pick for axis, pick in enumerate(picks) if isinstance(pick, Stretch)}
     if sum(each is not None and each is not ... for each in subscripts) > len(windows):
-        x = sliced(builder, x, [range(x.shape[axis]) if isinstance(p, Window) else p for axis, p in enumerate(picks)])
+        x = sliced(builder, x, [range(x.shape[axis]) if isinstance(p, Stretch) else p for axis, p in enumerate(picks)])
     for axis in sorted(windows, key=lambda axis: _depth(builder, windows[axis])):
         x = take_window(builder, x, axis, windows[axis])
 
@@ -54,14 +54,14 @@ def _spelled_out(subscripts: Sequence[Subscript], rank: int) -> "list[Term | sli
     return [*given[:at], *[slice(None)] * (rank - sum(each is not None for each in given)), *given[at:]]
 
 
-def _depth(builder: Builder, window: Window) -> int:
+def _depth(builder: Builder, window: Stretch) -> int:
     """How deep in the loops it changes. What changes least is taken first, so that it is taken least often."""
     loops = list(builder.loop_counts)
     terms = builder.linear.of(window.start).terms
     return max((loops.index(value) if value in loops else len(loops) for value, _ in terms), default=0)
 
 
-def _pick(builder: Builder, subscript: "Term | slice", length: int) -> range | Window:
+def _pick(builder: Builder, subscript: "Term | slice", length: int) -> range | Stretch:
     if isinstance(subscript, slice):
         if subscript.step == 0:
             raise Error("the step of a slice cannot be 0", help="leave it out for a step of 1")
@@ -71,7 +71,7 @@ def _pick(builder: Builder, subscript: "Term | slice", length: int) -> range | W
         if subscript.type != INTEGER:
             help = "a subscript is an integer, an i32 scalar, a slice, `...` or `None`; `gather` takes many indices"
             raise Error(f"cannot use {describe(subscript)} as a subscript", help=help)
-        return Window(subscript, is_entry=True)
+        return Stretch(subscript, is_entry=True)
     position = as_integer(subscript, "a subscript")
     if not -length <= position < length:
         help = f"use {-length} to {length - 1}" if length else "the axis is empty"
@@ -79,7 +79,7 @@ def _pick(builder: Builder, subscript: "Term | slice", length: int) -> range | W
     return range(position % length, position % length + 1)
 
 
-def _moving_slice(builder: Builder, bounds: slice) -> range | Window:
+def _moving_slice(builder: Builder, bounds: slice) -> range | Stretch:
     start, step = bounds.start or 0, bounds.step or 1
     distance = None if bounds.stop is None else builder.linear.of(bounds.stop).plus(builder.linear.of(start), -1)
     if distance is None or distance.terms:
@@ -88,4 +88,4 @@ def _moving_slice(builder: Builder, bounds: slice) -> range | Window:
     if step < 0 or distance.constant < 0:
         raise Error("a slice that moves must run forwards", help="reverse it afterwards, with `[::-1]`")
     length = len(range(0, distance.constant, step))
-    return Window(builder.tensor(start), length, step if length > 1 else 1) if length else range(0)
+    return Stretch(builder.tensor(start), length, step if length > 1 else 1) if length else range(0)

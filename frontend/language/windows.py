@@ -14,7 +14,7 @@ from tilewright.ops.rules import with_length
 
 
 @dataclass(frozen=True)
-class Window:
+class Stretch:
     """`length` entries, `step` apart. A single entry, unlike a slice, may count from the end."""
 
     start: Value
@@ -27,7 +27,7 @@ class Window:
         return (self.length - 1) * self.step + 1
 
 
-def take_window(builder: Builder, x: Value, axis: int, window: Window) -> Value:
+def take_window(builder: Builder, x: Value, axis: int, window: Stretch) -> Value:
     """The result keeps the axis."""
     form, counts, extent = builder.linear.of(window.start), builder.loop_counts, x.shape[axis]
     if any(counts.get(value) == 0 for value, _ in form.terms):  # no pass reads it
@@ -56,7 +56,7 @@ def take_window(builder: Builder, x: Value, axis: int, window: Window) -> Value:
     return _along(builder, x, axis, low, window.step, window.length)
 
 
-def _check_range(x: Value, axis: int, window: Window, low: int, high: int) -> None:
+def _check_range(x: Value, axis: int, window: Stretch, low: int, high: int) -> None:
     extent = x.shape[axis]
     if low < (-extent if window.is_entry else 0):
         message = f"the subscript reaches {low}, before the start of axis {axis} of {x.type}"
@@ -82,7 +82,7 @@ def _from_stack(builder: Builder, x: Value, axis: int, index: Value, factor: int
     return reshaped(builder, entry, with_length(shape, axis, span))
 
 
-def _gathered(builder: Builder, x: Value, axis: int, window: Window, is_checked: bool) -> Value:
+def _gathered(builder: Builder, x: Value, axis: int, window: Stretch, is_checked: bool) -> Value:
     table, start = _moved(builder, x, axis, 0), window.start
     if window.is_entry:
         return reshaped(builder, builder.value("gather", table, start), with_length(x.shape, axis, 1))

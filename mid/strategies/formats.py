@@ -27,7 +27,7 @@ from tilewright.mid.strategies.sparsity import part_of, places_in_rows, repeats_
 from tilewright.ops.entries import Entries, Share
 from tilewright.ops.index_map import COLUMNS, ENTRIES, SOURCES, TARGETS
 from tilewright.ops.kernel import one_stage
-from tilewright.ops.sparse_formats import Format, pack
+from tilewright.ops.sparse_formats import SparseFormat, pack
 
 FORMATS = ("rows", "padded", "blocks", "dense")
 BLOCKS = ((4, 4), (8, 8), (16, 16), (32, 32))
@@ -93,7 +93,9 @@ def choose_block(draft: Draft, node: Node, method: Method) -> Method:
     return replace(method, block=(height, width))
 
 
-def choose_format(draft: Draft, node: Node, method: Method, partition: Partition, arguments: Ints) -> Format | None:
+def choose_format(
+    draft: Draft, node: Node, method: Method, partition: Partition, arguments: Ints
+) -> SparseFormat | None:
     """None where each tile keeps the CSR lists whole. `arguments` are those of `method`."""
     sizes, is_sampled = [cuts.largest for cuts in partition.cuts], node in draft.facts.samples
     if method.name == "dense":
@@ -130,7 +132,7 @@ def packed_operands(
     draft: Draft,
     node: Node,
     method: Method,
-    format: Format,
+    format: SparseFormat,
     partition: Partition,
     arguments: Ints,
     attrs: dict[str, object],
@@ -160,7 +162,7 @@ def packed_operands(
     return [x, *made]
 
 
-def _on_the_host(name: str, format: Format, partition: Partition, number: int, csr: Sequence[Array]) -> Array:
+def _on_the_host(name: str, format: SparseFormat, partition: Partition, number: int, csr: Sequence[Array]) -> Array:
     rowptr, columns, values = csr
     places, cuts, parts = places_in_rows(rowptr, columns), partition.cuts, partition.parts[:COLUMNS]
     tile: Array = np.zeros(len(places[ENTRIES]), np.int32)

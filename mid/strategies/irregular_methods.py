@@ -20,7 +20,7 @@ from tilewright.ops.entries import PRICED, Share
 from tilewright.ops.index_map import COLUMNS, ENTRIES, SOURCES, TARGETS, SparseMap
 from tilewright.ops.irregular_routines import ALGORITHMS, Sizes, routine_name
 from tilewright.ops.kernel import Signature, one_stage, stage
-from tilewright.ops.sparse_formats import Format
+from tilewright.ops.sparse_formats import SparseFormat
 
 SHORTLIST = 6
 LADDER = 12  # numbers of parts tried on each axis
@@ -93,11 +93,11 @@ class Method:
             "is_partial": bool(is_split and self.code),
         }
 
-    def format(self, sizes: Any, pieces: Any = 0) -> Format:
+    def format(self, sizes: Any, pieces: Any = 0) -> SparseFormat:
         """For a tile of these sizes, by axis, with room for so many pieces."""
         rows, sources = sizes[TARGETS], sizes[SOURCES]
         block = (rows, sources) if self.name == "dense" else self.block or (1, 1)
-        format = Format(self.name, self.stored or self.dtype, rows, sources, block)
+        format = SparseFormat(self.name, self.stored or self.dtype, rows, sources, block)
         if self.worst_case:
             pieces = np.minimum(sizes[ENTRIES], format.blocks[0] * format.blocks[1])
         capacity = np.maximum(pieces, 1) * format.piece

@@ -14,12 +14,12 @@ from tilewright.base.arrays import Ints, distinct, sum_by
 from tilewright.base.sharing import once_per_table
 from tilewright.base.threads import tracked_in_parallel
 from tilewright.base.tokens import Wait
-from tilewright.low.messages import Messages, unmatched
+from tilewright.low.messages import Messages
 from tilewright.low.program import Exchange, Step, TileProgram, written
 from tilewright.machine.fabrics.exchange import ExchangeFabric
 from tilewright.machine.fields import BASES
 from tilewright.runtime.timing import spans
-from tilewright.runtime.timing.charges import Charges, Deadlock, Work, flows_of, tracked_execution
+from tilewright.runtime.timing.charges import Charges, Work, flows_of, refuse_deadlock, tracked_execution
 from tilewright.runtime.timing.ports import run_ports
 from tilewright.runtime.timing.spans import COMPUTE, SYNC, TRANSFER, WAIT, Recorder, Segment, Timing
 
@@ -33,13 +33,7 @@ class Schedule(NamedTuple):
 
 
 def _messages(step: Exchange) -> tuple[Messages, ...]:
-    for part in step.parts:
-        if mismatch := unmatched(part.messages):
-            sender, receiver, sent, expected = mismatch
-            raise Deadlock(
-                f"deadlock in step {step.label.number} ({step.label.name}): tile {receiver} waits for "
-                f"{expected} bytes from tile {sender}, which sends {sent}"
-            )
+    refuse_deadlock(step.label, step.parts)
     return tuple(part.messages for part in step.parts)
 
 

@@ -16,7 +16,7 @@ from tilewright.base.progress import counter
 from tilewright.base.sharing import once_per_table
 from tilewright.base.tokens import Wait
 from tilewright.low import program as low
-from tilewright.low.messages import Messages, flow_starts
+from tilewright.low.messages import Messages, flow_starts, unmatched
 from tilewright.low.program import Call, Copy
 from tilewright.machine.description import Machine
 from tilewright.machine.fabrics.protocol import Fabric
@@ -27,6 +27,16 @@ from tilewright.ops.catalogue import ROUTINES
 
 class Deadlock(InvalidProgram):
     """Some tile waits for a message that never comes."""
+
+
+def refuse_deadlock(label: low.Label, parts: Sequence[low.Transfers]) -> None:
+    for part in parts:
+        if mismatch := unmatched(part.messages):
+            sender, receiver, sent, expected = mismatch
+            raise Deadlock(
+                f"deadlock in step {label.number} ({label.name}): tile {receiver} waits for "
+                f"{expected} bytes from tile {sender}, which sends {sent}"
+            )
 
 
 class Work(NamedTuple):

@@ -12,7 +12,7 @@ from tilewright.low.program import Exchange, Passes, RelayExchange
 from tilewright.machine.description import Machine
 from tilewright.machine.fabrics.patterns import Multicast
 from tilewright.runtime.timing.routed_rows import exchange_rows
-from tilewright.runtime.timing.routed_sweep import BYTES, COUNT, FIRST, SENDER, SENDING, STRIDE, Routes, add_amounts
+from tilewright.runtime.timing.routed_sweep import BYTES, COUNT, FIRST, SENDER, SENDING, STRIDE, PassFlows, add_amounts
 
 IRREGULAR = -1
 
@@ -31,15 +31,15 @@ class FixedFlows:
         sizes, audience = columns["members"].astype(np.int64), columns["audience"]
         receivers = (starts_of(sizes)[audience], sizes[audience], np.ones_like(audience))
         flows = np.column_stack([columns["task"], *receivers, columns["duration"], columns["words"] * WORD])
-        self._routes = Routes(
+        self._routes = PassFlows(
             rows.tiles, rows.tiles // machine.grid[0], columns["member_task"].astype(int), flows, False
         )
         self._amounts = np.array(rows.amounts, np.int64)
 
-    def routes(self, passes: Passes) -> Routes:
+    def routes(self, passes: Passes) -> PassFlows:
         return self._routes
 
-    def amounts(self, routes: Routes) -> Ints:
+    def amounts(self, routes: PassFlows) -> Ints:
         return self._amounts
 
 
@@ -53,20 +53,20 @@ class RelayFlows:
         self._straight = bool(in_place.all()) and step.tiles.shape[1] > 1 and not machine.topology.wraps
         self._durations = [math.ceil(leg.size / machine.fabric.bytes_per_cycle - 1e-9) for leg in step.legs]
         self._alike = _first_alike(step)
-        self._recent: tuple[int, Routes] | None = None
+        self._recent: tuple[int, PassFlows] | None = None
         self._multicasts = all(isinstance(leg.pattern, Multicast) for leg in step.legs)
         self._most = sum(
             max(step.tiles.shape) if isinstance(leg.pattern, Multicast) else len(self.tiles) for leg in step.legs
         )
-        self._latest: tuple[Routes, Ints] | None = None
+        self._latest: tuple[PassFlows, Ints] | None = None
 
-    def routes(self, passes: Passes) -> Routes:
+    def routes(self, passes: Passes) -> PassFlows:
         number = self._alike[min(passes.get(self._step.loop, 0), len(self._alike) - 1)]
         if self._recent is None or self._recent[0] != number:
             self._recent = number, self._of_pass(number)
         return self._recent[1]
 
-    def amounts(self, routes: Routes) -> Ints:
+    def amounts(self, routes: PassFlows) -> Ints:
         """They hold until the next pass. Where only the senders change, as in SUMMA, the receipts are kept."""
         before, amounts = self._latest or (None, np.zeros((4, len(self.tiles)), np.int64))
         if before is routes:
@@ -80,7 +80,7 @@ class RelayFlows:
         self._latest = routes, amounts
         return amounts
 
-    def _of_pass(self, number: int) -> Routes:
+    def _of_pass(self, number: int) -> PassFlows:
         flows, count, columns = np.empty((self._most, 6), np.int64), 0, self._step.tiles.shape[1]
         for leg, duration in zip(self._step.legs, self._durations, strict=True):
             pattern, before = leg.pattern, count
@@ -92,9 +92,9 @@ class RelayFlows:
             if count == IRREGULAR:
                 return self._listed(number)
             flows[before:count, STRIDE + 1 :] = duration, leg.size
-        return Routes(self.tiles, self._lines, self._places, flows[:count], self._straight)
+        return PassFlows(self.tiles, self._lines, self._places, flows[:count], self._straight)
 
-    def _listed(self, number: int) -> Routes:
+    def _listed(self, number: int) -> PassFlows:
         """Receiver by receiver."""
         tables, members, first = [], [], 0
         for leg, duration in zip(self._step.legs, self._durations, strict=True):
@@ -104,7 +104,7 @@ class RelayFlows:
                 members.append(receivers.ravel())
                 first += receivers.size
         flows = np.ascontiguousarray(np.hstack([np.zeros((6, 0), np.int64), *tables]).T)
-        return Routes(self.tiles, self._lines, np.concatenate([self._places[:0], *members]), flows, False)
+        return PassFlows(self.tiles, self._lines, np.concatenate([self._places[:0], *members]), flows, False)
 
 
 def _first_alike(step: RelayExchange) -> list[int]:
@@ -125,7 +125,7 @@ def received_bytes(flows: Ints) -> int:
     return total
 
 
-def _reach_the_same(one: Routes, other: Routes) -> bool:
+def _reach_the_same(one: PassFlows, other: PassFlows) -> bool:
     return one.members is other.members and np.array_equal(one.flows[:, FIRST:], other.flows[:, FIRST:])
 
 

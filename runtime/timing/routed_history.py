@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tilewright.base.arrays import Array, Ints
-from tilewright.runtime.timing.routed_sweeper import Cursor, Entry
+from tilewright.runtime.timing.routed_sweeper import Entry, Progress
 
 LOG_BYTES = 1 << 29  # at the least, in a chapter
 
@@ -31,20 +31,20 @@ class _Packed(NamedTuple):
 
 
 class Checkpoint:
-    def __init__(self, cursor: Cursor) -> None:
+    def __init__(self, cursor: Progress) -> None:
         self._cursor = replace(cursor, flights=dict(cursor.flights))
         self._times = [_Packed.of(times) for times in _vectors(cursor)]
         flights = (times for flight in cursor.flights.values() for times in flight[1:] if times is not None)
         self.bytes = sum(times.nbytes for times in (*(packed.above for packed in self._times), *flights, cursor.floor))
 
-    def restored(self) -> Cursor:
+    def restored(self) -> Progress:
         """In the memory of the cursor that it was taken from."""
         for packed, times in zip(self._times, _vectors(self._cursor), strict=True):
             packed.unpack(times)
         return replace(self._cursor, flights=dict(self._cursor.flights))
 
 
-def _vectors(cursor: Cursor) -> list[Ints]:
+def _vectors(cursor: Progress) -> list[Ints]:
     return [*cursor.state.tiles, *cursor.state.links.reshape(8, -1)]
 
 
@@ -64,13 +64,13 @@ class Chapter:
 class History:
     """A chapter's log may grow as large as all the checkpoints, so both grow with the root of the passes."""
 
-    def __init__(self, cursor: Cursor, replay: Callable[[Cursor], Iterable[Entry | None]]) -> None:
+    def __init__(self, cursor: Progress, replay: Callable[[Progress], Iterable[Entry | None]]) -> None:
         """`replay` sweeps on from a cursor, by one position or more."""
         self._chapters, self._firsts, self._replay = list[Chapter](), list[int](), replay
         self._kept, self._budget, self._checkpoint_bytes = list[Chapter](), LOG_BYTES, 0
         self.begin(cursor)
 
-    def begin(self, cursor: Cursor, repeats: int = 1, cycles: int = 0) -> None:
+    def begin(self, cursor: Progress, repeats: int = 1, cycles: int = 0) -> None:
         chapter = Chapter(cursor.position, Checkpoint(cursor), repeats, cycles)
         self._chapters.append(chapter)
         self._firsts.append(chapter.first)
@@ -78,7 +78,7 @@ class History:
         self._checkpoint_bytes += chapter.checkpoint.bytes
         self._budget = max(LOG_BYTES, self._checkpoint_bytes)
 
-    def extend(self, cursor: Cursor, entries: Iterable[Entry | None]) -> None:
+    def extend(self, cursor: Progress, entries: Iterable[Entry | None]) -> None:
         """With those that bring `cursor` on."""
         if (chapter := self._chapters[-1]).bytes > self._budget and chapter.repeats == 1:
             self.begin(cursor)

@@ -12,9 +12,9 @@ from tilewright.runtime.timing import routed_sweep as sweep
 from tilewright.runtime.timing import spans
 from tilewright.runtime.timing.charges import Charges
 from tilewright.runtime.timing.routed_history import History
-from tilewright.runtime.timing.routed_path import Walk
-from tilewright.runtime.timing.routed_steady import Rhythm, Watch
-from tilewright.runtime.timing.routed_sweeper import Cursor, Entry, Sweeper
+from tilewright.runtime.timing.routed_path import Backtrack
+from tilewright.runtime.timing.routed_steady import PeriodFinder, Rhythm
+from tilewright.runtime.timing.routed_sweeper import Entry, Progress, Sweeper
 from tilewright.runtime.timing.routed_tallies import Tallies
 from tilewright.runtime.timing.routed_timeline import varies
 from tilewright.runtime.timing.routed_windows import sweep_window
@@ -45,7 +45,7 @@ class SweptRun:
     def __init__(self, sweeper: Sweeper, contention: Contention) -> None:
         self._sweeper, self._timeline, self._contention = sweeper, sweeper.timeline, contention
         self._cursor, self._tallies = sweeper.first_cursor(), Tallies(self._timeline.program)
-        self._watches: dict[Loop, Watch | None] = {}
+        self._watches: dict[Loop, PeriodFinder | None] = {}
 
     def timing(self, charges: Charges) -> Timing:
         """Raises what a sweep or a window does, if the contention was not as given."""
@@ -62,7 +62,9 @@ class SweptRun:
         self._watches.clear()
         ends = self._last_waits()
         tile, cycles = int(ends.argmax()), int(ends.max())
-        path = Walk(self._sweeper, history, tile, cycles).segments(bool(cycles > cursor.state.tiles[sweep.CLOCK, tile]))
+        path = Backtrack(self._sweeper, history, tile, cycles).segments(
+            bool(cycles > cursor.state.tiles[sweep.CLOCK, tile])
+        )
         del history
         for number, totals in self._sweeper.charges.totals.items():
             charges.totals[number] = replace(totals)
@@ -75,7 +77,7 @@ class SweptRun:
         tallies.settle()
         return Timing(cycles, tallies.recorder.columns(), spans.path_columns(path), links, charges.totals)
 
-    def _advance(self, cursor: Cursor, tallies: Tallies) -> Iterable[Entry | None]:
+    def _advance(self, cursor: Progress, tallies: Tallies) -> Iterable[Entry | None]:
         if stretch := self._contention.around(cursor.position):
             yield from sweep_window(self._sweeper, cursor, stretch.stop, self._contention.window, tallies)
         else:
@@ -113,14 +115,16 @@ class SweptRun:
             number = number * outer.count + passes[outer.index]
         return number < self._tallies.recorder.detailed_passes
 
-    def _watch(self, loop: Loop) -> Watch | None:
+    def _watch(self, loop: Loop) -> PeriodFinder | None:
         steps, sweeper = [step for step, _ in written(loop.body)], self._sweeper
         if not steps or any(varies(step, loop.index) or sweeper.charges.is_counted(step) for step in steps):
             return None
         last = steps[-1]
-        return Watch((sweeper.flows(last) if isinstance(last, Exchange | RelayExchange) else sweeper.calls(last)).tiles)
+        return PeriodFinder(
+            (sweeper.flows(last) if isinstance(last, Exchange | RelayExchange) else sweeper.calls(last)).tiles
+        )
 
-    def _repeat(self, history: History, watch: Watch, rhythm: Rhythm, period: int, repeats: int) -> None:
+    def _repeat(self, history: History, watch: PeriodFinder, rhythm: Rhythm, period: int, repeats: int) -> None:
         """Sweeps the rhythm's passes once more, and counts them for all the repeats."""
         cursor, tallies, length = self._cursor, self._tallies, rhythm.passes * period
         watch.remember(cursor)

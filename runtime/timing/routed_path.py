@@ -12,7 +12,7 @@ from tilewright.low.program import Call, Copy, Exchange, RelayExchange
 from tilewright.machine.fields import BASES
 from tilewright.runtime.timing.routed_engine import AT_ONCE, NOTHING, QUEUED
 from tilewright.runtime.timing.routed_history import History
-from tilewright.runtime.timing.routed_sweep import COUNT, DURATION, FIRST, SENDER, STRIDE, Routes
+from tilewright.runtime.timing.routed_sweep import COUNT, DURATION, FIRST, SENDER, STRIDE, PassFlows
 from tilewright.runtime.timing.routed_sweeper import Entry, Sweeper
 from tilewright.runtime.timing.routed_timeline import Moment
 from tilewright.runtime.timing.spans import COMPUTE, TRANSFER, WAIT, Segment
@@ -27,13 +27,13 @@ class _Share(NamedTuple):
     step: Exchange | RelayExchange
     entry: Entry
     shift: int
-    routes: Routes
+    routes: PassFlows
     row: int
     sends: Ints
     receives: Ints
 
 
-class Walk:
+class Backtrack:
     """It stands on a `tile` at the time `now`, and the tile's tasks before `position` are yet to be gone through."""
 
     def __init__(self, sweeper: Sweeper, history: History, tile: int, now: int) -> None:
@@ -41,7 +41,7 @@ class Walk:
         self._position, self._tile, self._now = sweeper.timeline.length, tile, now
         self._basis, self._segments = BASES.index(sweeper.timeline.fabric.basis), list[Segment]()
         self._sorted: dict[int, tuple[Array, Array]] = {}
-        self._known: dict[object, tuple[Routes, Ints, Ints]] = {}
+        self._known: dict[object, tuple[PassFlows, Ints, Ints]] = {}
 
     def segments(self, ends_waiting: bool) -> list[Segment]:
         waited = ends_waiting
@@ -175,7 +175,7 @@ class Walk:
         assert entry
         return _Share(moment.position, step, entry, shift, routes, row, sends, receives)
 
-    def _flows_of(self, routes: Routes, row: int) -> tuple[Ints, Ints]:
+    def _flows_of(self, routes: PassFlows, row: int) -> tuple[Ints, Ints]:
         if (key := (id(routes), row)) not in self._known:
             if len(self._known) > REMEMBERED:
                 self._known.clear()
@@ -192,7 +192,7 @@ class Walk:
 
 
 @jit
-def _flows_of(routes: Routes, row: int) -> tuple[Ints, Ints]:
+def _flows_of(routes: PassFlows, row: int) -> tuple[Ints, Ints]:
     """Those that a row sends, and those that it receives."""
     flows, members = routes.flows, routes.members
     sends, receives = [0][:0], [0][:0]  # Numba needs to see what a list holds

@@ -7,7 +7,7 @@ import numpy as np
 
 from tilewright.base.arrays import Ints
 from tilewright.runtime.timing.routed_sweep import CLOCK
-from tilewright.runtime.timing.routed_sweeper import Cursor, Flight
+from tilewright.runtime.timing.routed_sweeper import Flight, Progress
 
 LONGEST_WAIT = 64  # passes, between two snapshots
 
@@ -19,7 +19,7 @@ class Rhythm(NamedTuple):
     cycles: int
 
 
-class Watch:
+class PeriodFinder:
     """Compares each pass with a snapshot that is taken anew at doubling distances, so it finds any short period."""
 
     def __init__(self, tiles: Ints) -> None:
@@ -28,7 +28,7 @@ class Watch:
         self._snapshot: list[Ints] = []
         self._taken = self._distance = 0
 
-    def look(self, cursor: Cursor, turn: int) -> Rhythm | None:
+    def look(self, cursor: Progress, turn: int) -> Rhythm | None:
         """At the start of a pass other than the first, which may still depend on what came before the loop."""
         if self._snapshot and (cycles := self._advance(cursor)):
             return Rhythm(turn - self._taken, cycles)
@@ -37,18 +37,18 @@ class Watch:
             self._taken, self._distance = turn, min(2 * self._distance or 1, LONGEST_WAIT)
         return None
 
-    def remember(self, cursor: Cursor) -> None:
+    def remember(self, cursor: Progress) -> None:
         self._snapshot = []  # first, to free it
         self._snapshot = [times.copy() for times in _times(cursor)]
 
-    def skip(self, cursor: Cursor, cycles: int) -> None:
+    def skip(self, cursor: Progress, cycles: int) -> None:
         """Makes later whatever has changed since the snapshot."""
         for token, (routes, *times) in cursor.flights.items():  # checkpoints share these
             cursor.flights[token] = Flight(routes, *(None if each is None else each.copy() for each in times))
         for now, before in zip(_times(cursor), self._snapshot, strict=True):
             np.add(now, cycles, out=now, where=now != before)
 
-    def _advance(self, cursor: Cursor) -> int:
+    def _advance(self, cursor: Progress) -> int:
         probe = cursor.state.tiles[CLOCK, self._tiles] - self._snapshot[CLOCK][self._tiles]
         cycles, times = int(probe.max(initial=0)), list(_times(cursor))
         if not _grew_by(probe, cycles) or list(map(len, times)) != list(map(len, self._snapshot)):
@@ -60,7 +60,7 @@ def _grew_by(growth: Ints, cycles: int) -> bool:
     return not np.count_nonzero((growth != 0) & (growth != cycles))
 
 
-def _times(cursor: Cursor) -> Iterator[Ints]:
+def _times(cursor: Progress) -> Iterator[Ints]:
     yield from cursor.state.tiles
     yield from cursor.state.links.reshape(8, -1)
     for token in sorted(cursor.flights):

@@ -46,7 +46,7 @@ class State(NamedTuple):
     has_streams: bool
 
 
-class Routes(NamedTuple):
+class PassFlows(NamedTuple):
     """The flows of one pass of an exchange. In a `straight` one, a multicast's ends lie in order along one line."""
 
     tiles: Ints
@@ -133,7 +133,7 @@ def call(state: State, calls: Calls, ledger: Ledger, waited: Array) -> bool:
 
 
 @jit
-def wait_for_sends(state: State, routes: Routes, ends: Ints) -> None:
+def wait_for_sends(state: State, routes: PassFlows, ends: Ints) -> None:
     for flow in range(len(ends)):
         tile = routes.tiles[routes.flows[flow, SENDER]]
         state.tiles[DUE, tile] = max(state.tiles[DUE, tile], ends[flow])
@@ -148,7 +148,7 @@ def wait_for_arrivals(state: State, tiles: Ints, arrivals: Ints) -> None:
 
 
 @jit
-def add_amounts(routes: Routes, amounts: Ints, receipts: bool) -> None:
+def add_amounts(routes: PassFlows, amounts: Ints, receipts: bool) -> None:
     """What the senders put out and, with `receipts`, what the receivers take in."""
     flows = routes.flows
     for flow in range(len(flows)):
@@ -185,7 +185,7 @@ class Queue(NamedTuple):
 def exchange(
     network: Network,
     state: State,
-    routes: Routes,
+    routes: PassFlows,
     amounts: Ints,
     posting: Posting,
     times: Times,
@@ -218,7 +218,7 @@ def exchange(
 
 @inlined
 def _enter(
-    state: State, routes: Routes, amounts: Ints, posting: Posting, ledger: Ledger, waited: Array, scratch: Scratch
+    state: State, routes: PassFlows, amounts: Ints, posting: Posting, ledger: Ledger, waited: Array, scratch: Scratch
 ) -> None:
     at = state.tiles
     for row in range(len(routes.tiles)):
@@ -239,7 +239,7 @@ def _enter(
 
 @inlined
 def _leave(
-    state: State, routes: Routes, amounts: Ints, posting: Posting, ledger: Ledger, arrivals: Ints, scratch: Scratch
+    state: State, routes: PassFlows, amounts: Ints, posting: Posting, ledger: Ledger, arrivals: Ints, scratch: Scratch
 ) -> None:
     at, words = state.tiles, scratch.words
     for row in range(len(routes.tiles)):
@@ -272,7 +272,7 @@ def _leave(
 def _by_heap(
     network: Network,
     state: State,
-    routes: Routes,
+    routes: PassFlows,
     posting: Posting,
     times: Times,
     ledger: Ledger,
@@ -323,7 +323,7 @@ def _by_heap(
 
 
 @inlined
-def _extent(network: Network, routes: Routes, flow: int) -> tuple[int, int, int, int, int]:
+def _extent(network: Network, routes: PassFlows, flow: int) -> tuple[int, int, int, int, int]:
     """Of a straight multicast: its line of the mesh, 1 for a row and 2 for a column, and the places along it of the
     sender and of the first and the last receiver. A flow to one tile gives 0 for its kind of line."""
     flows = routes.flows
@@ -336,7 +336,7 @@ def _extent(network: Network, routes: Routes, flow: int) -> tuple[int, int, int,
 
 
 @inlined
-def _crossed(network: Network, routes: Routes, queue: Queue, flow: int, begun: int) -> int:
+def _crossed(network: Network, routes: PassFlows, queue: Queue, flow: int, begun: int) -> int:
     """When a straight multicast could pass the flows that have begun since its last try. A row and a column share
     one port at most. Gives NOTHING if another flow could share more with it."""
     line, kind, place, low, high = _extent(network, routes, flow)
@@ -371,7 +371,7 @@ def _is_before(heap: Ints, place: int, now: int, ready: int, tile: int) -> Any:
 
 
 @inlined
-def _ready(state: State, routes: Routes, posting: Posting, times: Times, flow: int) -> Any:
+def _ready(state: State, routes: PassFlows, posting: Posting, times: Times, flow: int) -> Any:
     at, flows = state.tiles, routes.flows
     cause = flows[flow, SENDER]
     ready, sent_until = at[DUE, routes.tiles[cause]], at[SENT_UNTIL, routes.tiles[cause]]
@@ -394,7 +394,7 @@ def _ready(state: State, routes: Routes, posting: Posting, times: Times, flow: i
 
 
 @inlined
-def _travel(network: Network, routes: Routes, sender: int, receiver: int) -> tuple[int, int]:
+def _travel(network: Network, routes: PassFlows, sender: int, receiver: int) -> tuple[int, int]:
     """The hops to the east, and then to the south, between two rows."""
     down = routes.lines[receiver] - routes.lines[sender]
     across = routes.tiles[receiver] - routes.tiles[sender] - down * network.width
@@ -402,7 +402,7 @@ def _travel(network: Network, routes: Routes, sender: int, receiver: int) -> tup
 
 
 @inlined
-def _line(network: Network, routes: Routes, flow: int) -> tuple[int, int, int]:
+def _line(network: Network, routes: PassFlows, flow: int) -> tuple[int, int, int]:
     """Of a straight flow: its first receiver's tile and hops, negative before the sender, and the step in tiles."""
     flows = routes.flows
     row = routes.members[flows[flow, FIRST]]
@@ -412,7 +412,7 @@ def _line(network: Network, routes: Routes, flow: int) -> tuple[int, int, int]:
 
 @inlined
 def _blocked(
-    network: Network, state: State, routes: Routes, posting: Posting, flow: int, runs: int, scratch: Scratch
+    network: Network, state: State, routes: PassFlows, posting: Posting, flow: int, runs: int, scratch: Scratch
 ) -> tuple[int, int]:
     """When a flow could pass all its links and ports, and the latest start on any of them."""
     at, links, flows, free, started = state.tiles, state.links, routes.flows, 0, 0
@@ -442,7 +442,7 @@ def _blocked(
 def _start(
     network: Network,
     state: State,
-    routes: Routes,
+    routes: PassFlows,
     posting: Posting,
     times: Times,
     ledger: Ledger,
@@ -494,7 +494,7 @@ def _receive(
 
 
 @inlined
-def _route(network: Network, routes: Routes, flow: int, scratch: Scratch) -> int:
+def _route(network: Network, routes: PassFlows, flow: int, scratch: Scratch) -> int:
     """Fills `runs` with the links of a flow, and counts them."""
     flows, reach = routes.flows, scratch.reach
     sender, first, stride, count = flows[flow, SENDER], flows[flow, FIRST], flows[flow, STRIDE], flows[flow, COUNT]

@@ -22,8 +22,8 @@ from tilewright.runtime.timing.routed_sweep import (
     DUE,
     GIVEN,
     IN_ORDER,
+    PassFlows,
     Posting,
-    Routes,
     State,
     Times,
 )
@@ -48,13 +48,13 @@ class Overtaken(Exception):
 class Flight(NamedTuple):
     """What a token's waits wait for: the end of each flow, and the arrival on each row. None once waited for."""
 
-    routes: Routes
+    routes: PassFlows
     ends: Ints | None
     arrivals: Ints | None
 
 
 @dataclass
-class Cursor:
+class Progress:
     """All that the rest of a run depends on. `floor` and `horizon` are the event engine's `Past`."""
 
     position: int
@@ -92,11 +92,11 @@ class Sweeper:
         tables = ((tiles, 3), tiles, (4 * width + 4, 4), (2 * width, 2))
         self._scratch = sweep.Scratch(*(np.empty(shape, np.int64) for shape in tables))
 
-    def first_cursor(self) -> Cursor:
+    def first_cursor(self) -> Progress:
         tiles, timeline = self.machine.tile_count, self.timeline
         streams = AT_FIRST_WORD in timeline.leaves.values() or any(map(_is_stream, timeline.leaves))
         times = np.zeros((8 if streams else 5, tiles), np.int64)
-        return Cursor(0, State(times, np.zeros((2, 4 * tiles), np.int64), np.zeros(tiles, bool), streams))
+        return Progress(0, State(times, np.zeros((2, 4 * tiles), np.int64), np.zeros(tiles, bool), streams))
 
     def calls(self, step: Step) -> FixedCalls | TurningCalls:
         assert isinstance(step, Call | Copy)
@@ -118,7 +118,7 @@ class Sweeper:
         self._flows.clear()
 
     def step(
-        self, cursor: Cursor, moment: Moment, tallies: Tallies, starts: Callable[[Routes], Ints] | None = None
+        self, cursor: Progress, moment: Moment, tallies: Tallies, starts: Callable[[PassFlows], Ints] | None = None
     ) -> Entry | None:
         """The event engine may have found the `starts` of the flows."""
         cursor.position = moment.position + 1
@@ -136,7 +136,7 @@ class Sweeper:
         is_logged = cursor.state.has_streams and (stretched or charged.calls.streamed)
         return Entry(_packed(waited), cursor.state.tiles[DUE, tiles] if is_logged else None, charged)
 
-    def _wait(self, cursor: Cursor, wait: Wait) -> None:
+    def _wait(self, cursor: Progress, wait: Wait) -> None:
         if not (flight := cursor.flights.pop(wait.token, None)):
             return
         routes, ends, arrivals = flight
@@ -151,11 +151,11 @@ class Sweeper:
 
     def _exchange(
         self,
-        cursor: Cursor,
+        cursor: Progress,
         step: Exchange | RelayExchange,
         moment: Moment,
         tallies: Tallies,
-        starts: Callable[[Routes], Ints] | None,
+        starts: Callable[[PassFlows], Ints] | None,
     ) -> Entry | None:
         flows, network, leaves = self.flows(step), self.timeline.network, self.timeline.leaves[step]
         routes = flows.routes(moment.passes)

@@ -16,8 +16,8 @@ from tilewright.low.program import Exchange, RelayExchange
 from tilewright.runtime.timing import routed_engine
 from tilewright.runtime.timing import routed_sweep as sweep
 from tilewright.runtime.timing.routed_engine import CALL, Past, Simulation
-from tilewright.runtime.timing.routed_sweep import Routes, State
-from tilewright.runtime.timing.routed_sweeper import Cursor, Entry, Flight, Sweeper
+from tilewright.runtime.timing.routed_sweep import PassFlows, State
+from tilewright.runtime.timing.routed_sweeper import Entry, Flight, Progress, Sweeper
 from tilewright.runtime.timing.routed_tables import RoutedTables
 from tilewright.runtime.timing.routed_tallies import Tallies
 from tilewright.runtime.timing.routed_timeline import Moment, Timeline
@@ -30,7 +30,7 @@ class TooShort(Exception):
     """Tiles ran further ahead of others than a window is long."""
 
 
-def sweep_window(sweeper: Sweeper, cursor: Cursor, last: int, size: int, tallies: Tallies) -> Iterator[Entry | None]:
+def sweep_window(sweeper: Sweeper, cursor: Progress, last: int, size: int, tallies: Tallies) -> Iterator[Entry | None]:
     """Of about `size` tile steps, and not beyond the position `last`. Gives an entry for each position swept."""
     timeline = sweeper.timeline
     swept = _half(timeline, cursor.position, last, size)
@@ -43,7 +43,7 @@ def sweep_window(sweeper: Sweeper, cursor: Cursor, last: int, size: int, tallies
     cursor.horizon = max(cursor.horizon, int(starts[:done].max(initial=-1)) + 1)
     cursor.floor = np.minimum(starts[done:], cursor.horizon)
 
-    def starts_of(moment: Moment, routes: Routes) -> Ints:
+    def starts_of(moment: Moment, routes: PassFlows) -> Ints:
         """The event engine has a step's flows by sender."""
         own, first = np.empty(len(routes.flows), np.int64), tables.first_flows[moment.position]
         own[np.argsort(routes.tiles[routes.flows[:, sweep.SENDER]], kind="stable")] = starts[first : first + len(own)]
@@ -77,7 +77,7 @@ def _earlier(flights: dict[str, Flight], wait: Wait) -> tuple[Ints, Ints] | None
     return None if arrivals is None else (routes.tiles, arrivals)
 
 
-def _simulate(timeline: Timeline, tables: RoutedTables, cursor: Cursor) -> Ints:
+def _simulate(timeline: Timeline, tables: RoutedTables, cursor: Progress) -> Ints:
     at, network = cursor.state.tiles, timeline.network
     due = np.maximum(tables.due, at[sweep.DUE, tables.tasks.tile])
     cursor.horizon = max(cursor.horizon, _latest_start(cursor.state) + 1)

@@ -16,7 +16,7 @@ from tilewright.base.arrays import Ints, sum_by
 from tilewright.base.dtypes import WORD
 from tilewright.base.sharing import once_per_table
 from tilewright.base.tokens import Start, Wait
-from tilewright.low.messages import Messages, bank_bytes, flow_starts, unmatched
+from tilewright.low.messages import Messages, bank_bytes, flow_starts
 from tilewright.low.program import DramExchange, Exchange, Step, TileProgram
 from tilewright.machine.fabrics.protocol import BankAccess
 from tilewright.machine.fabrics.topology import DIRECTIONS
@@ -24,7 +24,7 @@ from tilewright.machine.fabrics.torus import TorusFabric
 from tilewright.machine.fabrics.torus_networks import Crossings, Networks, networks_of
 from tilewright.machine.fields import BASES
 from tilewright.runtime.timing import spans
-from tilewright.runtime.timing.charges import Charges, Deadlock, Work, tracked_execution
+from tilewright.runtime.timing.charges import Charges, Work, refuse_deadlock, tracked_execution
 from tilewright.runtime.timing.spans import COMPUTE, TRANSFER, WAIT, Columns, Recorder, Segment, Timing
 from tilewright.runtime.timing.torus_queues import passed
 
@@ -174,13 +174,7 @@ class _Run:
         self._start(step, step.token, execution, [accesses], batches)
 
     def _exchange(self, step: Step, execution: int, now: Exchange) -> None:
-        for part in now.parts:
-            if mismatch := unmatched(part.messages):
-                sender, receiver, sent, expected = mismatch
-                raise Deadlock(
-                    f"deadlock in step {step.label.number} ({step.label.name}): tile {receiver} waits for "
-                    f"{expected} bytes from tile {sender}, which sends {sent}"
-                )
+        refuse_deadlock(step.label, now.parts)
         tables = [part.messages for part in now.parts]
         # A relay shares its passes with reads from DRAM, which take the first network.
         first = step is not now

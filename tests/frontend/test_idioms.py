@@ -11,7 +11,7 @@ from tilewright.frontend.data.binding import bind
 from tilewright.frontend.graph.idioms import find_idioms
 from tilewright.frontend.graph.ir import walk
 from tilewright.frontend.graph.reference import evaluate
-from tilewright.frontend.graph.spellings.search import Search
+from tilewright.frontend.graph.spellings.search import Matcher
 from tilewright.frontend.graph.verifier import verify
 
 TENSORS = """
@@ -57,7 +57,7 @@ def checked_idioms(graph, data=None, tolerance=1e-5):
     idioms = find_idioms(graph)
     rewritten = replace(graph, nodes=tuple(with_wholes(graph.nodes, idioms)))
     verify(rewritten)
-    varying = Search(rewritten).varying
+    varying = Matcher(rewritten).varying
     assert all(view.family == "view" or view.result not in varying for idiom in idioms for view in idiom.views)
     order = list(walk(graph.nodes))
     assert all(list(idiom.members) == sorted(idiom.members, key=order.index) for idiom in idioms)
@@ -195,8 +195,8 @@ def test_a_near_miss_is_left(text):
 
 
 def test_equal_layers_evaluate_their_mask_once_and_a_huge_one_is_not_evaluated(monkeypatch):
-    sizes, array = [], Search.array
-    monkeypatch.setattr(Search, "array", lambda self, value: sizes.append(value.type.elements) or array(self, value))
+    sizes, array = [], Matcher.array
+    monkeypatch.setattr(Matcher, "array", lambda self, value: sizes.append(value.type.elements) or array(self, value))
     text = """dim T = 8
     input x: f32[T, 4]
     def layer(x) { return softmax(where(MASK, x @ transpose(x), -inf)) @ x }

@@ -9,7 +9,7 @@ from tilewright.base.arrays import Shape
 from tilewright.base.dtypes import BOOL, F32, I32, DType
 from tilewright.frontend.graph.ir import Idiom, Node, Value
 from tilewright.frontend.graph.spellings.masks import LOW, Mask, Masks
-from tilewright.frontend.graph.spellings.search import Proposal, Search
+from tilewright.frontend.graph.spellings.search import Matcher, Replacement
 from tilewright.ops.rules import with_length
 from tilewright.ops.views import with_rank
 
@@ -36,7 +36,7 @@ class _Heads(NamedTuple):
     group: int = 1
 
 
-def attention_ending_at(search: Search, masks: Masks, product: Node) -> Iterator[Idiom | None]:
+def attention_ending_at(search: Matcher, masks: Masks, product: Node) -> Iterator[Idiom | None]:
     weights, v = product.operands
     if weights.dtype != v.dtype or weights.shape[:-2] != product.result.shape[:-2] or not product.result.type.elements:
         return
@@ -48,33 +48,33 @@ def attention_ending_at(search: Search, masks: Masks, product: Node) -> Iterator
                 yield _attention(search, masks, scores, v, _narrowed(search, product.result, v.dtype))
 
 
-def _narrowed(search: Search, product: Value, dtype: DType) -> Value:
+def _narrowed(search: Matcher, product: Value, dtype: DType) -> Value:
     """A product that gives its f32 sums has the type of `attention` only after a cast."""
     reader = search.only_reader(product)
     return reader.result if product.dtype == F32 != dtype and reader and reader.record.converts else product
 
 
-def _unchanged(search: Search, value: Value, dtype: DType) -> Value | None:
+def _unchanged(search: Matcher, value: Value, dtype: DType) -> Value | None:
     """What it was before a reshape of its batch axes, or a cast between the operands' type and f32."""
     earlier = search.reshaped_from(value) or next(iter(search.operands(value, "cast")), None)
     return earlier if earlier and earlier.shape[-2:] == value.shape[-2:] and earlier.dtype in (dtype, F32) else None
 
 
-def _before_nan_guard(search: Search, value: Value) -> Value | None:
+def _before_nan_guard(search: Matcher, value: Value) -> Value | None:
     """PyTorch exports `where(p != p, 0, p)`, which gives a query with no key the zeros that `attention` gives it."""
     if (parts := search.operands(value, "where")) and search.number(parts[1]) == 0 and parts[2].type == value.type:
         return parts[2] if search.operands(parts[0], "ne") == (parts[2], parts[2]) else None
     return None
 
 
-def _unscaled(search: Search, value: Value) -> Iterator[tuple[Value, float]]:
+def _unscaled(search: Matcher, value: Value) -> Iterator[tuple[Value, float]]:
     readings = [(x, search.number(factor)) for x, factor in search.either_order(value, "mul")]
     if (quotient := search.operands(value, "div")) and (divisor := search.number(quotient[1])):
         readings.append((quotient[0], 1 / divisor))
     return ((x, factor) for x, factor in readings if factor and 0 < factor < math.inf and x.type == value.type)
 
 
-def _products(search: Search, scores: _Scores, dtype: DType, steps: int = _MOST_STEPS) -> Iterator[_Scores]:
+def _products(search: Matcher, scores: _Scores, dtype: DType, steps: int = _MOST_STEPS) -> Iterator[_Scores]:
     """Each way back to a product."""
     value = scores.value
     if not steps or value not in search.varying or len(scores.masks) > _MOST_MASKS:
@@ -94,7 +94,7 @@ def _products(search: Search, scores: _Scores, dtype: DType, steps: int = _MOST_
         yield from _products(search, way, dtype, steps - 1)
 
 
-def _attention(search: Search, masks: Masks, scores: _Scores, v: Value, last: Value) -> Idiom | None:
+def _attention(search: Matcher, masks: Masks, scores: _Scores, v: Value, last: Value) -> Idiom | None:
     (q, keys), scale = search.maker[scores.value].operands, scores.scale
     if not q.dtype == keys.dtype == v.dtype or not scores.value.type.elements:
         return None
@@ -112,7 +112,7 @@ def _attention(search: Search, masks: Masks, scores: _Scores, v: Value, last: Va
     if key_heads.group != value_heads.group or first_batch != batch:
         key_heads, value_heads = _heads(search, keys, True, ungroups=False), _heads(search, v, False, ungroups=False)
 
-    new = Proposal(search, last)
+    new = Replacement(search, last)
     k, v = _made(new, key_heads), _made(new, value_heads)
     heads = max(with_rank(each.shape, len(each.shape) + 1).shape[-3] for each in (k, v))
     shared = (*batch[:-1], heads) if batch and first_batch == batch else batch
@@ -128,7 +128,7 @@ def _attention(search: Search, masks: Masks, scores: _Scores, v: Value, last: Va
     return new.idiom(members, "attention", q, k, v, *rest, scale=scale, causal=offset is not None)
 
 
-def _heads(search: Search, x: Value, is_transposed: bool, ungroups: bool = True) -> _Heads:
+def _heads(search: Matcher, x: Value, is_transposed: bool, ungroups: bool = True) -> _Heads:
     batch, earlier = x.shape[:-2], search.before_reshapes(x)
     if search.operands(earlier, "transpose") and earlier.shape[-2:] == x.shape[-2:]:
         x = earlier  # an exporter may merge the batch axes to transpose
@@ -149,19 +149,19 @@ def _heads(search: Search, x: Value, is_transposed: bool, ungroups: bool = True)
     return _Heads(x, x.shape, axes, batch)
 
 
-def _made(new: Proposal, heads: _Heads) -> Value:
+def _made(new: Replacement, heads: _Heads) -> Value:
     x = new.transposed(new.reshaped(heads.base, heads.shape), heads.axes)
     return new.reshaped(x, (*heads.batch, *x.shape[-2:]))
 
 
-def _with_batch(new: Proposal, x: Value, own: Shape, wanted: Shape) -> Value:
+def _with_batch(new: Replacement, x: Value, own: Shape, wanted: Shape) -> Value:
     """Broadcast to the batch axes of its own product, which are then reshaped."""
     shape, final = (*own, *x.shape[-2:]), (*wanted, *x.shape[-2:])
     return new.reshaped(x if x.type.elements == math.prod(shape) else new.broadcast(x, shape), final)
 
 
 def _limits(
-    masks: Masks, search: Search, new: Proposal, written: tuple[Mask, ...], last: Value
+    masks: Masks, search: Matcher, new: Replacement, written: tuple[Mask, ...], last: Value
 ) -> tuple[Value | None, Value | None] | None:
     """The offset and the mask that mean what the written masks do, if any can."""
     offset, tensor = None, None
@@ -184,7 +184,7 @@ def _limits(
     return offset, tensor
 
 
-def _as_operand(search: Search, new: Proposal, mask: Mask, drops: bool, is_choice: bool) -> Value | None:
+def _as_operand(search: Matcher, new: Replacement, mask: Mask, drops: bool, is_choice: bool) -> Value | None:
     """Only a mask that the host computes can be changed."""
     tensor = mask.tensor
     if tensor.dtype == BOOL:

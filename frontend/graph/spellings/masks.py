@@ -9,7 +9,7 @@ import numpy as np
 from tilewright.base.arrays import Shape
 from tilewright.base.dtypes import BOOL, I32
 from tilewright.frontend.graph.ir import Value
-from tilewright.frontend.graph.spellings.search import Search
+from tilewright.frontend.graph.spellings.search import Matcher
 from tilewright.ops.views import with_rank
 
 LOW = -1e4  # A score as low as this has no weight beside an ordinary one. It is the mildest fill in common use.
@@ -39,7 +39,7 @@ class Pattern(NamedTuple):
 
 
 class Masks:
-    def __init__(self, search: Search) -> None:
+    def __init__(self, search: Matcher) -> None:
         self._search = search
         self._patterns: dict[tuple[object, ...], Pattern | None] = {}
 

@@ -6,11 +6,11 @@ from collections.abc import Iterator
 import numpy as np
 
 from tilewright.frontend.graph.ir import Idiom, Value
-from tilewright.frontend.graph.spellings.search import Proposal, Search
+from tilewright.frontend.graph.spellings.search import Matcher, Replacement
 from tilewright.ops.views import with_rank
 
 
-def norms_around(search: Search, quotient: Value) -> Iterator[Idiom | None]:
+def norms_around(search: Matcher, quotient: Value) -> Iterator[Idiom | None]:
     """The norms that divide by their root here, the longest first."""
     for numerator, root_of in _over_roots(search, quotient):
         mean_square, eps = _without_eps(search, root_of)
@@ -27,7 +27,7 @@ def norms_around(search: Search, quotient: Value) -> Iterator[Idiom | None]:
                 yield _norm(search, quotient, rows, scale, eps, is_centred=False)
 
 
-def _norm(search: Search, last: Value, x: Value, scale: Value | None, eps: float, is_centred: bool) -> Idiom | None:
+def _norm(search: Matcher, last: Value, x: Value, scale: Value | None, eps: float, is_centred: bool) -> Idiom | None:
     bias = None
     if scale is None:
         last, scale = _followed_by(search, last, "mul")
@@ -36,7 +36,7 @@ def _norm(search: Search, last: Value, x: Value, scale: Value | None, eps: float
     members = search.members(last, [each for each in (x, scale, bias) if each])
     if not members or x not in search.varying or not x.type.elements:
         return None
-    new, row = Proposal(search, last), x.shape[-1:]
+    new, row = Replacement(search, last), x.shape[-1:]
     vectors = [
         new.reshaped(given, row) if given else new.broadcast(new.literal(neutral, x.dtype), row)
         for given, neutral in ((scale, 1), (bias, 0))[: 1 + is_centred]
@@ -44,7 +44,7 @@ def _norm(search: Search, last: Value, x: Value, scale: Value | None, eps: float
     return new.idiom(members, "layernorm" if is_centred else "rmsnorm", x, *vectors, eps=eps)
 
 
-def _followed_by(search: Search, value: Value, op: str) -> tuple[Value, Value | None]:
+def _followed_by(search: Matcher, value: Value, op: str) -> tuple[Value, Value | None]:
     """The result of `op` with a vector, and that vector, if nothing else reads the value."""
     if (reader := search.only_reader(value)) and reader.result.type == value.type:
         for first, vector in search.either_order(reader.result, op):
@@ -57,14 +57,14 @@ def _is_vector(value: Value, rows: Value) -> bool:
     return value.shape[-1:] == rows.shape[-1:] == (value.type.elements,)
 
 
-def _per_row(search: Search, statistic: Value, rows: Value) -> Value | None:
+def _per_row(search: Matcher, statistic: Value, rows: Value) -> Value | None:
     """What the statistic was before any views, if each row meets one entry of it."""
     statistic = search.before_broadcasts(statistic)
     is_column = with_rank(statistic.shape, len(rows.shape)).shape == (*rows.shape[:-1], 1)
     return search.before_reshapes(statistic) if is_column else None
 
 
-def _as_power(search: Search, value: Value) -> tuple[Value, float]:
+def _as_power(search: Matcher, value: Value) -> tuple[Value, float]:
     """A base and an exponent, through every root and reciprocal."""
     exponent = 1.0
     while node := search.maker.get(value := search.before_reshapes(value)):
@@ -79,7 +79,7 @@ def _as_power(search: Search, value: Value) -> tuple[Value, float]:
     return value, exponent
 
 
-def _over_roots(search: Search, value: Value) -> Iterator[tuple[Value, Value]]:
+def _over_roots(search: Matcher, value: Value) -> Iterator[tuple[Value, Value]]:
     """Each way to read the value as a / sqrt(b), with one b for each row."""
     readings = [(a, b, -0.5) for a, b in search.either_order(value, "mul")]
     if quotient := search.operands(value, "div"):
@@ -91,7 +91,7 @@ def _over_roots(search: Search, value: Value) -> Iterator[tuple[Value, Value]]:
                 yield numerator, base
 
 
-def _without_eps(search: Search, value: Value) -> tuple[Value, float]:
+def _without_eps(search: Matcher, value: Value) -> tuple[Value, float]:
     for rest, literal in search.either_order(value, "add"):
         eps = search.number(literal)
         if eps is not None and 0 <= eps < math.inf and rest.type.elements == value.type.elements:
@@ -99,7 +99,7 @@ def _without_eps(search: Search, value: Value) -> tuple[Value, float]:
     return value, 0.0
 
 
-def _averaged(search: Search, value: Value) -> Value | None:
+def _averaged(search: Matcher, value: Value) -> Value | None:
     """The tensor of whose rows these are the means."""
     readings: list[tuple[Value, str, Value | None, int]] = [(value, "mean", None, 0)]
     readings += [(total, "sum", factor, -1) for total, factor in search.either_order(value, "mul")]
@@ -115,12 +115,12 @@ def _averaged(search: Search, value: Value) -> Value | None:
     return None
 
 
-def _factors(search: Search, square: Value) -> tuple[Value, ...]:
+def _factors(search: Matcher, square: Value) -> tuple[Value, ...]:
     power = search.operands(square, "pow")
     return power[:1] if power and search.number(power[1]) == 2 else search.operands(square, "mul")
 
 
-def _uncentred(search: Search, value: Value) -> Value | None:
+def _uncentred(search: Matcher, value: Value) -> Value | None:
     """The x of `x - mean(x)`."""
     if parts := search.operands(value, "sub"):
         x, means = parts[0], _per_row(search, parts[1], parts[0])

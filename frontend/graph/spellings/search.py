@@ -18,7 +18,7 @@ MOST_ELEMENTS = 2**26  # of a constant that is evaluated
 _CHEAP = ("constant", "view", "concat", "elementwise", "rowwise")
 
 
-class Search:
+class Matcher:
     def __init__(self, graph: Graph) -> None:
         self._source = graph.source
         self._order = {node: position for position, node in enumerate(walk(graph.nodes))}
@@ -130,10 +130,10 @@ class Search:
         return tuple(sorted(found, key=self._order.__getitem__))
 
 
-class Proposal:
+class Replacement:
     """The new nodes of an idiom that ends in `last`."""
 
-    def __init__(self, search: Search, last: Value) -> None:
+    def __init__(self, search: Matcher, last: Value) -> None:
         self._search, self._last = search, last
         self._span = search.maker[last].span
         self._views: list[Node] = []
