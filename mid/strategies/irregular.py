@@ -71,10 +71,11 @@ def _is_matrix(space: SparseMap) -> bool:
 
 def _choose_method(draft: Draft, node: Node, space: SparseMap) -> Method:
     """The search starts from the best by a rough price."""
-    reads, sample = tuple(node.value_at(read.position).dtype for read in space.reads), draft.facts.samples.get(node)
+    values, sample = [node.value_at(read.position) for read in space.reads], draft.facts.samples.get(node)
+    reads, constant = tuple(value.dtype for value in values), tuple(value in draft.facts.constants for value in values)
 
     def method(name: str) -> Method:
-        plain = Method(node.op, name, space, reads)
+        plain = Method(node.op, name, space, reads, constant)
         return formats.in_format(draft, node, plain) if _is_matrix(space) and name in formats.FORMATS else plain
 
     if not space.methods[1:]:
@@ -87,7 +88,8 @@ def _choose_method(draft: Draft, node: Node, space: SparseMap) -> Method:
         auto.sort(key=lambda name: rough[name].cycles)
         if not any(wish.insists for wish in wishes.values()):
             leanest = min(auto, key=lambda name: rough[name].bytes)
-            auto = [name for name in auto if rough[name].cycles <= HOPELESS * rough[auto[0]].cycles or name == leanest]
+            limit = HOPELESS * rough[auto[0]].cycles
+            auto = [name for name in auto if rough[name].least_cycles <= limit or name == leanest]
     rounding = space.monoid == "sum" and node.result.dtype.is_float
     return method(draft.chooser.decide(key, space.methods, modes={"auto": auto}, rounding=rounding))
 

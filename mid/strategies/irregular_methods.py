@@ -32,13 +32,14 @@ Conversion: TypeAlias = Literal["never", "on loading", "in each run"]
 class Method:
     """One that is `converted` keeps a matrix in a format of its own, with values that are `stored` in some type.
 
-    With room for the `worst_case`, that holds any matrix.
+    With room for the `worst_case`, that holds any matrix. A read that is `constant` may be kept where it is used.
     """
 
     op: str
     name: str
     space: SparseMap
     reads: tuple[DType, ...]
+    constant: tuple[bool, ...]
     converted: Conversion = "never"
     stored: DType | None = None
     block: tuple[int, int] | None = None
@@ -119,10 +120,11 @@ class Method:
 
 
 class Shortlist(NamedTuple):
-    """With the rough price of the first grid, and the fewest bytes that any needs on a tile."""
+    """With the rough price of the first grid, the least of any with its constants resident, and the fewest bytes."""
 
     grids: tuple[str, ...]
     cycles: float
+    least_cycles: float
     bytes: int
 
 
@@ -174,8 +176,11 @@ def shortlist(machine: Machine, method: Method, sample: Sample | None) -> Shortl
     memory = np.maximum(memory, 2 * partial_bytes)
     too_big = memory > machine.tensor_bytes
 
-    moved = sum(size * copied for size, copied in zip(operand_bytes, shared, strict=True))
-    around = costs.rough_move(machine, moved, tiles) + costs.rough_sum(machine, partial, makers, tiles)
+    moved = [size * copied for size, copied in zip(operand_bytes, shared, strict=True)]
+    moving = costs.rough_move(machine, sum(moved), tiles)
+    always_moved = sum(size for size, constant in zip(moved, method.constant, strict=False) if not constant)
+    spared = moving - costs.rough_move(machine, always_moved, tiles)
+    around = moving + costs.rough_sum(machine, partial, makers, tiles)
     chosen = [np.argmin(memory)]
 
     def call(routine: str, share: Share) -> Any:
@@ -195,6 +200,6 @@ def shortlist(machine: Machine, method: Method, sample: Sample | None) -> Shortl
         chosen = [*ranking[:SHORTLIST], *ranking[best_of_pattern[:SHORTLIST]], *roomy, *chosen]
     axes = [axis for axis, _ in space.named]
     best = np.inf if too_big[chosen[0]] else float(cycles[chosen[0]])
-    return Shortlist(
-        tuple(dict.fromkeys(grids.spell(candidates[index, axes]) for index in chosen)), best, int(memory.min())
-    )
+    least = float(np.min((cycles - spared).astype(float), where=~too_big, initial=np.inf))
+    spelled = tuple(dict.fromkeys(grids.spell(candidates[index, axes]) for index in chosen))
+    return Shortlist(spelled, best, least, int(memory.min()))

@@ -233,3 +233,16 @@ def test_padding_pays_for_rows_of_one_length():
     skewed = even | {"p": np.append(np.arange(64), 1024)}
     methods = [compiled(text, tw.load_machine(tiles=1), data).recipe["y.method"] for data in (even, skewed)]
     assert methods[0] == "padded" != methods[1]
+
+
+def test_a_method_that_wins_only_with_its_params_resident_is_still_found():
+    graph = tw.parse("""
+param p: i32[4097]
+param c: i32[65536]
+param v: f32[65536]
+input x: f32[4096, 1]
+y = csr_matvec(p, c, v, x)
+output y
+""")
+    free, by_rows = (tw.compile(graph, "ipu21", pins=pins) for pins in ({}, {"y.method": "rows"}))
+    assert free.estimate <= 1.02 * by_rows.estimate
