@@ -167,7 +167,7 @@ def ab_command(
     as_json: options.Json = False,
     verbose: options.Verbose = False,
 ) -> None:
-    """Simulate two schedules, machines or shapes side by side: by default fusion=off and fusion=force."""
+    """Simulate two schedules, shapes or settings of a machine: by default fusion=off and fusion=force."""
     changes = options.pairs("--a", a), options.pairs("--b", b)
     job = _common_job(given, *changes)
     stem = str(output or options.ARTIFACTS / given.model.stem).removesuffix(".twp")

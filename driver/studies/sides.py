@@ -60,6 +60,9 @@ def _target(key: str, decisions: Collection[str], dims: Collection[str], setting
         return Target("set", key if key in settings else rest)
     if prefix == "pin":
         return Target("pin", rest)
+    if key == "machine":
+        help = "save a `run --machine NAME -o NAME.twp` for each, and compare those with `tilewright profile diff`"
+        raise Error("both sides run on one machine, and can only change its parameters or its tiles", help=help)
     names = ["tiles", *dims, *decisions, *(name for name in settings if prefix == "laws" or name[:5] != "laws.")]
     raise Error(f"`{key}` names no decision, dimension or machine parameter", help=suggest(key, names, "keys"))
 

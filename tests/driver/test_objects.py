@@ -43,6 +43,11 @@ def test_a_changed_dim_keeps_those_given_and_renews_those_derived():
     assert (len(found.a.outputs["y"]), len(found.b.outputs["y"])) == (16, 24)
 
 
+def test_asking_ab_for_another_machine_says_how_to_compare_two():
+    with pytest.raises(tw.Error, match=r"(?s)on one machine.*profile diff"):
+        tw.ab(tw.parse(LAYER), b={"machine": "wse2"})
+
+
 def test_a_grid_may_be_a_tuple():
     program = tw.compile(tw.parse(LAYER), tw.load_machine("wse2", (4, 2)), {"up.grid": (2, 1, 2)}, effort=0)
     assert (program.recipe["up.grid"], program.built.low.machine.grid) == ("2x1x2", (4, 2))
