@@ -18,7 +18,12 @@ class _QuickCache(FunctionCache):  # type: ignore[misc]
     def load_overload(self, signature: Any, context: Any) -> Any:
         rtsys.initialize(context)
         with self._guard_against_spurious_io_errors():
-            return self._load_overload(signature, context)
+            try:
+                return self._load_overload(signature, context)
+            except (AttributeError, ImportError):
+                # The index is unpickled before its age is checked, and an old one may name a class that is gone.
+                self.flush()
+                return None
 
 
 def jit(function: Function) -> Function:

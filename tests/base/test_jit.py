@@ -23,3 +23,20 @@ def test_a_second_process_loads_what_the_first_compiled(tmp_path):
     first, second = (subprocess.check_output([sys.executable, tmp_path / "a.py"], text=True) for _ in range(2))
     assert first.startswith("[2 2] 0")
     assert second == "[2 2] 1 False\n"
+
+
+def test_what_an_older_version_compiled_is_replaced_even_if_a_class_is_gone(tmp_path):
+    module = """
+from collections import namedtuple
+from tilewright.base.jit import jit
+
+{0} = namedtuple("{0}", "a b")
+
+@jit
+def total(pair):
+    return pair.a + pair.b
+"""
+    for name in ("Old", "Renamed"):
+        (tmp_path / "pairs.py").write_text(module.format(name))
+        code = f"import pairs; print(pairs.total(pairs.{name}(1, 2)))"
+        assert subprocess.check_output([sys.executable, "-B", "-c", code], cwd=tmp_path, text=True) == "3\n"
