@@ -23,6 +23,12 @@ class Outcome(NamedTuple):
         return json.loads(self.out)
 
 
+@pytest.fixture(autouse=True)
+def terminal_width(monkeypatch):
+    """What is printed must not depend on the terminal that the tests run in."""
+    monkeypatch.setenv("COLUMNS", "100")
+
+
 @pytest.fixture(scope="session")
 def examples():
     return Path(__file__).parents[1] / "examples"

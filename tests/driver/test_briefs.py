@@ -25,7 +25,6 @@ MODELS = {
 
 @pytest.fixture(autouse=True)
 def models(tmp_path, monkeypatch):
-    monkeypatch.setenv("COLUMNS", "100")
     monkeypatch.setattr(sys, "path", [str(ROOT / "benchmarks"), *sys.path])
     onnx.save(bert_like(), tmp_path / "bert.onnx")
     (tmp_path / "llama.tw").write_text((ROOT / "examples/llama.tw").read_text())
