@@ -99,7 +99,10 @@ def compile(
     Irregular ops and Top-K are priced by what they meet in `data`.
     """
     target, wishes = planning_inputs(graph, machine, pins, recipe, effort)
-    return compile_graph(graph, target, sampled(graph, target, wishes, effort, data), effort)
+    program = compile_graph(graph, target, sampled(graph, target, wishes, effort, data), effort)
+    for key in sorted(wishes.pins.keys() & program.planner.dropped):
+        warnings.warn(f"the pin of `{key}` has no effect: no part of an ONNX node has that key", stacklevel=2)
+    return program
 
 
 def run(

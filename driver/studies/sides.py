@@ -9,7 +9,7 @@ from tilewright.machine.description import Machine
 from tilewright.machine.loading import changed, parameters, to_fields
 from tilewright.mid.drafting.facts import Facts
 from tilewright.mid.drafting.wishes import GENERAL
-from tilewright.mid.planner import area
+from tilewright.mid.planner import outdated
 from tilewright.mid.planner.sites import Outline
 from tilewright.studies.sweep.axes import Target, typed
 
@@ -29,8 +29,8 @@ def read_sides(
 ) -> tuple[Contender, Contender]:
     if not a and not b:
         return Contender(graph, machine, DEFAULT_SIDES[0]), Contender(graph, machine, DEFAULT_SIDES[1])
-    outline = Outline(Facts(graph, {}))
-    decisions = [*GENERAL, area.KEY, *outline.keys, *outline.idle_keys]
+    decisions = [*GENERAL, *Outline(Facts(graph, {})).valid_keys]
+    decisions += outdated.gone([*a, *b], graph, decisions)
     settings = dict(parameters(to_fields(machine)))
 
     def side(entries: Mapping[str, str]) -> Contender:

@@ -6,8 +6,8 @@ error, and so is an entry of a recipe, unless a pin is to blame.
 """
 
 import difflib
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from tilewright.base.decisions import Origin
@@ -81,11 +81,18 @@ class Wishes:
             }
         return {key: wish for key, wish in wishes.items() if wish.value != "auto" or key.endswith(".fusion")}
 
-    def excuse(self, unmet: Mapping[str, Unmet]) -> list[str]:
-        """The entries of the recipe that were planned again. Raises for a wish that had to be met."""
+    def without(self, keys: Collection[str]) -> "Wishes":
+        pins, recipe = ({k: v for k, v in each.items() if k not in keys} for each in (self.pins, self.recipe))
+        return replace(self, pins=pins, recipe=recipe)
+
+    def excuse(self, unmet: Mapping[str, Unmet], yielding: Collection[str]) -> list[str]:
+        """The entries of the recipe that were planned again. Raises for a wish that had to be met.
+
+        The entries for the `yielding` keys never had to.
+        """
         for key, (wish, reason, valid) in unmet.items():
             # Without a pin to blame, an illegal entry means that the recipe is for something else.
-            if wish.origin == "pin" or (wish.origin == "recipe" and valid and not self.pins):
+            if wish.origin == "pin" or (wish.origin == "recipe" and valid and not self.pins and key not in yielding):
                 raise Error(f"the {wish.origin} asks for `{key}={wish.value}`, but {reason}", help=valid)
         return [f"{key}={wish.value}" for key, (wish, _, _) in unmet.items() if wish.origin == "recipe"]
 

@@ -1,25 +1,42 @@
-"""Recipes from when ONNX's Conv, Attention and RMSNormalization were imported as several plainer ops each.
+"""Pins and recipes that name the parts of an ONNX node as an earlier release imported it.
 
-Their keys name values that are gone, and their other entries may count on where those values lay.
+How a node becomes ops is the importer's affair: `Conv`, `Pow` and `Clip`, for three, were once several ops each. A
+wish for a part that is gone must not stop a program that used to run, so it is dropped, and listed as such.
 """
 
 import re
-from collections.abc import Collection, Mapping
-from dataclasses import replace
+from collections.abc import Iterable
 
-from tilewright.frontend.graph.ir import Graph
-from tilewright.mid.drafting.wishes import GENERAL, Wishes
+from tilewright.frontend.graph.ir import Graph, walk
+from tilewright.mid.strategies import STRATEGIES
 
-_ONCE_SPELLED_OUT = ("conv", "attention", "rmsnorm")
-_GRID_OF_AN_INNER_PRODUCT = re.compile(r".+\.\d+\.grid")
+_CHOICES = {"storage", *(choice for strategy in STRATEGIES.values() for choice in strategy.choices)}
+_OF_A_NUMBERED_PART = re.compile(r".+\.\d+\.\w+")
+PART_LENGTHS = (1, 2)  # the names after a node's own, as in `y.3`, `y.QScaled` and `y.Mask.table`
 
 
-def carried_over(wishes: Wishes, graph: Graph, keys: Collection[str]) -> tuple[Wishes, Mapping[str, str]]:
-    """Such a recipe's entries are only held, so they yield where they no longer apply. Also gives those entries."""
-    grids = (key for key in wishes.recipe if _GRID_OF_AN_INNER_PRODUCT.fullmatch(key))
-    has_such = graph.original and any(node.op in _ONCE_SPELLED_OUT for node in graph.nodes)
-    if not has_such or all(any(f".{known}".endswith(f".{key}") for known in keys) for key in grids):
-        return wishes, {}
-    general = {key: value for key, value in wishes.recipe.items() if key in GENERAL}
-    held = {key: value for key, value in wishes.recipe.items() if key not in general and key not in wishes.pins}
-    return replace(wishes, recipe=general, held={**wishes.held, **held}), held
+def gone(asked: Iterable[str], graph: Graph, keys: Iterable[str]) -> set[str]:
+    """The `asked` keys that match none of the `keys`, provided that one of them names a part of an ONNX node."""
+    choices = {key for key in asked if "." in key and key.rpartition(".")[2] in _CHOICES}
+    if not (graph.original and choices and (unknown := choices - _endings(keys))):
+        return set()
+    nodes = _endings(node.result.name for node in walk(graph.nodes))
+    # Of an Attention's parts, the last product had the node's own name.
+    attentions = _endings(node.result.name for node in walk(graph.nodes) if node.family == "attention")
+
+    def is_of_a_part(key: str) -> bool:
+        value, *stems = (".".join(key.split(".")[: -1 - length]) for length in (0, *PART_LENGTHS))
+        is_merged = "+" in value and nodes.issuperset(value.split("+"))  # in an order that casts may change
+        return is_merged or value in attentions or any(stem in nodes and not stem.isdecimal() for stem in stems)
+
+    return unknown if any(map(is_of_a_part, unknown)) else set()
+
+
+def may_have_changed(key: str, graph: Graph) -> bool:
+    """A number may stand for another part of its node, an epilogue have other ops, and a value another type."""
+    is_the_importers = graph.loading.float16 or key.endswith(".fusion") or _OF_A_NUMBERED_PART.fullmatch(key)
+    return bool(graph.original and is_the_importers)
+
+
+def _endings(names: Iterable[str]) -> set[str]:
+    return {name.split(".", cut)[-1] for name in names for cut in range(name.count(".") + 1)}

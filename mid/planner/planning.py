@@ -9,8 +9,7 @@ from tilewright.machine.description import LARGE_MACHINE, Machine
 from tilewright.mid.drafting.facts import Facts
 from tilewright.mid.drafting.wishes import GENERAL, Unmet, Wish, Wishes
 from tilewright.mid.plan.traffic import forget_overlays
-from tilewright.mid.planner import area
-from tilewright.mid.planner.outdated import carried_over
+from tilewright.mid.planner import area, outdated
 from tilewright.mid.planner.planner import Planner
 from tilewright.mid.planner.sites import Outline
 
@@ -22,9 +21,11 @@ class Planning:
         self, facts: Facts, machine: Machine, wishes: Wishes, effort: float, progress: Callable[[int, int], None]
     ) -> None:
         self._outline = Outline(facts)
-        wishes, self._outdated = carried_over(wishes, facts.graph, self._outline.keys)
+        keys, given = self._outline.valid_keys, {**wishes.recipe, **wishes.pins}
+        self.dropped = {key: given[key] for key in sorted(outdated.gone(given, facts.graph, keys))}
+        wishes = wishes.without(self.dropped)
         self.facts, self.machine, self.asked, self._progress = facts, machine, wishes, progress
-        self._wishes = wishes.by_key([*self._outline.keys, *self._outline.idle_keys, area.KEY], self._outline.methods)
+        self._wishes = wishes.by_key(keys, self._outline.methods)
         self._wishes |= self._outline.implied(self._wishes)
         self._area_wish = self._wishes.pop(area.KEY, None)
         self._unmet: dict[str, Unmet] = {}
@@ -49,9 +50,10 @@ class Planning:
         return {decision.key: decision.chosen for decision in self.decisions(priced=False)}
 
     def replanned(self) -> list[str]:
-        """The entries of the recipe that the plan does not follow, other than those pinned over."""
-        dropped = self._outdated.items() - self.choices().items() if self._outdated else ()
-        return self.asked.excuse(self._unmet | self.planner.unmet()) + sorted(map("=".join, dropped))
+        """The recipe's entries that the plan does not follow, other than those pinned over, and what was dropped."""
+        unmet = self._unmet | self.planner.unmet()
+        yielding = [key for key in unmet if self.dropped or outdated.may_have_changed(key, self.facts.graph)]
+        return [*self.asked.excuse(unmet, yielding), *map("=".join, self.dropped.items())]
 
     def decisions(self, priced: bool = True) -> list[Decision]:
         decisions = list(self.planner.decisions(priced))

@@ -11,6 +11,7 @@ from tilewright.mid.drafting.in_place import find_homes
 from tilewright.mid.drafting.regions import Region, carried, find_regions, is_immediate
 from tilewright.mid.drafting.spelled_out import PLAIN, key_of
 from tilewright.mid.drafting.wishes import Wish, overrules
+from tilewright.mid.planner import area
 from tilewright.mid.strategies import STRATEGIES
 
 
@@ -60,12 +61,11 @@ class Outline:
         self.likenesses = [numbers.setdefault(self._likeness(site), len(numbers)) for site in self.sites]
 
     @property
-    def idle_keys(self) -> list[str]:
+    def valid_keys(self) -> list[str]:
         """A node with empty results decides nothing, but the pins that suit it at other sizes stay legal."""
         nodes = (node for node in walk(self.facts.graph.nodes) if node.family in STRATEGIES)
-        return [
-            key for node in nodes if not any(value.type.elements for value in node.results) for key in _keys_of(node)
-        ]
+        idle = (node for node in nodes if not any(value.type.elements for value in node.results))
+        return [*self.keys, *(key for node in idle for key in _keys_of(node)), area.KEY]
 
     @property
     def methods(self) -> dict[str, str]:

@@ -20,6 +20,8 @@ from tilewright.cli import app
 from tilewright.machine.loading import machine_path
 from tilewright.studies.sweep import cluster
 from tilewright.studies.sweep.axes import Target, Vocabulary, parse_axis, points, resolve
+from tilewright.studies.sweep.keys import find_targets
+from tilewright.studies.sweep.study import Options
 from tilewright.studies.sweep.journal import Journal
 from tilewright.studies.sweep.plot import draw
 from tilewright.studies.sweep.point import Outcome
@@ -199,3 +201,12 @@ def test_axes_are_logarithmic_where_the_range_is_wide():
     assert scales("tiles=2x2,8x8,64x64", [10, 20, None]) == ("log", "linear")
     assert scales("N=1,2", [10, 2000]) == ("linear", "log")
     assert scales("fusion=off,force", [None, None]) == ("linear", "linear")
+
+
+def test_every_plain_pin_and_the_area_can_be_varied_or_pinned(examples):
+    axes = [parse_axis(entry) for entry in ("partials=f16,f32", "attention=plain,flash", "area=2x2,4x4")]
+    rest = {"tiles": None, "sets": {}, "recipe": {}, "effort": 0, "float16": False, "seed": 0, "keys": "uniform"}
+    options = Options(dims={"N": 16}, pins={"area": "2x2"}, timing_only=True, **rest)
+    targets = find_targets(examples / "matmul.tw", "wse2", options, axes)
+    assert list(targets.values()) == [Target("pin", name) for name in ("partials", "attention", "area")]
+    assert Vocabulary(["area"], {"area": 0}, []).target("area") == Target("dim", "area")

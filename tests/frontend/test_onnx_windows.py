@@ -22,35 +22,6 @@ RESNET = """resnet (float[2, 3, 18, 18] x) => (float[] y) {
     flat = Flatten(pooled)
     y = Gemm(flat, fc)
 }"""
-TWO_CONVS = """model (float[1, 4, 8, 8] x) => (float[] y) {
-    patches = Conv<strides = [2, 2]>(x, u, b)
-    c = Conv<pads = [1, 1, 1, 1]>(patches, w, b)
-    y = Relu(c)
-}"""
-# What the release chose for TWO_CONVS on 4 tiles of ipu21, with the first product's grid pinned.
-RELEASED_RECIPE = {
-    "patches.6.grid": "3x1x1",
-    "patches.6.grain": "1",
-    "u.storage": "resident",
-    "patches.6.fusion": "add",
-    "b.storage": "resident",
-    "c.2.owners": "1x2x2x1",
-    "c.1.storage": "resident",
-    "c.4.owners": "1x2x2x1",
-    "c.3.storage": "resident",
-    "c.23.owners": "1x1x1x4x1",
-    "c.28.method": "blocked",
-    "c.28.grid": "1x1x4",
-    "c.28.grain": "1",
-    "c.28.route1": "direct",
-    "w.storage": "resident",
-    "c.28.stages": "4",
-    "c.28.owners": "4x1",
-    "c.28.fusion": "add",
-    "c.29.route2": "direct",
-    "y.owners": "1x1x4x1",
-    "y.route1": "direct",
-}
 
 
 @pytest.mark.parametrize(
@@ -109,16 +80,3 @@ def test_the_indices_of_max_pool_count_through_batch_and_channels_and_take_the_f
     text = "m (float[2, 3, 4, 5] x) => (int64[] y) { top, y = MaxPool<kernel_shape = [2, 3], pads = [1, 1, 0, 1]>(x) }"
     model, data = model_of(text), {"x": weights(2, 3, 4, 5).round()}
     np.testing.assert_array_equal(evaluated(model, data), oracle(model, data))
-
-
-def test_a_released_recipe_for_overlapping_windows_is_planned_again_where_it_must_be():
-    graph = tw.load(model_of(TWO_CONVS, u=weights(32, 4, 2, 2), w=weights(32, 32, 3, 3), b=weights(32)))
-    machine = tw.load_machine("ipu21", tiles=4)
-    program = tw.compile(graph, machine, recipe=RELEASED_RECIPE, effort=0)
-    result = tw.run(program, check=True)
-    assert result.check.passed
-    dropped = {f"{key}={value}" for key, value in RELEASED_RECIPE.items() - program.recipe.items()}
-    assert dropped and set(result.profile.manifest.replanned) == dropped
-    assert all(program.recipe[key] == value for key, value in RELEASED_RECIPE.items() if key.startswith("patches."))
-    with pytest.raises(tw.Error, match="there is no decision"):
-        tw.compile(graph, machine, recipe={**program.recipe, "d.grid": "1"}, effort=0)

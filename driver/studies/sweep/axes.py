@@ -6,7 +6,8 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import Literal, NamedTuple, TypeAlias
 
 from tilewright.base.errors import Error, listing, suggest
-from tilewright.mid.drafting.wishes import full_key
+from tilewright.mid.drafting.wishes import GENERAL, full_key
+from tilewright.mid.planner import area
 
 MAX_POINTS = 100_000
 
@@ -36,7 +37,9 @@ class Vocabulary(NamedTuple):
     def target(self, key: str) -> Target:
         if key == "tiles":
             return Target("tiles", key)
-        known: dict[Kind, Collection[str]] = {"dim": self.dims, "pin": ["fusion", *self.decisions]}
+        if key in self.dims and key in (area.KEY, *GENERAL.keys() - {"fusion"}):  # models had such dims first
+            return Target("dim", key)
+        known: dict[Kind, Collection[str]] = {"dim": self.dims, "pin": [*GENERAL, *self.decisions]}
         known["set"] = self.parameters
         kinds = [kind for kind in PREFIXES if key.startswith(f"{kind}.")]
         name = key.partition(".")[2] if kinds else key
@@ -52,7 +55,7 @@ class Vocabulary(NamedTuple):
                 f"`--vary {key}` names no dimension, decision or machine parameter",
                 help=suggest(name, ["tiles", *names], "valid keys"),
             )
-        return Target(found[0], full_key(name, self.decisions) if found == ["pin"] and name != "fusion" else name)
+        return Target(found[0], full_key(name, self.decisions) if found == ["pin"] and name not in GENERAL else name)
 
 
 def parse_axis(entry: str) -> Axis:

@@ -11,7 +11,7 @@ from tilewright.frontend.graph.ir import Graph
 from tilewright.machine.loading import load_machine, parameters, to_fields
 from tilewright.mid.drafting.facts import Facts
 from tilewright.mid.drafting.wishes import Wishes
-from tilewright.mid.planner.outdated import carried_over
+from tilewright.mid.planner import outdated
 from tilewright.mid.planner.sites import Outline
 from tilewright.studies.sweep.axes import Axis, Target, Vocabulary, resolve, typed
 from tilewright.studies.sweep.point import load_graph
@@ -21,9 +21,12 @@ from tilewright.studies.sweep.study import Options
 def find_targets(model: Path, machine: str, options: Options, axes: Sequence[Axis]) -> dict[str, Target]:
     known = dict(parameters(to_fields(load_machine(machine, None, options.sets))))
     graph = _some_graph(model, options, axes, [*known, "tiles"])
-    decisions = Outline(Facts(graph, {})).keys
-    carried_over(Wishes(options.pins, options.recipe), graph, decisions)[0].by_key(decisions)
-    targets = resolve(axes, Vocabulary(graph.dims, decisions, known))
+    decisions = Outline(Facts(graph, {})).valid_keys
+    gone = outdated.gone(
+        [*options.pins, *options.recipe, *(key for axis in axes for key in axis.keys)], graph, decisions
+    )
+    Wishes(options.pins, options.recipe).without(gone).by_key(decisions)
+    targets = resolve(axes, Vocabulary(graph.dims, dict.fromkeys([*decisions, *gone]), known))
     if not any(target.name == "tiles" for target in targets.values()):
         load_machine(machine, options.tiles, options.sets)
     return targets
