@@ -115,4 +115,4 @@ def _notes(run: Row, sheet: Sheet) -> Iterator[str]:
 
 def replanned(entries: Sequence[str], sheet: Sheet) -> Iterator[str]:
     if entries:
-        yield f"Entries that no longer apply, and were planned again: {listing(entries, 3 if sheet.room else len(entries))}"
+        yield f"Entries that no longer apply: {listing(entries, 3 if sheet.room else len(entries))}"

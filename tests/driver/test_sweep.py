@@ -20,12 +20,11 @@ from tilewright.cli import app
 from tilewright.machine.loading import machine_path
 from tilewright.studies.sweep import cluster
 from tilewright.studies.sweep.axes import Target, Vocabulary, parse_axis, points, resolve
-from tilewright.studies.sweep.keys import find_targets
-from tilewright.studies.sweep.study import Options
 from tilewright.studies.sweep.journal import Journal
+from tilewright.studies.sweep.keys import find_targets
 from tilewright.studies.sweep.plot import draw
 from tilewright.studies.sweep.point import Outcome
-from tilewright.studies.sweep.study import pack
+from tilewright.studies.sweep.study import Options, pack
 
 MODEL = "dim N = 64\ninput x: f16[N, 32]\nparam w: f16[32, 32]\nup = x @ w\ny = gelu(up)\noutput y\n"
 WORDS = Vocabulary(["N", "fusion"], {"up.grid": 0, "down.grid": 0, "up.fusion": 0}, ["sram_bytes", "tiles"])
