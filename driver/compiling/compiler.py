@@ -1,5 +1,6 @@
 """From a graph to tile programs, with the verifiers between the passes."""
 
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any, NamedTuple
@@ -12,6 +13,7 @@ from tilewright.base.errors import Error
 from tilewright.base.progress import Progress, silent
 from tilewright.compiling.advice import ways_to_fit
 from tilewright.compiling.confirm import Built, Confirmation, build, confirm
+from tilewright.compiling.first_draft import first_decisions
 from tilewright.frontend.graph import verifier as graph_verifier
 from tilewright.frontend.graph.ir import Graph
 from tilewright.low import verifier as low_verifier
@@ -36,9 +38,20 @@ TIGHTENINGS = 4  # searches with less room, where placement needs more than the 
 class PlanTooBig(Error):
     """`profile` shows the memory that the plan would need."""
 
-    def __init__(self, problem: DoesNotFit, about: Manifest, help: str) -> None:
+    def __init__(
+        self, problem: DoesNotFit, about: Manifest, decisions: Callable[[], Iterable[Decision]], help: str
+    ) -> None:
         super().__init__(problem.message, help=help)
-        self.profile: Profile = record_memory(about, problem.machine, problem.buffers, problem.labels)
+        self._problem, self._about, self._decisions = problem, about, decisions
+
+    @cached_property
+    def profile(self) -> Profile:
+        about = replace(self._about, decisions=tuple(self._decisions()))
+        return record_memory(about, self._problem.machine, self._problem.buffers, self._problem.labels)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """So that a worker process can hand it back. The profile stays behind."""
+        return Error, self.args
 
 
 class Order(NamedTuple):
@@ -146,13 +159,13 @@ def compile_graph(
     graph_verifier.verify(graph)
     settings = _settings(wishes, effort)
     facts = Facts(graph, wishes.samples)
-    _require_room(facts, machine, settings)
+    _require_room(facts, machine, wishes, settings)
     planner = Planning(facts, machine, wishes, effort, partial(progress, "planning"))
     try:
         built = _fitting_plan(planner, effort)
     except DoesNotFit as problem:
-        about = replace(_about(planner, settings), decisions=tuple(planner.decisions(priced=False)))
-        raise PlanTooBig(problem, about, ways_to_fit(graph, machine, {**wishes.recipe, **wishes.pins})) from None
+        help = ways_to_fit(graph, machine, {**wishes.recipe, **wishes.pins})
+        raise PlanTooBig(problem, _about(planner, settings), partial(planner.decisions, priced=False), help) from None
     built, confirmation = confirm(planner, built, effort, partial(progress, "confirming by simulation"))
     low_verifier.verify(built.low)
     return Program(built, planner, confirmation, settings, Order(graph, machine, wishes, effort))
@@ -160,7 +173,7 @@ def compile_graph(
 
 def refuse_early(graph: Graph, machine: Machine, wishes: Wishes, effort: float) -> None:
     """Raises what `compile_graph` would before it plans, so that no time or memory goes on data first."""
-    _require_room(Facts(graph, {}), machine, _settings(wishes, effort))
+    _require_room(Facts(graph, {}), machine, wishes, _settings(wishes, effort))
 
 
 def require_effort(effort: float) -> None:
@@ -173,13 +186,13 @@ def _settings(wishes: Wishes, effort: float) -> Settings:
     return Settings(pins=dict(wishes.pins), effort=float(effort))
 
 
-def _require_room(facts: Facts, machine: Machine, settings: Settings) -> None:
+def _require_room(facts: Facts, machine: Machine, wishes: Wishes, settings: Settings) -> None:
     require_capabilities(facts, machine)
     try:
         require_room_for_loads(facts, machine)
     except DoesNotFit as problem:
-        help = ways_to_fit(facts.graph, machine, {})
-        raise PlanTooBig(problem, _unplanned(facts.graph, machine, settings), help) from None
+        about, help = _unplanned(facts.graph, machine, settings), ways_to_fit(facts.graph, machine, {})
+        raise PlanTooBig(problem, about, partial(first_decisions, facts, machine, wishes), help) from None
 
 
 def _fitting_plan(planning: Planning, effort: float) -> Built:

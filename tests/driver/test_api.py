@@ -1,5 +1,6 @@
 """A wrong argument to the Python API is a tw.Error that names it."""
 
+import pickle
 from pathlib import Path
 
 import numpy as np
@@ -77,3 +78,17 @@ def test_numpy_numbers_serve_as_numbers(tmp_path):
     profile = tw.load_profile(tmp_path / "a.twp")
     assert (profile.manifest.settings.seed, profile.seconds) == (3, profile.cycles / 2**20)
     assert set(profile.query(by="tile", tile=np.int64(0))["tile"]) == {0}
+
+
+def test_a_refusal_drafts_only_when_asked_and_pickles(monkeypatch):
+    def refusal(size, **pins):
+        with pytest.raises(tw.Error, match="does not fit") as raised:
+            tw.compile(tw.parse(SOURCE, {"N": size}), tw.load_machine(tiles=2), pins)
+        return raised.value
+
+    (decision, *_), pinned = refusal(2**20).profile.manifest.decisions, refusal(2**20, owners="1").profile.manifest
+    assert (decision.key, decision.chosen, pinned.decisions[0].chosen) == ("y.owners", "2", "1")
+    assert not refusal(2**20, unknown="1").profile.manifest.decisions
+    monkeypatch.setattr("tilewright.compiling.first_draft.Outline", None)
+    assert not refusal(2**33).profile.manifest.decisions
+    assert str(pickle.loads(pickle.dumps(refusal(2**20)))) == str(refusal(2**20))

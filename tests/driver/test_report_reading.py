@@ -119,6 +119,7 @@ def test_every_tile_over_capacity_is_marked(open_report):
     expect(page.locator("#memory")).to_contain_text("4 of 4 tiles are over capacity")
     assert numbers(page.locator(".buffers td.number")) == [43_008, 1 << 20, 43_008 + (1 << 20)]
     expect(page.locator("#decisions")).to_contain_text("They alone need 8 tiles")
+    expect(page.locator("#decisions summary").first).to_contain_text(re.compile(r"y\.owners.*the first option", re.S))
 
     with pytest.raises(PlanTooBig) as refusal:
         tw.compile(tw.parse("input x: f32[700, 700]\ny = x @ x\noutput y"), tw.load_machine(tiles=4), effort=0)
