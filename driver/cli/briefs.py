@@ -200,7 +200,7 @@ def causes(sheet: Sheet, diff: Row, times: Balance, naming: Naming) -> None:
     if diff["delta_dram_bytes"]:
         a, b = (diff[side]["roofline"]["dram_bytes"] for side in "ab")
         sheet.say(f"DRAM serves {a:,} bytes in A, and {b:,} in B.")
-    for remark in _remarks(diff, shown)[: sheet.room and sheet.room // 2]:
+    for remark in _remarks(diff, shown, [fold.place.text for fold in folds])[: sheet.room and sheet.room // 2]:
         sheet.say(remark, lead="- ")
 
 
@@ -223,16 +223,21 @@ def _change(fold: Fold) -> str:
     return f"{CAUSES[cause]} {fold.total(cause):+,}"
 
 
-def _remarks(diff: Row, folds: Sequence[Fold]) -> list[str]:
-    """One of each kind for each place, those of the largest difference first."""
+def _remarks(diff: Row, folds: Sequence[Fold], paths: Sequence[str]) -> list[str]:
+    """One of each kind for each place, those of the largest difference first. None is named like another of `paths`."""
     remarks: dict[tuple[int, str], str] = {}
     findings = {(finding["side"], finding["step"]): finding for finding in diff["findings"]}
     for rank, fold in enumerate(folds):
         for side in "ba":
             for step in _steps(fold, side):
                 if finding := findings.get((side, step["step"])):
-                    where = f"line {fold.place.line}" if fold.place.line else fold.place.label(KEY_WIDTH)
+                    where = f"line {fold.place.line}" if fold.place.line else _ending(fold.place.text, paths)
                     text = finding["text"].partition(f"({step['name']}): ")[2]
                     about = f"{side.upper()}, {where}, {action(step['name'])}"
                     remarks.setdefault((rank, finding["kind"]), f"{about}: {text}")
     return list(remarks.values())
+
+
+def _ending(path: str, paths: Sequence[str]) -> str:
+    ending = short_key(path, paths, KEY_WIDTH)
+    return path if len(ending) + 3 >= len(path) else f"...{ending}"

@@ -12,6 +12,7 @@ from small_models import LAYER, bert_like
 
 import tilewright as tw
 from tilewright.base.errors import suggest
+from tilewright.cli import briefs
 from tilewright.runtime.profile import naming
 
 ROOT = Path(__file__).parents[2]
@@ -110,3 +111,14 @@ def test_a_file_that_holds_nothing_is_pointed_out(cli):
     Path("p.csv").write_text("id,kernel,sizes,published,calibration\n")
     assert "r.toml holds no decisions" in cli("compile", "m.tw", "--recipe", "r.toml", "--emit", "graph").err
     assert "p.csv has no rows" in cli("machine", "validate", "--measurements", "p.csv", "--only", "reduce_f16_01").err
+
+
+def test_remarks_on_two_places_do_not_read_alike():
+    paths = ["encoder.layer.*.output.LayerNorm.Add_1", "encoder.layer.*.attention.output.LayerNorm.Add_1"]
+    steps = [{"step": number, "name": "add"} for number in range(2)]
+    folds = [naming.Fold(naming.Place(p), 6, [{"a": [], "b": [step]}]) for p, step in zip(paths, steps, strict=True)]
+    findings = [{"side": "b", "step": number, "kind": "uneven", "text": "(add): uneven"} for number in range(2)]
+    assert briefs._remarks({"findings": findings}, folds, paths) == [
+        "B, ...layer.*.output.LayerNorm.Add_1, add: uneven",
+        "B, ...attention.output.LayerNorm.Add_1, add: uneven",
+    ]
