@@ -6,6 +6,7 @@ from itertools import accumulate
 from typing import Any
 
 from tilewright.base.errors import listing
+from tilewright.cli.braces import one_key
 from tilewright.cli.sheet import Cell, Sheet
 from tilewright.runtime.profile import cards
 from tilewright.runtime.profile.diff import Balance
@@ -114,13 +115,15 @@ def choices(sheet: Sheet, decisions: Sequence[Row], folds: Sequence[Fold]) -> No
     for same in contested(decisions, folds)[: sheet.room]:
         first, other = same[0], rival(same[0])
         own = next(option["estimate"] for option in first["options"] if option["value"] == first["chosen"])
-        key = short_key(first["key"], keys, KEY_WIDTH) + f" (x{len(same)})" * (len(same) > 1)
+        key = one_key([decision["key"] for decision in same], keys, KEY_WIDTH)
         change = f"{other['estimate'] - own:+,}"
         rows.append((key, first["chosen"], other["value"], change))
         if labelled(first["chosen"], first["axes"]):
             grids.setdefault(" x ".join(first["axes"]), first["chosen"])
     if rows:
         sheet.table(("decision", "chosen", "best rival", "its cost"), rows, "===>")
+    if any("{" in key for key, *_ in rows):
+        sheet.say("A cost is one layer's. Write --pin=KEY=VALUE, and bash or zsh pins each layer in the braces.")
     if grids:
         sheet.say("; ".join(f"{grid} is {axes}" for axes, grid in grids.items()) + ".")
     if len(rows) < len(decisions) and sheet.room:

@@ -3,6 +3,7 @@
 import re
 import runpy
 import shlex
+import subprocess
 import sys
 from pathlib import Path
 
@@ -13,6 +14,7 @@ from small_models import LAYER, bert_like
 import tilewright as tw
 from tilewright.base.errors import suggest
 from tilewright.cli import briefs
+from tilewright.cli.braces import one_key
 from tilewright.runtime.profile import naming
 
 ROOT = Path(__file__).parents[2]
@@ -60,14 +62,34 @@ def test_the_default_is_one_screen(cli, model, monkeypatch):
     printed(cli, "profile diff p-a.twp p-b.twp", 60)
 
 
+def expanded(word):
+    return subprocess.run(["bash", "-c", f"echo {word}"], capture_output=True, text=True, check=True).stdout.split()
+
+
+@pytest.mark.parametrize(
+    ("keys", "shown"),
+    [
+        ([f"h.{n}.up.grid" for n in range(8, 13)], "h.{8..12}.up.grid (x5)"),
+        ([f"h{n}.grid" for n in ("01", "02", "03")], "h{01,02,03}.grid (x3)"),
+        (["mlp.up.grid", *(f"mlp~{n}.up.grid" for n in range(2, 31))], "mlp{,~{2..30}}.up.grid (x30)"),
+        (["a1.b1.grid", "a2.b2.grid"], "a{1.b1,2.b2}.grid (x2)"),
+        ([f"MatMul_{n}.grid" for n in range(100, 400, 25)], "MatMul_100.grid (1 of 12)"),
+        (["$a1.grid", "$a2.grid"], "$a1.grid (1 of 2)"),
+    ],
+)
+def test_a_folded_key_stands_for_just_its_layers(keys, shown):
+    assert one_key(keys, keys, 30) == shown
+    assert "1 of" in shown or expanded(shown.split()[0]) == keys
+
+
 def test_the_next_command_runs_and_a_listed_key_pins(cli):
     plan = printed(cli, "compile bert.onnx --dim tokens=8 --tiles 4 --effort 0 --float16")
     key, rival = re.search(r"(?m)^(\S+\.grid) .* (\S+) +\+\d+$", plan).groups()
     assert re.search(r"\d+x\d+x\d+ is rows x columns x K", plan) and not key.startswith("bert")
     _, *words = shlex.split(plan.partition("values:\n")[2].replace("\\\n", ""))
-    run = cli(*words, "--pin", f"{key}={rival}", "--json").json
+    run = cli(*words, *expanded(f"--pin={key}={rival}"), "--json").json
     assert (run["tiles"], run["dims"], run["settings"]["effort"]) == (4, {"tokens": 8}, 0)
-    assert any(d["key"].endswith(key) and d["chosen"] == rival for d in run["decisions"])
+    assert [d["chosen"] for d in run["decisions"] if d["origin"] == "pin"] == [rival] * 3
 
 
 def test_a_machine_with_dram_shows_it(cli):
