@@ -156,6 +156,10 @@ def run(sheet: Sheet, summary: Row, naming: Naming) -> None:
     fact(sheet, "trust", f"the prices behind these cycles are {shares(summary['basis'])}")
     for routing in summary["experts"][:1]:
         fact(sheet, "experts", shares(routing["cycles"]))
+    if matrices := summary["matrices"]:
+        indices, useful, wasted = (sum(m[f] for m in matrices) for f in ("index_bytes", "useful_flops", "wasted_flops"))
+        waste = f"{wasted / (useful + wasted or 1):.1%} of the arithmetic is on padding"
+        fact(sheet, "sparse", f"{indices:,} bytes of indices; {waste}")
     costliest(sheet, naming.fold_steps(summary["steps"]), "cycles", with_bounds=bool(banks))
 
 

@@ -109,6 +109,18 @@ def test_extremes_are_named_and_waiting_is_drawn_as_waiting(open_report, mesh):
     assert colours == [shade(page, "wait"), shade(page, "transfer")]
 
 
+def test_a_sparse_matrix_shows_its_indices_and_its_waste(open_report, cli):
+    graph = tw.parse(
+        "param r: i32[9]\nparam c: i32[20]\nparam v: f32[20]\ninput x: f32[16]\ny = csr_matvec(r, c, v, x)\noutput y"
+    )
+    profile = profile_of(graph, tw.load_machine(tiles=1), 0, pins={"y.method": "dense"})
+    (matrix,), wasted = profile.manifest.matrices, 2 * (8 * 16 - 20)
+    cells = ["y, as dense", f"{matrix.index_bytes:,}", f"{matrix.value_bytes:,}", "40", str(wasted)]
+    expect(open_report(profile).locator(".matrices td")).to_contain_text(cells)
+    profile.save("p.twp")
+    assert f"{wasted / (wasted + 40):.1%} of the arithmetic is on padding" in cli("profile", "show", "p.twp").out
+
+
 def test_every_tile_over_capacity_is_marked(open_report):
     with pytest.raises(PlanTooBig) as refusal:
         tw.compile(tw.parse("input x: f32[1024, 1024]\ny = relu(x)\noutput y"), tw.load_machine(tiles=4))
