@@ -33,13 +33,18 @@ function restoreView(runs) {
 
 function keepViewInAddress(runs) {
   restoreView(runs);
-  addEventListener("hashchange", () => restoreView(runs));
-  let [written, timer] = [addressOfView(), null];
+  let [written, known, timer] = [addressOfView(), location.hash, null];
+  addEventListener("hashchange", () => {
+    known = location.hash;
+    restoreView(runs);
+  });
   const write = () => {
     timer = null;
-    if (written === addressOfView()) return;
+    // A new address whose event is still on its way must not be written over.
+    if (written === addressOfView() || known !== location.hash) return;
     written = addressOfView();
     history.replaceState(null, "", `#${written}`);
+    known = location.hash;
   };
   painters.push(() => (timer ??= setTimeout(write, ADDRESS_DELAY)));
 }
