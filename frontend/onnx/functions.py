@@ -37,12 +37,13 @@ def own_functions(model: ModelProto) -> dict[FunctionId, FunctionProto]:
 def standard_function(node: NodeProto, opset: int, types: Sequence[TypeProto]) -> FunctionProto:
     """With the defaults of the node's own opset."""
     own: Any = defs.get_schema(node.op_type, opset)
-    if own.has_context_dependent_function:
-        version = min(own.context_dependent_function_opset_versions)
+    # An older version of these ops differs from the first that has a body only in its types and in what it lacks.
+    schema: Any = own if own.has_function or own.has_context_dependent_function else defs.get_schema(node.op_type)
+    if schema.has_context_dependent_function:
+        version = min(schema.context_dependent_function_opset_versions)
         operands = [type.SerializeToString() for type in types]
-        body = own.get_context_dependent_function_with_opset_version(version, node.SerializeToString(), operands)
-    else:  # an older version of these ops differs from the first that has a body only in its types
-        schema: Any = own if own.has_function else defs.get_schema(node.op_type)
+        body = schema.get_context_dependent_function_with_opset_version(version, node.SerializeToString(), operands)
+    else:
         body = schema.get_function_with_opset_version(min(schema.function_opset_versions))
     if not body:
         raise unsupported("this combination of operands and attributes")
