@@ -5,7 +5,6 @@ from tilewright.base.errors import Error
 from tilewright.machine.description import Machine
 from tilewright.mid.drafting.facts import Facts
 from tilewright.mid.drafting.wishes import Wishes
-from tilewright.mid.planner import area
 from tilewright.mid.planner.planner import Planner
 from tilewright.mid.planner.sites import Outline
 
@@ -19,7 +18,7 @@ def first_decisions(facts: Facts, machine: Machine, wishes: Wishes) -> tuple[Dec
         return ()
     try:
         outline = Outline(facts)
-        wished = wishes.by_key([*outline.keys, *outline.idle_keys, area.KEY], outline.methods)
+        wished = wishes.by_key(outline.valid_keys, outline.methods)
         planner = Planner(outline, machine, wished | outline.implied(wished), lambda done, total: None)
         return tuple(planner.decisions(priced=False))
     except Error:  # such as a wrong pin, which must not hide that nothing could fit
