@@ -9,6 +9,11 @@ class NumpyLlama:
         self.eps, self.kv_heads = np.float32(config["rms_norm_eps"]), config["num_key_value_heads"]
         self.width = config["hidden_size"] // config["num_attention_heads"]
         speeds = float(config["rope_theta"]) ** -(np.arange(0, self.width, 2) / self.width)
+        if scaling := config.get("rope_scaling"):
+            turns = speeds * scaling["original_max_position_embeddings"] / (2 * np.pi)
+            limits = scaling["low_freq_factor"], scaling["high_freq_factor"]
+            speeds *= np.interp(turns, limits, (1 / scaling["factor"], 1))
+        self.head = "embed_tokens" if config["tie_word_embeddings"] else "lm_head"
         self.turns = np.exp(1j * np.outer(np.arange(slots), speeds)).astype(np.complex64)
         shape = (2, config["num_hidden_layers"], self.kv_heads, 1, slots, self.width)
         self.keys, self.values = np.zeros(shape, np.float32)
@@ -21,7 +26,7 @@ class NumpyLlama:
             x = self._normed(h, f"layers.{layer}.post_attention_layernorm")
             gate, up = (self._linear(x, f"layers.{layer}.mlp.{name}_proj") for name in ("gate", "up"))
             h = h + self._linear(gate * (1 + np.tanh(gate / 2)) / 2 * up, f"layers.{layer}.mlp.down_proj")
-        return self._linear(self._normed(h, "norm"), "embed_tokens")
+        return self._linear(self._normed(h, "norm"), self.head)
 
     def _linear(self, x, name: str):
         return x @ self.weights[f"{name}.weight"].T

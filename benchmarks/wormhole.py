@@ -21,7 +21,7 @@ def _llama_text() -> str:
     for name, value in dims.items():
         text = re.sub(rf"\b{name} = \d+", f"{name} = {value}", text, count=1)
     return text.replace("logits =", "param head: bfp8[V, D]\nlogits =").replace(
-        "transpose(embedding)", "transpose(head)"
+        "transpose(embedding[-V:])", "transpose(head)"
     )
 
 

@@ -24,12 +24,13 @@ import tilewright as tw
 
 MODEL = Path(__file__).with_name("llama.tw")
 SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
+EMBEDDING, HEAD = "model.embed_tokens.weight", "lm_head.weight"
 # What llama.tw takes for granted, by the keys of config.json, and what a missing key means.
 ASSUMED = {
     "model_type": ("llama", None),
-    "tie_word_embeddings": (True, False),
     "hidden_act": ("silu", "silu"),
-    "rope_type": ("default", "default"),
+    "low_freq_factor": (1, 1),
+    "high_freq_factor": (4, 4),
     "attention_bias": (False, False),
     "mlp_bias": (False, False),
 }
@@ -37,13 +38,16 @@ ASSUMED = {
 
 def dims_of(config: dict) -> dict[str, int]:
     rope = config.get("rope_parameters") or config.get("rope_scaling") or {}
-    config = config | {"rope_type": rope.get("type", "default")} | rope
+    config = config | rope
+    if (kind := rope.get("rope_type", rope.get("type", "default"))) not in ("default", "llama3"):
+        raise tw.Error(f"this model's `rope_type` is {kind}, and {MODEL.name} is written for default and llama3")
     for key, (needed, default) in ASSUMED.items():
         if (found := config.get(key, default)) != needed:
             raise tw.Error(f"this model's `{key}` is {found}, and {MODEL.name} is written for {needed}")
     theta, digits = config.get("rope_theta", 10000), -math.log10(config.get("rms_norm_eps", 1e-6))
-    if theta != int(theta) or not math.isclose(digits, round(digits)):
-        raise tw.Error(f"{MODEL.name} needs a whole `rope_theta`, and a power of ten for `rms_norm_eps`")
+    stretch = rope.get("factor", 1) if kind == "llama3" else 1
+    if theta % 1 or stretch % 1 or not math.isclose(digits, round(digits)):
+        raise tw.Error(f"{MODEL.name} needs a whole `rope_theta` and `factor`, and a power of ten for `rms_norm_eps`")
     width, heads = config["hidden_size"], config["num_attention_heads"]
     return {
         "L": config["num_hidden_layers"],
@@ -55,6 +59,9 @@ def dims_of(config: dict) -> dict[str, int]:
         "E": config.get("head_dim") or width // heads,
         "ROPE_THETA": int(theta),
         "EPS_DIGITS": round(digits),
+        "STRETCH": int(stretch),
+        "TRAINED": config.get("original_max_position_embeddings") or config.get("max_position_embeddings", 2048),
+        "TABLES": 1 if config.get("tie_word_embeddings") else 2,
     }
 
 
@@ -72,6 +79,10 @@ class Checkpoint:
         self.dims = dims_of(self.config)
         self.tokenizer = Tokenizer.from_str((self._folder / "tokenizer.json").read_text("utf-8")).compile()
         self.weights = {k: w for path in self._folder.glob("model*.safetensors") for k, w in load_file(path).items()}
+        if self.dims["TABLES"] == 2:
+            if HEAD not in self.weights:
+                raise tw.Error(f"this model does not tie its word embeddings, and has no `{HEAD}`")
+            self.weights[EMBEDDING] = np.concatenate([self.weights[EMBEDDING], self.weights.pop(HEAD)])
         self.stops = set(np.ravel(self.config.get("eos_token_id", ())).tolist())
 
     def encode(self, prompt: str) -> list[int]:

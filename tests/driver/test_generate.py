@@ -67,8 +67,8 @@ def script(tmp_path, weights, monkeypatch, capsys):
     return run
 
 
-def numpy_steps(weights):
-    model = NumpyLlama(CONFIG, weights, len(PROMPT) + COUNT)
+def numpy_steps(weights, config=CONFIG):
+    model = NumpyLlama(config, weights, len(PROMPT) + COUNT)
     steps = [model.logits(PROMPT, 0)]
     for position in range(len(PROMPT), len(PROMPT) + COUNT - 1):
         steps.append(model.logits([steps[-1][-1].argmax()], position))
@@ -92,8 +92,23 @@ def test_the_script_prints_the_text_up_to_a_stop_and_simulated_times(script, wei
     assert times.startswith("Simulated on ipu21") and "ms to the first token" in times
 
 
+def test_llama_3_has_its_own_output_matrix_and_stretched_rotations(script, weights, tmp_path):
+    scaling = {"factor": 8.0, "low_freq_factor": 1.0, "high_freq_factor": 4.0, "original_max_position_embeddings": 32}
+    changes = {"tie_word_embeddings": False, "rope_scaling": {"rope_type": "llama3", **scaling}}
+    with pytest.raises(SystemExit, match=r"has no `lm_head\.weight`"):
+        script(**changes)
+    weights = weights | {generate.HEAD: weights[generate.EMBEDDING][::-1].copy()}
+    save_file(weights, tmp_path / "model.safetensors")
+    checkpoint = generate.Checkpoint(str(tmp_path))
+    program = tw.compile(tw.load(generate.MODEL, checkpoint.dims | {"T": len(PROMPT), "S": 8}), tw.load_machine(""))
+    _, result = next(generate.greedy(program, None, checkpoint.weights, PROMPT))
+    wanted, unstretched = (numpy_steps(weights, CONFIG | changes | more)[0] for more in ({}, {"rope_scaling": None}))
+    assert np.abs(result.outputs["logits"] - wanted).max() < 0.02 < np.abs(unstretched - wanted).max() / 5
+
+
 @pytest.mark.parametrize(
-    "change", [{"tie_word_embeddings": False}, {"rope_scaling": {"rope_type": "llama3"}}, {"rms_norm_eps": 3e-6}]
+    "change",
+    [{"rope_scaling": {"type": "yarn"}}, {"rope_parameters": {"high_freq_factor": 2}}, {"rms_norm_eps": 3e-6}],
 )
 def test_the_script_refuses_a_model_that_it_would_get_wrong(script, change):
     with pytest.raises(SystemExit, match=r"error: .*llama\.tw"):
