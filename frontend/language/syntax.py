@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from functools import cache
 from importlib.resources import files
+from importlib.util import cache_from_source
 from typing import Any
 
 from lark import Lark, Token, Tree, UnexpectedCharacters, UnexpectedToken
@@ -90,7 +91,8 @@ def _lark() -> Lark:
     grammar = files("tilewright.frontend.language").joinpath("grammar.lark").read_text(encoding="utf-8")
     for rule, names in (("_plain_type", _PLAIN_TYPES), ("_scaled_type", _SCALED_TYPES)):
         grammar += f"!{rule}: " + " | ".join(f'"{name}"' for name in names) + "\n"
-    return Lark(grammar, parser="lalr", lexer="basic", postlex=_JoinBracketedLines(), tree_class=Syntax)
+    tables = cache_from_source(__file__) + ".tables"  # not in the shared temporary folder, as they are a pickle
+    return Lark(grammar, parser="lalr", lexer="basic", postlex=_JoinBracketedLines(), tree_class=Syntax, cache=tables)
 
 
 def _unexpected(source: Source, problem: UnexpectedToken) -> Error:
