@@ -101,7 +101,7 @@ def compile(
     target, wishes = planning_inputs(graph, machine, pins, recipe, effort)
     program = compile_graph(graph, target, sampled(graph, target, wishes, effort, data), effort)
     for key in sorted(wishes.pins.keys() & program.planner.dropped):
-        warnings.warn(f"the pin of `{key}` has no effect: no part of an ONNX node has that key", stacklevel=2)
+        warnings.warn(f"the pin of `{key}` has no effect: its ONNX node is no longer made of those ops", stacklevel=2)
     return program
 
 

@@ -24,6 +24,8 @@ from tilewright.ops.kernel import Input, Kernel, Ref, Scalar, Stage, StageResult
 from tilewright.ops.tolerance import NONE_STORED, Roundings
 from tilewright.ops.views import ShapeOps, with_rank
 
+NO_SUCH_EPILOGUE = "there is no such epilogue"
+
 Axes: TypeAlias = tuple[int | None, ...]
 
 
@@ -157,7 +159,7 @@ def choose_epilogue(kernel: OpenKernel, followers: Sequence[Node], strategies: M
         list(chains),
         rejected=rejected,
         modes={"auto": list(dict.fromkeys(guesses[:1] + free)), "force": forced[::-1]},
-        fault=lambda text: "no op can be attached here" if text == "force" else "there is no such epilogue",
+        fault=lambda text: "no op can be attached here" if text == "force" else NO_SUCH_EPILOGUE,
     )
     for node, space in zip(chains[chosen], spaces, strict=False):
         attach = strategies[node.family].attach

@@ -5,10 +5,13 @@ wish for a part that is gone must not stop a program that used to run, so it is 
 """
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 from tilewright.frontend.graph.ir import Graph, walk
+from tilewright.mid.drafting.epilogue import NO_SUCH_EPILOGUE
+from tilewright.mid.drafting.wishes import Unmet
 from tilewright.mid.strategies import STRATEGIES
+from tilewright.ops.catalogue import OPS
 
 _CHOICES = {"storage", *(choice for strategy in STRATEGIES.values() for choice in strategy.choices)}
 _OF_A_NUMBERED_PART = re.compile(r".+\.\d+\.\w+")
@@ -36,6 +39,16 @@ def may_have_changed(key: str, graph: Graph) -> bool:
     """A number may stand for another part of its node, an epilogue have other ops, and a value another type."""
     is_the_importers = graph.loading.float16 or key.endswith(".fusion") or _OF_A_NUMBERED_PART.fullmatch(key)
     return bool(graph.original and is_the_importers)
+
+
+def lost_epilogues(unmet: Mapping[str, Unmet], graph: Graph) -> set[str]:
+    """The keys of pins that spell out an epilogue of a numbered part, whose ops the importer no longer puts there."""
+    return {
+        key
+        for key, (wish, reason, _) in unmet.items()
+        if graph.original and wish.origin == "pin" and reason == NO_SUCH_EPILOGUE
+        if _OF_A_NUMBERED_PART.fullmatch(key) and set(wish.value.split("+")) <= OPS.keys()
+    }
 
 
 def _endings(names: Iterable[str]) -> set[str]:

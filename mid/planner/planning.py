@@ -32,6 +32,10 @@ class Planning:
         self._planners: dict[str, Planner] = {}
         self._finalists = sorted(self._best_areas(), key=lambda each: self._finished(each, effort).selection.score)
         self.area = self._finalists[0]
+        self._lost = outdated.lost_epilogues(self.planner.unmet(), facts.graph)
+        self.dropped |= {
+            pin: v for pin, v in wishes.pins.items() for key in self._lost if f".{key}".endswith(f".{pin}")
+        }
         self.replanned()
         self._require_partials(wishes.pins.get("partials", "auto"))
         if any(planner.machine.tile_count > LARGE_MACHINE for planner in self._planners.values()):
@@ -51,7 +55,7 @@ class Planning:
 
     def replanned(self) -> list[str]:
         """The recipe's entries that the plan does not follow, other than those pinned over, and what was dropped."""
-        unmet = self._unmet | self.planner.unmet()
+        unmet = self._unmet | {key: why for key, why in self.planner.unmet().items() if key not in self._lost}
         yielding = [key for key in unmet if self.dropped or outdated.may_have_changed(key, self.facts.graph)]
         return [*self.asked.excuse(unmet, yielding), *map("=".join, self.dropped.items())]
 

@@ -61,12 +61,19 @@ def test_a_recipe_is_followed_where_it_applies_and_the_rest_is_listed(op):
     assert not any(entry.startswith("patches.") for entry in dropped)
 
 
-@pytest.mark.parametrize(("op", "key"), [("Conv", "c.28.grid"), ("Attention", "y.grid"), ("Pow", "y.5.fusion")])
+@pytest.mark.parametrize(
+    ("op", "key"), [("Conv", "c.28.grid"), ("Attention", "y.grid"), ("Pow", "y.5.fusion"), ("Ceil", "y.1.fusion")]
+)
 def test_a_pin_of_a_part_that_is_gone_is_warned_of(op, key):
     model, recipe = released(op)
     with pytest.warns(UserWarning, match=f"`{key}` has no effect"):
         program = tw.compile(tw.load(model), MACHINE, {key: recipe[key]}, effort=0)
     assert program.planner.replanned() == [f"{key}={recipe[key]}"]
+
+
+def test_an_epilogue_of_ops_that_do_not_exist_is_still_an_error():
+    with pytest.raises(tw.Error, match="no such epilogue"):
+        tw.compile(tw.load(released("Ceil")[0]), MACHINE, {"y.1.fusion": "abs+less"}, effort=0)
 
 
 def test_ab_takes_such_a_pin_and_says_that_it_was_dropped(cli):
