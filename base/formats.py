@@ -69,7 +69,7 @@ class Format:
 def numpy_type(name: str) -> np.dtype[Any]:
     if hasattr(np, name):
         return np.dtype(name)
-    import ml_dtypes  # slow to import, and only values need it
+    import ml_dtypes  # only values need it
 
     dtype: np.dtype[Any] = np.dtype(getattr(ml_dtypes, name))
     return dtype

@@ -6,6 +6,7 @@ import subprocess
 import sys
 import tempfile
 from functools import cache
+from importlib.metadata import version
 from pathlib import Path
 
 from harness import QUICK, ROOT, Missing, process_output
@@ -44,6 +45,7 @@ def _installed() -> Path:
     program, finished = FOLDER / "venv/bin/python", FOLDER / "venv/installed"
     if not finished.exists():
         process_output([sys.executable, "-m", "venv", FOLDER / "venv"])
-        process_output([program, "-m", "pip", "install", f"{sources()}[onnx]"])
+        # With the same ml_dtypes as ours, since one of its versions is slow to import.
+        process_output([program, "-m", "pip", "install", f"{sources()}[onnx]", f"ml_dtypes=={version('ml_dtypes')}"])
         finished.touch()
     return program
