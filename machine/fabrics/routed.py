@@ -12,7 +12,7 @@ from tilewright.base.arrays import Array, Ints
 from tilewright.base.dtypes import WORD
 from tilewright.machine.fabrics.patterns import Pattern
 from tilewright.machine.fabrics.protocol import Cargo, Colours, Extent, FabricTable, Hops, MoveCost
-from tilewright.machine.fabrics.topology import Routes, Topology
+from tilewright.machine.fabrics.topology import Flows, Topology, box_colours
 from tilewright.machine.fields import Whole
 
 
@@ -62,10 +62,11 @@ class RoutedFabric(FabricTable, frozen=True, kw_only=True):
         return MoveCost(int(busy + self.end_latency + self.hop_cycles * hops), 0, switched)
 
     def chain_cost(self, extent: Extent, hops: Hops) -> MoveCost:
-        topology, receivers = self.topology(extent), hops.receivers[:, None]
-        routes = topology.routes(hops.senders, topology.boxes(receivers))
-        sharing = topology.busiest_link(routes, np.ones_like(hops.senders))
-        switched = bool(topology.colours(hops.senders, np.arange(len(receivers)), receivers).max() >= self.palette.free)
+        topology = self.topology(extent)
+        flows = topology.flows(hops.senders, np.arange(len(hops.senders)), hops.receivers[:, None])
+        routes = topology.routes(hops.senders, flows.boxes)
+        sharing = topology.busiest_link(flows, np.ones_like(hops.senders))
+        switched = bool(box_colours(topology.reach(flows)[1]).max() >= self.palette.free)
         hop = self.end_latency + self.hop_cycles * routes.hops.mean() + hops.launch + self.reroute_cycles * switched
         uncovered = max(0, math.ceil(hops.size / self.bytes_per_cycle) * sharing - hops.call_cycles)
         return MoveCost(math.ceil(hops.longest * hop) + uncovered, 0, switched)
@@ -76,30 +77,22 @@ class _Reach(NamedTuple):
     colours: int
 
 
-class _Flows(NamedTuple):
-    senders: Ints
-    audiences: Ints
-    words: Ints
-    receivers: Ints
-    routes: Routes
-
-
 @lru_cache(maxsize=2)
-def _flows(topology: Topology, cargo: Cargo) -> _Flows:
+def _flows(topology: Topology, cargo: Cargo) -> tuple[Flows, Ints]:
+    """And their words."""
     senders, audiences, words, receivers = cargo.flows()
-    routes = topology.routes(senders, topology.boxes(receivers).take(audiences))
-    return _Flows(senders, audiences, words, receivers, routes)
+    return topology.flows(senders, audiences, receivers), words
 
 
 @lru_cache(maxsize=1 << 13)
 def _reach(topology: Topology, cargo: Cargo) -> _Reach:
-    senders, audiences, _, receivers, routes = _flows(topology, cargo)
-    return _Reach(int(routes.hops.max()), int(topology.colours(senders, audiences, receivers).max()) + 1)
+    hops, boxes = topology.reach(_flows(topology, cargo)[0])
+    return _Reach(hops, int(box_colours(boxes).max()) + 1)
 
 
 @lru_cache(maxsize=1 << 13)
 def _busiest(topology: Topology, cargo: Cargo, bytes_per_cycle: float, setup: int) -> int:
     """The cycles of the busiest link or port."""
-    senders, audiences, words, _, routes = _flows(topology, cargo)
+    flows, words = _flows(topology, cargo)
     loads = np.ceil(words * WORD / bytes_per_cycle).astype(np.int64) + setup
-    return max(topology.busiest_link(routes, loads), *(int(np.bincount(e, loads).max()) for e in (senders, audiences)))
+    return max(topology.busiest_link(flows, loads), *(int(np.bincount(ends, loads).max()) for ends in flows[:2]))

@@ -4,7 +4,8 @@ A message runs along its sender's row as far as its receivers reach, and turns i
 one. A link is named by the tile that it leaves and its direction.
 """
 
-import heapq
+from importlib import import_module
+from types import ModuleType
 from typing import NamedTuple
 
 import numpy as np
@@ -12,7 +13,7 @@ import numpy as np
 from tilewright.base.arrays import Ints, numbered, rank_within
 
 DIRECTIONS = ("east", "west", "south", "north")
-MANY_FLOWS = 20_000
+MANY_FLOWS = 1_000
 
 
 class Boxes(NamedTuple):
@@ -44,6 +45,14 @@ class Routes(NamedTuple):
         return across
 
 
+class Flows(NamedTuple):
+    """Each runs from a sender to one of the `boxes`, which its audience numbers."""
+
+    senders: Ints
+    audiences: Ints
+    boxes: Boxes
+
+
 def offsets(length: int) -> Ints:
     """How far one place of a line can lie past another. A topology's tables have an entry for each."""
     return np.arange(1 - length, length)
@@ -65,7 +74,7 @@ class Topology:
         """One around each row of `tiles`."""
         y, x = self._places(tiles)
         if tiles.shape[1] == 1:
-            return Boxes(x[:, 0], x[:, 0].copy(), y[:, 0], y[:, 0].copy())
+            return Boxes(x[:, 0], x[:, 0], y[:, 0], y[:, 0])
         return Boxes(x.min(axis=1), x.max(axis=1), y.min(axis=1), y.max(axis=1))
 
     def routes(self, senders: Ints, boxes: Boxes) -> Routes:
@@ -76,13 +85,15 @@ class Topology:
             boxes = Boxes(*_travel(self.across, across, x, *boxes[:2]), *_travel(self.down, down, y, *boxes[2:]))
         return Routes(x, y, boxes)
 
-    def busiest_link(self, routes: Routes, loads: Ints) -> int:
-        """The largest total of `loads` on one link."""
-        if len(loads) > MANY_FLOWS and not self.wraps:
-            from tilewright.machine.busiest_links import busiest_link
+    def flows(self, senders: Ints, audiences: Ints, receivers: Ints) -> Flows:
+        return Flows(senders, audiences, self.boxes(receivers))
 
-            return busiest_link(self.width, self.height, *routes, loads)
-        x, y, (left, right, top, bottom) = routes
+    def busiest_link(self, flows: Flows, loads: Ints) -> int:
+        """The largest total of `loads` on one link."""
+        if self._are_many(flows):
+            changes = np.zeros((4, self.height + 1, self.width + 1), np.int64)  # untouched pages are never made
+            return int(_compiled().busiest_link(changes, loads, *_columns(flows)))
+        x, y, (left, right, top, bottom) = self.routes(flows.senders, flows.boxes.take(flows.audiences))
         crossed = (
             Boxes(x, right - 1, y, y),
             Boxes(left + 1, x, y, y),
@@ -91,10 +102,13 @@ class Topology:
         )
         return max(_deepest_overlap(*self._folded(links, loads)) for links in crossed)
 
-    def colours(self, senders: Ints, audiences: Ints, receivers: Ints) -> Ints:
-        """A colour for each row of `receivers`, such that routes to two rows of one colour share no router."""
-        boxes = self.boxes(receivers)
-        x, y, reached = self.routes(senders, boxes.take(audiences) if self.wraps else boxes)
+    def reach(self, flows: Flows) -> tuple[int, Boxes]:
+        """The most hops of any flow, and for each audience a box around all its routes."""
+        if self._are_many(flows):
+            hops, grown = _compiled().reach(self.width, *_columns(flows))
+            return hops, Boxes(*grown)
+        senders, audiences, boxes = flows.senders, flows.audiences, Boxes(*map(np.copy, flows.boxes))
+        x, y, reached = routes = self.routes(senders, boxes.take(audiences))
         for first, last, start, low, high, length in (
             (*boxes[:2], x, *reached[:2], self.width),
             (*boxes[2:], y, *reached[2:], self.height),
@@ -104,12 +118,14 @@ class Topology:
             if self.wraps:
                 round_the_edge = audiences[(low < 0) | (high >= length)]
                 first[round_the_edge], last[round_the_edge] = 0, length - 1
-        x_range, x_colour = _colour_ranges(boxes.left, boxes.right)
-        y_range, y_colour = _colour_ranges(boxes.top, boxes.bottom)
-        distinct, box = numbered(y_range * (x_range.max() + 1) + x_range)
-        rank = 0 if len(distinct) == len(box) else rank_within(box)
-        combined = (rank * (x_colour.max() + 1) + x_colour) * (y_colour.max() + 1) + y_colour
-        return numbered(combined)[1]
+        return int(routes.hops.max(initial=0)), boxes
+
+    def colours(self, senders: Ints, audiences: Ints, receivers: Ints) -> Ints:
+        """A colour for each row of `receivers`, such that routes to two rows of one colour share no router."""
+        return box_colours(self.reach(self.flows(senders, audiences, receivers))[1])
+
+    def _are_many(self, flows: Flows) -> bool:
+        return len(flows.senders) > MANY_FLOWS and not self.wraps
 
     def _places(self, tiles: Ints) -> tuple[Ints, Ints]:
         """Rows and columns. NumPy's `divmod` is several times slower."""
@@ -124,6 +140,24 @@ class Topology:
         left, right = np.maximum(boxes.left + dx, 0), np.minimum(boxes.right + dx, self.width - 1)
         top, bottom = np.maximum(boxes.top + dy, 0), np.minimum(boxes.bottom + dy, self.height - 1)
         return Boxes(*(edge.ravel() for edge in (left, right, top, bottom))), np.tile(loads, len(dx))
+
+
+def box_colours(boxes: Boxes) -> Ints:
+    """That differ where two boxes overlap."""
+    x_range, x_colour = _colour_ranges(boxes.left, boxes.right)
+    y_range, y_colour = _colour_ranges(boxes.top, boxes.bottom)
+    distinct, box = numbered(y_range * (x_range.max() + 1) + x_range)
+    rank = 0 if len(distinct) == len(box) else rank_within(box)
+    combined = (rank * (x_colour.max() + 1) + x_colour) * (y_colour.max() + 1) + y_colour
+    return numbered(combined)[1]
+
+
+def _compiled() -> ModuleType:
+    return import_module("tilewright.machine.many_flows")  # and with it Numba, which is slow to import
+
+
+def _columns(flows: Flows) -> list[Ints]:
+    return [np.ascontiguousarray(column) for column in (flows.senders, flows.audiences, *flows.boxes)]
 
 
 def _travel(table: Ints, falls: Ints, start: Ints, first: Ints, last: Ints) -> tuple[Ints, Ints]:
@@ -153,10 +187,4 @@ def _colour_ranges(first: Ints, last: Ints) -> tuple[Ints, Ints]:
     """Numbers the distinct ranges, and colours them so that those that overlap differ."""
     span = int((last - first).max()) + 1
     distinct, which = numbered(first * span + last - first)
-    open_ranges: list[tuple[int, int]] = []
-    colours = []
-    for start, length in zip(*(edge.tolist() for edge in np.divmod(distinct, span)), strict=True):
-        reusable = open_ranges and open_ranges[0][0] < start
-        colours.append(heapq.heappop(open_ranges)[1] if reusable else len(open_ranges))
-        heapq.heappush(open_ranges, (start + length, colours[-1]))
-    return which, np.array(colours)[which]
+    return which, _compiled().range_colours(*np.divmod(distinct, span))[which]

@@ -218,3 +218,10 @@ def largest_shard(layout: Layout, dtype: DType) -> tuple[Block, int]:
     """And its bytes."""
     block = layout.block(dtype, tuple(cuts.largest for cuts in layout.partition.cuts))
     return block, block.bytes
+
+
+@lru_cache(maxsize=1 << 9)
+def bytes_by_tile(layout: Layout, dtype: DType, tile_count: int) -> Ints:
+    sizes = np.zeros(tile_count, np.int64)
+    sizes[layout.partition.tiles] = layout.geometry(dtype).bytes(dtype)[:, None]
+    return sizes

@@ -18,7 +18,7 @@ from tilewright.machine.description import Machine
 from tilewright.machine.dram import Paged, Window
 from tilewright.machine.fabrics.patterns import Pattern, Turns
 from tilewright.machine.fabrics.topology import Topology
-from tilewright.mid.plan.layout import Layout, Partition, largest_shard
+from tilewright.mid.plan.layout import Layout, Partition, bytes_by_tile, largest_shard
 from tilewright.mid.plan.traffic import Traffic
 from tilewright.ops.blocks import Block
 from tilewright.ops.index_map import IndexRule
@@ -70,9 +70,7 @@ class Tensor(Struct, frozen=True):
         return sizes
 
     def bytes_by_tile(self, tile_count: int) -> Ints:
-        sizes = np.zeros(tile_count, np.int64)
-        sizes[self.partition.tiles] = self.slice_bytes()[:, None] * self.slices * (not self.in_dram)
-        return sizes
+        return bytes_by_tile(self.layout, self.dtype, tile_count) * (self.slices * (not self.in_dram))
 
 
 class Delivery(Struct, frozen=True):

@@ -55,13 +55,16 @@ def test_a_group_is_the_length_of_the_first_chains(examples):
         tw.compile(graph, machine, {"y.group": "1"}, recipe=recipe, effort=0)
 
 
-def test_many_flows_load_the_links_as_few_do(monkeypatch):
+def test_many_flows_reach_and_load_the_links_as_few_do(monkeypatch):
     mesh, rng = Topology(offsets(9), offsets(7)), np.random.default_rng(0)
     cases = [(rng.integers(0, 63, n), rng.integers(0, 63, (n, 1 + n % 3)), rng.integers(1, 9, n)) for n in range(1, 40)]
 
     def loads():
-        return [mesh.busiest_link(mesh.routes(senders, mesh.boxes(to)), words) for senders, to, words in cases]
+        for senders, to, words in cases:
+            flows = mesh.flows(senders, words % len(to), to)
+            hops, boxes = mesh.reach(flows)
+            yield mesh.busiest_link(flows, words), hops, np.array(boxes).tolist()
 
-    few = loads()
+    few = list(loads())
     monkeypatch.setattr(topology, "MANY_FLOWS", 0)
-    assert loads() == few
+    assert list(loads()) == few

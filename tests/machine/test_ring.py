@@ -86,6 +86,6 @@ def test_the_way_back_is_the_long_way_round_for_the_estimate_too(ring):
     round_the_ring, direct = (Sketch(each).exchange(part((1, [0], 40))).time().cycles for each in (machine, mesh))
     assert round_the_ring - direct == 6
     topology, senders = machine.topology, np.array([1, 6])
-    routes = topology.routes(senders, topology.boxes(np.array([[0], [2]])))
-    assert routes.hops.tolist() == [7, 4]
-    assert topology.busiest_link(routes, np.array([10, 1])) == 11
+    flows = topology.flows(senders, np.arange(2), np.array([[0], [2]]))
+    assert topology.routes(senders, flows.boxes).hops.tolist() == [7, 4]
+    assert topology.busiest_link(flows, np.array([10, 1])) == 11
