@@ -133,6 +133,14 @@ class Facts:
     def all_loaded(self) -> int:
         return sum(size for _, size in self.loaded_bytes())
 
+    @property
+    def most_points(self) -> int:
+        """Of one op's index space."""
+        mapped = (
+            node for node in walk(self.graph.nodes) if node.record.index_map and node.result not in self.constants
+        )
+        return max((math.prod(node.index_map.extents) for node in mapped), default=0)
+
     def bytes_of(self, value: Value) -> int:
         """With a slice for each pass, if it is a constant of a loop."""
         passes = math.prod(self.passes[index] for index in self.constants.get(value, ()))

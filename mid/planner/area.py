@@ -11,7 +11,9 @@ from tilewright.machine.description import Machine
 from tilewright.mid.drafting import grids
 
 KEY = "area"
-FIRST_TILES = 256  # where the walk starts: large enough for most models, and quick to plan
+# Where the walk starts. That only saves time: it goes on up or down for as long as the plan gains.
+FIRST_TILES = 256
+MOST_POINTS_PER_HOP = 1024  # of an op on one tile, for each hop across the area; beyond that, more tiles surely pay
 
 Rank = TypeVar("Rank", bound=tuple[float, ...])
 
@@ -38,9 +40,14 @@ def corner(machine: Machine, area: str) -> Machine:
     return machine if area == str(machine.tiles) else replace(machine, tiles=area)
 
 
-def walk(areas: Sequence[str], rank: Callable[[str], Rank], is_legal: Callable[[str], bool]) -> str:
-    """Up the ladder until a plan is legal and while that gains, or else down it while that does."""
-    start = best = max(0, sum(math.prod(grids.read(area)) <= FIRST_TILES for area in areas) - 1)
+def walk(areas: Sequence[str], points: int, rank: Callable[[str], Rank], is_legal: Callable[[str], bool]) -> str:
+    """Up the ladder until a plan is legal and while that gains, or else down it while that does.
+
+    `points` is the size of the largest op's index space.
+    """
+    tiles = [math.prod(grids.read(area)) for area in areas]
+    busy = sum(points > MOST_POINTS_PER_HOP * count * math.sqrt(count) for count in tiles[:-1])
+    start = best = max(busy, sum(count <= FIRST_TILES for count in tiles) - 1)
     while best + 1 < len(areas) and (not is_legal(areas[best]) or rank(areas[best + 1]) < rank(areas[best])):
         best += 1
     while 0 < best <= start and rank(areas[best - 1]) < rank(areas[best]):

@@ -94,7 +94,10 @@ class Planning:
         loaded = self.facts.all_loaded
         roomy = [a for a in areas if area.corner(self.machine, a).tile_count * self.machine.tensor_bytes >= loaded]
         best = area.walk(
-            roomy or areas[-1:], lambda a: self._quick(a).selection.score, lambda a: self._quick(a).selection.is_legal
+            roomy or areas[-1:],
+            self.facts.most_points,
+            lambda a: self._quick(a).selection.score,
+            lambda a: self._quick(a).selection.is_legal,
         )
         least = self._quick(best).selection.score
         scores = {each: self._planners[each].selection.score for each in areas if each in self._planners}

@@ -28,6 +28,7 @@ from tilewright.ops.kernel import Signature, one_stage
 from tilewright.ops.phases import MOST, Phases
 
 SHORTLIST = 8  # grids from each rough ranking that are then priced in full
+FAR_BEHIND = 8  # times the rough price of the best grid: no move that a grid spares could make up for that
 HOPELESS = 2  # times the rough price of the best blocked product: a method that costs more is not listed
 
 
@@ -267,7 +268,10 @@ def _shortlist(machine: Machine, product: _Product, constant: tuple[bool, ...]) 
     # A grid that leaves an axis whole may need no move at all, before or after.
     pattern = (candidates[:, -3:] > 1) @ np.array([1, 2, 4])
     ranking = np.lexsort((memory, cycles, too_big))
-    chosen += list(ranking[np.unique(pattern[ranking], return_index=True)[1]])
+    whole = ranking[np.unique(pattern[ranking], return_index=True)[1]]
+    if machine.tile_count > LARGE_MACHINE:  # where a draft's moves are slow to price
+        whole = whole[cycles[whole] < FAR_BEHIND * all_moved[chosen].min()]
+    chosen += list(whole)
     return tuple(dict.fromkeys(grids.spell(candidates[index]) for index in chosen))
 
 
