@@ -28,8 +28,8 @@ def _manifest_faults(manifest: Manifest) -> Iterator[str]:
         least = -1 if name in ("first", "last") else 0
         if not least <= count <= (MAX_TOTAL if name in _TOTALS else MAX_ENTRY):
             yield f"its manifest has an impossible size or count in `{name}`"
-    if not all(loop.passes and 0 <= loop.first <= loop.last < len(manifest.steps) for loop in manifest.loops):
-        yield "a loop has no passes, or names a step that does not exist"
+    if not all(0 <= loop.first <= loop.last < len(manifest.steps) for loop in manifest.loops):
+        yield "a loop names a step that does not exist"
     if any(routing.dropped > sum(routing.loads) for routing in manifest.routings):
         yield "a routing drops more choices than it has"
 

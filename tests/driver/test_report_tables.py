@@ -69,10 +69,20 @@ def test_equal_layers_share_a_row(tmp_path):
     assert 'layer.*.MatMul <span class="tag">\u00d7 3' in (tmp_path / "report.html").read_text(encoding="utf-8")
 
 
-@pytest.mark.parametrize(("passes", "last"), [(0, 0), (2, 999)])
+@pytest.mark.parametrize(("passes", "last"), [(-1, 0), (2, 999)])
 def test_an_impossible_loop_is_refused(tmp_path, passes, last):
     profile = tw.run(tw.compile(tw.parse(MODEL), tw.load_machine(tiles=1), effort=0), timing_only=True).profile
     loops = (LoopRecord(line=1, passes=passes, first=0, last=last),)
     replace(profile, manifest=msgspec.structs.replace(profile.manifest, loops=loops)).save(tmp_path / "run.twp")
-    with pytest.raises(tw.Error, match="a loop has no passes"):
+    with pytest.raises(tw.Error, match=r"count in `passes`|a loop names a step"):
         tw.load_profile(tmp_path / "run.twp")
+
+
+@pytest.mark.parametrize("machine", ["ipu21", "wse2", "wormhole"])
+def test_a_run_with_a_loop_of_no_passes_is_saved_and_reported(tmp_path, machine):
+    graph = tw.parse("input x: f32[4, 4]\ny = x + 1\nrepeat i in 0 {\n  repeat j in 2 { y = y @ x }\n}\noutput y")
+    target = tw.load_machine(machine, tiles=4 if machine == "ipu21" else "2x2")
+    tw.run(tw.compile(graph, target, effort=0), timing_only=True).profile.save(tmp_path / "run.twp")
+    profile = tw.load_profile(tmp_path / "run.twp")
+    assert [(loop["passes"], loop["cycles"]) for loop in summarise(profile)["loops"]] == [(0, 0), (0, 0)]
+    write_report([profile], tmp_path / "report.html")
