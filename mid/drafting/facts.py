@@ -73,6 +73,10 @@ class Facts:
         for node in idiom.views:
             self.maker[node.result] = node
             self._classify(node)
+        # The whole op may read a mask from further back than any member does, and then no epilogue may swallow it.
+        for base, _ in map(self.resolve, idiom.whole.operands):
+            if not self.is_leaf(base) and set(members).isdisjoint(self.readers[base]):
+                self.readers[base].append(idiom.whole)
         return True
 
     def made_by_members(self, member: Node) -> list[Value]:

@@ -104,6 +104,17 @@ def test_spelled_out_attention_is_found_and_plain_keeps_its_ops():
         assert tw.compile(graph, machine, recipe=program.recipe, effort=0).estimate == program.estimate
 
 
+@pytest.mark.parametrize("method", ["plain", "flash"])
+@pytest.mark.parametrize("masked", ["where(~(ids > 0), -inf, s)", "s + where(ids > 0, 0.0, -inf)"])
+def test_a_mask_that_the_device_computes_is_kept_for_the_whole_op(masked, method):
+    text = f"input x: f32[6, 4]\ninput ids: i32[6]\ns = x @ transpose(x)\no = softmax({masked}) @ x\noutput o"
+    x, ids = np.random.default_rng(0).standard_normal((6, 4), np.float32), np.array([5, 0, 3, 9, 0, 0])
+    program = tw.compile(tw.parse(text), tw.load_machine("ipu21", 3), {"o.method": method, "fusion": "force"}, effort=0)
+    result, weights = tw.run(program, {"x": x, "ids": ids}, check=True), np.exp(x @ x.T) * (ids > 0)
+    assert result.check.passed
+    np.testing.assert_allclose(result.outputs["o"], weights / weights.sum(1, keepdims=True) @ x, atol=1e-5)
+
+
 @pytest.mark.parametrize("pins", [{"scores.grid": "2x4x1x1"}, {"o.grid": "2x4x1x1"}])
 def test_a_pin_of_a_member_keeps_attention_plain(pins):
     graph, machine = tw.parse(SPELLED), tw.load_machine("ipu21", 8)
