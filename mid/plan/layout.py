@@ -200,14 +200,18 @@ class Layout(Struct, frozen=True, cache_hash=True, dict=True):
             return len(shape)
         return max((axis + 1 for axis, extent in enumerate(shape) if extent != 1), default=0)
 
+    def _rank_in(self, dtype: DType) -> int:
+        """Block floats skip no axis, or the entries of a column would come to share an exponent."""
+        return len(self.partition.shape) if dtype.format.block else self.stored_rank
+
     def block(self, dtype: DType, shape: Shape) -> Block:
-        return Block(dtype, shape, self.panel, self.stored_rank)
+        return Block(dtype, shape, self.panel, self._rank_in(dtype))
 
     def geometry(self, dtype: DType) -> Geometry:
         """With an entry for each shard."""
         extents = self.partition.extents()
         ones = np.ones(len(extents), np.int64)
-        return geometry([ones, ones, ones, *extents.T[: self.stored_rank]], self.panel, dtype)
+        return geometry([ones, ones, ones, *extents.T[: self._rank_in(dtype)]], self.panel, dtype)
 
     def __str__(self) -> str:
         return f"{self.partition}" + (f", panels of {self.panel}" if self.panel else "")

@@ -86,6 +86,17 @@ def test_the_default_is_the_fewest_phases_that_are_exact(left, right, count):
     ]
 
 
+@pytest.mark.parametrize("kind", ["bfp8", "bfp4"])
+@pytest.mark.parametrize("column", ["input w: {kind}[20, 1]", "input u: bf16[20, 1]\nw = cast(u, {kind})"])
+def test_each_entry_of_a_column_keeps_its_own_exponent(column, kind):
+    text = f"input x: bf16[20, 20]\n{column.format(kind=kind)}\ny = x @ w\nz = cast(w, f32)\noutput y, z"
+    powers = 2.0 ** np.arange(20)[:, None]
+    program = tw.compile(tw.parse(text), tw.load_machine("wormhole", "1x1"), effort=0)
+    result = tw.run(program, {"x": np.eye(20), "u" if "cast" in column else "w": powers}, check=True)
+    assert result.check.passed
+    assert (result.outputs["y"] == powers).all() and (result.outputs["z"] == powers).all()
+
+
 def compiled(**pins):
     return tw.compile(tw.parse(PRODUCT), tw.load_machine("wormhole", "1x1"), pins, effort=0)
 
