@@ -1,5 +1,6 @@
 """What one side of `ab` changes: pins, dimensions, machine parameters or tiles."""
 
+import re
 from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
@@ -34,7 +35,7 @@ def read_sides(
     settings = dict(parameters(to_fields(machine)))
 
     def side(entries: Mapping[str, str]) -> Contender:
-        found = {_target(key, decisions, graph.dims, settings): value for key, value in entries.items()}
+        found = {_target(key, value, decisions, graph.dims, settings): value for key, value in entries.items()}
         pins, dims, sets, tiles = (
             {target.name: value for target, value in found.items() if target.kind == kind}
             for kind in ("pin", "dim", "set", "tiles")
@@ -45,10 +46,14 @@ def read_sides(
     return side(a), side(b)
 
 
-def _target(key: str, decisions: Collection[str], dims: Collection[str], settings: Collection[str]) -> Target:
+def _target(
+    key: str, value: str, decisions: Collection[str], dims: Collection[str], settings: Collection[str]
+) -> Target:
     """A key that could be a decision is one. `dim.`, `set.` or `pin.` before a key says otherwise."""
     prefix, _, rest = key.partition(".")
-    if any(f".{decision}".endswith(f".{key}") for decision in decisions):
+    # Attention has a decision `tiles`, which never takes a count or a grid of two numbers, as a machine does.
+    is_size = key == "tiles" and re.fullmatch(r"\d+(x\d+)?", value)
+    if not is_size and any(f".{decision}".endswith(f".{key}") for decision in decisions):
         return Target("pin", key)
     if key == "tiles":
         return Target("tiles", key)

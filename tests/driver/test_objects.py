@@ -31,6 +31,14 @@ def test_each_side_runs_as_it_would_alone():
     assert found.delta_interval[0] < found.delta_cycles < found.delta_interval[1]
 
 
+def test_tiles_are_the_machines_in_a_model_with_attention_unless_they_are_its_grid():
+    graph = tw.parse("input q: f16[2, 8, 4]\no = attention(q, q, q)\noutput o")
+    sides = {"tiles": 2}, {"tiles": "1x2x1x2x1"}
+    a, b, _ = tw.ab(graph, tw.load_machine(tiles=4), *sides, effort=0, timing_only=True).pair
+    assert [program.built.low.machine.tile_count for program in (a, b)] == [2, 4]
+    assert b.recipe["o.tiles"] == "1x2x1x2x1"
+
+
 def test_a_faster_clock_is_judged_in_time():
     found = contest({"clock_hz": 1e9}, {"clock_hz": 2e9})
     assert (found.delta_cycles, found.delta_interval, found.too_close_to_call) == (0, (0, 0), False)
