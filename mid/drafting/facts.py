@@ -101,6 +101,11 @@ class Facts:
         """The value that first had the memory which this one fills."""
         return self.homes.get(value, value)
 
+    def is_overwritten(self, value: Value) -> bool:
+        """Whether it lies in the memory of a state that takes another value when the run ends."""
+        home = self.home(self.resolve(value)[0])
+        return self.home(self.graph.state.get(home, home)) is not home
+
     def is_kept(self, value: Value) -> bool:
         """Whether it is a state, or memory that an `update` may write in place."""
         return value in self.maker and self.maker[value].family in ("state", "update")

@@ -95,7 +95,7 @@ class Outline:
             own = value not in site.inputs
             home = facts.home(value)
             memory = (
-                (number.get(home, home in facts.graph.state), facts.usages.get(value))
+                (number.get(home), home in facts.graph.state, facts.usages.get(value))
                 if facts.graph.state or value in facts.homes
                 else None
             )
@@ -120,7 +120,8 @@ class Outline:
                 idiom and spelled(node, idiom),
             )
 
-        output = region.output and operand(None, facts.graph.outputs[region.output])
+        result = facts.graph.outputs[region.output] if region.output else None
+        output = result and (operand(None, result), facts.is_overwritten(result))
         return region.kind, region.passes, tuple(map(shape, region.nodes)), tuple(map(role, values)), output
 
     def _wiring(self, index: int, site: Site) -> Hashable:

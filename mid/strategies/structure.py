@@ -108,8 +108,7 @@ def ready_output(draft: Draft, name: str) -> Tensor:
     """The host reads shards and reshapes them; any other rearranging is the device's work."""
     facts = draft.facts
     value = facts.graph.outputs[name]
-    home = facts.home(facts.resolve(value)[0])
-    is_overwritten = facts.home(facts.graph.state.get(home, home)) is not home
+    is_overwritten = facts.is_overwritten(value)
     if (placed := draft.locate(value, in_dram=True)) and not is_overwritten:
         view, remaining = compose(placed.tensor.partition.shape, placed.ops)
         if view.is_reshape and not remaining:

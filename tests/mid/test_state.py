@@ -86,3 +86,10 @@ def test_a_decode_step_leaves_its_cache_where_it_is_and_follows_its_length():
     assert results[0].cycles < results[1].cycles < results[2].cycles == tw.run(program, timing_only=True).cycles
     assert results[0].profile.manifest.host_cycles.inputs < 100
     assert session.state["keys"].dtype == np.float16 and session.state["keys"][:, :6].all()
+
+
+def test_an_output_that_its_state_overwrites_is_planned_apart_from_its_like():
+    graph = tw.parse("state a: f32[6, 2]\ninput x: f32[6, 2]\nz = a\ny = x + 1\na = x\noutput z, y")
+    session, x = tw.Session(tw.compile(graph, tw.load_machine(tiles=4), effort=0)), np.ones((6, 2), np.float32)
+    first, second = (session.run({"x": x * factor}).outputs for factor in (3, 5))
+    assert (first["z"] == 0).all() and (second["z"] == 3).all() and (second["y"] == 6).all()
