@@ -23,6 +23,7 @@ from tilewright.ops.views import Reshape
 
 CHOICES = ("collective", "group", "stages", "owners", "fusion")
 COLLECTIVES = ("scatter", "star", "tree", "chain", "two-phase")
+MANY_TILES = 2_000  # beyond which a scatter's messages go so far that chains are the better first guess
 
 
 @dataclass
@@ -49,7 +50,9 @@ class Sum:
         """Emits every stage but the last, which alone may take an epilogue."""
         collective = "scatter"
         if self.draft.machine.topology:
-            collective = self._decide("collective", COLLECTIVES)
+            is_wished = any(f"{self.name}.{choice}" in self.draft.chooser.wishes for choice in ("stages", "owners"))
+            is_far = self.draft.machine.tile_count > MANY_TILES and not is_wished
+            collective = self._decide("collective", COLLECTIVES[::-1] if is_far else COLLECTIVES)
         if collective == "scatter":
             return self._scatter()
         return self._along_lanes(collective)

@@ -104,3 +104,11 @@ def test_a_plan_that_fits_only_because_its_largest_shards_lie_apart_is_found(exa
     graph, machine = tw.load(examples / "knn.tw", {"N": 2048, "D": 32, "K": 1024}), tw.load_machine("wse2", "4x4")
     by_hand = tw.compile(graph, machine, {"dist.select": "mergesort", "dist.merge": "chain"}, effort=0)
     assert tw.compile(graph, machine, effort=0).estimate <= by_hand.estimate
+
+
+def test_a_wide_mesh_still_scatters_a_sum_whose_stages_are_pinned():
+    graph, machine = tw.parse("input x: f32[64, 64]\ny = sum(x, axis=0)\noutput y"), tw.load_machine("wse2", "64x32")
+    chosen = tw.compile(graph, machine, {"y.grid": "64x32", "y.stages": "8x8"}, effort=0).recipe
+    assert (chosen["y.collective"], chosen["y.stages"]) == ("scatter", "8x8")
+    free = tw.compile(graph, machine, {"y.grid": "64x32"}, effort=0)
+    assert free.estimate <= tw.compile(graph, machine, recipe=chosen, effort=0).estimate
