@@ -1,5 +1,6 @@
 """From a graph to a plan on one machine, with the record of every decision."""
 
+import math
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import NamedTuple
@@ -19,6 +20,8 @@ from tilewright.mid.planner.search import Search
 from tilewright.mid.planner.selection import Selection, Trial
 from tilewright.mid.planner.sites import Outline
 from tilewright.mid.planner.tables import Table, Workshop
+
+STILL_GAINING = 0.98
 
 
 class Rival(NamedTuple):
@@ -71,6 +74,17 @@ class Planner:
     def widen(self, effort: float) -> None:
         self._search.widen(effort)
         self._changed()
+
+    def take_better_options(self) -> None:
+        """A listed price tunes the readers too, which the search does not. On a mesh, where one move can cost many
+        times what a like one does, that finds gains which the search misses."""
+        selection, before = self.selection, math.inf
+        while selection.is_legal and selection.score.cycles < STILL_GAINING * before:
+            before = selection.score.cycles
+            for rival in self.rivals(before - 1):
+                if (trial := selection.trial(rival.trial.picks)).score < selection.score:
+                    selection.adopt(trial)
+            self._changed()
 
     def tighten(self, excess: int) -> bool:
         """Leaves the next search less room than this plan was thought to need, unless that is hopeless."""

@@ -10,6 +10,7 @@ from tilewright.mid.drafting.facts import Facts
 from tilewright.mid.drafting.wishes import GENERAL, Unmet, Wish, Wishes
 from tilewright.mid.plan.traffic import forget_overlays
 from tilewright.mid.planner import area, outdated
+from tilewright.mid.planner.listing import MOST_TUNED_TILES
 from tilewright.mid.planner.planner import Planner
 from tilewright.mid.planner.sites import Outline
 
@@ -125,6 +126,8 @@ class Planning:
             again.search(free.choices())
             planner = self._planners[where] = min(planner, again, key=lambda each: each.selection.score)
         planner.widen(effort)
+        if effort and planner.machine.topology and planner.machine.tile_count <= MOST_TUNED_TILES:
+            planner.take_better_options()
         return planner
 
     def _planner(self, where: str, wishes: dict[str, Wish]) -> Planner:

@@ -107,7 +107,7 @@ def test_a_plan_that_fits_only_because_its_largest_shards_lie_apart_is_found(exa
 
 
 def test_a_wide_mesh_still_scatters_a_sum_whose_stages_are_pinned():
-    graph, machine = tw.parse("input x: f32[64, 64]\ny = sum(x, axis=0)\noutput y"), tw.load_machine("wse2", "64x32")
+    graph, machine = tw.parse("input x: f32[64, 128]\ny = sum(x, axis=0)\noutput y"), tw.load_machine("wse2", "64x32")
     chosen = tw.compile(graph, machine, {"y.grid": "64x32", "y.stages": "8x8"}, effort=0).recipe
     assert (chosen["y.collective"], chosen["y.stages"]) == ("scatter", "8x8")
     free = tw.compile(graph, machine, {"y.grid": "64x32"}, effort=0)
