@@ -92,7 +92,10 @@ def _pad(emit: Emitter, site: NodeSite) -> Value:
     x, pads, mode = site[0], site.integers(1) or [], site.attribute("mode", "constant")
     if mode not in ("constant", "edge", "reflect", "wrap"):
         raise unsupported(f"the mode `{mode}`")
-    axes = [checked_axis(axis, len(x.shape)) for axis in site.integers(3) or range(len(x.shape))]
+    listed = site.integers(3)
+    axes = [checked_axis(axis, len(x.shape)) for axis in (range(len(x.shape)) if listed is None else listed)]
+    if len(pads) != 2 * len(axes):
+        raise Error(f"it has {len(pads)} pads for {len(axes)} axes", help="give two for each axis")
     filler = emit.reshape(site[2], ()) if site.has(2) else emit.full(0, x.dtype)
     for axis, before, after in zip(axes, pads[: len(axes)], pads[len(axes) :], strict=True):
         widths, start, cut = (max(before, 0), max(after, 0)), max(-before, 0), max(-after, 0)

@@ -26,6 +26,7 @@ X = {"x": f32(-1, 2)}
         ("Slice", 13, [COUNTS, [-9], [LEAST], [2], [-1]], {}),
         ("Pad", 13, [COUNTS, [0, -1, 2, 1, 0, -1]], {}),
         ("Pad", 13, [BLOCK, [0, -1, 2, 1, 0, -1]], {"mode": "edge"}),
+        ("Pad", 18, [BLOCK, np.arange(0), np.float32(1), np.arange(0)], {}),
         ("Trilu", 14, [COUNTS, 2**40], {"upper": 0}),
         ("GatherElements", 13, [COUNTS, [[[-1, 0]]]], {"axis": 1}),
         ("GroupNormalization", 18, [weights(2, 4, 3), f32(2, 3), f32(-1, 1)], {"num_groups": 2}),
