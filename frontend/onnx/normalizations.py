@@ -30,6 +30,8 @@ def _rows(emit: Emitter, site: NodeSite) -> tuple[Value, int]:
 
 def _hardmax(emit: Emitter, site: NodeSite) -> Value:
     x, axis = _rows(emit, site)
+    if not x.type.elements:  # an empty axis has no `argmax`
+        return site[0]
     places = emit.reshape(emit.value("arange", n=x.shape[axis]), (x.shape[axis], *[1] * (len(x.shape) - axis - 1)))
     is_first_largest = emit("eq", emit.value("argmax", x, axis=axis, keepdims=True), places)
     return emit.reshape(emit.cast(is_first_largest, x.dtype), site[0].shape)

@@ -20,6 +20,8 @@ X = {"x": f32(-1, 2)}
     [
         ("Softmax", 11, [BLOCK], {}),
         ("LogSoftmax", 12, [BLOCK * 100], {"axis": 0}),
+        ("Hardmax", 11, [BLOCK[:, :0]], {}),
+        ("Hardmax", 13, [BLOCK[..., :0]], {}),
         ("Unsqueeze", 11, [BLOCK[0]], {"axes": [2, 0]}),
         ("Unsqueeze", 11, [COUNTS[0]], {"axes": [2, 0]}),
         ("Squeeze", 11, [COUNTS[:1, :, :1]], {"axes": [0, 2]}),
