@@ -8,6 +8,7 @@ import numpy as np
 
 from tilewright.base.dtypes import BOOL, F32, I32
 from tilewright.frontend.graph.ir import Value
+from tilewright.frontend.onnx.element_types import is_float
 from tilewright.frontend.onnx.emitter import Emitter
 from tilewright.frontend.onnx.site import Lowering, NodeSite, unsupported
 from tilewright.ops.catalogue import OPS
@@ -93,8 +94,11 @@ def _extreme(op: str, emit: Emitter, site: NodeSite) -> Value:
 
 
 def _clip(emit: Emitter, site: NodeSite) -> Value:
+    x = site[0]
     bounds = {op: _bound(op, emit, site, at) for at, op in ((1, "maximum"), (2, "minimum")) if site.has(at)}
-    return emit("clip" if len(bounds) == 2 else min(bounds), site[0], *bounds.values()) if bounds else site[0]
+    if is_float(site.code(0)):  # a bound that is left out is the type's last finite number, which an infinity passes
+        return emit("clip", x, bounds.get("maximum", -x.dtype.largest), bounds.get("minimum", x.dtype.largest))
+    return emit("clip" if len(bounds) == 2 else min(bounds), x, *bounds.values()) if bounds else x
 
 
 def _compare(op: str, emit: Emitter, site: NodeSite) -> Value:
