@@ -99,7 +99,9 @@ class Outline:
                 if facts.graph.state or value in facts.homes
                 else None
             )
-            return value.type, loops, memory, (readers, facts.is_leaf(value), value in site.outputs) if own else None
+            blocks = value.dtype.format.block and facts.is_leaf(value) and facts.blocked_axis(value)
+            placing = readers, facts.is_leaf(value), value in site.outputs, blocks
+            return value.type, loops, memory, placing if own else None
 
         def spelled(node: Node, idiom: Idiom) -> Hashable:
             whole, is_last = idiom.whole, node.result is idiom.whole.result

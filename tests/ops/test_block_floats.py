@@ -122,3 +122,10 @@ def test_a_kernel_that_runs_other_phases_than_were_planned_is_caught(planned, ru
     with mutated(stage, other_phases):
         check = tw.run(program, check=True).check
     assert not check.passed and "`y`" in check.failures[0]
+
+
+@pytest.mark.parametrize("other", ["transpose(w)", "w[:, ::-1]"])
+def test_weights_whose_blocks_run_different_ways_are_planned_apart(other):
+    layer = "input x{0}: bf16[32, 32]\nparam {1}: bfp8[32, 32]\ny{0} = x{0} @ {2}\noutput y{0}\n"
+    graph = tw.parse(layer.format(0, "v", "v") + layer.format(1, "w", other))
+    assert tw.run(tw.compile(graph, tw.load_machine("wormhole", "3x3"), effort=0), check=True).check.passed
