@@ -57,6 +57,7 @@ class Outline:
         self.sites = [self._site(index, region) for index, region in enumerate(regions)]
         self.keys = {key: index for index, site in enumerate(self.sites) for key in site.keys}
         self.wiring = [self._wiring(index, site) for index, site in enumerate(self.sites)]
+        self._results = set(facts.graph.outputs.values())
         numbers: dict[Hashable, int] = {}
         self.likenesses = [numbers.setdefault(self._likeness(site), len(numbers)) for site in self.sites]
 
@@ -100,7 +101,7 @@ class Outline:
                 else None
             )
             blocks = value.dtype.format.block and facts.is_leaf(value) and facts.blocked_axis(value)
-            placing = readers, facts.is_leaf(value), value in site.outputs, blocks
+            placing = readers, facts.is_leaf(value), value in site.outputs, value in self._results, blocks
             return value.type, loops, memory, placing if own else None
 
         def spelled(node: Node, idiom: Idiom) -> Hashable:

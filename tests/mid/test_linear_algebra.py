@@ -258,3 +258,13 @@ def test_the_wavefront_of_lu_shows_in_the_profile(examples):
     assert [passes.max() // 8 for passes in diagonal] == [0, 1, 2, 3]
     late = profile.query(kernel="lu_eliminate", by="tile", cycles=range(profile.cycles * 9 // 10, profile.cycles))
     assert late["tile"].tolist() == [15]
+
+
+def test_a_padded_product_that_the_host_reads_is_planned_apart_from_one_read_through_a_view():
+    declared = "".join(f"input {name}: f32[7, 7]\n" for name in "abcd")
+    graph = tw.parse(declared + "y = a @ b\nz = c @ d\nflat = reshape(z, [-1])\noutput y, flat")
+    program = tw.compile(graph, tw.load_machine("wse2", "2x2"), {"y.method": "summa", "z.method": "summa"}, effort=0)
+    a, b, c, d = arrays = np.random.default_rng(0).integers(-3, 4, (4, 7, 7))
+    outputs = tw.run(program, dict(zip("abcd", arrays, strict=True))).outputs
+    assert_array_equal(outputs["y"], a @ b)
+    assert_array_equal(outputs["flat"], (c @ d).ravel())
