@@ -5,7 +5,7 @@ a state's, a loop's for what it carries, and the copy that an `update` makes of 
 """
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from tilewright.frontend.graph.ir import Node, Value
 from tilewright.mid.drafting.facts import Facts, Usage
@@ -37,6 +37,24 @@ def find_homes(facts: Facts, regions: Sequence[Region]) -> None:
             scopes[-1].add(node.result)
     for node in (node for region in regions for node in region.nodes if facts.graph.state):
         _note_usage(facts, node)
+
+
+def write_backs(facts: Facts, successors: Mapping[Value, Value]) -> dict[Value, bool]:
+    """The values whose successors must be copied into their memory, each with whether that copy is set aside first.
+
+    What is read from one of those memories is set aside before any of them is overwritten.
+    """
+    memories = set(map(facts.home, successors))
+    return {
+        old: facts.home(facts.holder(new)) in memories and not _is_cast(facts, new)
+        for old, new in successors.items()
+        if old.type.elements and facts.home(new) is not facts.home(old)
+    }
+
+
+def _is_cast(facts: Facts, value: Value) -> bool:
+    node = facts.maker.get(facts.resolve(value)[0])
+    return node is not None and node.record.converts
 
 
 def _read(facts: Facts, region: Region) -> Iterator[Value]:

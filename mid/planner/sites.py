@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from tilewright.frontend.graph.ir import Idiom, Node, Value, walk
 from tilewright.mid.drafting.facts import Facts
-from tilewright.mid.drafting.in_place import find_homes
+from tilewright.mid.drafting.in_place import find_homes, write_backs
 from tilewright.mid.drafting.regions import Region, carried, find_regions, is_immediate
 from tilewright.mid.drafting.spelled_out import PLAIN, key_of
 from tilewright.mid.drafting.wishes import Wish, overrules
@@ -125,7 +125,9 @@ class Outline:
 
         result = facts.graph.outputs[region.output] if region.output else None
         output = result and (operand(None, result), facts.is_overwritten(result))
-        return region.kind, region.passes, tuple(map(shape, region.nodes)), tuple(map(role, values)), output
+        successors = {old: new for _, old, new, _ in carried(region.nodes[0])} if region.kind == "leave" else {}
+        copies = tuple(map(write_backs(facts, successors).get, successors))
+        return region.kind, region.passes, tuple(map(shape, region.nodes)), tuple(map(role, values)), output, copies
 
     def _wiring(self, index: int, site: Site) -> Hashable:
         """For each output, how far off each of its readers is, and which input of theirs it is."""

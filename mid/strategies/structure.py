@@ -8,8 +8,8 @@ from tilewright.base.cursors import Cursor
 from tilewright.frontend.graph.ir import Node, Value
 from tilewright.mid.drafting.draft import Draft, Placed
 from tilewright.mid.drafting.epilogue import Strategy
-from tilewright.mid.drafting.facts import Facts
 from tilewright.mid.drafting.homes import default_layout, row_grains
+from tilewright.mid.drafting.in_place import write_backs
 from tilewright.mid.drafting.regions import carried
 from tilewright.mid.plan.layout import Layout, Partition, split
 from tilewright.mid.plan.steps import Tensor
@@ -78,14 +78,10 @@ def leave_loop(draft: Draft, node: Node) -> None:
 
 def write_back(draft: Draft, successors: Mapping[Value, Value], nodes: Sequence[Node]) -> None:
     """Puts each value's successor in its memory, all at once."""
-    facts = draft.facts
-    changed = {
-        old: new for old, new in successors.items() if old.type.elements and facts.home(new) is not facts.home(old)
-    }
-    # What is read from one of those memories is set aside before any of them is overwritten.
-    aside, memories = {}, set(map(facts.home, successors))
+    copies, aside = write_backs(draft.facts, successors), {}
+    changed = {old: successors[old] for old in copies}
     for old, new in changed.items():
-        if facts.home(facts.holder(new)) in memories and not _is_cast(facts, new):
+        if copies[old]:
             home = draft.placed[old].tensor
             layout = default_layout(old.shape, draft.machine) if home.in_dram else home.layout
             aside[old] = draft.tensor(f"{old.name}, next", old.dtype, layout)
@@ -97,11 +93,6 @@ def write_back(draft: Draft, successors: Mapping[Value, Value], nodes: Sequence[
         else:
             draft.copy_into(new, draft.placed[old].tensor)
     draft.flush(nodes)
-
-
-def _is_cast(facts: Facts, value: Value) -> bool:
-    node = facts.maker.get(facts.resolve(value)[0])
-    return node is not None and node.record.converts
 
 
 def ready_output(draft: Draft, name: str) -> Tensor:

@@ -93,3 +93,13 @@ def test_an_output_that_its_state_overwrites_is_planned_apart_from_its_like():
     session, x = tw.Session(tw.compile(graph, tw.load_machine(tiles=4), effort=0)), np.ones((6, 2), np.float32)
     first, second = (session.run({"x": x * factor}).outputs for factor in (3, 5))
     assert (first["z"] == 0).all() and (second["z"] == 3).all() and (second["y"] == 6).all()
+
+
+def test_a_loop_that_carries_a_row_of_what_it_overwrites_is_planned_apart_from_its_like():
+    loop = (
+        "y{0} = x\nz{0} = x\nrepeat i in 2 {{\nrow = {1}[i]\nz{0} = z{0} + row\ny{0} = broadcast(row, [16, 16])\n}}\n"
+    )
+    graph = tw.parse("input x: f32[16, 16]\n" + loop.format(0, "x") + loop.format(1, "z1") + "output y0, z0, y1, z1")
+    x = np.arange(256, dtype=np.float32).reshape(16, 16)
+    outputs = tw.run(tw.compile(graph, tw.load_machine(tiles=3), effort=0), {"x": x}).outputs
+    assert (outputs["y0"] == x[1]).all() and (outputs["y1"] == x[0] + x[1]).all()
