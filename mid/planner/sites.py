@@ -101,7 +101,8 @@ class Outline:
                 else None
             )
             blocks = value.dtype.format.block and facts.is_leaf(value) and facts.blocked_axis(value)
-            placing = readers, facts.is_leaf(value), value in site.outputs, value in self._results, blocks
+            lasts = any(value is each.value for each in site.lasting)
+            placing = readers, facts.is_leaf(value), value in site.outputs, value in self._results, lasts, blocks
             return value.type, loops, memory, placing if own else None
 
         def spelled(node: Node, idiom: Idiom) -> Hashable:

@@ -103,3 +103,12 @@ def test_a_loop_that_carries_a_row_of_what_it_overwrites_is_planned_apart_from_i
     x = np.arange(256, dtype=np.float32).reshape(16, 16)
     outputs = tw.run(tw.compile(graph, tw.load_machine(tiles=3), effort=0), {"x": x}).outputs
     assert (outputs["y0"] == x[1]).all() and (outputs["y1"] == x[0] + x[1]).all()
+
+
+def test_updates_in_what_a_loop_carries_are_planned_apart_from_those_in_a_copy():
+    writes = "{0} = update(update(update({1}, row, at=[0]), row, at=[1]), row, at=[2]) * 2\n"
+    loop = "repeat i in 2 {\n" + writes.format("y", "y + 1") + writes.format("z", "z") + "}\n"
+    graph = tw.parse("input x: f32[8, 8]\ninput row: f32[8]\ny = x\nz = x\n" + loop + "output y, z")
+    program = tw.compile(graph, tw.load_machine(tiles=4), effort=0)
+    outputs = tw.run(program, {"x": np.ones((8, 8)), "row": np.full(8, 3)}).outputs
+    assert outputs["y"][:, 0].tolist() == [6] * 3 + [10] * 5 and outputs["z"][:, 0].tolist() == [6] * 3 + [4] * 5
