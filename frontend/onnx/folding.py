@@ -82,6 +82,10 @@ def _in_own_types(node: NodeProto, opset: int, operands: dict[str, Array], file:
             return [np.where((y < 0) & (np.abs(x) > 1), 0, x ** np.where(y < 0, y % 2, y)).astype(x.dtype)]
         case "OneHot":  # the evaluator forgets to truncate indices that are floats
             operands = operands | {node.input[0]: arrays[0].astype(np.int64)}
+        case "TopK" if not arrays[1].item():  # which the evaluator refuses, and onnxruntime runs
+            axis = next((attribute.i for attribute in node.attribute if attribute.name == "axis"), -1)
+            nothing = arrays[0].take([], axis)
+            return [nothing, nothing.astype(np.int64)]
         case "Range":
             start, limit, step = (float(array.item()) for array in arrays)
             check_size((limit - start) / step)

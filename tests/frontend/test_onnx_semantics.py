@@ -271,3 +271,10 @@ def test_a_scan_in_both_directions_whose_body_reads_a_weight():
     }"""
     model, data = model_of(text, 16, w=f32(0.5, -2)), {"start": f32(1, 2), "x": weights(2, 3)}
     np.testing.assert_allclose(simulated(model, data), oracle(model, data), rtol=1e-6)
+
+
+@pytest.mark.parametrize("inputs", [(), (0,)], ids=["constant", "input"])
+def test_the_top_0_of_integers_are_empty(inputs):
+    model, data = one_node("TopK", [COUNTS, [0]], inputs=inputs, axis=1)
+    model.graph.node[-1].output.append("places")
+    assert evaluated(model, data).shape == oracle(model, data).shape == (2, 0, 4)
