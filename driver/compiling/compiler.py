@@ -1,5 +1,6 @@
 """From a graph to tile programs, with the verifiers between the passes."""
 
+import warnings
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -24,6 +25,7 @@ from tilewright.machine.loading import to_fields
 from tilewright.mid.drafting.facts import Facts
 from tilewright.mid.drafting.wishes import Wishes
 from tilewright.mid.planner.capabilities import require_capabilities
+from tilewright.mid.planner.planner import Unalike
 from tilewright.mid.planner.planning import Planning
 from tilewright.runtime.profile import cards
 from tilewright.runtime.profile.manifest import Manifest, Model, Settings
@@ -32,6 +34,7 @@ from tilewright.runtime.profile.profile import Profile
 from tilewright.runtime.profile.recording import record_memory
 
 MAX_EFFORT = 1e30  # far past the end of any search, and small enough to multiply
+UNALIKE = "planning again, since some layers that looked alike are not. The plan will be right, but this is a bug"
 TIGHTENINGS = 4  # searches with less room, where placement needs more than the planner counted
 
 
@@ -160,6 +163,18 @@ def compile_graph(
     settings = _settings(wishes, effort)
     facts = Facts(graph, wishes.samples)
     _require_room(facts, machine, wishes, settings)
+    while True:
+        try:
+            return _planned(facts, Order(graph, machine, wishes, effort), settings, progress)
+        except Unalike as problem:
+            if facts.unshared.issuperset(problem.sites):
+                raise
+            warnings.warn(UNALIKE, RuntimeWarning, stacklevel=2)
+            facts.unshared.update(problem.sites)
+
+
+def _planned(facts: Facts, order: Order, settings: Settings, progress: Progress) -> Program:
+    graph, machine, wishes, effort = order
     planner = Planning(facts, machine, wishes, effort, partial(progress, "planning"))
     try:
         built = _fitting_plan(planner, effort)
@@ -168,7 +183,7 @@ def compile_graph(
         raise PlanTooBig(problem, _about(planner, settings), partial(planner.decisions, priced=False), help) from None
     built, confirmation = confirm(planner, built, effort, partial(progress, "confirming by simulation"))
     low_verifier.verify(built.low)
-    return Program(built, planner, confirmation, settings, Order(graph, machine, wishes, effort))
+    return Program(built, planner, confirmation, settings, order)
 
 
 def refuse_early(graph: Graph, machine: Machine, wishes: Wishes, effort: float) -> None:

@@ -51,6 +51,7 @@ class Facts:
         self.idioms: dict[Node, Idiom] = {}  # by each member that computes, and by the whole op
         self.homes: dict[Value, Value] = {}
         self.usages: dict[Value, Usage] = {}
+        self.unshared: set[int] = set()  # the sites that each get a table of their own
 
     def add_siblings(self, family: Siblings) -> None:
         weights, matrices = family.weights.result, family.weights.operands

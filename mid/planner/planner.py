@@ -32,6 +32,14 @@ class Rival(NamedTuple):
     trial: Trial
 
 
+class Unalike(InvalidProgram):
+    """Sites share a table, though drafting tells them apart by some fact that their likeness lacks."""
+
+    def __init__(self, sites: Sequence[int]) -> None:
+        super().__init__("a site's draft differs from its table's row")
+        self.sites = sites
+
+
 class Planner:
     def __init__(
         self, outline: Outline, machine: Machine, wishes: Mapping[str, Wish], progress: Callable[[int, int], None]
@@ -177,4 +185,6 @@ class Planner:
             inputs = {value: placed[value] for value in site.inputs if value in placed}
             fragments.append(draft_site(self.outline.facts, self.machine, site, inputs, chooser))
             placed |= fragments[-1].draft.placed
+            if fragments[-1].cycles != row.cycles or len(chooser.questions) != len(row.questions):
+                raise Unalike([at for at, each in enumerate(self.selection.tables) if each is table])
         return fragments

@@ -59,7 +59,8 @@ class Outline:
         self.wiring = [self._wiring(index, site) for index, site in enumerate(self.sites)]
         self._results = set(facts.graph.outputs.values())
         numbers: dict[Hashable, int] = {}
-        self.likenesses = [numbers.setdefault(self._likeness(site), len(numbers)) for site in self.sites]
+        kinds = (index if index in facts.unshared else self._likeness(site) for index, site in enumerate(self.sites))
+        self.likenesses = [numbers.setdefault(kind, len(numbers)) for kind in kinds]
 
     @property
     def valid_keys(self) -> list[str]:

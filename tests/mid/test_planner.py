@@ -112,3 +112,13 @@ def test_a_wide_mesh_still_scatters_a_sum_whose_stages_are_pinned():
     assert (chosen["y.collective"], chosen["y.stages"]) == ("scatter", "8x8")
     free = tw.compile(graph, machine, {"y.grid": "64x32"}, effort=0)
     assert free.estimate <= tw.compile(graph, machine, recipe=chosen, effort=0).estimate
+
+
+def test_sites_that_only_looked_alike_are_planned_again(monkeypatch):
+    graph = tw.parse("input a: f32[64]\ninput b: f32[64]\nx = relu(a)\ny = exp(b)\noutput x, y")
+    machine = tw.load_machine(tiles=2)
+    right = tw.compile(graph, machine, effort=0)
+    monkeypatch.setattr("tilewright.mid.planner.sites.Outline._likeness", lambda self, site: site.region.kind)
+    with pytest.warns(RuntimeWarning, match="planning again"):
+        program = tw.compile(graph, machine, effort=0)
+    assert (program.estimate, program.recipe) == (right.estimate, right.recipe)
