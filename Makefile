@@ -15,8 +15,9 @@ demo: env
 	$(BIN)/tilewright ab examples/mlp.tw --recipe examples/recipes/mlp-published.toml \
 		--a up.fusion=off --b up.fusion=force
 
+# Many tests start a process, and each would compile the package anew if it could keep no bytecode.
 test: env
-	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -q -n 2 --dist worksteal
+	PYTHONDONTWRITEBYTECODE= OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -q -n 2 --dist worksteal
 
 # Also the manual's slow blocks, some of which download two models.
 test-docs: env

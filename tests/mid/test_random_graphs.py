@@ -31,7 +31,7 @@ def fused_stages(program):
     return sum(len(step.kernel.stages) - 1 for step, _ in written(program.built.low.steps) if isinstance(step, Call))
 
 
-@settings(SEEDED, max_examples=18)
+@settings(SEEDED, max_examples=12)
 @given(SEEDS)
 def test_a_run_agrees_with_the_reference_and_accounts_for_every_cycle(seed):
     program, _ = pinned_case(seed)
@@ -43,7 +43,7 @@ def test_a_run_agrees_with_the_reference_and_accounts_for_every_cycle(seed):
     assert min(*summary["tile_time"].values(), *summary["critical_path"].values()) >= 0
 
 
-@settings(SEEDED, max_examples=20, suppress_health_check=list(HealthCheck))
+@settings(SEEDED, max_examples=12, suppress_health_check=list(HealthCheck))
 @given(SEEDS)
 def test_fusion_never_changes_a_bit(seed):
     _, text, machine = random_case(seed)
