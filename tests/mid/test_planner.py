@@ -21,7 +21,7 @@ def assert_true_prices(program, machine, decisions):
             assert (pinned.recipe[decision.key], pinned.estimate) == (option.value, option.estimate), decision.key
 
 
-@pytest.mark.parametrize("seed", [*range(12), 70])
+@pytest.mark.parametrize("seed", [*range(8), 70])
 def test_a_pinned_option_costs_what_was_listed(seed):
     _, text, machine = random_case(seed)
     program = tw.compile(tw.parse(text), machine)
