@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 LEVELS := base ops machine frontend mid low runtime
 
-.PHONY: env demo test test-docs differential mutation lint bench replay
+.PHONY: env demo test test-broad test-docs differential mutation lint bench replay
 
 env: .venv/installed
 
@@ -16,19 +16,24 @@ demo: env
 		--a up.fusion=off --b up.fusion=force
 
 # Many tests start a process, and each would compile the package anew if it could keep no bytecode.
+PYTEST := PYTHONDONTWRITEBYTECODE= OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -q -n 2 --dist worksteal
 test: env
-	PYTHONDONTWRITEBYTECODE= OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -q -n 2 --dist worksteal
+	$(PYTEST) -m 'not broad'
+
+# The tests that go through many cases, such as ONNX's node tests. CI runs them too.
+test-broad: env
+	$(PYTEST) -m broad
 
 # Also the manual's slow blocks, some of which download two models.
 test-docs: env
 	SLOW_DOCS=1 $(BIN)/pytest -q tests/test_docs.py
 
-# Random models, machines and pins against the reference. `make test` runs the first few seeds.
+# Random models, machines and pins against the reference. `make test-broad` runs the first few seeds.
 SEEDS ?= 0 999
 differential: env
 	OPENBLAS_NUM_THREADS=1 $(BIN)/python tests/support/differential.py $(SEEDS)
 
-# Broken kernels that the check must catch, and honest runs that it must pass. `make test` runs a few.
+# Broken kernels that the check must catch, and honest runs that it must pass. `make test-broad` runs a few.
 mutation: env
 	OPENBLAS_NUM_THREADS=1 $(BIN)/python tests/support/mutation.py
 

@@ -18,6 +18,7 @@ SAMPLE = {
 }
 
 
+@pytest.mark.broad
 @pytest.mark.parametrize(("pattern", "mutants"), SAMPLE.items())
 def test_mutants_are_caught_and_an_honest_run_raises_no_alarm(pattern, mutants):
     number, case = next((number, case) for number, case in enumerate(CASES) if re.match(pattern, str(case)))

@@ -204,6 +204,7 @@ def test_the_keyboard_reaches_the_heat_maps(open_report, mesh):
     expect(page.locator(".reading").first).to_contain_text("tile 5 (x 1, y 1) · computing")
 
 
+@pytest.mark.broad
 def test_both_themes_pass_the_accessibility_check(open_report, mesh):
     pins = {"b.memory": "dram"}
     page = open_report(mesh, profile_of(tw.parse(PRODUCT), tw.load_machine("wormhole", "1x2"), 0, pins=pins))

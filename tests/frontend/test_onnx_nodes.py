@@ -96,12 +96,14 @@ def cases():
     return [case for case in all_cases() if case.name not in LONG_SCANS]
 
 
+@pytest.mark.broad
 def test_every_node_test_on_the_reference(cases):
     outcomes, failures = tally(cases, tw.evaluate)
     assert not failures, "\n".join(failures)
     assert outcomes["passed"] >= PASSING - len(LONG_SCANS), outcomes
 
 
+@pytest.mark.broad
 def test_node_tests_on_the_simulator(cases):
     by_op = defaultdict(list)
     for case in cases:

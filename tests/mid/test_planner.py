@@ -21,6 +21,7 @@ def assert_true_prices(program, machine, decisions):
             assert (pinned.recipe[decision.key], pinned.estimate) == (option.value, option.estimate), decision.key
 
 
+@pytest.mark.broad
 @pytest.mark.parametrize("seed", [*range(8), 70])
 def test_a_pinned_option_costs_what_was_listed(seed):
     _, text, machine = random_case(seed)
@@ -35,6 +36,7 @@ def test_prices_that_equal_layers_share_are_true_of_each():
     assert_true_prices(program, machine, program.decisions[::3])
 
 
+@pytest.mark.broad
 def test_an_option_that_is_listed_in_a_long_chain_can_be_pinned():
     graph = tw.parse("input x: f16[64, 64]\nh = x\n" + "h = gelu(h)\n" * 200 + "output h")
     machine = tw.load_machine("ipu21", 8)

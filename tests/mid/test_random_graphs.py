@@ -1,6 +1,7 @@
 """Random models on random machines, with options that the search did not want."""
 
 import numpy as np
+import pytest
 from hypothesis import HealthCheck, Phase, assume, given, note, settings
 from hypothesis import strategies as st
 from random_graphs import random_case, randomly_pinned
@@ -43,6 +44,7 @@ def test_a_run_agrees_with_the_reference_and_accounts_for_every_cycle(seed):
     assert min(*summary["tile_time"].values(), *summary["critical_path"].values()) >= 0
 
 
+@pytest.mark.broad
 @settings(SEEDED, max_examples=12, suppress_health_check=list(HealthCheck))
 @given(SEEDS)
 def test_fusion_never_changes_a_bit(seed):
@@ -53,6 +55,7 @@ def test_fusion_never_changes_a_bit(seed):
     assert identical(tw.run(separate), tw.run(fused))
 
 
+@pytest.mark.broad
 @settings(SEEDED, max_examples=12)
 @given(SEEDS)
 def test_a_second_run_on_the_same_device_gives_the_same_bytes(seed):
@@ -64,6 +67,7 @@ def test_a_second_run_on_the_same_device_gives_the_same_bytes(seed):
         assert np.asarray(first[name]).tobytes() == np.asarray(again[name]).tobytes()
 
 
+@pytest.mark.broad
 @settings(SEEDED, max_examples=12)
 @given(SEEDS)
 def test_a_recipe_replays_to_the_identical_program(seed):

@@ -53,6 +53,7 @@ def test_the_estimate_is_within_five_percent_of_the_simulation(case):
     assert program.estimate == pytest.approx(simulated(program), rel=0.05)
 
 
+@pytest.mark.broad
 @pytest.mark.parametrize("case", SHAPES, ids=str)
 def test_no_listed_option_simulates_two_percent_faster(case):
     program = searched(*case)
@@ -68,6 +69,7 @@ def test_no_listed_option_simulates_two_percent_faster(case):
     assert not faster, simulated(program)
 
 
+@pytest.mark.broad
 @pytest.mark.parametrize("case", SMALL, ids=str)
 def test_the_search_is_within_two_percent_of_every_grid_and_fusion(case):
     program, (model, (rows, depth, columns), name, _) = searched(*case), case

@@ -92,6 +92,7 @@ def problems(monkeypatch):
     return given
 
 
+@pytest.mark.broad
 def test_on_small_graphs_the_solver_equals_exhaustive_search(problems):
     for seed in range(30):
         _, text, machine = random_case(seed)

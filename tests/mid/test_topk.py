@@ -114,6 +114,7 @@ def test_selection_as_an_epilogue_does_not_store_the_distances(examples):
     assert stored == [True, False]
 
 
+@pytest.mark.broad
 @pytest.mark.parametrize("k", [1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024])
 def test_auto_is_near_the_best_strategy_and_never_behind_the_published_policy(examples, k):
     graph, machine = tw.load(examples / "knn.tw", {"N": 1024, "D": 16, "K": k}), tw.load_machine("wse2", "2x2")

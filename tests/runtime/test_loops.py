@@ -76,6 +76,7 @@ def cramped(monkeypatch):
     return seen
 
 
+@pytest.mark.broad
 def test_sweeps_equal_the_witness_on_random_loops(cramped):
     for seed in range(40):
         sketch = random_loop(seed, 3)
