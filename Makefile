@@ -20,7 +20,7 @@ PYTEST := PYTHONDONTWRITEBYTECODE= OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -q -n 2 
 test: env
 	$(PYTEST) -m 'not broad'
 
-# The tests that go through many cases, such as ONNX's node tests. CI runs them too.
+# Slow tests, of many cases or one large one, such as ONNX's node tests. CI runs them too.
 test-broad: env
 	$(PYTEST) -m broad
 
