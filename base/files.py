@@ -78,17 +78,28 @@ def with_leaves(value: Any, change: Callable[[Any], Any]) -> Any:
 
 
 @contextmanager
-def atomic_write(path: PathLike) -> Iterator[IO[bytes]]:
-    """A file that replaces `path` only once it is complete."""
-    target = Path(path)
-    partial = target.parent / f".{target.name[:40]}.{os.getpid()}.partial"
+def writing(path: PathLike) -> Iterator[None]:
     try:
-        target.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            with partial.open("wb") as file:
-                yield file
-            partial.replace(target)
-        finally:
-            partial.unlink(missing_ok=True)
+        yield
     except OSError as problem:
-        raise Error(f"cannot write {path}: {problem.strerror}") from None
+        raise Error(f"cannot write {path}: {problem.strerror or problem}") from None
+
+
+@contextmanager
+def partial_file(target: Path) -> Iterator[Path]:
+    """A hidden name beside `target` that nothing else has. What is still there at the end is deleted."""
+    target.parent.mkdir(parents=True, exist_ok=True)
+    partial = target.parent / f".{target.name[:40]}.{os.urandom(6).hex()}.partial"
+    try:
+        yield partial
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+@contextmanager
+def atomic_write(path: PathLike) -> Iterator[IO[bytes]]:
+    """A file that replaces `path` only once it is complete. What a user asks for is written by `base.saving`."""
+    with writing(path), partial_file(Path(path)) as partial:
+        with partial.open("wb") as file:
+            yield file
+        partial.replace(path)

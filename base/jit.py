@@ -1,36 +1,102 @@
-"""Numba, for the few hot loops. Only code that simulates imports this."""
+"""Numba, for the few hot loops. Only code that simulates imports this.
 
-from collections.abc import Callable
+Numba's own cache misses a change in any file but the function's, trusts its files, and lets two processes give one name
+to different code. Before it loads anything, it also imports the whole compiler, which takes longer than most runs.
+No public interface replaces that cache, so pyproject.toml bounds Numba's version.
+"""
+
+import pickle
+import sys
+from collections import defaultdict
+from collections.abc import Callable, Iterable
 from contextlib import suppress
+from pathlib import Path
 from typing import Any, TypeVar, cast
 
+import llvmlite
 import numba
-from numba.core.caching import FunctionCache
+import numpy as np
+import xxhash
+from numba.core import serialize
+from numba.core.caching import NullCache
+from numba.core.compiler import CompileResult
 from numba.core.runtime import rtsys
+
+from tilewright.base.code_digest import digest
+from tilewright.base.errors import Error
+from tilewright.base.files import atomic_write
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
+_TOOLS = (numba.__version__, llvmlite.__version__, np.__version__, numba.config.BOUNDSCHECK)
+_PYTHON = f"py{sys.version_info.major}{sys.version_info.minor}"
+_CHECKSUM_BYTES = 8
+_CACHES: defaultdict[Path, list["_Cache"]] = defaultdict(list)  # by source file
 
-class _QuickCache(FunctionCache):  # type: ignore[misc]
-    """Before it loads machine code, Numba's own cache imports the whole compiler and SciPy's linear algebra. That
-    takes longer than most runs, and the code needs only Numba's allocator."""
+
+class _Cache(NullCache):  # type: ignore[misc]
+    """One file for each signature, named after all that its code depends on, and sealed by a checksum."""
+
+    def __init__(self, dispatcher: Any) -> None:
+        self._dispatcher, self._folder = dispatcher, Path(dispatcher.stats.cache_path)
+        self._source = Path(dispatcher.py_func.__code__.co_filename)
+        _CACHES[self._source].append(self)
 
     def load_overload(self, signature: Any, context: Any) -> Any:
-        rtsys.initialize(context)
-        with self._guard_against_spurious_io_errors():
-            try:
-                return self._load_overload(signature, context)
-            except (AttributeError, ImportError):
-                # The index is unpickled before its age is checked, and an old one may name a class that is gone.
-                self.flush()
-                return None
+        path = self._path(signature, context)
+        try:
+            content = path.read_bytes()
+        except OSError:
+            return None
+        checksum, code = content[:_CHECKSUM_BYTES], content[_CHECKSUM_BYTES:]
+        if checksum != _checksum(path, code):
+            return None
+        rtsys.initialize(context)  # the allocator, which is all of Numba that the code needs
+        return CompileResult._rebuild(context, *pickle.loads(code))
+
+    def save_overload(self, signature: Any, compiled: Any) -> None:
+        if compiled.library.has_dynamic_globals:  # it holds addresses in this process
+            return
+        path, code = self._path(signature, compiled.target_context), serialize.dumps(compiled._reduce())
+        with suppress(Error, OSError):
+            self._delete_outdated()
+            with atomic_write(path) as file:
+                file.write(_checksum(path, code) + code)
+
+    def _prefix(self) -> str:
+        return f"{self._source.stem}.{self._dispatcher.__name__}-{digest(self._dispatcher, _TOOLS)}.{_PYTHON}."
+
+    def _path(self, signature: Any, context: Any) -> Path:
+        variant = digest(str(signature), _classes(signature), context.codegen().magic_tuple())
+        return self._folder / f"{self._prefix()}{variant}.nbc"
+
+    def _delete_outdated(self) -> None:
+        current = tuple(cache._prefix() for cache in _CACHES[self._source])
+        for path in self._folder.glob(f"{self._source.stem}.*.{_PYTHON}.*nb?"):
+            if not path.name.startswith(current):
+                path.unlink(missing_ok=True)
+
+
+def _classes(types: Iterable[Any]) -> list[object]:
+    """The type of a named tuple prints without the order of its fields, and that of an enum without its values."""
+    return [
+        (getattr(each, "instance_class", None), _classes(each if isinstance(each, numba.types.BaseTuple) else ()))
+        for each in types
+    ]
+
+
+def _checksum(path: Path, code: bytes) -> bytes:
+    return xxhash.xxh3_64_digest(path.stem.encode() + code)
 
 
 def jit(function: Function) -> Function:
-    compiled = numba.njit(nogil=True)(function)
-    with suppress(RuntimeError):  # no cache directory is writable, so each process compiles for itself
-        compiled._cache = _QuickCache(function)
-    return cast(Function, compiled)
+    try:
+        dispatcher = numba.njit(nogil=True, cache=True)(function)  # which finds a folder that can be written to
+    except RuntimeError:  # there is none, so each process compiles for itself
+        return cast(Function, numba.njit(nogil=True)(function))
+    if not numba.config.DISABLE_JIT:
+        dispatcher._cache = _Cache(dispatcher)
+    return cast(Function, dispatcher)
 
 
 def inlined(function: Function) -> Function:

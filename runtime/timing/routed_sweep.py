@@ -2,8 +2,6 @@
 
 The event engine gives a link or a port to flows in the order in which they can start. So each remembers the start of
 its last flow, and a sweep stops where a flow was ready before that: until then the two engines are equal.
-
-The inlined parts stay in this file: Numba renews a function's cached code only when that function's own file changes.
 """
 
 from typing import Any, NamedTuple

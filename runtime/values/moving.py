@@ -1,7 +1,6 @@
 """The loops that move bytes: between a shard and a plain array, from tile to tile, and within a tile.
 
-They check no address but a send's. Numba's cache does not notice a change in another file, so the two
-instructions that they are written with are here too.
+They check no address but a send's.
 """
 
 from collections.abc import Callable
