@@ -28,6 +28,7 @@ _HELP = "a formula has numbers, names, + - * / // %, comparisons, and, or, not, 
 @dataclass(frozen=True)
 class Formula:
     text: str
+    names: frozenset[str]
     code: CodeType
 
     def __call__(self, variables: Mapping[str, Any]) -> Any:
@@ -55,11 +56,12 @@ def formula(text: str) -> Formula:
     if not all(map(_allowed, nodes)) or names & _GLOBALS.keys():
         raise Error(f"`{text}` is not a formula", help=_HELP)
     try:
-        return Formula(text, compile(ast.fix_missing_locations(_InFloats().visit(tree)), "<formula>", "eval"))
+        code = compile(ast.fix_missing_locations(_InFloats().visit(tree)), "<formula>", "eval")
     except RecursionError:
         raise Error(f"`{text}` is nested too deeply") from None
     except OverflowError:
         raise Error(f"`{text}` has a number that is too large") from None
+    return Formula(text, frozenset(names), code)
 
 
 class _InFloats(ast.NodeTransformer):

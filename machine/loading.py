@@ -4,7 +4,7 @@ import math
 import os
 import re
 import tomllib
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -17,8 +17,12 @@ from tilewright.base.files import PathLike, parse_toml, read_toml
 from tilewright.machine.description import MAX_TILES, Machine
 from tilewright.machine.fabrics.kinds import read_fabric
 from tilewright.machine.formula import formula
+from tilewright.machine.vocabulary import slips
 
 BUILT_IN = {path.stem: path for path in sorted(Path(__file__).with_name("builtin").glob("*.toml"))}
+# A file counts these in the tiles' cycles, but they have clocks of their own.
+_OFF_CHIP_RATES = ("dram.bytes_per_cycle", "host.write.bytes_per_cycle", "host.read.bytes_per_cycle")
+_OFF_CHIP_DELAYS = ("dram.latency_cycles", "host.write.copy_cycles", "host.read.copy_cycles")
 
 
 def machine_path(name: PathLike) -> Path:
@@ -42,6 +46,7 @@ def load_machine(
     require_named("settings", settings)
     origin = f"machine {name}"
     machine = from_fields(read_toml(machine_path(name)), origin)
+    _refuse_slips(machine, origin)
     return changed(machine, spelled(tiles) if isinstance(tiles, tuple | list) else tiles, settings, origin)
 
 
@@ -53,11 +58,32 @@ def changed(
         tiles = machine.tiles
     machine = machine.whole
     if settings:
-        fields = to_fields(machine)
-        for key, value in settings.items():
-            _change(fields, key, value)
-        machine = from_fields(fields, f"{origin} with {listing(f'{k}={v}' for k, v in settings.items())}")
+        origin = f"{origin} with {listing(f'{k}={v}' for k, v in settings.items())}"
+        clock_hz = _with(machine, settings, origin).clock_hz
+        machine = _with(machine, {**_off_chip(machine, clock_hz), **settings}, origin)
+        _refuse_slips(machine, origin, settings)
     return machine if tiles is None else _cut_down(machine, tiles).as_part_of(machine)
+
+
+def _with(machine: Machine, settings: Mapping[str, object], origin: str) -> Machine:
+    fields = to_fields(machine)
+    for key, value in settings.items():
+        _change(fields, key, value)
+    return from_fields(fields, origin)
+
+
+def _off_chip(machine: Machine, clock_hz: float) -> dict[str, float]:
+    """The settings with which DRAM and the host link keep their bytes per second, and their delays, at this clock."""
+    known, ratio = dict(parameters(to_fields(machine))), clock_hz / machine.clock_hz
+    rates = {key: known[key] / ratio for key in _OFF_CHIP_RATES if key in known}
+    return rates | {key: round(known[key] * ratio) for key in _OFF_CHIP_DELAYS if key in known}
+
+
+def _refuse_slips(machine: Machine, origin: str, keys: Collection[str] | None = None) -> None:
+    """A setting answers only for its own key: it may well take away a type, or the last use of a rate."""
+    for slip in slips(machine):
+        if keys is None or any(slip.key in (key, key.rpartition(".")[0]) for key in keys):
+            raise Error(f"{origin}: {slip.key}: {slip.message}", help=slip.help)
 
 
 def to_fields(machine: Machine) -> dict[str, Any]:
@@ -66,6 +92,7 @@ def to_fields(machine: Machine) -> dict[str, Any]:
 
 
 def from_fields(fields: Mapping[str, Any], origin: str) -> Machine:
+    """A profile's machine comes this way, and is a record of a run: a name in it that matches nothing is let be."""
     try:
         machine = msgspec.convert(fields, Machine, dec_hook=read_fabric)
         _check(machine)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from tilewright.base.errors import Error
 from tilewright.base.loading import Loading
 from tilewright.machine.description import Machine
-from tilewright.machine.loading import BUILT_IN, load_machine, parameters, to_fields
+from tilewright.machine.loading import BUILT_IN, changed, load_machine, parameters, to_fields
 from tilewright.runtime.profile.manifest import Manifest, Settings
 from tilewright.runtime.profile.profile import Profile
 
@@ -62,7 +62,11 @@ def _changes(machine: Machine) -> dict[str, str] | None:
     """What `--set` must change in the built-in machine of this name. None if it cannot make this one."""
     if machine.name not in BUILT_IN:
         return None
-    usual, own = (dict(parameters(to_fields(each))) for each in (load_machine(machine.name), machine))
+    built_in = load_machine(machine.name)
+    own = dict(parameters(to_fields(machine)))
+    # Another clock brings its own figures for what is off the chip.
+    usual = dict(parameters(to_fields(changed(built_in, None, {"clock_hz": machine.clock_hz}))))
+    usual["clock_hz"] = built_in.clock_hz
     changes = {
         key: value if isinstance(value, str) else _toml(value) for key, value in own.items() if value != usual.get(key)
     }

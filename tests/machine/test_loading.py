@@ -5,7 +5,7 @@ import pytest
 
 import tilewright as tw
 from tilewright.machine.formula import formula
-from tilewright.machine.loading import BUILT_IN, to_fields
+from tilewright.machine.loading import BUILT_IN, changed, from_fields, to_fields
 
 
 @pytest.mark.parametrize(
@@ -39,11 +39,62 @@ def test_a_users_file_with_an_edit_equals_the_built_in_one_with_a_setting(tmp_pa
         ("ipu21", None, {"tiles": 10**9}, "above the limit"),
         ("wse2", None, {"tiles": "64"}, "needs a width and a height"),
         ("ipu21", None, {"laws.copy.work": "n +"}, "laws.copy: `n \\+` is not a formula"),
+        ("ipu21", None, {"laws.copy.work": "m + 1"}, "laws.copy: .*unknown name `m`"),
+        ("ipu21", None, {"laws.copy.holds": "K < 9"}, "unknown name `K`"),
+        ("ipu21", None, {"laws.copy.ops": '["bais", "gleu"]'}, "`bais`\nhelp: did you mean `bias`"),
+        ("ipu21", None, {"laws.copy.ops": '["bias", "matmul"]'}, "no part of a kernel is called `matmul`"),
+        ("ipu21", None, {"laws.copy.types": '["bfp8"]'}, "computes nothing in bfp8"),
+        ("wormhole", None, {"laws.exp.work": "exponental"}, "did you mean `exponential`"),
     ],
 )
 def test_a_bad_machine_is_refused_with_its_cause(name, tiles, settings, cause):
     with pytest.raises(tw.Error, match=cause):
         tw.load_machine(name, tiles, settings)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "cause"),
+    [
+        ('ops = ["exp"]', 'ops = ["bais", "gleu"]', "laws.exp: no part of a kernel is called `bais`"),
+        ('ops = ["exp"]', 'ops = ["exp"]\nout = "f8"', "laws.exp: it never applies"),
+        ('ops = ["exp"]', 'ops = ["exp"]\nwhen = "colums > 8"', "did you mean `columns`"),
+        ("[rates]", "[rates]\nphse = 8", "rates.phse: no law reads this rate\nhelp: did you mean `phase`"),
+        ("[rates]", "[rates]\nlanes = 8", "every formula has a size called `lanes`"),
+        ("[rates]", "[rates]\nK = 8", "`K` is both a rate and a size of `gemm`"),
+        ("panel_columns = {", "panel_columns = { f8 = 32,", "panel_columns.f8: the machine has no type `f8`"),
+    ],
+)
+def test_a_name_in_a_file_that_matches_nothing_is_refused(tmp_path, old, new, cause):
+    path = tmp_path / "mine.toml"
+    path.write_text(BUILT_IN["wormhole"].read_text().replace(old, new))
+    with pytest.raises(tw.Error, match=cause):
+        tw.load_machine(path)
+
+
+def test_a_setting_or_a_profile_may_leave_a_name_unused():
+    machine = tw.load_machine("wormhole", None, {"types": '["f32", "i32", "bool"]'})
+    fields = to_fields(machine)
+    fields["laws"]["exp"]["ops"] = ["bais"]
+    assert from_fields(fields, "a profile").laws["exp"].ops == ("bais",)
+
+
+@pytest.mark.parametrize("name", BUILT_IN)
+def test_what_is_off_the_chip_keeps_its_pace_at_another_clock(name):
+    def per_second(machine):
+        links = [(link.bytes_per_cycle, link.copy_cycles) for link in (machine.host.write, machine.host.read)]
+        links += [(machine.dram.bytes_per_cycle, machine.dram.latency_cycles)] if machine.dram else []
+        return [figure for rate, delay in links for figure in (rate * machine.clock_hz, delay / machine.clock_hz)]
+
+    usual = tw.load_machine(name, 4)
+    fast = tw.load_machine(name, 4, {"clock_hz": 2 * usual.clock_hz})
+    assert per_second(fast) == pytest.approx(per_second(usual))
+    assert (fast.fabric, fast.launch_cycles) == (usual.fabric, usual.launch_cycles)
+    assert to_fields(changed(fast, None, {"clock_hz": str(usual.clock_hz)})) == to_fields(usual)
+
+
+def test_a_rate_that_is_set_with_the_clock_counts_its_cycles():
+    machine = tw.load_machine("wormhole", None, {"dram.bytes_per_cycle": 30, "clock_hz": "2e9"})
+    assert (machine.dram.bytes_per_cycle, machine.dram.latency_cycles) == (30, 200)
 
 
 def test_a_formula_works_on_numbers_and_on_columns():
@@ -63,7 +114,6 @@ def test_a_formula_is_arithmetic_and_nothing_else(text):
 @pytest.mark.parametrize(
     ("work", "cause"),
     [
-        ("m + 1", "unknown name `m`"),
         ("n / 0", "cannot be computed"),
         ("-1000 * n", "gives -"),
         ("log2(-n)", "gives nan"),
