@@ -149,7 +149,7 @@ def run(sheet: Sheet, summary: Row, naming: Naming) -> None:
     fact(sheet, "memory", used)
     if banks := summary["banks"]:
         busiest = max(banks, key=lambda bank: bank["load"])
-        load = f"at least {roof['dram_bound']:,} cycles; bank {busiest['bank']} is {busiest['load']:.0%} busy"
+        load = f"at least {roof['demand']['dram']:,} cycles; bank {busiest['bank']} is {busiest['load']:.0%} busy"
         fact(sheet, "DRAM", f"{roof['dram_bytes']:,} bytes, {load}" if roof["dram_bytes"] else "not used")
         fact(sheet, "bound", shares(summary["bound_by"], BOUNDS))
     fact(sheet, "host", f"copying inputs and outputs takes another {duration(host / summary['clock_hz'])}")

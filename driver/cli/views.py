@@ -46,8 +46,9 @@ def show_run(summary: Row, decisions: bool) -> None:
         "estimate": f"{summary['estimate']:,} cycles ({summary['estimate'] / cycles - 1 if cycles else 0:+.1%})",
         "planning": rivals_timed(summary["timed_rivals"]),
         "host copies": ", ".join(f"{name} {count:,}" for name, count in host.items()) + " cycles, timed apart",
-        "utilisation": f"{roof['utilisation']:.1%} of peak; the roofline allows {roof['compute_bound']:,} cycles for "
-        f"the arithmetic and {roof['fabric_bound']:,} for the traffic",
+        "utilisation": f"{roof['utilisation']:.1%} of peak",
+        "roofline": f"this {roof['bounds_of']} needs at least {roof['compute_bound']:,} cycles for arithmetic, "
+        f"{roof['fabric_bound']:,} for links and {roof['dram_bound']:,} for DRAM",
         "rate": f"{roof['flop_per_cycle']:,.1f} FLOP per cycle; {roof['gflops']:,.1f} GFLOP/s, "
         f"or {roof['gflops_with_host']:,.1f} with host copies",
         "all tiles": shares(summary["tile_time"]),

@@ -15,6 +15,7 @@ from tilewright.base.progress import Progress, silent
 from tilewright.compiling.advice import ways_to_fit
 from tilewright.compiling.confirm import Built, Confirmation, build, confirm
 from tilewright.compiling.first_draft import first_decisions
+from tilewright.compiling.least_work import least_work
 from tilewright.frontend.graph import verifier as graph_verifier
 from tilewright.frontend.graph.ir import Graph
 from tilewright.low import verifier as low_verifier
@@ -104,7 +105,8 @@ class Program:
         return min([self.planner.planner.bound, *listed])
 
     def about(self) -> Manifest:
-        return replace(_about(self.planner, self.settings), decisions=self.decisions, program=self.built.fingerprint)
+        about, work = _about(self.planner, self.settings), least_work(self.planner.facts, self.planner.machine)
+        return replace(about, decisions=self.decisions, program=self.built.fingerprint, least_work=work)
 
     def estimated_steps(self) -> list[dict[str, Any]]:
         return [label._asdict() | {"estimate": label.estimate * label.passes} for label in self.built.low.labels]

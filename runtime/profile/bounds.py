@@ -26,6 +26,13 @@ def bank_loads(steps: Sequence[StepRecord], machine: Machine, cycles: int) -> di
     return where | {"read": read, "written": written, "busy": busy.astype(np.int64), "load": busy / max(cycles, 1)}
 
 
+def spread_evenly(machine: Machine, compute: float, received: float, paged: int) -> dict[str, int]:
+    """The cycles of each resource, if all tiles shared the bytes `received` alike, and all banks those `paged`."""
+    links = received / machine.fabric.bytes_per_cycle / machine.tile_count
+    dram = paged / machine.dram.bytes_per_cycle / machine.dram.banks if machine.dram else 0
+    return dict(zip(BOUNDS, map(round, (compute, links, dram)), strict=True))
+
+
 def bounds(rows: Sequence[Mapping[str, Any]], machine: Machine) -> list[dict[str, Any]]:
     """For each of the rows of `step_rows`, its `bound` and the `demand` behind that.
 

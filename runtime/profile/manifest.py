@@ -80,6 +80,15 @@ class HostCycles(Struct, frozen=True):
     outputs: int = 0
 
 
+class LeastWork(Struct, frozen=True):
+    """What every plan of the model must do on the machine: arithmetic, its cycles at peak, and DRAM traffic."""
+
+    flops: int
+    compute_cycles: int
+    bytes_read: int
+    bytes_written: int
+
+
 class Agreement(Struct, frozen=True):
     """Of an output with that of the model as written. `non_finite` counts its own infinities and NaNs."""
 
@@ -139,6 +148,7 @@ class Manifest(Struct, frozen=True, kw_only=True):
     estimate: int = 0
     cycles: int | None = None
     host_cycles: HostCycles = HostCycles()
+    least_work: LeastWork | None = None
     decisions: tuple[Decision, ...] = ()
     replanned: tuple[str, ...] = ()
     steps: tuple[StepRecord, ...] = ()

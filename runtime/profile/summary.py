@@ -10,7 +10,7 @@ from tilewright.base.arrays import Ints, distinct, sum_by
 from tilewright.base.decisions import timed_rivals
 from tilewright.low.placement import live_bytes
 from tilewright.machine.fields import BASES
-from tilewright.runtime.profile.bounds import BOUNDS, bank_loads, bounds
+from tilewright.runtime.profile.bounds import BOUNDS, bank_loads, bounds, spread_evenly
 from tilewright.runtime.profile.manifest import LoopRecord, Routing
 from tilewright.runtime.profile.profile import Profile
 from tilewright.runtime.profile.queries import first_pass
@@ -76,20 +76,30 @@ def tile_time(profile: Profile) -> dict[str, int]:
 
 
 def roofline(profile: Profile) -> dict[str, Any]:
-    """The fewest cycles in which the machine could do this arithmetic, take in this traffic, and serve it from DRAM."""
+    """This plan's work, with the cycles that it `demand`s of each resource, and the bounds that no plan can beat.
+
+    A profile that does not record the model's least work has only its own plan's, and says so in `bounds_of`.
+    """
     machine, manifest, cycles = profile.machine, profile.manifest, profile.cycles or 0
     peaks = {str(kind): peak for kind, peak in machine.peak_flop_per_cycle.items()}
     flops, traffic = (sum(s.flops for s in manifest.steps if s.dtype in peaks), sum(s.bytes for s in manifest.steps))
     compute = sum(step.flops / peaks[step.dtype] for step in manifest.steps if step.dtype in peaks) / machine.tile_count
     with_host = cycles + sum(msgspec.structs.astuple(manifest.host_cycles))
-    paged, dram = sum(sum(step.dram_read + step.dram_written) for step in manifest.steps), machine.dram
+    paged = sum(sum(step.dram_read + step.dram_written) for step in manifest.steps)
+    bound = demand = spread_evenly(machine, compute, traffic, paged)
+    if least := manifest.least_work:
+        networks = 2 if machine.fabric.engine == "torus" else 1
+        moved = least.bytes_read + least.bytes_written
+        bound = spread_evenly(machine, least.compute_cycles, least.bytes_read / networks, moved)
     return {
         "flops": flops,
         "traffic_bytes": traffic,
         "dram_bytes": paged,
-        "compute_bound": round(compute),
-        "fabric_bound": round(traffic / machine.fabric.bytes_per_cycle / machine.tile_count),
-        "dram_bound": round(paged / dram.bytes_per_cycle / dram.banks) if dram else 0,
+        "demand": demand,
+        "compute_bound": bound["compute"],
+        "fabric_bound": bound["links"],
+        "dram_bound": bound["dram"],
+        "bounds_of": "model" if least else "plan",
         "utilisation": compute / cycles if cycles else 0.0,
         "flop_per_cycle": flops / cycles if cycles else 0.0,
         "gflops": flops / cycles * machine.clock_hz / 1e9 if cycles else 0.0,

@@ -145,7 +145,7 @@ def test_two_machines_are_compared_briefly_and_keep_the_selection(open_report, l
     expect(first.filter(has_text="clock")).to_contain_text(re.compile(r"1,500\s+1,000"))
     assert first.count() < 25 < page.locator("#contrasts details tr").count()
     assert numbers(page.locator(".banks td:nth-child(2)")) == [bank["read"] for bank in summary["banks"]]
-    expect(page.locator("#limits tr", has_text="DRAM")).to_contain_text(f"{summary['roofline']['dram_bound']:,}")
+    expect(page.locator("#limits tr", has_text="DRAM")).to_contain_text(f"{summary['roofline']['demand']['dram']:,}")
 
     page.click("[data-line='8']")
     lane = page.locator(".lane").first

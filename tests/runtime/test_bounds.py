@@ -45,7 +45,7 @@ def test_the_banks_carry_each_tensor_once(slowed, cli):
     assert (len(banks["bank"]), banks["read"].sum(), banks["written"].sum()) == (12, READ, WRITTEN)
     assert banks["busy"].tolist() == (20 * (banks["read"] + banks["written"])).tolist()
     assert summary["roofline"]["dram_bytes"] == READ + WRITTEN
-    assert summary["roofline"]["dram_bound"] == round(20 * (READ + WRITTEN) / 12) <= profile.cycles
+    assert summary["roofline"]["demand"]["dram"] == round(20 * (READ + WRITTEN) / 12) <= profile.cycles
     writer = next(number for number, step in enumerate(profile.manifest.steps) if any(step.dram_written))
     assert not profile.query("banks", step=writer)["read"].any()
     profile.save("run.twp")
