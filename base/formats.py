@@ -22,7 +22,6 @@ class Format:
     # A tensor has a power of two for a scale.
     scaled: bool = False
     product: str = ""  # what a matrix product gives, if not this format
-    partials: str = ""  # what a product's partial sums are stored in by default, if not what it gives
     # So many values along the last axis share a byte of exponent, and each has a sign and `mantissa + 1` bits. They are
     # packed so on the device. `bits` and `stored_as` are those of the plain float that holds any of them exactly.
     block: int = 0
@@ -80,10 +79,10 @@ FORMATS = {
     for each in (
         Format("f32", 32, "float32", mantissa=23, bias=127, largest=(2 - 2**-23) * 2.0**127),
         Format("f16", 16, "float16", mantissa=10, bias=15, largest=65504),
-        Format("bf16", 16, "bfloat16", mantissa=7, bias=127, largest=(2 - 2**-7) * 2.0**127, partials="f32"),
+        Format("bf16", 16, "bfloat16", mantissa=7, bias=127, largest=(2 - 2**-7) * 2.0**127),
         Format("f8", 8, "float8_e4m3fnuz", mantissa=3, bias=8, largest=240, saturates=True, scaled=True, product="f16"),
-        Format("bfp8", 16, "bfloat16", mantissa=6, bias=127, largest=(2 - 2**-6) * 2.0**127, partials="bf16", block=16),
-        Format("bfp4", 16, "bfloat16", mantissa=2, bias=127, largest=(2 - 2**-2) * 2.0**127, partials="bf16", block=16),
+        Format("bfp8", 16, "bfloat16", mantissa=6, bias=127, largest=(2 - 2**-6) * 2.0**127, block=16),
+        Format("bfp4", 16, "bfloat16", mantissa=2, bias=127, largest=(2 - 2**-2) * 2.0**127, block=16),
         Format("i32", 32, "int32", largest=2**31 - 1),
         Format("bool", 8, "bool"),
     )

@@ -93,6 +93,11 @@ def parts_price(machine: Machine, parts: Sequence[Part], block: Block, out: DTyp
     return _total(machine, work, call_cycles)
 
 
+def has_law(machine: Machine, traits: tuple[str, ...], dtype: DType) -> bool:
+    kind = machine.computed(dtype).kind
+    return bool(_matching_laws(machine, ((traits, kind, kind),)))
+
+
 def _sizes(machine: Machine, block: Block, dtypes: Sequence[DType]) -> dict[str, Any]:
     widest = max(map(machine.computed, dtypes), key=lambda dtype: dtype.size)
     return machine.rates | {

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator, Mapping
 
 from tilewright.base.formats import FORMATS
-from tilewright.frontend.graph.ir import Graph
+from tilewright.frontend.graph.ir import Graph, walk
 from tilewright.machine.description import Machine
 from tilewright.machine.loading import BUILT_IN, load_machine
 
@@ -23,6 +23,10 @@ def _ways(graph: Graph, machine: Machine, fixed: Mapping[str, str]) -> Iterator[
     elif fixed:
         yield "without the pins or the recipe, which may crowd a tile"
     yield from _narrower(graph, machine)
+    if not any(key.endswith("partials") for key in fixed):
+        sums = (node.result.dtype for node in walk(graph.nodes) if node.family in ("product", "attention"))
+        for kind in sorted({dtype.plain.kind for dtype in sums if dtype.is_narrow})[:1]:
+            yield f"`--pin partials={kind}`, which halves the partial sums and may overflow or round them away"
     if not machine.dram and machine.tile_count == machine.whole.tile_count:
         yield "a machine with DRAM: " + ", ".join(name for name in BUILT_IN if load_machine(name).dram)
     yield "smaller dimensions"

@@ -23,7 +23,7 @@ from tilewright.mid.drafting.streaming import Channel, Tiling, channel, paged, t
 from tilewright.mid.plan.layout import Layout, Partition, project, split, stacked, widened, with_cuts
 from tilewright.mid.plan.steps import Tensor
 from tilewright.mid.strategies.owners import choose_grid, grid_partition
-from tilewright.mid.strategies.product import choose_partials
+from tilewright.mid.strategies.precision import choose_partials
 from tilewright.ops.attention_routines import Dealt, Sight
 from tilewright.ops.kernel import Kernel, one_stage
 from tilewright.ops.tolerance import Joining, Roundings
@@ -64,7 +64,7 @@ class Attending:
         """Emits every call but the last."""
         draft, node, space, dtype = self.draft, self.node, self.space, self.problem.dtype
         name, panel, is_split = node.result.name, draft.machine.panel(dtype), space.parts[-1] > 1
-        partials = choose_partials(draft, f"{name}.partials", dtype, arise=True)
+        partials = choose_partials(draft, node, name, arise=True)
         keys = space.cuts[5].largest * space.cuts[6].largest
         sight = self._sight(self._choose_block(keys) if is_flash else keys)
         q, k, v, offset, mask = self._operands(sight)

@@ -6,6 +6,7 @@ from functools import lru_cache
 import numpy as np
 
 from tilewright.base.arrays import Shape, ceil_div
+from tilewright.base.dtypes import DType
 from tilewright.frontend.graph.ir import Node
 from tilewright.machine.description import Machine
 from tilewright.machine.pricing import price
@@ -17,6 +18,7 @@ from tilewright.mid.plan import costs
 from tilewright.mid.plan.layout import Layout, Partition, even, project, split, widened, with_cuts
 from tilewright.mid.plan.view import compose
 from tilewright.mid.strategies.attending import BLOCKS, KEY_AXES, Attending, Heads, KeyStore, StreamedAttending
+from tilewright.mid.strategies.precision import expected_partials
 from tilewright.ops.attention_routines import Dealt, Sight
 from tilewright.ops.blocks import Block
 from tilewright.ops.kernel import Signature, one_stage
@@ -41,7 +43,7 @@ def _start(draft: Draft, node: Node) -> OpenKernel | None:
     in_place = _where_keys_lie(draft, node, problem) if problem == whole else None
     axes = "batch x key heads x their groups x queries x keys"
     is_state = draft.facts.home(draft.facts.holder(node.operands[1])) in draft.facts.graph.state
-    options = [*_shortlist(draft.machine, problem, is_flash)]
+    options = [*_shortlist(draft.machine, problem, expected_partials(draft, node, name), is_flash)]
     if in_place:
         options.insert(0 if is_state else len(options), "producer")
     grid = draft.chooser.decide(
@@ -120,7 +122,7 @@ def _where_keys_lie(draft: Draft, node: Node, problem: Heads) -> tuple[Partition
 
 
 @lru_cache(maxsize=1 << 8)
-def _shortlist(machine: Machine, problem: Heads, is_flash: bool) -> tuple[str, ...]:
+def _shortlist(machine: Machine, problem: Heads, partials: DType, is_flash: bool) -> tuple[str, ...]:
     """The best grids by a rough price, which knows nothing of masks, nor of where the operands are."""
     dtype, grains = problem.dtype, (1, 1, 1, 1, machine.panel(problem.dtype) or 1)
     candidates = grids.all_grids(tuple(map(ceil_div, problem[:5], grains)), machine.tile_count)
@@ -128,13 +130,13 @@ def _shortlist(machine: Machine, problem: Heads, is_flash: bool) -> tuple[str, .
     q, result = (Block(dtype, (*heads, 1, queries, n)) for n in problem.features)
     k, v = (Block(dtype, (*heads[:2], keys, n)) for n in problem.features)
     sight = Sight(Dealt(1, 1), Dealt(1, 1), 1, False, None, False)
-    kernel = one_stage("flash", 3, dtype, sight=sight, reads=dtype, partials=dtype)
+    kernel = one_stage("flash", 3, dtype, sight=sight, reads=dtype, partials=partials)
     cycles = price(machine, kernel, Signature((q, k, v), (result,), result), (1, queries, keys)).cycles
     tiles, count = candidates.prod(axis=1), candidates[:, -1]
     fetched = (q.elements + k.elements + v.elements) * dtype.size
-    cycles = cycles + costs.rough_sum(machine, result, count, tiles)
+    cycles = cycles + costs.rough_sum(machine, result._replace(dtype=partials), count, tiles)
     scores = q.rows * (np.minimum(keys, BLOCKS[-3]) if is_flash else 2 * keys)
-    memory = fetched + (result.elements + scores) * dtype.size
+    memory = fetched + (result.elements + scores) * partials.size
     ranking = np.lexsort((memory, cycles + costs.rough_move(machine, fetched, tiles), memory > machine.tensor_bytes))
     pattern = (candidates[:, -2:] > 1) @ np.array([1, 2])
     roomy = ranking[memory[ranking] <= 0.7 * machine.tensor_bytes]

@@ -22,10 +22,10 @@ from tilewright.mid.plan import costs
 from tilewright.mid.plan.layout import Partition, arranged, even, split
 from tilewright.mid.strategies import circulating, partials, streamed_product
 from tilewright.mid.strategies.mapped import fetch_operands, is_split, open_kernel
+from tilewright.mid.strategies.precision import choose_partials, choose_phases, expected_partials
 from tilewright.mid.strategies.systolic import choose_rectangle
 from tilewright.ops.blocks import Block
 from tilewright.ops.kernel import Signature, one_stage
-from tilewright.ops.phases import MOST, Phases
 
 SHORTLIST = 8  # grids from each rough ranking that are then priced in full
 FAR_BEHIND = 8  # times the rough price of the best grid: no move that a grid spares could make up for that
@@ -40,6 +40,7 @@ class _Product:
     axes: tuple[tuple[int | None, ...], ...]  # of each operand
     reads: DType
     writes: DType
+    partials: DType
 
     def grains(self, machine: Machine, rows: int = 1) -> Shape:
         columns, depth = (
@@ -48,9 +49,9 @@ class _Product:
         return (*(1,) * (len(self.space) - 3), rows, columns, depth)
 
 
-def _describe(node: Node) -> _Product:
-    space = node.index_map
-    return _Product(space.extents, tuple(read.axes for read in space.reads), node.operands[0].dtype, node.result.dtype)
+def _describe(draft: Draft, node: Node, name: str) -> _Product:
+    space, types = node.index_map, (node.operands[0].dtype, node.result.dtype, expected_partials(draft, node, name))
+    return _Product(space.extents, tuple(read.axes for read in space.reads), *types)
 
 
 def _start(draft: Draft, node: Node) -> OpenKernel | None:
@@ -62,7 +63,7 @@ def _start(draft: Draft, node: Node) -> OpenKernel | None:
     if family and (wide := draft.placed.get(family.product.result)):
         draft.placed[node.result] = Placed(wide.tensor, (*wide.ops, family.columns(node)))
         return None
-    product = _describe(node)
+    product = _describe(draft, node, name)
     methods = ["blocked"]
     if len(product.space) == 3 and not any(value.dtype.format.block for value in (*node.operands, node.result)):
         methods += circulating.METHODS * (min(map(ceil_div, product.space, product.grains(draft.machine))) > 1)
@@ -92,12 +93,12 @@ def _start(draft: Draft, node: Node) -> OpenKernel | None:
             worthwhile.remove("blocked")
         method = draft.chooser.decide(f"{name}.method", worthwhile, fault=fault, rounding=True)
     if method in circulating.METHODS:
-        choose_partials(draft, f"{name}.partials", product.writes, arise=False)  # a total never leaves its tile
+        choose_partials(draft, node, name, arise=False)  # a total never leaves its tile
         circulating.circulate(draft, node, method, product.space, product.grains(draft.machine))
         return None
     if method in streamed_product.METHODS:
-        totals = choose_partials(draft, f"{name}.partials", product.writes, arise=True)
-        return streamed_product.open_streamed(draft, node, method, totals, _choose_phases(draft, node, name))
+        totals = choose_partials(draft, node, name, arise=True)
+        return streamed_product.open_streamed(draft, node, method, totals, choose_phases(draft, node, name))
     return _open(draft, node, name) if method == "blocked" else _open_matvec(draft, node, product)
 
 
@@ -115,7 +116,7 @@ def _open_matvec(draft: Draft, node: Node, product: _Product) -> OpenKernel:
 
 def _open(draft: Draft, node: Node, name: str) -> OpenKernel:
     """`name` starts the keys of the decisions."""
-    product, machine = _describe(node), draft.machine
+    product, machine = _describe(draft, node, name), draft.machine
     space, tiles = product.space, machine.tile_count
     axes = "each batch axis, then " * (len(space) > 3) + "rows x columns x K"
     options = _shortlist(machine, product, tuple(value in draft.facts.constants for value in node.operands))
@@ -144,8 +145,8 @@ def _multiply(
         return draft.machine.panel(dtype) if on_matrix_unit else 0
 
     operands = fetch_operands(draft, node, name, partition, lambda read: panel(node.operands[read.position].dtype))
-    stored = choose_partials(draft, f"{name}.partials", product.writes, is_split(node, partition))
-    phases = _choose_phases(draft, node, name) if on_matrix_unit else None
+    stored = choose_partials(draft, node, name, is_split(node, partition))
+    phases = choose_phases(draft, node, name) if on_matrix_unit else None
     attrs: dict[str, Any] = {"phases": phases} if phases else {} if on_matrix_unit else {"name": "matvec"}
     kernel = open_kernel(
         draft, node, name, partition, operands, grains, panel=panel(product.writes), partials=stored, attrs=attrs
@@ -154,25 +155,6 @@ def _multiply(
         probe = kernel.probes[node.result]
         kernel.probes[node.result] = replace(probe, roundings=probe.roundings._replace(phases=phases))
     return kernel
-
-
-def _choose_phases(draft: Draft, node: Node, name: str) -> Phases | None:
-    """Fewer would lose precision, so only a pin takes fewer than the operands need."""
-    if not (multiplier := draft.machine.multiplier) or not node.result.dtype.is_float:
-        return None
-    phases = Phases(MOST, multiplier.left_bits, multiplier.right_bits)
-    needed = phases.needed(*(value.dtype.format for value in node.operands))
-    options = [str(count) for count in range(1, MOST + 1)]
-    chosen = draft.chooser.decide(f"{name}.phases", options, modes={"auto": [str(needed)]}, rounding=True)
-    return phases._replace(count=int(chosen))
-
-
-def choose_partials(draft: Draft, key: str, dtype: DType, arise: bool) -> DType:
-    """Which type partial sums are stored in. That is a matter of precision, so the search never changes it."""
-    options = tuple(dict.fromkeys((dtype.format.partials or dtype.kind, dtype.plain.kind, dtype.accumulator.kind)))
-    if not (arise and options[1:]) and key not in draft.chooser.wishes:
-        return dtype
-    return DType(draft.chooser.decide(key, options, modes={"auto": options[:1]}, rounding=True))
 
 
 def _grids_for_stages(draft: Draft, name: str, product: _Product) -> tuple[str, ...]:
@@ -211,12 +193,17 @@ def _rough(machine: Machine, product: _Product, candidates: Ints, sums: bool = T
     left, right = (
         block(product.reads, tuple(ones if a is None else sizes[a] for a in product.axes[i])) for i in (0, 1)
     )
-    result = block(product.writes, tuple(sizes[:-1]))
-    multiply = price(machine, one_stage("gemm", 2, product.writes), Signature((left, right), (result,), result)).cycles
-    tiles = candidates.prod(axis=1)
-    left_bytes, right_bytes, result_bytes = (b.geometry.bytes(b.dtype) for b in (left, right, result))
+    whole, partial = (block(dtype, tuple(sizes[:-1])) for dtype in (product.writes, product.partials))
+    is_summed = sums & (depth > 1)
+
+    def multiply(made: Block) -> Any:
+        return price(machine, one_stage("gemm", 2, made.dtype), Signature((left, right), (made,), made)).cycles
+
+    summed = multiply(partial) + costs.rough_sum(machine, partial, depth, candidates.prod(axis=1))
+    left_bytes, right_bytes, *made = (b.geometry.bytes(b.dtype) for b in (left, right, partial, whole))
+    result_bytes = np.where(is_summed, *made)
     memory = np.maximum(left_bytes + right_bytes + result_bytes, 2 * result_bytes * (depth > 1))
-    return _Rough(multiply + sums * costs.rough_sum(machine, result, depth, tiles), left_bytes, right_bytes, memory)
+    return _Rough(np.where(is_summed, summed, multiply(whole)), left_bytes, right_bytes, memory)
 
 
 @lru_cache(maxsize=1 << 6)

@@ -24,7 +24,7 @@ from tilewright.mid.plan.steps import Tensor
 from tilewright.mid.strategies import partials
 from tilewright.mid.strategies.halos import halos
 from tilewright.mid.strategies.mapped import is_split, open_kernel
-from tilewright.mid.strategies.product import choose_partials
+from tilewright.mid.strategies.precision import choose_partials, expected_partials
 from tilewright.ops.blocks import Block
 from tilewright.ops.kernel import Kernel, Part, Signature, one_stage
 from tilewright.ops.sliding import Slides
@@ -47,6 +47,7 @@ class _Layer:
     slides: Slides
     reads: DType
     writes: DType
+    partials: DType
     routine: str
     attrs: tuple[tuple[str, Any], ...]  # of its stage
     has_filters: bool
@@ -99,7 +100,7 @@ def _describe(draft: Draft, node: Node) -> _Layer:
         if draft.chooser.decide(f"{node.result.name}.method", ("direct", "im2col"), rounding=True) == "im2col":
             routine = "patch_gemm"
     space, named = (*places, groups, filters // groups, channels), tuple(pair for pair in enumerate(names) if pair[1])
-    types = (x.dtype, node.result.dtype)
+    types = (x.dtype, node.result.dtype, expected_partials(draft, node, node.result.name))
     return _Layer(space, named, x.shape[2:], slides, *types, routine, tuple(attrs.items()), has_filters)
 
 
@@ -123,7 +124,7 @@ def _start(draft: Draft, node: Node) -> OpenKernel:
         operands.append(
             draft.fetch(node.operands[1], Layout(cut), node.result, (Reshape(cut.shape),), f"{name}.route2")
         )
-        stored = choose_partials(draft, f"{name}.partials", layer.writes, is_split(node, partition))
+        stored = choose_partials(draft, node, name, is_split(node, partition))
     if kernel := layer.patches:
         cut = Partition((*places, Cuts(image.partition.cuts[-1].array * layer.taps)), image.partition.owners)
         layout = Layout(cut, layer.panel(machine, layer.reads, cut.shape[-1]))
@@ -193,13 +194,18 @@ def _shortlist(machine: Machine, layer: _Layer) -> tuple[str, ...]:
     )
     weights = [Block(layer.reads, (groups * filters, channels * layer.taps))] * layer.has_filters
     result, read = block(layer.writes, batch, *counts, groups * filters), image
-    cycles, memory = costs.rough_sum(machine, result, depth, tiles), size(image, result, *weights)
+    partial = block(layer.partials, *result.shape)
+    made = np.where(depth > 1, size(partial), size(result))
+    cycles, memory = costs.rough_sum(machine, partial, depth, tiles), size(image, *weights) + made
     if kernel := layer.patches:
         read = block(layer.reads, batch, *counts, groups * channels * layer.taps)
         cycles, memory = cycles + call(kernel, [image], read), memory + size(read)
-    kernel = one_stage(layer.routine, 1 + len(weights), layer.writes, **dict(layer.attrs))
-    cycles = cycles + call(kernel, [read, *weights], result)
-    memory = np.maximum(memory, 2 * size(result) * (depth > 1))
+    of_partials, of_results = (
+        call(one_stage(layer.routine, 1 + len(weights), each.dtype, **dict(layer.attrs)), [read, *weights], each)
+        for each in (partial, result)
+    )
+    cycles = cycles + np.where(depth > 1, of_partials, of_results)
+    memory = np.maximum(memory, 2 * made * (depth > 1))
     filters_stay = cycles + costs.rough_move(machine, image.elements * layer.reads.size, tiles)
     all_moved = cycles + costs.rough_move(machine, image.elements * layer.reads.size + size(*weights), tiles)
     # An epilogue runs on the same blocks, unless a Sum shares them out.
