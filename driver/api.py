@@ -99,10 +99,7 @@ def compile(
     Irregular ops and Top-K are priced by what they meet in `data`.
     """
     target, wishes = planning_inputs(graph, machine, pins, recipe, effort)
-    program = compile_graph(graph, target, sampled(graph, target, wishes, effort, data), effort)
-    for key in sorted(wishes.pins.keys() & program.planner.dropped):
-        warnings.warn(f"the pin of `{key}` has no effect: its ONNX node is no longer made of those ops", stacklevel=2)
-    return program
+    return compile_graph(graph, target, sampled(graph, target, wishes, effort, data), effort)
 
 
 def run(

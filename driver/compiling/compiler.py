@@ -28,6 +28,7 @@ from tilewright.mid.drafting.wishes import Wishes
 from tilewright.mid.planner.capabilities import require_capabilities
 from tilewright.mid.planner.planner import Unalike
 from tilewright.mid.planner.planning import Planning
+from tilewright.mid.strategies import precision
 from tilewright.runtime.profile import cards
 from tilewright.runtime.profile.manifest import Manifest, Model, Settings
 from tilewright.runtime.profile.naming import Naming
@@ -100,8 +101,9 @@ class Program:
 
     @cached_property
     def bound(self) -> int:
-        """No plan of the solver's candidates, and no listed option, is estimated below it."""
-        listed = (option.estimate for decision in self.decisions for option in decision.options)
+        """No plan of the solver's candidates, and no listed option of the same precision, is estimated below it."""
+        searched = (decision for decision in self.decisions if not decision.key.endswith(precision.KEY_ENDINGS))
+        listed = (option.estimate for decision in searched for option in decision.options)
         return min([self.planner.planner.bound, *listed])
 
     def about(self) -> Manifest:

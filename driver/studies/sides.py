@@ -10,7 +10,6 @@ from tilewright.machine.description import Machine
 from tilewright.machine.loading import changed, parameters, to_fields
 from tilewright.mid.drafting.facts import Facts
 from tilewright.mid.drafting.wishes import GENERAL
-from tilewright.mid.planner import outdated
 from tilewright.mid.planner.sites import Outline
 from tilewright.studies.sweep.axes import Target, typed
 
@@ -31,7 +30,6 @@ def read_sides(
     if not a and not b:
         return Contender(graph, machine, DEFAULT_SIDES[0]), Contender(graph, machine, DEFAULT_SIDES[1])
     decisions = [*GENERAL, *Outline(Facts(graph, {})).valid_keys]
-    decisions += outdated.gone([*a, *b], graph, decisions)
     settings = dict(parameters(to_fields(machine)))
 
     def side(entries: Mapping[str, str]) -> Contender:

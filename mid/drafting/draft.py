@@ -4,11 +4,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from tilewright.base.arrays import Ints, Shape
 from tilewright.base.contents import Content
-from tilewright.base.dtypes import I32
+from tilewright.base.dtypes import I32, DType
 from tilewright.base.tokens import Wait
 from tilewright.frontend.graph.ir import Idiom, Node, Value
 from tilewright.machine.description import Machine
@@ -17,7 +17,8 @@ from tilewright.machine.fabrics.protocol import MoveCost
 from tilewright.mid.drafting.choices import Chooser
 from tilewright.mid.drafting.facts import Facts
 from tilewright.mid.drafting.homes import Home, choose_home, default_layout, home_in_dram
-from tilewright.mid.drafting.paging import READS, WRITES, choose_memory, keeps_blocks, whole_window, window_on
+from tilewright.mid.drafting.names import Names
+from tilewright.mid.drafting.paging import READS, WRITES, choose_memory, in_dram, keeps_blocks, whole_window, window_on
 from tilewright.mid.drafting.routes import Router
 from tilewright.mid.plan import costs
 from tilewright.mid.plan.layout import Layout, Owners, Partition, split
@@ -62,7 +63,9 @@ class _Pending:
 
 
 class Draft:
-    def __init__(self, facts: Facts, machine: Machine, chooser: Chooser, placed: Mapping[Value, Placed]) -> None:
+    def __init__(
+        self, facts: Facts, machine: Machine, chooser: Chooser, placed: Mapping[Value, Placed], names: Names
+    ) -> None:
         self.facts = facts
         self.machine = machine
         self.chooser = chooser
@@ -70,7 +73,7 @@ class Draft:
         self.loads: list[Load] = []
         self.idioms: list[Idiom] = []  # that run as one op
         self.code_bytes = 0
-        self._router = Router(machine, chooser)
+        self._router = Router(machine, chooser, names)
         self.tensor = self._router.tensor
         self._steps: list[Statement] = []
         self._pending = _Pending()
@@ -79,6 +82,10 @@ class Draft:
     @property
     def steps(self) -> Sequence[Statement]:
         return self._steps
+
+    def array(self, name: str, dtype: DType, shape: Shape, holds: Content | None = None) -> Tensor:
+        """A new tensor in DRAM."""
+        return in_dram(self._router.names.fresh(name), dtype, shape, holds=holds)
 
     def scratch(self, name: str, words: int, owners: Owners) -> Tensor:
         """Working memory of a kernel."""
@@ -222,8 +229,9 @@ class Draft:
         return self._settle(choose_home(self.facts, self.machine, self.chooser, value, ops, wanted, rearranges))
 
     def _settle(self, home: Home) -> Placed:
-        self.loads.append(home.load)
-        self.placed[home.load.value] = placed = Placed(home.load.tensor, home.ops)
+        tensor = structs.replace(home.load.tensor, name=self._router.names.fresh(home.load.tensor.name))
+        self.loads.append(structs.replace(home.load, tensor=tensor))
+        self.placed[home.load.value] = placed = Placed(tensor, home.ops)
         return placed
 
     def _read(self, array: Tensor, window: Window, layout: Layout, name: str, holds: Content | None = None) -> Tensor:

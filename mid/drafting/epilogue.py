@@ -16,15 +16,13 @@ from tilewright.base.dtypes import DType
 from tilewright.frontend.graph.ir import Node, Value
 from tilewright.mid.drafting.draft import Draft, Placed
 from tilewright.mid.drafting.regions import is_immediate
-from tilewright.mid.drafting.wishes import objection
+from tilewright.mid.drafting.wishes import NO_SUCH_EPILOGUE, objection
 from tilewright.mid.plan.layout import Layout, project
 from tilewright.mid.plan.steps import Probe, Tensor
 from tilewright.mid.plan.view import View, compose
 from tilewright.ops.kernel import Input, Kernel, Ref, Scalar, Stage, StageResult, stage
 from tilewright.ops.tolerance import NONE_STORED, Roundings
 from tilewright.ops.views import ShapeOps, with_rank
-
-NO_SUCH_EPILOGUE = "there is no such epilogue"
 
 Axes: TypeAlias = tuple[int | None, ...]
 

@@ -1,6 +1,6 @@
 """How a tensor gets from one layout into another: a list of deliveries, of which each needs the one before."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import lru_cache
 
 from tilewright.base.arrays import Shape
@@ -9,6 +9,7 @@ from tilewright.base.dtypes import I32, DType
 from tilewright.machine.description import Machine
 from tilewright.mid.drafting.choices import Chooser
 from tilewright.mid.drafting.homes import default_layout, stored_once
+from tilewright.mid.drafting.names import Names
 from tilewright.mid.plan.layout import Cuts, Layout, Partition
 from tilewright.mid.plan.steps import Delivery, Tensor
 from tilewright.mid.plan.traffic import Traffic
@@ -25,15 +26,12 @@ def _staging_layout(traffic: Traffic) -> Layout:
 
 @dataclass
 class Router:
-    """Of one region, in which it names the tensors."""
-
     machine: Machine
     chooser: Chooser
-    _names: dict[str, int] = field(default_factory=dict)
+    names: Names
 
     def tensor(self, name: str, dtype: DType, layout: Layout, holds: Content | None = None) -> Tensor:
-        self._names[name] = count = self._names.get(name, 0) + 1
-        return Tensor(name if count == 1 else f"{name} ({count})", dtype, layout, holds=holds)
+        return Tensor(self.names.fresh(name), dtype, layout, holds=holds)
 
     def as_one_view(self, source: Tensor, ops: ShapeOps, name: str) -> tuple[list[Delivery], Tensor, View]:
         """Stores as much of `ops` as one view cannot express. Gives those deliveries, their end, and its view."""

@@ -16,7 +16,7 @@ from tilewright.machine.dram import Window
 from tilewright.mid.drafting.draft import Draft, Placed
 from tilewright.mid.drafting.epilogue import Axes, OpenKernel
 from tilewright.mid.drafting.homes import default_layout
-from tilewright.mid.drafting.paging import READS, WRITES, choose_memory, in_dram, keeps_blocks, whole_window, window_on
+from tilewright.mid.drafting.paging import READS, WRITES, choose_memory, keeps_blocks, whole_window, window_on
 from tilewright.mid.drafting.pipeline import stream
 from tilewright.mid.plan.layout import Cuts, Layout, Partition, first_tiles, project
 from tilewright.mid.plan.steps import Paging, Probe, Tensor
@@ -65,7 +65,7 @@ def paged(draft: Draft, value: Value, ops: ShapeOps, node: Node, block: Partitio
             return placed.tensor, window
     shape = _shape_after(value.shape, ops)
     source = draft.fetch(value, default_layout(shape, draft.machine, value.dtype), node.result, ops)
-    array = in_dram(draft.tensor(f"{source.name}, in DRAM", source.dtype, source.layout).name, source.dtype, shape)
+    array = draft.array(f"{source.name}, in DRAM", source.dtype, shape)
     draft.write(array, source, [node])
     return array, whole_window(array)
 
@@ -86,7 +86,7 @@ def spill(draft: Draft, value: Value, waits: bool) -> None:
         draft.chooser.settle(key)  # it takes no memory of its own, so any will do
     elif choose_memory(facts, draft.machine, draft.chooser, value):
         source, name = placed.tensor, f"{value.name}, in DRAM"
-        array = in_dram(name, source.dtype, source.partition.shape, holds=Content(value.name, "copy"))
+        array = draft.array(name, source.dtype, source.partition.shape, Content(value.name, "copy"))
         draft.write(array, source, [facts.maker[value]] if value in facts.maker else [])
         draft.placed[value] = Placed(array, placed.ops)
 
@@ -146,7 +146,7 @@ class StreamedKernel(OpenKernel):
     def store(self, value: Value, panel: int) -> Tensor:
         draft = self.draft
         choose_memory(draft.facts, draft.machine, draft.chooser, value, only="it is made a block at a time")
-        array = in_dram(value.name, value.dtype, self.tiling.shape)
+        array = draft.array(value.name, value.dtype, self.tiling.shape)
         draft.placed[value] = Placed(array, self.spaces[value])
         self.channels.append(channel(draft, array, whole_window(array), Layout(self.tiling.block, panel), None, True))
         return self.channels[-1].buffer(0)

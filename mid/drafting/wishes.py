@@ -2,12 +2,12 @@
 
 From the strongest: a pin of one key; a general pin, such as the plain `fusion=`; the recipe, likewise in two layers;
 and what is held from another plan. A general or held wish yields wherever it cannot apply. A pin that cannot is an
-error, and so is an entry of a recipe, unless a pin is to blame.
+error. An entry of a recipe that names nothing is planned again, and so is one that a pin rules out.
 """
 
 import difflib
-from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from tilewright.base.decisions import Origin
@@ -23,6 +23,7 @@ GENERAL = {
     "attention": ("auto", "plain", "flash"),
     "norms": ("auto", "plain", "kernel"),
 }
+NO_SUCH_DECISION, NO_SUCH_EPILOGUE = "there is no such decision", "there is no such epilogue"
 _PROBLEMS = {"fusion": "is not a way to fuse", "partials": "names no type for partial sums"}
 
 
@@ -76,25 +77,31 @@ class Wishes:
                     raise Error(f"`{choice}={value}` {problem}", help=suggest(value, GENERAL[choice], "valid values"))
                 meant = (key for key in known if key.endswith(f".{choice}") or kinds.get(key) == choice)
                 wishes |= dict.fromkeys(meant, Wish(value, origin, general=True))
+            skipped = {*GENERAL, *(self.unknown_entries(known) if origin == "recipe" else ())}
             wishes |= {
-                full_key(key, known): Wish(value, origin) for key, value in entries.items() if key not in GENERAL
+                full_key(key, known): Wish(value, origin) for key, value in entries.items() if key not in skipped
             }
         return {key: wish for key, wish in wishes.items() if wish.value != "auto" or key.endswith(".fusion")}
 
-    def without(self, keys: Collection[str]) -> "Wishes":
-        pins, recipe = ({k: v for k, v in each.items() if k not in keys} for each in (self.pins, self.recipe))
-        return replace(self, pins=pins, recipe=recipe)
+    def unknown_entries(self, keys: Iterable[str]) -> dict[str, Unmet]:
+        """The recipe's entries whose keys name none of the full `keys`."""
+        if not self.recipe:
+            return {}
+        known = {*GENERAL, *(key.split(".", cut)[-1] for key in keys for cut in range(key.count(".") + 1))}
+        unknown = ((key, value) for key, value in self.recipe.items() if key not in known)
+        return {key: Unmet(Wish(value, "recipe"), NO_SUCH_DECISION) for key, value in unknown}
 
-    def excuse(self, unmet: Mapping[str, Unmet], yielding: Collection[str]) -> list[str]:
+    def excuse(self, unmet: Mapping[str, Unmet]) -> list[str]:
         """The entries of the recipe that were planned again. Raises for a wish that had to be met.
 
-        The entries for the `yielding` keys never had to.
+        An illegal entry is a mistake, unless a pin can be the cause, or the recipe names things that this graph lacks.
         """
+        entries = {key: why for key, why in unmet.items() if why.wish.origin == "recipe"}
+        yields = self.pins or any(why.reason in (NO_SUCH_DECISION, NO_SUCH_EPILOGUE) for why in entries.values())
         for key, (wish, reason, valid) in unmet.items():
-            # Without a pin to blame, an illegal entry means that the recipe is for something else.
-            if wish.origin == "pin" or (wish.origin == "recipe" and valid and not self.pins and key not in yielding):
+            if wish.origin == "pin" or (key in entries and valid and not yields):
                 raise Error(f"the {wish.origin} asks for `{key}={wish.value}`, but {reason}", help=valid)
-        return [f"{key}={wish.value}" for key, (wish, _, _) in unmet.items() if wish.origin == "recipe"]
+        return [f"{key}={why.wish.value}" for key, why in entries.items()]
 
 
 def overrules(member: Wish, method: Wish | None) -> bool:

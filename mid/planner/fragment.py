@@ -10,6 +10,7 @@ from tilewright.mid.drafting.choices import Chooser
 from tilewright.mid.drafting.draft import Draft, Placed
 from tilewright.mid.drafting.epilogue import choose_epilogue
 from tilewright.mid.drafting.facts import Facts
+from tilewright.mid.drafting.names import Names
 from tilewright.mid.drafting.spelled_out import chains_to_draft
 from tilewright.mid.drafting.streaming import spill
 from tilewright.mid.plan.liveness import Lifetime, lifetimes
@@ -74,9 +75,9 @@ def _peak(lives: Collection[Lifetime], size: Callable[[Tensor], Any]) -> int:
 
 
 def draft_site(
-    facts: Facts, machine: Machine, site: Site, placed: Mapping[Value, Placed], chooser: Chooser
+    facts: Facts, machine: Machine, site: Site, placed: Mapping[Value, Placed], chooser: Chooser, names: Names
 ) -> Fragment:
-    draft, region, output = Draft(facts, machine, chooser, placed), site.region, None
+    draft, region, output = Draft(facts, machine, chooser, placed, names), site.region, None
     if region.kind == "chain":
         _draft_chain(draft, site)
     elif region.kind == "enter":

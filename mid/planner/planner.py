@@ -11,6 +11,7 @@ from tilewright.frontend.graph.ir import Value
 from tilewright.machine.description import Machine
 from tilewright.mid.drafting.choices import Chooser
 from tilewright.mid.drafting.draft import Placed
+from tilewright.mid.drafting.names import Names
 from tilewright.mid.drafting.wishes import Unmet, Wish
 from tilewright.mid.plan.schedule import with_sends_overlapped
 from tilewright.mid.plan.steps import Plan, Repeat, Statement
@@ -174,7 +175,7 @@ class Planner:
 
     def _drafted(self, trial: Trial) -> list[Fragment]:
         """Each site's row again, under the site's own names."""
-        fragments, placed = [], dict[Value, Placed]()
+        fragments, placed, names = [], dict[Value, Placed](), Names()
         for index, (site, table) in enumerate(zip(self.outline.sites, self.selection.tables, strict=True)):
             row, own_key = (
                 trial.rows.get(index, self.selection.rows[index]),
@@ -183,7 +184,7 @@ class Planner:
             wishes = {own_key[key]: wish for key, wish in table.wishes.items()}
             chooser = Chooser(wishes, {own_key[key]: value for key, value in row.picks.items()})
             inputs = {value: placed[value] for value in site.inputs if value in placed}
-            fragments.append(draft_site(self.outline.facts, self.machine, site, inputs, chooser))
+            fragments.append(draft_site(self.outline.facts, self.machine, site, inputs, chooser, names))
             placed |= fragments[-1].draft.placed
             if fragments[-1].cycles != row.cycles or len(chooser.questions) != len(row.questions):
                 raise Unalike([at for at, each in enumerate(self.selection.tables) if each is table])

@@ -9,7 +9,7 @@ from tilewright.machine.description import LARGE_MACHINE, Machine
 from tilewright.mid.drafting.facts import Facts
 from tilewright.mid.drafting.wishes import GENERAL, Unmet, Wish, Wishes
 from tilewright.mid.plan.traffic import forget_overlays
-from tilewright.mid.planner import area, outdated
+from tilewright.mid.planner import area
 from tilewright.mid.planner.listing import MOST_TUNED_TILES
 from tilewright.mid.planner.planner import Planner
 from tilewright.mid.planner.sites import Outline
@@ -22,21 +22,15 @@ class Planning:
         self, facts: Facts, machine: Machine, wishes: Wishes, effort: float, progress: Callable[[int, int], None]
     ) -> None:
         self._outline = Outline(facts)
-        keys, given = self._outline.valid_keys, {**wishes.recipe, **wishes.pins}
-        self.dropped = {key: given[key] for key in sorted(outdated.gone(given, facts.graph, keys))}
-        wishes = wishes.without(self.dropped)
+        keys = self._outline.valid_keys
         self.facts, self.machine, self.asked, self._progress = facts, machine, wishes, progress
         self._wishes = wishes.by_key(keys, self._outline.methods)
         self._wishes |= self._outline.implied(self._wishes)
         self._area_wish = self._wishes.pop(area.KEY, None)
-        self._unmet: dict[str, Unmet] = {}
+        self._unmet = wishes.unknown_entries(keys)
         self._planners: dict[str, Planner] = {}
         self._finalists = sorted(self._best_areas(), key=lambda each: self._finished(each, effort).selection.score)
         self.area = self._finalists[0]
-        self._lost = outdated.lost_epilogues(self.planner.unmet(), facts.graph)
-        self.dropped |= {
-            pin: v for pin, v in wishes.pins.items() for key in self._lost if f".{key}".endswith(f".{pin}")
-        }
         self.replanned()
         self._require_partials(wishes.pins.get("partials", "auto"))
         if any(planner.machine.tile_count > LARGE_MACHINE for planner in self._planners.values()):
@@ -55,10 +49,8 @@ class Planning:
         return {decision.key: decision.chosen for decision in self.decisions(priced=False)}
 
     def replanned(self) -> list[str]:
-        """The recipe's entries that the plan does not follow, other than those pinned over, and what was dropped."""
-        unmet = self._unmet | {key: why for key, why in self.planner.unmet().items() if key not in self._lost}
-        yielding = [key for key in unmet if self.dropped or outdated.may_have_changed(key, self.facts.graph)]
-        return [*self.asked.excuse(unmet, yielding), *map("=".join, self.dropped.items())]
+        """The recipe's entries that the plan does not follow, other than those pinned over."""
+        return self.asked.excuse(self._unmet | self.planner.unmet())
 
     def decisions(self, priced: bool = True) -> list[Decision]:
         decisions = list(self.planner.decisions(priced))

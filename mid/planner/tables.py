@@ -14,6 +14,7 @@ from tilewright.machine.description import Machine
 from tilewright.mid.drafting.choices import Chooser, Question
 from tilewright.mid.drafting.draft import Placed
 from tilewright.mid.drafting.facts import Facts
+from tilewright.mid.drafting.names import Names
 from tilewright.mid.drafting.wishes import Breaches, Wish, breaches
 from tilewright.mid.plan.layout import Partition
 from tilewright.mid.planner.fragment import draft_site
@@ -130,7 +131,7 @@ class Table:
         chooser = Chooser(self.wishes, {**dict.fromkeys(site.storage_keys, "once"), **picks} if self.lean else picks)
         shop.drafted += 1
         placed = {site.inputs[at]: shop.as_input(number, at) for at, number in enumerate(inputs) if number != NOWHERE}
-        fragment = draft_site(shop.facts, shop.machine, site, placed, chooser)
+        fragment = draft_site(shop.facts, shop.machine, site, placed, chooser, Names())
         fetched = ((value, layout) for value, _, layout in fragment.draft.fetched if value in placed)
         return Candidate(
             inputs,

@@ -17,7 +17,7 @@ from tilewright.mid.drafting import grids
 from tilewright.mid.drafting.draft import Draft, Placed
 from tilewright.mid.drafting.epilogue import OpenKernel
 from tilewright.mid.drafting.homes import row_grains
-from tilewright.mid.drafting.paging import choose_memory, in_dram, whole_window
+from tilewright.mid.drafting.paging import choose_memory, whole_window
 from tilewright.mid.drafting.pipeline import stream
 from tilewright.mid.drafting.streaming import Channel, Tiling, channel, paged, transfers
 from tilewright.mid.plan.layout import Layout, Partition, project, split, stacked, widened, with_cuts
@@ -203,7 +203,7 @@ class StreamedAttending(Attending):
             kernel = self.open(is_flash)
             tiling = Tiling((*self.whole[:2], *kernel.domain.partition.shape[2:]), kernel.domain.partition)
             if result not in draft.placed:
-                array = in_dram(result.name, result.dtype, tiling.shape)
+                array = draft.array(result.name, result.dtype, tiling.shape)
                 draft.placed[result] = Placed(array, kernel.spaces[result])
                 self._channels.append(channel(draft, array, whole_window(array), kernel.domain, (0, 1), writes=True))
             probe = kernel.probes[result]

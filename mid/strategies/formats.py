@@ -148,7 +148,7 @@ def packed_operands(
         if on_loading:
             convert = partial(_on_the_host, name, format, partition, number)
             value = Converted(label, TensorType(dtype, layout.partition.shape), node, 3, convert)
-            made.append(Tensor(label, dtype, layout, (), Content(label, "stored")))
+            made.append(draft.tensor(label, dtype, layout, Content(label, "stored")))
             draft.loads.append(Load(value, made[-1], "constant"))
         else:
             made.append(draft.tensor(label, dtype, layout))

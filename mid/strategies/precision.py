@@ -9,6 +9,8 @@ from tilewright.machine.pricing import has_law
 from tilewright.mid.drafting.draft import Draft
 from tilewright.ops.phases import MOST, Phases
 
+KEY_ENDINGS = (".partials", ".phases")
+
 
 @lru_cache(maxsize=1 << 6)
 def _partial_types(machine: Machine, dtype: DType) -> tuple[str, ...]:

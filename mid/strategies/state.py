@@ -15,7 +15,7 @@ from tilewright.mid.drafting.draft import Draft, Placed
 from tilewright.mid.drafting.epilogue import Strategy
 from tilewright.mid.drafting.facts import Usage
 from tilewright.mid.drafting.homes import default_layout, row_grains
-from tilewright.mid.drafting.paging import WRITES, choose_memory, in_dram, whole_window
+from tilewright.mid.drafting.paging import WRITES, choose_memory, whole_window
 from tilewright.mid.plan.layout import Layout, Partition, even, project, split
 from tilewright.mid.plan.steps import Indexing, Load, Paging, Tensor
 from tilewright.mid.strategies.owners import choose_grid
@@ -31,7 +31,7 @@ def _place(draft: Draft, node: Node) -> None:
     """The axis that fills up is dealt to its tiles in rounds, so that a short cache still keeps them all at work."""
     state, usage = node.result, draft.facts.usages.get(node.result, Usage())
     if choose_memory(draft.facts, draft.machine, draft.chooser, state):
-        _settle(draft, state, in_dram(state.name, state.dtype, state.shape, holds=Content(state.name, "stored")))
+        _settle(draft, state, draft.array(state.name, state.dtype, state.shape, Content(state.name, "stored")))
         return
     shape, grains, filled = state.shape, list(row_grains(len(state.shape))), usage.filled
     grains[: usage.looped] = shape[: usage.looped]

@@ -37,7 +37,7 @@ def test_f16_partials_that_overflow_fail_with_the_mend_which_works_at_a_price(ma
     model = f"input a: f16[1, 4096]\ninput b: f16[4096, {columns}]\ny = a @ b\noutput y"
     data = {"a": np.full((1, 4096), 8), "b": np.repeat([[16] * columns, [-16] * columns], 2048, axis=0)}
     pins = {"y.method": "blocked", "y.grid": "1x1x4"}
-    narrow, wide = (run(model, pins | more, machine, **data) for more in ({}, {"y.partials": "f32"}))
+    narrow, wide = (run(model, pins | more, machine, **data) for more in ({"y.partials": "f16"}, {}))
     [failure] = narrow.check.failures
     assert "partial sums in f16 overflowed" in failure and "--pin y.partials=f32" in failure
     assert (narrow.check.overflows, narrow.check.outputs["y"].non_finite) == ({"y": columns}, columns)
@@ -48,11 +48,11 @@ def test_a_result_that_its_partials_round_away_fails():
     b = np.zeros((64, 1))
     b[[0, 1, 63], 0] = 4096, 1, -4096
     pins = {"y.method": "blocked", "y.grid": "1x1x4"}
-    result = run(DOT.format(K=64), pins, a=np.ones((1, 64)), b=b)
+    result = run(DOT.format(K=64), pins | {"partials": "f16"}, a=np.ones((1, 64)), b=b)
     assert result.outputs["y"] == 0
     [failure] = result.check.failures
     assert "says nothing" in failure and "y.partials=f32" in failure
-    assert run(DOT.format(K=64), pins | {"y.partials": "f32"}, a=np.ones((1, 64)), b=b).check.passed
+    assert run(DOT.format(K=64), pins, a=np.ones((1, 64)), b=b).check.passed
 
 
 def test_a_sum_that_cancels_fails_only_if_an_output_depends_on_it():
@@ -66,7 +66,7 @@ def test_a_sum_that_cancels_fails_only_if_an_output_depends_on_it():
 @pytest.mark.parametrize("collective", ["scatter", "star", "tree", "chain", "two-phase"])
 @pytest.mark.parametrize("value", [0.1, 0.0371, 3e-6])
 def test_roundings_that_all_fall_one_way_are_no_fault(collective, value):
-    pins = {"y.method": "blocked", "y.grid": "1x1x128", "y.collective": collective}
+    pins = {"y.method": "blocked", "y.grid": "1x1x128", "y.collective": collective, "partials": "f16"}
     data = {"a": np.full((1, 1024), 0.7), "b": np.full((1024, 1), value)}
     assert run(DOT.format(K=1024), pins, ("wse2", "128x1"), **data).check.passed
 
@@ -102,7 +102,7 @@ def test_an_overflow_that_is_the_meaning_of_the_model_is_counted_and_warned_of(d
 def test_rounding_that_builds_up_is_shown_and_can_overflow_where_the_model_does_not():
     b = np.zeros((64, 1))
     b[[0, 1, 62, 63], 0] = 4096, 3, -4096, 16  # the partials make 20 of 19
-    pins, data = {"p.method": "blocked", "p.grid": "1x1x4"}, {"a": np.ones((1, 64)), "b": b}
+    pins, data = {"p.method": "blocked", "p.grid": "1x1x4", "partials": "f16"}, {"a": np.ones((1, 64)), "b": b}
     model = "input a: f16[1, 64]\ninput b: f16[64, 1]\np = a @ b\ny = p * {}\noutput y"
     check = run(model.format(1), pins, **data).check
     assert check.passed and check.outputs["y"].relative_error == pytest.approx(1 / 19)

@@ -112,9 +112,8 @@ def test_ab_compares_fusion_off_with_forced_and_saves_both_profiles(cli):
 
 
 def test_ab_says_when_a_k_split_changed_the_bits(cli):
-    assert (
-        cli("ab", *SMALL, "--a", "up.grid=1x1x1", "--b", "up.grid=1x1x2", "--json").json["outputs_identical"] is False
-    )
+    sides = "--a", "up.grid=1x1x1", "--b", "up.grid=1x1x2"
+    assert cli("ab", *SMALL, *sides, "--pin", "partials=f16", "--json").json["outputs_identical"] is False
 
 
 def test_a_query_is_the_same_as_json_as_csv_and_from_python(cli):

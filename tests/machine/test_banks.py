@@ -85,7 +85,7 @@ def test_a_row_runs_at_sizes_that_its_block_does_not_divide(row, name, tiles):
 
 @pytest.mark.parametrize("row", ["mm_bfp4_lofi_1024x1024x2048", "mm_bfp4_lofi_4096x4096x4096"])
 def test_the_planner_finds_a_block_about_as_good_as_the_vendors(row):
-    pins = {key: value for key, value in ROWS[row].pins.items() if key not in ("c.block", "c.partials")}
+    pins = {key: value for key, value in ROWS[row].pins.items() if key != "c.block"}
     [comparison] = validation.validate("wormhole", [replace(ROWS[row], pins=pins)])
     assert comparison.reason == "" and comparison.error < 0.15
 

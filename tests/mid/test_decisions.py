@@ -72,6 +72,23 @@ def test_recipe_entries_that_a_pin_rules_out_are_planned_again_and_listed():
     assert program.planner.replanned() == ["up.stages=2"]
 
 
+@pytest.mark.parametrize("entry", ["gone.grid=2x2x2", "up.gird=2x2x2", "up.fusion=add+gone"])
+def test_what_names_nothing_is_listed_in_a_recipe_and_an_error_in_a_pin(entry):
+    named = dict([entry.split("=")])
+    program = compiled({}, recipe=SPLIT | named)
+    assert program.planner.replanned() == [entry]
+    assert program.recipe["up.grid"] == SPLIT["up.grid"]
+    with pytest.raises(tw.Error, match="there is no"):
+        compiled(SPLIT | named)
+
+
+def test_an_illegal_entry_is_an_error_only_in_a_recipe_that_is_for_this_graph():
+    with pytest.raises(tw.Error, match=r"the recipe asks for `up.grid=99x1x1`"):
+        compiled({}, recipe={"up.grid": "99x1x1"})
+    program = compiled({}, recipe={"up.grid": "99x1x1", "gone.owners": "2"})
+    assert set(program.planner.replanned()) == {"up.grid=99x1x1", "gone.owners=2"}
+
+
 def test_keys_carry_the_calls_path_and_any_unambiguous_ending_serves():
     keys = [key for key in compiled(graph=TWICE).recipe if key.endswith("up.grid")]
     assert len(set(keys)) == 2

@@ -110,3 +110,9 @@ def test_a_plan_that_does_not_fit_names_the_tile_the_bytes_and_the_largest_buffe
     cause = rf"(?s)tile \d needs 2,0\d\d,\d+ bytes.*{machine.sram_bytes:,} are available.*2,000,000  big"
     with pytest.raises(tw.Error, match=cause):
         tw.compile(graph, machine)
+
+
+def test_sites_that_stream_one_value_each_have_their_own_buffers():
+    text = "input x: bf16[512, 256]\nparam g: bf16[256]\nparam w: bf16[256, 256]\ny = x + rmsnorm(x, g) @ w\noutput y"
+    program = tw.compile(tw.parse(text), tw.load_machine("wormhole", 4, {"sram_bytes": 252_400}), effort=0)
+    assert tw.run(program, check=True).check.passed

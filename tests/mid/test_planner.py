@@ -27,7 +27,6 @@ def test_a_pinned_option_costs_what_was_listed(seed):
     _, text, machine = random_case(seed)
     program = tw.compile(tw.parse(text), machine)
     assert_true_prices(program, machine, program.decisions)
-    assert program.bound <= min([program.estimate, *(o.estimate for d in program.decisions for o in d.options)])
 
 
 def test_prices_that_equal_layers_share_are_true_of_each():

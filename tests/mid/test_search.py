@@ -87,8 +87,8 @@ def test_the_search_is_within_two_percent_of_every_grid_and_fusion(case):
 
 
 def test_a_sum_epilogue_that_wins_on_measured_laws_alone_is_taken():
-    fused = searched("layer", (4, 2048, 128), "ipu21", 64)
-    separate = tw.compile(fused.graph, fused.built.low.machine, {"up.fusion": "off"})
+    graph, machine = searched("layer", (4, 2048, 128), "ipu21", 64).graph, tw.load_machine("ipu21", 64)
+    fused, separate = (tw.compile(graph, machine, {"partials": "f16", "up.fusion": way}) for way in ("auto", "off"))
     paths = [tw.run(program, timing_only=True).profile.query("path", kind="compute") for program in (fused, separate)]
     assert paths[0]["kernel"][-1] == "sum+add+gelu"
     assert set(paths[0]["basis"]) == {"measured"}

@@ -11,7 +11,6 @@ from tilewright.frontend.graph.ir import Graph
 from tilewright.machine.loading import load_machine, parameters, to_fields
 from tilewright.mid.drafting.facts import Facts
 from tilewright.mid.drafting.wishes import Wishes
-from tilewright.mid.planner import outdated
 from tilewright.mid.planner.sites import Outline
 from tilewright.studies.sweep.axes import Axis, Target, Vocabulary, resolve, typed
 from tilewright.studies.sweep.point import load_graph
@@ -22,11 +21,8 @@ def find_targets(model: Path, machine: str, options: Options, axes: Sequence[Axi
     known = dict(parameters(to_fields(load_machine(machine, None, options.sets))))
     graph = _some_graph(model, options, axes, [*known, "tiles"])
     decisions = Outline(Facts(graph, {})).valid_keys
-    gone = outdated.gone(
-        [*options.pins, *options.recipe, *(key for axis in axes for key in axis.keys)], graph, decisions
-    )
-    Wishes(options.pins, options.recipe).without(gone).by_key(decisions)
-    targets = resolve(axes, Vocabulary(graph.dims, dict.fromkeys([*decisions, *gone]), known))
+    Wishes(options.pins, options.recipe).by_key(decisions)
+    targets = resolve(axes, Vocabulary(graph.dims, dict.fromkeys(decisions), known))
     if not any(target.name == "tiles" for target in targets.values()):
         load_machine(machine, options.tiles, options.sets)
     return targets
