@@ -19,7 +19,7 @@ y = softmax(where(seen, q @ transpose(k), -inf)) @ v\noutput y"""
 LARGER_THAN_SRAM = {
     "chain": "y = gelu(x * x + 1)",
     "narrowed weights": "param w: f32[512, 1024]\ny = x @ cast(w, bfp4)",
-    "layers": "param w: bf16[6, 512, 512]\ny = x[:32]\nrepeat i in 4 {\ny = relu(y @ w[i])\n}",
+    "layers": "param w: bf16[6, 512, 512]\ny = x\nrepeat i in 4 {\ny = relu(y @ w[i])\n}",
     "look-up": "param t: bf16[8192, 512]\ninput at: i32[4]\nz = gather(t, at)\ny = x + 1\noutput z",
     "slice": "y = x[:768] + 1",
     "broadcast": "param b: bf16[512]\ny = x + broadcast(b, [1024, 512])",
@@ -74,7 +74,8 @@ def test_spelled_out_attention_is_bound_by_the_keys_that_are_seen():
 @pytest.mark.parametrize("name", LARGER_THAN_SRAM)
 def test_no_plan_of_a_model_in_dram_beats_the_roofline(name):
     machine = tw.load_machine("wormhole", "2x1", {"sram_bytes": 400_000, "dram.bytes_per_cycle": 0.01})
-    graph = tw.parse(f"input x: bf16[1024, 512]\n{LARGER_THAN_SRAM[name]}\noutput y")
+    rows = 1 if name == "layers" else 1024
+    graph = tw.parse(f"input x: bf16[{rows}, 512]\n{LARGER_THAN_SRAM[name]}\noutput y")
     ((*_, dram),) = {tuple(held(randomly_pinned(random.Random(seed), graph, machine)[0])) for seed in range(3)}
     assert dram > 0
 
