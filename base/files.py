@@ -19,6 +19,11 @@ _COLLECTIONS = (list, tuple, ValuesView)
 _LONG_KEY = re.compile(rf"^(?:[^.#\n]++\.){{{10 * MAX_NESTING}}}", re.MULTILINE)
 
 
+def as_argument(path: PathLike) -> str:
+    """For a command line, which would take a name that starts with a dash for an option."""
+    return f"./{path}" if str(path).startswith("-") else str(path)
+
+
 def read_text(path: PathLike) -> str:
     try:
         with Path(path).open(encoding="utf-8-sig") as file:

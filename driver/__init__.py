@@ -1,9 +1,29 @@
-"""Tilewright: a compiler and simulator for tile machines. Only the names in `__all__` are public."""
+"""Tilewright: a compiler and simulator for tile machines. Only the names in `__all__` are public.
 
-from tilewright.api import Session, compile, evaluate, load, parse, run
-from tilewright.base.errors import Error
-from tilewright.machine.loading import load_machine
-from tilewright.runtime.profile.profile import load_profile
-from tilewright.studies.ab import ab
+They are imported on first use, so that the command line can handle Ctrl-C before anything slow is loaded.
+"""
+
+from importlib import import_module
+
+TYPE_CHECKING = False  # `typing` is slow to import too
+if TYPE_CHECKING:
+    from tilewright.api import Session, compile, evaluate, load, parse, run
+    from tilewright.base.errors import Error
+    from tilewright.machine.loading import load_machine
+    from tilewright.runtime.profile.profile import load_profile
+    from tilewright.studies.ab import ab
 
 __all__ = ["Error", "Session", "ab", "compile", "evaluate", "load", "load_machine", "load_profile", "parse", "run"]
+
+_HOMES = ("base.errors", "machine.loading", "runtime.profile.profile", "api", "studies.ab")
+
+
+def __getattr__(name: str) -> object:
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    homes = [import_module(f"{__name__}.{home}") for home in _HOMES]
+    return next(getattr(home, name) for home in homes if hasattr(home, name))
+
+
+def __dir__() -> list[str]:
+    return [*globals(), *__all__]

@@ -20,7 +20,7 @@ import pytest
 import typer
 
 import tilewright as tw
-from tilewright.cli import app
+from tilewright.cli.commands import app
 from tilewright.runtime.profile import manifest, twp
 
 ROOT = Path(__file__).parents[1]

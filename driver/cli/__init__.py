@@ -1,41 +1,41 @@
-"""The command line. Exit status: 0 done, 1 the outputs failed the check, 2 the input is wrong or does not fit."""
+"""The command line. docs/commands.md lists its exit statuses.
+
+The program is imported only once Ctrl-C is handled, since that import is most of a short command's time.
+"""
 
 import atexit
 import gc
-import io
 import sys
+import time
 
-import typer
-
-from tilewright.base.errors import Error
-from tilewright.cli import machines, models, profiles, scales, sweep
-
-app = typer.Typer(
-    help="A compiler and simulator for tile machines: which schedule is faster, and why?",
-    no_args_is_help=True,
-    add_completion=False,
-    pretty_exceptions_enable=False,
-    rich_markup_mode=None,
-)
-app.command("compile")(models.compile_command)
-app.command("run")(models.run_command)
-app.command("ab")(models.ab_command)
-app.command("sweep")(sweep.sweep_command)
-app.command("scales")(scales.scales_command)
-app.add_typer(profiles.app, name="profile")
-app.add_typer(machines.app, name="machine")
+from tilewright.cli.interrupts import interruptible
 
 
 def main() -> None:
+    start = time.time()
     atexit.register(gc.freeze)  # spares the interpreter a last search for cycles among all that is about to go
     gc.set_threshold(100_000)  # the planner's caches hold many objects, and hardly any cycles
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="replace")  # names may have letters that the terminal lacks
+    with interruptible():
+        _run(start)
+
+
+def _run(start: float) -> None:
+    from tilewright.base.errors import Error
+    from tilewright.base.saving import command_start
+    from tilewright.cli.commands import app
+    from tilewright.cli.streams import guarded_streams
+
+    token = command_start.set(start)
     try:
-        app(prog_name="tilewright")
+        with guarded_streams():
+            app(prog_name="tilewright")
     except Error as problem:
-        print(f"error: {problem}", file=sys.stderr)
-        sys.exit(2)
+        failure = problem
     except MemoryError:
-        print("error: this computer ran out of memory\nhelp: use smaller dimensions, or --timing-only", file=sys.stderr)
-        sys.exit(2)
+        failure = Error("this computer ran out of memory", help="use smaller dimensions, or --timing-only")
+    except OSError as problem:
+        failure = Error(f"the operating system reports: {problem}")
+    finally:
+        command_start.reset(token)
+    print(f"error: {failure}", file=sys.stderr)
+    sys.exit(2)

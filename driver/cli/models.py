@@ -1,29 +1,27 @@
 """The commands that take a model: compile, run and ab."""
 
-import zipfile
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
 from enum import StrEnum
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
 import msgspec
-import numpy as np
 import typer
 
-from tilewright.base.arrays import Array
 from tilewright.base.decisions import timed_rivals
 from tilewright.base.errors import Error, listing
-from tilewright.base.files import atomic_write
 from tilewright.cli import briefs, options, verdict, views
 from tilewright.cli.groups import with_groups
 from tilewright.cli.profiles import show_run
 from tilewright.cli.sheet import Sheet, show
 from tilewright.cli.terminal import heading, print_file, print_json, progress_bar, table
 from tilewright.compiling.compiler import Program, compile_graph
-from tilewright.compiling.recipes import write_recipe
+from tilewright.compiling.recipes import RECIPE, write_recipe
 from tilewright.frontend.data.binding import Bound
+from tilewright.frontend.data.numpy_files import OUTPUTS, write_outputs
 from tilewright.frontend.graph.ir import Graph
 from tilewright.frontend.language.printer import print_graph
 from tilewright.low.printer import print_program, print_tile
@@ -32,6 +30,7 @@ from tilewright.running.result import Result
 from tilewright.runtime.profile.diff import balance, compare
 from tilewright.runtime.profile.naming import Naming
 from tilewright.runtime.profile.summary import summarise
+from tilewright.runtime.profile.twp import PROFILE
 from tilewright.studies.ab import Pair, compile_sides, identical, run_pair
 from tilewright.studies.interval import as_fields
 from tilewright.studies.sides import read_sides
@@ -62,12 +61,12 @@ def compile_command(
     if emit == Level.graph and not (as_json or save_recipe):
         print_file(print_graph(job.graph).rstrip("\n") + "\n")
         return
-    options.protect(given.inputs, [save_recipe])
+    recipe = given.saving(job.graph.imports).named(RECIPE, save_recipe) if save_recipe else None
     job, _ = given.with_data(job, timing_only=True)
-    with options.saving_misfits(given.model), progress_bar() as progress:
+    with given.saving_misfits(job.graph), progress_bar() as progress:
         program = compile_graph(*job, given.effort, progress)
-    if save_recipe:
-        write_recipe(save_recipe, program.recipe)
+    if recipe:
+        recipe.save(partial(write_recipe, program.recipe))
     if emit and not as_json:
         print_file(_text(program, emit, tile) + "\n")
         return
@@ -131,16 +130,17 @@ def run_command(
     if given.timing_only and save_outputs:
         raise Error("a timing-only run has no outputs to save", help="drop --timing-only or --save-outputs")
     job = given.job()
-    path = output or options.ARTIFACTS / f"{given.model.stem}.twp"
-    options.protect(given.inputs, [path, save_outputs])
+    saving, stem = given.saving(job.graph.imports), options.ARTIFACTS / given.model.stem
+    profile = saving.named(PROFILE, output) if output else saving.default(PROFILE, stem, ".twp")
+    arrays = saving.named(OUTPUTS, save_outputs) if save_outputs else None
     job, values = given.with_data(job, given.timing_only)
-    with options.saving_misfits(given.model), progress_bar() as progress:
+    with given.saving_misfits(job.graph), progress_bar() as progress:
         program = compile_graph(*job, given.effort, progress)
         result = given.run(program, values, progress)
         progress("saving the profile", 0, 1)
-        result.profile.save(path)
-    if save_outputs:
-        _save_arrays(save_outputs, result.outputs)
+        [path] = profile.save(result.profile.write)
+    if arrays:
+        arrays.save(partial(write_outputs, result.outputs))
     summary = summarise(result.profile) | {"profile": str(path)}
     if as_json:
         print_json(summary)
@@ -170,20 +170,22 @@ def ab_command(
     """Simulate two schedules, shapes or settings of a machine: by default fusion=off and fusion=force."""
     changes = options.pairs("--a", a), options.pairs("--b", b)
     job = _common_job(given, *changes)
-    stem = str(output or options.ARTIFACTS / given.model.stem).removesuffix(".twp")
-    options.protect(given.inputs, [Path(f"{stem}-{side}.twp") for side in "ab"])
+    saving, endings = given.saving(job.graph.imports), ("-a.twp", "-b.twp")
+    if output:
+        profiles = saving.named_together(PROFILE, str(output).removesuffix(".twp"), *endings)
+    else:
+        profiles = saving.default(PROFILE, options.ARTIFACTS / given.model.stem, *endings)
     sides = read_sides(job.graph, job.machine, *changes)
     prepared: dict[Graph, tuple[options.Job, Bound | None]] = {}
     for graph, machine, _ in sides:
         if graph not in prepared:
             prepared[graph] = given.with_data(options.Job(graph, machine, job.wishes), given.timing_only)
-    with options.saving_misfits(given.model), progress_bar() as progress:
+    with given.saving_misfits(job.graph), progress_bar() as progress:
         pair = compile_sides(sides, lambda side: prepared[side.graph][0].wishes, given.effort, progress)
         contest = run_pair(pair, lambda program: given.run(program, prepared[program.order.graph][1], progress))
     diff, results = compare(contest.a.profile, contest.b.profile), (contest.a, contest.b)
-    for side, result in zip("ab", results, strict=True):
-        diff[side]["profile"] = f"{stem}-{side}.twp"
-        result.profile.save(diff[side]["profile"])
+    for side, path in zip("ab", profiles.save(*(result.profile.write for result in results)), strict=True):
+        diff[side]["profile"] = str(path)
     is_comparable = not given.timing_only and not diff["dims"]
     diff |= {"outputs_identical": identical(*results) if is_comparable else None, "auto": _auto(pair)}
     diff |= as_fields(contest.judgement)
@@ -229,7 +231,7 @@ def _show_ab(diff: dict[str, Any], naming: Naming, verbose: bool) -> None:
         if diff["outputs_identical"] is not None:
             sheet.say("The outputs are identical, bit for bit." if diff["outputs_identical"] else "The outputs differ.")
         sheet.say(_planners_choice(diff["auto"], verbose))
-        sheet.suggest("to see both on one page", "profile", "report", *(diff[side]["profile"] for side in "ab"))
+        sheet.suggest("to see both on one page", "profile", "report", *(Path(diff[side]["profile"]) for side in "ab"))
 
     show(compose, verbose)
     if verbose:
@@ -244,14 +246,6 @@ def _planners_choice(auto: Mapping[str, Any] | None, verbose: bool) -> str:
     like = f"as {auto['same_as'].upper()} does" if auto["same_as"] else "as neither does"
     shown = f": {listing(choices, len(choices))}" * verbose
     return f"Left to itself, the planner chooses {like} ({auto['cycles']:,} cycles, timing-only){shown}."
-
-
-def _save_arrays(path: Path, arrays: Mapping[str, Array]) -> None:
-    # np.savez would take an output named `file` for its own argument.
-    with atomic_write(path) as file, zipfile.ZipFile(file, "w") as archive:
-        for name, array in arrays.items():
-            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                np.save(member, array)
 
 
 def _exit_on_failure(*results: Result) -> None:

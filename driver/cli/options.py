@@ -1,7 +1,6 @@
 """The options that several commands share, and what they turn into."""
 
-import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
@@ -12,6 +11,7 @@ from typer import Argument, Option
 from tilewright import api
 from tilewright.base.errors import Error
 from tilewright.base.progress import Progress
+from tilewright.base.saving import Saving
 from tilewright.cli.terminal import progress_bar, warn
 from tilewright.compiling.compiler import PlanTooBig, Program, refuse_early
 from tilewright.compiling.recipes import read_recipe
@@ -24,6 +24,7 @@ from tilewright.machine.loading import BUILT_IN, load_machine
 from tilewright.mid.drafting.wishes import Wishes
 from tilewright.running.result import Result
 from tilewright.running.runner import run_program
+from tilewright.runtime.profile.twp import PROFILE
 
 ARTIFACTS = Path("artifacts")
 MACHINES = f"{', '.join(BUILT_IN)}, or a TOML file."
@@ -99,11 +100,25 @@ class Compiling:
     def files(self) -> list[str]:
         return [str(file) for file in self.data or ()]
 
-    @property
-    def inputs(self) -> list[Path]:
-        """The files that no output may replace. A recipe may be replaced, by its next version."""
-        machine = [] if self.machine in BUILT_IN else [Path(self.machine)]
-        return [self.model, *machine, *(self.data or ()), *array_files(self.data or ())]
+    def saving(self, imports: Iterable[str]) -> Saving:
+        """For the outputs of a command that reads these options' files, and those that the model imports."""
+        machine = None if self.machine in BUILT_IN else self.machine
+        reads = [self.model, machine, self.recipe, *self.files, *array_files(self.files)]
+        return Saving([*filter(None, reads), *(self.model.parent / path for path in imports)], self.model, warn)
+
+    @contextmanager
+    def saving_misfits(self, graph: Graph) -> Iterator[None]:
+        """A plan that does not fit leaves its memory profile behind, and never in place of a real one."""
+        try:
+            yield
+        except PlanTooBig as problem:
+            stem = ARTIFACTS / f"{self.model.stem}-does-not-fit"
+            try:
+                [path] = self.saving(graph.imports).default(PROFILE, stem, ".twp").save(problem.profile.write)
+                saved = f"its memory profile is saved as {path}"
+            except Error as failure:
+                saved = f"its memory profile was not saved: {failure.message}"
+            raise Error(f"{problem.message}\n{saved}", help=problem.help) from None
 
     @property
     def words(self) -> list[object]:
@@ -112,7 +127,11 @@ class Compiling:
         for option in fields(self)[1:]:
             value, flag = getattr(self, option.name), "--" + _FLAGS.get(option.name, option.name).replace("_", "-")
             for each in [] if value == option.default else value if isinstance(value, list | tuple) else [value]:
-                words += [flag] if each is True else [flag, f"{each:g}" if isinstance(each, float) else each]
+                words += (
+                    [flag]
+                    if each is True
+                    else [flag, str(each).removesuffix(".0") if isinstance(each, float) else each]
+                )
         return words
 
     def job(self) -> Job:
@@ -130,7 +149,7 @@ class Compiling:
         )
 
     def with_data(self, job: Job, timing_only: bool) -> tuple[Job, Bound | None]:
-        with saving_misfits(self.model):
+        with self.saving_misfits(job.graph):
             refuse_early(*job, self.effort)
         with progress_bar("preparing the data"):
             values, samples = prepare_data(job.graph, self.files, self.seed, self.keys, timing_only)
@@ -147,26 +166,3 @@ class Running(Compiling):
         return run_program(
             program, values, check=True, seed=self.seed, keys=self.keys, files=self.files, progress=progress
         )
-
-
-def protect(read: Sequence[Path | None], written: Sequence[Path | None]) -> None:
-    if len({os.path.realpath(path) for path in written if path}) < len([path for path in written if path]):
-        raise Error("two outputs of this command name the same file", help="give each its own")
-    for path in filter(None, written):
-        if os.path.realpath(path) in {os.path.realpath(other) for other in read if other}:
-            raise Error(f"{path} is an input of this command, and would be overwritten", help="name another file")
-
-
-@contextmanager
-def saving_misfits(model: Path) -> Iterator[None]:
-    """A plan that does not fit leaves its memory profile behind, and never in place of a real one."""
-    try:
-        yield
-    except PlanTooBig as problem:
-        path = ARTIFACTS / f"{model.stem}-does-not-fit.twp"
-        try:
-            problem.profile.save(path)
-            saved = f"its memory profile is saved as {path}"
-        except Error as failure:
-            saved = f"its memory profile was not saved: {failure.message}"
-        raise Error(f"{problem.message}\n{saved}", help=problem.help) from None

@@ -1,16 +1,19 @@
 """The commands that read saved profiles."""
 
+from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Annotated, TypeAlias
 
 import typer
 from typer import Argument, Option
 
+from tilewright.base.saving import Destination, Kind, Saving
 from tilewright.cli import briefs, options, sheet, terminal, verdict, views
 from tilewright.runtime.profile import perfetto, queries
 from tilewright.runtime.profile.diff import balance, compare
 from tilewright.runtime.profile.naming import Naming, Row
-from tilewright.runtime.profile.profile import load_profile
+from tilewright.runtime.profile.profile import Profile, load_profile
 from tilewright.runtime.profile.summary import summarise
 from tilewright.runtime.timing.spans import KINDS
 
@@ -40,7 +43,7 @@ def show_run(summary: Row, naming: Naming, verbose: bool, decisions: bool) -> No
             if decisions:
                 briefs.choices(page, summary["decisions"], naming.fold_steps(summary["steps"]))
             verdict.checks(page, {"": summary})
-        page.suggest("to see the profile as a page", "profile", "report", summary["profile"])
+        page.suggest("to see the profile as a page", "profile", "report", Path(summary["profile"]))
 
     sheet.show(compose, verbose)
     if verbose:
@@ -125,11 +128,12 @@ def report(
     output: Annotated[Path | None, Option("-o", "--output", metavar="PAGE.html", help="[default: beside A]")] = None,
 ) -> None:
     """Write one self-contained page for one run, or for two."""
-    from tilewright.report import write_report
+    from tilewright.report import PAGE, render_report
 
-    profiles = [load_profile(file) for file in (a, b) if file]
-    path = _destination(output, ".html", a, b)
-    write_report(profiles, path, [str(file) for file in (a, b) if file])
+    files = [file for file in (a, b) if file]
+    profiles = list(map(load_profile, files))
+    page = _destination(PAGE, output, ".html", profiles[0], files)
+    [path] = page.save(lambda file: file.write(render_report(profiles, list(map(str, files)))))
     terminal.say(f"Report saved as {path}")
 
 
@@ -141,12 +145,11 @@ def export(
     ] = None,
 ) -> None:
     """Write a trace that Perfetto opens."""
-    profile, path = load_profile(file), _destination(output, ".json.gz", file)
-    perfetto.export(profile, path)
+    profile = load_profile(file)
+    [path] = _destination(perfetto.TRACE, output, ".json.gz", profile, [file]).save(partial(perfetto.export, profile))
     terminal.say(f"Trace saved as {path}")
 
 
-def _destination(output: Path | None, suffix: str, first: Path, second: Path | None = None) -> Path:
-    path = output or first.with_suffix(suffix)
-    options.protect([first, second], [path])
-    return path
+def _destination(kind: Kind, output: Path | None, ending: str, profile: Profile, files: Sequence[Path]) -> Destination:
+    saving = Saving(files, profile.manifest.model.name, terminal.warn)
+    return saving.named(kind, output) if output else saving.default(kind, files[0].with_suffix(""), ending)

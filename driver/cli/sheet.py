@@ -5,10 +5,12 @@ import shutil
 import sys
 import textwrap
 from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
 
 from rich.cells import cell_len
 
 from tilewright.base.errors import plain
+from tilewright.base.files import as_argument
 from tilewright.cli.terminal import say
 from tilewright.runtime.profile.naming import clipped
 
@@ -74,7 +76,7 @@ class Sheet:
         self.blank()
         self.say(f"Next, {purpose}:")
         line = "  tilewright"
-        for word in (plain(shlex.quote(str(word))) for word in words):
+        for word in (plain(shlex.quote(as_argument(word) if isinstance(word, Path) else str(word))) for word in words):
             if len(line) + len(word) + 3 > self.width:
                 self.lines.append((f"{line} \\", ""))
                 line = "   "

@@ -3,18 +3,20 @@
 import sys
 from collections.abc import Mapping, Sequence
 from enum import StrEnum
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Annotated, Any
+from typing import IO, Annotated, Any
 
 import msgspec
 import typer
 from typer import Option
 
 from tilewright.base.errors import Error, plain
-from tilewright.base.files import atomic_write
+from tilewright.base.saving import by_head
 from tilewright.cli import options
 from tilewright.cli.groups import with_groups
+from tilewright.cli.interrupts import INTERRUPTED
 from tilewright.cli.terminal import as_csv, json_text, print_json, progress_bar, say, table
 from tilewright.compiling.compiler import require_effort
 from tilewright.compiling.recipes import read_recipe
@@ -27,7 +29,11 @@ from tilewright.studies.sweep.keys import find_targets
 from tilewright.studies.sweep.point import Outcome
 from tilewright.studies.sweep.study import Options, Study, pack
 
-INTERRUPTED = 130
+_TABLE = by_head(
+    "a sweep's table",
+    rb"[^\n]*,%b\r?\n" % ",".join(Outcome.__struct_fields__).encode()
+    + rb'|\{\s*"model": "[^\n]*",\s*"machine": "[^\n]*",\s*"keys": \[.*?\],\s*"rows": \[',
+)
 
 
 class Metric(StrEnum):
@@ -64,7 +70,6 @@ def sweep_command(
     """Simulate a model at every combination of some dimensions, tile counts, pins and machine parameters."""
     model, machine, tiles, files = given.model, given.machine, given.tiles, array_files(given.data or ())
     _check_options(output or (), plot, scheduler, workers, given.effort)
-    options.protect([*given.inputs, given.recipe], [*(output or ()), plot])
     common = Options(
         tiles=tiles,
         sets=options.pairs("--set", given.sets),
@@ -82,6 +87,12 @@ def sweep_command(
     targets, grid = find_targets(model, machine, common, axes), points(axes)
     load_data(files)  # a damaged file is one error, and not a reason in every row
     study = pack(model, machine_path(machine), files)
+    saving = given.saving(study.imports)
+    tables = [(saving.named(_TABLE, path), path.suffix.lower()) for path in output or ()]
+    if plot:
+        from tilewright.studies.sweep.plot import PLOT, write_plot
+
+        picture = saving.named(PLOT, plot)
     journal = Journal(options.ARTIFACTS / "sweeps", model.stem, study)
     runs = [common.at(point, targets) for point in grid]
     resumed = sum(run.digest() in journal.done for run in runs)
@@ -98,17 +109,15 @@ def sweep_command(
         for point, outcome in zip(grid, outcomes, strict=True)
     ]
     report = {"model": str(model), "machine": machine, "keys": [*names.values()], "rows": rows}
+    for destination, suffix in tables:
+        destination.save(partial(_write_table, report, suffix))
+    if plot:
+        title = f"{model.name} on {Path(machine).stem}" + (f", {tiles} tiles" if tiles and "tiles" not in names else "")
+        picture.save(partial(write_plot, plain(title), axes, outcomes, metric, plot.suffix[1:]))
     if as_json:
         print_json(report | {"resumed": resumed, "journal": str(journal.path)})
     else:
         _show(rows, resumed, journal.path, verbose)
-    for path in output or ():
-        _save(path, report)
-    if plot:
-        from tilewright.studies.sweep.plot import save_plot
-
-        title = f"{model.name} on {Path(machine).stem}" + (f", {tiles} tiles" if tiles and "tiles" not in names else "")
-        save_plot(plot, plain(title), axes, outcomes, metric)
     if not as_json and (saved := [str(path) for path in (*(output or ()), plot) if path]):
         say(f"Saved as {' and '.join(saved)}")
     if any(outcome.status in ("check failed", "crashed") for outcome in outcomes):
@@ -177,9 +186,8 @@ def _cells(row: Mapping[str, Any], columns: Sequence[str]) -> list[object]:
     return [round(row[name], 2) if name == "gflops" and row[name] else row[name] for name in columns]
 
 
-def _save(path: Path, report: Mapping[str, Any]) -> None:
-    with atomic_write(path) as file:
-        if path.suffix.lower() == ".json":
-            file.write(f"{json_text(report)}\n".encode())
-        else:
-            file.write(as_csv([*report["rows"][0]], ([*row.values()] for row in report["rows"])).encode())
+def _write_table(report: Mapping[str, Any], suffix: str, file: IO[bytes]) -> None:
+    if suffix == ".json":
+        file.write(f"{json_text(report)}\n".encode())
+    else:
+        file.write(as_csv([*report["rows"][0]], ([*row.values()] for row in report["rows"])).encode())

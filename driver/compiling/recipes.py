@@ -4,9 +4,11 @@ import json
 import zipfile
 from collections.abc import Mapping
 from pathlib import Path
+from typing import IO
 
 from tilewright.base.errors import Error
-from tilewright.base.files import PathLike, atomic_write, read_toml
+from tilewright.base.files import PathLike, read_toml
+from tilewright.base.saving import Kind
 from tilewright.machine.loading import parameters
 from tilewright.runtime.profile.profile import load_profile
 
@@ -27,8 +29,19 @@ def read_recipe(path: PathLike) -> dict[str, str]:
     return {key: str(value) for key, value in entries.items()}
 
 
-def write_recipe(path: PathLike, recipe: Mapping[str, str]) -> None:
+def _model_of(path: Path) -> str | None:
+    try:
+        fields = read_toml(path)
+    except Error:
+        return None
+    is_recipe = fields.pop("format", None) == FORMAT and all(isinstance(value, str) for value in fields.values())
+    return "" if is_recipe and "name" not in fields else None  # a machine's file has a format too
+
+
+RECIPE = Kind("a recipe", _model_of)
+
+
+def write_recipe(recipe: Mapping[str, str], file: IO[bytes]) -> None:
     # A JSON string is a TOML string too.
     entries = (" = ".join(json.dumps(text, ensure_ascii=False) for text in entry) for entry in recipe.items())
-    with atomic_write(path) as file:
-        file.write("\n".join([f"format = {FORMAT}", "", *entries, ""]).encode())
+    file.write("\n".join([f"format = {FORMAT}", "", *entries, ""]).encode())

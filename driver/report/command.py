@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 from tilewright.base.errors import Error
+from tilewright.base.files import as_argument
 from tilewright.base.loading import Loading
 from tilewright.machine.description import Machine
 from tilewright.machine.loading import BUILT_IN, changed, load_machine, parameters, to_fields
@@ -30,7 +31,8 @@ def command_for(profile: Profile, file: str) -> Command:
     manifest, machine = profile.manifest, profile.machine
     loading = manifest.model.loading or Loading(manifest.model.dims)  # an older profile has only all of them
     settings = _changes(machine)
-    words = ["tilewright", "run", manifest.model.name, "--machine", MACHINE_FILE if settings is None else machine.name]
+    words = ["tilewright", "run", as_argument(manifest.model.name)]
+    words += ["--machine", MACHINE_FILE if settings is None else machine.name]
     if settings is not None and machine.tiles != load_machine(machine.name, None, settings).tiles:
         words += ["--tiles", str(machine.tiles)]
     words += [*_pairs("--set", settings or {}), *_pairs("--dim", loading.dims), *["--float16"] * loading.float16]

@@ -2,6 +2,8 @@
 
 import base64
 import hashlib
+import html
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -14,7 +16,7 @@ from markupsafe import Markup
 
 from tilewright.base.arrays import Ints
 from tilewright.base.errors import Error
-from tilewright.base.files import PathLike, atomic_write
+from tilewright.base.saving import Kind, head
 from tilewright.report import findings, folding, listing, maps, timeline
 from tilewright.report.command import MACHINE_FILE, Command, command_for
 from tilewright.report.contrast import contrasts
@@ -110,13 +112,20 @@ class Run:
         }
 
 
-def write_report(profiles: Sequence[Profile], path: PathLike, files: Sequence[str] = ("A.twp", "B.twp")) -> None:
-    """Writes one self-contained page about a profile, or about two on one time axis. They are saved as `files`."""
+def _model_of(path: Path) -> str | None:
+    start = head(path).decode(errors="replace")
+    title = re.match(r"<!doctype html>.*?script-src 'sha256-.*?<title>([^<]*) · Tilewright</title>", start, re.DOTALL)
+    return html.unescape(title[1]) if title else None
+
+
+PAGE = Kind("a page", _model_of)
+
+
+def render_report(profiles: Sequence[Profile], files: Sequence[str] = ("A.twp", "B.twp")) -> bytes:
+    """One self-contained page about a profile, or about two on one time axis. They are saved as `files`."""
     if len(profiles) not in (1, 2):
         raise Error(f"a report is of one profile or two, not {len(profiles)}")
-    page = _render(profiles, files)
-    with atomic_write(path) as file:
-        file.write(page.encode(errors="replace"))
+    return _render(profiles, files).encode(errors="replace")
 
 
 def _render(profiles: Sequence[Profile], files: Sequence[str]) -> str:

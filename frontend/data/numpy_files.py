@@ -2,6 +2,7 @@
 
 import io
 import zipfile
+from collections.abc import Mapping
 from pathlib import Path
 from typing import IO
 
@@ -10,10 +11,12 @@ import numpy as np
 from tilewright.base.arrays import Array
 from tilewright.base.errors import Error
 from tilewright.base.formats import numpy_type
+from tilewright.base.saving import Kind
 from tilewright.frontend.data.header import Header
 
 _LONGEST_HEADER = 1 << 16
 _CHUNK_BYTES = 1 << 24
+_MARK = b"Outputs of Tilewright"  # which tells them from a user's own arrays
 # NumPy has no codes for these types. It saves E5M2 under one that it cannot read back, and the others as raw bytes.
 _E5M2_CODE = b"'<f1'"
 _WHICH_FP8 = "NumPy does not record which FP8 it is, so it is read as E4M3 FNUZ; save any other kind in .safetensors"
@@ -69,3 +72,21 @@ class Npz(Npy):
 
     def _open(self, key: str) -> IO[bytes]:
         return self._archive.open(f"{key}.npy")
+
+
+def write_outputs(arrays: Mapping[str, Array], file: IO[bytes]) -> None:
+    # np.savez would take an output named `file` for its own argument.
+    with zipfile.ZipFile(file, "w") as archive:
+        archive.comment = _MARK
+        for name, array in arrays.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                np.save(member, array)
+
+
+def _model_of(path: Path) -> str | None:
+    with path.open("rb") as file:
+        file.seek(max(0, path.stat().st_size - len(_MARK)))  # a zip ends with its comment
+        return "" if file.read() == _MARK and zipfile.is_zipfile(file) else None
+
+
+OUTPUTS = Kind("a file of outputs", _model_of)

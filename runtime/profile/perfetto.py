@@ -1,12 +1,16 @@
 """A profile as a gzipped trace in the JSON format that Perfetto opens."""
 
 import gzip
+import json
+import re
+import zlib
 from collections.abc import Iterator
-from typing import Any
+from pathlib import Path
+from typing import IO, Any
 
 import msgspec
 
-from tilewright.base.files import PathLike, atomic_write
+from tilewright.base.saving import HEAD_BYTES, Kind
 from tilewright.runtime.profile.profile import Profile
 from tilewright.runtime.profile.summary import step_rows
 from tilewright.runtime.timing.spans import COMPUTE, KINDS, SEND
@@ -14,10 +18,23 @@ from tilewright.runtime.timing.spans import COMPUTE, KINDS, SEND
 PROCESS, PATH_THREAD = 1, 10  # Perfetto treats a thread with its process's id as special
 TRACKS = ("compute", "transfers", "sends")
 CHUNK = 1 << 16
+_TITLE = re.compile(rb'[^\]]*?"process_name","args":\{"name":("(?:[^"\\]|\\.)* \(simulated; 1 ns is 1 cycle\)")')
 
 
-def export(profile: Profile, path: PathLike) -> None:
-    with atomic_write(path) as file, gzip.GzipFile("", "wb", 1, file, mtime=0) as trace:
+def _model_of(path: Path) -> str | None:
+    try:
+        with gzip.open(path) as trace:
+            title = _TITLE.match(trace.read(HEAD_BYTES))
+        return json.loads(title[1]).rpartition(" on ")[0] if title else None
+    except (gzip.BadGzipFile, EOFError, zlib.error, ValueError):
+        return None
+
+
+TRACE = Kind("a trace", _model_of)
+
+
+def export(profile: Profile, file: IO[bytes]) -> None:
+    with gzip.GzipFile("", "wb", 1, file, mtime=0) as trace:
         trace.write(b'{"displayTimeUnit":"ns","traceEvents":[')
         for number, events in enumerate(filter(None, _chunks(profile))):
             trace.write(b"," * (number > 0) + msgspec.json.encode(events)[1:-1])

@@ -4,12 +4,14 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from numbers import Integral
+from typing import IO
 
 from msgspec.structs import asdict
 
 from tilewright.base.arguments import require, require_path
 from tilewright.base.arrays import Ints, sum_by
 from tilewright.base.files import PathLike
+from tilewright.base.saving import Saving
 from tilewright.machine.description import Machine
 from tilewright.machine.loading import from_fields
 from tilewright.runtime.profile import cards, queries, twp
@@ -66,9 +68,13 @@ class Profile:
         return cards.card(self.title, facts, cards.costliest(self.naming, steps, "cycles"))
 
     def save(self, path: PathLike) -> None:
+        """It replaces a profile, and no other file."""
         require_path("path", path)
+        Saving().named(twp.PROFILE, path).save(self.write)
+
+    def write(self, file: IO[bytes]) -> None:
         tables = {"spans": self.spans, "path": self.path, "links": self.links, "tiles": {"bytes": self.tile_bytes}}
-        twp.save(path, self.manifest, tables)
+        twp.write(file, self.manifest, tables)
 
     def query(
         self,

@@ -6,13 +6,16 @@ import tokenize
 import zipfile
 import zlib
 from collections.abc import Mapping
+from pathlib import Path
+from typing import IO
 
 import msgspec
 import numpy as np
 
 from tilewright.base.arrays import Ints
 from tilewright.base.errors import Error
-from tilewright.base.files import PathLike, atomic_write, with_leaves
+from tilewright.base.files import PathLike, with_leaves
+from tilewright.base.saving import Kind
 from tilewright.runtime.profile.manifest import FORMAT, Manifest
 from tilewright.runtime.profile.migration import migrate
 from tilewright.runtime.timing.spans import LINK_COLUMNS, PATH_COLUMNS, SPAN_COLUMNS, Columns
@@ -23,14 +26,34 @@ MAX_UNPACKED_BYTES = 1 << 30
 MAX_MANIFEST_BYTES = 64 << 20
 MAX_ROWS = 40_000_000
 MAX_ENTRY = 1 << 62
+_DAMAGE = (KeyError, ValueError, EOFError, zlib.error, RuntimeError, msgspec.MsgspecError)
 
 
 class _Version(msgspec.Struct):
     format: int
 
 
-def save(path: PathLike, manifest: Manifest, tables: Mapping[str, Columns]) -> None:
-    with atomic_write(path) as file, zipfile.ZipFile(file, "w") as archive:
+class _Named(msgspec.Struct):
+    name: str
+
+
+class _Subject(_Version):
+    model: _Named
+
+
+def _model_of(path: Path) -> str | None:
+    try:
+        with zipfile.ZipFile(path) as archive, archive.open(MANIFEST) as member:
+            return msgspec.json.decode(member.read(MAX_MANIFEST_BYTES), type=_Subject).model.name
+    except (zipfile.BadZipFile, *_DAMAGE):
+        return None
+
+
+PROFILE = Kind("a profile", _model_of)
+
+
+def write(file: IO[bytes], manifest: Manifest, tables: Mapping[str, Columns]) -> None:
+    with zipfile.ZipFile(file, "w") as archive:
 
         def add(name: str, content: bytes) -> None:
             # A ZipInfo has no date of its own, so equal runs give equal files.
@@ -67,7 +90,7 @@ def load(path: PathLike) -> tuple[Manifest, dict[str, Columns]]:
         raise Error(f"cannot read {path}: {problem.strerror or problem}") from None
     except zipfile.BadZipFile as problem:
         raise Error(f"{path} is not a Tilewright profile, or is damaged or cut short ({problem})") from None
-    except (KeyError, ValueError, EOFError, zlib.error, RuntimeError, msgspec.MsgspecError) as problem:
+    except _DAMAGE as problem:
         raise damaged(path, str(problem.args[0] if problem.args else "it ends early")) from None
     for table, columns in tables.items():
         if len({len(column) for column in columns.values()}) > 1:

@@ -3,7 +3,7 @@ import shutil
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from tilewright.report import write_report
+from tilewright.report import render_report
 
 
 @pytest.fixture(scope="module")
@@ -26,7 +26,7 @@ def open_report(browser, tmp_path):
         page.on("pageerror", faults.append)
         page.on("dialog", lambda dialog: (faults.append(dialog.message), dialog.dismiss()))
         page.on("request", lambda request: request.url == path.as_uri() or faults.append(request.url))
-        write_report(profiles, path)
+        path.write_bytes(render_report(profiles))
         page.goto(path.as_uri())
         expect(page.locator("body")).to_have_attribute("data-state", "ready")
         return page

@@ -42,6 +42,7 @@ def test_the_python_api_runs_a_model_from_its_file_to_its_profile(tmp_path):
 
 def test_starting_the_command_imports_nothing_that_only_some_runs_need():
     script = (
-        "import sys, tilewright.cli; print(*{'numba', 'scipy', 'onnx', 'networkx', 'ml_dtypes'} & set(sys.modules))"
+        "import sys, tilewright.cli.commands\n"
+        "print(*{'numba', 'scipy', 'onnx', 'networkx', 'ml_dtypes'} & set(sys.modules))"
     )
     assert not subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout.strip()

@@ -11,7 +11,7 @@ from playwright.sync_api import expect
 
 import tilewright as tw
 from tilewright.compiling.compiler import PlanTooBig
-from tilewright.report import maps, timeline, write_report
+from tilewright.report import maps, render_report, timeline
 from tilewright.report.packing import pack
 from tilewright.runtime.timing import spans
 
@@ -179,4 +179,4 @@ def test_columns_survive_packing(open_report, mesh):
 
 def test_three_profiles_are_refused(mesh, tmp_path):
     with pytest.raises(tw.Error, match="one profile or two"):
-        write_report([mesh] * 3, tmp_path / "report.html")
+        (tmp_path / "report.html").write_bytes(render_report([mesh] * 3))

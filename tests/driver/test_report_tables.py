@@ -12,7 +12,7 @@ from onnx import helper, numpy_helper
 
 import tilewright as tw
 from tilewright.machine.loading import to_fields
-from tilewright.report import folding, write_report
+from tilewright.report import folding, render_report
 from tilewright.report.command import MACHINE_FILE, command_for
 from tilewright.runtime.profile.manifest import LoopRecord
 from tilewright.runtime.profile.naming import Naming
@@ -65,7 +65,7 @@ def test_equal_layers_share_a_row(tmp_path):
     assert sum(work.totals["cycles"] for _, work in rows) == profile.cycles
     grids = [choice for choice in folding.choices(profile.manifest.decisions) if choice.name == "layer.*.MatMul.grid"]
     assert grids[0].pin("1x1x1").count("--pin layer.") == 3
-    write_report([profile], tmp_path / "report.html")
+    (tmp_path / "report.html").write_bytes(render_report([profile]))
     assert 'layer.*.MatMul <span class="tag">\u00d7 3' in (tmp_path / "report.html").read_text(encoding="utf-8")
 
 
@@ -85,4 +85,4 @@ def test_a_run_with_a_loop_of_no_passes_is_saved_and_reported(tmp_path, machine)
     tw.run(tw.compile(graph, target, effort=0), timing_only=True).profile.save(tmp_path / "run.twp")
     profile = tw.load_profile(tmp_path / "run.twp")
     assert [(loop["passes"], loop["cycles"]) for loop in summarise(profile)["loops"]] == [(0, 0), (0, 0)]
-    write_report([profile], tmp_path / "report.html")
+    (tmp_path / "report.html").write_bytes(render_report([profile]))

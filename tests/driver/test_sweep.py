@@ -16,13 +16,13 @@ import pytest
 from typer.testing import CliRunner
 
 import tilewright as tw
-from tilewright.cli import app
+from tilewright.cli.commands import app
 from tilewright.machine.loading import machine_path
 from tilewright.studies.sweep import cluster
 from tilewright.studies.sweep.axes import Target, Vocabulary, parse_axis, points, resolve
 from tilewright.studies.sweep.journal import Journal
 from tilewright.studies.sweep.keys import find_targets
-from tilewright.studies.sweep.plot import draw
+from tilewright.studies.sweep.plot import PLOT, draw
 from tilewright.studies.sweep.point import Outcome
 from tilewright.studies.sweep.study import Options, pack
 
@@ -135,7 +135,9 @@ def test_rows_files_and_reasons(client):
     assert sweep(*common, "--plot=t.png", "--metric=gflops")["resumed"] == 8
 
     np.savez("d.npz", w=np.eye(3))
-    changed = sweep(*common)
+    changed = sweep(*common, "-o", "t.csv", "-o", "t.json", "--plot=t.svg")
+    assert json.loads(Path("t.json").read_text())["rows"] == changed["rows"]
+    assert PLOT.model_of(Path("t.png")) is not None
     assert changed["resumed"] == 0 and changed["rows"][0]["reason"].startswith("m.tw:3:")
 
 
@@ -153,6 +155,17 @@ def test_an_interrupted_sweep_resumes(client):
         report = json.loads(second.communicate(timeout=120)[0])
     assert report["resumed"] == done and journalled() == len(sizes) + 1
     assert [row["cycles"] for row in report["rows"][::8]] == [cycles(n) for n in sizes[::8]]
+
+
+@pytest.mark.broad
+def test_ctrl_c_at_a_terminal_stops_local_workers_quietly():
+    command = [sys.executable, "-m", "tilewright", "sweep", "m.tw", "--tiles=8", "--timing-only", "--workers=1"]
+    command.append(f"--vary=N={','.join(map(str, range(16, 200)))}")
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, start_new_session=True) as running:
+        wait_until(journalled, running)
+        os.killpg(running.pid, signal.SIGINT)
+        [line] = running.communicate(timeout=60)[1].splitlines()
+    assert running.returncode == 130 and "the same command resumes" in line
 
 
 def test_a_killed_worker_loses_no_point(client):

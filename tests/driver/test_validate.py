@@ -7,7 +7,7 @@ import pytest
 from typer.testing import CliRunner
 
 import tilewright as tw
-from tilewright.cli import app
+from tilewright.cli.commands import app
 from tilewright.studies.validate import differences, validation
 from tilewright.studies.validate.measurements import read_measurements
 

@@ -69,7 +69,8 @@ def test_a_diff_and_a_trace_name_the_bound(slowed, tmp_path):
         tw.compile(tw.parse(PRODUCT.replace("bf16", "f16")), tw.load_machine(tiles=4), effort=0), timing_only=True
     )
     assert compare(plain.profile, slowed["dram"])["delta_dram_bytes"] == READ + WRITTEN
-    perfetto.export(slowed["dram"], tmp_path / "trace.json.gz")
+    with (tmp_path / "trace.json.gz").open("wb") as file:
+        perfetto.export(slowed["dram"], file)
     events = json.loads(gzip.decompress((tmp_path / "trace.json.gz").read_bytes()))["traceEvents"]
     assert {event["args"]["bound"] for event in events if "tile" in event["args"]} == {"dram"}
 

@@ -20,7 +20,8 @@ def exported(request, program, profile, tmp_path, monkeypatch):
         monkeypatch.setattr(spans, "DETAILED_SPANS", 1)
         profile = replace(profile, spans=time_program(program.built.low, Charges(profile.machine, {})).spans)
         assert profile.spans["count"].max() > 1
-    perfetto.export(profile, tmp_path / "trace.json.gz")
+    with (tmp_path / "trace.json.gz").open("wb") as file:
+        perfetto.export(profile, file)
     events = json.loads(gzip.decompress((tmp_path / "trace.json.gz").read_bytes()))["traceEvents"]
     threads = {event["tid"]: event["args"]["name"] for event in events if event["name"] == "thread_name"}
     return profile, threads, [event for event in events if event["ph"] == "X"]

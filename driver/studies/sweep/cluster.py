@@ -1,10 +1,13 @@
 """Runs points on dask.distributed."""
 
 import logging
+import signal
+import sys
 import warnings
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import CancelledError
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from multiprocessing import resource_tracker
 from typing import Any
 
 import dask
@@ -41,20 +44,38 @@ def connect(scheduler: str | None, workers: int | None, points: int) -> Iterator
         with client:
             yield client
         return
-    with (
-        dask.config.set(_LOCAL),
-        LocalCluster(
-            n_workers=min(workers or CPU_COUNT, points),
-            threads_per_worker=1,
-            memory_limit=0,  # a worker that nears its limit pauses for ever, and one point may need most of the memory
-            host=LOOPBACK,
-            dashboard_address=None,
-            scheduler_kwargs={"dashboard_address": f"{LOOPBACK}:0"},  # it opens this port even with no dashboard
-            silence_logs=logging.CRITICAL,
-        ) as cluster,
-        Client(cluster, set_as_default=False) as client,
-    ):
+    with dask.config.set(_LOCAL), ExitStack() as stack:
+        with _interrupt_held():
+            cluster = LocalCluster(
+                n_workers=min(workers or CPU_COUNT, points),
+                threads_per_worker=1,
+                memory_limit=0,  # a worker near its limit pauses for ever, and one point may need most of the memory
+                host=LOOPBACK,
+                dashboard_address=None,
+                scheduler_kwargs={"dashboard_address": f"{LOOPBACK}:0"},  # it opens this port even with no dashboard
+                silence_logs=logging.CRITICAL,
+            )
+            client = stack.enter_context(Client(stack.enter_context(cluster), set_as_default=False))
         yield client
+
+
+@contextmanager
+def _interrupt_held() -> Iterator[None]:
+    """Ctrl-C waits until the end. The workers that start meanwhile never see it, or each would print a traceback."""
+    if sys.platform == "win32":  # which has no masks of signals
+        yield
+        return
+    resource_tracker.ensure_running()  # its start unblocks the signal
+    held: list[int] = []
+    handler = signal.signal(signal.SIGINT, lambda number, frame: held.append(number))
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, handler)
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+        if held:
+            signal.raise_signal(signal.SIGINT)
 
 
 def run_points(client: Any, study: Study, points: Mapping[str, Options], done: Callable[[str, Outcome], None]) -> None:
