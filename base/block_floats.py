@@ -50,6 +50,15 @@ def rounded(format: Format, values: Array) -> Array:
     return _unblocked(blocks, np.atleast_1d(values).shape[-1]).reshape(np.shape(values))
 
 
+def truncated(format: Format, values: Array) -> Array:
+    """With each magnitude rounded towards zero."""
+    blocks = _blocks(format, values)
+    steps = _steps(format, _split(format, values)[0])
+    with np.errstate(all="ignore"):
+        blocks = np.where(steps > 0, np.trunc(blocks / steps), np.float32(0)) * steps + np.float32(0)
+    return _unblocked(blocks, np.atleast_1d(values).shape[-1]).reshape(np.shape(values))
+
+
 def packed(format: Format, values: Array) -> Array:
     """`[..., byte]`"""
     (exponents, magnitudes), bits = _split(format, values), format.mantissa + 2

@@ -113,6 +113,16 @@ class DType(Struct, frozen=True, cache_hash=True, dict=True):
             return widened(self.format, self.scale, narrowed(self.format, self.scale, values))
         return self.decode(self.encode(values))
 
+    def round_away(self, values: Array) -> Array:
+        """As Tenstorrent's packer rounds: ties go away from zero, and `bfp4` is `bfp8` cut short."""
+        if self.format.truncates:
+            return block_floats.truncated(self.format, DType(self.format.truncates).round_away(values))
+        if not self.is_narrow:
+            return self.round(values)
+        # The last bit of an f32 lies far below any narrow step. Setting it tips a tie outwards, and nothing else.
+        values = np.asarray(values, np.float32)
+        return self.round(np.where(np.isfinite(values), (values.view(np.uint32) | 1).view(np.float32), values))
+
     def spans(self, values: Array) -> bool:
         """Whether all of `values` are numbers within its range."""
         return not values.size or -self.largest <= float(values.min()) <= float(values.max()) <= self.largest

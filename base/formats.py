@@ -25,6 +25,7 @@ class Format:
     # So many values along the last axis share a byte of exponent, and each has a sign and `mantissa + 1` bits. They are
     # packed so on the device. `bits` and `stored_as` are those of the plain float that holds any of them exactly.
     block: int = 0
+    truncates: str = ""  # the finer block format that a device rounds to first, and then cuts short
 
     @property
     def is_float(self) -> bool:
@@ -82,7 +83,9 @@ FORMATS = {
         Format("bf16", 16, "bfloat16", mantissa=7, bias=127, largest=(2 - 2**-7) * 2.0**127),
         Format("f8", 8, "float8_e4m3fnuz", mantissa=3, bias=8, largest=240, saturates=True, scaled=True, product="f16"),
         Format("bfp8", 16, "bfloat16", mantissa=6, bias=127, largest=(2 - 2**-6) * 2.0**127, block=16),
-        Format("bfp4", 16, "bfloat16", mantissa=2, bias=127, largest=(2 - 2**-2) * 2.0**127, block=16),
+        Format(
+            "bfp4", 16, "bfloat16", mantissa=2, bias=127, largest=(2 - 2**-2) * 2.0**127, block=16, truncates="bfp8"
+        ),
         Format("i32", 32, "int32", largest=2**31 - 1),
         Format("bool", 8, "bool"),
     )

@@ -85,6 +85,7 @@ class Machine(Section, frozen=True, kw_only=True, eq=False, dict=True):
     launch_cycles: Whole = 0
     types: tuple[Kind, ...]
     computes_as: dict[Kind, Kind] = field(default_factory=dict)
+    cast_ties: Literal["even", "away"] = "even"
     peak_flop_per_cycle: dict[Kind, Rate]
     lanes: dict[Kind, Positive] = field(default_factory=dict)
     panel_columns: dict[Kind, Annotated[int, Meta(gt=0, le=4096, multiple_of=4)]] = field(default_factory=dict)
@@ -140,6 +141,10 @@ class Machine(Section, frozen=True, kw_only=True, eq=False, dict=True):
     def computed(self, dtype: DType) -> DType:
         """The type whose units work on this one, which the machine may only be able to store."""
         return DType(self.computes_as[dtype.kind]) if dtype.kind in self.computes_as else dtype
+
+    def rounds_away(self, dtype: DType, is_cast: bool) -> bool:
+        """Whether a tile rounds such a result as Tenstorrent's packer does. Only that packer makes block floats."""
+        return bool(dtype.format.block) or (is_cast and dtype.is_narrow and self.cast_ties == "away")
 
     def panel(self, dtype: DType) -> int:
         """Columns per panel where the matrix unit reads this type; 0 where it reads rows."""

@@ -111,6 +111,14 @@ def _share(total: Array) -> Array:
     return np.reciprocal(np.where(total == 0, 1, total))
 
 
+def _stored(partials: DType, exact: Array) -> Array:
+    """An overflow becomes NaN, since a score of minus infinity would pass for a masked key."""
+    rounded = partials.round(exact)
+    if partials.is_narrow and not partials.spans(exact):
+        return np.where(np.isinf(rounded) & np.isfinite(exact), np.float32(np.nan), rounded)
+    return rounded
+
+
 def _flash(stage: Stage, args: Sequence[Array], arguments: Ints) -> Computed:
     q, k, v, *rest = args
     tiles = _Tiles(stage, arguments, q.shape[:-1], k[0].size // k.shape[-1] // math.prod(q.shape[1:3]), rest)
@@ -119,18 +127,19 @@ def _flash(stage: Stage, args: Sequence[Array], arguments: Ints) -> Computed:
     result = np.zeros((*q.shape[:-1], v.shape[-1]), np.float32)
     for first in range(0, tiles.keys, tiles.sight.block):
         keys = slice(first, min(first + tiles.sight.block, tiles.keys))
-        scores = tiles.masked(partials.round(q @ k[..., keys, :].swapaxes(-1, -2)), keys)
+        scores = tiles.masked(_stored(partials, q @ k[..., keys, :].swapaxes(-1, -2)), keys)
         before, top = top, np.maximum(top, scores.max(axis=-1, keepdims=True))
         weights, kept = narrow.round(np.exp(scores - _finite(top))), np.exp(before - _finite(top))
         total = total * kept + weights.sum(axis=-1, keepdims=True)
-        result = partials.round(result * kept + weights @ v[..., keys, :])
+        result = _stored(partials, result * kept + weights @ v[..., keys, :])
     return tiles.computed(result * _share(total), top, total)
 
 
 def _scores(stage: Stage, args: Sequence[Array], arguments: Ints) -> Computed:
     q, k, *rest = args
     tiles = _Tiles(stage, arguments, q.shape[:-1], k[0].size // k.shape[-1] // math.prod(q.shape[1:3]), rest)
-    return Computed((tiles.by_head(q) @ tiles.keyed(k).swapaxes(-1, -2),), arguments=tiles.effort)
+    products = tiles.by_head(q) @ tiles.keyed(k).swapaxes(-1, -2)
+    return Computed((_stored(stage.dtypes[0], products),), arguments=tiles.effort)
 
 
 def _weights(stage: Stage, args: Sequence[Array], arguments: Ints) -> Computed:

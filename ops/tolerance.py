@@ -75,6 +75,7 @@ class Specimen(NamedTuple):
     operands: Sequence[Array]
     attrs: Mapping[str, Any]
     size: Array  # of the reference's result
+    dtype: DType  # of the result
     roundings: Roundings
 
 

@@ -103,7 +103,8 @@ def _as_product(trial: Specimen) -> Specimen:
     (x, w), roundings = trial.operands, trial.roundings
     a, b = _as_matrices(x, w, **trial.attrs)
     lengths = tuple(tuple(part * math.prod(w.shape[2:]) for part in parts) for parts in roundings.lengths)
-    return Specimen((a, b), {}, trial.size.reshape(len(x), *a.shape[:2], -1), roundings._replace(lengths=lengths))
+    size = trial.size.reshape(len(x), *a.shape[:2], -1)
+    return Specimen((a, b), {}, size, trial.dtype, roundings._replace(lengths=lengths))
 
 
 def _conv_tolerance(trial: Specimen) -> Array:

@@ -1,17 +1,21 @@
 """The verdict on a run: op by op, which finds the place of a fault, and end to end, against the model as written."""
 
-from collections.abc import Callable, Iterator, Mapping
-from typing import Any, TypeAlias
+from collections import ChainMap
+from collections.abc import Callable, Container, Iterator, Mapping
+from typing import TypeAlias
 
 import numpy as np
 
 from tilewright.base.arrays import Array
 from tilewright.check.imported import OWN_EVALUATOR, Imported
+from tilewright.check.in_f32 import against_f32
 from tilewright.check.measures import is_finite
 from tilewright.check.op_by_op import MEANINGLESS, described
 from tilewright.check.outputs import agreement
 from tilewright.check.overflows import is_integer_division
 from tilewright.check.walk import Walk
+from tilewright.frontend.data.binding import Bound
+from tilewright.frontend.graph.ir import Value
 from tilewright.mid.plan.steps import Plan
 from tilewright.ops.record import Family
 from tilewright.runtime.profile.manifest import Check
@@ -22,17 +26,22 @@ Reader: TypeAlias = Callable[[], Mapping[str, Array]]
 
 
 class Checker:
-    """`data` has the bound values by name. `given` is the user's own, which may replace an ONNX initializer."""
+    """`state` is that which the run starts from.
 
-    def __init__(self, plan: Plan, data: Mapping[str, Array], given: Mapping[str, Any] | None) -> None:
-        self._plan = plan
-        self._graph = plan.graph
-        self._data = data
-        self._given = {} if given is None else given
+    After `run`, `overflow` says where the plan or narrowing made a value that the model as written has not: an
+    infinity, a NaN or a wrapped integer.
+    """
+
+    def __init__(self, plan: Plan, constants: Container[Value], bound: Bound, state: dict[str, Array]) -> None:
+        self._plan, self._constants, self._graph = plan, constants, plan.graph
+        self._data: Mapping[str, Array] = ChainMap(state, bound.values)  # type: ignore[arg-type]
+        self._wide_data: Mapping[str, Array] = ChainMap(state, bound.in_f32)  # type: ignore[arg-type]
+        self._given = {} if bound.given is None else bound.given
+        self.overflow: str | None = None
 
     def run(self, simulation: Iterator[tuple[str, Array]], read_outputs: Reader, read_state: Reader) -> Check:
         original = self._graph.original
-        walk = Walk(self._plan, simulation, whole=original is None)
+        walk = Walk(self._plan, self._constants, simulation, whole=original is None)
         made, kept, whole = walk.run(self._data)
         found = read_outputs()
         for name, array in found.items():
@@ -58,12 +67,11 @@ class Checker:
                 else name not in walk.whole_overflows.counts
             )
         ]
+        left_range = [overflows.unwritten(name) for name in unwritten[:1]]
+        strays, all_nan = self._non_finite(walk, found, expected)
+        self.overflow = next(iter([*walk.ops.overflowed, *left_range, *strays]), None)
         # What follows from a failure would only hide it.
-        failures = (
-            list(walk.ops.failures.values())
-            or [f"{overflows.described(name)}, unlike in the model as written" for name in unwritten[:1]]
-            or list(self._non_finite(walk, found, expected))
-        )
+        failures = list(walk.ops.failures.values()) or left_range or [*strays, *all_nan]
         if imported and imported.evaluator != OWN_EVALUATOR and not failures:
             failures = list(imported.faults(self._graph, errors))
         lost, spoilt = list(walk.ops.lost.values()), [name for name in errors if errors[name] > MEANINGLESS]
@@ -83,9 +91,14 @@ class Checker:
             overflows=dict(overflows.counts),
             warnings=tuple(warnings[:LISTED]),
             evaluator=imported.evaluator if imported else OWN_EVALUATOR,
+            against_f32=against_f32(self._graph, self._wide_data, found, outputs),
         )
 
-    def _non_finite(self, walk: Walk, found: Mapping[str, Array], expected: Mapping[str, Array]) -> Iterator[str]:
+    def _non_finite(
+        self, walk: Walk, found: Mapping[str, Array], expected: Mapping[str, Array]
+    ) -> tuple[list[str], list[str]]:
+        """The failures of outputs that are not finite where the model's are, and of those that are NaN as written."""
+        strays, all_nan = [], []
         node = walk.overflows.first_non_finite
         origin = f"; the first value that is not finite is `{node.result.name}` ({node.op})" if node else ""
         for name, array in found.items():
@@ -98,9 +111,10 @@ class Checker:
             if stray.any():
                 param = not origin and self._first_non_finite("param")
                 cause = f"; `{param}` is not finite as the device holds it" if param else origin
-                yield f"output {name}: {described(stray, array, expected[name])}{cause}"
+                strays.append(f"output {name}: {described(stray, array, expected[name])}{cause}")
             elif origin or not self._first_non_finite("param"):
-                yield f"output {name} is all NaN, from finite inputs{origin}"
+                all_nan.append(f"output {name} is all NaN, from finite inputs{origin}")
+        return strays, all_nan
 
     def _first_non_finite(self, family: Family) -> str | None:
         names = (node.result.name for node in self._graph.declared(family))

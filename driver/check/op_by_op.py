@@ -17,12 +17,16 @@ MEANINGLESS = 0.25  # a relative error at which a result says nothing
 
 
 class OpByOp:
-    """`lost` has the results that are within their tolerance only because it is as large as they are."""
+    """`lost` has the results that are within their tolerance only because it is as large as they are.
+
+    `overflowed` has the failures of results that are not finite where the reference's are.
+    """
 
     def __init__(self) -> None:
         self.worst = (0.0, "")
         self.failures: dict[str, str] = {}
         self.lost: dict[str, str] = {}
+        self.overflowed: list[str] = []
 
     def exact(self, what: str, found: Array, expected: Array) -> None:
         if not np.array_equal(found, expected):
@@ -43,7 +47,7 @@ class OpByOp:
         self, what: str, node: Node, operands: Sequence[Array], found: Array, expected: Array, roundings: Roundings
     ) -> None:
         op, dtype, is_narrow = node.record, node.result.dtype, roundings.dtype.is_narrow
-        trial = Specimen(operands, node.attrs, np.abs(expected), roundings)
+        trial = Specimen(operands, node.attrs, np.abs(expected), dtype, roundings)
         own = op.tolerance(trial) if op.tolerance and dtype.is_float else None
         if own is None:
             self.exact(what, found, expected)
@@ -52,13 +56,15 @@ class OpByOp:
         if dtype.format.block:  # the largest of a block sets the step for all, and may cross a power of two
             own = own + 4 * dtype.format.unit * largest_nearby(dtype.format, trial.size + own)
         shares = _shares(found, expected, own + (2 * dtype.format.unit * trial.size + floor), dtype.format)
-        partials = f"its partial sums in {roundings.dtype}"
+        partials = f"its {'scores or totals' if node.family == 'attention' else 'partial sums'} in {roundings.dtype}"
         mend = f"keep them wide with --pin {roundings.name}.partials={roundings.dtype.accumulator}"
-        if op.reach and is_narrow and (outside := np.asarray(~(shares <= 1))).any():
-            low, high = map(dtype.round, op.reach(trial, outside))
-            overflowed = outside & ~np.isfinite(found) & ~(np.isfinite(low) & np.isfinite(high))
+        if is_narrow and (outside := np.asarray(~(shares <= 1))).any():
+            overflowed = outside & ~np.isfinite(found)
+            if op.reach:
+                low, high = map(dtype.round, op.reach(trial, outside))
+                overflowed &= ~(np.isfinite(low) & np.isfinite(high))
+                shares[outside & (low <= found) & (found <= high)] = 1
             self._fail(what, overflowed, found, expected, f", because {partials} overflowed; {mend}")
-            shares[outside & (low <= found) & (found <= high)] = 1
         self._judge(what, shares, found, expected)
         least = 128 * floor * math.sqrt(found.size)  # what underflow may cost
         if what not in self.failures and norm(np.asarray(found - expected)) > MEANINGLESS * norm(expected) + least:
@@ -75,6 +81,8 @@ class OpByOp:
     def _fail(self, what: str, wrong: Array, found: Array, expected: Array, cause: str = "") -> None:
         if what not in self.failures and wrong.any():
             self.failures[what] = f"{what}: {described(wrong, found, expected)}{cause}"
+            if (wrong & ~np.isfinite(found) & np.isfinite(expected)).any():
+                self.overflowed.append(self.failures[what])
 
 
 def described(wrong: Array, found: Array, expected: Array) -> str:

@@ -2,13 +2,15 @@
 
 import functools
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from tilewright.base.arrays import Array
 from tilewright.check.measures import is_finite
-from tilewright.frontend.graph.ir import Node
+from tilewright.frontend.graph.ir import Graph, Node, walk
+from tilewright.frontend.graph.reference import apply, evaluate
 
 # The families that only make, move or pick values.
 _WITHOUT_ARITHMETIC = ("constant", "view", "concat", "index", "update", "selection")
@@ -41,6 +43,9 @@ class Overflows:
             effect = "had a divisor of 0, or wrapped, in"
         return f"`{name}` ({node.op}): {count:,} {'value' if count == 1 else 'values'} {effect} {dtype}"
 
+    def unwritten(self, name: str) -> str:
+        return f"{self.described(name)}, unlike in the model as written"
+
     def _infinite(self, node: Node, operands: Sequence[Array], result: Array) -> int:
         if is_finite(result):
             return 0
@@ -53,6 +58,42 @@ class Overflows:
         if fresh.any():
             self.first_non_finite = self.first_non_finite or node
         return int(count)
+
+
+class NarrowedIntegers:
+    """The integer arithmetic of an imported model that has 64 bits as written, or no value for a divisor of 0.
+
+    No plan changes an integer, so the reference can tell what wraps. It evaluates only what leads to these nodes.
+    """
+
+    def __init__(self, graph: Graph) -> None:
+        int32 = graph.original.int32 if graph.original else None
+        self._nodes = {
+            node
+            for node in walk(graph.nodes)
+            if int32 is not None and _may_wrap(node) and (node.result.name not in int32 or is_integer_division(node))
+        }
+        leading = (node for node in graph.nodes if not self._nodes.isdisjoint(walk([node])))
+        self._graph = replace(graph, outputs={value.name: value for node in leading for value in node.results})
+
+    def first_overflow(self, data: Mapping[str, Array]) -> str | None:
+        overflows = Overflows()
+
+        def step(node: Node, operands: Sequence[Array]) -> tuple[Array, ...]:
+            results = apply(node, operands)
+            if node in self._nodes:
+                overflows.note(node, operands, results[0])
+            return results
+
+        if self._nodes:
+            evaluate(self._graph, data, step)
+        return next(map(overflows.unwritten, overflows.counts), None)
+
+
+def _may_wrap(node: Node) -> bool:
+    if node.body or not node.operands or node.family in _WITHOUT_ARITHMETIC or "picks" in node.record.traits:
+        return False
+    return node.result.dtype.format.is_integer and (node.operands[0].dtype.is_float or not node.record.converts)
 
 
 def is_integer_division(node: Node) -> bool:

@@ -6,13 +6,14 @@ read and folded once.
 """
 
 from collections import defaultdict, deque
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from tilewright.base.arrays import Array
+from tilewright.base.dtypes import DType
 from tilewright.check.op_by_op import OpByOp
 from tilewright.check.overflows import Overflows
 from tilewright.frontend.graph.ir import Graph, Node, Value
@@ -53,7 +54,11 @@ def _as_run(plan: Plan) -> Graph:
 
 
 class Walk:
-    def __init__(self, plan: Plan, simulation: Iterator[tuple[str, Array]], whole: bool) -> None:
+    def __init__(
+        self, plan: Plan, constants: Container[Value], simulation: Iterator[tuple[str, Array]], whole: bool
+    ) -> None:
+        """The host computes the `constants`."""
+        self._machine, self._constants = plan.machine, constants
         self._written = plan.graph
         self._graph = _as_run(plan)
         self._simulation = simulation
@@ -74,8 +79,14 @@ class Walk:
             whole = evaluate(self._written, data, self._noted)
         return Walked(made, {name: _sides(held)[0] for name, held in state.items()}, whole)
 
+    def _apply(self, node: Node, operands: Sequence[Array]) -> tuple[Array, ...]:
+        """A type means what the machine makes of it, so the reference rounds as the host or a tile would."""
+        on_tiles = node.result not in self._constants
+        is_away = on_tiles and self._machine.rounds_away(node.result.dtype, node.record.converts)
+        return apply(node, operands, DType.round_away if is_away else DType.round)
+
     def _noted(self, node: Node, operands: Sequence[Array]) -> tuple[Array, ...]:
-        results = apply(node, operands)
+        results = self._apply(node, operands)
         self.whole_overflows.note(node, operands, results[0])
         return results
 
@@ -86,7 +97,7 @@ class Walk:
         if not self._whole:
             return results
         if expected is None or any(isinstance(one, _Diverged) for one in held):
-            expected = apply(node, own)
+            expected = self._apply(node, own)
         self.whole_overflows.note(node, own, expected[0])
         return tuple(a if a is b else _Diverged(a, b) for a, b in zip(results, expected, strict=True))
 
@@ -96,7 +107,7 @@ class Walk:
             factors = tuple(map(self._simulated, node.results))
             self.ops.factors(f"`{node.result.name}` ({node.op})", node, operands[0], factors)
             return factors, None
-        expected = apply(node, operands)
+        expected = self._apply(node, operands)
         results = list(expected)
         for position, value in enumerate(node.results):
             if value not in self._probes or _same_bits(found := self._simulated(value), expected[position]):
@@ -107,7 +118,8 @@ class Walk:
                 continue
             roundings, aim = self._probes[value].roundings, expected[0]
             if roundings.phases and node.record.in_phases:
-                aim = value.dtype.round(node.record.in_phases(roundings.phases, *operands))
+                store = value.dtype.round_away if value.dtype.format.block else value.dtype.round
+                aim = store(node.record.in_phases(roundings.phases, *operands))
             self.ops.result(what, node, operands, found, aim, roundings)
         return tuple(results), expected
 

@@ -3,8 +3,12 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
+from msgspec import convert
+
 from tilewright.base.errors import listing
 from tilewright.cli.sheet import Sheet
+from tilewright.runtime.profile import cards
+from tilewright.runtime.profile.manifest import Check
 from tilewright.runtime.profile.naming import Row, duration
 
 LISTED_SOURCES = 3
@@ -93,12 +97,8 @@ def _outcome(run: Row) -> Iterator[str]:
 
 
 def _agreement(run: Row) -> Iterator[str]:
-    if (check := run["check"]) and (outputs := check["outputs"]):
-        name = max(outputs, key=lambda name: outputs[name]["relative_error"])
-        which = f"`{name}`, the furthest of {len(outputs)} outputs," if len(outputs) > 1 else f"`{name}`"
-        by = f", by {check['evaluator']}" * (check["evaluator"] != "tilewright")
-        figures = f"relative error {outputs[name]['relative_error']:.2g}, cosine {outputs[name]['cosine']:.6f}"
-        yield f"{which} against the model as written{by}: {figures}."
+    if run["check"] and (accuracy := cards.accuracy(convert(run["check"], Check))):
+        yield accuracy
 
 
 def _notes(run: Row, sheet: Sheet) -> Iterator[str]:

@@ -20,6 +20,7 @@ from tilewright.base.saving import Kind, head
 from tilewright.report import findings, folding, listing, maps, timeline
 from tilewright.report.command import MACHINE_FILE, Command, command_for
 from tilewright.report.contrast import contrasts
+from tilewright.runtime.profile import cards
 from tilewright.runtime.profile.diff import balance, compare
 from tilewright.runtime.profile.naming import Fold, Naming, Place, action
 from tilewright.runtime.profile.profile import Profile
@@ -66,6 +67,10 @@ class Run:
     @property
     def path_is_shown(self) -> bool:
         return bool(np.isin(self.profile.path["tile"], self.tiles).all())
+
+    @property
+    def accuracy(self) -> str:
+        return cards.accuracy(check) if (check := self.profile.manifest.check) else ""
 
     @property
     def naming(self) -> Naming:

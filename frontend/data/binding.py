@@ -31,11 +31,13 @@ class Bound:
     """Real values by declared name. A float param is converted, and adds its notices, when it is read.
 
     `unrounded` has the same values, but a float may still have to be rounded to its type, which saves a copy.
+    `in_f32` has the floats as they would be if they were declared f32.
     `suspicions` are the notices that point to a misspelt key.
     """
 
     values: Mapping[str, Array]
     unrounded: Mapping[str, Array]
+    in_f32: Mapping[str, Array]
     notices: list[str]
     suspicions: Sequence[str] = ()
     given: Mapping[str, Any] | None = None  # the data as it came
@@ -58,6 +60,7 @@ def bind(
     readers: dict[str, Callable[[], Array]] = {}
     defaults = graph.data.given(data) if data is not None and isinstance(graph.data, LazyArrays) else graph.data
     unrounded: dict[str, Callable[[], Array]] = {}
+    in_f32: dict[str, Callable[[], Array]] = {}
     origins = Origins(graph)
     seeder = Seeder(graph, origins, seed, keys)
     renamed = {} if data is None else stand_ins(graph, data)
@@ -66,6 +69,7 @@ def bind(
     for node in graph.declared("input", "param") if inputs else graph.declared("param"):
         value, source = node.result, _source_of(node, data, defaults)
         read: Callable[[], Array] = partial(_seeded, node, seeder)
+        in_f32[value.name] = partial(seeder.values, value)
         if source is not None and node.family == "input" and renamed.get(value.name, value.name) not in source:
             notices.append(f"the data has no input `{value.name}`, so it is random (seed {seed})")
             if unread:
@@ -74,7 +78,7 @@ def bind(
                 suspicions.append(notices[-1])
         elif source is not None:
             stored = _Stored(node, source, notices, renamed.get(value.name))
-            read = stored.read
+            read, in_f32[value.name] = stored.read, stored.in_f32
             if node.family == "input":
                 read = cache(read)
             else:
@@ -94,7 +98,7 @@ def bind(
                 suspicions.append(notices[-1])
     values = LazyArrays(readers)
     _validate_structure(graph, origins, values, values)
-    return Bound(values, LazyArrays(readers | unrounded), notices, suspicions, data)
+    return Bound(values, LazyArrays(readers | unrounded), LazyArrays(in_f32), notices, suspicions, data)
 
 
 def bind_inputs(graph: Graph, params: Bound, inputs: Mapping[str, Any]) -> Bound:
@@ -110,21 +114,23 @@ def bind_inputs(graph: Graph, params: Bound, inputs: Mapping[str, Any]) -> Bound
             raise Error(
                 message, node.span, "pass only the inputs; to set the state, start a session with it in the data"
             )
-    given, notices = {}, list[str]()
+    given, in_f32, notices = {}, {}, list[str]()
     for node in graph.declared("input"):
         name, source = node.result.name, _source_of(node, inputs, graph.data)
         if source is None or (source is inputs and name not in inputs):
             has = f", and this one has {listing(map(str, inputs), most=10)}" if inputs else ""
             raise Error(f"the input `{name}` is missing", node.span, f"each run needs {listing(names, most=10)}{has}")
-        given[name] = _Stored(node, source, notices, None).read()
+        stored = _Stored(node, source, notices, None)
+        given[name], in_f32[name] = stored.read(), stored.in_f32
     values, unrounded = (ChainMap(given, rest) for rest in (params.values, params.unrounded))  # type: ignore[arg-type]
     _validate_structure(graph, Origins(graph), values, given)
-    return Bound(values, unrounded, [*params.notices, *notices], given=ChainMap(dict(inputs), params.given or {}))  # type: ignore[arg-type]
+    wide: Mapping[str, Array] = ChainMap(LazyArrays(in_f32), params.in_f32)  # type: ignore[arg-type]
+    return Bound(values, unrounded, wide, [*params.notices, *notices], given=ChainMap(dict(inputs), params.given or {}))  # type: ignore[arg-type]
 
 
 def _seeded(node: Node, seeder: Seeder) -> Array:
     require_holdable(node.result, node.span)
-    return seeder.values(node.result)
+    return node.result.dtype.round(seeder.values(node.result))
 
 
 def _zeros(node: Node) -> Array:
@@ -182,6 +188,13 @@ class _Stored:
         if lost and notice not in self._notices:
             self._notices.append(notice)
         return result
+
+    def in_f32(self) -> Array:
+        if not self._value.dtype.is_narrow:
+            return self.read()
+        with np.errstate(over="ignore"):
+            arrays = [_as_float32(self._array(key)) for key in self._keys]
+        return np.array(arrays, np.float32).reshape(self._value.shape) if self._is_stacked else arrays[0]
 
     def _error(self, message: str, help: str) -> Error:
         return Error(message, self._node.span, help)

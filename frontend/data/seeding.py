@@ -45,6 +45,7 @@ def generator_for(value: Value, seed: int) -> np.random.Generator:
 
 
 def seeded(value: Value, deviation: float, seed: int) -> Array:
+    """Floats are not yet rounded to their type."""
     generator = generator_for(value, seed)
     if not value.dtype.format.is_number:
         return generator.integers(0, 2, value.shape, np.bool_)
@@ -55,4 +56,4 @@ def seeded(value: Value, deviation: float, seed: int) -> Array:
         deviation = min(max(deviation, unit / 64), value.dtype.largest / 6)
     values = generator.standard_normal(value.shape, np.float32)
     values *= np.float32(deviation)
-    return value.dtype.round(values)
+    return values

@@ -65,7 +65,7 @@ class Seeder:
         for origin in self._unpivoted.get(value, ()):
             for positions in origin.positions(value):
                 _make_dominant(array.reshape(-1), positions)
-        return value.dtype.round(array) if value in self._unpivoted else array
+        return array
 
     def _indices(self, value: Value) -> Array:
         generator, highest = generator_for(value, self._seed), self._highest[value]

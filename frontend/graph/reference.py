@@ -7,14 +7,16 @@ from typing import TypeAlias
 import numpy as np
 
 from tilewright.base.arrays import Array
+from tilewright.base.dtypes import DType
 from tilewright.base.errors import Error
 from tilewright.frontend.graph.ir import Graph, Node, Value
 from tilewright.frontend.graph.structure import validate
 
 Step: TypeAlias = Callable[[Node, Sequence[Array]], tuple[Array, ...]]
+Rounding: TypeAlias = Callable[[DType, Array], Array]
 
 
-def apply(node: Node, operands: Sequence[Array]) -> tuple[Array, ...]:
+def apply(node: Node, operands: Sequence[Array], store: Rounding = DType.round) -> tuple[Array, ...]:
     """The real values of a node's results, from those of its operands. Not for inputs, params or loops."""
     operands = [np.asarray(operand) for operand in operands]
     op, attrs = node.record, node.attrs
@@ -30,7 +32,7 @@ def apply(node: Node, operands: Sequence[Array]) -> tuple[Array, ...]:
         except Error as error:
             raise Error(error.message, node.span, error.help) from None
         results = computed if isinstance(computed, tuple) else (computed,)
-        return tuple(value.dtype.round(result) for value, result in zip(node.results, results, strict=True))
+        return tuple(store(value.dtype, result) for value, result in zip(node.results, results, strict=True))
 
 
 @dataclass(frozen=True)

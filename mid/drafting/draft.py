@@ -149,7 +149,10 @@ class Draft:
             placed = self._load(base, ops, target.layout if whole else default_layout(value.shape, self.machine))
         name, source, ops = f"{value.name} for {target.name}", placed.tensor, placed.ops + ops
         if target.in_dram:
-            self.write(target, self._bring(source, ops, default_layout(shape, self.machine), name), ())
+            self.write(target, self._bring(source, ops, default_layout(shape, self.machine, target.dtype), name), ())
+            return
+        if target.dtype.format.block:
+            self._convert(self._bring(source, ops, target.layout, name), target)
             return
         early, source, view = self._router.as_one_view(self._movable(source), ops, name)
         self._queue([*early, self._router.plainly(source, view, target, origin)])
@@ -157,13 +160,24 @@ class Draft:
     def overwrite(self, target: Tensor, source: Tensor) -> None:
         if target.in_dram:
             self.write(target, source, ())
+        elif target.dtype.format.block:
+            self._convert(source, target)
         else:
             self._queue([self._router.plainly(source, identity(source.partition.shape), target)])
 
     def write(self, array: Tensor, source: Tensor, nodes: Sequence[Node]) -> None:
         """All of an array in DRAM, at once."""
+        source = self.as_type(source, array.dtype)
         self.flush(nodes)
         self.finish(self.start_dma([Paging(array, whole_window(array), source, True, WRITES)], nodes))
+
+    def as_type(self, source: Tensor, dtype: DType) -> Tensor:
+        """Packs plain floats that hold a block float, or unpacks one, where they lie."""
+        if source.dtype == dtype:
+            return source
+        target = self.tensor(f"{source.name}, {'packed' if dtype.format.block else 'unpacked'}", dtype, source.layout)
+        self._convert(source, target)
+        return target
 
     def start_dma(self, parts: Sequence[Paging], nodes: Sequence[Node]) -> str:
         step = Dma(tuple(parts), nodes=self.facts.members(nodes), cost=costs.dram_cost(self.machine, parts))
@@ -244,11 +258,10 @@ class Draft:
         if source.in_dram:
             layout = default_layout(source.partition.shape, self.machine, source.dtype)
             source = self._read(source, whole_window(source), layout, f"{source.name}, read")
-        if source.dtype.format.block:
-            plain = self.tensor(f"{source.name}, unpacked", source.dtype.plain, source.layout)
-            self.compute(one_stage("cast", 1, plain.dtype), [source], [plain], plain.layout, ())
-            return plain
-        return source
+        return self.as_type(source, source.dtype.plain)
+
+    def _convert(self, source: Tensor, target: Tensor) -> None:
+        self.compute(one_stage("cast", 1, target.dtype), [source], [target], target.layout, ())
 
     def _bring(
         self,

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from tilewright.base.arrays import Array
 from tilewright.frontend.graph.ir import Graph, Idiom, Node, Value, walk
 from tilewright.mid.drafting.siblings import Siblings
-from tilewright.ops.views import ShapeOps
+from tilewright.ops.views import Reshape, ShapeOps
 
 
 @dataclass(frozen=True, eq=False)
@@ -157,13 +157,19 @@ class Facts:
         return math.ceil(value.type.elements * value.dtype.format.packed_bits / 8) * passes
 
     def blocked_axis(self, value: Value) -> int | None:
-        """Counted from the end, the axis along which a block float that the host provides still has its blocks."""
+        """Counted from the end, the axis along which a block float still has whole blocks."""
         node = self.maker.get(value)
         if node is None or not node.record.rearranges:
             return -1
-        source = node.operands[0]
-        if node.family == "concat" or (axis := self.blocked_axis(source)) is None:
+        source, block = node.operands[0], value.dtype.format.block
+        if node.family == "concat":
+            joins_rows = node.attrs["axis"] < len(value.shape) - 1
+            return -1 if joins_rows and all(self.blocked_axis(each) == -1 for each in node.operands) else None
+        if (axis := self.blocked_axis(source)) is None:
             return None
+        keeps_order = node.record.view and all(isinstance(op, Reshape) for op in node.record.view(node.use))
+        if keeps_order and axis == -1 and all(each.shape and not each.shape[-1] % block for each in (source, value)):
+            return -1
         if "axes" in node.attrs:
             return int(node.attrs["axes"].index(len(source.shape) + axis)) - len(source.shape)
         is_whole = value.shape[axis:] == source.shape[axis:] and set(node.attrs.get("steps", ())[axis:]) <= {1}

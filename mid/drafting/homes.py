@@ -29,6 +29,11 @@ def row_grains(rank: int, column_grain: int = COLUMN_GRAIN, row_grain: int = 1) 
     return ((1,) * rank + (row_grain, column_grain))[2:]
 
 
+def block_grains(shape: Shape, dtype: DType) -> Shape:
+    """A shard of a block float is whole blocks."""
+    return row_grains(len(shape), dtype.format.block or COLUMN_GRAIN)
+
+
 def page_grains(machine: Machine, shape: Shape, dtype: DType) -> Shape:
     """Shards that may meet DRAM are whole pages, and those of block floats whole blocks."""
     rows, columns = machine.dram.page if machine.dram else (1, COLUMN_GRAIN)

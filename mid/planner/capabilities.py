@@ -1,12 +1,14 @@
 """What no plan could mend."""
 
-from tilewright.base.errors import Error, listing
-from tilewright.frontend.graph.ir import walk
+from collections.abc import Iterable
+
+from tilewright.base.errors import Error, Span, listing
+from tilewright.frontend.graph.ir import Node, Value, walk
 from tilewright.frontend.graph.limits import require_holdable
 from tilewright.machine.description import Machine
 from tilewright.mid.drafting.facts import Facts
 
-_MAKE_BLOCKS = ("product", "view", "index")
+_KEEP_BLOCKS = ("product", "view", "index", "concat", "state", "update", "loop")
 
 
 def require_capabilities(facts: Facts, machine: Machine) -> None:
@@ -18,8 +20,32 @@ def require_capabilities(facts: Facts, machine: Machine) -> None:
                     node.span,
                     f"its types are {listing(machine.types)}",
                 )
-            is_made = node in facts.on_device and not (node.record.converts or node.family in _MAKE_BLOCKS)
-            if value.dtype.format.block and is_made:
-                message = f"`{value.name}` is {value.dtype}, which on the device only a cast or a product can make"
-                raise Error(message, node.span, f"convert it with `cast(x, {value.dtype.plain})` first")
+            if value.dtype.format.block and node in facts.on_device:
+                _require_whole_blocks(facts, node, value)
             require_holdable(value, node.span)
+
+
+def _require_whole_blocks(facts: Facts, node: Node, value: Value) -> None:
+    """Packing a block float again must lose nothing, so what is written into one brings whole blocks."""
+    if not (node.record.converts or node.family in _KEEP_BLOCKS):
+        message = f"`{value.name}` is {value.dtype}, which on the device only a cast or a product can make"
+        raise Error(message, node.span, f"convert it with `cast(x, {value.dtype.plain})` first")
+    if node.family == "state":
+        _require_blocks_in_rows(facts, [facts.graph.state[value]], node.span)
+    elif node.body:
+        _require_blocks_in_rows(facts, (*node.operands, *node.body.yields), node.span)
+    elif node.family == "update":
+        _require_blocks_in_rows(facts, node.operands, node.span)
+        (_, written, *starts), block = node.operands, value.dtype.format.block
+        if written.shape[-1:] != value.shape[-1:]:
+            start = facts.literal(starts[-1]) if len(starts) == len(value.shape) else 0
+            if start is None or start % block or written.shape[-1] % block:
+                message = f"`update` may write part of a block of {block} values of {value.dtype}"
+                raise Error(message, node.span, "write whole rows: put the axis that fills up before the last")
+
+
+def _require_blocks_in_rows(facts: Facts, values: Iterable[Value], span: Span | None) -> None:
+    for value in values:
+        if value.dtype.format.block and facts.blocked_axis(value) != -1:
+            message = f"`{value.name}` is {value.dtype}, but its blocks no longer lie whole along its last axis"
+            raise Error(message, span, "rearrange it first, and cast it after that")

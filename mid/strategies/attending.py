@@ -100,7 +100,7 @@ class Attending:
             args = [kernel.read(tensor) for tensor in operands]
         stores = Joining((ceil_div(keys, sight.block) + is_split,), chained=True)
         made = kernel.add(routine, args, dtype, **attrs)
-        kernel.define(node, made, (Reshape(node.result.shape),), Roundings(dtype, (), (stores,), name))
+        kernel.define(node, made, (Reshape(node.result.shape),), Roundings(partials, (), (stores,), name))
         return kernel
 
     def _operands(self, sight: Sight) -> tuple[Tensor, Tensor, Tensor, list[Tensor], list[Tensor]]:

@@ -14,7 +14,7 @@ from tilewright.mid.drafting import grids
 from tilewright.mid.drafting.draft import Draft, Placed
 from tilewright.mid.drafting.epilogue import Strategy
 from tilewright.mid.drafting.facts import Usage
-from tilewright.mid.drafting.homes import default_layout, row_grains
+from tilewright.mid.drafting.homes import block_grains, default_layout
 from tilewright.mid.drafting.paging import WRITES, choose_memory, whole_window
 from tilewright.mid.plan.layout import Layout, Partition, even, project, split
 from tilewright.mid.plan.steps import Indexing, Load, Paging, Tensor
@@ -33,7 +33,7 @@ def _place(draft: Draft, node: Node) -> None:
     if choose_memory(draft.facts, draft.machine, draft.chooser, state):
         _settle(draft, state, draft.array(state.name, state.dtype, state.shape, Content(state.name, "stored")))
         return
-    shape, grains, filled = state.shape, list(row_grains(len(state.shape))), usage.filled
+    shape, grains, filled = state.shape, list(block_grains(state.shape, state.dtype)), usage.filled
     grains[: usage.looped] = shape[: usage.looped]
     if usage.is_attended and shape:
         grains[-1] = shape[-1]
@@ -89,7 +89,7 @@ def _write_to_dram(draft: Draft, node: Node, array: Tensor) -> None:
     """There a tile can work out an address, so the block is sent only to its place."""
     skipped, window, indexings = len(array.stack), whole_window(array), []
     shape = node.operands[1].shape[skipped:]
-    layout = default_layout(shape, draft.machine)
+    layout = default_layout(shape, draft.machine, array.dtype)
     block = draft.fetch(node.operands[1], layout, node.result, (Reshape(shape),), f"{node.result.name}.route2")
     for position, stride in zip(range(2 + skipped, len(node.operands)), window.strides, strict=False):
         start, rule = node.operands[position], node.index_rules[position]
@@ -101,6 +101,7 @@ def _write_to_dram(draft: Draft, node: Node, array: Tensor) -> None:
         else:
             validate(node, [np.array(literal) if at == position else None for at in range(len(node.operands))])
             window = replace(window, start=window.start + int(literal) * stride)
+    block = draft.as_type(block, array.dtype)
     draft.flush([node])
     draft.finish(
         draft.start_dma([Paging(array, replace(window, shape=shape), block, True, WRITES, tuple(indexings))], [node])

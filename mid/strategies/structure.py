@@ -8,7 +8,7 @@ from tilewright.base.cursors import Cursor
 from tilewright.frontend.graph.ir import Node, Value
 from tilewright.mid.drafting.draft import Draft, Placed
 from tilewright.mid.drafting.epilogue import Strategy
-from tilewright.mid.drafting.homes import default_layout, row_grains
+from tilewright.mid.drafting.homes import block_grains, default_layout, row_grains
 from tilewright.mid.drafting.in_place import write_backs
 from tilewright.mid.drafting.regions import carried
 from tilewright.mid.plan.layout import Layout, Partition, split
@@ -19,13 +19,13 @@ from tilewright.ops.views import Reshape
 
 
 def chosen_layout(draft: Draft, value: Value) -> Layout:
-    grains = row_grains(len(value.shape))
+    grains = block_grains(value.shape, value.dtype)
     return Layout(grid_partition(choose_grid(draft, f"{value.name}.owners", value.shape, grains), value.shape, grains))
 
 
 def _concat(draft: Draft, node: Node) -> None:
     result, axis = node.result, node.attrs["axis"]
-    target = draft.tensor(result.name, result.dtype, chosen_layout(draft, result))
+    target = draft.tensor(result.name, result.dtype.plain, chosen_layout(draft, result))
     origin = [0] * len(result.shape)
     for value in node.operands:
         if value.shape[axis]:
@@ -83,7 +83,7 @@ def write_back(draft: Draft, successors: Mapping[Value, Value], nodes: Sequence[
     for old, new in changed.items():
         if copies[old]:
             home = draft.placed[old].tensor
-            layout = default_layout(old.shape, draft.machine) if home.in_dram else home.layout
+            layout = default_layout(old.shape, draft.machine, old.dtype) if home.in_dram else home.layout
             aside[old] = draft.tensor(f"{old.name}, next", old.dtype, layout)
             draft.copy_into(new, aside[old])
     draft.flush(nodes)

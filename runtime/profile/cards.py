@@ -55,6 +55,20 @@ def checked(check: Check | None) -> str:
     return "not checked" if check is None else "check passed" if check.passed else "check FAILED"
 
 
+def accuracy(check: Check) -> str:
+    """Of the output that is furthest off: against the model in f32 if it has narrow types, and else as written."""
+    if not (outputs := check.against_f32 or check.outputs):
+        return ""
+    name = max(outputs, key=lambda name: outputs[name].relative_error)
+    which = f"`{name}`, the furthest of {len(outputs)} outputs," if len(outputs) > 1 else f"`{name}`"
+    model = "the model as written" + ("" if check.evaluator == "tilewright" else f", by {check.evaluator}")
+    if check.against_f32 and (check.evaluator == "tilewright" or outputs != check.outputs):
+        model = "the same model in f32"
+    figures = outputs[name]
+    return f"{which} against {model}: relative error {figures.relative_error:.2g}, cosine {figures.cosine:.6f}."
+
+
 def check_facts(check: Check | None) -> dict[str, str]:
     remarks = (*check.failures, *check.warnings)[:MOST_ROWS] if check else ()
-    return {"values": "; ".join([checked(check), *remarks])}
+    facts = {"values": "; ".join([checked(check), *remarks])}
+    return facts | {"accuracy": accuracy(check)} if check and check.outputs else facts

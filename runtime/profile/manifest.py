@@ -90,7 +90,7 @@ class LeastWork(Struct, frozen=True):
 
 
 class Agreement(Struct, frozen=True):
-    """Of an output with that of the model as written. `non_finite` counts its own infinities and NaNs."""
+    """Of an output with another evaluation of it. `non_finite` counts its own infinities and NaNs."""
 
     relative_error: float
     cosine: float
@@ -100,7 +100,8 @@ class Agreement(Struct, frozen=True):
 class Check(Struct, frozen=True):
     """`worst` is the largest error as a share of its tolerance, and `worst_value` is where it arose.
 
-    `evaluator` is what computed the model as written.
+    `outputs` are against the model as written, which `evaluator` computed. `against_f32` has them against the same
+    model in f32, if it has narrow types.
     """
 
     passed: bool
@@ -111,6 +112,7 @@ class Check(Struct, frozen=True):
     overflows: dict[str, int] = field(default_factory=dict)
     warnings: tuple[str, ...] = ()
     evaluator: str = ""
+    against_f32: dict[str, Agreement] = field(default_factory=dict)
 
 
 class Routing(Struct, frozen=True, kw_only=True):

@@ -32,7 +32,7 @@ from tilewright.ops.kernel import Input, Ref, StageResult
 from tilewright.ops.views import rearranged
 from tilewright.runtime.timing.charges import is_data_dependent
 from tilewright.runtime.values.dram import Banks
-from tilewright.runtime.values.rounding import bits_type, decode, encode
+from tilewright.runtime.values.rounding import bits_type, decode, encode, leaves_range
 from tilewright.runtime.values.sorted_sends import by_sender
 from tilewright.runtime.values.sram import Sram
 
@@ -41,7 +41,10 @@ SENDS_WORTH_SORTING = 10_000
 
 
 class Device:
-    """After a run, `counted` has the cycles of each execution of the calls whose cost depends on the data."""
+    """After a run, `counted` has the cycles of each execution of the calls whose cost depends on the data.
+
+    `left_range` says whether a kernel made an infinity or a NaN that was not in its operands.
+    """
 
     def __init__(self, program: TileProgram) -> None:
         self.program = program
@@ -51,16 +54,22 @@ class Device:
         self.counted: dict[Call, list[Ints]] = {}
         self.clipped: Counter[str] = Counter()
         self.tallies: dict[str, list[Ints]] = {}
+        self.left_range = False
 
     def write(self, copy: HostCopy, values: Array, passes: Passes = NO_LOOP) -> None:
-        bits = encode(copy.dtype, rearranged(values, copy.ops).reshape(copy.shape))
+        self.write_bits(copy, encode(copy.dtype, rearranged(values, copy.ops).reshape(copy.shape)), passes)
+
+    def write_bits(self, copy: HostCopy, bits: Array, passes: Passes = NO_LOOP) -> None:
         if copy.array:
             self.banks.whole(copy, passes)[...] = bits
         else:
             self._store(copy, bits, passes)
 
     def read(self, copy: HostCopy, passes: Passes = NO_LOOP) -> Array:
-        return decode(copy.dtype, self.banks.whole(copy, passes).copy() if copy.array else self._load(copy, passes))
+        return decode(copy.dtype, self.read_bits(copy, passes))
+
+    def read_bits(self, copy: HostCopy, passes: Passes = NO_LOOP) -> Array:
+        return self.banks.whole(copy, passes).copy() if copy.array else self._load(copy, passes)
 
     def _store(self, copy: HostCopy, bits: Array, passes: Passes) -> None:
         addresses = copy.address.at(passes)
@@ -87,6 +96,7 @@ class Device:
     def run(self, watch: bool = False, advance: Callable[[], None] = lambda: None) -> Iterator[tuple[str, Array]]:
         """Runs the program as it is iterated. With `watch` it yields each source value that a kernel computes."""
         self.counted, self.clipped, self.tallies = defaultdict(list), Counter(), defaultdict(list)
+        self.left_range = False
         for step, passes in executed(self.program.steps):
             if isinstance(step, Wait):  # values move at once, which the verifier has shown to be the same
                 continue
@@ -176,7 +186,13 @@ class Device:
                 block = signature.results[stored[result][0]] if result in stored else signature.domain
                 if not exact.ndim:  # of literals alone
                     exact = np.full((len(rows), *block.shape), exact)
-                bits = encode(dtype, exact.reshape(len(rows), *block.shape))
+                exact = exact.reshape(len(rows), *block.shape)
+                if not index and leaves_range(dtype, exact, args):  # further results are moments and indices
+                    self.left_range = True
+                if self.program.machine.rounds_away(dtype, stage.routine == "cast"):
+                    bits = encode(dtype.plain, dtype.round_away(exact))
+                else:
+                    bits = encode(dtype, exact)
                 if dtype.format.saturates:
                     name = next((w.name for w in call.watches if w.result == result), call.label.values[0])
                     clipped[name] += dtype.clipped(exact[rows % call.replicas == 0] if call.replicas > 1 else exact)

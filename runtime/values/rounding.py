@@ -1,5 +1,7 @@
 """Real values to the unsigned integers that SRAM holds, and back."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from tilewright.base.arrays import Array
@@ -24,3 +26,13 @@ def decode(dtype: DType, bits: Array) -> Array:
     if dtype.is_narrow:
         return widened(dtype.plain.format, dtype.scale, bits)
     return bits.view(dtype.real) if dtype.size == WORD else np.asarray(bits != 0)
+
+
+def leaves_range(dtype: DType, exact: Array, operands: Sequence[Array]) -> bool:
+    """Whether storing a result makes an infinity, or computing it made one, or a NaN, that no operand has."""
+    if not dtype.is_float or dtype.spans(exact):
+        return False
+    if (np.isfinite(exact) & ~np.isfinite(dtype.plain.round(exact))).any():
+        return True
+    floats = [operand for operand in operands if operand.dtype.kind == "f"]
+    return any(kind(exact).any() and not any(kind(x).any() for x in floats) for kind in (np.isnan, np.isinf))

@@ -12,7 +12,7 @@ from tilewright.frontend.data.binding import bind
 from tilewright.low.program import Call, Exchange, written
 from tilewright.low.verifier import verify
 from tilewright.mid.plan.verifier import verify as verify_plan
-from tilewright.running.runner import execute, load_device
+from tilewright.running.loaded import Loaded
 from tilewright.runtime.timing.charges import Deadlock
 
 MODEL = "input x: f16[12, 64]\nparam w: f16[64, 32]\nparam b: f16[32]\nup = x @ w\ny = gelu(up + b)\noutput y"
@@ -145,18 +145,19 @@ def test_fresh_memory_is_poisoned(program):
 
 def test_at_full_size_a_dropped_bias_and_one_dropped_partial_each_fail_the_check(published_mlp):
     program = published_mlp.b
-    data = bind(program.graph, None, 0).values
-    device, _ = load_device(program, {**data, "b1": 0 * data["b1"]})
+    data = bind(program.graph, None, 0)
     down, steps = products(program)[1], [step for step, _ in written(program.built.low.steps)]
 
     def zero_one_partial(activity, done, total):
-        if steps[done] is down:
+        if activity == "simulating" and steps[done] is down:
+            device = loaded.device
             [block] = down.forms[down.form[700]].signature.results
             zeros = np.zeros((1, *block.shape), np.uint16)
             start = device.sram.locate(down.tiles[700:701], down.results[0].start[700:701], 0, block.bytes)
             device.sram.store(block, start, zeros)
 
-    _, check = execute(program, device, data, True, zero_one_partial)
+    loaded = Loaded(program, {**data.values, "b1": 0 * data.values["b1"]}, zero_one_partial)
+    _, check = loaded.run(data, check=True)
     assert not check.passed
     assert [failure.partition(":")[0] for failure in check.failures] == ["`act.1` (add)", "`down` (matmul)"]
 

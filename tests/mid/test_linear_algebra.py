@@ -11,7 +11,6 @@ import tilewright as tw
 from tilewright.compiling.compiler import Program
 from tilewright.compiling.confirm import Built
 from tilewright.low.program import Loop
-from tilewright.running.runner import execute, load_device
 
 UNIT = 2.0**-24
 CIRCULATING = ["cannon", "cannon-overlap", "summa"]
@@ -198,9 +197,9 @@ def test_a_param_that_circulates_is_intact_for_the_next_run(machine, method):
     graph = tw.parse("input a: f32[6, 48]\nparam b: f32[48, 48]\n" + PRODUCT)
     program = tw.compile(graph, machine, {"c.method": method, "c.grid": "3x3"}, effort=0)
     a, b = normal(6, 48), normal(48, 48)
-    device, _ = load_device(program, {"b": b})
+    session = tw.Session(program, {"b": b})
     for left in (a, a[::-1]):
-        assert_product(left, b, execute(program, device, {"a": left}, False)[0]["c"])
+        assert_product(left, b, session.run({"a": left}).outputs["c"])
 
 
 @pytest.mark.parametrize("body", [UNPIVOTED, ONLY_R], ids=["lu", "qr"])

@@ -11,7 +11,7 @@ from tilewright.frontend.data.binding import bind
 from tilewright.low.printer import fingerprint
 from tilewright.low.program import Call, written
 from tilewright.mid.drafting.wishes import Wishes
-from tilewright.running.runner import execute, load_device
+from tilewright.running.loaded import Loaded
 from tilewright.runtime.profile.summary import summarise
 from tilewright.studies.ab import compile_pair, identical
 
@@ -60,9 +60,9 @@ def test_fusion_never_changes_a_bit(seed):
 @given(SEEDS)
 def test_a_second_run_on_the_same_device_gives_the_same_bytes(seed):
     program, _ = pinned_case(seed)
-    data, other = (bind(program.graph, None, seed).values for seed in (0, 1))
-    device, _ = load_device(program, data)
-    first, _, again = (execute(program, device, inputs, check=False)[0] for inputs in (data, other, data))
+    data, other = (bind(program.graph, None, seed) for seed in (0, 1))
+    loaded = Loaded(program, data.values)
+    first, _, again = (loaded.run(inputs, check=False)[0] for inputs in (data, other, data))
     for name in first:
         assert np.asarray(first[name]).tobytes() == np.asarray(again[name]).tobytes()
 

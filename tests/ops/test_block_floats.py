@@ -129,3 +129,73 @@ def test_weights_whose_blocks_run_different_ways_are_planned_apart(other):
     layer = "input x{0}: bf16[32, 32]\nparam {1}: bfp8[32, 32]\ny{0} = x{0} @ {2}\noutput y{0}\n"
     graph = tw.parse(layer.format(0, "v", "v") + layer.format(1, "w", other))
     assert tw.run(tw.compile(graph, tw.load_machine("wormhole", "3x3"), effort=0), check=True).check.passed
+
+
+def as_the_packer_does(values, bits):
+    """In integers, from the fields of bf16, after tt-isa-documentation's Packers/FormatConversion.md."""
+    fields = (values.astype(np.float32).view(np.uint32) >> 16).astype(np.int64).reshape(-1, 16)
+    exponents = fields >> 7 & 0xFF
+    shared = exponents.max(axis=1, keepdims=True)
+    shifts = np.minimum(shared - exponents, 9)
+    magnitudes = np.minimum(((fields & 0x7F | 0x80) + (1 << shifts)) >> shifts + 1, 127) >> 7 - bits << 7 - bits
+    return (np.where(fields >> 15, -1, 1) * magnitudes * 2.0 ** (shared - 133)).reshape(values.shape)
+
+
+@pytest.mark.parametrize(("kind", "bits"), [("bfp8", 7), ("bfp4", 3)])
+@pytest.mark.parametrize(("source", "machine"), [("bf16", "wormhole"), ("f32", "blackhole")])
+def test_a_tile_casts_as_the_packer_does_and_the_host_to_nearest_even(kind, bits, source, machine):
+    text = (
+        f"input x: {source}[32, 64]\nparam w: {source}[32, 64]\ny = cast(x, {kind})\nz = cast(w, {kind})\noutput y, z"
+    )
+    x = DType(source).round(np.random.default_rng(0).normal(size=(32, 64)))
+    result = tw.run(tw.compile(tw.parse(text), tw.load_machine(machine, 4), effort=0), {"x": x, "w": x}, check=True)
+    assert result.check.passed and not result.check.warnings
+    assert (result.outputs["y"] == as_the_packer_does(x, bits)).all()
+    assert (result.outputs["z"] == DType(kind).round(x)).all()
+    assert (result.outputs["y"] != result.outputs["z"]).any() or source == "f32"
+
+
+@pytest.mark.parametrize(
+    ("machine", "expected"), [("wormhole", [258, -258, 260, 256]), ("ipu21", [256, -256, 260, 256])]
+)
+def test_a_cast_to_bf16_breaks_ties_as_the_machine_does(machine, expected):
+    graph = tw.parse("input x: f32[4]\ny = cast(x, bf16)\noutput y")
+    program = tw.compile(graph, tw.load_machine(machine, 1), effort=0)
+    result = tw.run(program, {"x": [257, -257, 259, 256.9]}, check=True)
+    assert result.check.passed and result.outputs["y"].tolist() == expected
+
+
+CACHES = {
+    "update": "state c: bfp8[8, 64]\nc = update(c, cast(x, bfp8), at=[at])",
+    "heads": "state c: bfp8[8, 2, 32]\nc = update(c, reshape(cast(x, bfp8), [1, 2, 32]), at=[at])",
+    "layers": "state s: bfp8[2, 8, 64]\nrepeat i in 2 {\ns = update(s, cast(x, bfp8), at=[i, at])\n}\nc = s[1]",
+    "window": "state c: bfp8[8, 64]\nc = concat([c[1:], cast(x, bfp8)], axis=0)",
+    "whole": "state c: bfp8[8, 64]\nc = cast(cast(c, bf16) + x * cast(arange(8) == at, bf16)[:, None], bfp8)",
+}
+
+
+@pytest.mark.parametrize("memory", ["sram", "dram"])
+@pytest.mark.parametrize("cache", CACHES)
+def test_a_state_of_block_floats_is_kept_packed(cache, memory):
+    text = f"input x: bf16[1, 64]\ninput at: i32[]\n{CACHES[cache]}\ny = x @ transpose(reshape(c, [8, 64]))\noutput y"
+    name = "s" if cache == "layers" else "c"
+    program = tw.compile(tw.parse(text), tw.load_machine("wormhole", 4), {f"{name}.memory": memory}, effort=0)
+    session, rows = tw.Session(program), DType("bf16").round(np.random.default_rng(0).normal(size=(8, 64)))
+    for at, row in enumerate(rows):
+        result = session.run({"x": row[None], "at": at}, check=True)
+        assert result.check.passed, result.check.failures
+    assert (session.state[name].reshape(-1, 8, 64) == as_the_packer_does(rows, 7)).all()
+    assert [load.tensor.dtype.kind for load in program.built.plan.loads if load.role == "state"] == ["bfp8"]
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        ("c = update(c, cast(x[:, :1], bfp8), at=[0, at])", "part of a block"),
+        ("c = transpose(cast(x, bfp8))", "no longer lie whole"),
+    ],
+)
+def test_a_state_that_would_be_rounded_again_is_refused(line, cause):
+    graph = tw.parse(f"input x: bf16[32, 32]\ninput at: i32[]\nstate c: bfp8[32, 32]\n{line}\ny = x @ c\noutput y")
+    with pytest.raises(tw.Error, match=cause):
+        tw.compile(graph, tw.load_machine("wormhole", 1))

@@ -1,42 +1,60 @@
 """The long differential run: `make differential SEEDS="FIRST LAST"` prints each seed that goes wrong.
 
-A third of the cases get less SRAM than their best plan wants, and some meshes few colours. A fifth get a window op.
-A quarter run on a part of `wormhole` instead, where pins and tight SRAM send tensors to DRAM.
+Each seed gives two cases. The first is on `ipu21` or `wse2`, or for a quarter of the seeds on `wormhole`. A third of
+those get less SRAM than their best plan wants, and some meshes few colours. The second is on `wormhole` or `blackhole`,
+with so little SRAM that tensors must go through DRAM. A fifth of the models end in a window op.
 """
 
+import random
 import sys
 import traceback
 from collections import Counter
 
-from random_graphs import random_case, randomly_pinned
+import numpy as np
+from random_graphs import random_case, random_model, randomly_pinned
 
 import tilewright as tw
 from tilewright.compiling.compiler import PlanTooBig
 from tilewright.runtime.profile.summary import summarise
 
 
-def tightened(rng, graph, machine):
+def with_room(rng, graph, machine, least, most):
+    """With a share of the SRAM that the best plan wants."""
     wanted = tw.compile(graph, machine, effort=0).peak_tile_bytes - machine.reserved_bytes
-    settings = {"sram_bytes": machine.reserved_bytes + 4 + int(wanted * rng.uniform(0.5, 1))}
+    settings = {"sram_bytes": machine.reserved_bytes + 4 + int(wanted * rng.uniform(least, most))}
     if machine.name == "wse2" and rng.random() < 0.5:
         settings["fabric.colours"] = rng.randint(4, 7)
     return tw.load_machine(machine.name, machine.tiles, settings)
 
 
-def try_case(seed):
-    """Raises if anything is wrong, and otherwise says how the case ended."""
+def part_of(name, rng):
+    return tw.load_machine(name, f"{rng.randint(1, 4)}x{rng.randint(1, 3)}")
+
+
+def any_case(seed):
     rng, text, machine = random_case(seed, windows=seed % 5 == 4)
     graph = tw.parse(text)
     if seed % 4 == 1 and "f8" not in text:
-        machine = tw.load_machine("wormhole", f"{rng.randint(1, 4)}x{rng.randint(1, 3)}")
+        machine = part_of("wormhole", rng)
+    return rng, graph, with_room(rng, graph, machine, 0.5, 1) if seed % 3 == 0 else machine
+
+
+def small_sram_case(seed):
+    rng = random.Random(seed)
+    graph = tw.parse(random_model(rng, f8=False, windows=seed % 5 == 4))
+    return rng, graph, with_room(rng, graph, part_of(("wormhole", "blackhole")[seed % 2], rng), 0.4, 1)
+
+
+def try_case(case, seed):
+    """Raises if anything is wrong, and otherwise says how the case ended."""
     try:
-        if seed % 3 == 0:
-            machine = tightened(rng, graph, machine)
+        rng, graph, machine = case(seed)
         program, _ = randomly_pinned(rng, graph, machine)
     except PlanTooBig:
         return "did not fit"
     result = tw.run(program, check=True)
     assert result.check.passed, result.check.failures
+    np.testing.assert_equal(tw.run(program).outputs, result.outputs)
     assert program.peak_tile_bytes <= machine.sram_bytes
     assert sum(summarise(result.profile)["critical_path"].values()) == result.cycles
     assert tw.compile(graph, machine, recipe=program.recipe, effort=0).built.fingerprint == program.built.fingerprint
@@ -46,10 +64,12 @@ def try_case(seed):
 if __name__ == "__main__":
     endings = Counter()
     for seed in range(int(sys.argv[1]), int(sys.argv[2]) + 1):
-        try:
-            endings[try_case(seed)] += 1
-        except Exception:
-            endings["went wrong"] += 1
-            print(f"seed {seed}:\n{traceback.format_exc(limit=-2)}", flush=True)
-    print(dict(endings))
-    sys.exit(bool(endings["went wrong"]))
+        for case in (any_case, small_sram_case):
+            try:
+                endings[case.__name__, try_case(case, seed)] += 1
+            except Exception:
+                endings[case.__name__, "went wrong"] += 1
+                print(f"{case.__name__}, seed {seed}:\n{traceback.format_exc(limit=-2)}", flush=True)
+    for (case, ending), count in sorted(endings.items()):
+        print(f"{case}: {count} {ending}")
+    sys.exit(any(ending == "went wrong" for _, ending in endings))

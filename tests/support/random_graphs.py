@@ -208,6 +208,7 @@ class Writer:
         steps = [f"{{}} + {self.declare(dtype, [count, *shape[-1:]])}[i]", f"{{}} * {x} + cast(i, {dtype})"]
         if shape:
             steps += [f"tanh({{}} @ {self.declare(dtype, [count, shape[-1], shape[-1]])}[i])", "{}[::-1]"]
+            steps.append(f"reshape(transpose({{}}, axes={[*range(len(shape))][::-1]}), {shape})")
             pitch = rng.choice([1, shape[-1], shape[-1] + 1])
             wide = self.declare(dtype, [*shape[:-1], count * pitch + shape[-1]])
             steps.append(f"{{}} - {wide}[..., i * {pitch} : i * {pitch} + {shape[-1]}]")
@@ -252,7 +253,7 @@ def randomly_pinned(rng, graph, machine):
 
 
 def random_case(seed, windows=False):
-    """With `windows`, the model goes on with a convolution or a pool, which the release cannot read."""
+    """With `windows`, the model goes on with a convolution or a pool."""
     rng = random.Random(seed)
     machine = random_machine(rng)
     return rng, random_model(rng, f8="f8" in machine.types, windows=windows), machine
