@@ -11,9 +11,16 @@ env: .venv/installed
 	$(BIN)/python -m pip install --quiet --editable '.[dev]'
 	touch $@
 
+# The published plan keeps its partial sums in f16, so the searched ones do too.
+SEARCHED := $(BIN)/tilewright run examples/mlp.tw --timing-only --pin partials=f16
 demo: env
+	@echo "1. A replay of the plan that osmarks/ipu-stack published: without its fusion (A), and with it (B)."
 	$(BIN)/tilewright ab examples/mlp.tw --recipe examples/recipes/mlp-published.toml \
 		--a up.fusion=off --b up.fusion=force
+	@echo; echo "2. The best plan of each kind that the search finds: without that fusion (A), and with it (B)."
+	$(SEARCHED) --pin up.fusion=off -o artifacts/best-separate.twp > /dev/null
+	$(SEARCHED) --pin up.fusion=force -o artifacts/best-fused.twp > /dev/null
+	$(BIN)/tilewright profile diff artifacts/best-separate.twp artifacts/best-fused.twp
 
 # Many tests start a process, and each would compile the package anew if it could keep no bytecode.
 PYTEST := PYTHONDONTWRITEBYTECODE= OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -q -n 2 --dist worksteal

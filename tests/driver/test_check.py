@@ -216,7 +216,7 @@ def test_a_model_that_nothing_else_can_run_says_so():
 def test_the_figures_are_printed_and_stored(cli, tmp_path):
     (tmp_path / "m.tw").write_text("input x: f32[4]\ny = cast(x * 1e9, f16)\noutput y")
     out = cli("run", "m.tw", "--tiles", 1, "-o", "m.twp").out
-    assert "Warning: `y` (cast): 4 values became infinite in f16." in out and "relative error 0" in out
+    assert "Warning: `y` (cast): 4 values became infinite in f16." in out and "in f32: relative error 1," in out
     check = cli("profile", "show", "m.twp", "--json").json["check"]
     assert check["outputs"] == {"y": {"relative_error": 0, "cosine": 1, "non_finite": 4}}
     assert check["overflows"] == {"y": 4}

@@ -1,10 +1,10 @@
 """The first seeds of the long run that `make differential` makes."""
 
 import pytest
-from differential import try_case
+from differential import any_case, small_sram_case, try_case
 
 
 @pytest.mark.broad
-@pytest.mark.parametrize("first", [0, 3, 6])
-def test_random_cases_agree_with_the_reference(first):
-    assert "agreed" in [try_case(seed) for seed in range(first, first + 3)]
+@pytest.mark.parametrize(("case", "seeds"), [(any_case, (1, 2, 4, 5, 7, 8)), (small_sram_case, (1, 2))])
+def test_random_cases_that_fit_agree_with_the_reference(case, seeds):
+    assert {seed: try_case(case, seed) for seed in seeds} == dict.fromkeys(seeds, "agreed")

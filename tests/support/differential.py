@@ -53,7 +53,8 @@ def try_case(case, seed):
     except PlanTooBig:
         return "did not fit"
     result = tw.run(program, check=True)
-    assert result.check.passed, result.check.failures
+    # A random model may well mean a NaN, which the check fails as a likely mistake of the user's.
+    assert all("is all NaN" in failure for failure in result.check.failures), result.check.failures
     np.testing.assert_equal(tw.run(program).outputs, result.outputs)
     assert program.peak_tile_bytes <= machine.sram_bytes
     assert sum(summarise(result.profile)["critical_path"].values()) == result.cycles
