@@ -1,5 +1,6 @@
 """Reading users' text, and writing files that appear whole or not at all."""
 
+import io
 import os
 import re
 import tomllib
@@ -16,6 +17,9 @@ MAX_TEXT_BYTES = 8 << 20
 MAX_NESTING = 100
 
 _COLLECTIONS = (list, tuple, ValuesView)
+_SAMPLE_BYTES = 1 << 12
+_CONTROL = re.compile(rb"[\0-\x08\x0e-\x1a]")
+_WIDE_TEXT = re.compile(rb"\xff\xfe|\xfe\xff|\0\0\xfe\xff|\0?(?:[\t-\r -~]\0){8}")  # UTF-16 or UTF-32
 _LONG_KEY = re.compile(rf"^(?:[^.#\n]++\.){{{10 * MAX_NESTING}}}", re.MULTILINE)
 
 
@@ -24,17 +28,27 @@ def as_argument(path: PathLike) -> str:
     return f"./{path}" if str(path).startswith("-") else str(path)
 
 
+class NotText(Error):
+    """A file that is binary, and not text in the wrong encoding."""
+
+
 def read_text(path: PathLike) -> str:
     try:
-        with Path(path).open(encoding="utf-8-sig") as file:
-            text = file.read(MAX_TEXT_BYTES + 1)
+        with Path(path).open("rb") as file:
+            content = file.read(MAX_TEXT_BYTES + 1)
     except OSError as problem:
         raise Error(f"cannot read {path}: {problem.strerror}") from None
-    except UnicodeDecodeError:
-        raise Error(f"{path} is not UTF-8 text", help="save it as UTF-8") from None
-    if len(text) > MAX_TEXT_BYTES:
+    wrong_encoding = Error(f"{path} is not UTF-8 text", help="save it as UTF-8")
+    if _WIDE_TEXT.match(content):
+        raise wrong_encoding
+    if len(_CONTROL.findall(content, 0, _SAMPLE_BYTES)) > 1:  # one may be a slip, which the parser can point to
+        raise NotText(f"{path} is a binary file, where text is needed")
+    if len(content) > MAX_TEXT_BYTES:
         raise Error(f"{path} is larger than the limit of {MAX_TEXT_BYTES >> 20} MiB for a text file")
-    return text
+    try:
+        return io.TextIOWrapper(io.BytesIO(content), "utf-8-sig").read()
+    except UnicodeDecodeError:
+        raise wrong_encoding from None
 
 
 def read_toml(path: PathLike) -> dict[str, Any]:

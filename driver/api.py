@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, cast
 from tilewright.base.arguments import require, require_named, require_path, spelled
 from tilewright.base.arrays import Array
 from tilewright.base.errors import Error
-from tilewright.base.files import PathLike, read_text
+from tilewright.base.files import PathLike
 from tilewright.compiling.compiler import Program, compile_graph, refuse_early
 from tilewright.compiling.recipes import read_recipe
 from tilewright.compiling.sampling import sample_indices
@@ -20,6 +20,7 @@ from tilewright.frontend.data.binding import Bound, bind, bind_inputs
 from tilewright.frontend.graph import reference
 from tilewright.frontend.graph.ir import Graph
 from tilewright.frontend.language import parser
+from tilewright.frontend.language.source_files import read_model
 from tilewright.machine.description import Machine
 from tilewright.machine.loading import load_machine
 from tilewright.mid.drafting.wishes import Wishes
@@ -58,7 +59,7 @@ def load(
             if state:
                 message = f"state applies to ONNX models, and {path} is not one"
                 raise Error(message, help="declare it in the model, as in `state cache: f16[S, E]`")
-            return _parsed(read_text(path), path, None, dims)
+            return _parsed(read_model(path), path, None, dims)
     from tilewright.frontend.onnx.importer import import_onnx
 
     return replace(import_onnx(path, dims, float16, state), reread=partial(load, path, float16=float16, state=state))
@@ -92,6 +93,7 @@ def compile(
     recipe: PathLike | Mapping[str, str] | None = None,
     effort: float = 1.0,
     data: Mapping[str, Any] | None = None,
+    seed: int | None = None,
 ) -> Program:
     """Plans the graph and writes its tile programs.
 
@@ -99,7 +101,7 @@ def compile(
     Irregular ops and Top-K are priced by what they meet in `data`.
     """
     target, wishes = planning_inputs(graph, machine, pins, recipe, effort)
-    return compile_graph(graph, target, sampled(graph, target, wishes, effort, data), effort)
+    return compile_graph(graph, target, sampled(graph, target, wishes, effort, data, seed), effort)
 
 
 def run(
@@ -107,10 +109,13 @@ def run(
     data: Mapping[str, Any] | None = None,
     *,
     timing_only: bool = False,
-    seed: int = 0,
+    seed: int | None = None,
     check: bool = False,
 ) -> Result:
-    """Simulates the program. Without `data` the values are seeded; `check` compares them with the reference."""
+    """Simulates the program. `check` compares the values with the reference.
+
+    Without `data` the values are seeded. With it and a `seed`, so are the params that it lacks.
+    """
     require("program", program, Program, _A_PROGRAM)
     seed = _seed(seed)
     return run_program(program, None if timing_only else _bind(program.graph, data, seed), check=check, seed=seed)
@@ -119,10 +124,10 @@ def run(
 class Session:
     """A device that keeps a program's params and state from run to run. Without `data` the params are seeded."""
 
-    def __init__(self, program: Program, data: Mapping[str, Any] | None = None, *, seed: int = 0) -> None:
+    def __init__(self, program: Program, data: Mapping[str, Any] | None = None, *, seed: int | None = None) -> None:
         require("program", program, Program, _A_PROGRAM)
         self._graph, self._title, self._seed = program.graph, program.title, _seed(seed)
-        self._params = bind(self._graph, data, self._seed, inputs=False)
+        self._params = _bind(self._graph, data, self._seed, inputs=False)
         self._runner = Runner(program, self._params)
 
     def __repr__(self) -> str:
@@ -136,10 +141,10 @@ class Session:
     def run(self, inputs: Mapping[str, Any] | None = None, *, check: bool = False) -> Result:
         """As `tw.run`, with an array for every input."""
         require_named("inputs", inputs)
-        return self._runner.run(bind_inputs(self._graph, self._params, inputs or {}), check, {"seed": self._seed})
+        return self._runner.run(bind_inputs(self._graph, self._params, inputs or {}), check, {"seed": self._seed or 0})
 
 
-def evaluate(graph: Graph, data: Mapping[str, Any] | None = None, *, seed: int = 0) -> dict[str, Array]:
+def evaluate(graph: Graph, data: Mapping[str, Any] | None = None, *, seed: int | None = None) -> dict[str, Array]:
     """The outputs by the NumPy reference, with no machine involved."""
     require("graph", graph, Graph, _A_GRAPH)
     return as_declared(graph.outputs, reference.evaluate(graph, _bind(graph, data, _seed(seed)).values))
@@ -158,11 +163,13 @@ def planning_inputs(
     return _machine(machine), _wishes(pins, recipe)
 
 
-def sampled(graph: Graph, machine: Machine, wishes: Wishes, effort: float, data: Mapping[str, Any] | None) -> Wishes:
+def sampled(
+    graph: Graph, machine: Machine, wishes: Wishes, effort: float, data: Mapping[str, Any] | None, seed: int | None
+) -> Wishes:
     if data is None:
         return wishes
     refuse_early(graph, machine, wishes, effort)
-    return replace(wishes, samples=sample_indices(graph, _bind(graph, data, 0, depth=2).values))
+    return replace(wishes, samples=sample_indices(graph, _bind(graph, data, _seed(seed), depth=2).values))
 
 
 def _machine(machine: Machine | PathLike | None) -> Machine:
@@ -185,16 +192,18 @@ def as_text(entries: Mapping[str, object] | None) -> dict[str, str]:
     return {key: spelled(value) for key, value in (entries or {}).items()}
 
 
-def _seed(seed: int) -> int:
+def _seed(seed: int | None) -> int | None:
+    if seed is None:
+        return None
     require("seed", seed, Integral, "an integer")
     if int(seed).bit_length() > MAX_SEED_BITS:
         raise Error(f"the seed has more than {MAX_SEED_BITS:,} bits", help="pass a smaller one")
     return int(seed)
 
 
-def _bind(graph: Graph, data: Mapping[str, Any] | None, seed: int, depth: int = 1) -> Bound:
+def _bind(graph: Graph, data: Mapping[str, Any] | None, seed: int | None, depth: int = 1, inputs: bool = True) -> Bound:
     """A caller sees no notices unless it asks, so those that point to a mistake are warnings too."""
-    bound = bind(graph, data, seed)
+    bound = bind(graph, data, seed, inputs=inputs)
     for suspicion in bound.suspicions:
         warnings.warn(suspicion, stacklevel=2 + depth)
     return bound

@@ -78,7 +78,7 @@ class Imported:
 
     @cached_property
     def _data(self) -> Mapping[str, Array]:
-        return ChainMap(self._inputs, bind(self._original.graph, self._given).values)  # type: ignore[arg-type]
+        return ChainMap(self._inputs, bind(self._original.graph, self._given, seed=0).values)  # type: ignore[arg-type]
 
     @cached_property
     def _as_imported(self) -> dict[str, Array]:

@@ -38,7 +38,10 @@ Data: TypeAlias = Annotated[
     list[Path] | None,
     Option("--data", metavar="FILE", help="Arrays: .npy, .npz, .safetensors or its index, .mtx, .onnx."),
 ]
-Seed: TypeAlias = Annotated[int, Option("--seed", metavar="N", help="For the values that no file gives.")]
+Seed: TypeAlias = Annotated[
+    int | None,
+    Option("--seed", metavar="N", help="For all that no file gives, even params. [default: 0]"),
+]
 Json: TypeAlias = Annotated[bool, Option("--json", help="Print one JSON object, and nothing else.")]
 
 Verbose: TypeAlias = Annotated[bool, Option("--verbose", "-v", help="Print the detail that is left out by default.")]
@@ -91,7 +94,7 @@ class Compiling:
         Option(metavar="PAST=PRESENT", help="Keep an ONNX output on the device, as that input of the next run."),
     ] = None
     data: Data = None
-    seed: Seed = 0
+    seed: Seed = None
     keys: Annotated[
         str, Option(metavar="uniform|zipf|same", help="How seeded indices and row lengths are distributed.")
     ] = "uniform"

@@ -13,7 +13,7 @@ def scales_command(
     model: options.Model,
     dims: options.Dims = None,
     data: options.Data = None,
-    seed: options.Seed = 0,
+    seed: options.Seed = None,
     as_json: options.Json = False,
     verbose: options.Verbose = False,
 ) -> None:

@@ -22,7 +22,7 @@ class _AllSeen(Exception):
 
 
 def prepare_data(
-    graph: Graph, files: Sequence[PathLike], seed: int, keys: str, timing_only: bool
+    graph: Graph, files: Sequence[PathLike], seed: int | None, keys: str, timing_only: bool
 ) -> tuple[Bound | None, dict[Node, Sample]]:
     """The values to run with. Data that the user chose is also the sample that irregular ops are priced by."""
     chosen = bool(files) or keys != "uniform"

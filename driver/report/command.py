@@ -49,7 +49,7 @@ def _run_options(manifest: Manifest, file: str) -> Iterator[str]:
     for path in settings.data:
         yield from ("--data", path)
     for name in ("effort", "seed", "keys"):
-        if getattr(settings, name) != getattr(usual, name):
+        if getattr(settings, name) != getattr(usual, name) or (name == "seed" and settings.seed_given):
             yield from (f"--{name}", str(getattr(settings, name)).removesuffix(".0"))
     if settings.timing_only:
         yield "--timing-only"

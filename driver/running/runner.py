@@ -75,13 +75,14 @@ def run_program(
     data: Bound | None,
     *,
     check: bool,
-    seed: int = 0,
+    seed: int | None = None,
     keys: str = "uniform",
     files: Sequence[str] = (),
     progress: Progress = silent,
 ) -> Result:
     """Without `data` the run is timing-only. `seed`, `keys` and `files` are only recorded."""
-    settings: dict[str, Any] = {"data": tuple(files), "seed": seed, "keys": keys, "timing_only": data is None}
+    settings: dict[str, Any] = {"data": tuple(files), "keys": keys, "timing_only": data is None}
+    settings |= {"seed": seed or 0, "seed_given": seed is not None}
     if data is not None:
         return Runner(program, data, progress).run(data, check, settings)
     progress("timing", 0, 1)

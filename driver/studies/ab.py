@@ -105,7 +105,7 @@ def ab(
     effort: float = 1.0,
     data: Mapping[str, Any] | None = None,
     timing_only: bool = False,
-    seed: int = 0,
+    seed: int | None = None,
     check: bool = False,
 ) -> Contest:
     """Two runs that differ in `a` and `b`: pins, dims, machine parameters or `tiles`. By default, in their fusion.
@@ -116,7 +116,7 @@ def ab(
     require_named("b", b)
     target, wishes = api.planning_inputs(graph, machine, pins, recipe, effort)
     sides = read_sides(graph, target, api.as_text(a), api.as_text(b))
-    pair = compile_sides(sides, lambda side: api.sampled(side.graph, side.machine, wishes, effort, data), effort)
+    pair = compile_sides(sides, lambda side: api.sampled(side.graph, side.machine, wishes, effort, data, seed), effort)
     return run_pair(pair, partial(api.run, data=data, timing_only=timing_only, seed=seed, check=check))
 
 

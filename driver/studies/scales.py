@@ -31,7 +31,9 @@ class Proposal(NamedTuple):
     proposed_error: float
 
 
-def propose_scales(graph: Graph, data: Mapping[str, Array] | None, seed: int) -> tuple[list[Proposal], list[str]]:
+def propose_scales(
+    graph: Graph, data: Mapping[str, Array] | None, seed: int | None
+) -> tuple[list[Proposal], list[str]]:
     """Runs the reference with no rounding to f8, so that one bad scale does not hide the others."""
     narrow = [node for node in graph.declared("input", "param") if node.result.dtype.format.scaled]
     widened = tuple(_as_f32(node) if node in narrow else node for node in graph.nodes)
@@ -76,7 +78,8 @@ def _proposal(node: Node, batches: Sequence[tuple[Array, int]]) -> Proposal:
 
     roomy = math.ceil(math.log2(largest / dtype.format.largest)) if largest else scale
     roomy = min(max(roomy, SCALES_TRIED - MAX_SCALE), MAX_SCALE)
-    errors = {tried: error(tried) for tried in range(roomy, roomy - SCALES_TRIED, -1)}
+    tries = SCALES_TRIED if node.record.converts else 1  # a cast may clip, and data must fit its declaration
+    errors = {tried: error(tried) for tried in range(roomy, roomy - tries, -1)}
     # Of scales that are about as good, the highest leaves the most room for other data.
     best = next(tried for tried, found in errors.items() if found <= 1.01 * min(errors.values()))
     clipped = float(weights @ (values > dtype.largest) / max(weights.sum(), 1))

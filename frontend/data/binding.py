@@ -1,6 +1,5 @@
 """Gives each input, param and state of a graph its values: the user's data, or else seeded ones or zeros."""
 
-import difflib
 import os
 from collections import ChainMap
 from collections.abc import Callable, Container, Iterable, Mapping, Sequence
@@ -10,14 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from tilewright.base.arrays import Array, Shape
-from tilewright.base.dtypes import DType
+from tilewright.base.arrays import Array
 from tilewright.base.errors import Error, listing
 from tilewright.base.files import PathLike
-from tilewright.base.formats import FORMATS
 from tilewright.frontend.data.files import DataFiles
-from tilewright.frontend.data.header import Header
-from tilewright.frontend.data.keys import stand_ins, unread_keys
+from tilewright.frontend.data.keys import Gaps, stand_ins
+from tilewright.frontend.data.stored import Stored
 from tilewright.frontend.data.structured_seeding import Seeder
 from tilewright.frontend.graph.ir import Graph, Node, walk
 from tilewright.frontend.graph.lazy import LazyArrays
@@ -28,7 +25,7 @@ from tilewright.frontend.graph.structure import validate
 
 @dataclass(frozen=True)
 class Bound:
-    """Real values by declared name. A float param is converted, and adds its notices, when it is read.
+    """Real values by declared name. A float param is converted, and its range is checked, when it is read.
 
     `unrounded` has the same values, but a float may still have to be rounded to its type, which saves a copy.
     `in_f32` has the floats as they would be if they were declared f32.
@@ -48,57 +45,53 @@ def load_data(paths: Iterable[PathLike] | PathLike) -> Mapping[str, Array]:
 
 
 def bind(
-    graph: Graph, data: Mapping[str, Any] | None, seed: int = 0, keys: str = "uniform", *, inputs: bool = True
+    graph: Graph, data: Mapping[str, Any] | None, seed: int | None = None, keys: str = "uniform", *, inputs: bool = True
 ) -> Bound:
     """`keys` is the distribution of seeded indices, keys and row lengths: "uniform", "zipf" or "same".
 
-    Without `inputs` it binds the params and the state alone, for `bind_inputs` to complete.
+    Only with a `seed` may the data lack params. Without `inputs` it binds the params and the state alone, for
+    `bind_inputs` to complete.
     """
     if data is not None and not isinstance(data, Mapping):
         raise Error(f"the data is a {type(data).__name__}", help="pass a mapping from names to arrays")
-    notices = list(graph.notices)
     readers: dict[str, Callable[[], Array]] = {}
     defaults = graph.data.given(data) if data is not None and isinstance(graph.data, LazyArrays) else graph.data
     unrounded: dict[str, Callable[[], Array]] = {}
     in_f32: dict[str, Callable[[], Array]] = {}
     origins = Origins(graph)
-    seeder = Seeder(graph, origins, seed, keys)
+    seeder = Seeder(graph, origins, seed or 0, keys)
     renamed = {} if data is None else stand_ins(graph, data)
-    unread = [key for key in unread_keys(graph, data or {}) if key not in renamed.values()]
-    suspicions = []
+    gaps = Gaps(graph, data or {}, renamed, seed)
     for node in graph.declared("input", "param") if inputs else graph.declared("param"):
         value, source = node.result, _source_of(node, data, defaults)
         read: Callable[[], Array] = partial(_seeded, node, seeder)
         in_f32[value.name] = partial(seeder.values, value)
-        if source is not None and node.family == "input" and renamed.get(value.name, value.name) not in source:
-            notices.append(f"the data has no input `{value.name}`, so it is random (seed {seed})")
-            if unread:
-                nearest = difflib.get_close_matches(value.name, unread, n=len(unread), cutoff=0)
-                notices[-1] += f"; nothing reads its {listing((f'`{key}`' for key in nearest), most=3)}"
-                suspicions.append(notices[-1])
-        elif source is not None:
-            stored = _Stored(node, source, notices, renamed.get(value.name))
+        if source is not None and not (source is data and gaps.admits(node)):
+            stored = Stored(node, source, renamed.get(value.name), gaps.unread if source is data else ())
             read, in_f32[value.name] = stored.read, stored.in_f32
             if node.family == "input":
                 read = cache(read)
             else:
                 unrounded[value.name] = partial(stored.read, rounds=False)
             if node.family == "input" or not value.dtype.is_float:
-                read()  # an integer that does not fit is an error, and errors should come early
+                read()  # a value that does not fit is an error, and errors should come early
         readers[value.name] = cache(read) if node.family == "input" else read
     for node in graph.declared("state"):
-        name = node.result.name
-        if data is not None and name in data:
-            readers[name] = cache(_Stored(node, data, notices, None).read)
-            readers[name]()
+        if data is None or gaps.admits(node):
+            readers[node.result.name] = partial(_zeros, node)
         else:
-            readers[name] = partial(_zeros, node)
-            for key in difflib.get_close_matches(name, unread, n=1):
-                notices.append(f"the data has no state `{name}`, so it is zeros; nothing reads its `{key}`")
-                suspicions.append(notices[-1])
+            readers[node.result.name] = cache(Stored(node, data).read)
+            readers[node.result.name]()
     values = LazyArrays(readers)
     _validate_structure(graph, origins, values, values)
-    return Bound(values, LazyArrays(readers | unrounded), LazyArrays(in_f32), notices, suspicions, data)
+    notices = [
+        *graph.notices,
+        *(f"`{name}` is read from {key}.npy, which has its shape" for name, key in renamed.items()),
+    ]
+    suspicions = gaps.notices() if gaps.unread else []
+    return Bound(
+        values, LazyArrays(readers | unrounded), LazyArrays(in_f32), notices + gaps.notices(), suspicions, data
+    )
 
 
 def bind_inputs(graph: Graph, params: Bound, inputs: Mapping[str, Any]) -> Bound:
@@ -114,18 +107,18 @@ def bind_inputs(graph: Graph, params: Bound, inputs: Mapping[str, Any]) -> Bound
             raise Error(
                 message, node.span, "pass only the inputs; to set the state, start a session with it in the data"
             )
-    given, in_f32, notices = {}, {}, list[str]()
+    given, in_f32 = {}, {}
     for node in graph.declared("input"):
         name, source = node.result.name, _source_of(node, inputs, graph.data)
         if source is None or (source is inputs and name not in inputs):
             has = f", and this one has {listing(map(str, inputs), most=10)}" if inputs else ""
             raise Error(f"the input `{name}` is missing", node.span, f"each run needs {listing(names, most=10)}{has}")
-        stored = _Stored(node, source, notices, None)
+        stored = Stored(node, source)
         given[name], in_f32[name] = stored.read(), stored.in_f32
     values, unrounded = (ChainMap(given, rest) for rest in (params.values, params.unrounded))  # type: ignore[arg-type]
     _validate_structure(graph, Origins(graph), values, given)
     wide: Mapping[str, Array] = ChainMap(LazyArrays(in_f32), params.in_f32)  # type: ignore[arg-type]
-    return Bound(values, unrounded, wide, [*params.notices, *notices], given=ChainMap(dict(inputs), params.given or {}))  # type: ignore[arg-type]
+    return Bound(values, unrounded, wide, params.notices, given=ChainMap(dict(inputs), params.given or {}))  # type: ignore[arg-type]
 
 
 def _seeded(node: Node, seeder: Seeder) -> Array:
@@ -153,108 +146,3 @@ def _validate_structure(graph: Graph, origins: Origins, values: Mapping[str, Arr
             if declared.issuperset(origin.leaves) and any(leaf.name in new for leaf in origin.leaves):
                 for array in origin.arrays(lambda leaf: values[leaf.name]):
                     validate(node, [array if at == position else None for at in range(len(node.operands))])
-
-
-class _Stored:
-    """A declaration's arrays in the data: one, or one for each entry of a stacked first axis."""
-
-    def __init__(self, node: Node, data: Mapping[str, Any], notices: list[str], stand_in: str | None) -> None:
-        self._node = node
-        self._value = node.result
-        self._data = data
-        self._notices = notices
-        key, name, shape = node.attrs.get("key", node.result.name), node.result.name, node.result.shape
-        if key.replace("{}", "0") not in data and (stand_in or name) in data:
-            key = stand_in or name
-        if stand_in:
-            notices.append(f"`{name}` is read from {stand_in}.npy, which has its shape")
-        self._is_stacked = "{}" in key and key not in (name, stand_in)
-        self._keys: list[str] = []
-        for position in range(shape[0] if self._is_stacked else 1):
-            self._keys.append(key.replace("{}", str(position)) if self._is_stacked else key)
-            self._check(self._keys[-1], shape[1:] if self._is_stacked else shape)
-
-    def read(self, rounds: bool = True) -> Array:
-        value = self._value
-        if self._is_stacked:
-            result, lost = np.empty(value.shape, value.dtype.real), 0
-            for position, key in enumerate(self._keys):
-                result[position], count = self._convert(key, rounds)
-                lost += count
-        else:
-            result, lost = self._convert(self._keys[0], rounds)
-        effect = "clipped to the range of" if value.dtype.format.saturates else "became infinite in"
-        notice = f"{lost:,} of the {value.type.elements:,} values of `{value.name}` {effect} {value.dtype}"
-        if lost and notice not in self._notices:
-            self._notices.append(notice)
-        return result
-
-    def in_f32(self) -> Array:
-        if not self._value.dtype.is_narrow:
-            return self.read()
-        with np.errstate(over="ignore"):
-            arrays = [_as_float32(self._array(key)) for key in self._keys]
-        return np.array(arrays, np.float32).reshape(self._value.shape) if self._is_stacked else arrays[0]
-
-    def _error(self, message: str, help: str) -> Error:
-        return Error(message, self._node.span, help)
-
-    def _array(self, key: str) -> Array:
-        try:
-            return np.asarray(self._data[key])
-        except (ValueError, TypeError) as problem:
-            raise self._error(f"`{key}` in the data is not an array: {problem}", "pass a NumPy array") from None
-
-    def _check(self, key: str, shape: Shape) -> None:
-        name, dtype = self._value.name, self._value.dtype
-        if key not in self._data:
-            keys = list(map(str, self._data))
-            near = difflib.get_close_matches(key, keys)
-            help = f"the nearest keys: {listing(near)}" if near else f"its keys: {listing(keys, most=10)}"
-            raise self._error(f"the data has no key `{key}` for the param `{name}`", help)
-        found = self._data.header(key) if isinstance(self._data, DataFiles) else _header(self._array(key))
-        if found.shape != shape:
-            message = f"`{key}` in the data has shape {list(found.shape)}, but `{name}` needs {list(shape)}"
-            is_transposed = found.shape == shape[::-1]
-            help = "declare it as stored, and use `transpose`" if is_transposed else "change the dims or the data"
-            raise self._error(message, help)
-        if found.dtype.kind not in "biu" and not (dtype.is_float and _is_float(found.dtype)):
-            message = f"`{key}` in the data is {found.dtype}, but `{name}` is {dtype}"
-            raise self._error(message, "convert the array, or change the declared type")
-        if found.doubt and (notice := f"`{name}` is saved as raw bytes: {found.doubt}") not in self._notices:
-            self._notices.append(notice)
-
-    def _convert(self, key: str, rounds: bool) -> tuple[Array, int]:
-        """The array in the declared type, and how many of its values were beyond that type's range."""
-        array, dtype = self._array(key), self._value.dtype
-        if not dtype.is_float:
-            low, high = (-int(dtype.largest) - 1, int(dtype.largest)) if dtype.format.is_integer else (0, 1)
-            for extreme in (int(array.min()), int(array.max())) if array.size else ():
-                if not low <= extreme <= high:
-                    message = f"`{key}` in the data holds {extreme}, which does not fit {dtype}"
-                    raise self._error(message, f"its values must be {low} to {high}")
-            return np.asarray(array, dtype.real, order="C"), 0
-        is_wide = array.dtype.kind in "iu" or array.dtype.itemsize > 4
-        array = np.asarray(array, np.float64, order="C") if is_wide else _as_float32(array)
-        if not is_wide and (not dtype.is_narrow or dtype.spans(array)):
-            return dtype.round(array) if rounds else array, 0
-        rounded = dtype.round(array)
-        if dtype.format.saturates:
-            return rounded, dtype.clipped(array)
-        return rounded, int(np.count_nonzero(np.isinf(rounded)) - np.count_nonzero(np.isinf(array)))
-
-
-def _as_float32(array: Array) -> Array:
-    for format in FORMATS.values():
-        if format.stored_as == array.dtype.name and array.dtype.isnative:
-            array = DType(format.name).decode(array)  # quicker than NumPy's cast
-    return np.asarray(array, np.float32, order="C")
-
-
-def _header(array: Array) -> Header:
-    return Header(array.shape, array.dtype)
-
-
-def _is_float(dtype: np.dtype[Any]) -> bool:
-    """True for the float types of ml_dtypes too, which NumPy classes as raw bytes."""
-    return dtype.kind == "f" or (dtype.type.__module__ == "ml_dtypes" and "float" in dtype.name)

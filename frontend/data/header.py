@@ -8,8 +8,5 @@ from tilewright.base.arrays import Shape
 
 
 class Header(NamedTuple):
-    """`doubt` says what had to be assumed, where the file does not settle the type."""
-
     shape: Shape
     dtype: np.dtype[Any]
-    doubt: str = ""

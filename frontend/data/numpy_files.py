@@ -17,9 +17,9 @@ from tilewright.frontend.data.header import Header
 _LONGEST_HEADER = 1 << 16
 _CHUNK_BYTES = 1 << 24
 _MARK = b"Outputs of Tilewright"  # which tells them from a user's own arrays
-# NumPy has no codes for these types. It saves E5M2 under one that it cannot read back, and the others as raw bytes.
+# NumPy has no codes for these types. It saves E5M2 under one that it cannot read back, and the others as raw bytes,
+# of which only bfloat16 has two.
 _E5M2_CODE = b"'<f1'"
-_WHICH_FP8 = "NumPy does not record which FP8 it is, so it is read as E4M3 FNUZ; save any other kind in .safetensors"
 
 
 class Npy:
@@ -47,6 +47,9 @@ class Npy:
                 if len(content := stream.read(len(chunk))) < len(chunk):
                     raise EOFError(f"`{key}` ends early")
                 chunk[:] = np.frombuffer(content, np.uint8)
+            if stream.read(1):
+                message = f"`{key}` in {self.path} has more bytes than its shape {list(header.shape)} calls for"
+                raise Error(message, help="save one array in each .npy file")
         return array.T if by_columns else array
 
     def _read_header(self, key: str, stream: IO[bytes]) -> tuple[Header, bool]:
@@ -60,7 +63,8 @@ class Npy:
         if dtype == np.dtype("V1") and _E5M2_CODE in text:
             return Header(shape, numpy_type("float8_e5m2")), by_columns
         if dtype == np.dtype("V1"):
-            return Header(shape, numpy_type("float8_e4m3fnuz"), _WHICH_FP8), by_columns
+            message = f"`{key}` in {self.path} is raw bytes: NumPy does not record which kind of FP8 they are"
+            raise Error(message, help="save it in a .safetensors file, which does, or as float32")
         return Header(shape, numpy_type("bfloat16") if dtype == np.dtype("V2") else dtype), by_columns
 
 

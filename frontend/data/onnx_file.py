@@ -12,11 +12,6 @@ from tilewright.frontend.onnx.modelfile import ModelFile
 from tilewright.frontend.onnx.naming import FOLDED, dims_of
 
 
-def _plain(key: str) -> str:
-    """Text that an earlier release printed with `--float16` has a mark in its keys."""
-    return key.replace(f"{FOLDED}f16:", FOLDED, 1)
-
-
 class OnnxData:
     """Its keys are the initializers' names. A folded constant comes from the import that its key describes."""
 
@@ -37,7 +32,7 @@ class OnnxData:
         return self._imports[repr(dims)]
 
     def derives(self, key: str) -> bool:
-        return key.startswith(FOLDED) and _plain(key) in self._folded(key)
+        return key.startswith(FOLDED) and key in self._folded(key)
 
     def header(self, key: str) -> Header:
         if key not in self._initializers:
@@ -48,4 +43,4 @@ class OnnxData:
             return Header(tuple(tensor.dims), helper.tensor_dtype_to_np_dtype(tensor.data_type))
 
     def read(self, key: str) -> Array:
-        return self._file.read(self._initializers[key]) if key in self._initializers else self._folded(key)[_plain(key)]
+        return self._file.read(self._initializers[key]) if key in self._initializers else self._folded(key)[key]

@@ -18,7 +18,8 @@ _INTEGER = rb"[-+]?[0-9]++"
 _REAL = rb"[-+]?(?:(?:[0-9]++\.?[0-9]*+|\.[0-9]++)(?:[ed][-+]?[0-9]++)?|inf(?:inity)?|nan)"
 _VALUES = {b"pattern": [], b"integer": [_INTEGER + rb"(?:\.0*+)?"], b"complex": [_REAL, _REAL]}
 _PREAMBLE = re.compile(
-    rb"%%MatrixMarket\s+matrix\s+(?P<layout>\w+)\s+(?P<field>\w+).*\n(?:[ \t\r]*(?:%.*)?\n)*+(?P<sizes>.*)",
+    rb"%%MatrixMarket\s+matrix\s+(?P<layout>\w+)\s+(?P<field>\w+)[ \t]*(?P<symmetry>[\w-]*).*\n"
+    rb"(?:[ \t\r]*(?:%.*)?\n)*+(?P<sizes>.*)",
     re.IGNORECASE,
 )
 
@@ -59,10 +60,26 @@ def open_scipy(path: Path) -> Sparse:
 
 
 def open_matrix_market(path: Path) -> Sparse:
-    from scipy.io import mmread
+    from scipy.io import mminfo, mmread
 
     content = gzip.decompress(path.read_bytes()) if path.suffix.lower() == ".gz" else path.read_bytes()
-    return Sparse(path, mmread(io.BytesIO(_checked(content.removeprefix(codecs.BOM_UTF8).lstrip(), path))))
+    content = _checked(content.removeprefix(codecs.BOM_UTF8).lstrip(), path)
+    matrix = mmread(io.BytesIO(content))
+    *_, stated, layout, _, symmetry = mminfo(io.BytesIO(content))
+    if layout == "coordinate" and symmetry != "general":
+        _require_one_triangle(matrix, stated, symmetry, path)
+    return Sparse(path, matrix)
+
+
+def _require_one_triangle(matrix: Any, stated: int, symmetry: str, path: Path) -> None:
+    """SciPy lists the file's entries and then their mirror images, so one that is given on both sides counts twice."""
+    rows, columns, values = matrix.row[:stated], matrix.col[:stated], matrix.data[:stated]
+    help = "keep only the entries below the diagonal, or call the matrix `general` in the first line"
+    places = np.maximum(rows, columns) + 1j * np.minimum(rows, columns)
+    if np.isin(places[rows < columns], places[rows > columns]).any():
+        raise Error(f"{path} is {symmetry}, but gives an entry on both sides of the diagonal", help=help)
+    if symmetry == "skew-symmetric" and values[rows == columns].any():
+        raise Error(f"{path} is {symmetry}, but has an entry on the diagonal", help=help)
 
 
 def _checked(content: bytes, path: Path) -> bytes:
@@ -84,9 +101,14 @@ def _checked(content: bytes, path: Path) -> bytes:
             help=f"an entry is {len(numbers)} numbers with spaces between, and a point before any decimals",
         )
     rows, columns, *stated = map(int, preamble["sizes"].split())
-    fewest = stated[0] if stated else (rows * columns - min(rows, columns)) // 2  # a dense one may omit a triangle
-    if fewest > entries.count(b"\n"):
-        raise ValueError("it has fewer lines than its size calls for")
+    symmetry = preamble["symmetry"].lower().decode()
+    if symmetry != "general" and rows != columns:
+        raise Error(f"{path} is {rows} by {columns}, so it cannot be `{symmetry}`", help="call it `general`")
+    triangle = rows * (rows - 1 if symmetry == "skew-symmetric" else rows + 1) // 2
+    wanted = stated[0] if stated else rows * columns if symmetry == "general" else triangle
+    if (found := sum(1 for _ in re.finditer(rb"\n[ \t\r]*+[^\n]", entries))) != wanted:
+        help = "it may be cut short; save or download it again" if found < wanted else "correct its first two lines"
+        raise Error(f"{path} has {found:,} entries, but its size and symmetry call for {wanted:,}", help=help)
     if not stated and not rows * columns:  # SciPy would divide by zero, and end the process
         return b"%%%%MatrixMarket matrix coordinate real general\n%d %d 0\n" % (rows, columns)
     # Fortran writes exponents with a D, and SciPy refuses a plus sign.

@@ -54,6 +54,12 @@ def as_integer(term: Term, what: str, span: Span | None = None) -> int:
     return term
 
 
+def lost_in(dtype: DType, number: Number) -> float | None:
+    """The 0 or the infinity that the type makes of a number that is neither."""
+    held = float(dtype.round(np.asarray(number, np.float64)))
+    return held if number and math.isfinite(number) and (math.isinf(held) or not held) else None
+
+
 def _fits(number: Number, integer: DType) -> bool:
     return -integer.largest - 1 <= number <= integer.largest
 
@@ -130,8 +136,7 @@ class Builder:
             help = f"convert the other operand, as in `cast(x, {natural_dtype([term])})`"
             raise Error(f"{describe(term)} cannot be {dtype}", help=help)
         constant = self.constant(term, dtype)
-        held = float(dtype.round(np.asarray(term, np.float64)))
-        if term and math.isfinite(term) and (math.isinf(held) or not held):
+        if (held := lost_in(dtype, term)) is not None:
             self.notices.append(f"{self.span}: the number {term:g} is {held:g} in {dtype}")
         return constant
 

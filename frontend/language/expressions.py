@@ -15,10 +15,11 @@ from tilewright.frontend.graph.builder import Builder, Number, Term, as_integer
 from tilewright.frontend.graph.ir import Value
 from tilewright.frontend.graph.limits import MAX_DEPTH, MAX_INTEGER, MAX_STEPS
 from tilewright.frontend.graph.linear import INTEGER
+from tilewright.frontend.language.habits import respelling
 from tilewright.frontend.language.imports import File
 from tilewright.frontend.language.operators import apply_operator, checked_number
 from tilewright.frontend.language.subscripts import Subscript, apply_subscripts
-from tilewright.frontend.language.syntax import TYPES_HELP, Syntax, name_of, respelling, span_of
+from tilewright.frontend.language.syntax import TYPES_HELP, Syntax, name_of, span_of
 
 _LOOKS_LIKE_A_TYPE = re.compile(r"(f|fp|bf|i|u|float|bfloat|int|uint)(8|16|32|64)")
 
@@ -107,7 +108,7 @@ class ExpressionReader(ABC):
         elif name in self.loop_locals:
             help = "it is bound only inside a loop; bind it before the loop to carry it out"
         elif _LOOKS_LIKE_A_TYPE.fullmatch(name):
-            help = TYPES_HELP
+            help = respelling(name) or TYPES_HELP
         else:
             help = respelling(name) or suggest(name, self.scope, "known names")
         raise Error(f"unknown name `{name}`", self.span(token), help)
@@ -123,7 +124,7 @@ class ExpressionReader(ABC):
     def dtype(self, tree: Syntax) -> DType:
         kind, *scales = tree.children
         if kind not in FORMATS:
-            raise Error(f"unknown type `{kind}`", self.span(kind), TYPES_HELP)
+            raise Error(f"unknown type `{kind}`", self.span(kind), respelling(kind) or TYPES_HELP)
         if not scales:
             return DType(kind.value)
         scale = self.integer(scales[0], f"the scale of {kind}")

@@ -13,6 +13,7 @@ from tilewright.base.errors import Error, suggest
 from tilewright.frontend.graph.builder import Builder, Term, as_integer, describe
 from tilewright.frontend.graph.ir import Value
 from tilewright.frontend.language.arguments import as_flag, as_type
+from tilewright.frontend.language.habits import own_keyword
 from tilewright.frontend.language.operators import multiply
 from tilewright.frontend.language.sliding import SLIDING
 from tilewright.ops.attention import default_scale
@@ -37,7 +38,8 @@ def match_arguments(
         if keyword in arguments:
             raise Error(f"the argument `{keyword}` is given twice", help=usage)
         if keyword not in required and keyword not in optional:
-            help = suggest(keyword, [*required, *optional], "its arguments")
+            known = [*required, *optional]
+            help = own_keyword(keyword, known) or suggest(keyword, known, "its arguments")
             raise Error(f"`{name}` has no argument `{keyword}`", help=help)
     arguments.update(named)
     for parameter in required:

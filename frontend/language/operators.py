@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from tilewright.base.dtypes import F32
 from tilewright.base.errors import Error
-from tilewright.frontend.graph.builder import Builder, Number, Term
+from tilewright.frontend.graph.builder import Builder, Number, Term, lost_in
 from tilewright.frontend.graph.ir import Value
 from tilewright.frontend.graph.limits import MAX_INTEGER
 from tilewright.ops.catalogue import OPS
@@ -24,6 +25,7 @@ def _power(base: Number, exponent: Number) -> Number:
 
 
 _BY_SYMBOL = {(op.symbol, len(op.operands or ())): name for name, op in OPS.items() if op.symbol}
+_SCALING = ("mul", "div", "floordiv", "mod")  # a number beyond the type's range may still give a result within it
 _LOGICAL: dict[str, Callable[..., Any]] = {"and": operator.and_, "or": operator.or_, "not": operator.not_}
 _ON_NUMBERS: dict[str, Callable[..., Any]] = {
     "add": operator.add,
@@ -56,7 +58,13 @@ def apply_operator(builder: Builder, symbol: str, *terms: Term) -> Term:
             return checked_number(_ON_NUMBERS[op](*terms))
         except ZeroDivisionError:
             raise Error("division by zero", help="check the dims in the divisor") from None
-    return builder.value(op, *builder.tensors(terms))
+    operands = builder.tensors(terms)
+    for term, operand in zip(terms, operands, strict=True) if op in _SCALING else ():
+        if isinstance(term, int | float) and (held := lost_in(operand.dtype, term)) is not None:
+            help = f"compute in a wider type, as in `cast(cast(x, f32) {symbol} {term:g}, {operand.dtype})`"
+            help = help if operand.dtype != F32 else "apply it in two smaller steps"
+            raise Error(f"the number {term:g} is {held:g} in {operand.dtype}", help=help)
+    return builder.value(op, *operands)
 
 
 def checked_number(number: Number) -> Number:

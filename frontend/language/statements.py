@@ -13,6 +13,7 @@ from tilewright.frontend.graph.ir import Body, Node, Value
 from tilewright.frontend.graph.limits import MAX_DEPTH, MAX_PASSES
 from tilewright.frontend.language.expressions import ExpressionReader
 from tilewright.frontend.language.functions import FUNCTIONS, call_builtin, match_arguments, type_arguments
+from tilewright.frontend.language.habits import own_function
 from tilewright.frontend.language.imports import File
 from tilewright.frontend.language.syntax import Syntax, name_of
 
@@ -79,7 +80,7 @@ class StatementReader(ExpressionReader):
             if function in self.defs:
                 self.check_steps(name, ahead=self._expansion(function))
                 return self._inline(function, positional, named)
-            help = suggest(function, [*self.defs, *sorted(FUNCTIONS)], "functions")
+            help = own_function(function) or suggest(function, [*self.defs, *sorted(FUNCTIONS)], "functions")
             raise Error(f"unknown function `{function}`", help=help)
 
     def _expansion(self, function: str, depth: int = 0) -> int:

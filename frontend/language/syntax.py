@@ -12,6 +12,7 @@ from lark.lark import PostLex
 from tilewright.base.errors import Error, Source, Span
 from tilewright.base.formats import FORMATS
 from tilewright.frontend.graph.limits import MAX_TOKENS
+from tilewright.frontend.language.habits import RESERVED_KEYWORDS, respelling
 
 # Models may already use the name of a later format, so it is not reserved, unless a `<` after it would be ambiguous.
 _PLAIN_TYPES = ("f32", "f16", "i32", "bool")
@@ -21,7 +22,6 @@ KEYWORDS = frozenset((*_STATEMENT_WORDS, *_PLAIN_TYPES, *_SCALED_TYPES, "true", 
 TYPES_HELP = f"the types are {', '.join(FORMATS)}"
 
 _CLOSERS = {"(": ")", "[": "]", "{": "}"}
-_SPELLINGS = {"and": "&", "or": "|", "not": "~", "True": "true", "False": "false"}
 _CHARACTER_HELP = {
     '"': 'close the string with `"` on the same line',
     "'": "write strings in double quotes",
@@ -29,7 +29,7 @@ _CHARACTER_HELP = {
     ";": "put each statement on a line of its own",
     "!": "`not` is spelled `~`",
     "^": "a power is spelled `**`",
-    ".": "there are no methods or attributes; write `transpose(x)` or `sum(x)`",
+    ".": "there are no methods, attributes or modules; write `transpose(x)` or `sum(x)`",
 }
 
 
@@ -66,11 +66,6 @@ def name_of(token: Token) -> str:
     return token.strip("`")
 
 
-def respelling(word: str) -> str | None:
-    """Help for a word of Python that this language spells differently."""
-    return f"`{word}` is spelled `{_SPELLINGS[word]}`" if word in _SPELLINGS else None
-
-
 class _TooLong(Exception):
     """Carries the first token past the limit."""
 
@@ -100,6 +95,8 @@ def _unexpected(source: Source, problem: UnexpectedToken) -> Error:
     at_end = token.type == "$END"
     before = list(_lark().lex(source.text if at_end else source.text[: token.start_pos]))
     opener = _innermost_open(before)
+    if opener == "(" and token.value in RESERVED_KEYWORDS and source.text[token.end_pos :].lstrip().startswith("="):
+        return Error(f"no function has an argument `{token}`", span_of(source, token), RESERVED_KEYWORDS[token.value])
     if opener and (at_end or (opener != "{" and opener.line != token.line and "COMMA" in expected)):
         help = f"close it with `{_CLOSERS[opener]}`"
         help += "" if at_end else f", or put a comma before `{token}` on line {token.line}"
@@ -113,6 +110,8 @@ def _unexpected(source: Source, problem: UnexpectedToken) -> Error:
         return Error(f"`{token}` is a reserved word", span, "choose another name")
     found = "end of line" if at_end or token.type == "_NEWLINE" else f"`{token}`"
     mend = respelling(token.value) or (respelling(previous.value) if previous else None)
+    if opener == "(" and token == "," and "TILDE" not in expected:
+        mend = "there are no tuples; write a list in brackets, as in `[0, 1]`"
     return Error(f"unexpected {found}", span, mend or f"expected {_describe(expected)}")
 
 

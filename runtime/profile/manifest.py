@@ -26,6 +26,7 @@ class Settings(Struct, frozen=True, kw_only=True):
     effort: float = 1.0
     data: tuple[str, ...] = ()
     seed: int = 0
+    seed_given: bool = False
     keys: str = "uniform"
     timing_only: bool = False
 

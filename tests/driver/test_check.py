@@ -167,8 +167,8 @@ def test_float16_is_compared_with_the_wide_model_and_fails_where_only_it_overflo
     assert check.passed and 1e-6 < check.outputs["y"].relative_error < 1e-3
     [failure] = run(graph, x=[[1e5, 0.2], [0.3, 0.4]]).check.failures
     assert failure.startswith("`x.f16` (cast): 1 value became infinite")
-    [failure] = run(graph, x=np.ones((2, 2)), w=np.full((2, 2), 1e5)).check.failures
-    assert failure.startswith("`w` (param): 4 values became infinite")
+    with pytest.raises(tw.Error, match="holds 100000, which does not fit f16"):
+        run(graph, x=np.ones((2, 2)), w=np.full((2, 2), 1e5))
 
 
 @pytest.mark.parametrize("float16", [False, True])
@@ -225,8 +225,8 @@ def test_the_figures_are_printed_and_stored(cli, tmp_path):
 @pytest.mark.parametrize(
     ("expression", "notices"),
     [
-        ("x / 1e6", ["the number 1e+06 is inf in f16"]),
-        ("x * EPS", ["the number 1e-09 is 0 in f16"]),
+        ("minimum(x, 1e6)", ["the number 1e+06 is inf in f16"]),
+        ("x + EPS", ["the number 1e-09 is 0 in f16"]),
         ("where(x > 0, x * 0.1, -inf)", []),
         ("cast(x, bf16) / 1e6", []),
     ],

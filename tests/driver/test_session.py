@@ -103,12 +103,12 @@ def test_a_missing_param_is_refused_at_the_start(program):
         tw.Session(program, {})
 
 
-def test_the_notices_of_a_run_are_its_own_and_those_of_the_params(program):
+def test_a_session_refuses_data_beyond_its_type(program):
     params, inputs = split(program, 0)
-    session = tw.Session(program, params | {"w": np.full((8, 16), 16, np.float32)})
-    loud, quiet = (session.run(each) for each in (inputs | {"x": np.full((6, 16), 1e6)}, inputs))
-    assert [len(result.profile.manifest.notices) for result in (loud, quiet)] == [2, 1]
-    assert "128 of the 128 values of `w` clipped" in quiet.profile.manifest.notices[0]
+    with pytest.raises(tw.Error, match="`w` in the data holds 16"):
+        tw.Session(program, params | {"w": np.full((8, 16), 16, np.float32)})
+    with pytest.raises(tw.Error, match="`x` in the data holds 1e"):
+        tw.Session(program, params).run(inputs | {"x": np.full((6, 16), 1e6)})
 
 
 def test_a_param_is_rounded_to_its_type_before_anything_is_computed_from_it():

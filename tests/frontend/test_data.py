@@ -12,7 +12,7 @@ pytestmark = pytest.mark.filterwarnings("error")
 MATRIX = np.arange(6).reshape(2, 3)
 
 
-def bound(declaration, data, seed=0):
+def bound(declaration, data, seed=None):
     return bind(parse(f"{declaration}\noutput w"), data, seed)
 
 
@@ -43,25 +43,49 @@ def test_float64_is_rounded_once():
 
 
 @pytest.mark.parametrize(
-    ("declaration", "data", "words"),
+    ("declared", "held", "beyond"),
     [
-        ("param w: f16[3]", {"w": [1, 1e6, np.inf]}, "1 of the 3 values of `w` became infinite"),
-        ("input w: f32[1]", {"w": [1e300]}, "became infinite"),
-        ("param w: f8[2]", {"w": [250.0, 1]}, "1 of the 2 values of `w` clipped"),
-        ("input w: f32[2]", {}, "no input `w`"),
+        ("f16", {65519.0: 65504, -np.inf: -np.inf}, [65520.0, -1e9, 70000, np.float32(1e6)]),
+        ("bf16", {2.0**127: 2.0**127}, [np.finfo("f").max]),
+        ("f32", {np.inf: np.inf}, [1e300]),
+        ("f8", {247.0: 240}, [250.0, np.inf, ml_dtypes.float8_e4m3fn(448)]),
+        ("f8<-4>", {-15.4: -15}, [-16]),
     ],
 )
-def test_notices(declaration, data, words):
-    result = bound(declaration, data)
-    result.values["w"], result.values["w"]
-    (notice,) = result.notices
-    assert words in notice
+@pytest.mark.parametrize("family", ["input", "param", "state"])
+def test_data_is_rounded_and_never_overflows_or_clips(family, declared, held, beyond):
+    for given, wanted in held.items():
+        assert bound(f"{family} w: {declared}[1]", {"w": [given]}).values["w"] == wanted
+    for given in beyond:
+        with pytest.raises(Error, match=f"which does not fit {declared}"):
+            bound(f"{family} w: {declared}[1]", {"w": np.array([given])}).unrounded["w"]
+
+
+@pytest.mark.parametrize("dtype", [np.int8, ml_dtypes.float8_e4m3fn])
+def test_a_quantized_weight_is_not_read_without_its_scale(dtype):
+    data = {"fc.weight": MATRIX.astype(dtype), "fc.weight_scale": 0.5}
+    with pytest.raises(Error, match="is quantized, and nothing reads"):
+        bound('param w: f16[2, 3] from "fc.weight"', data)
+    assert bound('param w: f16[2, 3] from "fc.weight"\nparam s: f16 from "fc.weight_scale"', data).values["s"] == 0.5
+
+
+@pytest.mark.parametrize(
+    ("data", "words"),
+    [
+        ({"model.l.0.w": 1}, "nothing reads `model.l.0.w`"),
+        ({"kernel": [1, 2, 3]}, "nothing reads `kernel`"),
+        ({"l.1.w": [1, 2, 3]}, "no key `l.0.w`"),
+    ],
+)
+def test_a_seed_never_stands_in_for_a_param_that_the_data_seems_to_have(data, words):
+    with pytest.raises(Error, match=words):
+        bound('param w: f32[2, 3] from "l.{}.w"', data, seed=1)
 
 
 @pytest.mark.parametrize(
     ("declaration", "data", "words"),
     [
-        ('param w: f32[2] from "fc1.weight"', {"fc1.weights": [1, 2]}, "nearest keys: fc1.weights"),
+        ('param w: f32[2] from "fc1.weight"', {"fc1.weights": [1, 2]}, "nothing reads `fc1.weights`"),
         ('param w: f32[2] from "w{}"', {"w0": 1.0}, "no key `w1`"),
         ("param w: f32[3, 2]", {"w": MATRIX}, r"shape \[2, 3\], but `w` needs \[3, 2\]"),
         ("param w: i32[1]", {"w": [2**31]}, "does not fit i32"),

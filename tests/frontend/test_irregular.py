@@ -142,5 +142,5 @@ def test_sparse_files(tmp_path, format):
     found = {key: array.tolist() for key, array in load_data(path).items()}
     assert found == {"rowptr": [0, 1, 1, 3], "columns": [1, 0, 1], "values": [1.5, 2, 3]}
     path.write_bytes(path.read_bytes()[:60])
-    with pytest.raises(Error, match="not a valid"):
+    with pytest.raises(Error, match="cut short"):
         load_data(path)

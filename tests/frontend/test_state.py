@@ -92,7 +92,8 @@ def test_the_verifier_knows_state():
 def test_state_is_bound_with_the_params():
     graph, ones = tw.parse(CACHE), np.ones((4, 2))
     assert bind(graph, {}, inputs=False).values["cache"].tolist() == [[0, 0]] * 4
-    assert "nothing reads its `cach`" in bind(graph, {"cach": ones}, inputs=False).suspicions[0]
+    with pytest.raises(Error, match="nothing reads `cach`"):
+        bind(graph, {"cach": ones}, inputs=False)
     assert not bind(graph, {"cache": ones}).suspicions
     loaded, inputs = bind(graph, {"cache": ones}, inputs=False), {"p": 1, "new": [[5, 5]]}
     assert evaluate(graph, bind_inputs(graph, loaded, inputs).values)["y"] == 16

@@ -98,10 +98,9 @@ def test_an_epilogue_stores_its_input_for_a_residual(machine, grid):
 @pytest.mark.parametrize("pins", [{"fusion": "force"}, {"fusion": "off", "x8.owners": "consumer", "y.grid": "1x2x1"}])
 def test_clipped_values_are_counted_once_wherever_the_cast_runs(machine, pins):
     x, w = np.ones((16, 64)), np.ones((64, 32))
-    x[3, :5], w[:3, 0] = -8, 16
+    x[3, :5] = -8
     result = checked(tw.compile(tw.parse(CAST.format(-4)), machine, pins, effort=0), {"x": x, "w": w})
     assert result.profile.manifest.clipped["x8"] == 5
-    assert any("`w`" in notice and "3" in notice for notice in result.profile.manifest.notices)
 
 
 def test_clipped_values_add_up_over_the_passes_of_a_loop(machine):

@@ -28,7 +28,7 @@ class Options(msgspec.Struct, frozen=True, kw_only=True):
     effort: float
     float16: bool
     state: dict[str, str] = {}
-    seed: int
+    seed: int | None
     keys: str
     timing_only: bool
 
