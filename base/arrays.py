@@ -82,3 +82,9 @@ def sum_by(groups: Ints, amounts: Ints, count: int = 0) -> Ints:
 def starts_of(sizes: Ints) -> Ints:
     """Where each of several things begins when they are laid end to end."""
     return np.cumsum(sizes) - sizes
+
+
+def last_entries(array: Array, shape: Shape) -> Array:
+    """A view of its far corner."""
+    corner = [slice(whole - part, None) for whole, part in zip(array.shape, shape, strict=True)]
+    return array[tuple(corner)] if corner else array

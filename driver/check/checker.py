@@ -51,9 +51,7 @@ class Checker:
         overflows, imported = walk.overflows, None
         if original:
             may_trap = any(map(is_integer_division, overflows.nodes.values()))
-            imported = Imported(original, self._data, self._given, may_trap)
-            for node, count in imported.overflowed_params(self._graph, self._data):
-                overflows.add(node, count)
+            imported = Imported(self._graph, self._data, self._given, found, may_trap)
         expected = {name: imported.output(name, array) for name, array in found.items()} if imported else whole
         outputs = {name: agreement(array, expected[name]) for name, array in found.items()}
         errors = {name: figures.relative_error for name, figures in outputs.items()}
@@ -72,8 +70,8 @@ class Checker:
         self.overflow = next(iter([*walk.ops.overflowed, *left_range, *strays]), None)
         # What follows from a failure would only hide it.
         failures = list(walk.ops.failures.values()) or left_range or [*strays, *all_nan]
-        if imported and imported.evaluator != OWN_EVALUATOR and not failures:
-            failures = list(imported.faults(self._graph, errors))
+        if imported and not failures:
+            failures = imported.faults
         lost, spoilt = list(walk.ops.lost.values()), [name for name in errors if errors[name] > MEANINGLESS]
         if lost and spoilt and not failures:
             failures, lost = [f"output {spoilt[0]} says nothing: {lost[0]}"], lost[1:]

@@ -4,17 +4,18 @@ import math
 from collections import ChainMap
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
+from operator import le
 from typing import Any
 
 import numpy as np
 
-from tilewright.base.arrays import Array
+from tilewright.base.arrays import Array, last_entries
 from tilewright.base.dtypes import F32
 from tilewright.check.measures import is_finite, norm
 from tilewright.check.op_by_op import described
 from tilewright.check.outputs import agreement
 from tilewright.frontend.data.binding import bind
-from tilewright.frontend.graph.ir import Graph, Node, Original, Value
+from tilewright.frontend.graph.ir import Graph, Node, Opinion, Value
 from tilewright.frontend.graph.reference import apply, evaluate
 
 OWN_EVALUATOR = "tilewright"
@@ -24,18 +25,40 @@ _ABSOLUTE = 1e-6  # evaluators approximate functions such as the sigmoid to abou
 
 
 class Imported:
-    def __init__(self, original: Original, data: Mapping[str, Array], given: Mapping[str, Any], may_trap: bool) -> None:
-        """An integer division that `may_trap` would end the process in another evaluator."""
-        self._original = original
-        self._given = given
-        self._inputs = {node.result.name: data[node.result.name] for node in original.graph.declared("input", "state")}
-        self._dtypes = {value.name: value.dtype for node in original.graph.nodes for value in node.results}
-        independent = None if may_trap else original.evaluate(self._inputs, given)
-        self.evaluator, self._outputs = independent or (OWN_EVALUATOR, self._as_imported)
+    """Evaluators have faults too, so the outputs are held against the first that agrees, or else the first of all."""
+
+    def __init__(
+        self,
+        graph: Graph,
+        data: Mapping[str, Array],
+        given: Mapping[str, Any],
+        found: Mapping[str, Array],
+        may_trap: bool,
+    ) -> None:
+        """`found` are the device's outputs. An integer division that `may_trap` would crash another evaluator."""
+        assert graph.original
+        self._graph, self._original, self._given = graph, graph.original, given
+        declared = self._original.graph.declared("input", "state")
+        self._inputs = {node.result.name: data[node.result.name] for node in declared}
+        self._dtypes = {value.name: value.dtype for node in self._original.graph.nodes for value in node.results}
+        first: tuple[Opinion, list[str]] | None = None
+        for opinion in () if may_trap else self._original.opinions(self._inputs, given):
+            self.evaluator, self._outputs, _ = opinion
+            self.faults = list(self._faults(found))
+            if not self.faults:
+                return
+            if opinion.can_refute and not first:
+                first = opinion, self.faults
+        (self.evaluator, self._outputs, _), self.faults = first or (Opinion(OWN_EVALUATOR, self._as_imported), [])
 
     def output(self, name: str, ours: Array) -> Array:
-        """onnxruntime masks with the least f32 where the specification, and so `ours`, has minus infinity."""
         theirs = self._outputs[name]
+        is_shorter = theirs.ndim == ours.ndim and theirs.size < ours.size and all(map(le, theirs.shape, ours.shape))
+        if self._graph.state and is_shorter:  # it has no entries for the unfilled slots of a window
+            whole = np.array(ours, theirs.dtype)
+            last_entries(whole, theirs.shape)[...] = theirs
+            theirs = whole
+        # onnxruntime masks with the least f32 where the specification, and so `ours`, has minus infinity.
         if theirs.dtype != np.float32 or theirs.shape != ours.shape or is_finite(ours):
             return theirs
         return np.where((theirs == -F32.largest) & (ours == -np.inf), ours, theirs)
@@ -46,21 +69,13 @@ class Imported:
             return self._dtypes.get(value.name) != value.dtype
         return value.name not in self._original.int32
 
-    def overflowed_params(self, graph: Graph, data: Mapping[str, Array]) -> Iterator[tuple[Node, int]]:
-        """The model's own weights are narrowed only if they fit, but the user's may not."""
-        for node in graph.declared("param"):
-            name = node.result.name
-            is_given = name in self._given or node.attrs["key"] in self._given
-            if is_given and node.result.dtype.is_float and self.is_narrowed(node.result) and not is_finite(data[name]):
-                yield node, int(np.count_nonzero(np.isinf(data[name]) & np.isfinite(self._data[name])))
-
-    def faults(self, graph: Graph, errors: Mapping[str, float]) -> Iterator[str]:
-        """`errors` are those of the device's outputs. Where they are small, the import needs no look of its own."""
-        unit = max((node.result.dtype.format.unit for node in graph.nodes if node.result.dtype.is_float), default=0)
-        for name, value in graph.outputs.items():
-            if errors[name] > (max(_LEAST_FAULT, 4 * unit) if value.dtype.is_float else 0) and (
-                fault := self._fault(name)
-            ):
+    def _faults(self, found: Mapping[str, Array]) -> Iterator[str]:
+        """Where the device's outputs are near the evaluator's, the import needs no look of its own."""
+        floats = (node.result.dtype for node in self._graph.nodes if node.result.dtype.is_float)
+        allowed = max(_LEAST_FAULT, 4 * max((dtype.format.unit for dtype in floats), default=0))
+        for name, value in self._graph.outputs.items():
+            error = agreement(found[name], self.output(name, found[name])).relative_error
+            if error > allowed * value.dtype.is_float and (fault := self._fault(name)):
                 yield f"output {name} is not what {self.evaluator} makes of the model, even unsimulated: {fault}"
 
     def _fault(self, name: str) -> str | None:
@@ -101,9 +116,12 @@ class Imported:
                     *operands[1:],
                 ]
             first, *rest = apply(node, operands)
-            # An evaluator may keep a narrow result wide for the next op.
-            if is_inexact or (dtype.is_narrow and node.family == "elementwise"):
-                first = shaken(first, max(noise, 2 * dtype.format.unit))
+            # An evaluator may keep a narrow result wide for the next op. A rounding that only we make excuses nothing.
+            if dtype.is_narrow and node.result.name in self._original.rounded:
+                if is_inexact or node.family == "elementwise":
+                    first = shaken(first, 2 * dtype.format.unit)
+            elif is_inexact:
+                first = shaken(first, noise)
             return first, *rest
 
         with np.errstate(all="ignore"):

@@ -77,7 +77,9 @@ def bind(
                 read()  # a value that does not fit is an error, and errors should come early
         readers[value.name] = cache(read) if node.family == "input" else read
     for node in graph.declared("state"):
-        if data is None or gaps.admits(node):
+        if node.result.name in defaults:
+            readers[node.result.name] = cache(partial(defaults.__getitem__, node.result.name))
+        elif data is None or gaps.admits(node):
             readers[node.result.name] = partial(_zeros, node)
         else:
             readers[node.result.name] = cache(Stored(node, data).read)

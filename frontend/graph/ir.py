@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from tilewright.base.arrays import Array, Shape
 from tilewright.base.dtypes import DType, TensorType
@@ -89,17 +89,25 @@ class Body:
     yields: tuple[Value, ...]
 
 
+class Opinion(NamedTuple):
+    """What an evaluator other than ours makes of a model. One that had to run another problem can only confirm."""
+
+    evaluator: str
+    outputs: dict[str, Array]
+    can_refute: bool = True
+
+
 @dataclass(frozen=True, eq=False)
 class Original:
     """The model that a graph was imported from, for the check.
 
-    `evaluate` takes the inputs with the state, and the user's data. If an evaluator other than ours can run the model,
-    it gives that one's name and the outputs.
+    `opinions` takes the inputs with the state, and the user's data. It runs each evaluator only when that is asked.
     """
 
     graph: "Graph"  # before any floats were narrowed
     int32: frozenset[str]  # the integers that have no more bits in the model than here
-    evaluate: Callable[[Mapping[str, Array], Mapping[str, Any]], tuple[str, dict[str, Array]] | None]
+    rounded: frozenset[str]  # the values that the model has too, unlike those within one of its ops
+    opinions: Callable[[Mapping[str, Array], Mapping[str, Any]], Iterator[Opinion]]
 
 
 @dataclass(frozen=True, eq=False)

@@ -5,10 +5,12 @@ from functools import partial, reduce
 
 from onnx import TensorProto
 
-from tilewright.base.dtypes import BOOL, I32
+from tilewright.base.dtypes import BOOL, F32, I32
 from tilewright.base.errors import Error
 from tilewright.frontend.graph.ir import Value
+from tilewright.frontend.onnx.element_types import dtype_of
 from tilewright.frontend.onnx.emitter import Emitter
+from tilewright.frontend.onnx.reductions import extreme
 from tilewright.frontend.onnx.shapes import padded
 from tilewright.frontend.onnx.site import Lowering, NodeSite, unsupported
 from tilewright.ops.attention import default_scale
@@ -16,18 +18,39 @@ from tilewright.ops.attention import default_scale
 _MASK, _PAST, _LENGTHS, _SCORES = 3, 4, 6, 3  # positions among the operands, and last among the results
 
 
-def is_one_op(site: NodeSite) -> bool:
-    """Of an Attention node. The others are spelled out, by the function that defines the op."""
+def _is_one_op(site: NodeSite) -> bool:
     code = site.code(0)
     return (
         not any(site.node.output[_SCORES:])
         and not site.attribute("softcap", 0)
         and 0 < site.attribute("scale", 1) < math.inf
-        and site.attribute("softmax_precision", code) in (code, TensorProto.FLOAT)
         and site.code(2) == code
         and (not site.has(_MASK) or site.code(_MASK) in (code, TensorProto.FLOAT, TensorProto.BOOL))
         and 0 not in site.shape(1)
     )
+
+
+def _spelled_out(emit: Emitter, site: NodeSite, q: Value, k: Value, v: Value, *masks: Value) -> tuple[Value, Value]:
+    """The result, and the scores at the stage that the node outputs. They are f32 up to the second product."""
+    (batch, heads, queries, width), (_, shared, keys, _) = q.shape, k.shape
+    if not shared or heads % shared:
+        raise Error(f"{heads} heads of queries cannot share {shared} of keys", help="check the numbers of heads")
+    grouped = (batch, shared, heads // shared * queries)
+    rows, columns = emit.reshape(q, (*grouped, width)), emit.transpose(k, (0, 1, 3, 2))
+    products = emit.product("matmul", rows, columns, is_last=False)
+    scaled = emit("mul", emit.reshape(products, (*q.shape[:3], keys)), site.attribute("scale", default_scale(q.type)))
+    cap = site.attribute("softcap", 0)
+    masked = capped = emit("mul", emit("tanh", emit("div", scaled, cap)), cap) if cap else scaled
+    for mask in masks:
+        bias = emit("where", mask, emit.full(0, F32), -math.inf) if mask.dtype == BOOL else emit.cast(mask, F32)
+        masked = emit("add", masked, bias)
+    weights = emit.value("softmax", masked, axis=3)
+    if masks:  # a query that sees no key gives zeros
+        weights = emit("where", emit("eq", extreme("max", emit, masked, [3], keepdims=True), -math.inf), 0, weights)
+    shares = emit.reshape(emit.cast(weights, v.dtype), (*grouped, keys))
+    y = emit.cast(emit.product("matmul", shares, v, is_last=v.dtype == q.dtype), q.dtype)
+    stage = (scaled, capped, masked, weights)[site.attribute("qk_matmul_output_mode", 0)]
+    return emit.reshape(y, (*q.shape[:3], v.shape[3])), emit.cast(stage, q.dtype)
 
 
 def _by_heads(emit: Emitter, x: Value, heads: int | None) -> Value:
@@ -43,7 +66,7 @@ def _mask(emit: Emitter, site: NodeSite, keys: int, limits: list[Value]) -> list
     """The node's own mask, if it has one, joined with the `limits` on which keys are seen."""
     if not site.has(_MASK):
         return [reduce(partial(emit, "and"), limits)] if limits else []
-    mask = site[_MASK]
+    mask = site[_MASK] if site[_MASK].dtype != I32 else emit.cast(site[_MASK], F32)
     hidden = emit.full(False if mask.dtype == BOOL else -math.inf, mask.dtype)
     if mask.shape and mask.shape[-1] < keys and (site.opset > 23 or mask.shape[-1] > 1):  # opset 23 broadcasts
         mask = padded(emit, mask, len(mask.shape) - 1, (0, keys - mask.shape[-1]), hidden)
@@ -53,7 +76,9 @@ def _mask(emit: Emitter, site: NodeSite, keys: int, limits: list[Value]) -> list
 
 
 def _attention(emit: Emitter, site: NodeSite) -> list[Value]:
-    site.ignore("softcap", "softmax_precision", "qk_matmul_output_mode")
+    site.ignore("softcap", "qk_matmul_output_mode")
+    dtype_of(site.attribute("softmax_precision", TensorProto.FLOAT))  # it is f32, so only a wider one is refused
+    is_one_op = _is_one_op(site)
     q = _by_heads(emit, site[0], site.attribute("q_num_heads", None))
     k, v = (_by_heads(emit, site[position], site.attribute("kv_num_heads", None)) for position in (1, 2))
     # ONNX counts the keys before the first query from the cache alone: with none it is 0, however many keys there are.
@@ -69,16 +94,20 @@ def _attention(emit: Emitter, site: NodeSite) -> list[Value]:
         lengths = emit.reshape(site[_LENGTHS], (batch, 1, 1, 1) if batch != 1 else ())
         offset = emit("sub", lengths, queries)
         limits += [] if causal else [emit("lt", columns, lengths)]
-    if causal and offset.shape:  # `attention` has one offset for the whole batch
+    if causal and (offset.shape or not is_one_op):  # `attention` has one offset for the whole batch
         causal, right = False, 0
     ahead = emit("sub", columns, emit("add", emit.reshape(emit.value("arange", n=queries), (queries, 1)), offset))
     limits += [emit("le", ahead, right)] if right >= 0 else []
     limits += [emit("ge", ahead, -left)] if (left := site.attribute("left_window_size", -1)) >= 0 else []
-    rest = [offset] * causal + _mask(emit, site, k.shape[2], limits)
-    y = emit.value("attention", q, k, v, *rest, scale=site.attribute("scale", default_scale(q.type)), causal=causal)
+    rest, scale = [offset] * causal + _mask(emit, site, k.shape[2], limits), default_scale(q.type)
+    scores = list[Value]()
+    if is_one_op:
+        y = emit.value("attention", q, k, v, *rest, scale=site.attribute("scale", scale), causal=causal)
+    else:
+        y, *scores = _spelled_out(emit, site, q, k, v, *rest)
     if len(site[0].shape) == 3:
         y = emit.reshape(emit.transpose(y, (0, 2, 1, 3)), (batch, queries, y.shape[1] * y.shape[3]))
-    return [y, k, v]
+    return [y, k, v, *scores]
 
 
 def _tensor_scatter(emit: Emitter, site: NodeSite) -> Value:

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Set
 
 from onnx import NodeProto, TensorProto
 
@@ -45,6 +45,9 @@ class Constants:
                 found.add(name)
                 pending.extend(self._deferred[name][1].input if name in self._deferred else ())
         return found
+
+    def depends_on(self, name: str, others: Set[str]) -> bool:
+        return not others.isdisjoint(self._ancestors(name))
 
     def weights_of(self, name: str) -> set[str]:
         return {ancestor for ancestor in self._ancestors(name) if ancestor in self.weights}

@@ -13,6 +13,7 @@ from tilewright.frontend.graph.lazy import LazyArrays
 from tilewright.frontend.onnx.constants import Constants
 from tilewright.frontend.onnx.element_types import is_float, name_of
 from tilewright.frontend.onnx.modelfile import MALFORMED, first_line
+from tilewright.frontend.onnx.states import FILLED, Window, filled_slots
 
 
 class ModelDefaults(LazyArrays):
@@ -22,12 +23,17 @@ class ModelDefaults(LazyArrays):
         constants: Constants,
         derived: Mapping[str, str],
         param_names: Mapping[str, str],
+        windows: Mapping[str, Window],
     ) -> None:
-        """By key: `derived` has the tensors that the host makes of weights, and `param_names` the params' names."""
+        """By key: `derived` has the tensors that the host makes of weights, and `param_names` the params' names.
+
+        `windows` are the states whose filled slots the graph counts.
+        """
         super().__init__(readers)
         self._constants = constants
         self._derived = derived
         self._param_names = param_names
+        self._windows = windows
 
     def given(self, data: Mapping[str, Any]) -> Mapping[str, Array]:
         constants = self._constants
@@ -37,10 +43,13 @@ class ModelDefaults(LazyArrays):
                 help = "change it in the model; or, unless it fixes a shape, list it among the model's inputs"
                 raise Error(message, help=help)
         sources = {key: constants.weights[key] for name in constants.on_host for key in constants.weights_of(name)}
-        if not (replaced := self._replaced(data, sources)):
-            return self
-        arrays = {name: self._computed(name, replaced) for name in constants.on_host}
-        return LazyArrays({**self._readers, **{key: partial(np.array, arrays[n]) for key, n in self._derived.items()}})
+        readers = dict(self._readers)
+        if replaced := self._replaced(data, sources):
+            arrays = {name: self._computed(name, replaced) for name in constants.on_host}
+            readers |= {key: partial(np.array, arrays[name]) for key, name in self._derived.items()}
+        if self._windows and FILLED not in data:
+            readers[FILLED] = lambda: np.array(filled_slots(self._windows, data), np.int32)
+        return LazyArrays(readers)
 
     def _replaced(self, data: Mapping[str, Any], initializers: Mapping[str, TensorProto]) -> dict[str, Array]:
         found = {}

@@ -17,6 +17,7 @@ DTYPES: dict[int, DType] = {
     TensorProto.INT64: I32,
     TensorProto.BOOL: BOOL,
 }
+NARROW_FLOATS = {TensorProto.FLOAT16, TensorProto.BFLOAT16}
 SMALL_FLOATS = {
     TensorProto.FLOAT8E4M3FN,
     TensorProto.FLOAT8E4M3FNUZ,

@@ -21,7 +21,15 @@ def _direct(op: str, emit: Emitter, site: NodeSite) -> Value:
 
 
 def _sum(emit: Emitter, site: NodeSite) -> Value:
-    return reduce(partial(emit, "add"), site.operands())
+    terms = site.operands()
+    if len(terms) > 2:
+        terms = [emit.widened(term) for term in terms]
+    return emit.cast(reduce(partial(emit, "add"), terms), site[0].dtype)
+
+
+def _mean(emit: Emitter, site: NodeSite) -> Value:
+    terms = [emit.widened(term) for term in site.operands()]
+    return emit.cast(emit("div", reduce(partial(emit, "add"), terms), len(terms)), site[0].dtype)
 
 
 def _went_down(emit: Emitter, a: Value, b: Value) -> Value:
@@ -148,7 +156,7 @@ ELEMENTWISE: dict[str, Lowering] = {
     "Sum": _sum,
     "Max": partial(_extreme, "maximum"),
     "Min": partial(_extreme, "minimum"),
-    "Mean": lambda emit, site: emit("div", _sum(emit, site), len(site.node.input)),
+    "Mean": _mean,
     "Div": lambda emit, site: divide(emit, site[0], site[1]),
     "Ceil": lambda emit, site: emit("neg", emit("floor", emit("neg", site[0]))),
     "IsNaN": lambda emit, site: emit("ne", site[0], site[0]),

@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from tilewright.base.arrays import Array
-from tilewright.base.dtypes import BOOL, I32, DType, TensorType
+from tilewright.base.dtypes import BOOL, F32, I32, DType, TensorType
 from tilewright.base.errors import Error
 from tilewright.frontend.graph.ir import Node, Value
 from tilewright.frontend.graph.limits import MAX_NODES
@@ -105,6 +105,15 @@ class Emitter:
     def cast(self, x: Value, dtype: DType) -> Value:
         return x if x.dtype == dtype else self("ne", x, 0) if dtype == BOOL else self("cast", x, dtype=dtype)
 
+    def widened(self, x: Value) -> Value:
+        """An ONNX op rounds once, so where it takes several of ours, what passes between them is f32."""
+        return self.cast(x, F32) if x.dtype.is_narrow else x
+
+    def product(self, op: str, *operands: Value, is_last: bool, **attrs: Any) -> Value:
+        """A `matmul` or a `conv`, which gives its f32 sums unless it `is_last` of its ONNX op."""
+        wide = {"out": F32} if operands[0].dtype.is_narrow and not is_last else {}
+        return self.value(op, *operands, **attrs, **wide)
+
     def broadcast(self, x: Value, shape: Sequence[int]) -> Value:
         if x.shape == tuple(shape):
             return x
@@ -138,8 +147,3 @@ class Emitter:
 
     def reduce(self, op: str, x: Value, axes: Sequence[int], keepdims: bool = True) -> Value:
         return self.value(op, x, axes=tuple(sorted(axes)), keepdims=keepdims) if axes else x
-
-    def layernorm(self, x: Value, eps: float) -> Value:
-        """Without a scale or a bias. ONNX holds eps as an f32, whose shortest digits read best."""
-        ones, zeros = (self.full(number, x.dtype, x.shape[-1:]) for number in (1, 0))
-        return self.value("layernorm", x, ones, zeros, eps=float(str(np.float32(eps))))

@@ -10,11 +10,14 @@ from tilewright.frontend.onnx.site import unsupported
 
 FunctionId: TypeAlias = tuple[str, str, str]
 
-FUNCTIONS = {
-    *("Attention", "RotaryEmbedding", "GeGLU", "SwiGLU", "Swish", "Mish"),
-    *("Elu", "Selu", "Celu", "LeakyRelu", "PRelu", "ThresholdedRelu", "HardSigmoid", "HardSwish", "Softsign"),
-    *("Shrink", "DepthToSpace", "SpaceToDepth", "CenterCropPad", "GroupedMatMul", "CausalConvWithState"),
-    *("NegativeLogLikelihoodLoss", "SoftmaxCrossEntropyLoss", "LinearAttention"),
+# The bodies of these round several times, so on f16 and bf16 they run in f32.
+RUN_IN_F32 = {
+    *("RotaryEmbedding", "GeGLU", "SwiGLU", "Swish", "Mish", "Elu", "Selu", "Celu", "LeakyRelu", "ThresholdedRelu"),
+    *("HardSigmoid", "HardSwish", "Softsign", "Shrink", "GroupedMatMul"),
+    *("NegativeLogLikelihoodLoss", "SoftmaxCrossEntropyLoss"),
+}
+FUNCTIONS = RUN_IN_F32 | {
+    *("PRelu", "DepthToSpace", "SpaceToDepth", "CenterCropPad", "CausalConvWithState", "LinearAttention"),
 }
 # onnxruntime's optimizer writes this op into the standard domain, which does not have it.
 _SIMPLIFIED_LAYER_NORMALIZATION = """

@@ -1,6 +1,7 @@
 """From an ONNX file to a graph, whose source is its own printed text."""
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from numbers import Integral
@@ -8,7 +9,7 @@ from numbers import Integral
 import numpy as np
 from onnx import ModelProto, TensorProto, ValueInfoProto, defs
 
-from tilewright.base.arrays import Array
+from tilewright.base.arrays import Array, Shape
 from tilewright.base.dtypes import TensorType
 from tilewright.base.errors import Error, Source, listing, suggest
 from tilewright.base.files import PathLike
@@ -29,10 +30,11 @@ from tilewright.frontend.onnx.naming import folded_key, printable
 from tilewright.frontend.onnx.patterns import recognise
 from tilewright.frontend.onnx.scopes import Scope, standard_opset
 from tilewright.frontend.onnx.site import unsupported
-from tilewright.frontend.onnx.states import last_binding, paired
+from tilewright.frontend.onnx.states import Window, last_binding, paired, resized
 from tilewright.frontend.onnx.survey import survey
 from tilewright.frontend.onnx.tensors import TensorTable
 from tilewright.frontend.onnx.translator import Translator
+from tilewright.frontend.onnx.unfilled import Hiding
 
 _FIRST_IR_WITH_DEFAULTS = 4  # before it, every initializer had to be listed as an input
 
@@ -111,15 +113,11 @@ class _Import:
         survey(model.node, opset, {declared.name for declared in self._inputs}, own_functions(file.model))
         self._dims = _bound_dims(self._inputs, dims)
         self._presents = paired(state, [one.name for one in self._inputs], [one.name for one in model.output])
+        self._windows: dict[str, Window] = {}  # by the input's name in the model
 
     def graph(self) -> Graph:
         model, tensors, scope = self._file.model.graph, self._tensors, self._scope
-        for declared in self._inputs:
-            self._declare(declared)
-        listed = {entry.name for entry in model.input if self._file.model.ir_version >= _FIRST_IR_WITH_DEFAULTS}
-        for tensor in model.initializer:
-            self._constants.add_initializer(tensor, scope.define(tensor.name) in listed)
-        Translator(self._emit, tensors).run(model.node, scope)
+        self._translate({declared.name: self._shape(declared) for declared in self._inputs})
         outputs = {}
         for declared in model.output:
             if declared.name not in scope or not scope[declared.name]:
@@ -129,17 +127,53 @@ class _Import:
             outputs[declared.name] = tensors.value(scope[declared.name])
         state = dict(self._state(past, outputs[present]) for past, present in self._presents.items())
         outputs = {printable(name): value for name, value in outputs.items() if name not in self._presents.values()}
-        return self._named(needed(self._emit.nodes, [*outputs.values(), *state.values()]), outputs, state)
+        nodes = needed(self._emit.nodes, [*outputs.values(), *state.values()])
+        if self._windows:
+            self._refuse_positions_by_length()
+            hiding = Hiding(self._emit, nodes, {tensors.value(scope[name]): w for name, w in self._windows.items()})
+            state |= hiding.counter
+            nodes = needed(hiding.nodes, [*outputs.values(), *state.values()])
+        return self._named(nodes, outputs, state)
+
+    def _shape(self, declared: ValueInfoProto) -> Shape:
+        return tuple(self._dims[length] if isinstance(length, str) else length for length in _symbols(declared))
+
+    def _translate(self, shapes: Mapping[str, Shape]) -> None:
+        model = self._file.model
+        for declared in self._inputs:
+            self._declare(declared, shapes[declared.name])
+        listed = {entry.name for entry in model.graph.input if model.ir_version >= _FIRST_IR_WITH_DEFAULTS}
+        for tensor in model.graph.initializer:
+            self._constants.add_initializer(tensor, self._scope.define(tensor.name) in listed)
+        Translator(self._emit, self._tensors).run(model.graph.node, self._scope)
+
+    def _refuse_positions_by_length(self) -> None:
+        """A window's length is the same in every run, so a model that reads it must not compute with it."""
+        if not self._tensors.reads_shapes:
+            return
+        shapes = {declared.name: self._shape(declared) for declared in self._inputs}
+        for longer in resized(shapes, self._windows, lambda window: window.slots + 1):
+            other = _Import(self._file, self._dims, {})
+            with suppress(Error):  # some other input must be longer too, or the model has one length only
+                other._translate(longer)
+                break
+        else:
+            return
+        if name := self._tensors.first_unlike(other._tensors):
+            message = f"`{name}` follows from the length of the cache, which in a state is always that of a full one"
+            raise Error(message, help="export the model with an input for its positions; or run without --state")
 
     def _state(self, name: str, present: Value) -> tuple[Value, Value]:
         past, self._emit.stem = self._tensors.value(self._scope[name]), f"{printable(name)}.next"
         try:
-            return past, last_binding(self._emit, past, present)
+            last, window = last_binding(self._emit, past, present)
         except Error as error:
             raise Error(f"state `{name}`: {error.message}", help=error.help) from None
+        if window:
+            self._windows[name] = window
+        return past, last
 
-    def _declare(self, declared: ValueInfoProto) -> None:
-        shape = tuple(self._dims[length] if isinstance(length, str) else length for length in _symbols(declared))
+    def _declare(self, declared: ValueInfoProto, shape: Shape) -> None:
         name, code = self._scope.define(declared.name), declared.type.tensor_type.elem_type
         self._emit.stem = printable(name)
         op = "state" if declared.name in self._presents else "input"
@@ -169,29 +203,35 @@ class _Import:
                 names.bind(stem, value)
             else:
                 names.number(value, f"{stem}.")
-        defaults = self._give_keys(nodes, names)
+        declared = [node.result for node in nodes[: len(self._inputs)]]
+        inputs = {one.name: value.name for one, value in zip(self._inputs, names.final(declared), strict=True)}
+        counted = {inputs[name]: window for name, window in self._windows.items() if len(state) > len(self._presents)}
+        defaults = self._give_keys(nodes, names, counted)
         nodes.sort(key=lambda node: not node.record.is_declared)
         results = dict(zip(outputs, names.final(outputs.values()), strict=True))
         state = dict(zip(names.final(state), names.final(state.values()), strict=True))
         graph = Graph(names.applied(nodes), results, Source(str(self._file.path), ""), dims, defaults, state=state)
-        return replace(graph, original=self._original(graph, nodes))
+        return replace(graph, original=self._original(graph, nodes, inputs))
 
-    def _original(self, graph: Graph, unnamed: Sequence[Node]) -> Original:
+    def _original(self, graph: Graph, unnamed: Sequence[Node], inputs: Mapping[str, str]) -> Original:
         tensors, stems = self._tensors, self._emit.stems
-        names = {node.attrs["key"]: node.result.name for node in graph.declared("param")}
-        fed = zip(self._inputs, graph.declared("input", "state"), strict=True)
-        names |= {one.name: node.result.name for one, node in fed}
+        names = {node.attrs["key"]: node.result.name for node in graph.declared("param")} | dict(inputs)
         int32, int64 = (
             {stems.get(value) for name, value in tensors.values.items() if tensors.code(name) == code}
             for code in (TensorProto.INT32, TensorProto.INT64)
         )
-        pairs = zip(unnamed, graph.nodes, strict=True)
+        pairs = list(zip(unnamed, graph.nodes, strict=True))
         wrapping = frozenset(
             new.result.name for old, new in pairs if stems[old.result] in int32 and stems[old.result] not in int64
         )
-        return Original(graph, wrapping, AsWritten(self._file, names))
+        written = {value for name, value in tensors.values.items() if name not in tensors.inner}
+        for node in reversed(unnamed):
+            if node.record.rearranges and node.result in written:
+                written.update(node.operands)
+        rounded = frozenset(new.result.name for old, new in pairs if old.result in written)
+        return Original(graph, wrapping, rounded, AsWritten(self._file, names, self._windows))
 
-    def _give_keys(self, nodes: list[Node], names: Names) -> ModelDefaults:
+    def _give_keys(self, nodes: list[Node], names: Names, counted: Mapping[str, Window]) -> ModelDefaults:
         """Gives each computed param its key, and returns the values of all params."""
         readers: dict[str, Callable[[], Array]] = {}
         derived, param_names = {}, {}
@@ -208,4 +248,4 @@ class _Import:
                 readers[key] = partial(np.array, self._constants.array(derived[key]))
             else:
                 readers[key] = partial(self._file.read, self._constants.weights[key])
-        return ModelDefaults(readers, self._constants, derived, param_names)
+        return ModelDefaults(readers, self._constants, derived, param_names, counted)

@@ -87,12 +87,12 @@ def _gather_elements(emit: Emitter, site: NodeSite) -> Value:
 
 def _scatter_product(emit: Emitter, base: Value, positions: Value, updates: Value) -> Value:
     """Each update becomes the product of all those to its row, so that it does not matter which is written last."""
-    count, width = positions.type.elements, math.prod(base.shape[1:])
+    count, width, updates = positions.type.elements, math.prod(base.shape[1:]), emit.widened(updates)
     rows = emit.value("gather", emit.array(np.arange(base.shape[0])), positions)
     same = emit("eq", emit.reshape(rows, (count, 1, 1)), emit.reshape(rows, (1, count, 1)))
     products = product_along(emit, emit("where", same, emit.reshape(updates, (count, 1, width)), 1), 0)
-    scaled = emit("mul", emit.value("gather", base, positions), emit.reshape(products, updates.shape))
-    return emit.value("scatter", base, positions, scaled, reduce="none")
+    scaled = emit("mul", emit.widened(emit.value("gather", base, positions)), emit.reshape(products, updates.shape))
+    return emit.value("scatter", base, positions, emit.cast(scaled, base.dtype), reduce="none")
 
 
 def _scatter_mean(emit: Emitter, base: Value, positions: Value, updates: Value) -> Value:

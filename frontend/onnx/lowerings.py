@@ -18,6 +18,7 @@ from tilewright.frontend.onnx.reductions import REDUCTIONS
 from tilewright.frontend.onnx.resizing import RESIZING
 from tilewright.frontend.onnx.shapes import SHAPES
 from tilewright.frontend.onnx.site import NodeSite, unsupported
+from tilewright.frontend.onnx.transposed_windows import TRANSPOSED_WINDOWS
 from tilewright.frontend.onnx.windows import WINDOWS
 
 LOWERINGS = (
@@ -30,6 +31,7 @@ LOWERINGS = (
     | NORMALIZATIONS
     | PRODUCTS
     | WINDOWS
+    | TRANSPOSED_WINDOWS
     | ATTENTION
     | RESIZING
     | QUANTIZATION

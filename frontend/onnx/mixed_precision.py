@@ -5,14 +5,17 @@ No constant is rewritten: a product that reads one which f16 cannot hold stays w
 """
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
 from tilewright.base.arrays import Array
 from tilewright.base.dtypes import F16, F32, DType, TensorType
+from tilewright.base.errors import Error
 from tilewright.frontend.graph.ir import Graph, Node, Value
 from tilewright.frontend.graph.lazy import LazyArrays
 from tilewright.frontend.graph.naming import Names
@@ -133,9 +136,32 @@ class _Choice:
             if _moved(node) and self.narrow.issuperset(_moved(node)):
                 self.narrow.add(node.result)
 
+    @property
+    def narrowed_params(self) -> list[Node]:
+        """Those whose entries a narrow product reads."""
+        sources = self._sources(value for node in self.products for value in node.operands[:_FACTORS])
+        return [self._maker[value] for value in sources if self._maker[value].family == "param"]
+
     def output_dtype(self, value: Value) -> DType:
         """An output that is a product's result is narrow, as under autocast."""
         return F16 if all(self._maker[source] in self.products for source in self._sources([value])) else value.dtype
+
+
+class _NarrowDefaults(LazyArrays):
+    """A weight was narrowed because f16 holds it, so data may replace it only with another that f16 holds."""
+
+    def __init__(self, defaults: Mapping[str, Array], params: Sequence[Node]) -> None:
+        super().__init__({key: partial(defaults.__getitem__, key) for key in defaults})
+        self._defaults = defaults
+        self._keys = sorted({key for node in params for key in (node.attrs["key"], node.result.name)})
+
+    def given(self, data: Mapping[str, Any]) -> Mapping[str, Array]:
+        for key in filter(data.__contains__, self._keys):
+            with suppress(ValueError, TypeError):  # binding says what is wrong with data that is no array
+                if not holds(F16, np.asarray(data[key], np.float64)):
+                    message = f"`{key}` in the data is too large or too small for f16, in which --float16 multiplies it"
+                    raise Error(message, help="put it in the model, whose import then keeps that product in f32")
+        return self._defaults.given(data) if isinstance(self._defaults, LazyArrays) else self
 
 
 class _Rewrite:
@@ -154,7 +180,8 @@ class _Rewrite:
             self._copy(node)
         outputs = {name: self._as(self._choice.output_dtype(v), v) for name, v in self._graph.outputs.items()}
         state = {self._made[old]: self._as(self._made[old].dtype, last) for old, last in self._graph.state.items()}
-        return replace(self._graph, nodes=tuple(self._nodes), outputs=outputs, state=state)
+        data = _NarrowDefaults(self._graph.data, self._choice.narrowed_params)
+        return replace(self._graph, nodes=tuple(self._nodes), outputs=outputs, state=state, data=data)
 
     def _copy(self, node: Node) -> None:
         is_product, is_narrow = node in self._choice.products, node.result in self._choice.narrow

@@ -19,7 +19,7 @@ def _epsilon(site: NodeSite) -> float:
     eps: float = site.attribute("epsilon", 1e-5)
     if not 0 <= eps < math.inf:
         raise Error(f"its epsilon is {eps}", help="use a finite number, 0 or more")
-    return eps
+    return float(str(np.float32(eps)))  # ONNX holds it as an f32, whose shortest digits read best
 
 
 def _rows(emit: Emitter, site: NodeSite) -> tuple[Value, int]:
@@ -41,19 +41,35 @@ def _softmax(is_log: bool, emit: Emitter, site: NodeSite) -> Value:
     x, axis = _rows(emit, site)
     if not is_log:
         return emit.reshape(emit.value("softmax", x, axis=axis), site[0].shape)
-    shifted = emit("sub", x, extreme("max", emit, x, [axis], keepdims=True))
-    total = emit.reduce("sum", emit.cast(emit("exp", shifted), F32), [axis])
-    result = emit("sub", shifted, emit.cast(emit("log", total), x.dtype))
-    return emit.reshape(result, site[0].shape)
+    shifted = emit("sub", emit.widened(x), emit.widened(extreme("max", emit, x, [axis], keepdims=True)))
+    result = emit("sub", shifted, emit("log", emit.reduce("sum", emit("exp", shifted), [axis])))
+    return emit.reshape(emit.cast(result, x.dtype), site[0].shape)
+
+
+def _standardized(emit: Emitter, rows: Value, eps: float) -> Value:
+    """In f32, for a scale and a bias that `layernorm` cannot take."""
+    ones, zeros = (emit.full(number, F32, rows.shape[-1:]) for number in (1, 0))
+    return emit.value("layernorm", emit.widened(rows), ones, zeros, eps=eps)
+
+
+def _affine(emit: Emitter, y: Value, scale: Value, bias: Value) -> Value:
+    return emit.cast(emit("add", emit("mul", y, emit.widened(scale)), emit.widened(bias)), scale.dtype)
 
 
 def _layer_normalization(emit: Emitter, site: NodeSite) -> list[Value]:
     site.ignore("stash_type")  # the kernel's statistics are always f32
     x, axis, eps = site[0], site.axis(-1), _epsilon(site)
     rows = emit.reshape(x, (*x.shape[:axis], math.prod(x.shape[axis:])))
-    # A scale and a bias along the last axis join the node, as they do when it is spelled out.
-    y = emit("mul", emit.reshape(emit.layernorm(rows, eps), x.shape), site[1])
-    y = emit("add", y, site[2]) if site.has(2) else y
+    scale, bias = site[1], site[2] if site.has(2) else emit.full(0, x.dtype)
+    if all(math.prod(vector.shape[: axis - len(x.shape)]) == 1 for vector in (scale, bias)):
+        whole = (*[1] * axis, *x.shape[axis:])
+        vectors = (
+            emit.reshape(v if v.type.elements == rows.shape[-1] else emit.broadcast(v, whole), rows.shape[-1:])
+            for v in (scale, bias)
+        )
+        y = emit.reshape(emit.value("layernorm", rows, *vectors, eps=eps), x.shape)
+    else:
+        y = _affine(emit, emit.reshape(_standardized(emit, rows, eps), x.shape), scale, bias)
     wide, axes = emit.cast(x, F32), range(axis, len(x.shape))
     mean = emit.reduce("mean", wide, axes)
     centred = emit("sub", wide, mean)
@@ -65,19 +81,18 @@ def _rms_normalization(emit: Emitter, site: NodeSite) -> Value:
     site.ignore("stash_type")
     x, scale, axis = site[0], site[1], site.axis(-1)
     rows = emit.reshape(x, (*x.shape[:axis], width := math.prod(x.shape[axis:])))
-    eps = float(str(np.float32(_epsilon(site))))
+    eps = _epsilon(site)
     if scale.dtype == x.dtype and scale.shape == x.shape[axis:]:
         return emit.reshape(emit.value("rmsnorm", rows, emit.reshape(scale, [width]), eps=eps), x.shape)
-    rows = rows if scale.dtype == x.dtype else emit.cast(rows, F32)
-    unit = emit.value("rmsnorm", rows, emit.full(1, rows.dtype, [width]), eps=eps)
-    return emit("mul", emit.cast(emit.reshape(unit, x.shape), scale.dtype), scale)
+    unit = emit.value("rmsnorm", emit.widened(rows), emit.full(1, F32, [width]), eps=eps)
+    return emit.cast(emit("mul", emit.reshape(unit, x.shape), emit.widened(scale)), scale.dtype)
 
 
 def _instance_normalization(emit: Emitter, site: NodeSite) -> Value:
     x = site[0]
-    y = emit.layernorm(emit.reshape(x, (*x.shape[:2], math.prod(x.shape[2:]))), _epsilon(site))
+    y = _standardized(emit, emit.reshape(x, (*x.shape[:2], math.prod(x.shape[2:]))), _epsilon(site))
     scale, bias = (emit.reshape(site[position], (x.shape[1], 1)) for position in (1, 2))
-    return emit.reshape(emit("add", emit("mul", y, scale), bias), x.shape)
+    return emit.reshape(_affine(emit, y, scale, bias), x.shape)
 
 
 def _lp_normalization(emit: Emitter, site: NodeSite) -> Value:
@@ -96,11 +111,11 @@ def _group_normalization(emit: Emitter, site: NodeSite) -> Value:
     batch, channels, *rest = x.shape
     if groups < 1 or channels % groups:
         raise Error(f"{channels} channels do not make {groups} equal groups", help="check `num_groups`")
-    y = emit.layernorm(emit.reshape(x, (batch, groups, channels // groups * math.prod(rest))), _epsilon(site))
+    y = _standardized(emit, emit.reshape(x, (batch, groups, channels // groups * math.prod(rest))), _epsilon(site))
     entries = groups if site.opset < 21 else channels
     y = emit.reshape(y, (batch, entries, channels * math.prod(rest) // entries))
     scale, bias = (emit.reshape(site[position], (entries, 1)) for position in (1, 2))
-    return emit.reshape(emit("add", emit("mul", y, scale), bias), x.shape)
+    return emit.reshape(_affine(emit, y, scale, bias), x.shape)
 
 
 def _mean_variance_normalization(emit: Emitter, site: NodeSite) -> Value:

@@ -1,7 +1,8 @@
-"""Recognises LayerNorm, GeLU, SiLU and softmax where an exporter has spelled them out.
+"""Recognises GeLU, SiLU and softmax where an exporter has spelled them out.
 
 Each elementwise node is offered as it is made. A match gives one node that reads the pattern's input, and
-the spelled-out nodes are dropped later unless something else reads them.
+the spelled-out nodes are dropped later unless something else reads them. Norms and attention, which may run either
+way, are found in the graph instead.
 """
 
 import math
@@ -25,7 +26,7 @@ _GELU_GATES: dict[str, tuple[str, Polynomial]] = {
 def recognise(emit: Emitter, root: Value) -> Value:
     if not root.dtype.is_float or emit.maker[root].op not in ("add", "mul", "div"):
         return root
-    for pattern in (_gelu, _silu, _softmax, _normalisation, _affine):
+    for pattern in (_gelu, _silu, _softmax):
         if (found := pattern(emit, root)) and found.type == root.type:
             return found
     return root
@@ -114,49 +115,3 @@ def _softmax(emit: Emitter, root: Value) -> Value | None:
     if (shifted := _operands(emit, x, "sub")) and _reduced(emit, shifted[1], "max") == (shifted[0], axis):
         x = shifted[0]
     return emit.value("softmax", x, axis=axis)
-
-
-def _divided_by_root(emit: Emitter, root: Value) -> Iterator[tuple[Value, Value]]:
-    """Each way to read the value as a / sqrt(b)."""
-    if quotient := _operands(emit, root, "div"):
-        yield from ((quotient[0], b) for b in _operands(emit, quotient[1], "sqrt"))
-    for a, factor in _either_order(emit, root, "mul"):
-        yield from ((a, b) for b in _operands(emit, factor, "rsqrt"))
-
-
-def _is_variance(emit: Emitter, value: Value, centred: Value) -> bool:
-    x, mean = emit.maker[centred].operands
-
-    def is_mean_square(candidate: Value, of: Value) -> bool:
-        found = _reduced(emit, candidate, "mean")
-        return found is not None and found[1] == len(x.shape) - 1 and _operands(emit, found[0], "mul") == (of, of)
-
-    if parts := _operands(emit, value, "sub"):
-        return is_mean_square(parts[0], x) and _operands(emit, parts[1], "mul") == (mean, mean)
-    return is_mean_square(value, centred)
-
-
-def _normalisation(emit: Emitter, root: Value) -> Value | None:
-    for centred, padded in _divided_by_root(emit, root):
-        parts = _operands(emit, centred, "sub")
-        if not parts or _reduced(emit, parts[1], "mean") != (parts[0], len(parts[0].shape) - 1):
-            continue
-        for variance, eps in _either_order(emit, padded, "add"):
-            if 0 <= emit.numbers.get(eps, -1) < math.inf and _is_variance(emit, variance, centred):
-                return emit.layernorm(parts[0], emit.numbers[eps])
-    return None
-
-
-def _affine(emit: Emitter, root: Value) -> Value | None:
-    """A scale, then a bias, joins the `layernorm` before it."""
-    op = emit.maker[root].op
-    for normalised, vector in _either_order(emit, root, op) if op != "div" else ():
-        node, row = emit.maker[normalised], normalised.shape[-1:]
-        if node.op != "layernorm" or vector.shape[-1:] != row or vector.type.elements != row[0]:
-            continue
-        x, scale, bias = node.operands
-        if emit.numbers.get(bias) == 0 and op == "add":
-            return emit.value("layernorm", x, scale, emit.reshape(vector, row), **node.attrs)
-        if emit.numbers.get(bias) == 0 and emit.numbers.get(scale) == 1:
-            return emit.value("layernorm", x, emit.reshape(vector, row), bias, **node.attrs)
-    return None

@@ -9,6 +9,8 @@ from tilewright.frontend.onnx.site import Lowering, NodeSite
 
 _LONGEST_PRODUCT = 3  # a constant whole exponent up to this becomes multiplications, which patterns look for
 _EXACT_ROOTS = (2, 4, 8, 16)  # a float holds their reciprocals
+_DOUBT = 8 * F32.format.unit  # of a power in f32
+_LARGEST_TRUSTED = 1024  # up to this, a power that an f32 cannot tell from a whole number is taken to be that
 
 
 def _reciprocal(emit: Emitter, x: Value) -> Value:
@@ -43,7 +45,17 @@ def _truncated_power(emit: Emitter, x: Value, y: Value) -> Value:
         power = emit("where", is_root, integer_root(emit, emit("where", is_root, x, 0), degree), power)
         is_exact = emit("or", is_exact, is_root)
     rounded = emit("pow", emit.cast(x, F32), emit("where", is_exact, 0, y))
-    return emit("where", is_exact, power, emit.cast(rounded, I32))
+    low, high = (emit("floor", emit("mul", rounded, 1 + sign * _DOUBT)) for sign in (-1, 1))
+    is_unsure = emit("and", emit("lt", low, high), emit("gt", rounded, _LARGEST_TRUSTED))
+    return emit("where", is_exact, power, emit("add", emit.cast(rounded, I32), _zeros_unless(emit, is_unsure)))
+
+
+def _zeros_unless(emit: Emitter, is_unsure: Value) -> Value:
+    """A look-up that stops the run, at a line whose name says why, where an f32 cannot tell the whole part."""
+    stem, emit.stem = emit.stem, f"{emit.stem}.too_near_a_whole_number_for_f32"
+    zeros = emit.value("gather", emit.value("arange", n=1), emit.cast(is_unsure, I32))
+    emit.stem = stem
+    return zeros
 
 
 def _pow(emit: Emitter, site: NodeSite) -> Value:

@@ -8,10 +8,10 @@ from tilewright.frontend.onnx.emitter import Emitter
 from tilewright.frontend.onnx.site import Lowering, NodeSite, unsupported
 
 
-def _product(emit: Emitter, a: Value, b: Value) -> Value:
+def _product(emit: Emitter, a: Value, b: Value, is_last: bool = True) -> Value:
     left = emit.reshape(a, (1, *a.shape)) if len(a.shape) == 1 else a
     right = emit.reshape(b, (*b.shape, 1)) if len(b.shape) == 1 else b
-    product = emit.value("matmul", left, right)
+    product = emit.product("matmul", left, right, is_last=is_last)
     *batch, rows, columns = product.shape
     return emit.reshape(product, batch + [rows] * (left is a) + [columns] * (right is b))
 
@@ -26,9 +26,11 @@ def _gemm(emit: Emitter, site: NodeSite) -> Value:
         axes = list(range(len(x.shape)))
         return emit.transpose(x, axes[:-2] + axes[-2:][::-1]) if site.attribute(transposition, 0) else x
 
-    product = _product(emit, operand(site[0], "transA"), operand(site[1], "transB"))
-    product, beta = scaled(product, site.attribute("alpha", 1.0)), site.attribute("beta", 1.0)
-    return emit("add", product, scaled(site[2], beta)) if site.has(2) and beta else product
+    alpha, beta = site.attribute("alpha", 1.0), site.attribute("beta", 1.0) * site.has(2)
+    y = scaled(_product(emit, operand(site[0], "transA"), operand(site[1], "transB"), alpha == 1 and not beta), alpha)
+    if beta:
+        y = emit("add", y, scaled(emit.widened(site[2]), beta))
+    return emit.cast(y, site[0].dtype)
 
 
 class _Indexed:
@@ -87,11 +89,15 @@ def _einsum(emit: Emitter, site: NodeSite) -> Value:
     output = output.replace("...", hidden) if arrow else hidden + once
     if not set(output) <= set(left + hidden):
         raise Error(f"the output of `{equation}` has a letter that no operand has", help="mend the equation")
+    letters = "".join(operand.letters for operand in operands)
+    sums_first = any(letters.count(letter) == 1 and letter not in output for letter in letters)
+    if len(operands) + sums_first > 2:
+        operands = [_Indexed(emit, emit.widened(operand.value), operand.letters) for operand in operands]
     result = operands.pop(0)
     while operands:
         other = operands.pop(0)
         result = result.times(other, output + "".join(later.letters for later in operands))
-    return result.keeping(output).grouped(*output)
+    return emit.cast(result.keeping(output).grouped(*output), site[0].dtype)
 
 
 PRODUCTS: dict[str, Lowering] = {

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from functools import partial
+from functools import partial, reduce
 
 from tilewright.base.arrays import ceil_div
 from tilewright.base.dtypes import BOOL, F32, I32
@@ -20,13 +20,17 @@ def _kept_shape(x: Value, axes: Sequence[int], keepdims: bool) -> list[int]:
 
 
 def product_along(emit: Emitter, x: Value, axis: int) -> Value:
-    """By halves, since the language has no such reduction. The axis is kept."""
+    """By neighbours, since the language has no such reduction. The axis is kept.
+
+    So each partial product is that of one stretch, and stays in range much as the running product does.
+    """
     if not x.shape[axis]:
         return emit.full(1, x.dtype, _kept_shape(x, [axis], keepdims=True))
     while (length := x.shape[axis]) > 1:
-        half = length // 2
-        low, high, odd = (emit.slice(x, {axis: range(length)[part * half :][:half]}) for part in range(3))
-        x = emit.concat([emit("mul", low, high), odd], axis)
+        paired = length - length % 2
+        picks = range(0, paired, 2), range(1, paired, 2), range(paired, length)
+        first, second, odd = (emit.slice(x, {axis: positions}) for positions in picks)
+        x = emit.concat([emit("mul", first, second), odd], axis)
     return x
 
 
@@ -65,15 +69,14 @@ def _reduce(kind: str, emit: Emitter, site: NodeSite) -> Value:
         case "L2":
             return emit.cast(emit("sqrt", total(emit("mul", wide, wide))), x.dtype)
         case "SumSquare":
-            return total(emit("mul", x, x))
+            return emit.cast(total(emit("mul", emit.widened(x), emit.widened(x))), x.dtype)
         case "LogSum":
             return emit.cast(emit("log", total(wide)), x.dtype)
         case "LogSumExp":
             return emit.reshape(emit.cast(_log_sum_exp(emit, wide, axes), x.dtype), _kept_shape(x, axes, keepdims))
         case "Prod":
-            for axis in axes:
-                x = product_along(emit, x, axis)
-            return emit.reshape(x, _kept_shape(x, axes, keepdims))
+            product = reduce(partial(product_along, emit), axes[::-1], emit.widened(x))
+            return emit.reshape(emit.cast(product, x.dtype), _kept_shape(x, axes, keepdims))
     return total(x)
 
 

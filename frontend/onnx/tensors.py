@@ -15,6 +15,10 @@ from tilewright.frontend.onnx.naming import dotted
 _MEANINGLESS = re.compile(r"onnx::.*|(val_)?\d+")
 
 
+def _equal(a: Array, b: Array) -> bool:
+    return a.shape == b.shape and a.tobytes() == b.tobytes()
+
+
 class TensorTable:
     """Weights stay params under their own keys, so that data can replace them."""
 
@@ -23,7 +27,9 @@ class TensorTable:
         self.values: dict[str, Value] = {}
         self.codes: dict[str, int] = {}  # the ONNX types of inputs and of lowered results
         self.varying: set[str] = set()  # the names that an input reaches
+        self.inner: set[str] = set()  # the names inside the body of a standard op, which the model does not have
         self.derived: dict[Value, str] = {}  # the params that the host makes of weights
+        self.reads_shapes = False
         self._emit = emit
 
     def shape(self, name: str) -> Shape:
@@ -54,6 +60,17 @@ class TensorTable:
             value = emit.value("param", stated=stated)
             emit.stems[value], self.derived[value] = f"{emit.stem}.table", name
         return value
+
+    def first_unlike(self, other: "TensorTable") -> str | None:
+        """A float that no input reaches, and that the graph uses, which has the same shape there and other values."""
+        ours, theirs = self.constants, other.constants
+        unlike = {n for n in ours.arrays.keys() & theirs.arrays.keys() if not _equal(ours.arrays[n], theirs.arrays[n])}
+        for name, value in self.values.items():
+            is_comparable = name not in self.varying and name in other.values and other.values[name].type == value.type
+            may_differ = is_comparable and value.dtype.is_float and ours.depends_on(name, unlike)
+            if may_differ and not _equal(ours.array(name), theirs.array(name)):
+                return name
+        return None
 
     def known(self, name: str) -> Array | None:
         return self.constants.arrays.get(name)

@@ -3,19 +3,19 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
+from itertools import islice
 
 import onnx
-from onnx import FunctionProto, GraphProto, NodeProto, defs
+from onnx import FunctionProto, GraphProto, NodeProto, TensorProto, defs
 
 from tilewright.base.arrays import Array
 from tilewright.base.errors import Error
 from tilewright.base.progress import tracked
 from tilewright.frontend.graph.limits import MAX_DEPTH, MAX_NODES
-from tilewright.frontend.onnx.attention import is_one_op
-from tilewright.frontend.onnx.element_types import SMALL_INTEGERS, result_codes, unsupported_type
+from tilewright.frontend.onnx.element_types import NARROW_FLOATS, SMALL_INTEGERS, result_codes, unsupported_type
 from tilewright.frontend.onnx.emitter import Emitter
 from tilewright.frontend.onnx.folding import ON_HOST, READ_ONLY_SHAPES, fold, fold_shape
-from tilewright.frontend.onnx.functions import FUNCTIONS, function_id, own_functions, standard_function
+from tilewright.frontend.onnx.functions import FUNCTIONS, RUN_IN_F32, function_id, own_functions, standard_function
 from tilewright.frontend.onnx.lowered_folding import only_moves
 from tilewright.frontend.onnx.lowerings import lower
 from tilewright.frontend.onnx.modelfile import MALFORMED, first_line
@@ -81,14 +81,35 @@ class Translator:
             return self._take_branch(node, scope)
         if node.op_type == "Scan":
             return self._write_out(node, scope)
-        is_whole = node.op_type == "Attention" and is_one_op(NodeSite(node, scope.opset, self._tensors))
-        if node.op_type in FUNCTIONS and not is_whole:
-            function = standard_function(node, scope.opset, [self._tensors.type(name) for name in node.input])
-            stem = scope.respell(node.output[0]).removesuffix("_output_0")
-            return self._call(function, node, scope, lambda name: f"{stem}/{name}")
+        if node.op_type in FUNCTIONS:
+            return self._expand(node, scope)
         node.output[:] = [scope.define(name) for name in node.output]
         self._emit.stem = stem_of(node)
         return self._translate(node, scope.opset)
+
+    def _expand(self, node: NodeProto, scope: Scope) -> None:
+        """By the function with which ONNX defines the op."""
+        tensors, stem = self._tensors, scope.respell(node.output[0]).removesuffix("_output_0")
+        codes = [tensors.code(name) if name else 0 for name in node.input]
+        outputs, before = list(node.output), len(tensors.codes)
+        if is_widened := node.op_type in RUN_IN_F32 and codes[0] in NARROW_FLOATS:
+            for at in (at for at, code in enumerate(codes) if code in NARROW_FLOATS):
+                node.input[at] = self._cast(node.input[at], scope.branch().define(f"{stem}/wide"), TensorProto.FLOAT)
+            node.output[:] = [name and f"{name}/f32" for name in outputs]
+        function = standard_function(node, scope.opset, [tensors.type(name) for name in node.input])
+        inner = scope.branch() if is_widened else scope
+        self._call(function, node, inner, lambda name: f"{stem}/{name}")
+        for name, wide in zip(outputs, node.output, strict=True):
+            if name and is_widened:
+                self._cast(inner[wide], scope.define(name), codes[0])
+        made = islice(reversed(tensors.codes), len(tensors.codes) - before)
+        tensors.inner |= set(made) - {scope[name] for name in outputs}
+
+    def _cast(self, name: str, result: str, code: int) -> str:
+        node = onnx.helper.make_node("Cast", [name], [result], to=code)
+        self._emit.stem = stem_of(node)
+        self._translate(node, APPLIED_OPSET)
+        return result
 
     def _call(self, function: FunctionProto, node: NodeProto, scope: Scope, respell: Callable[[str], str]) -> None:
         if len(node.input) > len(function.input) or len(node.output) > len(function.output):
@@ -146,6 +167,7 @@ class Translator:
             node.attribute.append(onnx.helper.make_attribute("to", tensors.code(node.input.pop())))
             node.op_type = "Cast"
         if node.op_type in READ_ONLY_SHAPES:
+            tensors.reads_shapes = True
             constants.arrays[node.output[0]] = fold_shape(node, tensors.shape(node.input[0]))
         elif not tensors.varying.isdisjoint(operands):
             self._lower(node, opset)

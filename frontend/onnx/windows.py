@@ -5,7 +5,6 @@ import math
 from collections.abc import Sequence
 from functools import partial
 
-from tilewright.base.arrays import ceil_div
 from tilewright.base.dtypes import F32, I32
 from tilewright.base.errors import Error
 from tilewright.frontend.graph.ir import Value
@@ -16,20 +15,20 @@ from tilewright.frontend.onnx.site import Lowering, NodeSite, unsupported
 from tilewright.ops.sliding import Slide, attributes_of
 
 
-def _unpadded(site: NodeSite, window: Sequence[int]) -> list[Slide]:
+def unpadded_slides(site: NodeSite, window: Sequence[int]) -> list[Slide]:
     strides, dilations = (site.attribute(name, [1] * len(window)) for name in ("strides", "dilations"))
     if min(*strides, *dilations) < 1:
         raise Error("a stride or a dilation is under 1", help="check the model with onnx.checker")
     return list(itertools.starmap(Slide, zip(window, strides, dilations, strict=True)))
 
 
-def _pads(site: NodeSite, rank: int) -> list[tuple[int, int]]:
+def pads_of(site: NodeSite, rank: int) -> list[tuple[int, int]]:
     pads = site.attribute("pads", [0] * 2 * rank)
     return list(zip(pads[:rank], pads[rank:], strict=True))
 
 
 def _slides(site: NodeSite, window: Sequence[int]) -> list[Slide]:
-    slides, pads, mode = _unpadded(site, window), _pads(site, len(window)), site.attribute("auto_pad", "NOTSET")
+    slides, pads, mode = unpadded_slides(site, window), pads_of(site, len(window)), site.attribute("auto_pad", "NOTSET")
     if mode.startswith("SAME"):
         same = itertools.starmap(Slide.same, zip(slides, site[0].shape[2:], strict=True))
         pads = [(each.before, each.after) if mode == "SAME_UPPER" else (each.after, each.before) for each in same]
@@ -42,7 +41,7 @@ def _with_padding(emit: Emitter, x: Value, slides: Sequence[Slide], filler: floa
     return x
 
 
-def _by_channel(emit: Emitter, vector: Value, image: Value) -> Value:
+def by_channel(emit: Emitter, vector: Value, image: Value) -> Value:
     return emit.reshape(vector, (*vector.shape, *(1 for _ in image.shape[2:])))
 
 
@@ -57,12 +56,12 @@ def _conv_of_patches(emit: Emitter, site: NodeSite, slides: Sequence[Slide], gro
     count, width = batch * math.prod(counts), channels // groups * math.prod(kernel)
     if groups == 1:
         weights = emit.transpose(emit.flatten(site[1], 1), (1, 0))
-        y = emit.value("matmul", emit.reshape(windows, (count, width)), weights)
+        y = emit.product("matmul", emit.reshape(windows, (count, width)), weights, is_last=not site.has(2))
     else:
         rows = emit.transpose(emit.reshape(windows, (count, groups, width)), (1, 0, 2))
         weights = emit.transpose(emit.reshape(site[1], (groups, filters // groups, width)), (0, 2, 1))
-        y = emit.flatten(emit.transpose(emit.value("matmul", rows, weights), (1, 0, 2)), 1)
-    y = emit("add", y, site[2]) if site.has(2) else y
+        y = emit.flatten(emit.transpose(emit.product("matmul", rows, weights, is_last=not site.has(2)), (1, 0, 2)), 1)
+    y = emit.cast(emit("add", y, emit.widened(site[2])), x.dtype) if site.has(2) else y
     return emit.transpose(emit.reshape(y, (batch, *counts, filters)), [0, rank + 1, *range(1, rank + 1)])
 
 
@@ -71,8 +70,8 @@ def _conv(emit: Emitter, site: NodeSite) -> Value:
     slides, groups = _slides(site, site[1].shape[2:]), site.attribute("group", 1)
     if all(slide.stride == slide.size == slide.span for slide in slides):
         return _conv_of_patches(emit, site, slides, groups)
-    y = emit.value("conv", site[0], site[1], **attributes_of(slides), groups=groups)
-    return emit("add", y, _by_channel(emit, site[2], y)) if site.has(2) else y
+    y = emit.product("conv", site[0], site[1], **attributes_of(slides), groups=groups, is_last=not site.has(2))
+    return emit.cast(emit("add", y, by_channel(emit, emit.widened(site[2]), y)), site[0].dtype) if site.has(2) else y
 
 
 def _conv_integer(emit: Emitter, site: NodeSite) -> Value:
@@ -86,63 +85,6 @@ def _conv_integer(emit: Emitter, site: NodeSite) -> Value:
     site.ignore("kernel_shape")
     x, w = centred(0), centred(1)
     return emit.value("conv", x, w, **attributes_of(_slides(site, w.shape[2:])), groups=site.attribute("group", 1))
-
-
-def _filters_by_phase(emit: Emitter, w: Value, slides: Sequence[Slide], groups: int) -> Value:
-    """Of a ConvTranspose: a filter for each place within a stride, from the taps that fall on it, in reverse."""
-    channels, filters, *kernel = w.shape
-    w = emit.transpose(emit.reshape(w, (groups, channels // groups, filters, math.prod(kernel))), (0, 2, 1, 3))
-    w, zero = emit.reshape(w, (groups * filters, channels // groups, *kernel)), emit.full(0, w.dtype)
-    for axis, slide in enumerate(slides, 2):
-        before, after, taps = w.shape[:axis], w.shape[axis + 1 :], ceil_div(slide.span, slide.stride)
-        w = padded(emit, emit.reshape(w, (*before, slide.size, 1, *after)), axis + 1, (0, slide.dilation - 1), zero)
-        w = emit.slice(emit.reshape(w, (*before, slide.size * slide.dilation, *after)), {axis: range(slide.span)})
-        w = padded(emit, w, axis, (0, taps * slide.stride - slide.span), zero)
-        w = emit.slice(emit.reshape(w, (*before, taps, slide.stride, *after)), {axis: range(taps)[::-1]})
-        w = emit.transpose(w, [0, axis + 1, *(other for other in range(1, len(w.shape)) if other != axis + 1)])
-        w = emit.reshape(w, (before[0] * slide.stride, *w.shape[2:]))
-    return w
-
-
-def _transposed_stretches(site: NodeSite, slides: Sequence[Slide]) -> list[range]:
-    """Which places of each axis are kept, of all those that a tap can reach."""
-    rank, lengths, mode = len(slides), site[0].shape[2:], site.attribute("auto_pad", "NOTSET")
-    extras, pads = site.attribute("output_padding", [0] * rank), _pads(site, rank)
-    whole = [slide.reach(length) + extra for slide, length, extra in zip(slides, lengths, extras, strict=True)]
-    same = [length * slide.stride for slide, length in zip(slides, lengths, strict=True)]
-    if mode.startswith("SAME") and any(length < kept for length, kept in zip(whole, same, strict=True)):
-        raise unsupported("`auto_pad` with a stride longer than the window")
-    if (wanted := site.attribute("output_shape", same if mode.startswith("SAME") else None)) is None:
-        return [range(before, length - after) for length, (before, after) in zip(whole, pads, strict=True)]
-    totals = [max(length - kept, 0) for length, kept in zip(whole, wanted[-rank:], strict=True)]
-    starts = [total // 2 if mode == "SAME_UPPER" else ceil_div(total, 2) for total in totals]
-    return [range(start, start + kept) for start, kept in zip(starts, wanted[-rank:], strict=True)]
-
-
-def _conv_transpose(emit: Emitter, site: NodeSite) -> Value:
-    """A convolution with a stride of 1 makes each place within a stride as a channel, so the image gets no zeros."""
-    site.ignore("kernel_shape")
-    x, slides, groups = site[0], _unpadded(site, site[1].shape[2:]), site.attribute("group", 1)
-    w, stretches, rank = (
-        _filters_by_phase(emit, site[1], slides, groups),
-        _transposed_stretches(site, slides),
-        len(slides),
-    )
-    if any(kept.start < 0 for kept in stretches):
-        raise unsupported("negative padding")
-    plain = [
-        Slide(taps, before=taps - 1, after=max(ceil_div(kept.stop, slide.stride) - length, 0))
-        for taps, slide, kept, length in zip(w.shape[2:], slides, stretches, x.shape[2:], strict=True)
-    ]
-    y, strides = emit.value("conv", x, w, **attributes_of(plain), groups=groups), [slide.stride for slide in slides]
-    (batch, _, *counts), filters = y.shape, groups * site[1].shape[1]
-    if site.has(2):
-        bias = emit.broadcast(emit.reshape(site[2], (filters, 1)), (filters, math.prod(strides)))
-        y = emit("add", y, _by_channel(emit, emit.reshape(bias, y.shape[1:2]), y))
-    y = emit.reshape(y, (batch, filters, *strides, *counts))
-    y = emit.transpose(y, [0, 1, *(axis + offset for axis in range(2, 2 + rank) for offset in (rank, 0))])
-    y = emit.reshape(y, (batch, filters, *(count * stride for count, stride in zip(counts, strides, strict=True))))
-    return emit.slice(y, dict(enumerate(stretches, 2)))
 
 
 def _pool_slides(site: NodeSite) -> tuple[list[Slide], list[Slide]]:
@@ -209,13 +151,13 @@ def _lp_pool(is_global: bool, emit: Emitter, site: NodeSite) -> Value:
 
 
 def _batch_normalization(emit: Emitter, site: NodeSite) -> list[Value]:
-    """A product and a sum. Where the statistics are constants, the host folds them into those two vectors."""
+    """The mean is taken off first: folded into the bias, a large one would cancel the digits of the result."""
     x, momentum, running = site[0], site.attribute("momentum", 0.9), list[Value]()
     scale, bias, mean, variance = (emit.cast(site[position], F32) for position in range(1, 5))
     if site.attribute("training_mode", 0):
         wide, axes, old = emit.cast(x, F32), [0, *range(2, len(x.shape))], (mean, variance)
         mean = emit.reduce("mean", wide, axes, keepdims=False)
-        centred = emit("sub", wide, _by_channel(emit, mean, x))
+        centred = emit("sub", wide, by_channel(emit, mean, x))
         variance = emit.reduce("mean", emit("mul", centred, centred), axes, keepdims=False)
         for before, now in zip(old, (mean, variance), strict=True):
             mixed = emit("add", emit("mul", before, momentum), emit("mul", now, 1 - momentum))
@@ -223,15 +165,13 @@ def _batch_normalization(emit: Emitter, site: NodeSite) -> list[Value]:
     elif any(site.node.output[1:]):
         raise unsupported("training without `training_mode`")
     factor = emit("div", scale, emit("sqrt", emit("add", variance, site.attribute("epsilon", 1e-5))))
-    shift = emit("sub", bias, emit("mul", mean, factor))
-    factor, shift = (_by_channel(emit, emit.cast(vector, x.dtype), x) for vector in (factor, shift))
-    return [emit("add", emit("mul", x, factor), shift), *running]
+    mean, factor, bias = (by_channel(emit, vector, x) for vector in (mean, factor, bias))
+    return [emit.cast(emit("add", emit("mul", emit("sub", emit.widened(x), mean), factor), bias), x.dtype), *running]
 
 
 WINDOWS: dict[str, Lowering] = {
     "Conv": _conv,
     "ConvInteger": _conv_integer,
-    "ConvTranspose": _conv_transpose,
     "MaxPool": _max_pool,
     "AveragePool": _average_pool,
     "LpPool": partial(_lp_pool, False),

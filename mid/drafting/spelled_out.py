@@ -6,6 +6,7 @@ last one's region runs the whole op. So a plain plan is just what it would be ha
 
 from collections.abc import Iterator, Mapping, Sequence
 
+from tilewright.base.dtypes import F16
 from tilewright.frontend.graph.ir import Idiom, Node
 from tilewright.mid.drafting.draft import Draft
 from tilewright.mid.drafting.epilogue import Strategy
@@ -41,4 +42,7 @@ def _decide(draft: Draft, idiom: Idiom, strategies: Mapping[str, Strategy]) -> b
     if wish and wish.value not in options and "method" in strategies[idiom.members[-1].family].choices:
         draft.chooser.settle(key)  # it is for the last member to judge
         return False
-    return draft.chooser.decide(key, options, rounding=True, about=PLAIN) != PLAIN
+    # Runtimes of ONNX compute a spelled-out norm in f32, and models rely on that: in f16, 256 has no square.
+    is_f16_norm = idiom.whole.family == "rowwise" and idiom.whole.result.dtype == F16
+    modes = {"auto": options[1:]} if is_f16_norm and draft.facts.graph.original else {}
+    return draft.chooser.decide(key, options, modes=modes, rounding=True, about=PLAIN) != PLAIN

@@ -167,7 +167,7 @@ def test_float16_is_compared_with_the_wide_model_and_fails_where_only_it_overflo
     assert check.passed and 1e-6 < check.outputs["y"].relative_error < 1e-3
     [failure] = run(graph, x=[[1e5, 0.2], [0.3, 0.4]]).check.failures
     assert failure.startswith("`x.f16` (cast): 1 value became infinite")
-    with pytest.raises(tw.Error, match="holds 100000, which does not fit f16"):
+    with pytest.raises(tw.Error, match="too large or too small for f16"):
         run(graph, x=np.ones((2, 2)), w=np.full((2, 2), 1e5))
 
 
@@ -209,7 +209,7 @@ def test_an_old_opset_keeps_its_meaning(evaluator):
 
 def test_a_model_that_nothing_else_can_run_says_so():
     graph = imported("(float[2] x) => (float[2] y) { y = Relu(x) }")
-    check = run(replace(graph, original=replace(graph.original, evaluate=lambda *data: None)), x=[1.0, -1]).check
+    check = run(replace(graph, original=replace(graph.original, opinions=lambda *data: iter(()))), x=[1.0, -1]).check
     assert check.passed and check.evaluator == "tilewright" and "import is not checked" in check.warnings[0]
 
 

@@ -6,6 +6,7 @@ from onnx.reference import ReferenceEvaluator
 from onnx_text import evaluated, model_of, one_node, oracle, simulated, weights
 
 import tilewright as tw
+from tilewright.frontend.onnx import attention
 
 Q, K, V = weights(1, 4, 3, 8), weights(1, 2, 5, 8), weights(1, 2, 5, 6)
 
@@ -54,3 +55,32 @@ def test_heads_must_divide_the_width():
     text = "m (float[1, 3, 8] x) => (y) { y = Attention<q_num_heads = 3, kv_num_heads = 1>(x, x, x) }"
     with pytest.raises(tw.Error, match=r"cannot split f32\[1, 3, 8\] into 3 heads"):
         tw.load(model_of(text, 23))
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float16])
+@pytest.mark.parametrize("softcap", [0.0, pytest.param(2.0, marks=pytest.mark.broad)])
+def test_a_causal_one_with_a_mask_of_keys_passes_the_check_unless_it_is_wrong(dtype, softcap, monkeypatch):
+    """onnxruntime refuses this mask, and onnx's own evaluator takes its one row for the number of queries."""
+    operands = [x.astype(dtype) for x in (weights(2, 2, 5, 8), weights(2, 1, 5, 8), weights(2, 1, 5, 6))]
+    mask = np.array([[1, 1, 0, 1, 1], [1, 1, 1, 1, 0]], bool)[:, None, None]
+    model, data = one_node("Attention", [*operands, mask], 23, (0, 1, 2, 3), is_causal=1, softcap=softcap)
+    whole = one_node("Attention", [*operands, mask & np.tri(5, dtype=bool)], 23, (0, 1, 2, 3), softcap=softcap)
+    np.testing.assert_allclose(simulated(model, data), oracle(*whole), atol=4e-3)
+    monkeypatch.setattr(attention, "_mask", lambda *arguments: [])
+    check = tw.run(tw.compile(tw.load(model), tw.load_machine(tiles=4), effort=0), data, check=True).check
+    assert "even unsimulated" in check.failures[0]
+
+
+@pytest.mark.parametrize(
+    "statements",
+    [
+        "y = Squeeze(x, none)",
+        "y = Slice(x, last, most, last, last)",
+        "s = Squeeze(x, none) y = Attention<is_causal = 1>(s, s, s, mask)",
+    ],
+)
+def test_where_onnxruntime_departs_from_the_standard_the_check_follows_the_standard(statements):
+    constants = {"none": np.zeros(0, int), "last": [-1], "most": [2**63 - 1], "mask": np.ones((1, 1, 1, 3), bool)}
+    graph = tw.load(model_of(f"m (float[1, 4, 3, 8] x) => (y) {{ {statements} }}", 23, **constants))
+    check = tw.run(tw.compile(graph, tw.load_machine(tiles=4), effort=0), {"x": Q}, check=True).check
+    assert check.passed and check.evaluator == "onnx.reference" and not check.warnings

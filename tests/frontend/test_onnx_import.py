@@ -7,6 +7,7 @@ import pytest
 
 import tilewright as tw
 from tilewright.frontend.data.binding import load_data
+from tilewright.frontend.graph.idioms import find_idioms
 
 ENCODER = """
 model (int64[batch, tokens] ids, int64[batch, tokens] mask) => (float[batch, tokens, 4] y) {
@@ -111,6 +112,11 @@ CONSTANTS = {"half": 0.5, "one": 1.0, "two": 2.0, "three": 3.0, "root": 1.414213
             "layernorm",
         ),
         (
+            CENTRED + "p = Mul(x, x) q = ReduceMean<axes = [1]>(p) r = Mul(m, m) v = Sub(q, r) w = Add(v, cubic) "
+            "d = Sqrt(w) n = Div(c, d)" + AFFINE,
+            "layernorm",
+        ),
+        (
             CENTRED
             + "p = Mul(c, c) v = ReduceMean<axes = [0]>(p) w = Add(v, cubic) d = Sqrt(w) n = Div(c, d)"
             + AFFINE,
@@ -121,7 +127,8 @@ CONSTANTS = {"half": 0.5, "one": 1.0, "two": 2.0, "three": 3.0, "root": 1.414213
 def test_spelled_out_ops_and_near_misses(tmp_path, statements, op):
     path = formula(tmp_path, statements, **CONSTANTS, first=[0], scale=weights(4), bias=weights(4) + 1)
     graph = tw.load(path)
-    ops = [node.op for node in graph.nodes if node.op not in ("input", "param")]
+    nodes = [idiom.whole for idiom in find_idioms(graph)] or graph.nodes
+    ops = [node.op for node in nodes if node.op not in ("input", "param")]
     assert ops == [op] if op else not {"gelu", "layernorm"} & set(ops)
     np.testing.assert_allclose(tw.evaluate(graph, X)["y"], expected(path, X), atol=1e-5)
 

@@ -1,10 +1,13 @@
 """ONNX's convolutions and pools against onnxruntime, and a small ResNet."""
 
+import random
+
 import numpy as np
 import pytest
 from onnx_text import evaluated, model_of, one_node, oracle, simulated, weights
 
 import tilewright as tw
+from tilewright.runtime.profile.summary import roofline
 
 RESNET = """resnet (float[2, 3, 18, 18] x) => (float[] y) {
     c0 = Conv<strides = [2, 2], pads = [2, 2, 2, 2]>(x, w0)
@@ -34,7 +37,7 @@ def test_a_small_resnet(machine, float16):
     model = model_of(RESNET, **params, scale=scale, bias=bias, mean=mean, variance=spread**2 + 0.5)
     data = {"x": weights(2, 3, 18, 18)}
     program = tw.compile(
-        tw.load(model, float16=float16), tw.load_machine(*machine), {"c0.fusion": "mul+add+relu"}, effort=0
+        tw.load(model, float16=float16), tw.load_machine(*machine), {"c0.fusion": "sub+mul+add+relu"}, effort=0
     )
     result = tw.run(program, data, check=True)
     assert result.check.passed
@@ -80,3 +83,26 @@ def test_the_indices_of_max_pool_count_through_batch_and_channels_and_take_the_f
     text = "m (float[2, 3, 4, 5] x) => (int64[] y) { top, y = MaxPool<kernel_shape = [2, 3], pads = [1, 1, 0, 1]>(x) }"
     model, data = model_of(text), {"x": weights(2, 3, 4, 5).round()}
     np.testing.assert_array_equal(evaluated(model, data), oracle(model, data))
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_random_transposed_convolutions(seed):
+    rng = random.Random(seed)
+    rank, groups = rng.choice([1, 2, 2, 3]), rng.choice([1, 2])
+    lengths, kernel, strides, dilations = ([rng.randint(1, 4) for _ in range(rank)] for _ in range(4))
+    spans = [(n - 1) * s + (k - 1) * d for n, k, s, d in zip(lengths, kernel, strides, dilations, strict=True)]
+    operands = [weights(2, 2 * groups, *lengths), weights(2 * groups, 3, *kernel), weights(3 * groups)]
+    pads, extras = [rng.randint(0, span // 2) for span in 2 * spans], [rng.randrange(stride) for stride in strides]
+    attributes = {"strides": strides, "dilations": dilations, "pads": pads, "output_padding": extras, "group": groups}
+    model, data = one_node("ConvTranspose", operands[: rng.randint(2, 3)], 19, **attributes)
+    np.testing.assert_allclose(evaluated(model, data), oracle(model, data), atol=1e-5)
+
+
+@pytest.mark.parametrize(("dilation", "pad", "extra"), [(1, 1, 1), (1, 1, 0), (4, 4, 1), (4, 0, 0), (3, 1, 0)])
+def test_a_transposed_convolution_does_the_arithmetic_of_the_equal_convolution(dilation, pad, extra):
+    attributes = {"strides": [2, 2], "dilations": [dilation] * 2, "pads": [pad] * 4}
+    operands = [weights(1, 32, 16, 16), weights(32, 8, 3, 3)]
+    model, data = one_node("ConvTranspose", operands, 19, output_padding=[extra] * 2, **attributes)
+    result = tw.run(tw.compile(tw.load(model), tw.load_machine(tiles=4), effort=0), data, check=True)
+    assert result.check.passed
+    assert 0.9 < roofline(result.profile)["flops"] / (2 * 16 * 16 * 9 * 32 * 8) < 1.03

@@ -14,6 +14,7 @@ def norms_around(search: Matcher, quotient: Value) -> Iterator[Idiom | None]:
     """The norms that divide by their root here, the longest first."""
     for numerator, root_of in _over_roots(search, quotient):
         mean_square, eps = _without_eps(search, root_of)
+        mean_square, squared_means = _without_squared_mean(search, mean_square)
         square = _averaged(search, mean_square)
         factors = _factors(search, square) if square and square.type == quotient.type else ()
         if not factors:
@@ -21,9 +22,13 @@ def norms_around(search: Matcher, quotient: Value) -> Iterator[Idiom | None]:
         scaled = [(a, b) for a, b in search.either_order(numerator, "mul") if _is_vector(b, quotient)]
         for rows, scale in ((numerator, None), *scaled):
             x = _uncentred(search, rows)
-            if x and all(_uncentred(search, factor) is x for factor in factors):
+            if squared_means:
+                sources = [*factors, *(_averaged(search, search.before_reshapes(mean)) for mean in squared_means)]
+            else:
+                sources = [_uncentred(search, factor) for factor in factors]
+            if x and all(source is x for source in sources):
                 yield _norm(search, quotient, x, scale, eps, is_centred=True)
-            if all(factor is rows for factor in factors):
+            if not squared_means and all(factor is rows for factor in factors):
                 yield _norm(search, quotient, rows, scale, eps, is_centred=False)
 
 
@@ -97,6 +102,14 @@ def _without_eps(search: Matcher, value: Value) -> tuple[Value, float]:
         if eps is not None and 0 <= eps < math.inf and rest.type.elements == value.type.elements:
             return search.before_reshapes(rest), float(str(np.float32(eps)))  # the shortest digits read best
     return value, 0.0
+
+
+def _without_squared_mean(search: Matcher, variance: Value) -> tuple[Value, tuple[Value, ...]]:
+    """A variance may be spelled `mean(x * x) - mean(x) * mean(x)`: its first term, and the factors of its second."""
+    parts = search.operands(variance, "sub")
+    if parts and parts[0].type == parts[1].type and (means := _factors(search, search.before_reshapes(parts[1]))):
+        return search.before_reshapes(parts[0]), means
+    return variance, ()
 
 
 def _averaged(search: Matcher, value: Value) -> Value | None:
