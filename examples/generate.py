@@ -9,6 +9,7 @@ One program of llama.tw takes the whole prompt. Its caches then start a second, 
 import argparse
 import json
 import math
+import signal
 import sys
 from collections.abc import Iterator, Mapping
 from datetime import datetime
@@ -77,7 +78,8 @@ class Checkpoint:
             self._folder = Path(snapshot_download(name, allow_patterns=["*.json", "*.jinja", "model*.safetensors"]))
         self.config = json.loads((self._folder / "config.json").read_bytes())
         self.dims = dims_of(self.config)
-        self.tokenizer = Tokenizer.from_str((self._folder / "tokenizer.json").read_text("utf-8")).compile()
+        tokenizer = Tokenizer.from_str((self._folder / "tokenizer.json").read_text("utf-8"))
+        self.tokenizer = tokenizer.compile() if hasattr(tokenizer, "compile") else tokenizer  # from version 1.0 on
         self.weights = {k: w for path in self._folder.glob("model*.safetensors") for k, w in load_file(path).items()}
         if self.dims["TABLES"] == 2:
             if HEAD not in self.weights:
@@ -120,10 +122,14 @@ def generate(prompt: str, model: str, machine: str, count: int) -> None:
     dims = checkpoint.dims | {"S": len(ids) + count}
     prefill, decode = (tw.compile(tw.load(MODEL, dims | {"T": length}), target) for length in (len(ids), 1))
 
-    seconds, text = [], checkpoint.tokenizer.decode_stream(skip_special_tokens=True)
+    seconds, tokens, shown = [], [], ""
     for token, result in islice(greedy(prefill, decode, checkpoint.weights, ids), count):
         seconds.append(result.seconds)
-        print(text.step(token) or "", end="", flush=True)
+        tokens.append(token)
+        # A letter may take several tokens, and decodes as U+FFFD until its last one.
+        text = checkpoint.tokenizer.decode(tokens, skip_special_tokens=True).rstrip("\ufffd")
+        print(text[len(shown) :], end="", flush=True)
+        shown = text
         if token in checkpoint.stops:
             break
     first, *later = seconds
@@ -149,4 +155,5 @@ def main() -> None:
 
 
 if __name__ == "__main__":
+    signal.signal(signal.SIGINT, signal.SIG_DFL)  # nothing needs cleaning up, so Ctrl-C ends it with no traceback
     main()
