@@ -3,6 +3,9 @@
     pip install -e '.[generate]'
     python examples/generate.py "Why is the sky blue?"
 
+The model is a name on the Hugging Face hub, or a folder with config.json, tokenizer.json and model*.safetensors. Its
+chat template is used if it has one, and its end token stops the text.
+
 One program of llama.tw takes the whole prompt. Its caches then start a second, which takes one token in each run.
 """
 

@@ -19,7 +19,7 @@ _REAL = rb"[-+]?(?:(?:[0-9]++\.?[0-9]*+|\.[0-9]++)(?:[ed][-+]?[0-9]++)?|inf(?:in
 _VALUES = {b"pattern": [], b"integer": [_INTEGER + rb"(?:\.0*+)?"], b"complex": [_REAL, _REAL]}
 _PREAMBLE = re.compile(
     rb"%%MatrixMarket\s+matrix\s+(?P<layout>\w+)\s+(?P<field>\w+)[ \t]*(?P<symmetry>[\w-]*).*\n"
-    rb"(?:[ \t\r]*(?:%.*)?\n)*+(?P<sizes>.*)",
+    rb"(?:[ \t]*(?:%.*)?\n)*+(?P<sizes>.*)",
     re.IGNORECASE,
 )
 
@@ -63,7 +63,7 @@ def open_matrix_market(path: Path) -> Sparse:
     from scipy.io import mminfo, mmread
 
     content = gzip.decompress(path.read_bytes()) if path.suffix.lower() == ".gz" else path.read_bytes()
-    content = _checked(content.removeprefix(codecs.BOM_UTF8).lstrip(), path)
+    content = _checked(re.sub(rb"\r\n?", b"\n", content.removeprefix(codecs.BOM_UTF8).lstrip()), path)
     matrix = mmread(io.BytesIO(content))
     *_, stated, layout, _, symmetry = mminfo(io.BytesIO(content))
     if layout == "coordinate" and symmetry != "general":
@@ -90,7 +90,7 @@ def _checked(content: bytes, path: Path) -> bytes:
         )
     layout, field, entries = preamble["layout"].lower(), preamble["field"].lower(), content[preamble.end() :]
     numbers = [_INTEGER] * (2 if layout == b"coordinate" else 0) + _VALUES.get(field, [_REAL])
-    line = rb"[ \t]*+(?:%b(?:[ \t]++%%.*)?)?[ \t\r]*+$" % rb"[ \t]++".join(numbers)
+    line = rb"[ \t]*+(?:%b(?:[ \t]++%%.*)?)?[ \t]*+$" % rb"[ \t]++".join(numbers)
     if not re.fullmatch(rb"(\s*\b[0-9]{1,18}\b){%d}\s*" % (2 + (layout == b"coordinate")), preamble["sizes"]):
         raise ValueError("its first line after the comments is not its size")
     if wrong := re.search(rb"\n(?!%b)(.*)" % line, entries, re.MULTILINE | re.IGNORECASE):
@@ -106,7 +106,7 @@ def _checked(content: bytes, path: Path) -> bytes:
         raise Error(f"{path} is {rows} by {columns}, so it cannot be `{symmetry}`", help="call it `general`")
     triangle = rows * (rows - 1 if symmetry == "skew-symmetric" else rows + 1) // 2
     wanted = stated[0] if stated else rows * columns if symmetry == "general" else triangle
-    if (found := sum(1 for _ in re.finditer(rb"\n[ \t\r]*+[^\n]", entries))) != wanted:
+    if (found := sum(1 for _ in re.finditer(rb"\n[ \t]*+[^\n]", entries))) != wanted:
         help = "it may be cut short; save or download it again" if found < wanted else "correct its first two lines"
         raise Error(f"{path} has {found:,} entries, but its size and symmetry call for {wanted:,}", help=help)
     if not stated and not rows * columns:  # SciPy would divide by zero, and end the process

@@ -106,6 +106,7 @@ def test_a_checkpoint_is_read_through_its_index():
     "text",
     [MATRIX.replace("150", spelling) for spelling in ("1.5D+02", "1.5d2", "+150.", ".15E3", "1500e-1 ", "150 % a note")]
     + [MATRIX.replace("real", "integer"), MATRIX.replace("\n", "\r\n"), MATRIX.replace(" ", "\t"), MATRIX.rstrip()]
+    + [MATRIX.replace("\n", "\r")]
     + ["\ufeff" + MATRIX + "\n\n", "%%MatrixMarket matrix array real general\n2 3\n150\n0\n0\n0\n0\n-4\n"],
 )
 def test_matrix_market_in_any_spelling(text):
