@@ -120,7 +120,7 @@ class Destination:
         path = _real(path)
         if not path.exists():
             return None
-        if any(_is_same(path, read) for read in self.saving.reads):
+        if self._is_read(path):
             return "is an input of this command"
         status = path.stat()
         if not stat.S_ISREG(status.st_mode):
@@ -130,45 +130,46 @@ class Destination:
         if not status.st_size:
             return None
         if (model := self.kind.model_of(path)) is None:
-            return f"is not {self.kind.name} that Tilewright saved"
+            return f"does not look like {self.kind.name} that Tilewright saved"
         return f"belongs to {model}" if self.is_default and not _is_same(model, self.saving.model) else None
 
     def _choose(self) -> tuple[list[Path], str]:
-        """The paths to use, and why they are not those that were wanted."""
-        reasons: list[str] = []
-        # A model whose name is another's keeps to one numbered name. Any other detour replaces nothing.
-        replaces = True
+        """The paths to use, and why they are not those that were wanted.
+
+        A model whose default name is another's keeps to one numbered name. Any other detour takes a free one.
+        """
+        reasons, may_replace = list[str](), True
         for paths in map(self.paths, itertools.count(1)):
-            if not (taken := [path for path in paths if self._is_taken(path)]):
-                break
+            taken = [path for path in paths if os.path.lexists(self._target(path)) or self._is_chosen(path)]
             obstacles = [f"{path} {why}" for path in taken if (why := self.obstacle(path))]
             claims = [f"{path} {why}" for path in taken if (why := self._claim(path))]
-            if replaces and not obstacles and not claims:
+            if not taken or (may_replace and not obstacles and not claims):
                 break
             reasons += obstacles + claims
-            replaces = replaces and self.is_default and bool(obstacles) and not any(map(self._is_source, taken))
+            may_replace = may_replace and self.is_default and not (claims and self._is_own(taken))
         return paths, reasons[0] if reasons else ""
 
-    def _is_taken(self, path: Path) -> bool:
-        return os.path.lexists(self._target(path)) or (
-            self.is_default and any(_overlap(path, own) for own in self.saving.chosen)
-        )
+    def _is_own(self, paths: Iterable[Path]) -> bool:
+        """Whether these are this model's earlier outputs, or this command's inputs."""
+        return all(self._is_read(path) or not self.obstacle(path) for path in paths)
+
+    def _is_read(self, path: Path) -> bool:
+        return any(_is_same(path, read) for read in self.saving.reads)
+
+    def _is_chosen(self, path: Path) -> bool:
+        return self.is_default and any(_overlap(path, other) for other in self.saving.chosen)
 
     def _claim(self, path: Path) -> str | None:
         """Why an earlier output is still needed, if it is."""
+        if self._is_chosen(path):
+            return "is another output of this command"
         if path.is_file() and path.stat().st_size and command_start.get() <= path.stat().st_mtime <= time.time():
             return "was written while this command ran"
-        if self.is_default and any(_overlap(path, own) for own in self.saving.chosen):
-            return "is another output of this command"
-        return "may be where this command's input came from" if self.is_default and self._is_source(path) else None
-
-    def _is_source(self, path: Path) -> bool:
-        """Whether this command reads that file, or a numbered one that was saved in its stead."""
         numbered = rf"{re.escape(Path(self.stem).name)}-[0-9]+({'|'.join(map(re.escape, self.endings))})"
-        return any(
-            _is_same(path, read) or (_is_same(path.parent, read.parent) and re.fullmatch(numbered, read.name))
-            for read in self.saving.reads
-        )
+        beside = (read for read in self.saving.reads if _is_same(path.parent, read.parent))
+        if self.is_default and (self._is_read(path) or any(re.fullmatch(numbered, read.name) for read in beside)):
+            return "may be where this command's input came from"
+        return None
 
     def _target(self, path: Path) -> Path:
         """A link that the user names is followed."""

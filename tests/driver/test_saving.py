@@ -101,7 +101,7 @@ def test_no_output_replaces_a_file_of_another_kind(cli, no_work):
         *(f"sweep m.tw --vary N=4 --plot {name}" for name in ("photo.png", "logo.svg")),
     ):
         assert_refused(cli, command, "that Tilewright saved, so it is not replaced")
-    with pytest.raises(tw.Error, match=r"m\.tw is not a profile"):
+    with pytest.raises(tw.Error, match=r"m\.tw does not look like a profile"):
         tw.load_profile("p.twp").save("m.tw")
 
 
