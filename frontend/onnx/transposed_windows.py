@@ -1,7 +1,7 @@
 """Lowers ConvTranspose to convolutions with a stride of 1, so that neither the image nor a filter gets zeros.
 
 Along an axis, the places that lie a stride apart are a phase. Only some of the taps fall on each phase, and those are
-its filter. The phases are made as channels, and then interleaved.
+its filter. The phases are made as channels, and interleaved with the filters last, so that whole rows move.
 """
 
 import itertools
@@ -81,15 +81,16 @@ def _pieces(phases: _Phases, length: int) -> Iterator[_Piece]:
 
 
 def _convolved(emit: Emitter, site: NodeSite, pieces: Sequence[_Piece], is_last: bool) -> Value:
-    """Its channels are the filters, each with its phases."""
+    """Its channels are `[group, *phases, filter]`."""
     x, w, groups, rank = site[0], site[1], site.attribute("group", 1), len(pieces)
     channels, filters, *kernel = w.shape
     w = emit.transpose(emit.reshape(w, (groups, channels // groups, filters, math.prod(kernel))), (0, 2, 1, 3))
-    w = emit.reshape(w, (groups * filters, channels // groups, *kernel))
-    for axis, piece in enumerate(pieces, 2):
+    w = emit.reshape(w, (groups, filters, channels // groups, *kernel))
+    for axis, piece in enumerate(pieces, 3):
         w = take_known(emit, w, np.array(piece.taps), axis)
-        w = emit.transpose(w, [0, axis, *(other for other in range(1, rank + 3) if other != axis)])
+        w = emit.transpose(w, [0, axis, *(other for other in range(1, rank + 4) if other != axis)])
         w = emit.reshape(w, (w.shape[0] * w.shape[1], *w.shape[2:]))
+    w = emit.reshape(w, (w.shape[0] * filters, *w.shape[2:]))
     x = emit.slice(x, {axis: piece.entries for axis, piece in enumerate(pieces, 2)})
     slides = [piece.slide for piece in pieces]
     return emit.product("conv", x, w, **attributes_of(slides), groups=groups, is_last=is_last)
@@ -102,8 +103,8 @@ def _placed(emit: Emitter, y: Value, places: Sequence[range], counts: Sequence[i
 
 
 def _block(emit: Emitter, site: NodeSite, chosen: Sequence[_Phases], longest: Sequence[int]) -> Value:
-    """Of some phases of each axis, as `[batch, filter, *phases, *places]`."""
-    x, filters = site[0], site.attribute("group", 1) * site[1].shape[1]
+    """Of some phases of each axis, as `[batch, places, phases, places, phases, ..., filter]`."""
+    x, groups, filters = site[0], site.attribute("group", 1), site[1].shape[1]
     counts, widths = [each.count for each in chosen], [len(each.taps) for each in chosen]
     choices = list(itertools.product(*map(_pieces, chosen, x.shape[2:])))
     is_last = len(choices) == 1 and not site.has(2)
@@ -112,12 +113,17 @@ def _block(emit: Emitter, site: NodeSite, chosen: Sequence[_Phases], longest: Se
         for pieces in choices
     ]
     if site.has(2):
-        bias = emit.broadcast(emit.reshape(emit.widened(site[2]), (filters, 1)), (filters, math.prod(widths)))
+        bias = emit.broadcast(
+            emit.reshape(emit.widened(site[2]), (groups, 1, filters)), (groups, math.prod(widths), filters)
+        )
         terms.append(by_channel(emit, emit.reshape(bias, [bias.type.elements]), x))
     y = emit.cast(reduce(partial(emit, "add"), terms), x.dtype) if terms else emit.full(0, x.dtype)
-    y = emit.broadcast(y, (x.shape[0], filters * math.prod(widths), *counts))
+    y = emit.broadcast(y, (x.shape[0], groups * math.prod(widths) * filters, *counts))
     y = _placed(emit, y, list(map(range, counts)), longest)
-    return emit.reshape(y, (x.shape[0], filters, *widths, *longest))
+    y = emit.transpose(y, [0, *range(2, len(y.shape)), 1])
+    y = emit.transpose(emit.reshape(y, (math.prod(y.shape[:-1]), groups, math.prod(widths), filters)), (0, 2, 1, 3))
+    y, rank = emit.reshape(y, (x.shape[0], *longest, *widths, groups * filters)), len(chosen)
+    return emit.transpose(y, [0, *(axis + offset for axis in range(1, 1 + rank) for offset in (0, rank)), 2 * rank + 1])
 
 
 def _conv_transpose(emit: Emitter, site: NodeSite) -> Value:
@@ -132,11 +138,13 @@ def _conv_transpose(emit: Emitter, site: NodeSite) -> Value:
     def joined(*chosen: _Phases) -> Value:
         if len(chosen) == rank:
             return _block(emit, site, chosen, longest)
-        return emit.concat([joined(*chosen, each) for each in phases[len(chosen)]], 2 + len(chosen))
+        return emit.concat([joined(*chosen, each) for each in phases[len(chosen)]], 2 + 2 * len(chosen))
 
-    y = emit.transpose(joined(), [0, 1, *(axis + offset for axis in range(2, 2 + rank) for offset in (rank, 0))])
-    y = emit.reshape(y, (*y.shape[:2], *(y.shape[axis] * y.shape[axis + 1] for axis in range(2, 2 + 2 * rank, 2))))
-    return emit.slice(y, {axis: range(len(kept)) for axis, kept in enumerate(stretches, 2)})
+    y = joined()
+    lengths = [count * sum(len(each.taps) for each in own) for count, own in zip(longest, phases, strict=True)]
+    y = emit.reshape(y, (y.shape[0], *lengths, y.shape[-1]))
+    y = emit.slice(y, {axis: range(len(kept)) for axis, kept in enumerate(stretches, 1)})
+    return emit.transpose(y, [0, rank + 1, *range(1, rank + 1)])
 
 
 TRANSPOSED_WINDOWS: dict[str, Lowering] = {"ConvTranspose": _conv_transpose}
