@@ -11,7 +11,6 @@ from tilewright.frontend.onnx.element_types import DTYPES, code_of
 from tilewright.frontend.onnx.elementwise import ELEMENTWISE
 from tilewright.frontend.onnx.emitter import check_size
 from tilewright.frontend.onnx.lowered_folding import by_lowering, by_positions, only_moves
-from tilewright.frontend.onnx.lowerings import LOWERINGS
 from tilewright.frontend.onnx.modelfile import ModelFile
 from tilewright.frontend.onnx.quantization import QUANTIZATION
 from tilewright.frontend.onnx.resizing import RESIZING
@@ -19,9 +18,7 @@ from tilewright.frontend.onnx.site import unsupported
 
 READ_ONLY_SHAPES = frozenset({"Shape", "Size"})
 # These have no form in the language, and serve only where no input reaches them.
-CONSTANT_ONLY = {
-    *("Constant", "ConstantOfShape", "EyeLike", "NonZero", "BitwiseAnd", "BitwiseOr", "BitwiseNot"),
-} - LOWERINGS.keys()
+CONSTANT_ONLY = {"Constant", "ConstantOfShape", "EyeLike", "NonZero", "BitwiseAnd", "BitwiseOr", "BitwiseNot"}
 # What these make of weights is a weight: the host computes it once, where the device would in every run.
 ON_HOST = CONSTANT_ONLY | QUANTIZATION.keys() | RESIZING.keys()
 

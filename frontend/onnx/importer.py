@@ -220,6 +220,7 @@ class _Import:
             {stems.get(value) for name, value in tensors.values.items() if tensors.code(name) == code}
             for code in (TensorProto.INT32, TensorProto.INT64)
         )
+        int32 -= {stems[tensors.values[name]] for name in tensors.never_wrap}
         pairs = list(zip(unnamed, graph.nodes, strict=True))
         wrapping = frozenset(
             new.result.name for old, new in pairs if stems[old.result] in int32 and stems[old.result] not in int64

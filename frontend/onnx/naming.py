@@ -34,8 +34,8 @@ def label_of(node: NodeProto) -> str:
 
 def folded_key(name: str, dims: Mapping[str, int]) -> str:
     """The key holds all that is needed to compute the constant again from the model."""
-    query = urlencode(dims)
-    return f"{FOLDED}{quote(name)}{'?' * bool(query)}{query}"
+    key = f"{FOLDED}{quote(name)}"
+    return f"{key}?{urlencode(dims)}" if dims else key
 
 
 def dims_of(key: str) -> dict[str, int]:

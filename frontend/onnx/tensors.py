@@ -29,6 +29,7 @@ class TensorTable:
         self.varying: set[str] = set()  # the names that an input reaches
         self.inner: set[str] = set()  # the names inside the body of a standard op, which the model does not have
         self.derived: dict[Value, str] = {}  # the params that the host makes of weights
+        self.never_wrap: set[str] = set()  # the results that fit their type, even if a total on the way does not
         self.reads_shapes = False
         self._emit = emit
 

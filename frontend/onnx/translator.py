@@ -190,3 +190,5 @@ class Translator:
         values = lower(self._emit, NodeSite(node, opset, tensors))
         tensors.codes |= result_codes(node, opset, codes)
         tensors.values |= values
+        if node.op_type in ("ReduceMean", "ReduceL2"):
+            tensors.never_wrap.update(values)

@@ -91,11 +91,12 @@ class Hiding:
             start, step = node.attrs["starts"][axis], node.attrs["steps"][axis]
             if min(start, start + (new[axis] - 1) * step) >= slots.count:
                 return None
-            if step == 1 and start + new[axis] == old[axis]:
+            if step == 1 and start + new[axis] >= slots.count:
                 return slots._replace(count=slots.count - start)
-            if start == 0 and new[axis] < slots.count:  # a cache that grows has its oldest entries there
+            if start == 0:  # a cache that grows has its oldest entries there
                 raise self._refusal()
-        return slots if old[axis] == new[axis] and node.op != "slice" else slots._replace(axis=None)
+            return slots._replace(axis=None)
+        return slots if old[axis] == new[axis] else slots._replace(axis=None)
 
     def _multiplied(self, left: _Slots | None, right: _Slots | None) -> _Slots | None:
         if left and right and None in (left.axis, right.axis):

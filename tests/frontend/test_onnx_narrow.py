@@ -148,3 +148,10 @@ def test_a_power_of_integers_is_exact_or_stops():
     assert power([0, 1, 2, 4, 1000]).tolist() == [0, 1, 2, 8, 31622]
     with pytest.raises(tw.Error, match="too_near_a_whole_number"):
         power([1_000_001])
+
+
+@pytest.mark.parametrize("op", ["ReduceMean", "ReduceL2"])
+def test_a_total_of_int32_that_wraps_on_the_way_to_a_result_that_fits_stops_the_run(op):
+    model, data = one_node(op, [np.full(3, 10**9, np.int32)])
+    with pytest.raises(tw.Error, match="wrapped in i32"):
+        tw.run(tw.compile(tw.load(model), tw.load_machine(tiles=2), effort=0), data)

@@ -106,3 +106,11 @@ def test_a_transposed_convolution_does_the_arithmetic_of_the_equal_convolution(d
     result = tw.run(tw.compile(tw.load(model), tw.load_machine(tiles=4), effort=0), data, check=True)
     assert result.check.passed
     assert 0.9 < roofline(result.profile)["flops"] / (2 * 16 * 16 * 9 * 32 * 8) < 1.03
+
+
+@pytest.mark.parametrize("mode", ["SAME_UPPER", "SAME_LOWER", "VALID"])
+@pytest.mark.parametrize("op", ["MaxPool", "AveragePool", "LpPool"])
+def test_a_pool_on_which_evaluators_depart_from_the_standard_passes_the_check(op, mode):
+    attributes = {"kernel_shape": [3, 2], "strides": [3, 2], "dilations": [2, 1], "ceil_mode": 1, "auto_pad": mode}
+    y = simulated(*one_node(op, [weights(1, 2, 9, 5)], 19, **attributes))
+    assert y.shape[2:] == ((2, 2) if mode == "VALID" else (3, 3))
