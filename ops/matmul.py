@@ -77,9 +77,8 @@ def _descriptors(stage: Stage, args: Sequence[Array], arguments: Ints) -> Comput
 
 
 def _descriptor_parts(stage: Stage, args: Sequence[Block], result: Block, arguments: Sequence[int]) -> list[Part]:
-    return [
-        Part(("start_transfers",), {"transfers": stage["transfers"], "routes": stage["routes"]}, reads=result.dtype)
-    ]
+    sizes = {name: stage[name] for name in ("transfers", "routes", "overlapped")}
+    return [Part(("start_transfers",), sizes, reads=result.dtype)]
 
 
 def _take_or_keep(stage: Stage, args: Sequence[Array], arguments: Ints) -> Computed:
@@ -89,7 +88,7 @@ def _take_or_keep(stage: Stage, args: Sequence[Array], arguments: Ints) -> Compu
 
 def _swap_parts(stage: Stage, args: Sequence[Block], result: Block, arguments: Sequence[int]) -> list[Part]:
     """A copy, unless the machine prices the setting up of a send and a receive, whose descriptors then swap."""
-    return [Part(("start_transfers", "copy"), {"transfers": 2, "routes": 0})]
+    return [Part(("start_transfers", "copy"), {"transfers": 2, "routes": 0, "overlapped": 0})]
 
 
 _ROUTINES = {

@@ -230,7 +230,7 @@ def _show_ab(diff: dict[str, Any], naming: Naming, verbose: bool) -> None:
         verdict.checks(sheet, {"A": diff["a"], "B": diff["b"]})
         if diff["outputs_identical"] is not None:
             sheet.say("The outputs are identical, bit for bit." if diff["outputs_identical"] else "The outputs differ.")
-        sheet.say(_planners_choice(diff["auto"], verbose))
+        sheet.say(_planners_choice(diff, verbose))
         sheet.suggest("to see both on one page", "profile", "report", *(Path(diff[side]["profile"]) for side in "ab"))
 
     show(compose, verbose)
@@ -238,9 +238,11 @@ def _show_ab(diff: dict[str, Any], naming: Naming, verbose: bool) -> None:
         views.show_diff(diff)
 
 
-def _planners_choice(auto: Mapping[str, Any] | None, verbose: bool) -> str:
-    if auto is None:
+def _planners_choice(diff: Mapping[str, Any], verbose: bool) -> str:
+    if diff["machine"] or diff["dims"]:
         return "Each side was planned by itself, for its own machine and shape."
+    if (auto := diff["auto"]) is None:
+        return "A was planned under its pins, and B holds A's other decisions."
     if not (choices := [f"{key}={value}" for key, value in auto["choices"].items()]):
         return "The two schedules have the same decisions."
     like = f"as {auto['same_as'].upper()} does" if auto["same_as"] else "as neither does"

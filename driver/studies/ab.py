@@ -11,11 +11,12 @@ import numpy as np
 from tilewright import api
 from tilewright.base.arguments import require_named
 from tilewright.base.decisions import Decision
+from tilewright.base.errors import Error
 from tilewright.base.files import PathLike
 from tilewright.base.progress import Progress, silent
 from tilewright.compiling.compiler import PlanTooBig, Program, compile_graph
 from tilewright.frontend.graph.ir import Graph
-from tilewright.machine.description import Machine
+from tilewright.machine.description import LARGE_MACHINE, Machine
 from tilewright.mid.drafting.wishes import Wishes
 from tilewright.running.result import Result
 from tilewright.runtime.profile import cards
@@ -29,7 +30,8 @@ from tilewright.studies.sides import DEFAULT_SIDES, Contender, read_sides
 class Pair(NamedTuple):
     """`auto` is the plan that the search finds when it is free to make the choices in which the sides differ.
 
-    Sides that differ in their machine or their shape have none.
+    Sides that differ in their machine or their shape have none, nor is it sought where it would take longer than
+    they do. A is then searched by itself.
     """
 
     a: Program
@@ -166,16 +168,25 @@ def compile_pair(
     def side(pins: Mapping[str, str], decisions: Sequence[Decision]) -> Program:
         # Where holding everything does not fit, what may change the bits is still held.
         for kept in (decisions, [decision for decision in decisions if decision.rounding]):
-            with suppress(PlanTooBig):
-                return compiled(pins, {decision.key: decision.chosen for decision in kept})
+            if kept:
+                with suppress(PlanTooBig):
+                    return compiled(pins, {decision.key: decision.chosen for decision in kept})
         return compiled(pins, {})
 
-    auto = compiled(dict.fromkeys([*a, *b], "auto"), {})
-    shared = auto.planner.decisions(priced=False)
+    auto = None
+    if not _opens_a_wide_search([*a, *b], machine):
+        with suppress(Error):  # if it is a side's fault too, that side reports it
+            auto = compiled(dict.fromkeys([*a, *b], "auto"), {})
+    shared = auto.planner.decisions(priced=False) if auto else []
     first = side(a, shared)
     # What A pins is not held for B: a side that does not name a choice has it as it would be without `ab`.
     second = side(b, shared + [d for d in first.planner.decisions(priced=False) if d.origin != "pin"])
     return Pair(first, second, auto)
+
+
+def _opens_a_wide_search(keys: Sequence[str], machine: Machine) -> bool:
+    """Each other method or area has decisions of its own, and on a wafer every other plan is slow to draft."""
+    return machine.tile_count > LARGE_MACHINE or any(key.rpartition(".")[2] in ("method", "area") for key in keys)
 
 
 def identical(a: Result, b: Result) -> bool:

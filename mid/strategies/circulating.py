@@ -59,6 +59,7 @@ def circulate(draft: Draft, node: Node, method: str, space: Shape, grains: Shape
     def multiply(operands: list[Tensor]) -> None:
         draft.compute(one_stage("gemm", 3, dtype), [*operands, total], [total], total.layout, [node])
 
+    received = sum(block.largest.elements * block.dtype.size for block in held)
     everyone = area(grid.shape)
     shifts = (shift(everyone, right=-1), shift(everyone, down=-1))
     run = partial(pipeline, draft, node, grid.index, side)
@@ -71,12 +72,12 @@ def circulate(draft: Draft, node: Node, method: str, space: Shape, grains: Shape
             draft.overwrite(block, incoming)
 
     def from_neighbours(passes: Ints, before: list[Tensor], into: list[Tensor]) -> str:
-        set_up(4, 0)
+        set_up(4, 0, 2 * received)
         return grid.start(*map(Leg, shifts, before, into))
 
     def from_homes(passes: Ints, before: list[Tensor], into: list[Tensor]) -> str:
-        set_up(2, 2)
         is_overlapped = method == "summa-overlap" and passes[0] > 0
+        set_up(2, 2, received if is_overlapped else 0)
         return grid.start(*map(Leg, _panels(grid.shape, passes[:, None]), held, into), may_queue=is_overlapped)
 
     match method:
