@@ -4,14 +4,14 @@ import math
 from functools import cached_property
 from typing import Annotated, Literal
 
-from msgspec import Meta, field
+from msgspec import Meta, field, structs
 
 from tilewright.base.dtypes import DType
 from tilewright.base.formats import Kind
 from tilewright.machine.dram import Dram
 from tilewright.machine.fabrics.protocol import Fabric
 from tilewright.machine.fabrics.topology import Topology
-from tilewright.machine.fields import Basis, Positive, Rate, Section, Share, Whole
+from tilewright.machine.fields import Basis, Positive, Rate, Section, Spread, Whole, check_spreads
 
 MAX_TILES = 1 << 21
 LARGE_MACHINE = 5_000  # tiles, from which drafting takes longer in proportion
@@ -28,8 +28,11 @@ class Law(Section, frozen=True, kw_only=True):
     work: str
     basis: Basis
     holds: str = "1"
-    error: Share | None = None
+    error: Spread | None = None
     note: str = ""
+
+    def __post_init__(self) -> None:
+        check_spreads({"error": self.error})
 
 
 class HostLink(Section, frozen=True, kw_only=True):
@@ -54,19 +57,35 @@ class Multiplier(Section, frozen=True, kw_only=True):
 
 
 class Fidelity(Section, frozen=True, kw_only=True):
-    """The relative error to expect of kernels, by the basis of their laws, and of moves.
+    """The errors to expect, as rows that were left out of the fit show them. Where none applies, it is unknown.
 
-    Without their own figures, a launch is known as well as its law, and a sync or a host copy as well as the fabric.
+    Each op may take `op_cycles` to start, which are not simulated. `fitted` names the rates that were fitted to the calibration rows.
     """
 
-    measured: Share
-    derived: Share
-    assumed: Share
-    fabric: Share
-    launch: Share | None = None
-    sync: Share | None = None
-    host: Share | None = None
-    schedule: Share = 0
+    measured: Spread | None = None
+    derived: Spread | None = None
+    assumed: Spread | None = None
+    extrapolated: Spread | None = None
+    fused: Spread | None = None
+    launch: Spread | None = None
+    fabric: Spread | None = None
+    schedule: Spread | None = None
+    sync: Spread | None = None
+    host: Spread | None = None
+    methods: dict[str, Spread] = field(default_factory=dict)
+    op_cycles: Whole = 0
+    fitted: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        check_spreads(self.figures)
+
+    @property
+    def figures(self) -> dict[str, Spread]:
+        """Those that are stated, by their dotted keys."""
+        others = ("methods", "op_cycles", "fitted")
+        every = {name: error for name, error in structs.asdict(self).items() if name not in others}
+        every |= {f"methods.{name}": error for name, error in self.methods.items()}
+        return {name: error for name, error in every.items() if error is not None}
 
 
 class Machine(Section, frozen=True, kw_only=True, eq=False, dict=True):

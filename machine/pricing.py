@@ -6,7 +6,7 @@ one law, their work is added up under one launch. The launches that this saves a
 
 import functools
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -22,14 +22,17 @@ from tilewright.ops.kernel import Input, Kernel, Part, Ref, Signature, StageResu
 from tilewright.ops.phases import MOST
 
 MAX_CYCLES = 1 << 52
+# Of a law: outside its `holds` or for several passes; or for another type, or by a kernel that loops over it.
+Use: TypeAlias = Literal["", "extrapolated", "borrowed"]
 
 
 class ErrorSource(NamedTuple):
     """Something that can be wrong, and is then wrong by one factor wherever it is used."""
 
-    aspect: Literal["work", "launch", "saving", "sync", "transfer", "schedule", "host"]
+    aspect: Literal["work", "launch", "saving", "sync", "transfer", "schedule", "host", "program"]
     law: str = ""
     basis: Basis = "assumed"
+    use: Use = ""
 
 
 SAVED_LAUNCHES = ErrorSource("saving")
@@ -62,6 +65,7 @@ class _Term(NamedTuple):
     launch: Any
     work: Any
     basis: Basis
+    use: Use
 
 
 def price(
@@ -165,9 +169,9 @@ def _total(machine: Machine, work: Sequence[_Work], call_cycles: int) -> Price:
 
 def _sources(terms: Sequence[_Term], launch: Any, call_cycles: int) -> dict[ErrorSource, Any]:
     charged = max(terms, key=lambda term: np.max(term.launch)) if terms[1:] else terms[0]
-    sources = {ErrorSource("launch", charged.name, charged.basis): launch + call_cycles}
+    sources = {ErrorSource("launch", charged.name, charged.basis, charged.use): launch + call_cycles}
     for term in terms:
-        source = ErrorSource("work", term.name, term.basis)
+        source = ErrorSource("work", term.name, term.basis, term.use)
         sources[source] = sources.get(source, 0) + term.work
     if terms[1:]:
         sources[SAVED_LAUNCHES] = launch - sum(term.launch for term in terms)
@@ -186,7 +190,7 @@ def _best_term(machine: Machine, work: Sequence[_Work]) -> _Term:
         if terms:
             best = min(terms, key=lambda term: np.sum(term.launch + term.work)) if terms[1:] else terms[0]
             borrowed = work[0].reads.kind in machine.computes_as or work[0].writes.kind in machine.computes_as
-            return best._replace(basis="assumed") if borrowed else best
+            return best._replace(basis="assumed", use="borrowed") if borrowed else best
     traits = work[0].part.traits
     raise Error(
         f"{machine.name} has no law that prices `{traits[0]}` on {work[0].reads.kind}",
@@ -219,5 +223,7 @@ def _term(name: str, law: Law, first: _Work) -> _Term | None:
         raise Error(f"laws.{name}: {problem.message}", help=problem.help) from None
     basis = law.basis if np.all(holds) and passes == 1 else "assumed"
     if (calls := first.part.calls) is None:
-        return _Term(name, law, launch, work * passes, basis)
-    return _Term(name, law, 0, (launch + work * passes) * calls, "derived" if basis == "measured" else basis)
+        use: Use = "" if basis == law.basis else "extrapolated"
+        return _Term(name, law, launch, work * passes, basis, use)
+    looped = (launch + work * passes) * calls
+    return _Term(name, law, 0, looped, "derived" if basis == "measured" else basis, "borrowed")

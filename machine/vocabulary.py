@@ -22,7 +22,7 @@ _GROUPS: dict[tuple[str, ...], tuple[str, ...]] = {
     ("select", "select_heap", "merge"): ("G", "comparisons", "moves"),
     ("irregular",): ("steps", "ops", "elements"),
     ("factorization",): ("steps", "divides", "roots", "ops", "elements", "multiply_adds"),
-    ("start_transfers", "copy"): ("transfers", "routes"),
+    ("start_transfers", "copy"): ("transfers", "routes", "overlapped"),
 }
 # Each name that a part of a kernel answers to, with the sizes that such a part may have besides the common ones.
 PARTS = {name: sizes for names, sizes in _GROUPS.items() for name in names}
@@ -46,6 +46,9 @@ def slips(machine: Machine) -> Iterator[Slip]:
         elif name not in read:
             help = suggest(name, sorted(read & machine.rates.keys()), "delete it; the laws read")
             yield Slip(f"rates.{name}", "no law reads this rate", help)
+    for name in machine.fidelity.fitted if machine.fidelity else ():
+        if name not in machine.rates:
+            yield Slip("fidelity.fitted", f"there is no rate `{name}`", suggest(name, machine.rates, "rates"))
     for table in ("computes_as", "peak_flop_per_cycle", "lanes", "panel_columns"):
         for kind in getattr(machine, table):
             if kind not in machine.types and kind not in machine.computes_as.values():

@@ -91,10 +91,11 @@ def validate(
 ) -> None:
     """Rerun the measurements that a machine carries, and print simulated against published."""
     machine = load_machine(name)
-    from tilewright.studies.validate import differences, validation
+    from tilewright.studies.validate import differences, sizing, validation
     from tilewright.studies.validate.measurements import read_measurements
 
-    points = list(validation.carried(name))
+    carried = validation.carried(name)
+    points = list(carried)
     for path in measurements or ():
         if not (own := read_measurements(path)):
             warn(f"{path} has no rows")
@@ -112,15 +113,17 @@ def validate(
         warn(f"{file} has columns that are not read: {listing(columns)}")
     with progress_bar() as progress:
         comparisons = validation.validate(name, points, progress)
-        pairs = differences.differences(comparisons)
+        pairs = differences.differences(comparisons, carried)
     report = {
         "machine": machine.name,
         "credit": machine.credit,
         "points": [comparison.as_row() for comparison in comparisons],
         "classes": validation.by_class(comparisons),
-        "fidelity": validation.by_basis(comparisons, machine),
+        "fidelity": sizing.by_figure(comparisons, machine),
+        "rates": sizing.fitted_rates(comparisons, machine),
         "differences": pairs,
         "difference_classes": differences.by_class(pairs),
+        "coverage": differences.coverage(pairs),
     }
     if as_json:
         print_json(report)

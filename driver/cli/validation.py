@@ -1,5 +1,6 @@
 """The tables of `machine validate`."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from tilewright.cli.terminal import heading, say, table
@@ -34,13 +35,23 @@ def show_validation(report: dict[str, Any], verbose: bool) -> None:
         for c in report["classes"]
     ]
     table(("class", "calibration", "points", "not run", "median", "worst"), rows, ["median", "worst"])
-    heading("Errors by basis, beside those that `ab` judges with")
-    rows = [(b["basis"], b["points"], _percent(b["rms"]), _percent(b["stated"])) for b in report["fidelity"]]
-    table(("basis", "points", "rms", "stated"), rows, ["rms", "stated"])
+    if report["rates"]:
+        heading("Rates, as least squares fits them to these points")
+        rows = [(r["rate"], f"{r['stated']:.3g}", f"{r['fitted']:.3g}") for r in report["rates"]]
+        table(("rate", "stated", "fitted"), rows, ["stated", "fitted"])
+    heading("Errors of points that were left out of the fit, beside those that `ab` judges with")
+    rows = [
+        (b["basis"], b["points"], _percent(b["rms"]), _range(b["sized"]), _range(b["range"]) or "unknown")
+        for b in report["fidelity"]
+    ]
+    table(("figure", "points", "rms", "sized", "stated"), rows, ["rms", "sized", "stated"])
     if report["differences"]:
         if in_full:
             _show_differences(report)
         _show_difference_classes(report)
+        heading("Coverage: only pairs that were left out of the fit, and of the sizing of errors, test the interval")
+        counts = ("rows", "pairs", "held", "unknown", "called", "called_wrongly")
+        table([name.replace("_", " ") for name in counts], ([c[name] for name in counts] for c in report["coverage"]))
 
 
 def _show_differences(report: dict[str, Any]) -> None:
@@ -50,13 +61,15 @@ def _show_differences(report: dict[str, Any]) -> None:
             " - ".join([d["id"], *d["against"]]),
             f"{d['published']:+,}",
             f"{d['simulated']:+,}",
-            d["interval"] and "{:+,} to {:+,}".format(*d["interval"]),
+            "{:+,} to {:+,}".format(*d["interval"]) if d["interval"] else "unknown",
             d["held"],
+            d["left_out"] and d["left_out"]["held"],
             ("right" if d["sign_right"] else "WRONG") if d["called"] else "not called",
         )
         for d in report["differences"]
     ]
-    table(("pair", "published", "simulated", "interval", "held", "sign"), rows, ["published", "simulated", "interval"])
+    numbers = ("published", "simulated", "interval")
+    table(("pair", *numbers, "held", "if left out", "sign"), rows, numbers)
 
 
 def _show_difference_classes(report: dict[str, Any]) -> None:
@@ -67,6 +80,10 @@ def _show_difference_classes(report: dict[str, Any]) -> None:
         for c in report["difference_classes"]
     ]
     table((*(name.replace("_", " ") for name in counts), "median", "worst"), rows, ["median", "worst"])
+
+
+def _range(ends: Sequence[float] | None) -> str | None:
+    return "{:+.0%} to {:+.0%}".format(*ends) if ends else None
 
 
 def _percent(share: float | None, sign: str = "") -> str | None:

@@ -10,32 +10,41 @@ from tilewright.cli.sheet import Sheet
 from tilewright.runtime.profile import cards
 from tilewright.runtime.profile.manifest import Check
 from tilewright.runtime.profile.naming import Row, duration
+from tilewright.studies.interval import UNMEASURED
 
 LISTED_SOURCES = 3
 
 _SOURCES = {
     "work": "the work of {law} ({basis})",
     "launch": "the launch of {law} ({basis})",
-    "saving": "the saving of launches by fusion (assumed)",
+    "saving": "the saving of launches by fusion",
     "sync": "the time of a sync",
     "transfer": "the time of transfers",
-    "schedule": "the schedules of the moves that differ",
+    "program": "the start of each op, which is not simulated",
+    "schedule": "what only {side} does for `{value}`",
 }
 
 
 def interval(sheet: Sheet, diff: Row) -> None:
-    if diff["delta_interval"] is None:
+    if diff["unmeasured"] is None:
         sheet.say("The machine's file states no fidelity, so it is not known how small a difference can be trusted.")
+        return
+    unmeasured = listing([part["name"] for part in diff["unmeasured"]], LISTED_SOURCES)
+    if diff["seconds_interval"] is None:
+        sheet.say(f"Not called: its error on the real machine is unknown. Never measured: {unmeasured}.", "bold")
         return
     if not any(diff["seconds_interval"]):
         return
-    span = "{:+,} and {:+,} cycles".format(*diff["delta_interval"])
-    if diff["a"]["clock_hz"] != diff["b"]["clock_hz"]:
-        span = " and ".join("+" * (end >= 0) + duration(end) for end in diff["seconds_interval"])
+    if diff["a"]["clock_hz"] == diff["b"]["clock_hz"]:
+        span = "{:+,} and {:+,} cycles".format(*diff["delta_interval"])
+    else:
+        span = " and ".join(("+" if end >= 0 else "") + duration(end) for end in diff["seconds_interval"])
     verdict = "Too close to call" if diff["too_close_to_call"] else "Large enough to call"
     sheet.say(f"{verdict}: on the real machine, B - A lies between {span}.", "bold")
     if sheet.room is None or diff["too_close_to_call"]:
         _doubts(sheet, diff)
+    if sheet.room is None and unmeasured:
+        sheet.say(f"Never measured, and allowed up to {1 + UNMEASURED.high} times its cycles: {unmeasured}.")
 
 
 def _doubts(sheet: Sheet, diff: Row) -> None:
@@ -43,10 +52,10 @@ def _doubts(sheet: Sheet, diff: Row) -> None:
     if doubts and sheet.room is None:
         widest = [f"{_name(d)}, {abs(d['cycles']) * d['error']:,.0f} cycles" for d in doubts[:LISTED_SOURCES]]
         say(f"Most in doubt: {'; '.join(widest)}.")
-    if turning := [doubt for doubt in doubts if doubt["turning_error"]]:
-        doubt = min(turning, key=lambda doubt: abs(doubt["turning_error"]) / doubt["error"])
-        change = _change(doubt["turning_error"])
-        say(f"The order turns if {_name(doubt)} is {change}; it is known to {doubt['error']:.0%}.")
+    if turning := [doubt for doubt in doubts if doubt["turning_error"] and doubt["source"] != "program"]:
+        doubt = max(turning, key=lambda each: each["range"][each["turning_error"] > 0] / each["turning_error"])
+        change, known = _change(doubt["turning_error"]), "{:+.0%} to {:+.0%}".format(*doubt["range"])
+        say(f"The order turns if {_name(doubt)} is {change}; its error is {known}.")
     elif diff["delta_cycles"]:
         say("No one law on the critical paths can turn the order by itself.")
     if not diff["retimed"]:
@@ -62,7 +71,7 @@ def _change(share: float) -> str:
 
 
 def _name(doubt: Mapping[str, Any]) -> str:
-    return _SOURCES[doubt["source"]].format_map(doubt)
+    return _SOURCES[doubt["source"]].format(**doubt, side="B" if doubt["cycles"] > 0 else "A")
 
 
 def checks(sheet: Sheet, runs: Mapping[str, Row]) -> None:

@@ -11,7 +11,7 @@ import numpy as np
 from tilewright import api
 from tilewright.base.arguments import require_named
 from tilewright.base.decisions import Decision
-from tilewright.base.errors import Error
+from tilewright.base.errors import Error, listing
 from tilewright.base.files import PathLike
 from tilewright.base.progress import Progress, silent
 from tilewright.compiling.compiler import PlanTooBig, Program, compile_graph
@@ -66,7 +66,7 @@ class Contest:
 
     @property
     def seconds_interval(self) -> tuple[float, float] | None:
-        if self.judgement is None:
+        if self.judgement is None or self.judgement.interval is None:
             return None
         low, high = self.judgement.interval
         return low / self.a.clock_hz, high / self.a.clock_hz
@@ -75,6 +75,11 @@ class Contest:
     def too_close_to_call(self) -> bool | None:
         return self.judgement.too_close_to_call if self.judgement else None
 
+    @property
+    def unmeasured(self) -> list[str]:
+        """What the sides differ in and nobody has measured, the longest first."""
+        return [part.name for part in self.judgement.unmeasured] if self.judgement else []
+
     def __repr__(self) -> str:
         return f"<Contest: A {self.a.cycles:,} and B {self.b.cycles:,} simulated cycles; {self._verdict()}>"
 
@@ -82,13 +87,17 @@ class Contest:
         if not (delta := self.delta_seconds):
             return "B is the same"
         share = f"{abs(delta) / (self.a.seconds or delta):.2%} {'slower' if delta > 0 else 'faster'}"
-        return f"B is {share}" + ", too close to call" * bool(self.too_close_to_call)
+        if self.unmeasured and not self.seconds_interval:
+            return f"B is {share}, with an unknown error"
+        return f"B is {share}, too close to call" if self.too_close_to_call else f"B is {share}"
 
     def _repr_html_(self) -> str:
         a, b = self.a.profile, self.b.profile
         facts = {"A": f"{a.title}; {cards.checked(self.a.check)}", "B": f"{b.title}; {cards.checked(self.b.check)}"}
         if self.seconds_interval:
             facts["B - A on the real machine"] = " to ".join(map(duration, self.seconds_interval))
+        elif self.unmeasured:
+            facts["Never measured"] = listing(self.unmeasured)
         times = balance(compare(a, b))
         folds = a.naming.fold_groups(group for group in times.groups if group["delta"])
         folds.sort(key=lambda fold: -abs(fold.total("delta")))

@@ -1,64 +1,88 @@
 """Where the difference between two schedules lies on the real machine. docs/fidelity.md has the rule."""
 
 import math
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from tilewright.machine.description import Fidelity, Machine
+from tilewright.machine.description import Machine
 from tilewright.machine.pricing import SAVED_LAUNCHES, ErrorSource
-from tilewright.studies.exposure import Exposure, MoveSize
+from tilewright.studies.exposure import PROGRAMS, TRANSFERS, Exposure, Piece
+from tilewright.studies.fidelity import Errors, Range, envelope, error_of, stated
 
 SCHEDULES = ErrorSource("schedule")
-SAME_MOVE = 0.01  # moves whose sizes agree this closely are scheduled alike
+SAME_PIECE = 0.01  # calls or moves whose sizes agree this closely run alike
+# What was never measured is too small to matter if it is little of a run, and could be this wrong to no effect.
+UNMEASURED, MOST_UNMEASURED = Range(-1, 3), 0.25
+
+_NAMES = {
+    "transfer": "transfers",
+    "sync": "syncs",
+    "host": "the host's copies",
+    "saving": "the launches that fusion saves",
+}
 
 
 class Doubt(NamedTuple):
-    """`cycles` of b - a rest on `source`, which may be wrong by the share `error`."""
+    """`cycles` of b - a rest on `source`. That of `SCHEDULES` is all that one side alone does for the value `op`."""
 
     source: ErrorSource
     cycles: float
-    error: float
+    error: Range
+    op: str = ""
 
     @property
     def reach(self) -> float:
-        return abs(self.cycles) * self.error
+        return abs(self.cycles) * self.error.widest
 
     def turning_error(self, delta: int) -> float | None:
         """How wrong it alone must be to cancel `delta`. Nothing takes fewer than no cycles, but a fusion can lose."""
         change = -delta / self.cycles
-        possible = change >= -1 or self.source == SAVED_LAUNCHES
-        return change if possible and self.source != SCHEDULES else None
+        possible = change >= (0 if self.source == PROGRAMS else -1) or self.source == SAVED_LAUNCHES
+        return change if possible else None
+
+
+class Unmeasured(NamedTuple):
+    """Cycles that only one side has, and whose error is unknown."""
+
+    name: str
+    cycles: float
 
 
 @dataclass(frozen=True)
 class Judgement:
-    """Of b - a. `doubts` has the widest first. Unless `retimed`, the critical paths were taken to stay."""
+    """Of b - a. There is no `interval` where too much of it is `unmeasured`. Those and `doubts` have the widest first.
+
+    Unless `retimed`, the critical paths were taken to stay.
+    """
 
     delta: int
-    interval: tuple[int, int]
+    interval: tuple[int, int] | None
     doubts: Sequence[Doubt]
+    unmeasured: Sequence[Unmeasured]
     retimed: bool
 
     @property
     def too_close_to_call(self) -> bool:
-        return self.interval[0] <= 0 <= self.interval[1]
+        return self.interval is None or self.interval[0] <= 0 <= self.interval[1]
 
     @property
-    def margin(self) -> int:
+    def margin(self) -> int | None:
         """How far the interval reaches from the difference towards 0."""
+        if self.interval is None:
+            return None
         down, up = self.delta - self.interval[0], self.interval[1] - self.delta
         return down if self.delta > 0 else up if self.delta < 0 else max(down, up)
 
 
 def as_fields(judgement: Judgement | None) -> dict[str, Any]:
-    """The JSON fields of `ab`, which are null for a machine that states no fidelity."""
+    """The JSON fields of `ab` besides its intervals, which are null for a machine that states no fidelity."""
     if judgement is None:
-        return dict.fromkeys(("delta_interval", "margin_cycles", "too_close_to_call", "rests_on", "retimed"))
+        return dict.fromkeys(("margin_cycles", "too_close_to_call", "rests_on", "unmeasured", "retimed"))
     return {
-        "delta_interval": list(judgement.interval),
         "margin_cycles": judgement.margin,
         "too_close_to_call": judgement.too_close_to_call,
         "rests_on": [
@@ -66,12 +90,15 @@ def as_fields(judgement: Judgement | None) -> dict[str, Any]:
                 "source": doubt.source.aspect,
                 "law": doubt.source.law or None,
                 "basis": doubt.source.basis if doubt.source.law else None,
+                "value": doubt.op or None,
                 "cycles": round(doubt.cycles),
-                "error": doubt.error,
+                "error": round(doubt.error.widest, 4),
+                "range": [round(end, 4) for end in doubt.error],
                 "turning_error": doubt.turning_error(judgement.delta),
             }
             for doubt in judgement.doubts
         ],
+        "unmeasured": [{"name": name, "cycles": round(cycles)} for name, cycles in judgement.unmeasured],
         "retimed": judgement.retimed,
     }
 
@@ -82,37 +109,109 @@ def at_clock(run: Exposure, clock_hz: float) -> Exposure:
     return replace(
         run,
         cycles=round(run.cycles * ratio),
-        on_path={source: cycles * ratio for source, cycles in run.on_path.items()},
+        pieces=[piece._replace(cycles=piece.cycles * ratio) for piece in run.pieces],
         anywhere={source: cycles * ratio for source, cycles in run.anywhere.items()},
-        moves=[move._replace(cycles=round(move.cycles * ratio)) for move in run.moves],
         retime=(lambda factors: round(retime(factors) * ratio)) if retime else None,
     )
 
 
-def judge(a: Exposure, b: Exposure) -> Judgement | None:
-    """A law is taken to be wrong by the same share on both sides: at most the larger that their machines state."""
-    stated = [(side.machine.fidelity, side.machine) for side in (a, b) if side.machine.fidelity]
-    if len(stated) < 2:
-        return None
-    delta = b.cycles - a.cycles
-    every = [
-        Doubt(
-            source, b.on_path.get(source, 0) - a.on_path.get(source, 0), max(_error(source, *each) for each in stated)
-        )
-        for source in {**a.on_path, **b.on_path}
-    ]
-    reach = sum(doubt.reach for doubt in every)
-    changes = [-reach, reach]
-    if a.retime and b.retime:
-        fixed = sum(doubt.reach for doubt in every if doubt.source.aspect in ("sync", "host"))
-        for side in (-1, 1):
-            factors = {d.source: max(0, 1 + side * _against_b(d, a, b) * d.error) for d in every}
-            if any(factor != 1 for factor in factors.values()):
-                changes.append(b.retime(factors) - a.retime(factors) + side * fixed)
-    schedules = Doubt(SCHEDULES, _differing_moves(a.moves, b.moves), max(fidelity.schedule for fidelity, _ in stated))
-    low, high = delta + min(changes) - schedules.reach, delta + max(changes) + schedules.reach
-    doubts = sorted((d for d in (*every, schedules) if round(d.cycles) and d.error), key=lambda d: -d.reach)
-    return Judgement(delta, (round(low), round(high)), doubts, bool(a.retime and b.retime))
+def judge(a: Exposure, b: Exposure, errors: Errors | None = None) -> Judgement | None:
+    """`errors` are by default the wider of those that the two machines state.
+
+    Errors may belong to laws, wherever those are used, or to each op by itself. The interval holds both cases, and
+    so it holds any mixture of them.
+    """
+    if errors is None:
+        if not (a.machine.fidelity and b.machine.fidelity):
+            return None
+        left, right = stated(a.machine), stated(b.machine)
+        errors = {name: envelope([error, right[name]]) for name, error in left.items() if name in right}
+    differing = _differing(a, b)
+    shared, own = _by_source(a, b, errors), _by_op(differing, errors)
+    unknown = [(piece, side) for piece, side in differing if error_of(piece, errors) is None]
+    downs, ups = np.reshape([doubt.error.changes(doubt.cycles) for doubt in own], (-1, 2)).T
+    changes = [-math.hypot(*downs), math.hypot(*ups), *_added(shared)]
+    interval = _with_unmeasured(a, b, changes, unknown)
+    retimed = bool(interval and a.retime and b.retime)
+    if retimed:
+        interval = _with_unmeasured(a, b, [*changes, *_retimed(a, b, shared)], unknown)
+    doubts = sorted((doubt for doubt in (*shared, *own) if round(doubt.cycles) and doubt.reach), key=lambda d: -d.reach)
+    return Judgement(b.cycles - a.cycles, interval, doubts, _unmeasured(piece for piece, _ in unknown), retimed)
+
+
+def _differing(a: Exposure, b: Exposure) -> list[tuple[Piece, int]]:
+    """What is left of b - a where the same mechanism cancels, each with the side that has more of it: -1 for A."""
+    same_prices = _prices(a.machine) == _prices(b.machine)
+    groups: dict[object, list[list[Piece]]] = defaultdict(list)
+    signed = [(-1, piece) for piece in a.pieces] + [(1, piece) for piece in b.pieces]
+    for side, piece in sorted(signed, key=lambda entry: (entry[1].size, entry[1].pace)):
+        kinds = groups[piece.source, piece.method, piece.fused]
+        alike = next((kind for kind in kinds if _run_alike(kind[0], piece, same_prices)), None)
+        if alike is None:
+            kinds.append(alike := [])
+        alike.append(piece._replace(cycles=side * piece.cycles))
+    left = []
+    for kind in (kind for kinds in groups.values() for kind in kinds):
+        if round(net := sum(piece.cycles for piece in kind)):
+            side = int(math.copysign(1, -net if kind[0].source == SAVED_LAUNCHES else net))
+            left.append((max(kind, key=lambda piece: piece.cycles * net)._replace(cycles=net), side))
+    return left
+
+
+def _prices(machine: Machine) -> object:
+    return machine.fabric, machine.dram, machine.rates, machine.laws
+
+
+def _run_alike(one: Piece, other: Piece, same_prices: bool) -> bool:
+    """At other prices the same work has another pace."""
+    same_pace = not same_prices or math.isclose(one.pace, other.pace, rel_tol=SAME_PIECE)
+    return same_pace and math.isclose(one.size, other.size, rel_tol=SAME_PIECE)
+
+
+def _by_source(a: Exposure, b: Exposure, errors: Errors) -> list[Doubt]:
+    """Each source is wrong by one factor on both sides: by the mean error of its pieces."""
+    known: dict[ErrorSource, list[tuple[float, Range]]] = defaultdict(list)
+    for side, run in ((-1, a), (1, b)):
+        for piece in run.pieces:
+            if not piece.fused and (error := error_of(piece, errors)):
+                known[piece.source].append((side * piece.cycles, error))
+    return [_together(source, parts) for source, parts in known.items()]
+
+
+def _by_op(differing: Iterable[tuple[Piece, int]], errors: Errors) -> list[Doubt]:
+    """What one side alone does for an op is wrong as a whole, and by itself."""
+    known: dict[tuple[str, int], list[tuple[float, Range]]] = defaultdict(list)
+    for piece, side in differing:
+        if piece.op and (error := error_of(piece, errors)):
+            if piece.source == TRANSFERS and not piece.variant:
+                error = errors.get("schedule", error)
+            # A launch that is not saved adds to the op, as work does that takes longer.
+            known[piece.op, side].append((side * abs(piece.cycles), error))
+    return [_together(SCHEDULES, parts)._replace(op=op) for (op, _), parts in known.items()]
+
+
+def _together(source: ErrorSource, parts: Sequence[tuple[float, Range]]) -> Doubt:
+    cycles, errors = zip(*parts, strict=True)
+    weights = np.abs(cycles) + 1e-6  # what is off the path counts too, if nothing is on it
+    return Doubt(source, sum(cycles), Range(*np.average(errors, axis=0, weights=weights).tolist()))
+
+
+def _added(doubts: Iterable[Doubt]) -> list[float]:
+    """Nothing shows that sources are independent, so their least and their greatest changes add up."""
+    changes = [doubt.error.changes(doubt.cycles) for doubt in doubts]
+    return [sum(change[end] for change in changes) for end in (0, 1)]
+
+
+def _retimed(a: Exposure, b: Exposure, doubts: Sequence[Doubt]) -> list[float]:
+    """With every source wrong in B's favour, and in A's. The critical paths may move."""
+    assert a.retime and b.retime
+    fixed = _added(doubt for doubt in doubts if doubt.source.aspect in ("sync", "host", "program"))
+    changes = []
+    for side, besides in zip((-1, 1), fixed, strict=True):
+        factors = {d.source: max(0, 1 + (0, d.error.high, d.error.low)[side * _against_b(d, a, b)]) for d in doubts}
+        if any(factor != 1 for factor in factors.values()):
+            changes.append(b.retime(factors) - a.retime(factors) + besides)
+    return changes
 
 
 def _against_b(doubt: Doubt, a: Exposure, b: Exposure) -> int:
@@ -121,28 +220,24 @@ def _against_b(doubt: Doubt, a: Exposure, b: Exposure) -> int:
     return int(np.sign(round(doubt.cycles) or round(hidden)))
 
 
-def _error(source: ErrorSource, fidelity: Fidelity, machine: Machine) -> float:
-    if source.aspect == "saving":
-        return fidelity.assumed
-    if source.aspect not in ("work", "launch"):
-        own = {"sync": fidelity.sync, "host": fidelity.host}.get(source.aspect)
-        return fidelity.fabric if own is None else own
-    law = machine.laws[source.law]
-    error: float = getattr(fidelity, source.basis)
-    if law.error is not None:
-        error = law.error if source.basis == law.basis else max(error, law.error)
-    return min(error, fidelity.launch) if source.aspect == "launch" and fidelity.launch is not None else error
+def _unmeasured(pieces: Iterable[Piece]) -> list[Unmeasured]:
+    totals: dict[str, float] = defaultdict(float)
+    for piece in pieces:
+        if piece.source.use == "borrowed" and piece.step:
+            name = f"the kernel {piece.step.name}"
+        else:
+            name = _NAMES.get(piece.source.aspect, f"the law {piece.source.law}")
+        totals[name] += abs(piece.cycles)
+    return sorted((Unmeasured(*entry) for entry in totals.items()), key=lambda each: -each.cycles)
 
 
-def _differing_moves(a: Sequence[MoveSize], b: Sequence[MoveSize]) -> float:
-    """Each kind of move is scheduled better or worse than the rest by itself, so they add in quadrature."""
-    kinds: dict[tuple[int, int], int] = {}
-    for size, longest, cycles in sorted([*(move._replace(cycles=-move.cycles) for move in a), *b]):
-        alike = (
-            kind
-            for kind in kinds
-            if math.isclose(kind[0], size, rel_tol=SAME_MOVE) and math.isclose(kind[1], longest, rel_tol=SAME_MOVE)
-        )
-        kind = next(alike, (size, longest))
-        kinds[kind] = kinds.get(kind, 0) + cycles
-    return math.hypot(*kinds.values())
+def _with_unmeasured(
+    a: Exposure, b: Exposure, changes: Sequence[float], unknown: Sequence[tuple[Piece, int]]
+) -> tuple[int, int] | None:
+    """None where they are much of a run; or where they could turn the order, and outweigh the known errors."""
+    for side, run in ((-1, a), (1, b)):
+        if sum(abs(piece.cycles) for piece, own in unknown if own == side) > MOST_UNMEASURED * run.cycles:
+            return None
+    down, up = _added(Doubt(piece.source, piece.cycles, UNMEASURED) for piece, _ in unknown)
+    low, high = (round(b.cycles - a.cycles + change) for change in (min(changes) + down, max(changes) + up))
+    return None if low <= 0 <= high and up - down > max(changes) - min(changes) else (low, high)

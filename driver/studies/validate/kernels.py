@@ -1,5 +1,7 @@
 """What the simulator charges for a measured kernel."""
 
+import math
+
 from msgspec.structs import replace
 
 from tilewright.base.dtypes import DType
@@ -9,6 +11,7 @@ from tilewright.machine.pricing import Price, parts_price
 from tilewright.ops.blocks import Block
 from tilewright.ops.catalogue import OPS, ROUTINES
 from tilewright.ops.kernel import Part, stage
+from tilewright.studies.exposure import Exposure, kernel_pieces
 from tilewright.studies.validate.measurements import Measurement
 
 MAX_SIZE = 1 << 31
@@ -33,6 +36,22 @@ def price_kernel(machine: Machine, point: Measurement) -> Price:
             raise Error(f"`{key}={law}` names no law", help=suggest(law, machine.laws, "write law=NAME, with one of"))
         machine = replace(machine, laws={law: machine.laws[law]})
     return parts_price(machine, parts, block, writes, machine.call_cycles if point.figure == "call" else 0)
+
+
+def unfused_price(machine: Machine, point: Measurement, price: Price) -> Price | None:
+    """Of a kernel that one law prices whole, as the sum of its parts: its price, had nobody measured it."""
+    if price.basis == "assumed" or len(price.laws) > 1 or len(machine.laws[price.laws[0]].ops) == 1:
+        return None
+    others = {name: law for name, law in machine.laws.items() if name != price.laws[0]}
+    try:
+        return price_kernel(replace(machine, laws=others), point)
+    except Error:
+        return None
+
+
+def kernel_exposure(machine: Machine, point: Measurement, price: Price) -> Exposure:
+    elements = math.prod(size(name, point.sizes[name]) for name in ("R", "W") if name in point.sizes)
+    return Exposure(machine, price.cycles, kernel_pieces(machine, price.sources, point.id, elements))
 
 
 def size(name: str, text: str) -> int:

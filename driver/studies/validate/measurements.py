@@ -30,7 +30,8 @@ OPTIONAL = (
 )
 
 KERNEL_FIGURES = ("cycles", "call")
-RUN_FIGURES = ("cycles", "cycles_with_host", "host_in", "host_out")
+WHOLE_RUNS = ("cycles", "cycles_with_host")
+RUN_FIGURES = (*WHOLE_RUNS, "host_in", "host_out")
 STEP_FIGURES = ("longest", "span", "after_last")
 
 _LABELS = ("class", "source", "note")  # columns that change no figure

@@ -2,13 +2,15 @@
 
 import math
 import statistics
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from msgspec import structs
 
 from tilewright import api
 from tilewright.base.arrays import Ints, sum_by
@@ -23,19 +25,21 @@ from tilewright.running.result import Result
 from tilewright.runtime.profile.profile import Profile
 from tilewright.runtime.profile.summary import step_rows
 from tilewright.runtime.timing.spans import COMPUTE
-from tilewright.studies.exposure import Exposure, exposure_of
-from tilewright.studies.validate.kernels import price_kernel, size
-from tilewright.studies.validate.measurements import Measurement, read_measurements
-from tilewright.studies.validate.transfers import TRANSFERS, time_transfer
+from tilewright.studies.exposure import SYNCS, TRANSFERS, Exposure, Piece, exposure_of, longest_calls
+from tilewright.studies.validate.kernels import kernel_exposure, price_kernel, size, unfused_price
+from tilewright.studies.validate.measurements import WHOLE_RUNS, Measurement, read_measurements
+from tilewright.studies.validate.transfers import TRANSFERS as TIMED_TRANSFERS
+from tilewright.studies.validate.transfers import time_transfer
 
-_GROUNDS = (*BASES, "fabric")  # what a point can rest on most: the fields that every [fidelity] has
+_GROUNDS = (*BASES, "fabric")  # what a point can rest on most
 
 
 @dataclass(frozen=True)
 class Comparison:
     """`basis` is what most of the simulated cycles rest on. A point that could not be run has a `reason`.
 
-    Kernels have an `exposure`, and so have whole runs that take part in a difference.
+    `terms` are its cycles by what was fitted: a rate, or a source as a whole. A kernel that has a law for all its parts
+    together is `unfused` when it is priced without that law.
     """
 
     point: Measurement
@@ -43,6 +47,8 @@ class Comparison:
     basis: str | None = None
     reason: str = ""
     exposure: Exposure | None = None
+    terms: Mapping[Hashable, float] = field(default_factory=dict)
+    unfused: Exposure | None = None
 
     @property
     def error(self) -> float | None:
@@ -81,10 +87,9 @@ def validate(name: str, points: Sequence[Measurement], progress: Progress = sile
                 continue
             run = repr((point.model, point.sizes, point.tiles, point.recipe, point.pins, point.settings))
             if run not in last_run:
-                last_run = {run: _simulate(point.model, machine, point)}
-            program, result = last_run[run]
-            exposure = _exposure(program, result, point.figure) if point.id in paired else None
-            comparisons.append(Comparison(point, *_figure(result.profile, point), exposure=exposure))
+                last_run.clear()
+                last_run[run] = _simulate(point.model, machine, point)
+            comparisons.append(_with_model(*last_run[run], point, is_paired=point.id in paired))
         except Error as problem:
             reason = problem.message.partition("\n")[0] + (f" ({problem.help})" if problem.help else "")
             comparisons.append(Comparison(point, reason=reason))
@@ -108,54 +113,68 @@ def by_class(comparisons: Sequence[Comparison]) -> list[dict[str, Any]]:
     return rows
 
 
-def by_basis(comparisons: Sequence[Comparison], machine: Machine) -> list[dict[str, Any]]:
-    """The root mean square of the errors, beside each error that the machine's file states."""
-    figures = {name: getattr(machine.fidelity, name, None) for name in _GROUNDS}
-    optional = {name: getattr(machine.fidelity, name, None) for name in ("launch", "sync", "host")}
-    optional |= {f"laws.{name}": law.error for name, law in machine.laws.items()}
-    rows = []
-    for basis, stated in (figures | {name: error for name, error in optional.items() if error is not None}).items():
-        errors = [c.error for c in comparisons if c.error is not None and basis in _tested(c)]
-        rms = math.sqrt(statistics.fmean(error**2 for error in errors)) if errors else None
-        if errors or basis in figures:
-            rows.append({"basis": basis, "points": len(errors), "rms": rms, "stated": stated})
-    return rows
-
-
-def _tested(comparison: Comparison) -> list[str | None]:
-    """The stated errors that a point bears on."""
-    if comparison.point.figure in ("host_in", "host_out"):
-        return ["host"]
-    if not (comparison.point.kernel and (exposure := comparison.exposure)):
-        return [comparison.basis]
-    most = max(exposure.on_path, key=exposure.on_path.__getitem__)
-    in_range = most.basis == exposure.machine.laws[most.law].basis
-    return [comparison.basis, *[f"laws.{most.law}"] * in_range, *["launch"] * (most.aspect == "launch")]
-
-
 def _without_model(machine: Machine, point: Measurement) -> Comparison:
-    if point.kernel == "launch":
-        return Comparison(point, machine.launch_cycles, "sync")
-    if point.kernel in TRANSFERS:
-        return Comparison(point, time_transfer(machine, point.kernel, point.sizes), "fabric")
+    if point.kernel == "launch" or point.kernel in TIMED_TRANSFERS:
+        is_launch = point.kernel == "launch"
+        cycles = machine.launch_cycles if is_launch else time_transfer(machine, point.kernel, point.sizes)
+        exposure = Exposure(machine, cycles, [Piece(SYNCS if is_launch else TRANSFERS, cycles, point.id, size=cycles)])
+        return _compared(point, "sync" if is_launch else "fabric", exposure, lambda other: cycles)
     price = price_kernel(machine, point)
-    return Comparison(point, price.cycles, price.basis, exposure=Exposure(machine, price.cycles, price.sources))
+    exposure, apart = kernel_exposure(machine, point, price), unfused_price(machine, point, price)
+    row = _compared(point, price.basis, exposure, lambda other: price_kernel(other, point).cycles)
+    return replace(row, unfused=kernel_exposure(machine, point, apart)) if apart else row
+
+
+def _with_model(program: Program, result: Result, point: Measurement, is_paired: bool) -> Comparison:
+    low, host = program.built.low, result.profile.manifest.host_cycles
+    (cycles, basis, steps), calls = _figure(result.profile, point), longest_calls(low)
+    whole = exposure_of(low, result, calls)
+    copies = {"host_in": ("write", host.params + host.inputs), "host_out": ("read", host.outputs)}
+    pieces = [
+        Piece(ErrorSource("host", way), each, f"host {way}", size=each)
+        for figure, (way, each) in copies.items()
+        if point.figure in (figure, "cycles_with_host")
+    ]
+    if steps:
+        pieces = [piece for piece in whole.pieces if piece.step and piece.step.number in steps and piece.cycles]
+        scale = cycles / max(sum(piece.cycles for piece in pieces if piece.is_charged), 1)
+        pieces = [piece._replace(cycles=piece.cycles * scale) for piece in pieces] or [Piece(TRANSFERS, cycles)]
+    elif point.figure not in copies:
+        pieces += whole.pieces
+
+    def repriced(other: Machine) -> float:
+        """On the same critical path."""
+        before, after = ({n: each.sources(machine) for n, each in calls.items()} for machine in (low.machine, other))
+        changes = (
+            piece.cycles * (after[number].get(piece.source, 0) / before[number][piece.source] - 1)
+            for piece in pieces
+            if piece.step and piece.is_charged and before.get(number := piece.step.number, {}).get(piece.source)
+        )
+        return cycles + sum(changes)
+
+    retime = whole.retime if is_paired and point.figure in WHOLE_RUNS else None  # it keeps the program alive
+    return _compared(point, basis, replace(whole, cycles=cycles, pieces=pieces, retime=retime), repriced)
+
+
+def _compared(
+    point: Measurement, basis: str | None, exposure: Exposure, repriced: Callable[[Machine], float]
+) -> Comparison:
+    """Where a machine names no fitted rates, each law as a whole counts as fitted. Transfers always do."""
+    machine, cycles = exposure.machine, exposure.cycles
+    fitted = machine.fidelity.fitted if machine.fidelity and point.calibration else ()
+    terms: dict[Hashable, float] = defaultdict(float)
+    for name in fitted:
+        terms[name] = repriced(structs.replace(machine, rates=machine.rates | {name: 2 * machine.rates[name]})) - cycles
+    for piece in exposure.pieces:
+        if piece.is_charged and not piece.source.use and (piece.source == TRANSFERS or not fitted):
+            terms[piece.source] += piece.cycles
+    return Comparison(point, cycles, basis, exposure=exposure, terms=terms)
 
 
 def _simulate(model: Path, machine: Machine, point: Measurement) -> tuple[Program, Result]:
     graph = api.load(model, {name: size(name, text) for name, text in point.sizes.items()})
     program = api.compile(graph, machine, point.pins, recipe=point.recipe)
     return program, api.run(program, timing_only=True)
-
-
-def _exposure(program: Program, result: Result, figure: str) -> Exposure | None:
-    if figure not in ("cycles", "cycles_with_host"):
-        return None
-    exposure, host = exposure_of(program.built.low, result), result.profile.manifest.host_cycles
-    if figure == "cycles":
-        return exposure
-    copies = {ErrorSource("host", "write"): host.params + host.inputs, ErrorSource("host", "read"): host.outputs}
-    return replace(exposure, cycles=exposure.cycles + sum(copies.values()), on_path={**exposure.on_path, **copies})
 
 
 def _cycles_by_ground(profile: Profile) -> Ints:
@@ -166,19 +185,22 @@ def _cycles_by_ground(profile: Profile) -> Ints:
     return sum_by(cells, path["end"] - path["start"], math.prod(shape)).reshape(shape)
 
 
-def _figure(profile: Profile, point: Measurement) -> tuple[int, str | None]:
+def _figure(profile: Profile, point: Measurement) -> tuple[int, str | None, list[int]]:
+    """Its cycles, their basis, and the numbers of the steps that it names."""
     host, cycles, sources = profile.manifest.host_cycles, profile.cycles or 0, _cycles_by_ground(profile)
     copies = {"host_in": host.params + host.inputs, "host_out": host.outputs}
     if point.figure in copies:
-        return copies[point.figure], None
+        return copies[point.figure], None, []
+    numbers = []
     if point.steps:
         rows = step_rows(profile)
         steps = [_step(rows, pattern, point.figure) for pattern in point.steps]
         cycles = sum(step["longest"] if point.figure == "longest" else step["exchange"][point.figure] for step in steps)
-        sources = sources[[step["step"] for step in steps]]
+        numbers = [step["step"] for step in steps]
+        sources = sources[numbers]
     elif point.figure == "cycles_with_host":
         cycles += sum(copies.values())
-    return cycles, _GROUNDS[sources.sum(axis=0).argmax()] if sources.any() else None
+    return cycles, _GROUNDS[sources.sum(axis=0).argmax()] if sources.any() else None, numbers
 
 
 def _step(rows: Sequence[dict[str, Any]], pattern: str, figure: str) -> dict[str, Any]:
