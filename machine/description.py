@@ -59,7 +59,7 @@ class Multiplier(Section, frozen=True, kw_only=True):
 class Fidelity(Section, frozen=True, kw_only=True):
     """The errors to expect, as rows that were left out of the fit show them. Where none applies, it is unknown.
 
-    Each op may take `op_cycles` to start, which are not simulated. `fitted` names the rates that were fitted to the calibration rows.
+    Each op may take `op_cycles` to start, which are not simulated. `fitted` names the rates that were fitted.
     """
 
     measured: Spread | None = None

@@ -186,7 +186,8 @@ def _shared_out(
             if piece.fused and _changes_in_fusion(machine, source):
                 yield piece
         else:
-            yield whole._replace(source=source, cycles=float(each * of_calls), fused=(), size=0)
+            size = whole.size if source == SAVED_LAUNCHES else 0  # a launch is the same at any size
+            yield whole._replace(source=source, cycles=float(each * of_calls), fused=(), size=size)
 
 
 def _changes_in_fusion(machine: Machine, source: ErrorSource) -> bool:

@@ -180,14 +180,18 @@ def _by_source(a: Exposure, b: Exposure, errors: Errors) -> list[Doubt]:
 
 def _by_op(differing: Iterable[tuple[Piece, int]], errors: Errors) -> list[Doubt]:
     """What one side alone does for an op is wrong as a whole, and by itself."""
-    known: dict[tuple[str, int], list[tuple[float, Range]]] = defaultdict(list)
+    known: dict[tuple[str, int], list[tuple[Piece, Range]]] = defaultdict(list)
     for piece, side in differing:
         if piece.op and (error := error_of(piece, errors)):
-            if piece.source == TRANSFERS and not piece.variant:
-                error = errors.get("schedule", error)
-            # A launch that is not saved adds to the op, as work does that takes longer.
-            known[piece.op, side].append((side * abs(piece.cycles), error))
-    return [_together(SCHEDULES, parts)._replace(op=op) for (op, _), parts in known.items()]
+            is_plain_move = piece.source == TRANSFERS and not piece.variant
+            known[piece.op, side].append((piece, errors.get("schedule", error) if is_plain_move else error))
+    doubts = []
+    for (op, side), parts in known.items():
+        # A fused piece repeats cycles that may be here already.
+        cycles = max(sum(abs(piece.cycles) for piece, _ in parts if bool(piece.fused) == fused) for fused in (0, 1))
+        low, high = (sum(abs(piece.cycles) * error[end] for piece, error in parts) / cycles for end in (0, 1))
+        doubts.append(Doubt(SCHEDULES, side * cycles, Range(low, high), op))
+    return doubts
 
 
 def _together(source: ErrorSource, parts: Sequence[tuple[float, Range]]) -> Doubt:

@@ -8,7 +8,8 @@ from typer.testing import CliRunner
 
 import tilewright as tw
 from tilewright.cli.commands import app
-from tilewright.studies.validate import differences, validation
+from tilewright.machine.loading import BUILT_IN
+from tilewright.studies.validate import differences, sizing, validation
 from tilewright.studies.validate.measurements import read_measurements
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -28,15 +29,58 @@ def saved(path, text):
     return path
 
 
-@pytest.mark.parametrize(("name", "quick"), [("ipu21", {"exchange"}), ("wse2", {"top-k", "transfers"})])
-def test_the_stated_fidelity_covers_the_quick_points(name, quick):
-    points = [p for p in validation.carried(name) if p.kernel or (p.group in quick and p.model.exists())]
-    comparisons = validation.validate(name, points)
-    assert [c.reason for c in comparisons if c.reason] == []
-    for row in validation.by_basis(comparisons, tw.load_machine(name)):
-        if row["points"]:
-            assert row["rms"] <= row["stated"] <= row["rms"] + 0.1, row
-    assert all(point.source for point in validation.carried(name))
+@pytest.mark.parametrize("name", [pytest.param(name, marks=pytest.mark.broad) for name in ("ipu21", "wormhole")])
+def test_a_machine_states_the_errors_that_its_rows_give_and_they_hold_pairs_left_out(name):
+    found = report("machine", "validate", name)
+    assert all(point["source"] and not point["reason"] for point in found["points"])
+    for figure in found["fidelity"]:
+        if figure["sized"] and figure["range"]:
+            assert figure["range"] == pytest.approx(figure["sized"], rel=0.1, abs=0.02), figure
+    left_out = found["coverage"][0]
+    assert left_out["rows"] == "left out" and left_out["called_wrongly"] == 0
+    assert left_out["held"] >= 0.9 * left_out["pairs"] and left_out["called"] >= left_out["pairs"] / 3
+
+
+def test_the_errors_of_the_ipus_laws_are_those_of_its_kernels():
+    comparisons = validation.validate("ipu21", [point for point in validation.carried("ipu21") if point.kernel])
+    figures = [
+        row for row in sizing.by_figure(comparisons, tw.load_machine()) if row["basis"] not in ("fabric", "sync")
+    ]
+    assert len(figures) > 10 and [row["range"] for row in figures] == [row["sized"] for row in figures]
+
+
+def adding(tmp_path, rows, fitted=()):
+    """Rows of one law, each with its width and its published cycles, on a machine that carries them."""
+    lines = [f"w{width},add,W={width},{cycles},yes,{against}\n" for width, cycles, against in rows]
+    saved(tmp_path / "rows.csv", "id,kernel,sizes,published,calibration,against\n" + "".join(lines))
+    text = BUILT_IN["wse2"].read_text().replace("measurements/wse2.csv", "rows.csv")
+    text = text.replace("[fidelity]\n", f"[fidelity]\nfitted = {json.dumps(fitted)}\n")
+    return report("machine", "validate", saved(tmp_path / "chip.toml", text))
+
+
+def test_an_error_is_that_of_a_refit_without_the_row(tmp_path):
+    """Two rows are fitted 10% from each. Either alone would put the other 20% off."""
+    found = adding(tmp_path, [(45_000, 100_000, ""), (55_000, 100_000, "")], ["clash"])
+    [derived] = [figure for figure in found["fidelity"] if figure["points"]]
+    assert derived["rms"] == pytest.approx(0.2, abs=0.01)
+    assert derived["sized"][0] < -0.2 and derived["sized"][1] > 0.25
+
+
+def test_the_fitted_rates_are_found_again_from_the_rows(tmp_path):
+    found = adding(tmp_path, [(width, 3 * width + 50, "") for width in (10, 100, 1000)], ["clash", "vector_start"])
+    assert {rate["rate"]: round(rate["fitted"], 2) for rate in found["rates"]} == {"clash": 3, "vector_start": 24}
+    with pytest.raises(tw.Error, match="no rate `clsah`"):
+        adding(tmp_path, [(10, 80, "")], ["clsah"])
+
+
+def test_a_pair_is_judged_again_without_its_own_rows(tmp_path):
+    """The file's error is wide enough for the odd row, which the other rows give no hint of."""
+    rows = [(width, 2 * width + 32, "") for width in (10_000, 20_000, 30_000, 40_000)] + [(50_000, 120_000, "w40000")]
+    found = adding(tmp_path, rows)
+    assert [(row["rows"], row["pairs"], row["held"]) for row in found["coverage"]] == [
+        ("left out", 1, 0),
+        ("in view", 1, 1),
+    ]
 
 
 def test_the_published_kernels_of_the_epilogue_experiment_are_exact():

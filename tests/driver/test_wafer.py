@@ -20,7 +20,7 @@ def test_a_pass_takes_as_long_as_on_silicon(examples, point):
     published, side = int(point.tiles.partition("x")[0]), 40
     method = "summa-overlap" if point.group == "SUMMA" else "cannon-overlap"
     program = product(examples, method, int(point.sizes["N"]) // published * side, side)
-    assert tw.run(program, timing_only=True).cycles / side == pytest.approx(point.published / published, rel=0.06)
+    assert tw.run(program, timing_only=True).cycles / side == pytest.approx(point.published / published, rel=0.03)
 
 
 def test_cannon_wins_on_small_blocks_and_summa_on_large_ones(examples):
