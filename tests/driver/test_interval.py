@@ -170,7 +170,7 @@ def test_an_unmeasured_part_that_is_the_same_or_small_leaves_the_verdict():
     text += "o = attention(q, q, q)\nup = x @ w\noutput o, up"
     same = ab(text, tw.load_machine("ipu21", 4), {"up.grid": "1x1x1"}, {"up.grid": "4x1x1"})
     assert same.too_close_to_call is False and not any("kernel" in name for name in same.unmeasured)
-    text = "input x: f16[4096, 32]\nparam w: f16[32, 32]\ninput z: f16[48, 8]\nup = x @ w\nr = cumsum(z)\noutput up, r"
+    text = "input x: f16[4096, 32]\nparam w: f16[32, 32]\ninput z: f16[48, 8]\nup = x @ w\nr = cumsum(z, axis=1)\noutput up, r"
     small = ab(text, tw.load_machine("ipu21", 8), {"tiles": 1}, {"tiles": 8})
     assert small.too_close_to_call is False and "the law cumsum" in small.unmeasured
 
