@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from tilewright.base.arrays import Array, Ints
+
 
 class Cursor(NamedTuple):
     """`(first + step * pass) // divisor`, and that modulo `modulus` if there is one. With no loop the pass is 0."""
@@ -26,3 +28,18 @@ class Cursor(NamedTuple):
             return str(self.at({}))
         count = self.loop if (self.first, self.step) == (0, 1) else f"({self.first}+{self.step}*{self.loop})"
         return count + f"//{self.divisor}" * (self.divisor > 1) + f"%{self.modulus}" * (self.modulus > 0)
+
+
+class Shift(NamedTuple):
+    """The sum of some cursors, each times its step, picks a call's arguments: `arguments[i]` where it is `amounts[i]`.
+
+    The amounts ascend, and `shares` has the share of the passes in which each one occurs.
+    """
+
+    terms: tuple[tuple[Cursor, int], ...]
+    amounts: Ints
+    shares: Array
+    arguments: Ints
+
+    def row(self, passes: Mapping[str, int]) -> int:
+        return int(self.amounts.searchsorted(sum(cursor.at(passes) * step for cursor, step in self.terms)))

@@ -128,7 +128,7 @@ class Session:
         require("program", program, Program, _A_PROGRAM)
         self._graph, self._title, self._seed = program.graph, program.title, _seed(seed)
         self._params = _bind(self._graph, data, self._seed, inputs=False)
-        self._runner, self._is_torn = Runner(program, self._params), False
+        self._runner = Runner(program, self._params)
 
     def __repr__(self) -> str:
         return f"<Session of {self._title}>"
@@ -141,15 +141,8 @@ class Session:
     def run(self, inputs: Mapping[str, Any] | None = None, *, check: bool = False) -> Result:
         """As `tw.run`, with an array for every input."""
         require_named("inputs", inputs)
-        if self._is_torn:
-            message = "an earlier run of this session stopped partway, so its state may be half changed"
-            raise Error(message, help="start another session, with an earlier `state` in its data")
         values = bind_inputs(self._graph, self._params, inputs or {})
-        try:
-            return self._runner.run(values, check, {"seed": self._seed or 0})
-        except BaseException:
-            self._is_torn = bool(self._graph.state)
-            raise
+        return self._runner.run(values, check, {"seed": self._seed or 0})
 
 
 def evaluate(graph: Graph, data: Mapping[str, Any] | None = None, *, seed: int | None = None) -> dict[str, Array]:

@@ -173,15 +173,20 @@ class _Lowering:
         if step.arguments is not None:
             arguments = np.repeat(step.arguments, replicas, axis=0)
         tensors = (*map(self.shards, step.operands + step.results), own)
-        priced = priced_arguments(step.kernel, arguments)
-        if (key := (tensors, count, priced.tobytes())) not in self._forms:
-            self._forms[key] = _forms(tensors, count, priced)
+
+        def forms(arguments: Ints) -> tuple[tuple[Form, ...], Ints]:
+            priced = priced_arguments(step.kernel, arguments)
+            if (key := (tensors, count, priced.tobytes())) not in self._forms:
+                self._forms[key] = _forms(tensors, count, priced)
+            return self._forms[key]
+
         operands, results = (tuple(self._address(t, tiles) for t in ts) for ts in (step.operands, step.results))
         watches = tuple(
             Watch(p.value.name, p.result, p.partition.shape, self._origins(p.partition, own)) for p in step.probes
         )
-        table = (tiles, *self._forms[key], arguments, operands, results)
-        return Call(label, step.kernel, *table, watches, replicas, step.turns)
+        table = (tiles, *forms(arguments), arguments, operands, results)
+        shifted = list(map(forms, step.shift.arguments)) if step.shift else ()
+        return Call(label, step.kernel, *table, watches, replicas, step.turns, shift=step.shift, shifted_forms=shifted)
 
     def _chain(self, label: Label, chain: mid.Chain) -> Iterator[Step | Wait]:
         """A call and an exchange for each position in the lanes, from their far ends. The plan has the last waits."""

@@ -12,7 +12,7 @@ import numpy as np
 
 from tilewright.base.arrays import Ints, Shape, sum_by
 from tilewright.base.contents import Content
-from tilewright.base.cursors import Cursor
+from tilewright.base.cursors import Cursor, Shift
 from tilewright.base.dtypes import DType
 from tilewright.base.errors import InvalidProgram
 from tilewright.base.sharing import once_per_table
@@ -117,7 +117,8 @@ class Watch(NamedTuple):
 class Call:
     """A kernel call on each of `tiles`. Runs of `replicas` rows do the same work.
 
-    With `turns`, each pass of a loop has its own rows and arguments, which `at` looks up.
+    With `turns`, each pass of a loop has its own rows and arguments, which `at` looks up. With a `shift`, it has its
+    own arguments and one of the `shifted_forms`, and the call of a pass names this one as its `whole`.
     """
 
     label: Label
@@ -132,6 +133,10 @@ class Call:
     replicas: int = 1
     turns: Turns | None = None
     priced_by_row: bool = False
+    shift: Shift | None = None
+    shifted_forms: Sequence[tuple[tuple[Form, ...], Ints]] = ()
+    whole: "Call | None" = None
+    _shifted: dict[int, "Call"] = field(default_factory=dict, init=False, repr=False)
 
     def take(self, rows: Ints) -> "Call":
         used, form = np.unique(self.form[rows], return_inverse=True) if self.forms[1:] else ([0], 0 * rows)
@@ -146,6 +151,11 @@ class Call:
         )
 
     def at(self, passes: Passes) -> "Call | None":
+        if self.shift:
+            if (row := self.shift.row(passes)) not in self._shifted:
+                (forms, form), arguments = self.shifted_forms[row], self.shift.arguments[row]
+                self._shifted[row] = replace(self, forms=forms, form=form, arguments=arguments, shift=None, whole=self)
+            return self._shifted[row]
         if self.turns is None:
             return self
         rows, arguments = self.turns.at(passes[self.turns.loop])

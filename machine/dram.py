@@ -61,8 +61,9 @@ class Paged(Struct, frozen=True, cache_hash=True):
 class Window(Struct, frozen=True, cache_hash=True):
     """Element `i` of a view of `shape` is element `start + i . strides` of the array, counted in row-major order.
 
-    A tensor in SRAM is a block of that view. Each of the `moves` shifts it along an axis by a step for each count of a
-    cursor, and each of the `slices` shifts the whole view. Outside it, a read gives zero and a write is lost.
+    A tensor in SRAM is a block of that view, at first from its `corner` on. Each of the `moves` shifts the block along
+    an axis by a step for each count of a cursor, and each of the `slices` shifts the whole view. Outside the view, a
+    read gives `fill` and a write is lost.
     """
 
     shape: Shape
@@ -70,10 +71,12 @@ class Window(Struct, frozen=True, cache_hash=True):
     start: int = 0
     moves: tuple[tuple[Cursor, int, int], ...] = ()
     slices: tuple[tuple[Cursor, int], ...] = ()
+    corner: Shape = ()
+    fill: float = 0
 
     def at(self, passes: Mapping[str, int]) -> tuple[int, list[int]]:
         """Where the view starts in the array, and the block in the view."""
-        corner = [0] * len(self.shape)
+        corner = list(self.corner or [0] * len(self.shape))
         for cursor, axis, step in self.moves:
             corner[axis] += cursor.at(passes) * step
         return self.start + sum(cursor.at(passes) * stride for cursor, stride in self.slices), corner
@@ -99,7 +102,8 @@ def requests(
     """
     start, corner = window.at(passes)
     origins = origins + np.array(corner, np.int64)
-    extents = np.clip(np.array(window.shape, np.int64) - origins, 0, extents)
+    ends, origins = np.minimum(origins + extents, np.array(window.shape, np.int64)), np.maximum(origins, 0)
+    extents = np.maximum(ends - origins, 0)
     strides, columns = np.array(window.strides, np.int64), array.columns
     is_across, is_down = (strides != 0) & (abs(strides) < columns), abs(strides) >= columns
     height, width = (extents[:, axes].prod(axis=1) * extents.all(axis=1) for axes in (is_down, is_across))

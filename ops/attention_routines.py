@@ -4,7 +4,8 @@ Its queries are `[batch, key heads, group, rounds, strip, E]`: a strip from each
 tile has early ones and late ones, and gains alike from what a causal mask hides. Keys are dealt in the same way. A
 tile that has only some of the keys also gives, for each query, its largest score and the total of its weights.
 
-A call's arguments are those of `effort`, and then where its strips of queries and of keys begin.
+A call's arguments are those of `effort`, then where its strips of queries and of keys begin, and last by how many
+positions the block of queries in this pass lies after that of the keys.
 """
 
 import functools
@@ -68,9 +69,9 @@ class _Tiles:
 
     def __init__(self, stage: Stage, arguments: Ints, shape: Sequence[int], keys: int, rest: Sequence[Array]) -> None:
         self.stage, self.sight, self.shape = stage, (sight := stage["sight"]), tuple(shape)
-        origins, strips = arguments[:, 3:], (shape[-1], keys // sight.keys.rounds)
+        origins, strips = arguments[:, 3:5], (shape[-1], keys // sight.keys.rounds)
         is_given = sight.causal and sight.offset is None
-        offset = rest[0].reshape(-1).astype(np.int64) if is_given else sight.offset
+        offset = arguments[:, 5] + (rest[0].reshape(-1) if is_given else sight.offset or 0)
         self.effort = sight.effort(origins, strips, offset) if is_given else None
         self.keys = int((arguments if self.effort is None else self.effort)[:, 2].max())
         self._mask = rest[-1].reshape(*rest[-1].shape[:-2], -1) if sight.masked else None
@@ -120,11 +121,17 @@ def _stored(partials: DType, exact: Array) -> Array:
 
 
 def _flash(stage: Stage, args: Sequence[Array], arguments: Ints) -> Computed:
+    """If it `carries`, its first operands after v are its own results for earlier keys, which start as zeros."""
     q, k, v, *rest = args
+    carried, rest = (rest[:2], rest[2:]) if stage["carries"] else ([], rest)
     tiles = _Tiles(stage, arguments, q.shape[:-1], k[0].size // k.shape[-1] // math.prod(q.shape[1:3]), rest)
     q, k, v, partials, narrow = tiles.by_head(q), tiles.keyed(k), tiles.keyed(v), stage["partials"], stage["reads"]
     top, total = np.full((*q.shape[:-1], 1), -np.inf, np.float32), np.zeros((*q.shape[:-1], 1), np.float32)
     result = np.zeros((*q.shape[:-1], v.shape[-1]), np.float32)
+    if carried:
+        earlier, moments = map(tiles.by_head, carried)
+        total = moments[..., 1:]
+        top, result = np.where(total == 0, top, moments[..., :1]), earlier * total
     for first in range(0, tiles.keys, tiles.sight.block):
         keys = slice(first, min(first + tiles.sight.block, tiles.keys))
         scores = tiles.masked(_stored(partials, q @ k[..., keys, :].swapaxes(-1, -2)), keys)

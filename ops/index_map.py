@@ -4,13 +4,24 @@ An op's work is a box, its space. For `mk,kn->mn` that has the axes m, n and k. 
 map says what each tile reads and makes; an axis that the result lacks leaves partial results, which a monoid joins.
 """
 
+import math
 from dataclasses import KW_ONLY, dataclass
 from typing import Literal, NamedTuple, TypeAlias
 
 from tilewright.base.arrays import Shape
+from tilewright.base.dtypes import DType
 from tilewright.ops.views import Reshape, ShapeOps
 
 Monoid: TypeAlias = Literal["sum", "max", "min", "pick"]  # of what `pick` joins, all but one are zero
+
+
+def neutral_of(monoid: Monoid, dtype: DType) -> float:
+    """The value that changes no other when the two are joined."""
+    if monoid in ("sum", "pick"):
+        return 0
+    if dtype.is_float:
+        return -math.inf if monoid == "max" else math.inf
+    return -int(dtype.largest) - 1 if monoid == "max" else int(dtype.largest)
 
 
 class Projection(NamedTuple):

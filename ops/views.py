@@ -1,11 +1,12 @@
 """The ways to rearrange a tensor. A chain of them is a view, which a move reads through."""
 
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 from msgspec import Struct
 
 from tilewright.base.arrays import Array, Shape
+from tilewright.base.cursors import Cursor
 
 
 class Reshape(Struct, frozen=True, cache_hash=True):
@@ -36,12 +37,45 @@ class Windows(Struct, frozen=True, cache_hash=True):
     lengths: tuple[int, ...]
 
 
-ShapeOp: TypeAlias = Reshape | Transpose | Slice | Broadcast | Windows
+class Sweep(NamedTuple):
+    """Along an axis, the `count` blocks that a cursor counts begin `step` apart, from `start` on."""
+
+    axis: int
+    cursor: Cursor
+    count: int  # type: ignore[assignment]
+    step: int
+    start: int
+
+
+class Cutout(Struct, frozen=True, cache_hash=True):
+    """The block that a pass of a loop works on, which only a transfer to or from DRAM can address.
+
+    It reads as `fill` past the ends of its tensor.
+    """
+
+    shape: Shape
+    sweeps: tuple[Sweep, ...]
+    fill: float = 0
+
+
+ShapeOp: TypeAlias = Reshape | Transpose | Slice | Broadcast | Windows | Cutout
 ShapeOps: TypeAlias = tuple[ShapeOp, ...]
 
 
 def with_rank(shape: Shape, rank: int) -> Reshape:
     return Reshape((1,) * (rank - len(shape)) + shape)
+
+
+def shape_after(shape: Shape, ops: ShapeOps) -> Shape:
+    for op in ops:
+        match op:
+            case Transpose(axes):
+                shape = tuple(shape[axis] for axis in axes)
+            case Windows(axis, _, lengths):
+                shape = (*shape[:axis], sum(lengths), *shape[axis + 1 :])
+            case _:
+                shape = op.shape
+    return shape
 
 
 def rearranged(array: Array, ops: ShapeOps) -> Array:

@@ -74,7 +74,10 @@ def _index_map(use: Use) -> IndexMap:
     batch, channels, *counts = use.result.shape
     depth, last = use.operands[1].shape[1] if use.operands[1:] else 1, len(counts) + 1
     channels_first = Transpose((0, last, *range(1, last)))
-    return IndexMap((batch, *counts, channels, depth), (), tuple(range(last + 1)), to_result=(channels_first,))
+    extents, writes = (batch, *counts, channels, depth), tuple(range(last + 1))
+    return IndexMap(
+        extents, (), writes, monoid="max" if use.op.name == "max_pool" else "sum", to_result=(channels_first,)
+    )
 
 
 def _windows(x: Array, slides: Slides, filler: float = 0) -> Array:

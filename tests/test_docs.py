@@ -57,8 +57,9 @@ def split_redirection(words):
 
 
 def demo():
-    recipe = read(ROOT / "Makefile").split("\ndemo:")[1].split("\n\n")[0]
-    return shlex.split(recipe.replace("\\\n", " ").split("$(BIN)/")[1])
+    lines = subprocess.check_output(["make", "--dry-run", "--old-file=env", "demo"], cwd=ROOT, text=True)
+    commands = map(shlex.split, lines.replace("\\\n", " ").splitlines())
+    return [["tilewright", *words[1:]] for words in commands if words[0].endswith("/tilewright")]
 
 
 def leaf_commands(command, path=()):
@@ -73,7 +74,9 @@ COMMANDS = dict(leaf_commands(typer.main.get_command(app)))
 
 def run(words, cli):
     """Installing, testing and benchmarking are not run from here."""
-    words, target = split_redirection(demo() if words == ["make", "demo"] else words)
+    if words == ["make", "demo"]:
+        return "".join(run(each, cli) for each in demo())
+    words, target = split_redirection(words)
     if words[0] == "hf":
         subprocess.run([Path(sys.executable).with_name("hf"), *words[1:]], check=True, capture_output=True)
     if words[0] != "tilewright":

@@ -18,7 +18,7 @@ from tilewright.check.op_by_op import OpByOp
 from tilewright.check.overflows import Overflows
 from tilewright.frontend.graph.ir import Graph, Node, Value
 from tilewright.frontend.graph.reference import apply, evaluate, evaluate_with_state
-from tilewright.mid.plan.steps import Compute, Plan, each_step
+from tilewright.mid.plan.steps import Assembly, Compute, Plan, Probe, each_step
 from tilewright.ops.views import rearranged
 
 
@@ -124,12 +124,22 @@ class Walk:
         return tuple(results), expected
 
     def _simulated(self, value: Value) -> Array:
-        probe, made = self._probes[value], self._early[value.name]
-        while len(made) < probe.passes:
-            name, array = next(self._simulation)
-            self._early[name].append(array)
-        array = np.stack([made.popleft() for _ in range(probe.passes)]) if probe.passes > 1 else made.popleft()
-        return rearranged(array, probe.ops).reshape(value.shape)
+        probe = self._probes[value]
+        return self._assembled(probe, probe.assemblies).reshape(value.shape)
+
+    def _assembled(self, probe: Probe, assemblies: Sequence[Assembly]) -> Array:
+        if not assemblies:
+            while not self._early[probe.value.name]:
+                name, array = next(self._simulation)
+                self._early[name].append(array)
+            return rearranged(self._early[probe.value.name].popleft(), probe.ops)
+        shape, block, passes, ops = assemblies[-1]
+        whole = np.empty(shape, probe.value.dtype.real)
+        for number in range(passes):
+            corner = {each.axis: each.cursor.at({each.cursor.loop: number}) * each.step for each in block.sweeps}
+            place = whole[tuple(slice(corner.get(a, 0), corner.get(a, 0) + n) for a, n in enumerate(block.shape))]
+            place[...] = self._assembled(probe, assemblies[:-1]).reshape(block.shape)[tuple(map(slice, place.shape))]
+        return rearranged(whole, ops)
 
 
 def _same_bits(a: Array, b: Array) -> bool:

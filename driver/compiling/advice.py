@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator, Mapping
 
 from tilewright.base.formats import FORMATS
-from tilewright.frontend.graph.ir import Graph, walk
+from tilewright.frontend.graph.ir import Graph, Value, walk
 from tilewright.machine.description import Machine
 from tilewright.machine.loading import BUILT_IN, load_machine
 
@@ -40,7 +40,21 @@ def _narrower(graph: Graph, machine: Machine) -> Iterator[str]:
     largest = max(loaded, key=lambda value: math.prod(value.shape) * value.dtype.format.packed_bits)
     bits = largest.dtype.format.packed_bits
     kinds = [kind for kind in machine.types if FORMATS[kind].is_float and FORMATS[kind].packed_bits < bits]
+    if not _only_multiplied(graph, largest):
+        kinds = [kind for kind in kinds if not FORMATS[kind].is_for_products]
     if kinds and not graph.original:
         yield f"a narrower type for `{largest.name}`: {', '.join(kinds)}"
     elif "f16" in kinds and not any(value.dtype.kind == "f16" for node in graph.nodes for value in node.results):
         yield "--float16"
+
+
+def _only_multiplied(graph: Graph, value: Value) -> bool:
+    """Whether products and casts are all that read it, through any views."""
+    views = {value}
+    for node in walk(graph.nodes):
+        if not views.isdisjoint(node.operands):
+            if node.record.rearranges:
+                views.add(node.result)
+            elif node.family != "product" and not node.record.converts:
+                return False
+    return True

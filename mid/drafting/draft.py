@@ -8,6 +8,7 @@ from msgspec import Struct, structs
 
 from tilewright.base.arrays import Ints, Shape
 from tilewright.base.contents import Content
+from tilewright.base.cursors import Shift
 from tilewright.base.dtypes import I32, DType
 from tilewright.base.tokens import Wait
 from tilewright.frontend.graph.ir import Idiom, Node, Value
@@ -18,8 +19,9 @@ from tilewright.mid.drafting.choices import Chooser
 from tilewright.mid.drafting.facts import Facts
 from tilewright.mid.drafting.homes import Home, choose_home, default_layout, home_in_dram
 from tilewright.mid.drafting.names import Names
-from tilewright.mid.drafting.paging import READS, WRITES, choose_memory, in_dram, keeps_blocks, whole_window, window_on
+from tilewright.mid.drafting.paging import READS, WRITES, choose_memory, in_dram
 from tilewright.mid.drafting.routes import Router
+from tilewright.mid.drafting.strides import as_it_lies, keeps_blocks, skips_columns, whole_window, window_on
 from tilewright.mid.plan import costs
 from tilewright.mid.plan.layout import Layout, Owners, Partition, split
 from tilewright.mid.plan.steps import (
@@ -39,7 +41,7 @@ from tilewright.mid.plan.steps import (
     Tensor,
 )
 from tilewright.mid.plan.view import identity
-from tilewright.ops.kernel import Kernel, one_stage
+from tilewright.ops.kernel import Kernel, Scalar, StageResult, one_stage, stage
 from tilewright.ops.views import Reshape, ShapeOps
 
 
@@ -73,11 +75,13 @@ class Draft:
         self.loads: list[Load] = []
         self.idioms: list[Idiom] = []  # that run as one op
         self.code_bytes = 0
+        self.names = names
         self._router = Router(machine, chooser, names)
         self.tensor = self._router.tensor
         self._steps: list[Statement] = []
         self._pending = _Pending()
         self.fetched: dict[tuple[Value, ShapeOps, Layout], Tensor] = {}
+        self._read_already: dict[tuple[str, Window], Tensor] = {}
 
     @property
     def steps(self) -> Sequence[Statement]:
@@ -85,12 +89,16 @@ class Draft:
 
     def array(self, name: str, dtype: DType, shape: Shape, holds: Content | None = None) -> Tensor:
         """A new tensor in DRAM."""
-        return in_dram(self._router.names.fresh(name), dtype, shape, holds=holds)
+        return in_dram(self.names.fresh(name), dtype, shape, holds=holds)
 
     def scratch(self, name: str, words: int, owners: Owners) -> Tensor:
         """Working memory of a kernel."""
         tiles = len(owners.array)
         return self.tensor(f"{name}, working memory", I32, Layout(Partition((split(words * tiles, tiles),), owners)))
+
+    def holder(self, value: Value) -> tuple["Draft", Value, ShapeOps]:
+        """The draft that fetches a value, and the value as ops of one that this draft knows."""
+        return self, value, ()
 
     def locate(self, value: Value, in_dram: bool = False) -> Placed | None:
         """None for what the host provides, until someone has fetched it, and by default for what no tile holds."""
@@ -140,7 +148,7 @@ class Draft:
         return self._bring(source, ops, layout, name)
 
     def copy_into(self, value: Value, target: Tensor, origin: Shape | None = None) -> None:
-        """Has `value` fill `target` from `origin` on, or else all of it, before the next step."""
+        """Has `value` fill a `target` in SRAM from `origin` on, or else all of it, before the next step."""
         (base, ops), shape = self.facts.resolve(value), target.partition.shape
         if origin is None and value.shape != shape:
             ops += (Reshape(shape),)
@@ -148,36 +156,31 @@ class Draft:
             whole = origin is None or value.shape == shape
             placed = self._load(base, ops, target.layout if whole else default_layout(value.shape, self.machine))
         name, source, ops = f"{value.name} for {target.name}", placed.tensor, placed.ops + ops
-        if target.in_dram:
-            self.write(target, self._bring(source, ops, default_layout(shape, self.machine, target.dtype), name), ())
-            return
         if target.dtype.format.block:
-            self._convert(self._bring(source, ops, target.layout, name), target)
+            self.converted(self._bring(source, ops, target.layout, name), target)
             return
-        early, source, view = self._router.as_one_view(self._movable(source), ops, name)
+        early, source, view = self._router.as_one_view(*self._movable(source, ops), name)
         self._queue([*early, self._router.plainly(source, view, target, origin)])
 
     def overwrite(self, target: Tensor, source: Tensor) -> None:
-        if target.in_dram:
-            self.write(target, source, ())
-        elif target.dtype.format.block:
-            self._convert(source, target)
+        if target.dtype.format.block:
+            self.converted(source, target)
         else:
             self._queue([self._router.plainly(source, identity(source.partition.shape), target)])
 
-    def write(self, array: Tensor, source: Tensor, nodes: Sequence[Node]) -> None:
-        """All of an array in DRAM, at once."""
-        source = self.as_type(source, array.dtype)
+    def write(self, array: Tensor, source: Tensor, nodes: Sequence[Node], onto: ShapeOps = ()) -> None:
+        """All of an array in DRAM, or the part that the ops `onto` select, at once."""
+        window, source = window_on(array, onto), self.as_type(source, array.dtype)
+        assert window
         self.flush(nodes)
-        self.finish(self.start_dma([Paging(array, whole_window(array), source, True, WRITES)], nodes))
+        self.finish(self.start_dma([Paging(array, window, source, True, WRITES)], nodes))
 
     def as_type(self, source: Tensor, dtype: DType) -> Tensor:
         """Packs plain floats that hold a block float, or unpacks one, where they lie."""
         if source.dtype == dtype:
             return source
-        target = self.tensor(f"{source.name}, {'packed' if dtype.format.block else 'unpacked'}", dtype, source.layout)
-        self._convert(source, target)
-        return target
+        name = f"{source.name}, {'packed' if dtype.format.block else 'unpacked'}"
+        return self.converted(source, self.tensor(name, dtype, source.layout))
 
     def start_dma(self, parts: Sequence[Paging], nodes: Sequence[Node]) -> str:
         step = Dma(tuple(parts), nodes=self.facts.members(nodes), cost=costs.dram_cost(self.machine, parts))
@@ -199,8 +202,27 @@ class Draft:
         arguments: Ints | None = None,
         scratch: Sequence[Tensor] = (),
         probes: Sequence[Probe] = (),
+        shift: Shift | None = None,
     ) -> None:
-        self.add(self._call(kernel, operands, results, domain, nodes, arguments, scratch, probes))
+        step = self._call(kernel, operands, results, domain, nodes, arguments, scratch, probes)
+        if shift:
+            cycles = costs.shifted_cycles(self.machine, kernel, operands, results, domain, shift)
+            step = replace(step, shift=shift, cost=Cost(compute=cycles))
+        self.add(step)
+
+    def clear(self, tensor: Tensor, node: Node, value: float = 0) -> None:
+        fill = stage("cast", [Scalar(value, tensor.dtype)], tensor.dtype, name="clear")
+        self.compute(Kernel((fill,), (StageResult(0),)), [], [tensor], tensor.layout, [node])
+
+    def converted(self, source: Tensor, target: Tensor, nodes: Sequence[Node] = ()) -> Tensor:
+        """Casts a tensor into another of the same layout, and gives that."""
+        self.compute(one_stage("cast", 1, target.dtype), [source], [target], target.layout, nodes)
+        return target
+
+    def extend(self, steps: Sequence[Statement], code_bytes: int = 0) -> None:
+        """With steps that were drafted elsewhere. Nothing may be pending."""
+        self._steps += steps
+        self.code_bytes += code_bytes
 
     def add(self, step: Compute) -> None:
         self.flush(step.nodes)
@@ -243,7 +265,7 @@ class Draft:
         return self._settle(choose_home(self.facts, self.machine, self.chooser, value, ops, wanted, rearranges))
 
     def _settle(self, home: Home) -> Placed:
-        tensor = structs.replace(home.load.tensor, name=self._router.names.fresh(home.load.tensor.name))
+        tensor = structs.replace(home.load.tensor, name=self.names.fresh(home.load.tensor.name))
         self.loads.append(structs.replace(home.load, tensor=tensor))
         self.placed[home.load.value] = placed = Placed(tensor, home.ops)
         return placed
@@ -253,15 +275,18 @@ class Draft:
         self._pending.reads.append(Paging(array, window, target, network=READS))
         return target
 
-    def _movable(self, source: Tensor) -> Tensor:
-        """A move takes plain elements from tiles."""
+    def _movable(self, source: Tensor, ops: ShapeOps) -> tuple[Tensor, ShapeOps]:
+        """A move takes plain elements from tiles. Gives those, and the ops that remain."""
         if source.in_dram:
-            layout = default_layout(source.partition.shape, self.machine, source.dtype)
-            source = self._read(source, whole_window(source), layout, f"{source.name}, read")
-        return self.as_type(source, source.dtype.plain)
-
-    def _convert(self, source: Tensor, target: Tensor) -> None:
-        self.compute(one_stage("cast", 1, target.dtype), [source], [target], target.layout, ())
+            window, shape, rest = as_it_lies(source, ops)
+            layout = default_layout(shape, self.machine, source.dtype)
+            if not keeps_blocks(source, window, layout.partition):
+                window, shape, rest = whole_window(source), source.partition.shape, ops
+                layout = default_layout(shape, self.machine, source.dtype)
+            if (key := (source.name, window)) not in self._read_already:
+                self._read_already[key] = self._read(source, window, layout, f"{source.name}, read")
+            source, ops = self._read_already[key], rest
+        return self.as_type(source, source.dtype.plain), ops
 
     def _bring(
         self,
@@ -275,10 +300,11 @@ class Draft:
     ) -> Tensor:
         if source.in_dram or source.dtype.format.block:
             window = window_on(source, ops)
-            if source.in_dram and window and keeps_blocks(source, window, layout.partition):
+            is_direct = window and keeps_blocks(source, window, layout.partition) and not skips_columns(source, window)
+            if source.in_dram and window and is_direct:
                 return self._read(source, window, layout, name, holds)
             if source.in_dram or window != whole_window(source) or source.partition != layout.partition:
-                source = self._movable(source)
+                source, ops = self._movable(source, ops)
             else:
                 return source
         early, source, view = self._router.as_one_view(source, ops, name)

@@ -7,14 +7,16 @@ prices the whole region both ways.
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from msgspec.structs import replace
 
 from tilewright.base.arrays import Ints
+from tilewright.base.cursors import Shift
 from tilewright.base.dtypes import DType
 from tilewright.frontend.graph.ir import Node, Value
 from tilewright.mid.drafting.draft import Draft, Placed
+from tilewright.mid.drafting.facts import Facts
 from tilewright.mid.drafting.regions import is_immediate
 from tilewright.mid.drafting.wishes import NO_SUCH_EPILOGUE, objection
 from tilewright.mid.plan.layout import Layout, project
@@ -41,9 +43,9 @@ class OpenKernel:
     stored: dict[StageResult, Tensor] = field(default_factory=dict)
     scratch: list[Tensor] = field(default_factory=list)
     arguments: Ints | None = None
+    shift: Shift | None = None
     writes_panels: bool = False
     afterwards: Callable[[], None] | None = None
-    is_streamed: ClassVar[bool] = False
 
     def read(self, tensor: Tensor) -> Input:
         if tensor not in self.operands:
@@ -66,36 +68,24 @@ class OpenKernel:
             return Scalar(literal, value.dtype)
         if (base := facts.resolve(value)[0]) in self.spaces:
             return self.probes[base].result
-        view = view_of(self.domain, space)
-        padded = with_rank(value.shape, len(view.shape))
-        inverse = view.inverse(padded.shape)
-        assert inverse is not None
-        shape = self.domain.partition.shape
-        axes = tuple(axis if extent == shape[axis] else None for axis, extent in enumerate(inverse.shape))
+        ops, axes = seen_from(view_of(self.domain, space), value)
         panel, route = self._panel(value.dtype) * (axes[-1:] != (None,)), f"{node.result.name}.route{position + 1}"
-        return self.read(self.bring(value, axes, panel, node.result, (padded, *inverse.as_ops), route))
-
-    def bring(self, value: Value, axes: Axes, panel: int, reader: Value, ops: ShapeOps, route: str) -> Tensor:
-        """`ops` of the value have these `axes` of the domain."""
-        return self.draft.fetch(value, Layout(project(self.domain.partition, axes), panel), reader, ops, route)
-
-    def store(self, value: Value, panel: int) -> Tensor:
-        tensor = self.draft.tensor(value.name, value.dtype, Layout(self.domain.partition, panel))
-        self.draft.placed[value] = Placed(tensor, self.spaces[value])
-        return tensor
-
-    def call(self, kernel: Kernel, probes: Sequence[Probe]) -> None:
-        extras: dict[str, Any] = {"arguments": self.arguments, "scratch": self.scratch, "probes": probes}
-        self.draft.compute(kernel, self.operands, tuple(self.stored.values()), self.domain, self.nodes, **extras)
+        layout = Layout(project(self.domain.partition, axes), panel)
+        return self.read(self.draft.fetch(value, layout, node.result, ops, route))
 
     def close(self) -> None:
         """Emits the call. It stores every value that something outside it reads."""
         draft = self.draft
-        for value in self.spaces:
+        for value, space in self.spaces.items():
             if any(reader not in self.nodes for reader in draft.facts.readers[value]):
                 panel = draft.machine.panel(value.dtype) if self.writes_panels else self._panel(value.dtype)
-                self.stored[self.probes[value].result] = self.store(value, panel)
-        self.call(Kernel(tuple(self.stages), tuple(self.stored)), tuple(self._published()))
+                tensor = draft.tensor(value.name, value.dtype, Layout(self.domain.partition, panel))
+                self.stored[self.probes[value].result], draft.placed[value] = tensor, Placed(tensor, space)
+        kernel, results = Kernel(tuple(self.stages), tuple(self.stored)), tuple(self.stored.values())
+        extras: dict[str, Any] = {"arguments": self.arguments, "scratch": self.scratch, "shift": self.shift}
+        draft.compute(
+            kernel, self.operands, results, self.domain, self.nodes, probes=tuple(self._published()), **extras
+        )
         if self.afterwards:
             self.afterwards()
 
@@ -116,28 +106,44 @@ def view_of(domain: Layout, space: ShapeOps) -> View:
     return compose(domain.partition.shape, space)[0]
 
 
+def seen_from(view: View, operand: Value) -> tuple[ShapeOps, Axes]:
+    """The ops that give an operand of a view the axes of its source, and which of those it does not broadcast along."""
+    padded = with_rank(operand.shape, len(view.shape))
+    inverse = view.inverse(padded.shape)
+    assert inverse is not None
+    axes = tuple(axis if extent == view.source_shape[axis] else None for axis, extent in enumerate(inverse.shape))
+    return (padded, *inverse.as_ops), axes
+
+
 class Strategy(NamedTuple):
     """How one kind of node is planned. `choices` are the endings of its decisions' keys.
 
-    `start` leaves the node's last kernel open, if it has one. A node that can be part of an epilogue also has
+    `start` gives the node's last kernel, still open, or how to cut the node into passes, or None if it is done.
+    A node that can be part of an epilogue also has
     `attach`, and may have a `refusal` of a domain that it sees through a view.
     """
 
     choices: tuple[str, ...]
-    start: Callable[[Draft, Node], OpenKernel | None]
+    start: Callable[[Draft, Node], Any]
     attach: Callable[[OpenKernel, Node, ShapeOps], None] | None = None
     refusal: Callable[[Layout, View, Node], str | None] = lambda domain, view, node: None
     as_one: str = "kernel"  # the `method` that runs an idiom as this kind of node
 
 
-def choose_epilogue(kernel: OpenKernel, followers: Sequence[Node], strategies: Mapping[str, Strategy]) -> int:
-    """Attaches some of the ops that follow, and says how many."""
+def choose_epilogue(
+    kernel: OpenKernel, followers: Sequence[Node], strategies: Mapping[str, Strategy], refusals: Mapping[Node, str]
+) -> int:
+    """Attaches some of the ops that follow, and says how many. `refusals` has reasons against some of them."""
     chooser, key = kernel.draft.chooser, f"{kernel.nodes[0].result.name}.fusion"
     if not followers and not (key in chooser.wishes and chooser.wishes[key].insists):
         return 0
     chains: dict[str, Sequence[Node]] = {"off": ()}
     spaces, rejected, free, fault = [], {}, ["off"], None
-    for length, (space, own_fault) in enumerate(_spaces(kernel, followers, strategies), start=1):
+    if kernel.arguments is not None:
+        text = "`{}` and its producer would each need the call's arguments"
+        refusals = {**refusals, **{n: text.format(n.result.name) for n in followers if n.family == "selection"}}
+    seen = follower_spaces(kernel.draft.facts, kernel.spaces, kernel.domain, followers, strategies, refusals)
+    for length, (space, own_fault) in enumerate(seen, start=1):
         spaces.append(space)
         chain, fault = followers[:length], fault or own_fault
         named = [(node.result.name, _spell(chain[at:])) for at, node in enumerate(chain, start=1)]
@@ -171,13 +177,21 @@ def _spell(chain: Sequence[Node]) -> str:
     return "+".join(node.op for node in chain) or "off"
 
 
-def _spaces(
-    kernel: OpenKernel, followers: Sequence[Node], strategies: Mapping[str, Strategy]
+def follower_spaces(
+    facts: Facts,
+    made: Mapping[Value, ShapeOps],
+    domain: Layout,
+    followers: Sequence[Node],
+    strategies: Mapping[str, Strategy],
+    refusals: Mapping[Node, str],
 ) -> Iterator[tuple[ShapeOps, str | None]]:
-    """How each follower would see the kernel's domain, and why it cannot run there."""
-    spaces, shape = dict(kernel.spaces), kernel.domain.partition.shape
+    """How each follower would see the domain on which some values are `made`, and why it cannot run there."""
+    spaces, shape = dict(made), domain.partition.shape
     for node in followers:
-        resolved = ((kernel.draft.facts.resolve(value), value) for value in node.operands)
+        if node in refusals:
+            yield (), refusals[node]
+            return
+        resolved = ((facts.resolve(value), value) for value in node.operands)
         made_here = [(spaces[base] + ops, value) for (base, ops), value in resolved if base in spaces]
         rank = max(len(value.shape) for value in node.operands)
         seen = [compose(shape, (*ops, with_rank(value.shape, rank))) for ops, value in made_here]
@@ -185,11 +199,5 @@ def _spaces(
         if any(remaining or other != view for other, remaining in seen) or not view.is_one_to_one:
             yield (), f"`{node.result.name}` reads the producer's elements in another arrangement"
             return
-        if kernel.arguments is not None and node.family == "selection":
-            yield (), f"`{node.result.name}` and its producer would each need the call's arguments"
-            return
-        if kernel.is_streamed and node.family == "selection":
-            yield (), f"`{node.result.name}` needs all of a result that is streamed"
-            return
         spaces[node.result] = view.as_ops
-        yield spaces[node.result], strategies[node.family].refusal(kernel.domain, view, node)
+        yield spaces[node.result], strategies[node.family].refusal(domain, view, node)

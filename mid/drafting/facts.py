@@ -1,7 +1,8 @@
 """What the planner knows about a graph before it chooses anything."""
 
+import copy
 import math
-from collections import defaultdict
+from collections import ChainMap, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -52,6 +53,17 @@ class Facts:
         self.homes: dict[Value, Value] = {}
         self.usages: dict[Value, Usage] = {}
         self.unshared: set[int] = set()  # the sites that each get a table of their own
+
+    def extended(self) -> "Facts":
+        """A copy that can be told of further values, such as the blocks of a pass."""
+        more = copy.copy(self)
+        for table in ("maker", "readers", "constants", "_views"):
+            setattr(more, table, ChainMap({}, getattr(self, table)))
+        return more
+
+    def add_view(self, value: Value, of: Value, ops: ShapeOps) -> None:
+        base, leading = self.resolve(of)
+        self._views[value] = (base, leading + ops)
 
     def add_siblings(self, family: Siblings) -> None:
         weights, matrices = family.weights.result, family.weights.operands
@@ -189,8 +201,7 @@ class Facts:
             loops = tuple(dict.fromkeys(index for operand in node.operands for index in self.constants[operand]))
             self.constants.update({value: loops for value in node.results if value.type.elements})
         elif view := node.record.view:
-            base, ops = self.resolve(node.operands[0])
-            self._views[node.result] = (base, ops + view(node.use))
+            self.add_view(node.result, node.operands[0], view(node.use))
 
     def _mark_needed(self, nodes: Sequence[Node]) -> None:
         for node in reversed(nodes):

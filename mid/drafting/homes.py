@@ -15,7 +15,8 @@ from tilewright.machine.description import Machine
 from tilewright.mid.drafting import grids
 from tilewright.mid.drafting.choices import Chooser
 from tilewright.mid.drafting.facts import Facts
-from tilewright.mid.drafting.paging import choose_memory, in_dram, keeps_blocks, window_on
+from tilewright.mid.drafting.paging import choose_memory, in_dram
+from tilewright.mid.drafting.strides import keeps_blocks, window_on
 from tilewright.mid.plan.layout import Layout, even, first_replica, spread
 from tilewright.mid.plan.steps import Load
 from tilewright.mid.plan.view import compose

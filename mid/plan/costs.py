@@ -8,6 +8,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from tilewright.base.arrays import Array, Ints
+from tilewright.base.cursors import Shift
 from tilewright.machine.description import Machine
 from tilewright.machine.dram import Paged, Window, requests
 from tilewright.machine.fabrics.protocol import BankAccess, Hops, MoveCost
@@ -86,6 +87,25 @@ def heaviest_arguments(kernel: Kernel, arguments: Ints) -> tuple[int, ...]:
     return tuple(priced.max(axis=0).tolist())
 
 
+def shifted_cycles(
+    machine: Machine,
+    kernel: Kernel,
+    operands: Sequence[Tensor],
+    results: Sequence[Tensor],
+    domain: Layout,
+    shift: Shift,
+) -> int:
+    """Of the call on the largest shards, on average over the passes."""
+    heaviest = priced_arguments(kernel, shift.arguments.max(axis=1))
+    cycles = price(machine, kernel, _largest(operands, results, domain), tuple(heaviest.T)).cycles
+    return round(float(shift.shares @ cycles))
+
+
+def _largest(operands: Sequence[Tensor], results: Sequence[Tensor], domain: Layout) -> Signature:
+    reads, writes = tuple([tensor.largest for tensor in operands]), tuple([tensor.largest for tensor in results])
+    return Signature(reads, writes, largest_shard(domain, results[0].dtype)[0])
+
+
 def call_price(
     machine: Machine,
     kernel: Kernel,
@@ -95,10 +115,7 @@ def call_price(
     arguments: tuple[int, ...] = (),
 ) -> Price:
     """Of the call on the largest shards."""
-    reads, writes = tuple([tensor.largest for tensor in operands]), tuple([tensor.largest for tensor in results])
-    return expected_price(
-        machine, kernel, Signature(reads, writes, largest_shard(domain, results[0].dtype)[0]), arguments
-    )
+    return expected_price(machine, kernel, _largest(operands, results, domain), arguments)
 
 
 @lru_cache(maxsize=1 << 13)

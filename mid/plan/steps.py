@@ -8,9 +8,9 @@ from typing import ClassVar, Literal, NamedTuple, TypeAlias
 import numpy as np
 from msgspec import Struct
 
-from tilewright.base.arrays import Ints
+from tilewright.base.arrays import Ints, Shape
 from tilewright.base.contents import Content
-from tilewright.base.cursors import Cursor
+from tilewright.base.cursors import Cursor, Shift
 from tilewright.base.dtypes import DType
 from tilewright.base.tokens import Start, Wait
 from tilewright.frontend.graph.ir import Graph, Idiom, Node, Value
@@ -24,7 +24,7 @@ from tilewright.ops.blocks import Block
 from tilewright.ops.index_map import IndexRule
 from tilewright.ops.kernel import Kernel, StageResult
 from tilewright.ops.tolerance import NONE_STORED, Roundings
-from tilewright.ops.views import ShapeOps
+from tilewright.ops.views import Cutout, ShapeOps
 
 
 class Tensor(Struct, frozen=True):
@@ -82,6 +82,15 @@ class Delivery(Struct, frozen=True):
     staging: Tensor | None = None
 
 
+class Assembly(NamedTuple):
+    """A value is `ops` of a tensor of this `shape`, of which each of so many passes makes a `block`."""
+
+    shape: Shape
+    block: Cutout
+    passes: int
+    ops: ShapeOps
+
+
 class Probe(Struct, frozen=True):
     """A graph value that a stage computes: `ops` of the tensor that `partition` describes."""
 
@@ -90,7 +99,7 @@ class Probe(Struct, frozen=True):
     partition: Partition
     ops: ShapeOps
     roundings: Roundings = NONE_STORED
-    passes: int = 1  # if more, the tensor is made so many times, and the `ops` start from those side by side
+    assemblies: tuple[Assembly, ...] = ()  # of the loops that make it, from the inside. The `ops` then give one block
 
 
 class Cost(NamedTuple):
@@ -146,7 +155,8 @@ class Reorder(_Step):
 class Compute(_Step):
     """One call on every owner of `domain`, with the integer `arguments` of its shard.
 
-    With `turns`, which owners call and with what arguments depends on the pass of a loop.
+    With `turns`, which owners call and with what arguments depends on the pass of a loop. With a `shift`, only the
+    arguments do.
     """
 
     kind: ClassVar[Literal["compute"]] = "compute"
@@ -158,6 +168,7 @@ class Compute(_Step):
     scratch: tuple[Tensor, ...] = ()
     probes: tuple[Probe, ...] = ()
     turns: Turns | None = None
+    shift: Shift | None = field(default=None, compare=False)
 
     @property
     def reads(self) -> tuple[Tensor, ...]:

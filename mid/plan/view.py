@@ -11,6 +11,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from tilewright.base.arrays import Shape
+from tilewright.base.errors import InvalidProgram
 from tilewright.base.lazy import lazy
 from tilewright.ops.views import Broadcast, Reshape, ShapeOp, ShapeOps, Slice, Transpose, Windows, rearranged
 
@@ -100,6 +101,8 @@ class View(Struct, frozen=True, cache_hash=True, dict=True):
                 return self._sliced(op)
             case Reshape(shape):
                 return self._reshaped(shape)
+            case _:
+                raise InvalidProgram("a block of a pass is cut from a tensor that is not in DRAM")
 
     def _is_whole(self, group: Group) -> bool:
         same_size = _size(self.source_shape, group.source) == _size(self.shape, group.target)

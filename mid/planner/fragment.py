@@ -8,16 +8,16 @@ from tilewright.frontend.graph.ir import Value
 from tilewright.machine.description import LARGE_MACHINE, Machine
 from tilewright.mid.drafting.choices import Chooser
 from tilewright.mid.drafting.draft import Draft, Placed
-from tilewright.mid.drafting.epilogue import choose_epilogue
 from tilewright.mid.drafting.facts import Facts
 from tilewright.mid.drafting.names import Names
 from tilewright.mid.drafting.spelled_out import chains_to_draft
-from tilewright.mid.drafting.streaming import spill
 from tilewright.mid.plan.liveness import Lifetime, lifetimes
 from tilewright.mid.plan.schedule import estimate, with_sends_overlapped
 from tilewright.mid.plan.steps import Tensor
 from tilewright.mid.planner.sites import Site
 from tilewright.mid.strategies import STRATEGIES, structure
+from tilewright.mid.tiling.copies import spill
+from tilewright.mid.tiling.passes import finish_chain
 
 
 @dataclass(frozen=True)
@@ -97,11 +97,8 @@ def draft_site(
 def _draft_chain(draft: Draft, site: Site) -> None:
     for remaining in chains_to_draft(draft, site.region.nodes, STRATEGIES):
         while remaining:
-            node = remaining.pop(0)
-            made = [node]
-            if kernel := STRATEGIES[node.family].start(draft, node):
-                del remaining[: choose_epilogue(kernel, remaining, STRATEGIES)]
-                kernel.close()
-                made = kernel.nodes
-            for value in (value for each in made for value in each.results):
+            started = STRATEGIES[remaining[0].family].start(draft, remaining[0])
+            taken = finish_chain(draft, started, remaining, STRATEGIES)
+            for value in (value for node in remaining[:taken] for value in node.results):
                 spill(draft, value, waits=value in site.outputs)
+            del remaining[:taken]

@@ -1,31 +1,28 @@
-"""The steps of one attention, once its grid is chosen: all at once, or streamed a few heads at a time."""
+"""The steps of one attention, once its grid is chosen."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass, field
-from functools import lru_cache
+from dataclasses import dataclass
+from functools import lru_cache, reduce
 from typing import Any, NamedTuple
 
 import numpy as np
 from msgspec.structs import replace
 
-from tilewright.base.arrays import Ints, ceil_div
-from tilewright.base.cursors import Cursor
+from tilewright.base.arrays import Array, Ints, ceil_div
+from tilewright.base.cursors import Cursor, Shift
 from tilewright.base.dtypes import F32, DType
 from tilewright.frontend.graph.ir import Node, Value
 from tilewright.mid.drafting import grids
-from tilewright.mid.drafting.draft import Draft, Placed
+from tilewright.mid.drafting.draft import Draft
 from tilewright.mid.drafting.epilogue import OpenKernel
 from tilewright.mid.drafting.homes import row_grains
-from tilewright.mid.drafting.paging import choose_memory, whole_window
-from tilewright.mid.drafting.pipeline import stream
-from tilewright.mid.drafting.streaming import Channel, Tiling, channel, paged, transfers
 from tilewright.mid.plan.layout import Layout, Partition, project, split, stacked, widened, with_cuts
 from tilewright.mid.plan.steps import Tensor
 from tilewright.mid.strategies.owners import choose_grid, grid_partition
 from tilewright.mid.strategies.precision import choose_partials
+from tilewright.mid.tiling.body import Body
 from tilewright.ops.attention_routines import Dealt, Sight
-from tilewright.ops.kernel import Kernel, one_stage
+from tilewright.ops.kernel import Input, one_stage
 from tilewright.ops.tolerance import Joining, Roundings
 from tilewright.ops.views import Broadcast, Reshape, ShapeOps, Transpose, with_rank
 
@@ -52,6 +49,16 @@ class KeyStore(NamedTuple):
     order: tuple[int, ...]
 
 
+class Progress(NamedTuple):
+    """Of the passes around an attention: the `whole` problem, and the cuts that move its queries against its keys.
+
+    Each of those has its cursor, its count, and its step, which is negative for keys.
+    """
+
+    whole: Heads
+    sweeps: tuple[tuple[Cursor, int, int], ...] = ()
+
+
 @dataclass
 class Attending:
     draft: Draft
@@ -59,59 +66,88 @@ class Attending:
     problem: Heads
     space: Partition
     stored: KeyStore
+    progress: Progress
 
     def open(self, is_flash: bool) -> OpenKernel:
         """Emits every call but the last."""
-        draft, node, space, dtype = self.draft, self.node, self.space, self.problem.dtype
-        name, panel, is_split = node.result.name, draft.machine.panel(dtype), space.parts[-1] > 1
-        partials = choose_partials(draft, node, name, arise=True)
-        keys = space.cuts[5].largest * space.cuts[6].largest
-        sight = self._sight(self._choose_block(keys) if is_flash else keys)
+        draft, node, dtype, name = self.draft, self.node, self.problem.dtype, self.node.result.name
+        partials, is_split = choose_partials(draft, node, name, arise=True), self.space.parts[-1] > 1
+        sight = self._sight(self._choose_block() if is_flash else self._keys)
         q, k, v, offset, mask = self._operands(sight)
-        arguments = _arguments(space, sight)
-        attrs: dict[str, Any] = {"order": self.stored.order, "scale": node.attrs["scale"], "sight": sight}
-        attrs |= {"reads": dtype, "partials": partials, "follows_data": bool(offset)}
-
-        by_keys = stacked(project(space, (*QUERY_AXES, 6)), (5,))
-        rows = by_keys if is_split else project(space, QUERY_AXES)
-        domain = Layout(widened(rows, self.problem.features[1]), draft.machine.panel(partials if is_split else dtype))
-        totals = [draft.tensor(f"{name}, totals", F32, Layout(widened(rows, 2)))] if is_split else []
-        scratch = []
+        attrs, call = self._attrs(sight, partials, offset), self._call_fields(sight)
+        domain, moments = self._layouts(is_split, partials if is_split else dtype)
+        totals = [draft.tensor(f"{name}, totals", F32, moments)] if is_split else []
         if is_flash:
             routine, operands = "flash", [q, k, v, *offset, *mask]
-            scratch.append(draft.scratch(name, self._scratch_words(sight.block, partials), space.owners))
+            call["scratch"] = [self._scratch(sight.block, partials, keeps_result=partials != dtype)]
         else:
             scores, weights = (
-                draft.tensor(f"{name}, {role}", t, Layout(space, panel))
+                draft.tensor(f"{name}, {role}", t, Layout(self.space, draft.machine.panel(dtype)))
                 for role, t in (("scores", partials), ("weights", dtype))
             )
             unmasked = attrs | {"sight": sight._replace(masked=False)}
-            self._call("scores", [q, k, *offset], [scores], arguments, unmasked)
-            self._call("weights", [scores, *offset, *mask], [weights, *totals], arguments, attrs)
+            self._call("scores", [q, k, *offset], [scores], unmasked, call)
+            self._call("weights", [scores, *offset, *mask], [weights, *totals], attrs, call)
             routine, operands, attrs = "weighted_values", [weights, v, *offset], unmasked
-
+        stores = ceil_div(self._keys, sight.block)
         if is_split:
             results = draft.tensor(f"{name}, partials", partials, domain)
-            self._call(routine, operands, [results, *totals * is_flash], arguments, attrs, scratch)
-            kernel, routine, attrs = self._gathered(results, totals[0]), "merge_keys", {"follows_data": bool(offset)}
-            args = [kernel.read(tensor) for tensor in kernel.operands]
-        else:
-            kernel = OpenKernel(draft, domain, arguments=arguments, scratch=scratch)
-            args = [kernel.read(tensor) for tensor in operands]
-        stores = Joining((ceil_div(keys, sight.block) + is_split,), chained=True)
-        made = kernel.add(routine, args, dtype, **attrs)
-        kernel.define(node, made, (Reshape(node.result.shape),), Roundings(partials, (), (stores,), name))
+            self._call(routine, operands, [results, *totals] if is_flash else [results], attrs, call)
+            return merged(draft, node, Partials(results, totals[0], stores, bool(offset)))
+        kernel = OpenKernel(draft, domain, **call)
+        made = kernel.add(routine, [kernel.read(tensor) for tensor in operands], dtype, **attrs)
+        kernel.define(node, made, (Reshape(node.result.shape),), _roundings(node, partials, stores))
         return kernel
+
+    def accumulate(self, body: Body, whole: Node) -> "Partials":
+        """One pass of `flash` over some of the keys. Each tile carries its results and their totals on to the next."""
+        name = self.node.result.name
+        partials, sight = choose_partials(body, self.node, name, arise=True), self._sight(self._choose_block())
+        q, k, v, offset, mask = self._operands(sight)
+        domain, moments = self._layouts(True, partials)
+        carried = [
+            body.carried(f"{name}, {role}", t, layout, 0, whole)
+            for role, t, layout in (("partials", partials, domain), ("totals", F32, moments))
+        ]
+        call = self._call_fields(sight) | {"scratch": [self._scratch(sight.block, partials, keeps_result=False)]}
+        attrs = self._attrs(sight, partials, offset) | {"carries": True}
+        self._call("flash", [q, k, v, *carried, *offset, *mask], carried, attrs, call)
+        return Partials(carried[0], carried[1], (ceil_div(self._keys, sight.block) + 1) * body.passes, bool(offset))
+
+    @property
+    def _keys(self) -> int:
+        """On one tile."""
+        return self.space.cuts[5].largest * self.space.cuts[6].largest
+
+    def _attrs(self, sight: Sight, partials: DType, offset: list[Tensor]) -> dict[str, Any]:
+        types = {"reads": self.problem.dtype, "partials": partials}
+        kinds = {"follows_data": bool(offset), "carries": False}
+        return {"order": self.stored.order, "scale": self.node.attrs["scale"], "sight": sight, **types, **kinds}
+
+    def _call_fields(self, sight: Sight) -> dict[str, Any]:
+        """With an offset that only a run knows, a plan is priced for every key."""
+        whole, sweeps = self.progress.whole, self.progress.sweeps if sight.causal else ()
+        steps = tuple((count, step) for _, count, step in sweeps)
+        amounts, shares, arguments = _arguments(self.space, sight, whole.keys - whole.queries, steps)
+        shift = Shift(tuple((cursor, step) for cursor, _, step in sweeps), amounts, shares, arguments)
+        return {"arguments": arguments[-1], "shift": shift if sweeps else None}
+
+    def _layouts(self, by_keys: bool, dtype: DType) -> tuple[Layout, Layout]:
+        """Of the results and of their totals, which may be those of each part of the keys."""
+        rows = stacked(project(self.space, (*QUERY_AXES, 6)), (5,)) if by_keys else project(self.space, QUERY_AXES)
+        return Layout(widened(rows, self.problem.features[1]), self.draft.machine.panel(dtype)), Layout(
+            widened(rows, 2)
+        )
 
     def _operands(self, sight: Sight) -> tuple[Tensor, Tensor, Tensor, list[Tensor], list[Tensor]]:
         queries = widened(project(self.space, QUERY_AXES), self.problem.features[0])
         q = self._fetch(0, Layout(queries, self.draft.machine.panel(self.problem.dtype)), (Reshape(queries.shape),))
         return q, self._keyed(1), self._keyed(2), self._offset(sight), self._mask(sight)
 
-    def _choose_block(self, keys: int) -> int:
-        options = list(dict.fromkeys(str(min(block, keys)) for block in BLOCKS))
+    def _choose_block(self) -> int:
+        options = list(dict.fromkeys(str(min(block, self._keys)) for block in BLOCKS))
         key = f"{self.node.result.name}.block"
-        return min(keys, int(self.draft.chooser.decide(key, options, fault=grids.count_fault, rounding=True)))
+        return min(self._keys, int(self.draft.chooser.decide(key, options, fault=grids.count_fault, rounding=True)))
 
     def _sight(self, block: int) -> Sight:
         causal, rest, shape = self.node.attrs["causal"], self.node.operands[3:], self.space.shape
@@ -119,11 +155,12 @@ class Attending:
         offset = None if offset is None else int(offset)
         return Sight(Dealt(*shape[3:5]), Dealt(*shape[5:]), block, causal, offset, len(rest) > causal)
 
-    def _scratch_words(self, block: int, partials: DType) -> int:
+    def _scratch(self, block: int, partials: DType, keeps_result: bool) -> Tensor:
         """For each query: a block of scores, which their weights overwrite, the maximum and the total."""
         rows = math.prod(cuts.largest for cuts in self.space.cuts[:5])
-        running = self.problem.features[1] * (partials != self.problem.dtype)
-        return rows * (ceil_div((block + running) * partials.size, F32.size) + 2)
+        running = self.problem.features[1] if keeps_result else 0
+        words = rows * (ceil_div((block + running) * partials.size, F32.size) + 2)
+        return self.draft.scratch(self.node.result.name, words, self.space.owners)
 
     def _fetch(self, position: int, layout: Layout, ops: ShapeOps, number: int = 0) -> Tensor:
         result = self.node.result
@@ -159,80 +196,54 @@ class Attending:
         ]
 
     def _call(
-        self,
-        routine: str,
-        operands: list[Tensor],
-        results: list[Tensor],
-        arguments: Ints,
-        attrs: dict[str, Any],
-        scratch: Sequence[Tensor] = (),
+        self, routine: str, operands: list[Tensor], results: list[Tensor], attrs: dict[str, Any], call: dict[str, Any]
     ) -> None:
         kernel = one_stage(routine, len(operands), *(tensor.dtype for tensor in results), **attrs)
-        self.draft.compute(
-            kernel, operands, results, Layout(self.space), [self.node], arguments=arguments, scratch=scratch
-        )
-
-    def _gathered(self, results: Tensor, totals: Tensor) -> OpenKernel:
-        draft, name, (count, *shape) = self.draft, self.node.result.name, results.partition.shape
-        grains = row_grains(len(shape), results.layout.panel or 4)
-        owners = grid_partition(choose_grid(draft, f"{name}.owners", tuple(shape), grains), tuple(shape), grains)
-        rows = widened(project(owners, QUERY_AXES), 2)
-        kernel = OpenKernel(draft, Layout(owners, results.layout.panel))
-        for tensor, own in ((results, owners), (totals, rows)):
-            layout = Layout(Partition((split(count), *own.cuts), own.owners), tensor.layout.panel)
-            kernel.read(draft.move(tensor, layout, f"{tensor.name} gathered"))
-        return kernel
+        self.draft.compute(kernel, operands, results, Layout(self.space), [self.node], **call)
 
 
-@dataclass(kw_only=True)
-class StreamedAttending(Attending):
-    """`problem` is one pass of the `whole`. Its operands come from DRAM, and its result goes there."""
+class Partials(NamedTuple):
+    """Results over different keys, on a first axis, each of which was stored so many `times`."""
 
-    whole: Heads
-    _channels: list[Channel] = field(default_factory=list)
-    _by_position: dict[int, Channel] = field(default_factory=dict)
-    _slot: int = 0
+    results: Tensor
+    totals: Tensor
+    times: int
+    follows_data: bool
 
-    def run(self, is_flash: bool) -> None:
-        draft, node, result = self.draft, self.node, self.node.result
-        choose_memory(draft.facts, draft.machine, draft.chooser, result, only="it is made a few heads at a time")
-        self._operands(self._sight(1))
 
-        def work(cursor: Cursor, slot: int) -> None:
-            self._slot = slot
-            kernel = self.open(is_flash)
-            tiling = Tiling((*self.whole[:2], *kernel.domain.partition.shape[2:]), kernel.domain.partition)
-            if result not in draft.placed:
-                array = draft.array(result.name, result.dtype, tiling.shape)
-                draft.placed[result] = Placed(array, kernel.spaces[result])
-                self._channels.append(channel(draft, array, whole_window(array), kernel.domain, (0, 1), writes=True))
-            probe = kernel.probes[result]
-            kernel.stored[probe.result] = self._channels[-1].buffer(slot)
-            kernel.call(Kernel(tuple(kernel.stages), (probe.result,)), [tiling.probed(probe)])
+def merged(draft: Draft, node: Node, partials: Partials) -> OpenKernel:
+    results, name, (count, *shape) = partials.results, node.result.name, partials.results.partition.shape
+    grains = row_grains(len(shape), results.layout.panel or 4)
+    first = [grids.spell(results.partition.parts[1:])] if count == 1 else []
+    owners = grid_partition(
+        choose_grid(draft, f"{name}.owners", tuple(shape), grains, first=first), tuple(shape), grains
+    )
+    kernel = OpenKernel(draft, Layout(owners, results.layout.panel))
+    for tensor, own in ((results, owners), (partials.totals, widened(project(owners, QUERY_AXES), 2))):
+        layout = Layout(Partition((split(count), *own.cuts), own.owners), tensor.layout.panel)
+        kernel.read(draft.move(tensor, layout, f"{tensor.name} gathered"))
+    made = kernel.add("merge_keys", [Input(0), Input(1)], node.result.dtype, follows_data=partials.follows_data)
+    kernel.define(node, made, (Reshape(node.result.shape),), _roundings(node, results.dtype, partials.times + 1))
+    return kernel
 
-        heads = Tiling(self.whole[:2], project(self.space, (0, 1)))
-        load, store = (transfers(draft, [node], heads, self._channels, writes) for writes in (False, True))
-        stream(draft, node, f"{result.name} heads", heads.passes, load, work, store)
 
-    def _fetch(self, position: int, layout: Layout, ops: ShapeOps, number: int = 0) -> Tensor:
-        value, shape = self.node.operands[position], layout.partition.shape
-        *leading, heads = (1, *value.shape[:-2])
-        varies = (math.prod(leading) > 1, heads > 1)
-        if not any(varies):
-            return super()._fetch(position, layout, ops, number)
-        if position not in self._by_position:
-            whole = Reshape((*(n if does else 1 for n, does in zip(self.whole[:2], varies, strict=True)), *shape[2:]))
-            ops = (*ops[:-1], whole) if number else (whole,)
-            array, window = paged(self.draft, value, ops, self.node, layout.partition)
-            axes = tuple(axis if does else None for axis, does in enumerate(varies))
-            self._by_position[position] = channel(self.draft, array, window, layout, axes, writes=False)
-            self._channels.append(self._by_position[position])
-        return self._by_position[position].buffer(self._slot)
+def _roundings(node: Node, partials: DType, times: int) -> Roundings:
+    return Roundings(partials, (), (Joining((times,), chained=True),), node.result.name)
 
 
 @lru_cache(maxsize=1 << 8)
-def _arguments(space: Partition, sight: Sight) -> Ints:
-    """With an offset that only a run knows, a plan is priced for every key."""
+def _arguments(
+    space: Partition, sight: Sight, expected: int, sweeps: tuple[tuple[int, int], ...]
+) -> tuple[Ints, Array, Ints]:
+    """By how much the queries of a pass can lie after its keys, the share of the passes for each, and their arguments.
+
+    `sweeps` has the count and the step of each cut. An offset that only a run knows is priced as `expected`.
+    """
     origins, strips = space.origins()[:, [4, 6]], space.extents()[:, [4, 6]]
-    offset = math.prod(sight.keys) - math.prod(sight.queries) if sight.offset is None else sight.offset
-    return np.column_stack([sight.effort(origins, strips.T, offset), origins])
+    shifts = reduce(np.add.outer, (np.arange(count) * step for count, step in sweeps), np.zeros((), np.int64))
+    amounts, counts = np.unique(shifts, return_counts=True)
+    offset = expected if sight.offset is None else sight.offset
+    tables = [
+        np.column_stack([sight.effort(origins, strips.T, offset + n), origins, n + 0 * origins[:, 0]]) for n in amounts
+    ]
+    return amounts, counts / counts.sum(), np.stack(tables)

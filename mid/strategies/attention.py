@@ -1,6 +1,7 @@
 """Attention, partitioned over batch, key heads, their groups, queries and keys, and merged where the keys are split."""
 
 import math
+from collections.abc import Mapping
 from functools import lru_cache
 
 import numpy as np
@@ -17,8 +18,11 @@ from tilewright.mid.drafting.paging import CROWDED
 from tilewright.mid.plan import costs
 from tilewright.mid.plan.layout import Layout, Partition, even, project, split, widened, with_cuts
 from tilewright.mid.plan.view import compose
-from tilewright.mid.strategies.attending import BLOCKS, KEY_AXES, Attending, Heads, KeyStore, StreamedAttending
+from tilewright.mid.strategies.attending import BLOCKS, KEY_AXES, Attending, Heads, KeyStore, Progress, merged
 from tilewright.mid.strategies.precision import expected_partials
+from tilewright.mid.tiling.body import Body
+from tilewright.mid.tiling.cuts import Along, Cut, Tiling, choose_block, crowding
+from tilewright.mid.tiling.passes import Passes
 from tilewright.ops.attention_routines import Dealt, Sight
 from tilewright.ops.blocks import Block
 from tilewright.ops.kernel import Signature, one_stage
@@ -27,6 +31,7 @@ from tilewright.ops.views import Reshape, with_rank
 METHODS = ("plain", "flash")
 ROUNDS = (8, 1, 4, 16, 32)
 SHORTLIST = 6
+_MASK, _RESULT = -2, -1  # their positions among the operands and the result
 
 
 def _describe(node: Node) -> Heads:
@@ -34,13 +39,83 @@ def _describe(node: Node) -> Heads:
     return Heads(math.prod(q[:-3]), k[-3], q[-3] // k[-3], q[-2], k[-2], (k[-1], v[-1]), node.result.dtype)
 
 
-def _start(draft: Draft, node: Node) -> OpenKernel | None:
-    """Where a model spells attention out, `plain` is its own ops, and so the method is settled by now."""
-    name, problem, tiles = node.result.name, _describe(node), draft.machine.tile_count
+def _start(draft: Draft, node: Node) -> OpenKernel | Tiling:
+    """Where a model spells attention out, `plain` is its own ops, and so the method is settled by now.
+
+    With DRAM, passes cut the batch, then the key heads, and then the queries.
+    """
+    name, whole, (q, k, *_) = node.result.name, _describe(node), node.operands
     is_found = node in draft.facts.idioms
     is_flash = is_found or draft.chooser.decide(f"{name}.method", METHODS[::-1], rounding=True) == "flash"
-    whole, problem = problem, _choose_pass(draft, node, problem)
-    in_place = _where_keys_lie(draft, node, problem) if problem == whole else None
+    extents, page = (*k.shape[:-2], whole.queries), draft.machine.dram.page[0] if draft.machine.dram else 1
+    *heads, queries = choose_block(draft, node, extents, (*(1 for _ in extents[1:]), page))
+    if (*heads, queries) == extents:
+        return _attend(draft, node, is_flash, Progress(whole))
+    cuts = []
+    for axis, length in enumerate(heads, start=-len(q.shape)):
+        if length < k.shape[axis]:
+            own = length * (whole.group if axis == -3 else 1)
+            cuts.append(_cut(node, axis, {0: own, 1: length, 2: length, _MASK: own, _RESULT: own}))
+    if queries < whole.queries:
+        cuts.append(_cut(node, -2, dict.fromkeys((0, _MASK, _RESULT), queries)))
+
+    def start(body: Body, block: Node) -> OpenKernel:
+        sweeps = [(body.cursors[-1], cuts[-1].count, queries)] if queries < whole.queries else []
+        return _attend(body, block, is_flash, Progress(whole, tuple(sweeps)))
+
+    return Tiling(cuts, start)
+
+
+def _cut(node: Node, axis: int, lengths: Mapping[int, int], of_mask: int | None = None) -> Cut:
+    """Along an axis that is counted from the end, into blocks of these lengths, by operand. The mask may broadcast."""
+    values, has_mask, along = (*node.operands, node.result), len(node.operands) > 3 + node.attrs["causal"], {}
+    for position, length in lengths.items():
+        shape, own = values[position].shape, of_mask if position == _MASK and of_mask else axis
+        if position != _MASK or (has_mask and len(shape) >= -own and shape[own] > 1):
+            along[position % len(values)] = Along(len(shape) + own, length, length)
+    position, length = next(iter(lengths.items()))
+    return Cut(ceil_div(values[position].shape[axis], length), along)
+
+
+def _attend(draft: Draft, node: Node, is_flash: bool, progress: Progress) -> OpenKernel:
+    problem = _describe(node)
+    keys = _choose_keys(draft, node, problem) if is_flash else problem.keys
+    if keys == problem.keys:
+        return Attending(draft, node, problem, *_choose_tiles(draft, node, problem, is_flash), progress).open(is_flash)
+    passes = Passes(draft, node, Tiling([_cut(node, -2, dict.fromkeys((1, 2, _MASK), keys), of_mask=-1)]))
+    body, block, problem = passes.body, passes.head, problem._replace(keys=keys)
+    progress = progress._replace(sweeps=(*progress.sweeps, (body.cursors[0], body.passes, -keys)))
+    attending = Attending(body, block, problem, *_choose_tiles(body, block, problem, is_flash), progress)
+    partials = attending.accumulate(body, node)
+    passes.repeat()
+    return merged(draft, node, partials)
+
+
+def _choose_keys(draft: Draft, node: Node, problem: Heads) -> int:
+    """How many are in SRAM at once. The first guess lets a tile hold all those of a head, and so need no merge."""
+    machine, key = draft.machine, f"{node.result.name}.keys"
+    most = machine.tensor_bytes // CROWDED // (sum(problem.features) * problem.dtype.size)
+    is_crowded = crowding(machine, node.operands[1:3]) * CROWDED > 1 or isinstance(draft, Body)
+    if not (machine.dram and is_crowded and problem.keys > most) and key not in draft.chooser.wishes:
+        return problem.keys
+    lengths = grids.divisors(problem.keys)[::-1] if machine.dram else [problem.keys]
+    fitting = [n for n in lengths if n <= most] or lengths[-1:]
+    options = [str(n) for n in dict.fromkeys((*fitting[:1], problem.keys, *lengths[1:4], *fitting[1:3]))]
+    if problem.queries * problem.group * problem.heads * problem.batch < machine.tile_count * machine.panel(
+        problem.dtype
+    ):
+        options.sort(key=lambda text: -int(text))  # too few queries to fill the tiles, which must share the keys
+
+    def fault(text: str) -> str | None:
+        return (
+            None if text in map(str, lengths) else f"it must divide the {problem.keys:,} keys, on a machine with DRAM"
+        )
+
+    return int(draft.chooser.decide(key, options, fault=fault, rounding=True))
+
+
+def _choose_tiles(draft: Draft, node: Node, problem: Heads, is_flash: bool) -> tuple[Partition, KeyStore]:
+    name, tiles, in_place = node.result.name, draft.machine.tile_count, _where_keys_lie(draft, node, problem)
     axes = "batch x key heads x their groups x queries x keys"
     is_state = draft.facts.home(draft.facts.holder(node.operands[1])) in draft.facts.graph.state
     options = [*_shortlist(draft.machine, problem, expected_partials(draft, node, name), is_flash)]
@@ -53,31 +128,7 @@ def _start(draft: Draft, node: Node) -> OpenKernel | None:
         axes=axes.split(" x "),
         rounding=True,
     )
-    space, stored = in_place if grid == "producer" and in_place else _on_grid(draft, node, problem, grids.read(grid))
-    if problem == whole:
-        return Attending(draft, node, problem, space, stored).open(is_flash)
-    StreamedAttending(draft, node, problem, space, stored, whole=whole).run(is_flash)
-    return None
-
-
-def _choose_pass(draft: Draft, node: Node, whole: Heads) -> Heads:
-    """The heads that are in SRAM at once. With DRAM, the others can wait there."""
-    machine, key = draft.machine, f"{node.result.name}.passes"
-    counts = sorted({*grids.divisors(whole.batch), *(whole.batch * n for n in grids.divisors(whole.heads))})
-    counts = counts if machine.dram else [1]
-    if not counts[1:] and key not in draft.chooser.wishes:
-        return whole
-    size = sum(map(draft.facts.bytes_of, (*node.operands, node.result)))
-    crowded = [n for n in counts[:-1] if size > n * machine.tile_count * machine.tensor_bytes // CROWDED]
-    options = [str(n) for n in (*counts[len(crowded) :][:3], *crowded[::-1][:2])]
-    passes = int(
-        draft.chooser.decide(
-            key,
-            options,
-            fault=lambda text: None if text in map(str, counts) else "it must divide the batch, and then the key heads",
-        )
-    )
-    return whole._replace(batch=max(1, whole.batch // passes), heads=whole.heads // max(1, passes // whole.batch))
+    return in_place if grid == "producer" and in_place else _on_grid(draft, node, problem, grids.read(grid))
 
 
 def _on_grid(draft: Draft, node: Node, problem: Heads, parts: Shape) -> tuple[Partition, KeyStore]:
@@ -152,6 +203,7 @@ def _shortlist(machine: Machine, problem: Heads, partials: DType, is_flash: bool
 CHOICES = (
     "method",
     "passes",
+    "keys",
     "tiles",
     "rounds",
     "block",

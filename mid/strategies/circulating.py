@@ -9,10 +9,10 @@ from tilewright.base.arrays import Ints, Shape, ceil_div
 from tilewright.frontend.graph.ir import Node, Value
 from tilewright.machine.fabrics.patterns import Multicast, Turns, area, shift
 from tilewright.mid.drafting.draft import Draft, Placed
-from tilewright.mid.drafting.pipeline import pipeline
 from tilewright.mid.plan.steps import Leg, Probe, Tensor
 from tilewright.mid.strategies.setting_up import transfer_setter
 from tilewright.mid.strategies.systolic import Grid, block_shape, choose_rectangle, cycles_by_pass, unpadded
+from tilewright.mid.tiling.pipeline import pipeline
 from tilewright.ops.kernel import StageResult, one_stage
 from tilewright.ops.views import Reshape, Slice
 
@@ -54,7 +54,7 @@ def circulate(draft: Draft, node: Node, method: str, space: Shape, grains: Shape
         _skew(grid, {operand: (held[operand], spare[operand]) for operand in unskewed})
     dtype = result.dtype.accumulator
     total = grid.blocks("total", dtype, (height, width), panel=machine.panel(dtype))
-    grid.clear(total)
+    draft.clear(total, node)
 
     def multiply(operands: list[Tensor]) -> None:
         draft.compute(one_stage("gemm", 3, dtype), [*operands, total], [total], total.layout, [node])

@@ -4,21 +4,21 @@ import math
 
 from msgspec.structs import replace
 
-from tilewright.base.arrays import Shape, ceil_div, round_up
-from tilewright.frontend.graph.ir import Node, Value
+from tilewright.base.arrays import Shape, ceil_div
+from tilewright.frontend.graph.ir import Node
 from tilewright.mid.drafting import grids
 from tilewright.mid.drafting.draft import Draft
 from tilewright.mid.drafting.epilogue import OpenKernel, Strategy, view_of
 from tilewright.mid.drafting.homes import page_grains
-from tilewright.mid.drafting.paging import prefers_dram
-from tilewright.mid.drafting.streaming import StreamedKernel, Tiling, outline_of
+from tilewright.mid.drafting.paging import CROWDED, prefers_dram
 from tilewright.mid.plan.layout import Layout
 from tilewright.mid.plan.view import View
 from tilewright.mid.strategies.owners import choose_grid, grid_partition, where_produced
 from tilewright.mid.strategies.split_rows import choose_split, start_split
+from tilewright.mid.tiling.cuts import Started, Tiling, block_of, crowding, cuts_by_broadcasting
 from tilewright.ops.views import ShapeOps, with_rank
 
-BLOCKS = (16384, 65536, 2048)  # elements on a tile, in one pass of a stream
+BLOCKS = (16384, 65536, 2048, 1024)  # elements on a tile, in one pass of a stream
 
 
 def _whole_axis(node: Node) -> int | None:
@@ -41,7 +41,7 @@ def _refusal(domain: Layout, view: View, node: Node) -> str | None:
     return None
 
 
-def _start(draft: Draft, node: Node) -> OpenKernel | None:
+def _start(draft: Draft, node: Node) -> Started:
     result, machine = node.result, draft.machine
     grains = list(page_grains(machine, result.shape, result.dtype))
     if (axis := _whole_axis(node)) is not None:
@@ -58,18 +58,16 @@ def _start(draft: Draft, node: Node) -> OpenKernel | None:
     source = draft.locate(node.operands[0])
     deferrable = node.record.converts and feeds_product and len(readers) == 1 and source and not source.cast
     first, last = ["producer"] * bool(produced), ["consumer"] * bool(deferrable and not result.dtype.format.block)
-    if machine.dram and result.type.elements > machine.tile_count * min(BLOCKS):
-        (first if prefers_dram(draft.facts, machine, result) else last).append("streamed")
+    share = crowding(machine, (*full, result))
+    if machine.dram and (result.type.elements > machine.tile_count * BLOCKS[2] or share > 1):
+        (first if prefers_dram(draft.facts, machine, result) or share > CROWDED / 2 else last).append("streamed")
     owners = choose_grid(draft, f"{result.name}.owners", result.shape, tuple(grains), first=first, last=last)
     if owners == "consumer" and source:
         draft.placed[result] = replace(source, cast=node)
         return None
 
     if owners == "streamed":
-        tiling = _choose_tiling(draft, result, tuple(grains))
-        streamed = StreamedKernel(draft, outline_of(tiling, 0), tiling=tiling)
-        _add(streamed, node, ())
-        return streamed
+        return _streamed(draft, node, tuple(grains))
 
     space: ShapeOps = ()
     if owners == "producer" and produced:
@@ -89,18 +87,24 @@ def _start(draft: Draft, node: Node) -> OpenKernel | None:
     return kernel
 
 
-def _choose_tiling(draft: Draft, result: Value, grains: Shape) -> Tiling:
+def _streamed(draft: Draft, node: Node, grains: Shape) -> Tiling:
     """The leading axes are cut into passes, until a tile has about the chosen number of elements in each."""
-    tiles, key = draft.machine.tile_count, f"{result.name}.block"
-    options = [str(elements) for elements in BLOCKS if tiles * elements < result.type.elements]
-    elements = int(draft.chooser.decide(key, options, fault=grids.count_fault))
-    if math.prod(grains) > elements:  # a page's height of whole rows is too much
+    machine, result, least = draft.machine, node.result, math.prod(map(min, grains, node.result.shape))
+    element_bytes = 2 * sum(v.dtype.size for v in (*node.operands, result) if v.type.elements == result.type.elements)
+    sizes = dict.fromkeys(sorted((*BLOCKS, least), key=lambda n: (n * element_bytes > machine.tensor_bytes, n < least)))
+    options = [str(n) for n in sizes if machine.tile_count * n < result.type.elements] or [str(least)]
+    elements = int(draft.chooser.decide(f"{result.name}.block", options, fault=grids.count_fault))
+    if least > elements:  # a page's height of whole rows is too much
         grains = tuple(grain if grain >= extent else 1 for extent, grain in zip(result.shape, grains, strict=True))
-    passes, block = ceil_div(result.type.elements, tiles * elements), []
-    for extent, grain in zip(result.shape, grains, strict=True):
-        block.append(min(extent, round_up(ceil_div(extent, passes), grain)))
-        passes = ceil_div(passes, ceil_div(extent, block[-1]))
-    return Tiling(result.shape, grid_partition(grids.even_grids(tuple(block), grains, tiles)[0], tuple(block), grains))
+    block = block_of(result.shape, grains, ceil_div(result.type.elements, machine.tile_count * elements))
+
+    def start(body: Draft, own: Node) -> OpenKernel:
+        grid = grids.even_grids(block, grains, machine.tile_count)[0]
+        kernel = OpenKernel(body, Layout(grid_partition(grid, block, grains)))
+        _add(kernel, own, ())
+        return kernel
+
+    return Tiling(cuts_by_broadcasting(node, block), start)
 
 
 def _attach(kernel: OpenKernel, node: Node, space: ShapeOps) -> None:

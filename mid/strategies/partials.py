@@ -48,7 +48,9 @@ class Sum:
 
     def open_last_stage(self) -> OpenKernel:
         """Emits every stage but the last, which alone may take an epilogue."""
-        collective = "scatter"
+        partition, collective = self.partials.partition, "scatter"
+        if partition.parts[0] == 1:  # an accumulator that has all of its result
+            return self._open([self.partials], project(partition, tuple(range(1, len(partition.cuts)))))
         if self.draft.machine.topology:
             is_wished = any(f"{self.name}.{choice}" in self.draft.chooser.wishes for choice in ("stages", "owners"))
             is_far = self.draft.machine.tile_count > MANY_TILES and not is_wished

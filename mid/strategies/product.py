@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -24,6 +24,7 @@ from tilewright.mid.strategies import circulating, partials, streamed_product
 from tilewright.mid.strategies.mapped import fetch_operands, is_split, open_kernel
 from tilewright.mid.strategies.precision import choose_partials, choose_phases, expected_partials
 from tilewright.mid.strategies.systolic import choose_rectangle
+from tilewright.mid.tiling.cuts import Started, Tiling, choose_block, cuts_by_broadcasting
 from tilewright.ops.blocks import Block
 from tilewright.ops.kernel import Signature, one_stage
 
@@ -54,7 +55,7 @@ def _describe(draft: Draft, node: Node, name: str) -> _Product:
     return _Product(space.extents, tuple(read.axes for read in space.reads), *types)
 
 
-def _start(draft: Draft, node: Node) -> OpenKernel | None:
+def _start(draft: Draft, node: Node) -> Started:
     name, family = node.result.name, draft.facts.siblings.get(node)
     leads = family and node is family.members[0]
     # The merged product has one K split for all its members, which is why this may change rounding.
@@ -63,8 +64,21 @@ def _start(draft: Draft, node: Node) -> OpenKernel | None:
     if family and (wide := draft.placed.get(family.product.result)):
         draft.placed[node.result] = Placed(wide.tensor, (*wide.ops, family.columns(node)))
         return None
-    product = _describe(draft, node, name)
-    methods = ["blocked"]
+    batch, is_shared = node.index_map.extents[:-3], _shares_its_method(draft, node)
+    if batch and (block := choose_block(draft, node, batch, (1,) * len(batch))) != batch:
+        return Tiling(cuts_by_broadcasting(node, block), partial(_by_method, is_shared=is_shared))
+    return _by_method(draft, node, is_shared)
+
+
+def _shares_its_method(draft: Draft, node: Node) -> bool:
+    """Whether its `method` is that of the attention which it ends, whose first product has answered that."""
+    wish, idiom = draft.chooser.wishes.get(f"{node.result.name}.method"), draft.facts.idioms.get(node)
+    return bool(idiom and node.result is idiom.whole.result and (not wish or wish.value in (PLAIN, "flash")))
+
+
+def _by_method(draft: Draft, node: Node, is_shared: bool) -> Started:
+    name = node.result.name
+    product, methods = _describe(draft, node, name), ["blocked"]
     if len(product.space) == 3 and not any(value.dtype.format.block for value in (*node.operands, node.result)):
         methods += circulating.METHODS * (min(map(ceil_div, product.space, product.grains(draft.machine))) > 1)
         methods += ["matvec"] * (1 in product.space[:2] and not product.reads.format.is_for_products)
@@ -84,10 +98,9 @@ def _start(draft: Draft, node: Node) -> OpenKernel | None:
         )
 
     method = "blocked"
-    wish, idiom = draft.chooser.wishes.get(f"{name}.method"), draft.facts.idioms.get(node)
-    if idiom and node.result is idiom.whole.result and (not wish or wish.value in (PLAIN, "flash")):
-        draft.chooser.settle(f"{name}.method")  # the key is the attention's, whose first product has answered it
-    elif methods[1:] or wish:
+    if is_shared:
+        draft.chooser.settle(f"{name}.method")
+    elif methods[1:] or f"{name}.method" in draft.chooser.wishes:
         worthwhile = [m for m in methods if m not in circulating.METHODS or _may_circulate(draft.machine, product)]
         if circulating.METHODS[0] in worthwhile and _is_never_blocked(draft.machine, product):
             worthwhile.remove("blocked")
@@ -193,14 +206,14 @@ def _rough(machine: Machine, product: _Product, candidates: Ints, sums: bool = T
     left, right = (
         block(product.reads, tuple(ones if a is None else sizes[a] for a in product.axes[i])) for i in (0, 1)
     )
-    whole, partial = (block(dtype, tuple(sizes[:-1])) for dtype in (product.writes, product.partials))
+    whole, part = (block(dtype, tuple(sizes[:-1])) for dtype in (product.writes, product.partials))
     is_summed = sums & (depth > 1)
 
     def multiply(made: Block) -> Any:
         return price(machine, one_stage("gemm", 2, made.dtype), Signature((left, right), (made,), made)).cycles
 
-    summed = multiply(partial) + costs.rough_sum(machine, partial, depth, candidates.prod(axis=1))
-    left_bytes, right_bytes, *made = (b.geometry.bytes(b.dtype) for b in (left, right, partial, whole))
+    summed = multiply(part) + costs.rough_sum(machine, part, depth, candidates.prod(axis=1))
+    left_bytes, right_bytes, *made = (b.geometry.bytes(b.dtype) for b in (left, right, part, whole))
     result_bytes = np.where(is_summed, *made)
     memory = np.maximum(left_bytes + right_bytes + result_bytes, 2 * result_bytes * (depth > 1))
     return _Rough(np.where(is_summed, summed, multiply(whole)), left_bytes, right_bytes, memory)
@@ -264,7 +277,19 @@ def _shortlist(machine: Machine, product: _Product, constant: tuple[bool, ...]) 
 
 STRATEGIES = {
     "product": Strategy(
-        ("siblings", "method", "grid", "grain", "block", "phases", "partials", "route1", "route2", *partials.CHOICES),
+        (
+            "siblings",
+            "passes",
+            "method",
+            "grid",
+            "grain",
+            "block",
+            "phases",
+            "partials",
+            "route1",
+            "route2",
+            *partials.CHOICES,
+        ),
         _start,
     )
 }

@@ -96,10 +96,10 @@ class _Wave:
         )
         for leg in legs:
             if not leg.pattern.senders.is_used.any():  # the kernels still name its buffer
-                grid.clear(leg.target)
+                grid.draft.clear(leg.target, grid.node)
         kept = grid.vectors("rotations kept", (2 * height + 2) * width) if keeps else None
         if kept:
-            grid.clear(kept)
+            grid.draft.clear(kept, grid.node)
         with grid.loop(self.count):
             grid.relay(*legs)
             cycles = self._call("qr_generate", [matrix, above, below, corner, left], [matrix, made], generating)

@@ -1,18 +1,70 @@
 """sum, mean, max and min: each tile reduces its shard, and a Sum joins the shards of a split axis."""
 
+from typing import Any
+
+from tilewright.base.arrays import Shape
 from tilewright.frontend.graph.ir import Node
 from tilewright.mid.drafting import grids
 from tilewright.mid.drafting.draft import Draft
 from tilewright.mid.drafting.epilogue import OpenKernel, Strategy
-from tilewright.mid.drafting.homes import row_grains
-from tilewright.mid.plan.layout import Layout
+from tilewright.mid.drafting.homes import page_grains, row_grains
+from tilewright.mid.plan.layout import Layout, stacked
+from tilewright.mid.plan.steps import Tensor
 from tilewright.mid.plan.view import compose
 from tilewright.mid.strategies import partials
 from tilewright.mid.strategies.mapped import open_kernel
 from tilewright.mid.strategies.owners import choose_grid, grid_partition
+from tilewright.mid.strategies.partials import Sum
+from tilewright.mid.tiling.cuts import Cut, Tiling, choose_block, cut, cuts_of_kept_axes
+from tilewright.mid.tiling.passes import Passes
+from tilewright.ops.index_map import neutral_of
+from tilewright.ops.kernel import Input, Kernel, StageResult, stage
+from tilewright.ops.tolerance import Joining
 
 
-def _start(draft: Draft, node: Node) -> OpenKernel:
+def _start(draft: Draft, node: Node) -> OpenKernel | Tiling:
+    """The axes that stay are cut into passes first, since a pass over the others needs an accumulator."""
+    (value,), space = node.operands, node.index_map
+    order, grains = (*space.writes, *space.reduced), page_grains(draft.machine, value.shape, value.dtype)
+    lengths = choose_block(draft, node, tuple(value.shape[a] for a in order), tuple(grains[a] for a in order))
+    block = tuple(lengths[order.index(axis)] for axis in range(len(order)))
+
+    def start(draft: Draft, node: Node) -> OpenKernel:
+        shape = node.operands[0].shape
+        if cuts := [cut(shape[axis], block[axis], {0: axis}) for axis in space.reduced if block[axis] < shape[axis]]:
+            return _accumulated(draft, node, cuts)
+        operand = _fetch(draft, node)
+        return open_kernel(
+            draft, node, node.result.name, operand.partition, [operand], _grains(node), attrs=_attrs(node)
+        )
+
+    return Tiling(cuts, start) if (cuts := cuts_of_kept_axes(node, block)) else start(draft, node)
+
+
+def _accumulated(draft: Draft, node: Node, cuts: list[Cut]) -> OpenKernel:
+    """Each tile keeps its own partial result from pass to pass, and one Sum follows them all."""
+    space, name, dtype = node.index_map, node.result.name, node.result.dtype
+    partial_type, neutral = dtype.accumulator if space.monoid == "sum" else dtype, neutral_of(space.monoid, dtype)
+    passes = Passes(draft, node, Tiling(cuts, fill=neutral))
+    body, operand = passes.body, _fetch(passes.body, passes.head)
+    layout = Layout(stacked(operand.partition, space.reduced))
+    total = body.carried(f"{name}, partials", partial_type, layout, neutral, node)
+    reduce = stage("reduce", [Input(0)], partial_type, divisor=1, **_attrs(node))
+    join = stage("combine", [Input(1), StageResult(0)], partial_type, method=space.monoid, divisor=1, streamed=False)
+    body.compute(Kernel((reduce, join), (StageResult(1),)), [operand, total], [total], layout, [passes.head])
+    passes.repeat()
+    return Sum(draft, node, name, total, _grains(node), (), (Joining((body.passes,), chained=True),)).open_last_stage()
+
+
+def _attrs(node: Node) -> dict[str, Any]:
+    return {"by": node.index_map.monoid, "axes": node.index_map.reduced}
+
+
+def _grains(node: Node) -> Shape:
+    return row_grains(len(node.index_map.writes))
+
+
+def _fetch(draft: Draft, node: Node) -> Tensor:
     value, result, space = node.operands[0], node.result, node.index_map
     shape, axes, tiles, method = space.extents, space.reduced, draft.machine.tile_count, space.monoid
     grains = row_grains(len(shape))
@@ -30,11 +82,7 @@ def _start(draft: Draft, node: Node) -> OpenKernel:
     # The grid alone fixes where the reduced axes are cut, and with that the result's bits.
     if current and in_place == [grid] and all(current.partition.cuts[a] == layout.partition.cuts[a] for a in axes):
         layout = current
-    operand = draft.fetch(value, layout, result, route=f"{result.name}.route1")
-    attrs = {"by": method, "axes": axes}
-    return open_kernel(
-        draft, node, result.name, layout.partition, [operand], row_grains(len(space.writes)), attrs=attrs
-    )
+    return draft.fetch(value, layout, result, route=f"{result.name}.route1")
 
 
-STRATEGIES = {"reduction": Strategy(("grid", "route1", *partials.CHOICES), _start)}
+STRATEGIES = {"reduction": Strategy(("passes", "grid", "route1", *partials.CHOICES), _start)}

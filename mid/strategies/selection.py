@@ -15,6 +15,7 @@ from tilewright.machine.description import LARGE_MACHINE, Machine
 from tilewright.mid.drafting import grids
 from tilewright.mid.drafting.draft import Draft, Placed
 from tilewright.mid.drafting.epilogue import OpenKernel, Strategy, view_of
+from tilewright.mid.drafting.homes import page_grains
 from tilewright.mid.plan.layout import Cuts, Layout, Partition, largest_shard, project, split, with_cuts
 from tilewright.mid.plan.steps import Probe, Tensor
 from tilewright.mid.plan.view import View
@@ -22,7 +23,9 @@ from tilewright.mid.strategies.lanes import Lanes, next_lanes
 from tilewright.mid.strategies.mapped import fetch_operands, open_kernel
 from tilewright.mid.strategies.owners import choose_grid, grid_partition, where_produced
 from tilewright.mid.strategies.selection_work import selection_work
+from tilewright.mid.tiling.cuts import Tiling, choose_block, cut, cuts_of_kept_axes
 from tilewright.ops.kernel import Kernel, StageResult, one_stage
+from tilewright.ops.rules import with_length
 from tilewright.ops.sorting_counts import METHODS
 from tilewright.ops.views import Reshape, ShapeOps, Slice, Transpose
 
@@ -30,7 +33,14 @@ MERGES = {"gather": "whole", "tree": "pairs", "chain": "whole"}
 PACKINGS = ("rows", "4", "8", "16")
 
 
-def _start_sqdist(draft: Draft, node: Node) -> OpenKernel:
+def _start_sqdist(draft: Draft, node: Node) -> OpenKernel | Tiling:
+    count, norms = node.operands[0].shape[0], range(2, len(node.operands))
+    (block,) = choose_block(draft, node, (count,), page_grains(draft.machine, (count,), node.result.dtype))
+    axes = {0: 0, **dict.fromkeys(norms, 0), len(node.operands): len(node.result.shape) - 1}
+    return Tiling([cut(count, block, axes)], _open_sqdist) if block < count else _open_sqdist(draft, node)
+
+
+def _open_sqdist(draft: Draft, node: Node) -> OpenKernel:
     result, (_, count, features) = node.result, node.index_map.extents
     whole, most = [1] * (len(result.shape) - 1), min(count, draft.machine.tile_count)
     # A tree of merges is at its best on a power of two, which halving the machine may never meet.
@@ -69,7 +79,14 @@ def _refusal(domain: Layout, view: View, node: Node) -> str | None:
     return None
 
 
-def _start_topk(draft: Draft, node: Node) -> OpenKernel:
+def _start_topk(draft: Draft, node: Node) -> OpenKernel | Tiling:
+    (value,), axis = node.operands, node.attrs["axis"]
+    grains = with_length(page_grains(draft.machine, value.shape, value.dtype), axis, value.shape[axis])
+    cuts = cuts_of_kept_axes(node, choose_block(draft, node, value.shape, grains))
+    return Tiling(cuts, _open_topk) if cuts else _open_topk(draft, node)
+
+
+def _open_topk(draft: Draft, node: Node) -> OpenKernel:
     value = node.operands[0]
     produced, grains = where_produced(draft, node, [value], _refusal), (1,) * len(value.shape)
     first = ["producer"] * bool(produced)
@@ -228,8 +245,8 @@ class _Search:
         return results
 
 
-_TOPK = Strategy(("owners", "route1", "select", "merge", "travel"), _start_topk, _attach_topk, _refusal)
+_TOPK = Strategy(("passes", "owners", "route1", "select", "merge", "travel"), _start_topk, _attach_topk, _refusal)
 STRATEGIES = {
     "selection": _TOPK,
-    "distance": Strategy(("tiles", "packing", "fusion", "route1", "route2", "route3"), _start_sqdist),
+    "distance": Strategy(("passes", "tiles", "packing", "fusion", "route1", "route2", "route3"), _start_sqdist),
 }

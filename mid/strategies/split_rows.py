@@ -33,7 +33,10 @@ def choose_split(draft: Draft, node: Node, axis: int, may_split: bool = True) ->
         draft.chooser.wishes,
     )
     grains = ceil_div(shape[axis], GRAIN)
-    options = _splits(min(grains, tiles // (node.result.type.elements // shape[axis])))
+    rows = node.result.type.elements // shape[axis]
+    # Where tiles work on whole pages, a page's height of rows costs no more than one, so they may all share it.
+    heights = dict.fromkeys((1, draft.machine.dram.page[0] if draft.machine.dram else 1))
+    options = tuple(dict.fromkeys(t for n in heights for t in _splits(min(grains, tiles // ceil_div(rows, n)))))
     if not options[1:] and key not in wishes:
         return (1,)
 

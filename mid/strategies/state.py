@@ -3,7 +3,6 @@
 import math
 
 import numpy as np
-from msgspec.structs import replace
 
 from tilewright.base.arrays import Shape, ceil_div
 from tilewright.base.contents import Content
@@ -14,15 +13,17 @@ from tilewright.mid.drafting import grids
 from tilewright.mid.drafting.draft import Draft, Placed
 from tilewright.mid.drafting.epilogue import Strategy
 from tilewright.mid.drafting.facts import Usage
-from tilewright.mid.drafting.homes import block_grains, default_layout
-from tilewright.mid.drafting.paging import WRITES, choose_memory, whole_window
+from tilewright.mid.drafting.homes import block_grains
+from tilewright.mid.drafting.paging import WRITES, choose_memory
+from tilewright.mid.drafting.strides import whole_window, window_on
 from tilewright.mid.plan.layout import Layout, Partition, even, project, split
 from tilewright.mid.plan.steps import Indexing, Load, Paging, Tensor
 from tilewright.mid.strategies.owners import choose_grid
-from tilewright.mid.strategies.structure import chosen_layout, sliced
+from tilewright.mid.strategies.structure import fill, new_home, sliced
+from tilewright.mid.tiling.copies import copy_by
 from tilewright.ops.kernel import Input, Kernel, Ref, Scalar, StageResult, stage
 from tilewright.ops.update import Reach
-from tilewright.ops.views import Reshape
+from tilewright.ops.views import Reshape, ShapeOps, Slice
 
 KEYS_ON_A_TILE = 16  # the first guess: one block of a matrix unit
 
@@ -71,8 +72,8 @@ def _by_heads(shape: Shape, grains: list[int], filled: int, tiles: int) -> list[
 def _update(draft: Draft, node: Node) -> None:
     (x, block, *starts), result = node.operands, node.result
     if draft.facts.home(result) is result:
-        tensor = draft.tensor(result.name, result.dtype, chosen_layout(draft, result))
-        draft.copy_into(x, tensor)
+        tensor = new_home(draft, result)
+        fill(draft, tensor, x, node)
         draft.flush([node])
     else:
         tensor = draft.placed[x].tensor
@@ -87,25 +88,29 @@ def _update(draft: Draft, node: Node) -> None:
 
 def _write_to_dram(draft: Draft, node: Node, array: Tensor) -> None:
     """There a tile can work out an address, so the block is sent only to its place."""
-    skipped, window, indexings = len(array.stack), whole_window(array), []
-    shape = node.operands[1].shape[skipped:]
-    layout = default_layout(shape, draft.machine, array.dtype)
-    block = draft.fetch(node.operands[1], layout, node.result, (Reshape(shape),), f"{node.result.name}.route2")
-    for position, stride in zip(range(2 + skipped, len(node.operands)), window.strides, strict=False):
-        start, rule = node.operands[position], node.index_rules[position]
-        if (literal := draft.facts.literal(start)) is None:
-            everywhere = Layout(project(layout.partition, (None,)))
-            indexings.append(
-                Indexing(draft.fetch(start, everywhere, node.result, (Reshape((1,)),)), stride, rule, node.op)
-            )
+    skipped, strides = len(array.stack), whole_window(array).strides
+    shape, corner, given = node.operands[1].shape[skipped:], [0] * len(strides), {}
+    for axis, position in enumerate(range(2 + skipped, len(node.operands))):
+        if (literal := draft.facts.literal(node.operands[position])) is None:
+            given[position] = strides[axis]
         else:
             validate(node, [np.array(literal) if at == position else None for at in range(len(node.operands))])
-            window = replace(window, start=window.start + int(literal) * stride)
-    block = draft.as_type(block, array.dtype)
-    draft.flush([node])
-    draft.finish(
-        draft.start_dma([Paging(array, replace(window, shape=shape), block, True, WRITES, tuple(indexings))], [node])
-    )
+            corner[axis] = int(literal)
+
+    def write(draft: Draft, block: Tensor, part: ShapeOps) -> None:
+        everywhere, indexings = Layout(project(block.partition, (None,))), []
+        for position, stride in given.items():
+            start = draft.fetch(node.operands[position], everywhere, node.result, (Reshape((1,)),))
+            indexings.append(Indexing(start, stride, node.index_rules[position], node.op))
+        window, block = (
+            window_on(array, (Slice(tuple(corner), (1,) * len(shape), shape), *part)),
+            draft.as_type(block, array.dtype),
+        )
+        assert window
+        draft.flush([node])
+        draft.finish(draft.start_dma([Paging(array, window, block, True, WRITES, tuple(indexings))], [node]))
+
+    copy_by(draft, node.operands[1], (Reshape(shape),), node, write, f"{node.result.name}.route2")
 
 
 def _write(draft: Draft, node: Node, tensor: Tensor) -> None:

@@ -20,13 +20,15 @@ from tilewright.machine.fabrics.patterns import Multicast, area
 from tilewright.mid.drafting import grids
 from tilewright.mid.drafting.draft import Draft
 from tilewright.mid.drafting.epilogue import OpenKernel
-from tilewright.mid.drafting.paging import READS, WRITES, keeps_blocks, window_on
-from tilewright.mid.drafting.pipeline import stream, turns_of
-from tilewright.mid.drafting.streaming import StreamedKernel, Tiling, outline_of, paged
+from tilewright.mid.drafting.paging import READS, WRITES
+from tilewright.mid.drafting.strides import keeps_blocks, moved, window_on
 from tilewright.mid.plan import costs
 from tilewright.mid.plan.layout import Cuts, Layout, Partition, arranged, project, split, with_cuts
 from tilewright.mid.plan.steps import Leg, Paging, Relay, Tensor
-from tilewright.mid.strategies.systolic import Grid, choose_rectangle
+from tilewright.mid.strategies.systolic import choose_rectangle
+from tilewright.mid.tiling.copies import paged
+from tilewright.mid.tiling.cuts import Tiling, cut
+from tilewright.mid.tiling.pipeline import stream, turns_of
 from tilewright.ops.kernel import one_stage
 from tilewright.ops.phases import Phases
 from tilewright.ops.tolerance import Joining, Roundings
@@ -38,14 +40,14 @@ _FLIP = Transpose((1, 0))
 
 
 class _Feed(NamedTuple):
-    """An operand's block in each slot, and what brings it there, from the cursors of the result's block and of K."""
+    """An operand's block in each slot, and what brings it there in a step of K."""
 
     block: Callable[[Cursor, int], Tensor]
-    transfer: Callable[[Cursor, Cursor, int], Paging | Leg | None]
+    transfer: Callable[[Cursor, int], Paging | Leg | None]
     flipped: bool = False
 
 
-def open_streamed(draft: Draft, node: Node, method: str, partials: DType, phases: Phases | None) -> OpenKernel:
+def open_streamed(draft: Draft, node: Node, method: str, partials: DType, phases: Phases | None) -> OpenKernel | Tiling:
     name, space, machine = node.result.name, node.index_map.extents, draft.machine
     grain = math.lcm(*(machine.panel(v.dtype) or 4 for v in (*node.operands, node.result)), *_blocks_of(node))
     tiles = _choose_tiles(draft, node, method, grain)
@@ -69,7 +71,17 @@ def open_streamed(draft: Draft, node: Node, method: str, partials: DType, phases
         Cuts(np.minimum(np.arange(n + 1) * length, extent))
         for n, length, extent in zip(tiles.shape, block, space, strict=False)
     ]
-    return _Streamed(draft, node, tiles, block, Tiling(space[:2], arranged(cuts, tiles))).open(method, partials, phases)
+    result = arranged(cuts, tiles)
+
+    def start(draft: Draft, own: Node) -> OpenKernel:
+        return _Streamed(draft, own, tiles, block[2], result, own is node).open(method, partials, phases)
+
+    if result.shape == space[:2]:
+        return start(draft, node)
+    passes = [cut(space[axis], result.shape[axis], {axis: axis, 2: axis}) for axis in (0, 1)]
+    shapes = {0: space[::2], 1: space[:0:-1], 2: space[:2]}
+    # As in the vendor's kernel, nothing of one pass overlaps the next.
+    return Tiling([each for each in passes if each.count > 1], start, shapes, overlaps=False)
 
 
 def _blocks_of(node: Node) -> list[int]:
@@ -124,15 +136,18 @@ def _block_in_sram(node: Node, grid: Shape, grain: int, partials: DType, room: i
 
 @dataclass
 class _Streamed:
+    """K goes by in steps of `depth`. Unless it is `alone`, this is one of several passes over the result."""
+
     draft: Draft
     node: Node
     tiles: Ints
-    block: Shape
-    tiling: Tiling
+    depth: int
+    result: Partition
+    alone: bool
 
     @property
     def steps(self) -> int:
-        return ceil_div(self.node.index_map.extents[2], self.block[2])
+        return ceil_div(self.node.index_map.extents[2], self.depth)
 
     @property
     def index(self) -> str:
@@ -141,30 +156,22 @@ class _Streamed:
     def open(self, method: str, partials: DType, phases: Phases | None) -> OpenKernel:
         draft, node, result = self.draft, self.node, self.node.result
         feeds = [self._feed(0, False), self._feed(1, method == "dram-sharded")]
-        layout = Layout(self.tiling.block, draft.machine.panel(partials))
+        layout = Layout(self.result, draft.machine.panel(partials))
         total = draft.tensor(f"{result.name}, total", partials, layout)
         attrs: dict[str, Any] = {"phases": phases, "flipped": tuple(feed.flipped for feed in feeds)}
         multiply = one_stage("gemm", 3, partials, **attrs)
 
-        def accumulate(outer: Cursor) -> None:
-            def load(step: Cursor, slot: int) -> list[str]:
-                return self._start([feed.transfer(outer, step, slot) for feed in reversed(feeds)])
+        def load(step: Cursor, slot: int) -> list[str]:
+            return self._start([feed.transfer(step, slot) for feed in reversed(feeds)])
 
-            def call(step: Cursor, slot: int) -> None:
-                if not (step.loop or step.first):
-                    Grid(draft, node, self.tiles).clear(total)
-                draft.compute(multiply, [*(feed.block(step, slot) for feed in feeds), total], [total], layout, [node])
+        def call(step: Cursor, slot: int) -> None:
+            if not (step.loop or step.first):
+                draft.clear(total, node)
+            draft.compute(multiply, [*(feed.block(step, slot) for feed in feeds), total], [total], layout, [node])
 
-            stream(draft, node, self.index, self.steps, load, call)
-
-        if self.tiling.passes > 1:
-            kernel: OpenKernel = StreamedKernel(
-                draft, outline_of(self.tiling, layout.panel), tiling=self.tiling, producer=accumulate
-            )
-        else:
-            accumulate(Cursor())
-            kernel = OpenKernel(draft, layout)
-        lengths = np.diff(np.minimum(np.arange(self.steps + 1) * self.block[2], node.index_map.extents[2]))
+        stream(draft, node, self.index, self.steps, load, call)
+        kernel = OpenKernel(draft, layout)
+        lengths = np.diff(np.minimum(np.arange(self.steps + 1) * self.depth, node.index_map.extents[2]))
         roundings = Roundings(
             partials, (tuple(lengths.tolist()),), (Joining((self.steps,), True),), result.name, phases
         )
@@ -183,8 +190,8 @@ class _Streamed:
 
     def _partition(self, operand: int) -> Partition:
         """Of one step's block."""
-        shared = project(self.tiling.block, (0, None) if operand == 0 else (None, 1))
-        return with_cuts(shared, 1 - operand, split(self.block[2]))
+        shared = project(self.result, (0, None) if operand == 0 else (None, 1))
+        return with_cuts(shared, 1 - operand, split(self.depth))
 
     def _buffers(self, operand: int, dtype: DType, partition: Partition) -> list[Tensor]:
         name, panel = f"{self.node.result.name}, {('left', 'right')[operand]} block", self.draft.machine.panel(dtype)
@@ -193,16 +200,16 @@ class _Streamed:
     def _feed(self, operand: int, sharded: bool) -> _Feed:
         """What is in SRAM stays there, if it can be dealt out in whole steps."""
         draft, value = self.draft, self.node.operands[operand]
-        is_whole = self.tiling.passes == 1 and not self.node.index_map.extents[2] % self.block[2]
+        is_whole = self.alone and not self.node.index_map.extents[2] % self.depth
         if draft.locate_in_dram(value, sharded) or not is_whole:
             return self._from_dram(operand)
-        own, holders = self.tiling.block.cuts[operand], self.tiles.shape[1 - operand]
+        own, holders = self.result.cuts[operand], self.tiles.shape[1 - operand]
         if holders > 1 and not self.steps % holders and own.sizes.min() == own.largest:
             return self._from_holders(operand, holders)
-        if own.largest * value.dtype.row_bytes(self.steps * self.block[2]) > _ROOM * draft.machine.tensor_bytes:
+        if own.largest * value.dtype.row_bytes(self.steps * self.depth) > _ROOM * draft.machine.tensor_bytes:
             return self._from_dram(operand)
         whole = self._by_step(operand, (self.steps,), self._partition(operand))
-        return _Feed(lambda step, slot: _slice(whole, step), lambda outer, step, slot: None)
+        return _Feed(lambda step, slot: _slice(whole, step), lambda step, slot: None)
 
     def _by_step(self, operand: int, leading: Shape, partition: Partition) -> Tensor:
         """The whole operand, with K's steps as its leading axes. The first of those is never cut."""
@@ -212,7 +219,7 @@ class _Streamed:
         if operand == 0:
             count = len(leading)
             ops = (
-                Reshape((partition.shape[-2], *leading, self.block[2])),
+                Reshape((partition.shape[-2], *leading, self.depth)),
                 Transpose((*range(1, count + 1), 0, count + 1)),
             )
         layout = Layout(partition, self.draft.machine.panel(value.dtype), pads_every_row=True)
@@ -227,7 +234,7 @@ class _Streamed:
         )
         buffers, (height, width) = self._buffers(operand, held.dtype, block), self.tiles.shape
 
-        def transfer(outer: Cursor, step: Cursor, slot: int) -> Leg:
+        def transfer(step: Cursor, slot: int) -> Leg:
             turns = range(turns_of(self.steps) if step.loop else 1)
             turn = np.array([[step.at({self.index: number}) % holders] for number in turns])
             senders = (
@@ -251,15 +258,20 @@ class _Streamed:
             window, turned = window_on(placed.tensor, (*placed.ops, *ops, _FLIP)), project(partition, (1, 0))
             if window and window.shape[1] > 1 and keeps_blocks(placed.tensor, window, turned):
                 ops, partition, flipped = (*ops, _FLIP), turned, True
-        array, window = paged(draft, value, ops, self.node, partition)
+
+        def suits(array: Tensor, ops: ShapeOps) -> bool:
+            window = window_on(array, ops)
+            return window is not None and keeps_blocks(array, window, partition)
+
+        placed = paged(draft, value, ops, self.node, suits)
+        array, window = placed.tensor, window_on(placed.tensor, placed.ops)
         buffers, depth_axis = self._buffers(operand, array.dtype, partition), int(operand == flipped)
-        axes = (None, operand) if depth_axis == 0 else (operand, None)
         # As the vendor does, a left operand that is multicast too takes the other network.
         network = WRITES if operand == 0 and min(self.tiles.shape) > 1 else READS
 
-        def transfer(outer: Cursor, step: Cursor, slot: int) -> Paging:
-            moves = (*self.tiling.moves(outer, axes), (step, depth_axis, self.block[2]))
-            return Paging(array, replace(window, moves=moves), buffers[slot], network=network)
+        def transfer(step: Cursor, slot: int) -> Paging:
+            assert window
+            return Paging(array, moved(window, (step, depth_axis, self.depth)), buffers[slot], network=network)
 
         return _Feed(lambda step, slot: buffers[slot], transfer, flipped)
 

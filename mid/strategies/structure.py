@@ -4,18 +4,22 @@ from collections.abc import Mapping, Sequence
 
 from msgspec.structs import replace
 
+from tilewright.base.arrays import Shape
 from tilewright.base.cursors import Cursor
+from tilewright.base.dtypes import DType
 from tilewright.frontend.graph.ir import Node, Value
 from tilewright.mid.drafting.draft import Draft, Placed
 from tilewright.mid.drafting.epilogue import Strategy
-from tilewright.mid.drafting.homes import block_grains, default_layout, row_grains
+from tilewright.mid.drafting.homes import block_grains, row_grains
 from tilewright.mid.drafting.in_place import write_backs
+from tilewright.mid.drafting.paging import choose_memory
 from tilewright.mid.drafting.regions import carried
 from tilewright.mid.plan.layout import Layout, Partition, split
 from tilewright.mid.plan.steps import Tensor
 from tilewright.mid.plan.view import compose
 from tilewright.mid.strategies.owners import choose_grid, grid_partition
-from tilewright.ops.views import Reshape
+from tilewright.mid.tiling.copies import copy_to_array, is_large
+from tilewright.ops.views import Reshape, Slice
 
 
 def chosen_layout(draft: Draft, value: Value) -> Layout:
@@ -23,13 +27,30 @@ def chosen_layout(draft: Draft, value: Value) -> Layout:
     return Layout(grid_partition(choose_grid(draft, f"{value.name}.owners", value.shape, grains), value.shape, grains))
 
 
+def new_home(draft: Draft, value: Value, dtype: DType | None = None) -> Tensor:
+    """Memory that copies are to fill. Where it lives is a decision only for a value that would crowd SRAM."""
+    dtype = dtype or value.dtype
+    if is_large(draft, value) and choose_memory(draft.facts, draft.machine, draft.chooser, value):
+        return draft.array(value.name, dtype, value.shape)
+    return draft.tensor(value.name, dtype, chosen_layout(draft, value))
+
+
+def fill(draft: Draft, target: Tensor, value: Value, node: Node, origin: Shape | None = None) -> None:
+    """Copies a value into all of a tensor, or into the part that starts at `origin`."""
+    if not target.in_dram:
+        draft.copy_into(value, target, origin)
+    elif origin is None:
+        copy_to_array(draft, value, (Reshape(target.partition.shape),), target, (), node)
+    else:
+        copy_to_array(draft, value, (), target, (Slice(origin, (1,) * len(origin), value.shape),), node)
+
+
 def _concat(draft: Draft, node: Node) -> None:
     result, axis = node.result, node.attrs["axis"]
-    target = draft.tensor(result.name, result.dtype.plain, chosen_layout(draft, result))
-    origin = [0] * len(result.shape)
+    target, origin = new_home(draft, result, result.dtype.plain), [0] * len(result.shape)
     for value in node.operands:
         if value.shape[axis]:
-            draft.copy_into(value, target, tuple(origin))
+            fill(draft, target, value, node, tuple(origin))
         origin[axis] += value.shape[axis]
     draft.flush([node])
     draft.placed[result] = Placed(target)
@@ -65,8 +86,8 @@ def enter_loop(draft: Draft, node: Node) -> None:
         if draft.facts.home(inside) is not inside:
             draft.placed[inside] = draft.placed[initial]
             continue
-        target = draft.tensor(inside.name, inside.dtype, chosen_layout(draft, inside))
-        draft.copy_into(initial, target)
+        target = new_home(draft, inside)
+        fill(draft, target, initial, node)
         draft.placed[inside] = Placed(target)
     draft.flush([node])
 
@@ -82,16 +103,21 @@ def write_back(draft: Draft, successors: Mapping[Value, Value], nodes: Sequence[
     changed = {old: successors[old] for old in copies}
     for old, new in changed.items():
         if copies[old]:
-            home = draft.placed[old].tensor
-            layout = default_layout(old.shape, draft.machine, old.dtype) if home.in_dram else home.layout
-            aside[old] = draft.tensor(f"{old.name}, next", old.dtype, layout)
-            draft.copy_into(new, aside[old])
+            home, name = draft.placed[old].tensor, f"{old.name}, next"
+            aside[old] = (
+                draft.array(name, old.dtype, old.shape) if home.in_dram else draft.tensor(name, old.dtype, home.layout)
+            )
+            fill(draft, aside[old], new, nodes[0])
     draft.flush(nodes)
     for old, new in changed.items():
-        if old in aside:
-            draft.overwrite(draft.placed[old].tensor, aside[old])
+        home = draft.placed[old].tensor
+        if old in aside and home.in_dram:
+            new = Value(aside[old].name, old.type)
+            draft.placed[new] = Placed(aside[old])
+        if old in aside and not home.in_dram:
+            draft.overwrite(home, aside[old])
         else:
-            draft.copy_into(new, draft.placed[old].tensor)
+            fill(draft, home, new, nodes[0])
     draft.flush(nodes)
 
 
@@ -104,6 +130,10 @@ def ready_output(draft: Draft, name: str) -> Tensor:
         view, remaining = compose(placed.tensor.partition.shape, placed.ops)
         if view.is_reshape and not remaining:
             return placed.tensor
+    if is_large(draft, value) and draft.locate_in_dram(value):
+        array = draft.array(f"{value.name} for output {name}", value.dtype.plain, value.shape)
+        fill(draft, array, value, facts.maker[value])
+        return array
     grains = row_grains(len(value.shape))
     grid = choose_grid(draft, f"{name}.readout", value.shape, grains)
     layout = Layout(grid_partition(grid, value.shape, grains))

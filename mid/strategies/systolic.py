@@ -22,7 +22,7 @@ from tilewright.mid.drafting.draft import Draft, Placed
 from tilewright.mid.plan import costs
 from tilewright.mid.plan.layout import Cuts, Layout, arranged, split
 from tilewright.mid.plan.steps import Compute, Cost, Leg, Probe, Relay, Tensor
-from tilewright.ops.kernel import Kernel, Scalar, Signature, StageResult, stage
+from tilewright.ops.kernel import Kernel, Signature
 from tilewright.ops.views import Reshape, ShapeOps
 
 
@@ -90,15 +90,11 @@ class Grid:
         layout = Layout(arranged([split(length * self.tiles.size, self.tiles.size)], self.tiles))
         return self.draft.tensor(f"{self.node.result.name}, {role}", F32, layout)
 
-    def clear(self, tensor: Tensor) -> None:
-        zero = stage("cast", [Scalar(0, tensor.dtype)], tensor.dtype, name="clear")
-        self.draft.compute(Kernel((zero,), (StageResult(0),)), [], [tensor], tensor.layout, [self.node])
-
     def fill(self, tensor: Tensor, value: Value, shape: Shape, cleared: bool = False) -> None:
         """A copy of `value`, since the algorithm overwrites it. It first comes to the tiles that will hold it."""
         source = self.draft.fetch(value, unpadded(tensor.layout, shape), self.node.result, (Reshape(shape),))
         if shape != tensor.partition.shape and not cleared:
-            self.clear(tensor)
+            self.draft.clear(tensor, self.node)
         self.draft.flush([self.node])
         self.draft.overwrite(tensor, source)
         self.draft.flush([self.node])

@@ -25,7 +25,9 @@ from tilewright.mid.strategies import partials
 from tilewright.mid.strategies.halos import halos
 from tilewright.mid.strategies.mapped import is_split, open_kernel
 from tilewright.mid.strategies.precision import choose_partials, expected_partials
+from tilewright.mid.tiling.cuts import Along, Cut, Tiling, choose_block, cut
 from tilewright.ops.blocks import Block
+from tilewright.ops.index_map import neutral_of
 from tilewright.ops.kernel import Kernel, Part, Signature, one_stage
 from tilewright.ops.sliding import Slides
 from tilewright.ops.views import Reshape, ShapeOps, Transpose
@@ -104,7 +106,27 @@ def _describe(draft: Draft, node: Node) -> _Layer:
     return _Layer(space, named, x.shape[2:], slides, *types, routine, tuple(attrs.items()), has_filters)
 
 
-def _start(draft: Draft, node: Node) -> OpenKernel:
+def _start(draft: Draft, node: Node) -> OpenKernel | Tiling:
+    """Passes cut the batch, then the lines of an image with their halos, and then the filters."""
+    (batch, filters, lines, *_), last, slide = node.result.shape, len(node.operands), slides_in(node.use)[0]
+    has_filters, is_padded = last > 1, bool(slide.before or slide.after)
+    # Padding that comes from DRAM counts as part of the image, which would change the mean of such a pool.
+    line_grain = lines if is_padded and node.attrs.get("count_include_pad") is False else 1
+    filter_grain = filters if node.attrs.get("groups", 1) > 1 else draft.machine.panel(node.result.dtype) or 4
+    images, height, width = choose_block(draft, node, (batch, lines, filters), (1, line_grain, filter_grain))
+    with_halos = Along(2, height * slide.stride, slide.reach(height), -slide.before)
+    cuts = [
+        cut(batch, images, {0: 0, last: 0}),
+        Cut(ceil_div(lines, height), {0: with_halos, last: Along(2, height, height)}),
+        cut(filters, width, {1: 0, last: 1} if has_filters else {0: 1, last: 1}),
+    ]
+    if not (cuts := [each for each in cuts if each.count > 1]):
+        return _open(draft, node)
+    attrs = {"padding": ((0, 0), *node.attrs["padding"][1:])} if height < lines else {}
+    return Tiling(cuts, _open, attrs=attrs, fill=neutral_of(node.index_map.monoid, node.operands[0].dtype))
+
+
+def _open(draft: Draft, node: Node) -> OpenKernel:
     layer, machine, name = _describe(draft, node), draft.machine, node.result.name
     grid = draft.chooser.decide(
         f"{name}.grid",
@@ -120,16 +142,16 @@ def _start(draft: Draft, node: Node) -> OpenKernel:
     image, padding = _fetch_image(draft, node, layer, by_group)
     operands, stored = [image], None
     if layer.has_filters:
-        cut = with_cuts(project(partition, (len(places), len(places) + 1)), 1, Cuts(channels.array * layer.taps))
+        own = with_cuts(project(partition, (len(places), len(places) + 1)), 1, Cuts(channels.array * layer.taps))
         operands.append(
-            draft.fetch(node.operands[1], Layout(cut), node.result, (Reshape(cut.shape),), f"{name}.route2")
+            draft.fetch(node.operands[1], Layout(own), node.result, (Reshape(own.shape),), f"{name}.route2")
         )
         stored = choose_partials(draft, node, name, is_split(node, partition))
     if kernel := layer.patches:
-        cut = Partition((*places, Cuts(image.partition.cuts[-1].array * layer.taps)), image.partition.owners)
-        layout = Layout(cut, layer.panel(machine, layer.reads, cut.shape[-1]))
+        own = Partition((*places, Cuts(image.partition.cuts[-1].array * layer.taps)), image.partition.owners)
+        layout = Layout(own, layer.panel(machine, layer.reads, own.shape[-1]))
         operands[0] = draft.tensor(f"{name}, patches", layer.reads, layout)
-        draft.compute(kernel, [image], operands[:1], layout, [node], arguments=_arguments(cut, padding, 1))
+        draft.compute(kernel, [image], operands[:1], layout, [node], arguments=_arguments(own, padding, 1))
     return open_kernel(
         draft,
         node,
@@ -219,4 +241,6 @@ def _shortlist(machine: Machine, layer: _Layer) -> tuple[str, ...]:
     return tuple(dict.fromkeys(grids.spell([candidates[at, axis] for axis, _ in layer.named]) for at in chosen))
 
 
-STRATEGIES = {"window": Strategy(("method", "grid", "partials", "route1", "route2", *partials.CHOICES), _start)}
+STRATEGIES = {
+    "window": Strategy(("passes", "method", "grid", "partials", "route1", "route2", *partials.CHOICES), _start)
+}

@@ -108,8 +108,8 @@ class Charges:
         if isinstance(step, Call):
             signature = step.forms[0].signature
             totals.dtype = self._machine.computed((*signature.operands, signature.domain)[0].dtype).kind
-            if step in self._counted:
-                return work._replace(cycles=self._counted[step][execution])
+            if counted := self._counted.get(step.whole or step):
+                return work._replace(cycles=counted[execution])
         return work
 
     def is_counted(self, step: low.Step) -> bool:

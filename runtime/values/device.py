@@ -154,7 +154,7 @@ class Device:
         for clipped in in_parallel(run_batch, self._batches[call]):
             self.clipped.update(clipped)
         if is_data_dependent(call):
-            self.counted[call].append(cycles)
+            self.counted[call.whole or call].append(cycles)
         return seen
 
     def _stages(

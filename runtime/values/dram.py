@@ -14,7 +14,7 @@ from tilewright.base.arrays import Array, Shape
 from tilewright.base.errors import Error, InvalidProgram
 from tilewright.low.program import DramAccess, HostCopy, Passes
 from tilewright.machine.dram import Paged
-from tilewright.runtime.values.rounding import bits_type
+from tilewright.runtime.values.rounding import bits_type, encode
 from tilewright.runtime.values.sram import MAX_BYTES, POISON
 
 
@@ -30,14 +30,17 @@ class Banks:
 
     def read(self, part: DramAccess, passes: Passes, indices: Sequence[Array]) -> Array:
         """The bits of the tiles' tensor."""
-        source = self._window(part, passes, indices)
+        source, inside = self._window(part, passes, indices)
         if source.shape == part.shards.shape:
             return source
-        return np.pad(source, [(0, whole - own) for whole, own in zip(part.shards.shape, source.shape, strict=True)])
+        dtype = part.array.dtype.plain
+        bits = np.full(part.shards.shape, encode(dtype, np.array([part.window.fill], dtype.real))[0])
+        bits[inside] = source
+        return bits
 
     def write(self, part: DramAccess, passes: Passes, indices: Sequence[Array], bits: Array) -> None:
-        target = self._window(part, passes, indices)
-        target[...] = bits[tuple(map(slice, target.shape))]
+        target, inside = self._window(part, passes, indices)
+        target[...] = bits[inside]
 
     def _flat(self, array: Paged) -> Array:
         if array.name not in self._arrays:
@@ -48,22 +51,23 @@ class Banks:
             self._arrays[array.name] = np.full(size, POISON, np.uint8).view(bits_type(array.dtype))
         return self._arrays[array.name]
 
-    def _window(self, part: DramAccess, passes: Passes, indices: Sequence[Array]) -> Array:
-        """The part of the block that lies inside its view."""
+    def _window(self, part: DramAccess, passes: Passes, indices: Sequence[Array]) -> tuple[Array, tuple[slice, ...]]:
+        """The part of the block that lies inside its view, and where in the block that is."""
         (start, corner), strides = part.window.at(passes), part.window.strides
-        shape = [
-            max(0, min(own, whole - at))
+        inside = tuple(
+            slice(min(own, max(0, -at)), max(0, min(own, whole - at)))
             for own, whole, at in zip(part.shards.shape, part.window.shape, corner, strict=True)
-        ]
-        start += sum(map(math.prod, zip(corner, strides, strict=True)))
+        )
+        shape = [max(0, each.stop - each.start) for each in inside]
+        start += sum(max(at, 0) * stride for at, stride in zip(corner, strides, strict=True))
         for (_, stride, rule, op, by_row), places in zip(part.indices, indices, strict=True):
             if (wrong := (places < rule.low) | (places > rule.high)).any():
                 message = f"`{op}`: the {rule.noun} {places[wrong][0]} is out of range"
                 raise Error(message, help=f"it must be {rule.low} to {rule.high}")
             if by_row:
-                return self._strided(part.array, start, (rule.high + 1, *shape[1:]), strides)[places]
+                return self._strided(part.array, start, (rule.high + 1, *shape[1:]), strides)[places], inside
             start += places.item() * stride
-        return self._strided(part.array, start, tuple(shape), strides)
+        return self._strided(part.array, start, tuple(shape), strides), inside
 
     def _strided(self, array: Paged, start: int, shape: Shape, strides: Shape) -> Array:
         flat, reach = self._flat(array), [(length - 1) * stride for length, stride in zip(shape, strides, strict=True)]

@@ -3,10 +3,10 @@
 import pytest
 
 import tilewright as tw
-from tilewright.mid.drafting.pipeline import pipeline
 from tilewright.mid.plan.schedule import exposed
 from tilewright.mid.plan.steps import each_step
 from tilewright.mid.strategies import circulating
+from tilewright.mid.tiling.pipeline import pipeline
 
 PRODUCT = "input a: f32[30, 30]\ninput b: f32[30, 30]\nc = a @ b\noutput c"
 

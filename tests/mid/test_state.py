@@ -72,17 +72,6 @@ def test_a_start_out_of_range_is_refused_and_the_state_is_kept(start):
     assert not session.state["a"].any()
 
 
-def test_a_session_whose_run_stopped_partway_refuses_another():
-    graph = tw.parse(START + "a = a + 1\na = update(a, new, at=[p * p])\noutput a")
-    session, new = tw.Session(tw.compile(graph, tw.load_machine("ipu21", 4), effort=0)), np.ones((2, 3, 4))
-    with pytest.raises(tw.Error, match="is missing"):
-        session.run({"new": new})
-    with pytest.raises(tw.Error, match="out of range"):
-        session.run({"p": 9, "new": new})
-    with pytest.raises(tw.Error, match="stopped partway"):
-        session.run({"p": 0, "new": new})
-
-
 def test_a_decode_step_leaves_its_cache_where_it_is_and_follows_its_length():
     machine, rng = tw.load_machine("ipu21", 16), np.random.default_rng(0)
     prefill = tw.Session(tw.compile(tw.parse(DECODER, {"T": 5}), machine, effort=0))

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from differential import try_case
+from differential import any_case, try_case
 
 import tilewright as tw
 from tilewright.frontend.language.printer import print_graph
@@ -116,7 +116,7 @@ def test_narrow_partials_that_overflow_are_named_and_wide_ones_mend_it():
 
 @pytest.mark.parametrize("seed", [14, 19, 34])
 def test_random_cases_with_windows(seed):
-    assert try_case(seed) == "agreed"
+    assert try_case(any_case, seed) == "agreed"
 
 
 @pytest.mark.parametrize(

@@ -62,8 +62,8 @@ def products():
             yield product(dtype, 128, 4096, 256, IPU, method="blocked", grid="2x4x32", fusion=fusion)
         yield product("f16", 128, 1536, 384, MESH, method="blocked", grid="8x16x8", fusion=fusion)
     for stages in ("256", "16x16", "4x4x4x4"):
-        yield product("f16", 16, 16384, 64, IPU, method="blocked", grid="1x1x256", stages=stages)
-    yield product("f16", 4, 4096, 16, LINE, method="blocked", grid="1x1x256", collective="chain", partials="f32")
+        yield product("f16", 16, 16384, 64, IPU, method="blocked", grid="1x1x256", stages=stages, partials="f16")
+    yield product("f16", 4, 4096, 16, LINE, method="blocked", grid="1x1x256", collective="chain", partials="f16")
     yield product("bf16", 4, 4096, 16, MESH, method="blocked", grid="1x1x64", collective="tree", partials="bf16")
     yield product("f16", 1, 4096, 1024, IPU, method="matvec")
     for dtype, machine in itertools.product(("f16", "f32"), (IPU, MESH)):

@@ -1,0 +1,130 @@
+"""Every op goes through a small SRAM in passes, and gives the reference's values."""
+
+import pytest
+
+import tilewright as tw
+
+ROOM = 48_000  # bytes on each of four tiles
+HEADS = "input q: bf16[{B}, 4, {T}, 32]\ninput k: bf16[{B}, 2, {S}, 32]\ninput v: bf16[{B}, 2, {S}, 32]\n"
+IMAGE = "input x: bf16[{B}, 32, {H}, 32]\nparam w: bf16[32, 32, 3, 3]\nparam b: bf16[32, 1, 1]\n"
+MATRIX = "input x: bf16[500, 420]\n"
+TOO_LARGE = {
+    "batched product": "input a: bf16[13, 64, 64]\ninput b: bf16[13, 64, 96]\nparam c: bf16[96]\ny = gelu(a @ b + c)",
+    "product of large matrices": "input a: bf16[2, 32, 256]\nparam b: bf16[2, 256, 512]\ny = a @ b",
+    "broadcast batch": "input a: bf16[3, 1, 64, 64]\ninput b: bf16[1, 7, 64, 64]\ny = a @ b",
+    "rows of a batch": "input a: bf16[3, 150, 96]\nparam b: bfp8[96, 330]\ninput r: bf16[3, 150, 330]\ny = a @ b + r",
+    "attention": HEADS.format(B=5, T=96, S=96) + "y = attention(q, k, v)",
+    "causal attention": HEADS.format(B=1, T=640, S=640) + "y = attention(q, k, v, causal=true)",
+    "attention at a position": HEADS.format(B=1, T=200, S=1024)
+    + "input at: i32[]\ny = attention(q, k, v, causal=true, offset=at)",
+    "masked attention": HEADS.format(B=2, T=128, S=512)
+    + "input m: bool[2, 1, 128, 512]\ny = attention(q, k, v, mask=m)",
+    "decoding": HEADS.format(B=1, T=1, S=4096) + "y = attention(q, k, v, causal=true, offset=4000)",
+    "convolution": IMAGE.format(B=7, H=16) + "y = relu(conv(x, w, padding=1) + b)",
+    "one large image": IMAGE.format(B=1, H=151) + "y = conv(x, w, padding=1, stride=2) + b",
+    "max pool": IMAGE.format(B=1, H=151) + "y = max_pool(x - 9, window=[3, 3], stride=2, padding=1)",
+    "mean pool": IMAGE.format(B=1, H=150) + "y = avg_pool(x, window=[3, 3], padding=1)",
+    "sum of rows": MATRIX + "y = sum(x, axis=1)",
+    "mean of columns": MATRIX + "y = mean(x, axis=0, keepdims=true) + 1",
+    "sum of all": MATRIX + "y = sum(x)",
+    "max of all": MATRIX + "y = max(x - 9)",
+    "min of integers": "input x: i32[100003]\ny = min(x + 99)",
+    "argmax": MATRIX + "y = argmax(x, axis=0)",
+    "topk": MATRIX + "y, z = topk(x, k=3)\noutput z",
+    "distances": "param p: f32[3001, 32]\ninput q: f32[2, 32]\ny = sqdist(p, q)",
+    "norm": MATRIX + "param g: bf16[420]\ny = rmsnorm(x, g) * 2",
+    "concat": MATRIX + "y = concat([x, x[:, :100] + 1], axis=1)",
+    "strided slices": MATRIX + "y = x[:, ::2] * x[:, 1::2]",
+    "transposed output": MATRIX + "y = transpose(x + 1)",
+    "heads merged": "input x: bf16[4, 500, 64]\ny = relu(reshape(transpose(x, axes=[1, 0, 2]), [500, 256]))",
+    "lookup": "param t: bf16[2000, 128]\ninput i: i32[3, 333]\ny = gather(t, i)",
+    "carried value": MATRIX + "param g: bf16[3, 420]\ny = x\nrepeat i in 3 {\ny = y * g[i]\n}",
+    "carried view": MATRIX + "y = x\nrepeat i in 2 {\ny = y[::-1]\n}",
+    "cache": MATRIX + "input at: i32[]\nstate c: bf16[700, 420]\nc = update(c, x, at=[at])\ny = c[650:]",
+}
+
+
+def small(name="wormhole", room=ROOM):
+    machine = tw.load_machine(name)
+    return tw.load_machine(name, "2x2", {"sram_bytes": machine.reserved_bytes + room})
+
+
+def values_of(graph):
+    return [value for node in graph.nodes for value in node.results]
+
+
+def checked(text, machine, pins=None):
+    program = tw.compile(tw.parse(text + "\noutput y"), machine, pins, effort=0)
+    result = tw.run(program, check=True)
+    assert result.check.passed, result.check.failures
+    return program, result
+
+
+@pytest.mark.broad
+@pytest.mark.parametrize("case", TOO_LARGE)
+def test_an_op_that_exceeds_all_sram_streams(case):
+    program, result = checked(TOO_LARGE[case], small())
+    assert max(value.type.elements * value.dtype.size for value in values_of(program.graph)) > ROOM
+    if "offset=at" not in TOO_LARGE[case]:  # which is estimated for a full cache
+        assert program.estimate == pytest.approx(result.cycles, rel=0.35)
+
+
+@pytest.mark.parametrize(
+    ("case", "pins"),
+    [
+        ("batched product", {"y.1.passes": 5, "y.1.fusion": "add+gelu"}),
+        ("causal attention", {"y.passes": 6, "y.keys": 64, "y.tiles": "1x1x1x2x2", "y.method": "flash"}),
+        ("causal attention", {"y.passes": 40, "y.method": "plain"}),
+        ("masked attention", {"y.passes": 12, "y.keys": 32, "y.method": "flash"}),
+        ("one large image", {"y.1.passes": 19, "y.1.method": "im2col"}),
+        ("sum of all", {"y.passes": 224, "y.grid": "1x1"}),
+    ],
+)
+def test_any_number_of_passes_gives_the_same_values(case, pins):
+    program, _ = checked(TOO_LARGE[case], small("blackhole", 4 * ROOM), pins)
+    assert {key: program.recipe[key] for key in pins} == {key: str(value) for key, value in pins.items()}
+
+
+def test_causal_passes_are_charged_for_the_keys_that_they_see():
+    pins = {"y.method": "flash", "y.passes": 8, "y.keys": 64, "y.tiles": "1x1x2x2x1"}
+    causal, result = checked(TOO_LARGE["causal attention"], small(room=4 * ROOM), pins)
+    full, _ = checked(TOO_LARGE["causal attention"].replace(", causal=true", ""), small(room=4 * ROOM), pins)
+    assert result.cycles == tw.run(causal, timing_only=True).cycles
+    assert 0.5 < result.cycles / tw.run(full, timing_only=True).cycles < 0.8
+
+
+def test_two_strided_slices_read_their_rows_once():
+    text = "input x: bf16[512, 512]\ny = x[:, ::2] * x[:, 1::2]"
+    steps = checked(text, small())[1].profile.manifest.steps
+    assert sum(sum(step.dram_read) for step in steps) == 512 * 512 * 2
+
+
+def test_a_machine_without_dram_refuses_passes():
+    with pytest.raises(tw.Error, match="has no DRAM"):
+        checked(TOO_LARGE["sum of all"], tw.load_machine("ipu21", 4), {"y.passes": 2})
+
+
+ATTENTION = "input q: bf16[{H}, {T}, 128]\ninput k: bf16[{K}, {T}, 128]\ny = attention(q, k, k, causal=true)"
+SQUARE = "input x: bf16[8192, 8192]\n"
+
+
+@pytest.mark.broad
+@pytest.mark.parametrize(
+    ("text", "most_cycles"),
+    [
+        (ATTENTION.format(H=32, K=8, T=2560), 6.5e6),
+        (ATTENTION.format(H=1, K=1, T=8192), 2.5e6),
+        ("input a: bf16[8, 32, 2048]\nparam b: bf16[8, 2048, 4096]\ny = a @ b", 7e5),
+        ("input a: bf16[64, 512, 512]\ninput b: bf16[64, 512, 512]\ny = a @ b", 7e5),
+        ("input x: bf16[32, 3, 224, 224]\nparam w: bf16[64, 3, 7, 7]\ny = conv(x, w, stride=2, padding=3)", 2.5e6),
+        (SQUARE + "y = mean(x, axis=0)", 7e5),
+        (SQUARE + "y = argmax(x, axis=1)", 1.1e7),
+        (SQUARE + "y = concat([x, x], axis=0)", 2.5e6),
+        (SQUARE + "y = x[:, ::2] * x[:, 1::2]", 5e6),
+        ("input x: bf16[32, 32000]\ny = softmax(x)", 8e4),
+        ("input x: bf16[8192, 4096]\nparam g: bf16[4096]\ny = rmsnorm(x, g)", 6e5),
+    ],
+)
+def test_ops_of_real_sizes_fit_a_card(text, most_cycles):
+    program = tw.compile(tw.parse(text + "\noutput y"), "wormhole", effort=0)
+    assert tw.run(program, timing_only=True).cycles < most_cycles
