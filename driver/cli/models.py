@@ -99,9 +99,7 @@ def _show_plan(program: Program, report: Mapping[str, Any], given: options.Compi
     def compose(sheet: Sheet) -> None:
         sheet.say(program.title, "bold")
         briefs.fact(sheet, "memory", briefs.fullness(program.peak_tile_bytes, low.machine.sram_bytes))
-        gap = f"no candidate plan is estimated below {report['bound']:,} cycles: a gap of {report['gap']:.2%}"
-        briefs.fact(sheet, "search", gap)
-        briefs.fact(sheet, "", briefs.rivals_timed(report["timed_rivals"]))
+        briefs.fact(sheet, "search", briefs.rivals_timed(report["timed_rivals"]))
         briefs.costliest(sheet, folds, "estimate")
         briefs.choices(sheet, decisions, folds)
         sheet.some(list(verdict.replanned(report["replanned"], sheet)), "notes")
