@@ -42,6 +42,7 @@ class Piece(NamedTuple):
     fused: tuple[str, ...] = ()  # a kernel's laws: the piece repeats one's work, for what fusing them may change
     size: int = 0  # the elements of a call, or the bytes of a move
     pace: float = 0  # its cycles for one pass, with nothing in its way
+    busy: float = 0  # the cycles of its calls, on the path or hidden from it
 
     @property
     def is_charged(self) -> bool:
@@ -181,7 +182,7 @@ def _shared_out(
     of_work = (cycles - of_calls * launching) / max(sum(work.values()), 1)
     for source, each in sources.items():
         if source in work:
-            piece = whole._replace(source=source, cycles=float(each * of_work), pace=each / count)
+            piece = whole._replace(source=source, cycles=float(each * of_work), pace=each / count, busy=each)
             yield piece._replace(fused=())
             if piece.fused and _changes_in_fusion(machine, source):
                 yield piece
@@ -219,7 +220,7 @@ def _starts(machine: Machine, pieces: Sequence[Piece]) -> Iterator[Piece]:
     if machine.fidelity and machine.fidelity.op_cycles:
         for own in calls.values():
             runs, first = min(passes for passes, _ in own), own[0][1]
-            yield first._replace(source=PROGRAMS, cycles=runs * machine.fidelity.op_cycles)
+            yield first._replace(source=PROGRAMS, cycles=runs * machine.fidelity.op_cycles, busy=0)
 
 
 def _by_tile(work: Work) -> dict[ErrorSource, Array]:

@@ -15,8 +15,9 @@ from tilewright.studies.fidelity import Errors, Range, envelope, error_of, state
 
 SCHEDULES = ErrorSource("schedule")
 SAME_PIECE = 0.01  # calls or moves whose sizes agree this closely run alike
-# What was never measured is too small to matter if it is little of a run, and could be this wrong to no effect.
-UNMEASURED, MOST_UNMEASURED = Range(-1, 3), 0.25
+# What was never measured is too small to matter if it could be this wrong to no effect, and is at most these shares.
+UNMEASURED = Range(-1, 3)
+MOST_OF_A_RUN, MOST_OF_A_DIFFERENCE = 0.25, 0.5
 
 _NAMES = {
     "transfer": "transfers",
@@ -109,10 +110,14 @@ def at_clock(run: Exposure, clock_hz: float) -> Exposure:
     return replace(
         run,
         cycles=round(run.cycles * ratio),
-        pieces=[piece._replace(cycles=piece.cycles * ratio) for piece in run.pieces],
+        pieces=[_scaled(piece, ratio) for piece in run.pieces],
         anywhere={source: cycles * ratio for source, cycles in run.anywhere.items()},
         retime=(lambda factors: round(retime(factors) * ratio)) if retime else None,
     )
+
+
+def _scaled(piece: Piece, factor: float) -> Piece:
+    return piece._replace(cycles=piece.cycles * factor, busy=piece.busy * factor)
 
 
 def judge(a: Exposure, b: Exposure, errors: Errors | None = None) -> Judgement | None:
@@ -128,7 +133,8 @@ def judge(a: Exposure, b: Exposure, errors: Errors | None = None) -> Judgement |
         errors = {name: envelope([error, right[name]]) for name, error in left.items() if name in right}
     differing = _differing(a, b)
     shared, own = _by_source(a, b, errors), _by_op(differing, errors)
-    unknown = [(piece, side) for piece, side in differing if error_of(piece, errors) is None]
+    # A hidden call may well come onto the path if nobody knows how long it takes.
+    unknown = [p._replace(cycles=max(p.cycles, p.busy, key=abs)) for p in differing if error_of(p, errors) is None]
     downs, ups = np.reshape([doubt.error.changes(doubt.cycles) for doubt in own], (-1, 2)).T
     changes = [-math.hypot(*downs), math.hypot(*ups), *_added(shared)]
     interval = _with_unmeasured(a, b, changes, unknown)
@@ -136,26 +142,31 @@ def judge(a: Exposure, b: Exposure, errors: Errors | None = None) -> Judgement |
     if retimed:
         interval = _with_unmeasured(a, b, [*changes, *_retimed(a, b, shared)], unknown)
     doubts = sorted((doubt for doubt in (*shared, *own) if round(doubt.cycles) and doubt.reach), key=lambda d: -d.reach)
-    return Judgement(b.cycles - a.cycles, interval, doubts, _unmeasured(piece for piece, _ in unknown), retimed)
+    return Judgement(b.cycles - a.cycles, interval, doubts, _unmeasured(unknown), retimed)
 
 
-def _differing(a: Exposure, b: Exposure) -> list[tuple[Piece, int]]:
-    """What is left of b - a where the same mechanism cancels, each with the side that has more of it: -1 for A."""
+def _differing(a: Exposure, b: Exposure) -> list[Piece]:
+    """What is left of b - a where the same mechanism cancels."""
     same_prices = _prices(a.machine) == _prices(b.machine)
     groups: dict[object, list[list[Piece]]] = defaultdict(list)
-    signed = [(-1, piece) for piece in a.pieces] + [(1, piece) for piece in b.pieces]
-    for side, piece in sorted(signed, key=lambda entry: (entry[1].size, entry[1].pace)):
+    signed = [*(_scaled(piece, -1) for piece in a.pieces), *b.pieces]
+    for piece in sorted(signed, key=lambda piece: (piece.size, piece.pace)):
         kinds = groups[piece.source, piece.method, piece.fused]
         alike = next((kind for kind in kinds if _run_alike(kind[0], piece, same_prices)), None)
         if alike is None:
             kinds.append(alike := [])
-        alike.append(piece._replace(cycles=side * piece.cycles))
+        alike.append(piece)
     left = []
     for kind in (kind for kinds in groups.values() for kind in kinds):
-        if round(net := sum(piece.cycles for piece in kind)):
-            side = int(math.copysign(1, -net if kind[0].source == SAVED_LAUNCHES else net))
-            left.append((max(kind, key=lambda piece: piece.cycles * net)._replace(cycles=net), side))
+        cycles, busy = sum(piece.cycles for piece in kind), sum(piece.busy for piece in kind)
+        if round(cycles) or round(busy):
+            left.append(max(kind, key=lambda piece: piece.cycles * cycles)._replace(cycles=cycles, busy=busy))
     return left
+
+
+def _side(piece: Piece) -> int:
+    """Of what is left of b - a: 1 if B has more of it, and -1 if A has."""
+    return int(math.copysign(1, -piece.cycles if piece.source == SAVED_LAUNCHES else piece.cycles))
 
 
 def _prices(machine: Machine) -> object:
@@ -178,13 +189,13 @@ def _by_source(a: Exposure, b: Exposure, errors: Errors) -> list[Doubt]:
     return [_together(source, parts) for source, parts in known.items()]
 
 
-def _by_op(differing: Iterable[tuple[Piece, int]], errors: Errors) -> list[Doubt]:
+def _by_op(differing: Iterable[Piece], errors: Errors) -> list[Doubt]:
     """What one side alone does for an op is wrong as a whole, and by itself."""
     known: dict[tuple[str, int], list[tuple[Piece, Range]]] = defaultdict(list)
-    for piece, side in differing:
-        if piece.op and (error := error_of(piece, errors)):
+    for piece in differing:
+        if piece.op and round(piece.cycles) and (error := error_of(piece, errors)):
             is_plain_move = piece.source == TRANSFERS and not piece.variant
-            known[piece.op, side].append((piece, errors.get("schedule", error) if is_plain_move else error))
+            known[piece.op, _side(piece)].append((piece, errors.get("schedule", error) if is_plain_move else error))
     doubts = []
     for (op, side), parts in known.items():
         # A fused piece repeats cycles that may be here already.
@@ -236,12 +247,15 @@ def _unmeasured(pieces: Iterable[Piece]) -> list[Unmeasured]:
 
 
 def _with_unmeasured(
-    a: Exposure, b: Exposure, changes: Sequence[float], unknown: Sequence[tuple[Piece, int]]
+    a: Exposure, b: Exposure, changes: Sequence[float], unknown: Sequence[Piece]
 ) -> tuple[int, int] | None:
-    """None where they are much of a run; or where they could turn the order, and outweigh the known errors."""
-    for side, run in ((-1, a), (1, b)):
-        if sum(abs(piece.cycles) for piece, own in unknown if own == side) > MOST_UNMEASURED * run.cycles:
-            return None
-    down, up = _added(Doubt(piece.source, piece.cycles, UNMEASURED) for piece, _ in unknown)
-    low, high = (round(b.cycles - a.cycles + change) for change in (min(changes) + down, max(changes) + up))
-    return None if low <= 0 <= high and up - down > max(changes) - min(changes) else (low, high)
+    """None where they matter: to a run, to a difference that would be called, or beside the known errors."""
+    delta = b.cycles - a.cycles
+    of_a, of_b = (sum(abs(piece.cycles) for piece in unknown if _side(piece) == side) for side in (-1, 1))
+    down, up = _added(Doubt(piece.source, piece.cycles, UNMEASURED) for piece in unknown)
+    low, high = round(delta + min(changes) + down), round(delta + max(changes) + up)
+    if of_a > MOST_OF_A_RUN * a.cycles or of_b > MOST_OF_A_RUN * b.cycles:
+        return None
+    if low <= 0 <= high:
+        return (low, high) if up - down <= max(changes) - min(changes) else None
+    return (low, high) if of_a + of_b <= MOST_OF_A_DIFFERENCE * abs(delta) else None

@@ -170,9 +170,26 @@ def test_an_unmeasured_part_that_is_the_same_or_small_leaves_the_verdict():
     text += "o = attention(q, q, q)\nup = x @ w\noutput o, up"
     same = ab(text, tw.load_machine("ipu21", 4), {"up.grid": "1x1x1"}, {"up.grid": "4x1x1"})
     assert same.too_close_to_call is False and not any("kernel" in name for name in same.unmeasured)
-    text = "input x: f16[4096, 32]\nparam w: f16[32, 32]\ninput z: f16[48, 8]\nup = x @ w\nr = cumsum(z, axis=1)\noutput up, r"
+    text = "input x: f16[4096, 32]\nparam w: f16[32, 32]\ninput z: f16[48, 8]\n"
+    text += "up = x @ w\nr = cumsum(z, axis=1)\noutput up, r"
     small = ab(text, tw.load_machine("ipu21", 8), {"tiles": 1}, {"tiles": 8})
     assert small.too_close_to_call is False and "the law cumsum" in small.unmeasured
+
+
+def test_a_difference_that_is_mostly_unmeasured_is_not_called_however_little_of_the_run_it_is():
+    text = "dim R = 6\ninput x: f16[4096, 32]\nparam w: f16[32, 32]\ninput z: f16[R, 16]\n"
+    contest = ab(text + "up = x @ w\nr = cumsum(z, axis=1)\noutput up, r", tw.load_machine("ipu21", 1), b={"R": 24})
+    assert 0 < contest.delta_cycles < 0.05 * contest.a.cycles
+    assert (contest.delta_interval, contest.unmeasured) == (None, ["the law cumsum"])
+
+
+def test_an_unmeasured_call_counts_where_a_transfer_hides_it():
+    slow = doubting("wse2", "4x4", {"fabric.bytes_per_cycle": 0.01})
+    slow = msgspec.structs.replace(slow, fidelity=Fidelity(fabric=0.01, assumed=0))
+    contest = ab(PRODUCT, slow, {"c.method": "cannon-overlap"}, {"c.method": "summa-overlap"}, pins={"c.grid": "all"})
+    on_path = exposure_of(contest.pair.a.built.low, contest.a).on_path[ErrorSource("work", "gemm", "derived")]
+    [gemm] = [part for part in contest.judgement.unmeasured if part.name == "the law gemm"]
+    assert gemm.cycles > 4 * on_path
 
 
 def test_the_pins_of_both_sides_are_put_to_no_other_plan(cli, tmp_path):

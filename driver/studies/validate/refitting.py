@@ -29,9 +29,11 @@ class Fit:
         self._changes = np.linalg.lstsq(self._shares, -self._errors)[0]
 
     def rate_factors(self) -> dict[str, float]:
-        """For the named rates alone, from all the rows."""
+        """For the named rates alone, from all the rows. There are none unless the rows determine them."""
         rates = {index: term for index, term in enumerate(self._terms) if isinstance(term, str)}
-        changes = np.linalg.lstsq(self._shares[:, list(rates)], -self._errors)[0]
+        changes, _, rank, _ = np.linalg.lstsq(self._shares[:, list(rates)], -self._errors)
+        if rank < len(rates):
+            return {}
         return {name: 1 + float(change) for name, change in zip(rates.values(), changes, strict=True)}
 
     def without(self, row: Comparison, left_out: Callable[[Comparison], bool], as_kind: bool = False) -> float | None:
