@@ -41,10 +41,11 @@ def show_validation(report: dict[str, Any], verbose: bool) -> None:
         table(("rate", "stated", "fitted"), rows, ["stated", "fitted"])
     heading("Errors of points that were left out of the fit, beside those that `ab` judges with")
     rows = [
-        (b["basis"], b["points"], _percent(b["rms"]), _range(b["sized"]), _range(b["range"]) or "unknown")
+        (b["basis"], b["points"], _percent(b["rms"]), _percent(b["worst"]), _range(b["sized"]), _range(b["range"]))
         for b in report["fidelity"]
     ]
-    table(("figure", "points", "rms", "sized", "stated"), rows, ["rms", "sized", "stated"])
+    numbers = ("rms", "worst", "sized", "stated")
+    table(("figure", "points", *numbers), rows, numbers)
     if report["differences"]:
         if in_full:
             _show_differences(report)

@@ -95,6 +95,7 @@ def by_figure(comparisons: Sequence[Comparison], machine: Machine) -> list[dict[
                 "basis": figure,
                 "points": len(own),
                 "rms": math.sqrt(statistics.fmean(error**2 for error in own)) if own else None,
+                "worst": max(map(abs, own), default=None),
                 "sized": ranges.get(figure),
                 "range": errors.get(figure),
                 "stated": errors[figure].widest if figure in errors else None,
