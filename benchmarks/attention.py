@@ -2,11 +2,12 @@
 
 from itertools import product
 
-from harness import Row, Table, fitting, on_all_cores, ratio, sized
+from blocks import Detail, Table
+from harness import least, on_all_cores, sized, timed_cycles
 
 import tilewright as tw
 
-LENGTHS = sized([2**power for power in range(6, 14)], [32, 64])
+LENGTHS = sized([128, 512, 1024, 2048, 4096, 8192], [32, 64])
 BLOCKS = sized((4, 16, 32), (2,))
 ROWS = sized((4096, 50257, 128256), (512,))
 TILES = sized(None, 16)
@@ -49,12 +50,11 @@ def _over_queries(count: int) -> str:
 
 def _cycles(text: str, method: str, length: int, blocks: int = 1) -> int | None:
     graph = tw.parse(f"{_START}{text}\noutput o", {"T": length, "N": blocks})
-    program = fitting(graph, tw.load_machine("ipu21", TILES), {"attention": method})
-    return program and tw.run(program, timing_only=True).cycles
+    return timed_cycles(graph, tw.load_machine("ipu21", TILES), {"attention": method})
 
 
 def methods():
-    ways = {"Spelled out, plain": (_SPELLED, "plain"), "`plain`": (_BUILT_IN, "plain"), "`flash`": (_BUILT_IN, "flash")}
+    ways = {"Spelled out": (_SPELLED, "plain"), "`plain`": (_BUILT_IN, "plain"), "`flash`": (_BUILT_IN, "flash")}
     found = on_all_cores(_cycles, [(*way, length) for way, length in product(ways.values(), LENGTHS)])
     yield Table(["Tokens", *ways], [[n, *(found[*way, n] for way in ways.values())] for n in LENGTHS])
 
@@ -65,19 +65,21 @@ def methods():
     }
     by_hand = on_all_cores(_cycles, [case for cases in loops.values() for case in cases])
     lines = [[what, *map(by_hand.get, cases)] for what, cases in loops.items()]
-    yield Table([f"By hand, at {longest:,} tokens", *(f"{n} blocks" for n in BLOCKS)], lines)
-    flash, best = found[_BUILT_IN, "flash", longest], min(filter(None, by_hand.values()))
-    yield Row(f"`flash` at {longest:,} tokens", flash, "cycles", best, "the best by hand", ratio(1, "under"))
+    yield Detail([f"By hand, at {longest:,} tokens", *(f"{n} blocks" for n in BLOCKS)], lines)
+    best = least(by_hand.values())
+    yield f"At {longest:,} tokens, the best loop written by hand, over blocks of keys or of queries, takes {best:,}."
 
 
 def _softmax_cycles(text: str, dtype: str, width: int) -> int:
-    program = tw.compile(tw.parse(f"input x: {dtype}[1, {width}]\n{text}\noutput y"), tw.load_machine("ipu21", TILES))
-    return tw.run(program, timing_only=True).cycles
+    return timed_cycles(tw.parse(f"input x: {dtype}[1, {width}]\n{text}\noutput y"), tw.load_machine("ipu21", TILES))
 
 
 def long_rows():
-    for width, dtype in product(ROWS, ("f16", "f32")):
-        built_in, spelled = (
-            _softmax_cycles(t, dtype, width) for t in ("y = softmax(x)", "e = exp(x - max(x))\ny = e / sum(e)")
-        )
-        yield Row(f"`softmax` of {width:,} in {dtype}", built_in, "cycles", spelled, "spelled out", ratio(1))
+    texts = ("y = softmax(x)", "e = exp(x - max(x))\ny = e / sum(e)")
+    lines = [[*case, *(_softmax_cycles(text, *case) for text in texts)] for case in product(("f16", "f32"), ROWS)]
+    yield Detail(["Type", "Elements", "`softmax`", "Spelled out"], lines)
+    savings = [1 - built_in / spelled for *_, built_in, spelled in lines]
+    yield (
+        f"On one row of {ROWS[0]:,} to {ROWS[-1]:,} elements, as over a vocabulary, `softmax` takes "
+        f"{min(savings):.0%} to {max(savings):.0%} fewer cycles than its spelling in plainer ops."
+    )

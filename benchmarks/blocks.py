@@ -1,66 +1,82 @@
-"""Rows and tables as Markdown, and the marked blocks of the docs that hold them."""
+"""What a benchmark yields, as Markdown, and the places in the docs that hold it."""
 
 import re
-from collections.abc import Iterable
-from itertools import groupby
+import textwrap
+from collections.abc import Iterable, Sequence
 from pathlib import Path
-
-from harness import Row, Table
+from typing import NamedTuple
 
 from tilewright.base.files import atomic_write
 
-
-def markdown(parts: Iterable[Row | Table | str]) -> str:
-    """Consecutive rows make one table. A string is a paragraph."""
-    paragraphs = []
-    for are_rows, run in groupby(parts, lambda part: isinstance(part, Row)):
-        members = list(run)
-        paragraphs += [_table_of(members)] if are_rows else members
-    return "\n\n".join(part if isinstance(part, str) else _drawn(part) for part in paragraphs)
+WIDTH = 120
 
 
-def rewrite(page: Path, name: str, text: str) -> None:
-    """Replaces what stands between `<!-- begin NAME -->` and `<!-- end NAME -->`."""
+class Table(NamedTuple):
+    """A plan that does not fit has None for its figure."""
+
+    header: Sequence[str]
+    lines: Sequence[Sequence[object]]
+
+
+class Detail(Table):
+    """A table that is printed, and left out of the docs."""
+
+
+class Timing(NamedTuple):
+    """A row of the table of wall times. `library` computes the same answer in `baseline` seconds."""
+
+    job: str
+    seconds: float
+    library: str = ""
+    baseline: float | None = None
+    peak_gb: float | None = None
+
+
+def markdown(parts: Iterable[Table | str]) -> str:
+    """A string is a paragraph."""
+    return "\n\n".join(_wrapped(part) if isinstance(part, str) else _drawn(part) for part in parts)
+
+
+def timing_rows(name: str, timings: Iterable[Timing]) -> str:
+    """Only the first row carries the benchmark's name."""
+    rows = []
+    for job, seconds, library, baseline, peak_gb in timings:
+        against = f"{library} {_figure(baseline)} ({_figure(seconds / baseline)}x)" if baseline else ""
+        rows.append(_row(["" if rows else f"`{name}`", job, seconds, against, f"{peak_gb:.1f}" if peak_gb else ""]))
+    return "\n".join(rows)
+
+
+def rewrite_block(page: Path, name: str, text: str) -> None:
     begin, end = f"<!-- begin {name} -->", f"<!-- end {name} -->"
-    block = re.compile(f"{re.escape(begin)}.*?{re.escape(end)}", re.DOTALL)
-    content, found = block.subn(lambda _: f"{begin}\n{text}\n{end}", page.read_text(encoding="utf-8"))
+    _replace(page, f"(?s){re.escape(begin)}.*?{re.escape(end)}", f"{begin}\n{text}\n{end}")
+
+
+def rewrite_rows(page: Path, name: str, text: str) -> None:
+    """Replaces the row that starts with `name`, and the unnamed rows under it."""
+    _replace(page, rf"(?m)^\| `{re.escape(name)}` \|.*(\n\|  \|.*)*", text)
+
+
+def _replace(page: Path, pattern: str, text: str) -> None:
+    content, found = re.subn(pattern, lambda _: text, page.read_text(encoding="utf-8"))
     if found != 1:
-        raise ValueError(f"{page} needs exactly one block from `{begin}` to `{end}`")
+        raise ValueError(f"{page} needs exactly one match of `{pattern}`")
     with atomic_write(page) as file:
         file.write(content.encode())
 
 
-def _table_of(rows: list[Row]) -> Table:
-    header = ("What", "Measured", "Baseline", "Ratio", "Target", "Verdict")
-    columns = zip(header, *map(_cells, rows), strict=True)
-    header, *lines = zip(*(column for column in columns if any(column[1:])), strict=True)
-    return Table(header, lines)
+def _wrapped(paragraph: str) -> str:
+    return textwrap.fill(paragraph, WIDTH, break_on_hyphens=False)
 
 
-def _cells(row: Row) -> tuple[str, ...]:
-    baseline = f"{row.against}: {_figure(row.baseline, row.unit)}".removeprefix(": ")
-    target = ""
-    if row.target:
-        relation, bound, on_ratio = row.target
-        target = f"ratio {relation} {bound:.4g}" if on_ratio else f"{relation} {bound:g} {row.unit}".strip()
-    return (
-        row.what,
-        _figure(row.measured, row.unit),
-        baseline if row.against or row.baseline is not None else "",
-        "" if row.ratio is None else f"{row.ratio:.3f}" if 0.9 < row.ratio < 1.2 else _figure(row.ratio),
-        target,
-        {None: "", True: "met", False: "**missed**"}[row.met],
-    )
-
-
-def _figure(value: object, unit: str = "") -> str:
+def _figure(value: object) -> str:
     if value is None or isinstance(value, str):
         return "does not fit" if value is None else value
-    if not unit and isinstance(value, float) and 0.99 <= value <= 1:  # a cosine
-        return f"{value:.7f}"
-    return f"{value:,.0f} {unit}".strip() if abs(value) >= 100 else f"{value:.3g} {unit}".strip()
+    return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
+
+
+def _row(cells: Sequence[object]) -> str:
+    return "| " + " | ".join(map(_figure, cells)) + " |"
 
 
 def _drawn(table: Table) -> str:
-    header, *lines = ("| " + " | ".join(map(_figure, cells)) + " |" for cells in (table.header, *table.lines))
-    return "\n".join([header, "|---" * len(table.header) + "|", *lines])
+    return "\n".join([_row(table.header), "|---" * len(table.header) + "|", *map(_row, table.lines)])

@@ -1,4 +1,4 @@
-"""Every blocked plan of the MLP on an exchange machine, searched by branch and bound.
+"""Every blocked plan of the MLP with f16 partial sums, on an exchange machine, searched by branch and bound.
 
 A plan is a row of kernels, and its estimate is the sum of theirs. All that a kernel knows of those before it is how its
 operand lies, so only the cheapest way to each placement is kept. A way is dropped only by a floor: each call at its own
@@ -22,7 +22,9 @@ from tilewright.mid.drafting.draft import Draft, Placed
 from tilewright.mid.drafting.epilogue import choose_epilogue
 from tilewright.mid.drafting.facts import Facts
 from tilewright.mid.drafting.homes import row_grains
+from tilewright.mid.drafting.names import Names
 from tilewright.mid.drafting.regions import find_regions
+from tilewright.mid.drafting.wishes import Wish
 from tilewright.mid.plan.schedule import estimate
 from tilewright.mid.planner.tables import NOWHERE, Workshop
 from tilewright.mid.strategies import STRATEGIES
@@ -62,7 +64,9 @@ class Exhaustive:
     def __init__(self, graph, machine):
         self.machine, self.shop = machine, Workshop(Facts(graph, {}), machine)
         self.nodes = [node for region in find_regions(self.shop.facts) for node in region.nodes]
-        self.down, self.priced = len(self.nodes) - 1, 0
+        self.down = len(self.nodes) - 1
+        products = (self.nodes[0], self.nodes[self.down])
+        self.narrow = {f"{node.result.name}.partials": Wish("f16", "pin") for node in products}
         for name in ("_floor_from", "_moved_ways", "_owners", "_last_stage", "_down_ways"):
             setattr(self, name, cache(getattr(self, name)))
 
@@ -114,7 +118,7 @@ class Exhaustive:
     def _draft(self, kind: type[Draft], at: int, placement: int, picks: dict[str, str]) -> tuple[Way, Draft]:
         node = self.nodes[at]
         placed: dict[object, Placed] = {node.operands[0]: self.shop.as_input(placement, 0)} if placement else {}
-        draft, end = kind(self.shop.facts, self.machine, Chooser({}, picks), placed), at + 1
+        draft, end = kind(self.shop.facts, self.machine, Chooser(self.narrow, picks), placed, Names()), at + 1
         if kernel := STRATEGIES[node.family].start(draft, node):
             end += choose_epilogue(kernel, self.nodes[at + 1 : self.down], STRATEGIES)
             kernel.close()
@@ -128,7 +132,6 @@ class Exhaustive:
         key = f"{self.nodes[at].result.name}.route1" if at else f"{self.nodes[0].operands[0].name}.storage"
         others = draft.chooser.questions[key].open[1:] if key in first.picks else ()
         ways = [first, *(self._draft(Draft, at, placement, floor.picks | {key: other})[0] for other in others)]
-        self.priced += len(ways)
         best = min(ways, key=lambda way: way.cycles)
         assert best.cycles >= floor.cycles and best.end == floor.end, f"{floor} is no floor of {best}"
         return best
@@ -177,7 +180,7 @@ class Exhaustive:
                 way, draft = self._draft(_Fetched, self.down, NOWHERE, floor.picks)
                 left = draft.steps[0].operands[0]
                 fetch = self._taking_in(left.largest.elements * left.dtype.size) * (left.partition.replicas > 1)
-                way, self.priced = way._replace(cycles=way.cycles + fetch), self.priced + 1
+                way = way._replace(cycles=way.cycles + fetch)
                 assert way.cycles >= floor.cycles, f"{floor} is no floor of {way}"
                 best[key] = min(best.get(key, way), way, key=self._whole)
         return sorted(best.values(), key=self._whole)

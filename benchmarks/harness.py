@@ -1,7 +1,7 @@
-"""What the benchmarks share: rows and tables, clocks, and processes of their own."""
+"""What the benchmarks share: the examples, clocks, and processes of their own."""
 
+import json
 import multiprocessing
-import operator
 import os
 import resource
 import subprocess
@@ -10,69 +10,21 @@ import tempfile
 import time
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ProcessPoolExecutor
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import tilewright as tw
 from tilewright.base.sharing import forget_results
-from tilewright.compiling.compiler import PlanTooBig, Program
-from tilewright.running.result import Result
+from tilewright.compiling.compiler import PlanTooBig
 
 ROOT = Path(__file__).resolve().parent.parent
 EXAMPLES = ROOT / "examples"
 RECIPES = EXAMPLES / "recipes"
 QUICK = bool(os.environ.get("BENCH_QUICK"))
 
-_RELATIONS = {"at most": operator.le, "at least": operator.ge, "under": operator.lt, "over": operator.gt}
-
 
 class Missing(Exception):
     """An optional tool or download is not there. The message says how to get it."""
-
-
-class Target(NamedTuple):
-    """A bound on a row's measured figure, or on its ratio to the baseline."""
-
-    relation: str
-    bound: float
-    on_ratio: bool = False
-
-
-@dataclass(frozen=True)
-class Row:
-    """`baseline` is in the same unit, and `against` names it. A plan that does not fit measures None."""
-
-    what: str
-    measured: float | None
-    unit: str = ""
-    baseline: float | None = None
-    against: str = ""
-    target: Target | None = None
-
-    @property
-    def ratio(self) -> float | None:
-        return self.measured / self.baseline if self.baseline and self.measured is not None else None
-
-    @property
-    def met(self) -> bool | None:
-        if self.target is None:
-            return None
-        figure = self.ratio if self.target.on_ratio else self.measured
-        return figure is not None and bool(_RELATIONS[self.target.relation](figure, self.target.bound))
-
-
-class Table(NamedTuple):
-    header: Sequence[str]
-    lines: Sequence[Sequence[object]]
-
-
-def limit(bound: float, relation: str = "at most") -> Target:
-    return Target(relation, bound)
-
-
-def ratio(bound: float, relation: str = "at most") -> Target:
-    return Target(relation, bound, on_ratio=True)
 
 
 def sized(full: Any, quick: Any) -> Any:
@@ -109,8 +61,15 @@ def process_seconds(command: Sequence[object], repeats: int = 1) -> float:
     return seconds(lambda: process_output(command), repeats)
 
 
-def tilewright_seconds(*arguments: object, repeats: int = 1, python: object = sys.executable) -> float:
-    return process_seconds([python, "-m", "tilewright", *arguments], repeats)
+def tilewright_seconds(*arguments: object, repeats: int = 1) -> float:
+    return process_seconds([sys.executable, "-m", "tilewright", *arguments], repeats)
+
+
+def summary(result: Any) -> dict[str, Any]:
+    """The JSON of `profile show`."""
+    with tempfile.TemporaryDirectory() as folder:
+        result.profile.save(path := Path(folder, "run.twp"))
+        return json.loads(process_output([sys.executable, "-m", "tilewright", "profile", "show", path, "--json"]))
 
 
 def isolated(function: Callable[..., Any], *arguments: object) -> Any:
@@ -134,7 +93,7 @@ def published(name: str) -> Path:
     return RECIPES / f"{name}-published.toml"
 
 
-def run_afresh(program: Program, data: Any = None, **options: Any) -> Result:
+def run_afresh(program: Any, data: Any = None, **options: Any) -> Any:
     """A program keeps its timing from the search or an earlier run. A measured run has to simulate it again."""
     vars(program.built).pop("expected_timing", None)
     forget_results()
@@ -146,12 +105,27 @@ def run_afresh(program: Program, data: Any = None, **options: Any) -> Result:
     return tw.run(program, data, **options)
 
 
-def fitting(*arguments: Any, **options: Any) -> Program | None:
+def fitting(*arguments: Any, **options: Any) -> Any:
     """`tw.compile`, or None if the plan does not fit in SRAM."""
     try:
         return tw.compile(*arguments, **options)
     except PlanTooBig:
         return None
+
+
+def timed_cycles(*arguments: Any, **options: Any) -> int | None:
+    """`tw.compile` and a timing-only run, or None if the plan does not fit."""
+    program = fitting(*arguments, **options)
+    return program and tw.run(program, timing_only=True).cycles
+
+
+def change(before: float, after: float) -> str:
+    return f"{after / before - 1:+.1%}"
+
+
+def same_bits(a: Any, b: Any) -> bool:
+    """Of the outputs of two results."""
+    return all(a.outputs[name].tobytes() == b.outputs[name].tobytes() for name in a.outputs)
 
 
 def least(figures: Iterable[int | None]) -> int | None:

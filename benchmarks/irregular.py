@@ -1,28 +1,13 @@
 """Sparse products, keyed reductions, scans and k-means."""
 
-import json
-import sys
+from collections import Counter
 from itertools import product
-from pathlib import Path
 
 import numpy as np
 import numpy_models
-import release
-from harness import (
-    EXAMPLES,
-    Row,
-    Table,
-    example,
-    fitting,
-    least,
-    limit,
-    on_all_cores,
-    process_output,
-    ratio,
-    run_afresh,
-    seconds,
-    sized,
-)
+import scipy.sparse
+from blocks import Detail, Table, Timing
+from harness import example, fitting, on_all_cores, seconds, sized, timed_cycles
 
 import tilewright as tw
 
@@ -69,34 +54,24 @@ def machine(name: str):
     return tw.load_machine(name, MACHINES[name])
 
 
-def _seconds(graph, data) -> tuple[float, float]:
-    """To compile, and to simulate."""
-    programs = []
-    return seconds(lambda: programs.append(tw.compile(graph, data=data))), seconds(
-        lambda: run_afresh(programs[0], data)
-    )
+def _timing(job: str, graph, data, baseline) -> Timing:
+    results = []
+    elapsed = seconds(lambda: results.append(tw.run(tw.compile(graph, data=data), data)))
+    (found,) = results[0].outputs.values()
+    np.testing.assert_allclose(found, baseline(), rtol=1e-3, atol=0.05, err_msg="the baseline is another model")
+    return Timing(job, elapsed, "SciPy", seconds(baseline, 5))
 
 
 def speed():
-    million = sized(1_000_000, 10_000)
-    keyed = tw.parse(KEYED, {"N": million, "COLUMNS": 32, "KEYS": 16})
+    count = sized(1_000_000, 10_000)
+    graph = example("sparse", R=count // 16, C=count // 16, NNZ=count)
+    data = numpy_models.seeded(graph)
+    matrix = scipy.sparse.csr_array((data["values"], data["columns"], data["rowptr"]), shape=(count // 16,) * 2)
+    yield _timing(f"`csr_matvec`, {count:,} nonzeros", graph, data, lambda: matrix @ data["x"])
 
-    def fresh(python) -> dict[str, float]:
-        command = [python, Path(__file__).with_name("million_nonzeros.py"), EXAMPLES / "sparse.tw", million]
-        return min((json.loads(process_output(command)) for _ in range(sized(3, 1))), key=lambda each: each["both"])
-
-    now, before = fresh(sys.executable), fresh(release.python())
-    what = f"`csr_matvec`, {million:,} nonzeros"
-    yield Row(what, now["run"], "s", now["scipy"], "SciPy", limit(5))
-    yield Row("Compiling and running it", now["both"], "s", now["scipy"], "SciPy")
-    yield Row("The same", now["both"], "s", before["both"], f"`{release.COMMIT}`", ratio(1 / 4))
-    yield Row("Its simulated time", now["cycles"], "cycles", before["cycles"], f"`{release.COMMIT}`")
-
-    rows = numpy_models.seeded(keyed)
-    compiling, elapsed = _seconds(keyed, rows)
-    baseline = seconds(lambda: numpy_models.reduce_by_key(rows["x"], rows["keys"], 16), 3)
-    yield Row(f"`reduce_by_key`, {million:,} rows of 32 columns", elapsed, "s", baseline, "SciPy", limit(5))
-    yield Row("Compiling it first", compiling, "s", baseline, "SciPy")
+    graph = tw.parse(KEYED, {"N": count, "COLUMNS": 32, "KEYS": 16})
+    rows = numpy_models.seeded(graph)
+    yield _timing(f"`reduce_by_key`, {count:,} rows", graph, rows, lambda: numpy_models.reduce_by_key(**rows, count=16))
 
 
 def by_method(graph, name: str, data, key: str, methods) -> tuple[dict[str, int | None], str]:
@@ -114,14 +89,16 @@ def _keyed(name: str, rows: int, columns: int, keys: int, spread: str):
 def keys():
     cases = [(name, *shape, spread) for name in MACHINES for shape in SHAPES for spread in ("uniform", "zipf", "same")]
     found = on_all_cores(_keyed, [case for case in cases if case[3] > 1 or case[4] == "uniform"])
-    methods, lines, pairs = KEYED_METHODS, [], []
-    for case, (cycles, chosen) in found.items():
-        if best := least(cycles[method] for method in methods):
-            pairs.append((cycles["auto"], best))
-            lines.append([*case, *cycles.values(), chosen, f"{cycles['auto'] / best:.3f}"])
-    yield Table(["Machine", "Rows", "Columns", "Keys", "Spread", *methods, "auto", "It takes", "To the best"], lines)
-    auto, best = max(pairs, key=lambda pair: pair[0] / pair[1])
-    yield Row("`auto` in its worst case", auto, "cycles", best, "the best method", ratio(1.02))
+    fit = {case: both for case, both in found.items() if both[0]["auto"]}
+    lines = [[*case, *cycles.values(), chosen] for case, (cycles, chosen) in fit.items()]
+    yield Detail(["Machine", "Rows", "Columns", "Keys", "Spread", *KEYED_METHODS, "auto", "It takes"], lines)
+    wins, losses = Counter(), []
+    for cycles, _ in fit.values():
+        best = min((method for method in KEYED_METHODS if cycles[method]), key=cycles.get)
+        wins[best] += 1
+        losses.append(cycles["auto"] / cycles[best] - 1)
+    counts = ", ".join(f"`{method}` in {count}" for method, count in wins.most_common())
+    yield f"Of {len(fit)} cases, the fastest is {counts}. `auto` is within {max(losses):.1%} of it."
 
 
 def _dispatched(tiles: int, scan: str) -> tuple[int | None, str]:
@@ -135,16 +112,19 @@ def _ragged(spread: str) -> list:
     data = numpy_models.seeded(tw.parse(RAGGED, dims), spread)
     dims["LONGEST"], target = int(np.diff(data["offsets"]).max()), tw.load_machine(tiles=256)
     ragged = tw.run(tw.compile(tw.parse(RAGGED, dims), target, data=data), data).cycles
-    padded = fitting(tw.parse(PADDED, dims), target)
-    return [spread, dims["LONGEST"], ragged, padded and tw.run(padded, timing_only=True).cycles]
+    return [spread, dims["LONGEST"], ragged, timed_cycles(tw.parse(PADDED, dims), target)]
 
 
 def scans():
     counts = sized((16, 32, 64, 128, 256), (16, 256))
     found = on_all_cores(_dispatched, product(counts, ("1", "auto")))
     lines = [[tiles, found[tiles, "1"][0], *found[tiles, "auto"]] for tiles in counts]
-    yield Table(["Tiles", "Slots on one tile", "auto", "Its `scan`"], lines)
-    yield Row("`dispatch` on 256 tiles", lines[-1][2], "cycles", lines[0][2], "16 tiles", ratio(1, "under"))
+    yield Detail(["Tiles", "Slots on one tile", "auto", "Its `scan`"], lines)
+    (few, _, slow, _), *_, (many, serial, fast, _) = lines
+    yield (
+        f"`dispatch` takes {slow:,} cycles on {few} tiles and {fast:,} on {many}, "
+        f"where giving out the slots on one tile would take {serial:,}."
+    )
     found = on_all_cores(_ragged, [("uniform",), ("zipf",)])
     yield Table(["Lengths", "Longest", "By segments", "Padded to the longest"], list(found.values()))
 
@@ -167,6 +147,10 @@ def kmeans():
     counts = (*CLUSTERS, 10)
     found = on_all_cores(_kmeans, [(name, clusters) for name in MACHINES for clusters in counts])
     lines = [[name, *(found[name, clusters][0] for clusters in counts)] for name in MACHINES]
-    yield Table(["Machine", *(f"K = {clusters}" for clusters in counts)], lines)
+    yield Detail(["Machine", *(f"K = {clusters}" for clusters in counts)], lines)
     differing = sum(wrong for _, wrong in found.values())
-    yield Row("Labels that differ from scikit-learn's, over all these runs", differing, target=limit(0))
+    times = " and ".join(f"{found[name, counts[-1]][0]:,} cycles on `{name}`" for name in MACHINES)
+    yield (
+        f"With {counts[-1]} clusters it takes {times}. "
+        f"In {len(found)} runs, {differing} labels differ from scikit-learn's."
+    )

@@ -2,19 +2,8 @@
 
 import numpy_models
 import scipy.linalg
-from harness import (
-    Row,
-    example,
-    fitting,
-    isolated,
-    limit,
-    on_all_cores,
-    peak_gb,
-    published,
-    ratio,
-    seconds,
-    sized,
-)
+from blocks import Table, Timing
+from harness import example, fitting, isolated, on_all_cores, peak_gb, published, seconds, sized
 from plots import save_plot
 
 import tilewright as tw
@@ -36,22 +25,21 @@ def _simulate(name: str, n: int, side: int, by_recipe: bool = True, data=None):
     return program and tw.run(program, data, timing_only=data is None)
 
 
-def _speed(name: str, n: int, with_values: bool, most_seconds: float) -> list[Row]:
+def _speed(name: str, n: int, with_values: bool) -> Timing:
     data = numpy_models.seeded(example(name, N=n))
     elapsed, memory = seconds(lambda: _simulate(name, n, SIDE, data=data if with_values else None).cycles), peak_gb()
     library, function = BASELINES[name]
-    what = f"{TITLES[name]}, n = {n}, {'with values' if with_values else 'timing only'}"
-    return [
-        Row(what, elapsed, "s", seconds(lambda: function(**data), 2), library, limit(most_seconds)),
-        Row("Its peak memory", memory, "GB", target=None if with_values else limit(4)),
-    ]
+    job = f"{TITLES[name]}, n={n:,}"
+    return Timing(
+        f"{job}, with values" if with_values else job, elapsed, library, seconds(lambda: function(**data), 2), memory
+    )
 
 
 def speed():
-    for name, block, most_seconds in (("matmul", 32, 5), ("lu", 64, 50), ("qr", 64, 50)):
-        yield from isolated(_speed, name, block * SIDE, False, most_seconds)
+    for name, block in (("matmul", 32), ("lu", 64), ("qr", 64)):
+        yield isolated(_speed, name, block * SIDE, False)
     for name in TITLES:
-        yield from isolated(_speed, name, 16 * SIDE, True, 60)
+        yield isolated(_speed, name, 16 * SIDE, True)
 
 
 def _cycles(*case) -> tuple[int | None, int | None]:
@@ -86,7 +74,8 @@ def methods():
         }
         save_plot(f"scaling-{study}", title, "n", "simulated cycles", [n for n, _ in own], panels)
 
-    targets = (("matmul", "Cannon", ratio(1, "over")), ("lu", "Pipelined LU", ratio(1.5, "at least")))
-    for name, method, target in targets:
-        theirs, auto = (cycles[name, *large, by_recipe][0] for by_recipe in (True, False))
-        yield Row(f"{method}, n = {large[0]} on {SIDE} x {SIDE} tiles", theirs, "cycles", auto, "`auto`", target)
+    lines = [
+        [method, *(cycles[name, *large, by_recipe][0] for by_recipe in (True, False))]
+        for name, method in (("matmul", "Cannon's product"), ("lu", "Pipelined LU"))
+    ]
+    yield Table([f"n={large[0]:,}, {SIDE}x{SIDE} tiles", "Published", "Searched"], lines)

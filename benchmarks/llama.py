@@ -1,14 +1,14 @@
 """SmolLM2 generates text, beside an independent f32 implementation."""
 
-import math
 import runpy
-import statistics
 import time
 from itertools import islice
+from statistics import mean, median
 from types import SimpleNamespace
 
 import numpy as np
-from harness import EXAMPLES, Missing, Row, example, limit, sized
+from blocks import Detail
+from harness import EXAMPLES, Missing, example, sized
 from numpy_llama import NumpyLlama
 
 import tilewright as tw
@@ -44,12 +44,6 @@ def _numpy_logits(model: NumpyLlama, prompt: list[int], tokens: list[int]):
         yield model.logits([token], position)[-1]
 
 
-def _link_bytes(program) -> int:
-    low = program.built.low
-    copies = [(copy, copy.tiles.shape[1]) for copy in low.inputs] + [(copy, 1) for copy in low.outputs]
-    return sum(math.prod(copy.shape) * copy.dtype.size * replicas for copy, replicas in copies)
-
-
 def on_wormhole():
     return measure("wormhole")
 
@@ -60,7 +54,7 @@ def measure(machine: str = "ipu21"):
     dims = checkpoint.dims | {"S": max(map(len, prompts)) + TOKENS}
     decode = tw.compile(example("llama", **dims, T=1), machine, effort=EFFORT)
     model = NumpyLlama(checkpoint.config, checkpoint.weights, dims["S"])
-    gaps, errors, walls, numpy_walls, firsts, cycles = [], [], [], [], [], []
+    gaps, errors, walls, numpy_walls, firsts, laters = [], [], [], [], [], []
     for prompt in prompts:
         prefill = tw.compile(example("llama", **dims, T=len(prompt)), machine, effort=EFFORT)
         steps, wall = _timed(islice(generate.greedy(prefill, decode, checkpoint.weights, prompt), TOKENS))
@@ -70,17 +64,16 @@ def measure(machine: str = "ipu21"):
             errors.append(np.abs(result.outputs["logits"][-1] - logits).max())
         walls += wall[2:]  # the first two steps each load a program's params
         numpy_walls += numpy_wall[2:]
-        what = f"Simulated time to the first token, for a prompt of {len(prompt)} tokens"
-        firsts.append(Row(what, steps[0][1].seconds * 1e3, "ms"))
-        cycles.append([result.cycles for _, result in steps[1:]])
+        firsts.append(steps[0][1].seconds)
+        laters += [result.seconds for _, result in steps[1:]]
     equal, near = sum(gap == 0 for gap in gaps), sum(0 < gap <= NEAR_TIE for gap in gaps)
-    yield Row(f"Tokens equal to NumPy's, of {len(gaps)}", int(equal))
-    yield Row(f"Near ties, where NumPy's best logit leads by at most {NEAR_TIE}", int(near))
-    yield Row("Other tokens", int(len(gaps) - equal - near), target=limit(0))
-    yield Row("Largest error of a logit", float(np.max(errors)))
-    needed = 4 * (2 + dims["V"])
-    yield Row("Over the host link in a step", _link_bytes(decode), "bytes", needed, "token, position and logits")
-    yield from firsts
-    yield Row("The last step of the first prompt", cycles[0][-1], "cycles", cycles[0][0], "its first step")
-    yield Row("Simulated tokens per second", decode.built.low.machine.clock_hz / np.mean(cycles))
-    yield Row("Wall time per token", statistics.median(walls), "s", statistics.median(numpy_walls), "NumPy")
+    yield Detail(
+        ["Prompt, tokens", "First token, ms"], [[len(p), 1e3 * first] for p, first in zip(prompts, firsts, strict=True)]
+    )
+    ties = f" In {near} others NumPy's best logit leads by at most {NEAR_TIE}." if near else ""
+    yield (
+        f"On `{machine}`, {equal} of {len(gaps)} tokens equal NumPy's, and the largest error of a logit is "
+        f"{max(errors):.3f}.{ties} The first token takes {1e3 * mean(firsts):.2f} simulated ms, and then come "
+        f"{1 / mean(laters):,.0f} a second. The host spends {median(walls):.2f} s on each, "
+        f"and NumPy {median(numpy_walls):.3f} s."
+    )

@@ -5,13 +5,12 @@ from itertools import product
 import numpy as np
 import numpy_models
 import onnxruntime
-from harness import Missing, Row, example, limit, on_all_cores, peak_gb, ratio, seconds, sized
+from blocks import Table, Timing
+from harness import Missing, change, example, peak_gb, same_bits, seconds, sized, timed_cycles
 from huggingface_hub import hf_hub_download
-from onnx_models import LEAST_COSINE, MINILM, SENTENCES, least_cosine, tokenized
+from onnx_models import MINILM, SENTENCES, least_cosine, tokenized
 
 import tilewright as tw
-from tilewright.mid.drafting.wishes import Wishes
-from tilewright.studies.ab import compile_pair, identical
 
 TOKENS, EFFORT = sized(128, 32), sized(1.0, 0.0)
 SUBJECTS = ("The cat", "A pilot", "My neighbour", "The compiler")
@@ -19,7 +18,7 @@ DEEDS = ("slept all day.", "crossed the ocean.", "made a mistake.", "won a prize
 NEIGHBOURS = 4
 
 
-def model_file() -> str:
+def _model_file() -> str:
     try:
         hf_hub_download(MINILM, "tokenizer.json")
         return hf_hub_download(MINILM, "onnx/model.onnx")
@@ -42,34 +41,25 @@ def _onnxruntime(path: str, data) -> np.ndarray:
 
 
 def speed():
-    path, data = model_file(), tokenized(SENTENCES[:1], TOKENS)
+    path, data = _model_file(), tokenized(SENTENCES[:1], TOKENS)
     elapsed, memory = seconds(lambda: _simulated(path, data)), peak_gb()
     baseline = seconds(lambda: _onnxruntime(path, data), 3)
-    yield Row("Imported, compiled and simulated with values", elapsed, "s", baseline, "onnxruntime", ratio(25))
-    yield Row("Peak memory", memory, "GB")
+    yield Timing("MiniLM, with values", elapsed, "onnxruntime", baseline, memory)
 
 
-def _cosine(path: str, data, found: np.ndarray, float16: bool) -> Row:
-    batch, length = data["input_ids"].shape
-    what = f"Least cosine with onnxruntime, {'f16' if float16 else 'f32'}, {batch} x {length} tokens"
-    cosine = least_cosine(found, _onnxruntime(path, data))
-    return Row(what, cosine, target=limit(LEAST_COSINE[float16], "at least"))
+def fusion_table(cases) -> Table:
+    """Each case is a name, a graph, its inputs, and onnxruntime's output for them."""
+    lines = []
+    for name, graph, data, expected in cases:
+        contest = tw.ab(graph, data=data, effort=EFFORT)
+        assert same_bits(contest.a, contest.b), "fusion changed the outputs"
+        (found,) = contest.b.outputs.values()
+        off, force, auto = contest.a.cycles, contest.b.cycles, timed_cycles(graph, effort=EFFORT)
+        lines.append([name, off, change(off, force), change(off, auto), f"{least_cosine(found, expected):.7f}"])
+    return Table(["Model", "`fusion=off`", "`force`", "`auto`", "Cosine"], lines)
 
 
-def _ab(path: str) -> list[Row]:
-    data = tokenized(SENTENCES[:1], TOKENS)
-    pair = compile_pair(_load(path, data, float16=True), tw.load_machine(), Wishes(), {}, {}, EFFORT)
-    off, force = (tw.run(program, data) for program in (pair.a, pair.b))
-    auto = tw.run(pair.auto, timing_only=True)
-    return [
-        _cosine(path, data, *off.outputs.values(), float16=True),
-        Row("`ab` in f16, `fusion=force`", force.cycles, "cycles", off.cycles, "`fusion=off`"),
-        Row("`ab` in f16, `auto`", auto.cycles, "cycles", off.cycles, "`fusion=off`"),
-        Row("`ab` in f16, outputs that differ", int(not identical(off, force)), target=limit(0)),
-    ]
-
-
-def _neighbours(path: str) -> list[Row]:
+def _neighbours(path: str) -> str:
     data = tokenized([" ".join(words) for words in product(SUBJECTS, DEEDS)][: sized(16, 4)], 10)
     states = _simulated(path, data)
     sums = (states * data["attention_mask"][..., None]).sum(axis=1)
@@ -78,14 +68,14 @@ def _neighbours(path: str) -> list[Row]:
     search = tw.compile(graph, tw.load_machine("wse2", "2x2"))
     found = [tw.run(search, {"points": points, "q": q}).outputs["index"] for q in points]
     wrong = int(np.not_equal(found, [numpy_models.by_distance(points, q)[:NEIGHBOURS] for q in points]).sum())
-    what = f"Neighbours on wse2 that differ from NumPy's, of {np.size(found)}"
-    return [_cosine(path, data, states, float16=False), Row(what, wrong, target=limit(0))]
-
-
-def _part(function, path: str) -> list[Row]:
-    return function(path)
+    cosine = least_cosine(states, _onnxruntime(path, data))
+    return (
+        f"In f32, on {len(points)} sentences, the cosine is {cosine:.7f}. With their embeddings in `knn.tw` on `wse2`, "
+        f"{wrong} of {np.size(found)} nearest neighbours differ from NumPy's."
+    )
 
 
 def results():
-    path = model_file()
-    return [row for rows in on_all_cores(_part, [(_ab, path), (_neighbours, path)]).values() for row in rows]
+    path, data = _model_file(), tokenized(SENTENCES[:1], TOKENS)
+    yield fusion_table([("MiniLM, f16", _load(path, data, float16=True), data, _onnxruntime(path, data))])
+    yield _neighbours(path)

@@ -1,6 +1,7 @@
 """Whether more tiles ever make the searched plan slower."""
 
-from harness import EXAMPLES, Row, Table, fitting, least, limit, on_all_cores, ratio, sized
+from blocks import Detail
+from harness import EXAMPLES, least, on_all_cores, sized, timed_cycles
 from unrolled import encoder
 
 import tilewright as tw
@@ -52,8 +53,7 @@ LADDERS = {
 
 
 def _cycles(model: str, machine: str, tiles: int | str) -> int | None:
-    program = fitting(tw.parse(*MODELS[model]), tw.load_machine(machine, tiles))
-    return program and tw.run(program, timing_only=True).cycles
+    return timed_cycles(tw.parse(*MODELS[model]), tw.load_machine(machine, tiles))
 
 
 def measure():
@@ -61,13 +61,14 @@ def measure():
     found, steps = on_all_cores(_cycles, cases), {}
     for machine, ladder in LADDERS.items():
         lines = [[str(tiles), *(found[model, machine, tiles] for model in MODELS)] for tiles in ladder]
-        yield Table([f"Tiles of {machine}", *MODELS], lines)
+        yield Detail([f"Tiles of {machine}", *MODELS], lines)
         for model in MODELS:
             for rung, tiles in enumerate(ladder):
                 if before := least(found[model, machine, fewer] for fewer in ladder[:rung]):
-                    steps[f"{model} on {tiles} tiles of {machine}"] = found[model, machine, tiles], before
+                    steps[f"{model} on {tiles} tiles of `{machine}`"] = found[model, machine, tiles], before
     losses = {what: cycles / before if cycles else float("inf") for what, (cycles, before) in steps.items()}
     worse, worst = sum(loss > TOLERANCE for loss in losses.values()), max(losses, key=losses.get)
-    yield Row(f"Of {len(steps)} plans, those over 2% slower than one on fewer tiles", worse, target=limit(0))
-    cycles, before = steps[worst]
-    yield Row(f"The worst: {worst}", cycles, "cycles", before, "the best on fewer", ratio(TOLERANCE))
+    yield (
+        f"Of {len(steps)} plans, {worse} are over {TOLERANCE - 1:.0%} slower than a plan on fewer tiles. "
+        f"The worst is {worst}, by {losses[worst] - 1:.1%}."
+    )

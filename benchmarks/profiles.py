@@ -7,7 +7,8 @@ import time
 from pathlib import Path
 
 import numpy as np
-from harness import Missing, Row, limit, process_seconds, sized, tilewright_seconds
+from blocks import Timing
+from harness import Missing, process_seconds, sized, tilewright_seconds
 from playwright.sync_api import sync_playwright
 
 import tilewright as tw
@@ -35,15 +36,14 @@ def measure():
         file, arrays, page = (Path(folder) / name for name in ("loop.twp", "spans.npz", "report.html"))
         profile.save(file)
         np.savez_compressed(arrays, **profile.spans)
-        size, plain = (path.stat().st_size / 1e6 for path in (file, arrays))
-        yield Row(f"The file, with {spans:,} spans", size, "MB", plain, "NumPy", limit(20))
         baseline = process_seconds([sys.executable, "-c", NUMPY_QUERY, arrays], 3)
-        for command in ("show", "query"):
-            elapsed = tilewright_seconds("profile", command, file, repeats=3)
-            yield Row(f"`profile {command}`", elapsed, "s", baseline, "NumPy", limit(2))
-        yield Row("`profile report`", tilewright_seconds("profile", "report", file, "-o", page), "s", baseline, "NumPy")
-        yield Row("The page", page.stat().st_size / 1e6, "MB", plain, "NumPy")
-        yield Row("Opening the page", _seconds_to_open(page, chromium), "s", baseline, "NumPy", limit(3))
+        show, query = (tilewright_seconds("profile", command, file, repeats=3) for command in ("show", "query"))
+        report = tilewright_seconds("profile", "report", file, "-o", page)
+        file_mb, arrays_mb, page_mb = (f"{path.stat().st_size / 1e6:.2f} MB" for path in (file, arrays, page))
+        yield Timing(f"`show`, of {file_mb}", show, f"NumPy, of {arrays_mb},", baseline)
+        yield Timing("`query`", query, "NumPy", baseline)
+        yield Timing("`report`", report, "NumPy", baseline)
+        yield Timing(f"opening its {page_mb}", _seconds_to_open(page, chromium))
 
 
 def _seconds_to_open(path: Path, chromium: str) -> float:

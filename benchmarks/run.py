@@ -1,7 +1,12 @@
-"""Runs benchmarks, each in a process of its own, and rewrites their blocks in the docs.
+"""Runs benchmarks, each in a process of its own, prints their figures, and rewrites them in the docs.
 
 A NAME is a benchmark, or the start of several: `mlp` runs mlp-speed, mlp-zigzag and mlp-plans.
-The exit status is 1 if a benchmark failed. A missed target is a result, and leaves it 0.
+A benchmark that lacks a tool or a download says so, and is skipped. The exit status is 1 if one failed.
+
+Three need another environment. Set the variable to the absolute path of its bin/python:
+
+  ZIGZAG_PYTHON  for mlp-zigzag                  pip install zigzag-dse
+  TORCH_PYTHON   for resnet and siglip-accuracy  pip install torch transformers onnx onnxscript
 """
 
 import argparse
@@ -13,13 +18,13 @@ import time
 import traceback
 
 import numpy as np
-from blocks import markdown, rewrite
-from harness import EXAMPLES, ROOT, Missing, Row, isolated
+from blocks import Detail, markdown, rewrite_block, rewrite_rows, timing_rows
+from harness import ROOT, Missing, isolated
 from warm import warm
 
 PERFORMANCE, RESULTS = ROOT / "docs/performance.md", ROOT / "docs/results.md"
 
-# Each function gives the rows, tables and paragraphs of the block with that name.
+# A function yields timings for PERFORMANCE, or tables and paragraphs for RESULTS.
 BENCHMARKS = {
     "mlp-speed": (PERFORMANCE, "mlp.speed"),
     "mlp-zigzag": (PERFORMANCE, "mlp.against_zigzag"),
@@ -32,8 +37,8 @@ BENCHMARKS = {
     "wormhole-models": (RESULTS, "wormhole.large_models"),
     "wormhole-fusion": (RESULTS, "wormhole.fusion"),
     "wormhole-llama": (RESULTS, "llama.on_wormhole"),
-    "estimates": (RESULTS, "estimates.measure"),
-    "quality": (RESULTS, "quality.measure"),
+    "estimates": (RESULTS, "every_example.estimates"),
+    "partials": (RESULTS, "every_example.partials"),
     "more-tiles": (RESULTS, "more_tiles.measure"),
     "unrolled": (PERFORMANCE, "unrolled.speed"),
     "topk-speed": (PERFORMANCE, "topk.speed"),
@@ -46,7 +51,6 @@ BENCHMARKS = {
     "linalg-speed": (PERFORMANCE, "linalg.speed"),
     "linalg-methods": (RESULTS, "linalg.methods"),
     "wafer-loops": (PERFORMANCE, "wafer.loops"),
-    "wafer-release": (PERFORMANCE, "wafer.against_release"),
     "wafer-methods": (RESULTS, "wafer.methods"),
     "irregular-speed": (PERFORMANCE, "irregular.speed"),
     "irregular-keys": (RESULTS, "irregular.keys"),
@@ -84,18 +88,18 @@ def run(name: str, write: bool) -> str:
     try:
         parts = isolated(collect, path)
     except Missing as problem:
-        return f"skipped, and its block left as it is: {problem}"
+        return f"skipped, and its figures left as they are: {problem}"
     except Exception:
         traceback.print_exc()
         return "failed"
-    text = markdown(parts)
+    text = timing_rows(name, parts) if page == PERFORMANCE else markdown(parts)
     print(text, end="\n\n", flush=True)
-    if write:
-        rewrite(page, name, text)
-        if page == PERFORMANCE:
-            rewrite(page, "host", host())
-    verdicts = [part.met for part in parts if isinstance(part, Row)]
-    return f"{verdicts.count(True)} met, {verdicts.count(False)} missed"
+    if write and page == PERFORMANCE:
+        rewrite_rows(page, name, text)
+        rewrite_block(page, "host", host())
+    elif write:
+        rewrite_block(page, name, markdown(part for part in parts if not isinstance(part, Detail)))
+    return "done"
 
 
 def main() -> int:
@@ -107,14 +111,14 @@ def main() -> int:
         if not any(name.startswith(start) for name in BENCHMARKS):
             parser.error(f"there is no benchmark `{start}`; there are {', '.join(BENCHMARKS)}")
     os.environ["BENCH_QUICK"] = "1" if options.quick else ""
-    if not options.quick:
-        isolated(warm, EXAMPLES)
+    names = [name for name in BENCHMARKS if name.startswith(tuple(options.names) or "")]
+    if not options.quick and any(BENCHMARKS[name][0] == PERFORMANCE for name in names):
+        isolated(warm)
     outcomes = {}
-    for name in BENCHMARKS:
-        if name.startswith(tuple(options.names) or ""):
-            print(f"## {name}\n", flush=True)
-            began = time.perf_counter()
-            outcomes[name] = run(name, write=not options.quick), time.perf_counter() - began
+    for name in names:
+        print(f"## {name}\n", flush=True)
+        began = time.perf_counter()
+        outcomes[name] = run(name, write=not options.quick), time.perf_counter() - began
     for name, (outcome, elapsed) in outcomes.items():
         print(f"{name:18}{elapsed:5.0f} s  {outcome}")
     return int(any(outcome == "failed" for outcome, _ in outcomes.values()))

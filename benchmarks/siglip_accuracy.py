@@ -5,7 +5,7 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
-from harness import Missing, Row, example, limit, process_seconds, published
+from harness import Missing, example, process_seconds, published
 
 import tilewright as tw
 from tilewright.frontend.data.binding import load_data
@@ -38,6 +38,5 @@ def measure():
     found = first.outputs["embedding"][0].astype(np.float64)
     cosine = found @ expected / np.linalg.norm(found) / np.linalg.norm(expected)
     differing = np.count_nonzero(first.outputs["embedding"] != second.outputs["embedding"])
-    yield Row("cosine with the f32 embedding", float(cosine), target=limit(0.99, "at least"))
-    yield Row("elements that differ between two runs", int(differing), target=limit(0))
-    yield Row("values clipped by casts", sum(first.profile.manifest.clipped.values()))
+    clipped = sum(first.profile.manifest.clipped.values())
+    yield f"Their cosine is {cosine:.5f}. Casts clip {clipped} values, and two runs differ in {differing} elements."

@@ -2,15 +2,15 @@
 
 import math
 from itertools import product
+from typing import NamedTuple
 
 import numpy as np
 import numpy_models
-from harness import Row, Table, example, fitting, limit, on_all_cores, ratio, sized
+from blocks import Detail, Table
+from harness import example, fitting, on_all_cores, same_bits, sized, summary, timed_cycles
 from irregular import MACHINES, by_method, machine
 
 import tilewright as tw
-from tilewright.mid.plan.steps import Compute, each_step
-from tilewright.runtime.profile.summary import summarise
 
 ORDER = 1024
 PERCENTS = sized((0.1, 0.3, 1, 3, 10, 30), (0.1, 30))
@@ -23,6 +23,7 @@ input updates: f32[N, D]
 y = scatter(base, indices, updates, reduce="add")
 output y
 """
+SCATTER_METHODS, SPREADS = ("direct", "grouped", "exact"), ("uniform", "zipf", "same")
 EXPERTS = """
 dim T = 512, D = 256, H = 512, E = 8, CAPACITY = 1
 input x: f16[T, D]
@@ -43,12 +44,8 @@ def _rows(name: str, spread: str):
 
 def _power_law():
     found = on_all_cores(_rows, product(MACHINES, sized(("uniform", "zipf"), ["zipf"])))
-    lines = [[*case, *cycles.values(), chosen] for case, (cycles, chosen) in found.items()]
-    yield Table(["Machine", "Row lengths", "rows", "nonzeros", "auto", "It takes"], lines)
-    for name in MACHINES:
-        cycles, _ = found[name, "zipf"]
-        target = ratio(1, "under") if cycles["rows"] else None
-        yield Row(f"`auto` on power-law rows, {name}", cycles["auto"], "cycles", cycles["rows"], "rows", target)
+    lines = [[*case, *cycles.values()] for case, (cycles, _) in found.items()]
+    yield Table(["Machine", "Row lengths", "`rows`", "`nonzeros`", "`auto`"], lines)
 
 
 def _routed(spread: str, capacity: int | None) -> list:
@@ -57,7 +54,7 @@ def _routed(spread: str, capacity: int | None) -> list:
     busiest = int(np.bincount(data["experts"].ravel()).max())
     graph = tw.parse(EXPERTS, {"CAPACITY": capacity or busiest})
     result = tw.run(tw.compile(graph, data=data), data)
-    (routing,) = summarise(result.profile)["experts"]
+    (routing,) = summary(result)["experts"]
     return [spread, busiest, routing["capacity"], routing["dropped"], result.cycles, routing["cycles"]["padding"]]
 
 
@@ -69,7 +66,7 @@ def _routing():
 
 def _product(name: str, percent: float | None) -> int | None:
     if percent is None:
-        return tw.run(tw.compile(tw.parse(DENSE), machine(name)), timing_only=True).cycles
+        return timed_cycles(tw.parse(DENSE), machine(name))
     graph = example("sparse", R=ORDER, C=ORDER, NNZ=round(ORDER * ORDER * percent / 100))
     data = numpy_models.seeded(graph)
     program = fitting(graph, machine(name), {"y.method": "rows"}, data=data)
@@ -93,14 +90,26 @@ def _density():
     for name in MACHINES:
         sparse, dense = [found[name, percent] for percent in PERCENTS], found[name, None]
         lines.append([name, *sparse, dense, _crossover(sparse, dense)])
-    yield Table(["Machine", *(f"{percent}%" for percent in PERCENTS), "Dense `@`", "Sparse wins up to"], lines)
+    yield Detail(["Machine", *(f"{percent}%" for percent in PERCENTS), "Dense `@`", "Sparse wins up to"], lines)
+    densities = ", and ".join(f"{line[-1]} on `{line[0]}`" for line in lines)
+    yield (
+        f"For a {ORDER:,} x {ORDER:,} f32 matrix times a vector, "
+        f"`rows` beats the dense `@` up to a density of {densities}."
+    )
 
 
 def measure():
-    return [*_power_law(), *_routing(), *_density()]
+    return [*_power_law(), *_density(), *_routing()]
 
 
-def _scattered(spread: str, method: str) -> list:
+class Scattered(NamedTuple):
+    cycles: int
+    tile_bytes: int
+    error: float
+    stable: bool  # the bits survive a shuffle of the updates, and a change of tiles
+
+
+def _scattered(spread: str, method: str) -> Scattered:
     graph = tw.parse(SCATTER)
     data = numpy_models.seeded(graph, spread)
     program, other = (tw.compile(graph, tw.load_machine(tiles=n), {"y.method": method}, data=data) for n in (16, 64))
@@ -108,19 +117,21 @@ def _scattered(spread: str, method: str) -> list:
     np.add.at(true, data["indices"], data["updates"])
     order = np.random.default_rng(0).permutation(len(data["indices"]))
     shuffled = data | {name: data[name][order] for name in ("indices", "updates")}
-    calls = (step for step, _ in each_step(program.built.plan.steps) if isinstance(step, Compute))
-    scratch = max(sum(tensor.most_bytes for tensor in call.scratch) for call in calls)
-    y = result.outputs["y"]
-    error = np.linalg.norm(y - true) / np.linalg.norm(true)
-    same = (tw.run(*run).outputs["y"].tobytes() == y.tobytes() for run in ((program, shuffled), (other, data)))
-    verdicts = ["same" if each else "differ" for each in same]
-    return [spread, method, program.recipe["y.grid"], result.cycles, scratch, f"{error:.1e}", *verdicts]
+    error = np.linalg.norm(result.outputs["y"] - true) / np.linalg.norm(true)
+    stable = all(same_bits(result, tw.run(*run)) for run in ((program, shuffled), (other, data)))
+    return Scattered(result.cycles, program.peak_tile_bytes, error, stable)
 
 
 def scatter():
-    found = on_all_cores(_scattered, product(("uniform", "zipf", "same"), ("direct", "grouped", "exact")))
-    header = ["Indices", "Method", "Grid", "Cycles", "Scratch bytes", "Error", "Bits, shuffled", "Bits, on 64 tiles"]
-    yield Table(header, list(found.values()))
+    found = on_all_cores(_scattered, product(SPREADS, SCATTER_METHODS))
+    details = [[*case, run.cycles, run.tile_bytes, f"{run.error:.1e}"] for case, run in found.items()]
+    yield Detail(["Indices", "Method", "Cycles", "Bytes on the fullest tile", "Error"], details)
+    lines = []
+    for method in SCATTER_METHODS:
+        runs = [found[spread, method] for spread in SPREADS]
+        bits = "same" if all(run.stable for run in runs) else "differ"
+        lines.append([f"`{method}`", *(run.cycles for run in runs), f"{max(run.error for run in runs):.1e}", bits])
+    yield Table(["Method", "Uniform", "Zipf", "One index", "Worst error", "Bits"], lines)
 
 
 def slowest_tile():
@@ -128,12 +139,9 @@ def slowest_tile():
     program, data = tw.compile(graph, target), numpy_models.seeded(graph)
     runs = [tw.run(program, seed=seed).cycles for seed in range(sized(32, 2))]
     informed = tw.compile(graph, target, data=data)
-    cases = {
-        "With no sample, against the default seed": (program.estimate, runs[0]),
-        f"Against the mean of {len(runs)} seeds": (program.estimate, round(np.mean(runs))),
-        "With its data as the sample": (informed.estimate, tw.run(informed, data).cycles),
-    }
-    for what, (estimate, cycles) in cases.items():
-        off = 100 * abs(estimate / cycles - 1)
-        yield Row(f"{what}: {estimate:,} estimated, {cycles:,} simulated", off, "%", target=limit(3))
-    yield Row("With no sample, against the worst seed", max(100 * abs(program.estimate / run - 1) for run in runs), "%")
+    mean, worst = abs(program.estimate / np.mean(runs) - 1), max(abs(program.estimate / run - 1) for run in runs)
+    sampled = abs(informed.estimate / tw.run(informed, data).cycles - 1)
+    yield (
+        f"With values, the time of `knn.tw` depends on the data. Its estimate is {mean:.1%} from the mean of "
+        f"{len(runs)} seeds and {worst:.1%} from the worst, or {sampled:.1%} off when the compiler is given the data."
+    )

@@ -3,7 +3,8 @@
 from itertools import product
 
 import numpy as np
-from harness import Row, Table, fitting, least, on_all_cores, sized
+from blocks import Detail
+from harness import fitting, least, on_all_cores, sized
 from plots import save_plot
 
 import tilewright as tw
@@ -61,6 +62,7 @@ def measure():
         title = f"A {ORDER:,} x {ORDER:,} matrix times 16 columns on 64 tiles of ipu21, {when}"
         save_plot(f"formats-{kind}", title, "nonzeros, %", "simulated device cycles", PERCENTS, panels)
     lines = [[*case, *(_best(found[(*case, at)]) for at in PERCENTS)] for case in product(KINDS, PATTERNS)]
-    yield Table(["Fastest for", "Nonzeros", *(f"{percent}%" for percent in PERCENTS)], lines)
+    yield Detail(["Fastest for", "Nonzeros", *(f"{percent}%" for percent in PERCENTS)], lines)
     worst = max(found.values(), key=lambda cycles: cycles["auto"] / cycles[_best(cycles)])
-    yield Row("`auto` in its worst case", worst["auto"], "cycles", worst[_best(worst)], f"`{_best(worst)}`")
+    best = _best(worst)
+    yield f"At its worst, `auto` is {worst['auto'] / worst[best] - 1:.1%} slower than the best format, there `{best}`."

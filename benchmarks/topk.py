@@ -1,33 +1,21 @@
 """Nearest neighbours on wse2."""
 
+import tomllib
+
 import numpy as np
 import numpy_models
-from harness import (
-    RECIPES,
-    Row,
-    Table,
-    example,
-    fitting,
-    isolated,
-    least,
-    limit,
-    on_all_cores,
-    peak_gb,
-    ratio,
-    seconds,
-    sized,
-)
+from blocks import Detail, Timing
+from harness import RECIPES, example, fitting, isolated, least, on_all_cores, peak_gb, seconds, sized
 from plots import save_plot
 
 import tilewright as tw
-from tilewright.compiling.recipes import read_recipe
-from tilewright.mid.strategies.selection import MERGES
-from tilewright.ops.sorting_counts import METHODS as SELECTS
 
 BASELINE, LARGE_K = (2048, 32, 4), (1024, 16, 2)  # the published cases: points, features, and the side of the grid
 KS = sized([2**power for power in range(11)], [1, 256])
-WAFERS = sized([(188, 248), (375, 497), (750, 994)], [(16, 16), (32, 32), (64, 64)])
+WAFERS = sized([(188, 248), (750, 994)], [(16, 16)])
 ROWS_PER_TILE = 128
+SELECTS = ("scan", "insertion", "heap", "heapsort", "mergesort", "lazyheap", "quickselect")
+MERGES = ("gather", "tree", "chain")
 
 
 def _search_wafer(width: int, height: int) -> tuple[float, float]:
@@ -45,23 +33,19 @@ def speed():
 
     whole()
     baseline = seconds(lambda: numpy_models.nearest(**data, k=16), 5)
-    yield Row("2,048 points on 4 x 4 tiles, with values", seconds(whole, 5), "s", baseline, "NumPy", limit(0.3))
+    yield Timing("4x4 tiles, with values", seconds(whole, 5), "NumPy", baseline)
 
     points = np.random.default_rng(0).standard_normal((1 << 20, 32), np.float32)
     per_row = seconds(lambda: numpy_models.nearest(points, data["q"], 16), 3) / len(points)
-    per_tile = []
-    for (width, height), (elapsed, _) in zip(WAFERS, wafers, strict=True):
-        rows, target = ROWS_PER_TILE * width * height, limit(60) if (width, height) == WAFERS[-1] else None
-        what = f"{rows:,} points on {width} x {height} tiles, timing only"
-        yield Row(what, elapsed, "s", per_row * rows, "NumPy, scaled", target)
-        per_tile.append(1e6 * elapsed / (width * height))
-    yield Row("Time per tile, on the largest", per_tile[-1], "µs", per_tile[0], "on the smallest")
-    yield Row("Peak memory, on the largest", wafers[-1][1], "GB", target=limit(4))
+    for (width, height), (elapsed, memory) in zip(WAFERS, wafers, strict=True):
+        yield Timing(f"{width}x{height} tiles", elapsed, "NumPy", per_row * ROWS_PER_TILE * width * height, memory)
 
 
 def _published_policy(k: int, local_rows: int) -> dict[str, str]:
     select = "scan" if k == 1 else "insertion" if k <= 16 else "heapsort" if k >= local_rows else "heap"
-    return {**read_recipe(RECIPES / "knn-published-baseline.toml"), "dist.select": select, "dist.travel": "auto"}
+    recipe = tomllib.loads((RECIPES / "knn-published-baseline.toml").read_text(encoding="utf-8"))
+    del recipe["format"]
+    return {**recipe, "dist.select": select, "dist.travel": "auto"}
 
 
 def _simulate(case: tuple[int, int, int], k: int, plan: str | tuple[str, str], order: int = 0) -> tuple:
@@ -92,17 +76,16 @@ def strategies():
     title = "The K nearest of 2,048 points, on 4 x 4 tiles of wse2"
     save_plot("topk", title, "K", "simulated device cycles", KS, {key: own | policies for key, own in panels.items()})
 
-    yield Table(["K", *selects], list(zip(KS, *selects.values(), strict=True)))
+    yield Detail(["K", *selects], list(zip(KS, *selects.values(), strict=True)))
     chosen = [found[BASELINE, k, "auto"][1] for k in KS]
     columns = merges | policies | {"best pair": best(pairs), "auto takes": chosen}
-    yield Table(["K", *columns], list(zip(KS, *columns.values(), strict=True)))
+    yield Detail(["K", *columns], list(zip(KS, *columns.values(), strict=True)))
 
-    for name, bound in (("best pair", 1.05), ("published", 1)):
-        both = [case for case in zip(KS, policies["auto"], columns[name], strict=True) if case[2]]
-        k, auto, other = max(both, key=lambda case: case[1] / case[2])
-        yield Row(f"`auto` at its worst K, {k}", auto, "cycles", other, name, ratio(bound))
+    loss = max(auto / pinned - 1 for auto, pinned in zip(policies["auto"], columns["best pair"], strict=True))
     policy, auto = (_simulate(LARGE_K, 256, plan)[0] for plan in ("published", "auto"))
-    what = "The published policy on its own K = 256 case: 1,024 points of 16 features, 2 x 2 tiles"
-    yield Row(what, policy, "cycles", auto, "`auto`", ratio(1.5, "at least"))
     rising, falling = (_simulate(BASELINE, 16, "published", order)[0] for order in (1, -1))
-    yield Row("Insertion at K = 16, farthest point first", falling, "cycles", rising, "nearest first")
+    yield (
+        f"`auto` is within {loss:.1%} of the best pair at every K. On the published case of K = 256, with 1,024 points "
+        f"of 16 features on 2x2 tiles, it takes {auto:,} cycles, and the published policy {policy:,}. Order matters: "
+        f"insertion at K = 16 takes {rising:,} cycles with the nearest point first, and {falling:,} with the farthest."
+    )

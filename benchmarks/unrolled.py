@@ -7,8 +7,8 @@ import sys
 import tempfile
 from pathlib import Path
 
-import release
-from harness import Row, ratio, sized, tilewright_seconds
+from blocks import Timing
+from harness import sized, tilewright_seconds
 
 LAYERS = 46
 
@@ -52,21 +52,18 @@ def encoder(layers: int = LAYERS) -> str:
     return "\n".join([*parts, f"output h{layers}\n"])
 
 
-def _seconds(layers: int, repeats: int = 1, python: object = sys.executable) -> float:
+def _seconds(layers: int, repeats: int = 1) -> float:
     with tempfile.TemporaryDirectory() as folder:
         model = Path(folder, "encoder.tw")
         model.write_text(encoder(layers), encoding="utf-8")
         smaller = sized((), ("--tiles", 16, "--effort", 0))
-        return tilewright_seconds("run", model, "--timing-only", *smaller, repeats=repeats, python=python)
+        return tilewright_seconds("run", model, "--timing-only", *smaller, repeats=repeats)
 
 
 def speed():
-    (many, few), released = sized((LAYERS, 6), (2, 1)), release.python()
-    for python in (sys.executable, released):
-        _seconds(1, python=python)  # compiles whatever else this model needs of Numba
-    deep, shallow, baseline = _seconds(many, 2), _seconds(few, 2), _seconds(many, python=released)
-    yield Row(f"{many} layers", deep, "s", baseline, "the release", ratio(1 / 25))
-    yield Row(f"{many} layers", deep, "s", shallow, f"{few} layers", ratio(3))
+    _seconds(1)  # compiles whatever else this model needs of Numba
+    for layers in sized((6, LAYERS), (2,)):
+        yield Timing(f"{layers} layers", _seconds(layers, 2))
 
 
 if __name__ == "__main__":

@@ -1,11 +1,9 @@
-"""Fills the caches of bytecode and of Numba on disk, so that no benchmark pays for either: warm.py EXAMPLES.
-
-The release's Python runs it too, so it keeps to the public functions.
-"""
+"""Fills the caches of bytecode and of Numba on disk, so that no benchmark pays for either."""
 
 import compileall
 import sys
-from pathlib import Path
+
+from harness import example, published
 
 import tilewright as tw
 
@@ -19,22 +17,18 @@ MODELS = {
 }
 
 
-def warm(examples: Path) -> None:
+def warm() -> None:
     for machine in (tw.load_machine("ipu21", 4), tw.load_machine("wse2", "2x2")):
         for name, dims in MODELS.items():
-            tw.run(tw.compile(tw.load(examples / f"{name}.tw", dims), machine, effort=0))
-    tw.run(tw.compile(tw.load(examples / "mlp.tw", {"T": 256, "D": 512, "H": 512}), effort=0))  # its sends get sorted
+            tw.run(tw.compile(example(name, **dims), machine, effort=0))
+    tw.run(tw.compile(example("mlp", T=256, D=512, H=512), effort=0))  # its sends get sorted
     wide = tw.load_machine("wse2", "160x160")  # long loops, and moves of many flows, have code of their own
-    tw.run(tw.compile(tw.load(examples / "knn.tw", {"N": 128 * 160 * 160}), wide, effort=0), timing_only=True)
+    tw.run(tw.compile(example("knn", N=128 * 160 * 160), wide, effort=0), timing_only=True)
     for name in ("lu", "qr"):
-        graph, recipe = tw.load(examples / f"{name}.tw", {"N": 512}), examples / f"recipes/{name}-published.toml"
+        graph, recipe = example(name, N=512), published(name)
         tw.run(tw.compile(graph, tw.load_machine("wse2", "16x16"), recipe=recipe), timing_only=True)
     # As pip does for an installed package, ZigZag included. An editable one has a folder for each level.
     for name, module in list(sys.modules.items()):
         if name.startswith("tilewright") and name.count(".") < 2:
             for folder in getattr(module, "__path__", ()):
                 compileall.compile_dir(folder, quiet=1)
-
-
-if __name__ == "__main__":
-    warm(Path(sys.argv[1]))

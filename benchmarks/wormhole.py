@@ -4,8 +4,8 @@ import re
 import tempfile
 from pathlib import Path
 
-import release
-from harness import EXAMPLES, Row, Table, example, isolated, limit, peak_gb, ratio, sized, tilewright_seconds
+from blocks import Table, Timing
+from harness import EXAMPLES, change, example, isolated, peak_gb, sized, tilewright_seconds
 
 import tilewright as tw
 
@@ -45,48 +45,31 @@ def _run_seconds(text: str) -> float:
 
 
 def speed():
-    models = {f"The {SIDE:,}-cubed bf16 product": _product_text(), "A decode step of Llama-3-8B's sizes": _llama_text()}
+    models = {f"{SIDE:,}-cubed product": _product_text(), "Llama-3-8B's sizes, one token": _llama_text()}
     peaks = [isolated(_simulated, text)[2] for text in models.values()]
-    siglip = (release.sources() / "examples/siglip.tw", *sized((), ("--dim", "L=1", "--effort", 0)))
-    baseline = tilewright_seconds("run", *siglip, "--timing-only", python=release.python())
-    for (what, text), peak in zip(models.items(), peaks, strict=True):
-        yield Row(what, _run_seconds(text), "s", baseline, "SigLIP, in the release", ratio(1))
-        yield Row("Its peak memory", peak, "GB", target=limit(2))
+    for (job, text), peak in zip(models.items(), peaks, strict=True):
+        yield Timing(job, _run_seconds(text), peak_gb=peak)
 
 
 def large_models():
     machine = tw.load_machine("wormhole")
     cycles, moved, _ = _simulated(_llama_text())
     at_most = machine.clock_hz * machine.dram.banks * machine.dram.bytes_per_cycle / moved
-    yield Row(
-        "Llama-3-8B's sizes in bfp8, tokens per second", machine.clock_hz / cycles, "", at_most, "the DRAM roofline"
-    )
-    cycles, *_ = _simulated(_product_text())
-    peak = machine.tile_count * machine.peak_flop_per_cycle["bf16"]
-    yield Row(f"The {SIDE:,}-cubed bf16 product", cycles, "cycles", 2 * SIDE**3 // int(peak), "at the peak rate")
-
+    rate, (product, *_) = machine.clock_hz / cycles, _simulated(_product_text())
+    at_peak = 2 * SIDE**3 / (machine.tile_count * machine.peak_flop_per_cycle["bf16"])
     graph = example("mlp-bfp8", **sized({"T": 256, "D": 4096, "H": 14336}, {"T": 32, "D": 64, "H": 64}))
-    weights = sum(node.result.type.elements for node in graph.declared("param")) * 8.5 / 8
-    yield Row(
-        "The weights of a Llama-3-8B-sized MLP", weights, "bytes", machine.tile_count * machine.sram_bytes, "all SRAM"
-    )
     check = tw.run(tw.compile(graph, machine), check=True).check
-    yield Row("Its failures in the check, with values", len(check.failures), target=limit(0))
+    yield (
+        f"That gives {rate:.1f} tokens per second, where the DRAM's rate allows {at_most:.1f}. A {SIDE:,}-cubed bf16 "
+        f"product takes {product:,} cycles, {at_peak / product:.0%} of the peak rate. An MLP of Llama-3-8B's sizes, "
+        f"whose weights exceed all SRAM, {'passes' if check.passed else 'fails'} the check with values."
+    )
 
 
 def fusion():
-    small = sized({}, {"T": 32, "D": 64, "H": 64})
-    cases = {
-        "`ipu21`": (example("mlp", **small), "ipu21", {}),
-        "`wormhole`": (example("mlp-bfp8", **small), "wormhole", {}),
-        "`wormhole`, each kernel through DRAM": (example("mlp-bfp8", **small), "wormhole", IN_DRAM),
-    }
-    lines = []
-    for what, (graph, machine, pins) in cases.items():
-        contest = tw.ab(graph, machine, {"up.fusion": "off"}, {"up.fusion": "force"}, pins=pins, timing_only=True)
-        traffic = [_dram_bytes(side) for side in (contest.a, contest.b)]
-        change = f"{contest.delta_cycles / contest.a.cycles:+.1%}"
-        lines.append(
-            [what, contest.a.cycles, contest.b.cycles, change, "no" if contest.too_close_to_call else "yes", *traffic]
-        )
-    yield Table(["Machine", "Separate", "Fused", "Change", "Called", "DRAM bytes, separate", "fused"], lines)
+    graph, lines = example("mlp-bfp8", **sized({}, {"T": 32, "D": 64, "H": 64})), []
+    for what, pins in {"Searched": {}, "Through DRAM": IN_DRAM}.items():
+        contest = tw.ab(graph, "wormhole", {"up.fusion": "off"}, {"up.fusion": "force"}, pins=pins, timing_only=True)
+        cycles, traffic = zip(*((side.cycles, _dram_bytes(side)) for side in (contest.a, contest.b)), strict=True)
+        lines.append([what, *cycles, change(*cycles), "no" if contest.too_close_to_call else "yes", change(*traffic)])
+    yield Table(["Plan", "Separate", "Fused", "Change", "Called", "DRAM bytes"], lines)
