@@ -1,4 +1,7 @@
-"""Every op, and every routine that a kernel's stage can name. A file of this folder adds its own by defining `OPS`."""
+"""The registry of every op, and of every routine that a kernel's stage can name.
+
+A file of this folder, or of a family's folder in it, adds its own by defining `OPS`.
+"""
 
 import math
 from importlib import import_module
@@ -15,7 +18,13 @@ from tilewright.ops.record import Attrs, Op, Types, Use
 MAX_RANK = 8
 MAX_ELEMENTS = 2**40
 
-_FILES = [import_module(f"{ops.__name__}.{file.name}") for file in iter_modules(ops.__path__)]
+_TOP = [import_module(each.name) for each in iter_modules(ops.__path__, f"{ops.__name__}.")]
+# The folders below a family's hold compiled loops, whose import would load Numba.
+_FILES = _TOP + [
+    import_module(each.name)
+    for family in _TOP
+    for each in iter_modules(getattr(family, "__path__", ()), f"{family.__name__}.")
+]
 OPS: dict[str, Op] = {op.name: op for file in _FILES for op in vars(file).get("OPS", ())}
 ROUTINES: dict[str, Routine] = {name: routine for op in OPS.values() for name, routine in op.routines.items()}
 

@@ -10,8 +10,8 @@ from tilewright.compiling.compiler import Program, compile_graph
 from tilewright.mid.drafting.converted import Converted
 from tilewright.mid.drafting.facts import Sample
 from tilewright.mid.plan.steps import Compute, Plan, each_step
-from tilewright.ops.entries import Share
-from tilewright.ops.format_routines import multiplied
+from tilewright.ops.irregular.entries import Share
+from tilewright.ops.irregular.format_routines import multiplied
 from tilewright.ops.kernel import Input
 from tilewright.running.folding import Folder
 from tilewright.runtime.profile.manifest import SparseMatrix

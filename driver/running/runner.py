@@ -15,7 +15,7 @@ from tilewright.compiling.compiler import Program
 from tilewright.frontend.data.binding import Bound
 from tilewright.frontend.graph.ir import Value, walk
 from tilewright.low.program import Call, written
-from tilewright.ops.sparse_formats import OverCapacity
+from tilewright.ops.irregular.sparse_formats import OverCapacity
 from tilewright.running.experts import routings
 from tilewright.running.formats import PLANNED_AGAIN, matrices, planned_for
 from tilewright.running.result import Result

@@ -16,9 +16,9 @@ from tilewright.frontend.language.arguments import as_flag, as_type
 from tilewright.frontend.language.habits import own_keyword
 from tilewright.frontend.language.operators import multiply
 from tilewright.frontend.language.sliding import SLIDING
-from tilewright.ops.attention import default_scale
 from tilewright.ops.catalogue import OPS
 from tilewright.ops.record import REQUIRED, Op, Parameter
+from tilewright.ops.rowwise.attention import default_scale
 from tilewright.ops.views import with_rank
 
 

@@ -7,7 +7,7 @@ from tilewright.base.errors import Error
 from tilewright.frontend.graph.builder import Builder, Term, as_integer, describe
 from tilewright.frontend.graph.ir import Value
 from tilewright.frontend.language.arguments import as_flag, as_type
-from tilewright.ops.sliding import Slide, attributes_of
+from tilewright.ops.dense.sliding import Slide, attributes_of
 
 
 def _by_axis(term: Term, what: str, x: Value) -> list[Term]:

@@ -13,7 +13,7 @@ from tilewright.frontend.onnx.emitter import Emitter
 from tilewright.frontend.onnx.reductions import extreme
 from tilewright.frontend.onnx.shapes import padded
 from tilewright.frontend.onnx.site import Lowering, NodeSite, unsupported
-from tilewright.ops.attention import default_scale
+from tilewright.ops.rowwise.attention import default_scale
 
 _MASK, _PAST, _LENGTHS, _SCORES = 3, 4, 6, 3  # positions among the operands, and last among the results
 

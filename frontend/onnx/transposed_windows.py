@@ -19,7 +19,7 @@ from tilewright.frontend.onnx.indexing import take_known
 from tilewright.frontend.onnx.shapes import padded
 from tilewright.frontend.onnx.site import Lowering, NodeSite, unsupported
 from tilewright.frontend.onnx.windows import by_channel, pads_of, unpadded_slides
-from tilewright.ops.sliding import Slide, attributes_of
+from tilewright.ops.dense.sliding import Slide, attributes_of
 
 
 class _Phases(NamedTuple):

@@ -12,7 +12,7 @@ from tilewright.frontend.onnx.emitter import Emitter
 from tilewright.frontend.onnx.quantization import as_f32
 from tilewright.frontend.onnx.shapes import padded
 from tilewright.frontend.onnx.site import Lowering, NodeSite, unsupported
-from tilewright.ops.sliding import Slide, attributes_of
+from tilewright.ops.dense.sliding import Slide, attributes_of
 
 
 def unpadded_slides(site: NodeSite, window: Sequence[int]) -> list[Slide]:

@@ -21,8 +21,8 @@ from tilewright.mid.plan.steps import Tensor
 from tilewright.mid.strategies.owners import choose_grid, grid_partition
 from tilewright.mid.strategies.precision import choose_partials
 from tilewright.mid.tiling.body import Body
-from tilewright.ops.attention_routines import Dealt, Sight
 from tilewright.ops.kernel import Input, one_stage
+from tilewright.ops.rowwise.attention_routines import Dealt, Sight
 from tilewright.ops.tolerance import Joining, Roundings
 from tilewright.ops.views import Broadcast, Reshape, ShapeOps, Transpose, with_rank
 

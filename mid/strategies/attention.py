@@ -23,9 +23,9 @@ from tilewright.mid.strategies.precision import expected_partials
 from tilewright.mid.tiling.body import Body
 from tilewright.mid.tiling.cuts import Along, Cut, Tiling, choose_block, crowding
 from tilewright.mid.tiling.passes import Passes
-from tilewright.ops.attention_routines import Dealt, Sight
 from tilewright.ops.blocks import Block
 from tilewright.ops.kernel import Signature, one_stage
+from tilewright.ops.rowwise.attention_routines import Dealt, Sight
 from tilewright.ops.views import Reshape, with_rank
 
 METHODS = ("plain", "flash")

@@ -11,8 +11,8 @@ from tilewright.mid.drafting.epilogue import OpenKernel
 from tilewright.mid.plan.layout import Cuts, Layout, Partition, stacked, with_cuts
 from tilewright.mid.plan.steps import Tensor
 from tilewright.mid.strategies.partials import Sum
-from tilewright.ops.coded_partials import Code
 from tilewright.ops.index_map import Monoid
+from tilewright.ops.irregular.coded_partials import Code
 from tilewright.ops.kernel import Kernel
 from tilewright.ops.views import Reshape
 

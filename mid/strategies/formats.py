@@ -24,10 +24,10 @@ from tilewright.mid.plan.steps import Load, Tensor
 from tilewright.mid.strategies.irregular_methods import Method, shortlist
 from tilewright.mid.strategies.mapped import fetch_operands
 from tilewright.mid.strategies.sparsity import part_of, places_in_rows, repeats_a_place, uniform_counts
-from tilewright.ops.entries import Entries, Share
 from tilewright.ops.index_map import COLUMNS, ENTRIES, SOURCES, TARGETS
+from tilewright.ops.irregular.entries import Entries, Share
+from tilewright.ops.irregular.sparse_formats import SparseFormat, pack
 from tilewright.ops.kernel import one_stage
-from tilewright.ops.sparse_formats import SparseFormat, pack
 
 FORMATS = ("rows", "padded", "blocks", "dense")
 BLOCKS = ((4, 4), (8, 8), (16, 16), (32, 32))

@@ -7,7 +7,7 @@ import numpy as np
 
 from tilewright.base.arrays import Ints, sum_by
 from tilewright.mid.plan.layout import Cuts
-from tilewright.ops.sliding import Slide
+from tilewright.ops.dense.sliding import Slide
 from tilewright.ops.views import Windows
 
 

@@ -18,10 +18,10 @@ from tilewright.mid.strategies.irregular_methods import Method, shortlist
 from tilewright.mid.strategies.mapped import fetch_operands, is_split, open_kernel
 from tilewright.mid.strategies.scans import assign_slots, for_messages, start_segment_softmax
 from tilewright.mid.strategies.sparsity import shares
-from tilewright.ops.coded_partials import MOST_PARTS
-from tilewright.ops.entries import Share
 from tilewright.ops.index_map import ENTRIES, SOURCES, TARGETS, SparseMap
-from tilewright.ops.irregular_routines import ALGORITHMS, DIRECT
+from tilewright.ops.irregular.coded_partials import MOST_PARTS
+from tilewright.ops.irregular.entries import Share
+from tilewright.ops.irregular.routines import ALGORITHMS, DIRECT
 from tilewright.ops.kernel import Scalar, one_stage
 
 HOPELESS = 2  # times the best rough price: the search leaves such a method out, unless it needs the least memory

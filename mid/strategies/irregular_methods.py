@@ -15,12 +15,12 @@ from tilewright.mid.drafting.facts import Sample
 from tilewright.mid.plan import costs
 from tilewright.mid.strategies.sparsity import Measure, slowest_counts, uniform_counts
 from tilewright.ops.blocks import Block
-from tilewright.ops.coded_partials import MOST_PARTS, Code, exact_code, last_write_code
-from tilewright.ops.entries import PRICED, Share
 from tilewright.ops.index_map import COLUMNS, ENTRIES, SOURCES, TARGETS, SparseMap
-from tilewright.ops.irregular_routines import ALGORITHMS, Sizes, routine_name
+from tilewright.ops.irregular.coded_partials import MOST_PARTS, Code, exact_code, last_write_code
+from tilewright.ops.irregular.entries import PRICED, Share
+from tilewright.ops.irregular.routines import ALGORITHMS, Sizes, routine_name
+from tilewright.ops.irregular.sparse_formats import SparseFormat
 from tilewright.ops.kernel import Signature, one_stage, stage
-from tilewright.ops.sparse_formats import SparseFormat
 
 SHORTLIST = 6
 LADDER = 12  # numbers of parts tried on each axis

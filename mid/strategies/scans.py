@@ -22,9 +22,9 @@ from tilewright.mid.plan.steps import Probe, Tensor
 from tilewright.mid.strategies.mapped import fetch_operands
 from tilewright.mid.strategies.split_rows import shared_along
 from tilewright.ops.index_map import COLUMNS, ENTRIES, TARGETS, SparseMap
+from tilewright.ops.irregular.segment_softmax import WORDS
+from tilewright.ops.irregular.slowest import most_hits
 from tilewright.ops.kernel import StageResult, one_stage
-from tilewright.ops.segment_softmax import WORDS
-from tilewright.ops.slowest import most_hits
 from tilewright.ops.views import Reshape
 
 LARGEST_GROUP = 64  # of the options: every member hears from all the others

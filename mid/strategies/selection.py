@@ -24,9 +24,9 @@ from tilewright.mid.strategies.mapped import fetch_operands, open_kernel
 from tilewright.mid.strategies.owners import choose_grid, grid_partition, where_produced
 from tilewright.mid.strategies.selection_work import selection_work
 from tilewright.mid.tiling.cuts import Tiling, choose_block, cut, cuts_of_kept_axes
+from tilewright.ops.irregular.sorting_counts import METHODS
 from tilewright.ops.kernel import Kernel, StageResult, one_stage
 from tilewright.ops.rules import with_length
-from tilewright.ops.sorting_counts import METHODS
 from tilewright.ops.views import Reshape, ShapeOps, Slice, Transpose
 
 MERGES = {"gather": "whole", "tree": "pairs", "chain": "whole"}

@@ -8,7 +8,7 @@ from tilewright.base.arrays import Ints, distinct_rows
 from tilewright.mid.drafting.facts import Sample
 from tilewright.mid.plan.layout import Partition
 from tilewright.mid.plan.view import View
-from tilewright.ops.sorting_counts import METHODS
+from tilewright.ops.irregular.sorting_counts import METHODS
 from tilewright.ops.views import rearranged
 
 
@@ -32,7 +32,7 @@ def selection_work(
         table: Ints = by_kind.take(kind, axis=0)
         table[:, 0] = origins[:, axis]
         return table
-    from tilewright.ops.compiled import sorting
+    from tilewright.ops.irregular.compiled import sorting
 
     inverse = view.inverse(view.shape)
     assert inverse

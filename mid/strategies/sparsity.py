@@ -10,8 +10,8 @@ from tilewright.base.arrays import Array, Ints, Shape, ceil_div, distinct
 from tilewright.mid.drafting.facts import Sample
 from tilewright.mid.plan.layout import Cuts, Partition, split
 from tilewright.ops.index_map import COLUMNS, ENTRIES, SOURCES, TARGETS, SparseMap
-from tilewright.ops.irregular_routines import Pieces
-from tilewright.ops.slowest import most_hits
+from tilewright.ops.irregular.routines import Pieces
+from tilewright.ops.irregular.slowest import most_hits
 
 BANDS = 32
 Counts = tuple[Any, Any, Any]  # a share's `scanned`, `hits` and `pieces`

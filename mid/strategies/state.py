@@ -21,8 +21,8 @@ from tilewright.mid.plan.steps import Indexing, Load, Paging, Tensor
 from tilewright.mid.strategies.owners import choose_grid
 from tilewright.mid.strategies.structure import fill, new_home, sliced
 from tilewright.mid.tiling.copies import copy_by
+from tilewright.ops.dense.update import Reach
 from tilewright.ops.kernel import Input, Kernel, Ref, Scalar, StageResult, stage
-from tilewright.ops.update import Reach
 from tilewright.ops.views import Reshape, ShapeOps, Slice
 
 KEYS_ON_A_TILE = 16  # the first guess: one block of a matrix unit

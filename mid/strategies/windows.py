@@ -27,11 +27,11 @@ from tilewright.mid.strategies.mapped import is_split, open_kernel
 from tilewright.mid.strategies.precision import choose_partials, expected_partials
 from tilewright.mid.tiling.cuts import Along, Cut, Tiling, choose_block, cut
 from tilewright.ops.blocks import Block
+from tilewright.ops.dense.sliding import Slides
+from tilewright.ops.dense.windows import slides_in
 from tilewright.ops.index_map import neutral_of
 from tilewright.ops.kernel import Kernel, Part, Signature, one_stage
-from tilewright.ops.sliding import Slides
 from tilewright.ops.views import Reshape, ShapeOps, Transpose
-from tilewright.ops.windows import slides_in
 
 SHORTLIST = 4  # grids from each rough ranking that are then priced in full
 

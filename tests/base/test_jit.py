@@ -184,7 +184,7 @@ print(*(cache._prefix() for caches in jit._CACHES.values() for cache in caches))
 
 
 def test_the_steps_of_an_exact_sum_are_part_of_its_code(monkeypatch):
-    from tilewright.ops.compiled import exact
+    from tilewright.ops.irregular.compiled import exact
 
     functions = [cache._dispatcher for cache in jit._CACHES[Path(exact.__file__)]]
     before = digest(functions)

@@ -12,7 +12,7 @@ from numpy.testing import assert_array_equal
 import tilewright as tw
 from tilewright.mid.strategies.selection import MERGES
 from tilewright.ops.catalogue import ROUTINES
-from tilewright.ops.sorting_counts import METHODS
+from tilewright.ops.irregular.sorting_counts import METHODS
 
 STRATEGIES = list(itertools.product(METHODS, MERGES))
 MACHINES = {"ipu21": tw.load_machine("ipu21", 6), "wse2": tw.load_machine("wse2", "3x2")}

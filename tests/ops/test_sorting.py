@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from tilewright.base.arrays import Array, Ints
-from tilewright.ops.compiled import sorting
-from tilewright.ops.sorting_counts import METHODS, expected_merge
+from tilewright.ops.irregular.compiled import sorting
+from tilewright.ops.irregular.sorting_counts import METHODS, expected_merge
 
 AWKWARD_VALUES = {
     "floats": np.array([np.nan, -np.nan, np.inf, -np.inf, 0.0, -0.0, 1e-45, -1e-45, 1.5, -1.5], np.float32),

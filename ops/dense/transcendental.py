@@ -8,7 +8,7 @@ import numpy as np
 
 from tilewright.base.arrays import Array
 from tilewright.base.dtypes import F32
-from tilewright.ops.elementwise import UNARY, each_element, elementwise
+from tilewright.ops.dense.elementwise import UNARY, each_element, elementwise
 from tilewright.ops.record import Op, Parameter, floats
 from tilewright.ops.rules import wide
 from tilewright.ops.tolerance import UNIT, Specimen

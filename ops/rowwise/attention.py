@@ -9,8 +9,8 @@ import numpy as np
 from tilewright.base.arrays import Array, Shape
 from tilewright.base.dtypes import BOOL, F32, I32, TensorType
 from tilewright.base.errors import Error
-from tilewright.ops.attention_routines import ROUTINES
 from tilewright.ops.record import Op, Parameter, Types, Use, floats
+from tilewright.ops.rowwise.attention_routines import ROUTINES
 from tilewright.ops.rules import broadcast_shapes, common_dtype, require, wide
 from tilewright.ops.tolerance import UNIT, Specimen, adding
 

@@ -16,10 +16,10 @@ from tilewright.base.dtypes import I32, TensorType
 from tilewright.base.errors import Error
 from tilewright.ops.blocks import Block
 from tilewright.ops.index_map import IndexMap, Monoid, Projection
+from tilewright.ops.irregular.sorting_counts import METHODS, expected_merge
 from tilewright.ops.kernel import Computed, Part, Routine, Stage
 from tilewright.ops.record import Op, Parameter, Types, Use, numbers
 from tilewright.ops.rules import length_of, reduced_shape, with_length
-from tilewright.ops.sorting_counts import METHODS, expected_merge
 
 
 def _lists(array: Array) -> Array:
@@ -44,7 +44,7 @@ def _expected(traits: tuple[str, ...], lists: int, comparisons: Array, moves: Ar
 
 def _select(stage: Stage, args: Sequence[Array], arguments: Ints) -> Computed:
     """A tile's arguments are the index of its first element, and the comparisons and moves that it expects."""
-    from tilewright.ops.compiled import sorting
+    from tilewright.ops.irregular.compiled import sorting
 
     values = np.ascontiguousarray(np.moveaxis(args[0], stage["axis"] + 1, -1), stage["of"].real)
     first = arguments[:, 0].reshape(-1, *(1,) * (values.ndim - 1))
@@ -60,7 +60,7 @@ def _select_parts(stage: Stage, args: Sequence[Block], result: Block, counts: Se
 
 def _merge(stage: Stage, args: Sequence[Array], arguments: Ints) -> Computed:
     """The arguments are the lengths of the lists. Values that came alone get their positions for indices."""
-    from tilewright.ops.compiled import sorting
+    from tilewright.ops.irregular.compiled import sorting
 
     words = np.concatenate(args, axis=-2)
     values = np.ascontiguousarray(words[..., 0]).view(stage["of"].real)

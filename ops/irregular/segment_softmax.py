@@ -12,7 +12,7 @@ import numpy as np
 from tilewright.base.arrays import Array, Ints
 from tilewright.base.dtypes import F32
 from tilewright.ops.blocks import Block
-from tilewright.ops.entries import finding_bounds, require_offsets
+from tilewright.ops.irregular.entries import finding_bounds, require_offsets
 from tilewright.ops.kernel import Computed, Part, Routine, Stage
 
 WORDS = 3

@@ -11,9 +11,9 @@ from tilewright.base.errors import Error
 from tilewright.ops.blocks import Block
 from tilewright.ops.index_map import IndexMap, reshaped
 from tilewright.ops.kernel import Computed, Part, Routine, Stage
-from tilewright.ops.moments import LAYERNORM, RMSNORM, SOFTMAX, Statistic, split_rows
 from tilewright.ops.record import Op, Parameter, Types, Use, floats
-from tilewright.ops.reductions import as_rows, mean
+from tilewright.ops.rowwise.moments import LAYERNORM, RMSNORM, SOFTMAX, Statistic, split_rows
+from tilewright.ops.rowwise.reductions import as_rows, mean
 from tilewright.ops.rules import common_dtype, length_of, wide
 from tilewright.ops.tolerance import UNIT, Specimen, adding, adding_in_pairs
 

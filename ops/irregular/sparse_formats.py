@@ -10,7 +10,7 @@ import numpy as np
 from tilewright.base.arrays import Array, Ints, numbered, starts_of
 from tilewright.base.dtypes import DType
 from tilewright.base.errors import Error
-from tilewright.ops.entries import Entries
+from tilewright.ops.irregular.entries import Entries
 
 UNUSED = -1  # the index of padding
 

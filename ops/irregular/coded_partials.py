@@ -14,8 +14,8 @@ import numpy as np
 from tilewright.base.arrays import Array, Ints, ceil_div
 from tilewright.base.dtypes import F32, I32, DType
 from tilewright.ops.blocks import Block
-from tilewright.ops.compiled import DIGIT
 from tilewright.ops.index_map import Monoid
+from tilewright.ops.irregular.compiled import DIGIT
 from tilewright.ops.kernel import Computed, Part, Routine, Stage
 
 MOST_PARTS = (1 << DIGIT - 1) - 2
@@ -53,7 +53,7 @@ def _decode(stage: Stage, args: Sequence[Array], arguments: Ints) -> Computed:
     words = join.reduce(np.concatenate(args, axis=1), axis=1, dtype=np.int64)
     if code.joined == "max":
         return Computed((dtype.decode(words.astype(f"u{min(dtype.size, 2)}").view(dtype.storage)),))
-    from tilewright.ops.compiled import exact
+    from tilewright.ops.irregular.compiled import exact
 
     return Computed((exact.round_all(words.reshape(-1, code.words), code.lowest),))
 

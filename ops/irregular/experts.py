@@ -7,7 +7,6 @@ import numpy as np
 from tilewright.base.arrays import Array
 from tilewright.base.dtypes import TensorType
 from tilewright.base.errors import Error
-from tilewright.ops import entries
 from tilewright.ops.index_map import (
     COLUMNS,
     SOURCES,
@@ -16,11 +15,12 @@ from tilewright.ops.index_map import (
     SparseMap,
     reshaped,
 )
-from tilewright.ops.irregular_routines import DIRECT, routines
+from tilewright.ops.irregular import entries
+from tilewright.ops.irregular.routines import DIRECT, routines
+from tilewright.ops.irregular.slots import ROUTINES as SLOT_ROUTINES
+from tilewright.ops.irregular.sparse import count_of, of_terms, require_integers, sparse_map, sparse_product
 from tilewright.ops.record import Op, Parameter, Types, Use, any_format, numbers
 from tilewright.ops.rules import common_dtype, require
-from tilewright.ops.slots import ROUTINES as SLOT_ROUTINES
-from tilewright.ops.sparse import count_of, of_terms, require_integers, sparse_map, sparse_product
 
 
 def _dispatch_rule(use: Use) -> Types:

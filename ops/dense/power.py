@@ -7,7 +7,7 @@ import numpy as np
 
 from tilewright.base.arrays import Array, Ints
 from tilewright.ops.blocks import Block
-from tilewright.ops.elementwise import BINARY, each_element, same_type
+from tilewright.ops.dense.elementwise import BINARY, each_element, same_type
 from tilewright.ops.kernel import Computed, Part, Routine, Scalar, Stage
 from tilewright.ops.record import Op, numbers
 from tilewright.ops.rules import wide

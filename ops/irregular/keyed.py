@@ -7,7 +7,6 @@ import numpy as np
 from tilewright.base.arrays import Array
 from tilewright.base.dtypes import TensorType
 from tilewright.base.errors import Error
-from tilewright.ops import coded_partials, entries
 from tilewright.ops.index_map import (
     COLUMNS,
     ENTRIES,
@@ -18,10 +17,18 @@ from tilewright.ops.index_map import (
     SparseMap,
     reshaped,
 )
-from tilewright.ops.irregular_routines import DIRECT, EXACT, GROUPED, MASKED, routines
+from tilewright.ops.irregular import coded_partials, entries
+from tilewright.ops.irregular.routines import DIRECT, EXACT, GROUPED, MASKED, routines
+from tilewright.ops.irregular.sparse import (
+    count_of,
+    exact_if_float,
+    of_terms,
+    require_integers,
+    sparse_map,
+    sparse_product,
+)
 from tilewright.ops.record import Op, Parameter, Types, Use, any_format, numbers
 from tilewright.ops.rules import common_dtype, require
-from tilewright.ops.sparse import count_of, exact_if_float, of_terms, require_integers, sparse_map, sparse_product
 from tilewright.ops.tolerance import Specimen
 
 _MONOIDS: dict[str, Monoid] = {"none": "pick", "add": "sum", "max": "max"}

@@ -13,11 +13,11 @@ from numpy.lib.stride_tricks import sliding_window_view
 from tilewright.base.arrays import Array, Shape
 from tilewright.base.dtypes import TensorType
 from tilewright.base.errors import Error
-from tilewright.ops import matmul, window_routines
+from tilewright.ops.dense import matmul, window_routines
+from tilewright.ops.dense.sliding import Slide, Slides, slides_of
 from tilewright.ops.index_map import IndexMap
 from tilewright.ops.record import Op, Types, Use, floats, numbers
 from tilewright.ops.rules import common_dtype, require, wide
-from tilewright.ops.sliding import Slide, Slides, slides_of
 from tilewright.ops.tolerance import Specimen, adding
 from tilewright.ops.views import Transpose
 

@@ -8,7 +8,7 @@ from tilewright.base.arrays import Array, Ints
 from tilewright.ops.blocks import Block
 from tilewright.ops.kernel import Computed, Part, Routine, Stage
 from tilewright.ops.record import Op, Parameter, numbers
-from tilewright.ops.rowwise import along_rows, same_as_operand
+from tilewright.ops.rowwise.rows import along_rows, same_as_operand
 from tilewright.ops.rules import wide
 from tilewright.ops.tolerance import UNIT, Specimen
 

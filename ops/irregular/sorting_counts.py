@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from tilewright.base.arrays import Array, Ints
-from tilewright.ops.slowest import deviations
+from tilewright.ops.irregular.slowest import deviations
 
 Counts = tuple[Array, Array]  # Comparisons and moves.
 

@@ -8,7 +8,6 @@ import numpy as np
 from tilewright.base.arrays import Array
 from tilewright.base.dtypes import TensorType
 from tilewright.base.errors import Error
-from tilewright.ops import entries, format_routines, segment_softmax
 from tilewright.ops.index_map import (
     COLUMNS,
     ENTRIES,
@@ -19,10 +18,11 @@ from tilewright.ops.index_map import (
     SparseMap,
     reshaped,
 )
-from tilewright.ops.irregular_routines import DIRECT, EXACT, SEGMENTS, routines
+from tilewright.ops.irregular import entries, format_routines, segment_softmax
+from tilewright.ops.irregular.routines import DIRECT, EXACT, SEGMENTS, routines
+from tilewright.ops.irregular.sparse import exact_if_float, of_terms, require_integers, sparse_map, sparse_product
 from tilewright.ops.record import Op, Types, Use, numbers
 from tilewright.ops.rules import common_dtype, require, wide
-from tilewright.ops.sparse import exact_if_float, of_terms, require_integers, sparse_map, sparse_product
 from tilewright.ops.tolerance import UNIT, Specimen, adding
 from tilewright.ops.views import Slice
 

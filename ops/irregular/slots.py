@@ -10,7 +10,7 @@ import numpy as np
 
 from tilewright.base.arrays import Array, Ints, rank_within
 from tilewright.ops.blocks import Block
-from tilewright.ops.entries import require
+from tilewright.ops.irregular.entries import require
 from tilewright.ops.kernel import Computed, Part, Routine, Stage
 
 

@@ -7,10 +7,10 @@ import numpy as np
 
 from tilewright.base.arrays import Array, Ints
 from tilewright.ops.blocks import Block
-from tilewright.ops.entries import PRICED, Entries, Share, finding_bounds, nonzeros, spans
-from tilewright.ops.irregular_routines import Operands, direct_work
+from tilewright.ops.irregular.entries import PRICED, Entries, Share, finding_bounds, nonzeros, spans
+from tilewright.ops.irregular.routines import Operands, direct_work
+from tilewright.ops.irregular.sparse_formats import UNUSED, SparseFormat, pack
 from tilewright.ops.kernel import Computed, Part, Routine, Stage
-from tilewright.ops.sparse_formats import UNUSED, SparseFormat, pack
 
 
 def _irregular(steps: Any, ops: Any, elements: Any, flops: Any = 0) -> Part:
@@ -35,7 +35,7 @@ def _convert_parts(stage: Stage, args: Sequence[Block], result: Block, arguments
 
 
 def _add_in_order(x: Array, targets: int, entries: Entries) -> Array:
-    from tilewright.ops.compiled import scattering
+    from tilewright.ops.irregular.compiled import scattering
 
     batch = Operands.of(x, targets, entries)
     scattering.in_arrival_order(scattering.ADD, targets, *batch)

@@ -6,8 +6,8 @@ import numpy as np
 
 from tilewright.base.arrays import Array, Ints
 from tilewright.base.jit import jit
-from tilewright.ops.compiled import DIGIT, STEPS_PER_TERM
-from tilewright.ops.compiled.scattering import STEPS
+from tilewright.ops.irregular.compiled import DIGIT, STEPS_PER_TERM
+from tilewright.ops.irregular.compiled.scattering import STEPS
 
 _MASK = (1 << DIGIT) - 1
 

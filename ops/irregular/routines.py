@@ -7,9 +7,9 @@ import numpy as np
 
 from tilewright.base.arrays import Array, Ints
 from tilewright.ops.blocks import Block
-from tilewright.ops.coded_partials import stamped
-from tilewright.ops.compiled import STEPS_PER_TERM
-from tilewright.ops.entries import PRICED, Entries, Finder, Share, finding_bounds
+from tilewright.ops.irregular.coded_partials import stamped
+from tilewright.ops.irregular.compiled import STEPS_PER_TERM
+from tilewright.ops.irregular.entries import PRICED, Entries, Finder, Share, finding_bounds
 from tilewright.ops.kernel import Computed, Part, Routine, Stage
 
 RUN = 16  # terms that a group adds one by one, before it goes on in pairs
@@ -40,7 +40,7 @@ class Operands(NamedTuple):
         return Operands(out, rows, np.searchsorted(entries.tile, np.arange(len(rows) + 1)), to, source, weights, work)
 
     def sorted_by(self, sources: bool) -> "Operands":
-        from tilewright.ops.compiled import scattering
+        from tilewright.ops.irregular.compiled import scattering
 
         keys, buckets = (self.source, self.rows.shape[1]) if sources else (self.to, self.out.shape[1])
         order = scattering.counting_sort(keys, buckets, self.bounds, self.work)
@@ -78,7 +78,7 @@ def _band(stage: Stage, targets: Any) -> Any:
 
 
 def _direct(stage: Stage, batch: Operands) -> Array:
-    from tilewright.ops.compiled import scattering
+    from tilewright.ops.irregular.compiled import scattering
 
     scattering.in_arrival_order(_mode(stage), _band(stage, batch.out.shape[1]), *batch)
     return batch.out
@@ -94,7 +94,7 @@ def _direct_scratch(stage: Stage, sizes: Sizes) -> Any:
 
 
 def _segments(stage: Stage, batch: Operands) -> Array:
-    from tilewright.ops.compiled import scattering
+    from tilewright.ops.irregular.compiled import scattering
 
     scattering.by_groups(_mode(stage), RUN, batch.source if stage["indexes_sources"] else batch.to, *batch)
     return batch.out
@@ -111,7 +111,7 @@ def _sorting(share: Share, sizes: Sizes) -> Any:
 
 
 def _masked(stage: Stage, batch: Operands) -> Array:
-    from tilewright.ops.compiled import scattering
+    from tilewright.ops.irregular.compiled import scattering
 
     scattering.by_masks(LANES, *batch)
     return batch.out
@@ -123,7 +123,7 @@ def _masked_work(stage: Stage, share: Share, sizes: Sizes) -> Work:
 
 
 def _exact(stage: Stage, batch: Operands) -> Array:
-    from tilewright.ops.compiled import exact
+    from tilewright.ops.irregular.compiled import exact
 
     (tiles, *shape), code = batch.out.shape, stage["code"]
     coded = np.zeros((tiles * stage["is_partial"], *shape, code.words), np.int32)

@@ -8,8 +8,8 @@ import numpy as np
 from tilewright.base.arrays import Array, Ints
 from tilewright.base.dtypes import I32, TensorType
 from tilewright.base.errors import Error
-from tilewright.ops.block_steps import TINY, block_step, counted, each_tile, only_f32, rounding_of
 from tilewright.ops.kernel import Part
+from tilewright.ops.linalg.block_steps import TINY, block_step, counted, each_tile, only_f32, rounding_of
 from tilewright.ops.record import Attrs, Op, Parameter, Types, Use
 from tilewright.ops.rules import require, wide
 from tilewright.ops.tolerance import Residual

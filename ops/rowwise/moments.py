@@ -14,7 +14,7 @@ from tilewright.base.dtypes import F32
 from tilewright.ops.blocks import Block
 from tilewright.ops.kernel import Computed, Part, Routine, Stage
 from tilewright.ops.record import Moments
-from tilewright.ops.reductions import as_rows
+from tilewright.ops.rowwise.reductions import as_rows
 
 
 class Statistic(NamedTuple):

@@ -12,8 +12,8 @@ import numpy as np
 
 from tilewright.base.arrays import Array, Ints
 from tilewright.ops.blocks import Block
+from tilewright.ops.dense.sliding import taps_on_tiles
 from tilewright.ops.kernel import Computed, Part, Routine, Stage
-from tilewright.ops.sliding import taps_on_tiles
 
 
 def _tap_count(stage: Stage) -> int:

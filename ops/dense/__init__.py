@@ -1,0 +1,1 @@
+"""These ops do the same work whatever the data: elementwise ops, products, windows and rearrangements."""

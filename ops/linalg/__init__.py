@@ -1,0 +1,1 @@
+"""These ops factor a matrix: LU and QR."""

@@ -1,0 +1,1 @@
+"""These ops work along whole rows: reductions, softmax, the norms, scans and attention."""
