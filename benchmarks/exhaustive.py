@@ -16,17 +16,17 @@ import numpy as np
 
 from tilewright.base.arrays import ceil_div
 from tilewright.machine.pricing import price
-from tilewright.mid.drafting import grids
-from tilewright.mid.drafting.choices import Chooser
-from tilewright.mid.drafting.draft import Draft, Placed
-from tilewright.mid.drafting.epilogue import choose_epilogue
-from tilewright.mid.drafting.facts import Facts
-from tilewright.mid.drafting.homes import row_grains
-from tilewright.mid.drafting.names import Names
-from tilewright.mid.drafting.regions import find_regions
-from tilewright.mid.drafting.wishes import Wish
-from tilewright.mid.plan.schedule import estimate
+from tilewright.mid.cost.schedule import estimate
+from tilewright.mid.emit.choices import Chooser
+from tilewright.mid.emit.constraints import Constraint
+from tilewright.mid.emit.draft import Draft, Placed
+from tilewright.mid.emit.epilogue import choose_epilogue
+from tilewright.mid.emit.homes import row_grains
+from tilewright.mid.emit.names import Names
+from tilewright.mid.ir import grids
 from tilewright.mid.planner.tables import NOWHERE, Workshop
+from tilewright.mid.sites.facts import Facts
+from tilewright.mid.sites.regions import find_regions
 from tilewright.mid.strategies import STRATEGIES
 from tilewright.ops.blocks import Block
 from tilewright.ops.kernel import Signature, one_stage
@@ -66,7 +66,7 @@ class Exhaustive:
         self.nodes = [node for region in find_regions(self.shop.facts) for node in region.nodes]
         self.down = len(self.nodes) - 1
         products = (self.nodes[0], self.nodes[self.down])
-        self.narrow = {f"{node.result.name}.partials": Wish("f16", "pin") for node in products}
+        self.narrow = {f"{node.result.name}.partials": Constraint("f16", "pin") for node in products}
         for name in ("_floor_from", "_moved_ways", "_owners", "_last_stage", "_down_ways"):
             setattr(self, name, cache(getattr(self, name)))
 

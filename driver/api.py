@@ -23,7 +23,7 @@ from tilewright.frontend.language import parser
 from tilewright.frontend.language.source_files import read_model
 from tilewright.machine.description import Machine
 from tilewright.machine.loading import load_machine
-from tilewright.mid.drafting.wishes import Wishes
+from tilewright.mid.emit.constraints import Constraints
 from tilewright.running.result import Result
 from tilewright.running.runner import Runner, as_declared, run_program
 
@@ -100,8 +100,8 @@ def compile(
     The machine may be a name or a path. A recipe is a TOML file, a profile, or `program.recipe`.
     Irregular ops and Top-K are priced by what they meet in `data`.
     """
-    target, wishes = planning_inputs(graph, machine, pins, recipe, effort)
-    return compile_graph(graph, target, sampled(graph, target, wishes, effort, data, seed), effort)
+    target, constraints = planning_inputs(graph, machine, pins, recipe, effort)
+    return compile_graph(graph, target, sampled(graph, target, constraints, effort, data, seed), effort)
 
 
 def run(
@@ -157,7 +157,7 @@ def planning_inputs(
     pins: Mapping[str, object] | None,
     recipe: PathLike | Mapping[str, str] | None,
     effort: float,
-) -> tuple[Machine, Wishes]:
+) -> tuple[Machine, Constraints]:
     """Checks the arguments of `compile`."""
     require("graph", graph, Graph, _A_GRAPH)
     require("effort", effort, Real, "a number from 0 up")
@@ -165,12 +165,17 @@ def planning_inputs(
 
 
 def sampled(
-    graph: Graph, machine: Machine, wishes: Wishes, effort: float, data: Mapping[str, Any] | None, seed: int | None
-) -> Wishes:
+    graph: Graph,
+    machine: Machine,
+    constraints: Constraints,
+    effort: float,
+    data: Mapping[str, Any] | None,
+    seed: int | None,
+) -> Constraints:
     if data is None:
-        return wishes
-    refuse_early(graph, machine, wishes, effort)
-    return replace(wishes, samples=sample_indices(graph, _bind(graph, data, _seed(seed), depth=2).values))
+        return constraints
+    refuse_early(graph, machine, constraints, effort)
+    return replace(constraints, samples=sample_indices(graph, _bind(graph, data, _seed(seed), depth=2).values))
 
 
 def _machine(machine: Machine | PathLike | None) -> Machine:
@@ -180,13 +185,13 @@ def _machine(machine: Machine | PathLike | None) -> Machine:
     return load_machine(machine)
 
 
-def _wishes(pins: Mapping[str, object] | None, recipe: PathLike | Mapping[str, str] | None) -> Wishes:
+def _wishes(pins: Mapping[str, object] | None, recipe: PathLike | Mapping[str, str] | None) -> Constraints:
     if recipe is not None and not isinstance(recipe, Mapping):
         require_path("recipe", recipe, "the path of a recipe or a profile, or program.recipe")
         recipe = read_recipe(recipe)
     require_named("pins", pins)
     require_named("recipe", recipe)
-    return Wishes(as_text(pins), as_text(recipe))
+    return Constraints(as_text(pins), as_text(recipe))
 
 
 def as_text(entries: Mapping[str, object] | None) -> dict[str, str]:

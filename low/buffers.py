@@ -13,10 +13,10 @@ from tilewright.base.errors import Error
 from tilewright.low.placement import DoesNotFit, live_bytes, place
 from tilewright.low.program import Address, Buffer, HostCopy, Role, picked
 from tilewright.machine.description import Machine
-from tilewright.mid.drafting.facts import Facts
-from tilewright.mid.plan.layout import Layout, Partition
-from tilewright.mid.plan.liveness import lifetimes
-from tilewright.mid.plan.steps import Plan, Tensor
+from tilewright.mid.ir.layout import Layout, Partition
+from tilewright.mid.ir.liveness import lifetimes
+from tilewright.mid.ir.steps import Plan, Tensor
+from tilewright.mid.sites.facts import Facts
 from tilewright.ops.blocks import Block
 from tilewright.ops.views import ShapeOps
 

@@ -9,7 +9,7 @@ from tilewright.base.arrays import Ints, starts_of
 from tilewright.base.errors import Error
 from tilewright.low.program import Exchange, Label, RelayExchange
 from tilewright.machine.description import Machine
-from tilewright.mid.plan.steps import Chain
+from tilewright.mid.ir.steps import Chain
 
 
 class Palette:

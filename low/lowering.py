@@ -39,12 +39,12 @@ from tilewright.low.program import (
     whole_shards,
 )
 from tilewright.machine.fabrics.patterns import messages_coded
-from tilewright.mid.plan import steps as mid
-from tilewright.mid.plan.costs import copy_traits
-from tilewright.mid.plan.layout import Partition
-from tilewright.mid.plan.printer import step_name
-from tilewright.mid.plan.schedule import exposed
-from tilewright.mid.plan.traffic import Traffic
+from tilewright.mid.cost.costs import copy_traits
+from tilewright.mid.cost.schedule import exposed
+from tilewright.mid.ir import steps as mid
+from tilewright.mid.ir.layout import Partition
+from tilewright.mid.ir.printer import step_name
+from tilewright.mid.ir.traffic import Traffic
 from tilewright.ops.catalogue import priced_arguments
 from tilewright.ops.kernel import Signature
 from tilewright.ops.views import ShapeOps

@@ -15,7 +15,7 @@ from tilewright.base.arrays import Array, Ints, Shape, numbered, rank_within, st
 from tilewright.base.dtypes import WORD
 from tilewright.low.messages import Messages, Receives, Sends
 from tilewright.low.program import Strided
-from tilewright.mid.plan.traffic import Traffic
+from tilewright.mid.ir.traffic import Traffic
 from tilewright.ops.blocks import slot
 
 

@@ -9,7 +9,7 @@ import pytest
 import tilewright as tw
 from tilewright.cli import main
 from tilewright.compiling.recipes import read_recipe
-from tilewright.mid.drafting.wishes import Wishes
+from tilewright.mid.emit.constraints import Constraints
 from tilewright.studies.ab import compile_pair
 
 
@@ -44,9 +44,9 @@ def examples():
 @pytest.fixture(scope="session")
 def published_mlp(examples):
     """The full-size MLP under its published recipe: separate, fused, and as `auto` has it."""
-    wishes = Wishes({}, read_recipe(examples / "recipes/mlp-published.toml"))
+    constraints = Constraints({}, read_recipe(examples / "recipes/mlp-published.toml"))
     sides = ({"up.fusion": fusion} for fusion in ("off", "force"))
-    return compile_pair(tw.load(examples / "mlp.tw"), tw.load_machine(), wishes, *sides, effort=0)
+    return compile_pair(tw.load(examples / "mlp.tw"), tw.load_machine(), constraints, *sides, effort=0)
 
 
 @pytest.fixture

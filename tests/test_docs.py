@@ -173,7 +173,8 @@ def test_every_json_field_of_a_run_is_documented(cli, examples):
 
 
 def test_every_decision_is_documented():
-    from tilewright.mid.strategies import STRATEGIES, circulating, partials, selection
+    from tilewright.mid.strategies import STRATEGIES, partials, selection
+    from tilewright.mid.strategies.product import circulating
     from tilewright.ops.irregular.sorting_counts import METHODS
 
     keys = {choice for strategy in STRATEGIES.values() for choice in strategy.choices if not choice.startswith("route")}

@@ -16,7 +16,7 @@ from tilewright.check.overflows import is_integer_division
 from tilewright.check.walk import Walk
 from tilewright.frontend.data.binding import Bound
 from tilewright.frontend.graph.ir import Value
-from tilewright.mid.plan.steps import Plan
+from tilewright.mid.ir.steps import Plan
 from tilewright.ops.record import Family
 from tilewright.runtime.profile.manifest import Check
 

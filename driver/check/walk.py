@@ -18,7 +18,7 @@ from tilewright.check.op_by_op import OpByOp
 from tilewright.check.overflows import Overflows
 from tilewright.frontend.graph.ir import Graph, Node, Value
 from tilewright.frontend.graph.reference import apply, evaluate, evaluate_with_state
-from tilewright.mid.plan.steps import Assembly, Compute, Plan, Probe, each_step
+from tilewright.mid.ir.steps import Assembly, Compute, Plan, Probe, each_step
 from tilewright.ops.views import rearranged
 
 

@@ -25,7 +25,7 @@ from tilewright.frontend.data.numpy_files import OUTPUTS, write_outputs
 from tilewright.frontend.graph.ir import Graph
 from tilewright.frontend.language.printer import print_graph
 from tilewright.low.printer import print_program, print_tile
-from tilewright.mid.plan.printer import print_plan
+from tilewright.mid.ir.printer import print_plan
 from tilewright.running.result import Result
 from tilewright.runtime.profile.diff import balance, compare
 from tilewright.runtime.profile.naming import Naming
@@ -177,9 +177,9 @@ def ab_command(
     prepared: dict[Graph, tuple[options.Job, Bound | None]] = {}
     for graph, machine, _ in sides:
         if graph not in prepared:
-            prepared[graph] = given.with_data(options.Job(graph, machine, job.wishes), given.timing_only)
+            prepared[graph] = given.with_data(options.Job(graph, machine, job.constraints), given.timing_only)
     with given.saving_misfits(job.graph), progress_bar() as progress:
-        pair = compile_sides(sides, lambda side: prepared[side.graph][0].wishes, given.effort, progress)
+        pair = compile_sides(sides, lambda side: prepared[side.graph][0].constraints, given.effort, progress)
         contest = run_pair(pair, lambda program: given.run(program, prepared[program.order.graph][1], progress))
     diff, results = compare(contest.a.profile, contest.b.profile), (contest.a, contest.b)
     for side, path in zip("ab", profiles.save(*(result.profile.write for result in results)), strict=True):

@@ -21,7 +21,7 @@ from tilewright.frontend.data.files import array_files
 from tilewright.frontend.graph.ir import Graph
 from tilewright.machine.description import Machine
 from tilewright.machine.loading import BUILT_IN, load_machine
-from tilewright.mid.drafting.wishes import Wishes
+from tilewright.mid.emit.constraints import Constraints
 from tilewright.running.result import Result
 from tilewright.running.runner import run_program
 from tilewright.runtime.profile.twp import PROFILE
@@ -50,7 +50,7 @@ Verbose: TypeAlias = Annotated[bool, Option("--verbose", "-v", help="Print the d
 class Job(NamedTuple):
     graph: Graph
     machine: Machine
-    wishes: Wishes
+    constraints: Constraints
 
 
 def pairs(option: str, entries: Sequence[str] | None) -> dict[str, str]:
@@ -148,7 +148,7 @@ class Compiling:
         return Job(
             graph,
             load_machine(self.machine, self.tiles, pairs("--set", self.sets)),
-            Wishes(pairs("--pin", self.pins), recipe),
+            Constraints(pairs("--pin", self.pins), recipe),
         )
 
     def with_data(self, job: Job, timing_only: bool) -> tuple[Job, Bound | None]:
@@ -156,7 +156,7 @@ class Compiling:
             refuse_early(*job, self.effort)
         with progress_bar("preparing the data"):
             values, samples = prepare_data(job.graph, self.files, self.seed, self.keys, timing_only)
-        return job._replace(wishes=replace(job.wishes, samples=samples)), values
+        return job._replace(constraints=replace(job.constraints, samples=samples)), values
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -23,11 +23,11 @@ from tilewright.low.buffers import require_room_for_loads
 from tilewright.low.placement import DoesNotFit
 from tilewright.machine.description import Machine
 from tilewright.machine.loading import to_fields
-from tilewright.mid.drafting.facts import Facts
-from tilewright.mid.drafting.wishes import Wishes
+from tilewright.mid.emit.constraints import Constraints
 from tilewright.mid.planner.capabilities import require_capabilities
 from tilewright.mid.planner.planner import Unalike
 from tilewright.mid.planner.planning import Planning
+from tilewright.mid.sites.facts import Facts
 from tilewright.mid.strategies import precision
 from tilewright.runtime.profile import cards
 from tilewright.runtime.profile.manifest import Manifest, Model, Settings
@@ -64,7 +64,7 @@ class Order(NamedTuple):
 
     graph: Graph
     machine: Machine
-    wishes: Wishes
+    constraints: Constraints
     effort: float
 
 
@@ -155,21 +155,25 @@ class Replayed(Program):
 
 
 def _replay(order: Order, recipe: dict[str, str]) -> Program:
-    program = compile_graph(order.graph, order.machine, Wishes(recipe=recipe, samples=order.wishes.samples), 0)
-    return Replayed(program.built, program.planner, program.confirmation, _settings(order.wishes, order.effort), order)
+    program = compile_graph(
+        order.graph, order.machine, Constraints(recipe=recipe, samples=order.constraints.samples), 0
+    )
+    return Replayed(
+        program.built, program.planner, program.confirmation, _settings(order.constraints, order.effort), order
+    )
 
 
 @without_collections()
 def compile_graph(
-    graph: Graph, machine: Machine, wishes: Wishes, effort: float = 1.0, progress: Progress = silent
+    graph: Graph, machine: Machine, constraints: Constraints, effort: float = 1.0, progress: Progress = silent
 ) -> Program:
     graph_verifier.verify(graph)
-    settings = _settings(wishes, effort)
-    facts = Facts(graph, wishes.samples)
-    _require_room(facts, machine, wishes, settings)
+    settings = _settings(constraints, effort)
+    facts = Facts(graph, constraints.samples)
+    _require_room(facts, machine, constraints, settings)
     while True:
         try:
-            return _planned(facts, Order(graph, machine, wishes, effort), settings, progress)
+            return _planned(facts, Order(graph, machine, constraints, effort), settings, progress)
         except Unalike as problem:
             if facts.unshared.issuperset(problem.sites):
                 raise
@@ -178,21 +182,21 @@ def compile_graph(
 
 
 def _planned(facts: Facts, order: Order, settings: Settings, progress: Progress) -> Program:
-    graph, machine, wishes, effort = order
-    planner = Planning(facts, machine, wishes, effort, partial(progress, "planning"))
+    graph, machine, constraints, effort = order
+    planner = Planning(facts, machine, constraints, effort, partial(progress, "planning"))
     try:
         built = _fitting_plan(planner, effort)
     except DoesNotFit as problem:
-        help = ways_to_fit(graph, machine, {**wishes.recipe, **wishes.pins})
+        help = ways_to_fit(graph, machine, {**constraints.recipe, **constraints.pins})
         raise PlanTooBig(problem, _about(planner, settings), partial(planner.decisions, priced=False), help) from None
     built, confirmation = confirm(planner, built, effort, partial(progress, "confirming by simulation"))
     low_verifier.verify(built.low)
     return Program(built, planner, confirmation, settings, order)
 
 
-def refuse_early(graph: Graph, machine: Machine, wishes: Wishes, effort: float) -> None:
+def refuse_early(graph: Graph, machine: Machine, constraints: Constraints, effort: float) -> None:
     """Raises what `compile_graph` would before it plans, so that no time or memory goes on data first."""
-    _require_room(Facts(graph, {}), machine, wishes, _settings(wishes, effort))
+    _require_room(Facts(graph, {}), machine, constraints, _settings(constraints, effort))
 
 
 def require_effort(effort: float) -> None:
@@ -200,18 +204,18 @@ def require_effort(effort: float) -> None:
         raise Error("the effort is out of range", help=f"give a number from 0 to {MAX_EFFORT:g}; 1 is the default")
 
 
-def _settings(wishes: Wishes, effort: float) -> Settings:
+def _settings(constraints: Constraints, effort: float) -> Settings:
     require_effort(effort)
-    return Settings(pins=dict(wishes.pins), effort=float(effort))
+    return Settings(pins=dict(constraints.pins), effort=float(effort))
 
 
-def _require_room(facts: Facts, machine: Machine, wishes: Wishes, settings: Settings) -> None:
+def _require_room(facts: Facts, machine: Machine, constraints: Constraints, settings: Settings) -> None:
     require_capabilities(facts, machine)
     try:
         require_room_for_loads(facts, machine)
     except DoesNotFit as problem:
         about, help = _unplanned(facts.graph, machine, settings), ways_to_fit(facts.graph, machine, {})
-        raise PlanTooBig(problem, about, partial(first_decisions, facts, machine, wishes), help) from None
+        raise PlanTooBig(problem, about, partial(first_decisions, facts, machine, constraints), help) from None
 
 
 def _fitting_plan(planning: Planning, effort: float) -> Built:

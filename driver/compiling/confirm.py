@@ -15,8 +15,8 @@ from tilewright.low.lowering import lower
 from tilewright.low.placement import DoesNotFit
 from tilewright.low.printer import fingerprint
 from tilewright.machine.description import Machine
-from tilewright.mid.plan import verifier
-from tilewright.mid.plan.steps import Compute, Move, Plan, each_step
+from tilewright.mid.ir import verifier
+from tilewright.mid.ir.steps import Compute, Move, Plan, each_step
 from tilewright.mid.planner.planner import Planner
 from tilewright.mid.planner.planning import Planning
 from tilewright.runtime.timing.charges import Charges

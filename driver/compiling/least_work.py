@@ -13,7 +13,7 @@ from tilewright.base.arrays import Ints
 from tilewright.base.dtypes import DType
 from tilewright.frontend.graph.ir import Node, Value
 from tilewright.machine.description import Machine
-from tilewright.mid.drafting.facts import Facts
+from tilewright.mid.sites.facts import Facts
 from tilewright.ops.phases import MOST, Phases
 from tilewright.runtime.profile.manifest import LeastWork
 

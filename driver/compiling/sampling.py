@@ -9,7 +9,7 @@ from tilewright.frontend.data.binding import Bound, bind, load_data
 from tilewright.frontend.graph.ir import Graph, Node, walk
 from tilewright.frontend.graph.reference import apply, evaluate
 from tilewright.frontend.graph.structure import validate
-from tilewright.mid.drafting.facts import Sample
+from tilewright.mid.sites.facts import Sample
 from tilewright.ops.index_map import SparseMap
 
 # Each way to select is priced by running it on the sample. Over many lists, the counts even out.

@@ -11,8 +11,8 @@ from tilewright.frontend.graph.ir import Value
 from tilewright.frontend.graph.reference import apply
 from tilewright.frontend.graph.structure import validate
 from tilewright.low.program import Passes
-from tilewright.mid.drafting.converted import Converted
-from tilewright.mid.drafting.facts import Facts
+from tilewright.mid.emit.converted import Converted
+from tilewright.mid.sites.facts import Facts
 
 
 class Folder:

@@ -7,9 +7,9 @@ import numpy as np
 
 from tilewright.base.arrays import Array, Ints
 from tilewright.compiling.compiler import Program, compile_graph
-from tilewright.mid.drafting.converted import Converted
-from tilewright.mid.drafting.facts import Sample
-from tilewright.mid.plan.steps import Compute, Plan, each_step
+from tilewright.mid.emit.converted import Converted
+from tilewright.mid.ir.steps import Compute, Plan, each_step
+from tilewright.mid.sites.facts import Sample
 from tilewright.ops.irregular.entries import Share
 from tilewright.ops.irregular.format_routines import multiplied
 from tilewright.ops.kernel import Input
@@ -21,13 +21,13 @@ PLANNED_AGAIN = "the params did not fit the sparse format that was compiled, so 
 
 def planned_for(program: Program, params: Mapping[str, Array]) -> Program:
     """With the matrices that the host converts as their own samples. Pins hold, and so does the rest of a recipe."""
-    wishes, folder = program.order.wishes, Folder(program.planner.facts, params)
+    constraints, folder = program.order.constraints, Folder(program.planner.facts, params)
     converted = {load.value.node: load.value for load in program.built.plan.loads if isinstance(load.value, Converted)}
     samples = {node: Sample(tuple(folder.operands(value)[:2])) for node, value in converted.items()}
     keys = [f".{node.result.name}.{choice}" for node in converted for choice in ("capacity", "values")]
-    recipe = {key: value for key, value in wishes.recipe.items() if not any(k.endswith(f".{key}") for k in keys)}
-    wishes = replace(wishes, recipe=recipe, samples={**wishes.samples, **samples})
-    return compile_graph(program.graph, program.planner.machine, wishes, program.settings.effort)
+    recipe = {key: value for key, value in constraints.recipe.items() if not any(k.endswith(f".{key}") for k in keys)}
+    constraints = replace(constraints, recipe=recipe, samples={**constraints.samples, **samples})
+    return compile_graph(program.graph, program.planner.machine, constraints, program.settings.effort)
 
 
 def matrices(plan: Plan, tallies: Mapping[str, Sequence[Ints]]) -> Iterator[SparseMatrix]:

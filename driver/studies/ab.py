@@ -17,7 +17,7 @@ from tilewright.base.progress import Progress, silent
 from tilewright.compiling.compiler import PlanTooBig, Program, compile_graph
 from tilewright.frontend.graph.ir import Graph
 from tilewright.machine.description import LARGE_MACHINE, Machine
-from tilewright.mid.drafting.wishes import Wishes
+from tilewright.mid.emit.constraints import Constraints
 from tilewright.running.result import Result
 from tilewright.runtime.profile import cards
 from tilewright.runtime.profile.diff import balance, compare
@@ -125,9 +125,11 @@ def ab(
     """
     require_named("a", a)
     require_named("b", b)
-    target, wishes = api.planning_inputs(graph, machine, pins, recipe, effort)
+    target, constraints = api.planning_inputs(graph, machine, pins, recipe, effort)
     sides = read_sides(graph, target, api.as_text(a), api.as_text(b))
-    pair = compile_sides(sides, lambda side: api.sampled(side.graph, side.machine, wishes, effort, data, seed), effort)
+    pair = compile_sides(
+        sides, lambda side: api.sampled(side.graph, side.machine, constraints, effort, data, seed), effort
+    )
     return run_pair(pair, partial(api.run, data=data, timing_only=timing_only, seed=seed, check=check))
 
 
@@ -141,19 +143,19 @@ def run_pair(pair: Pair, run: Callable[[Program], Result]) -> Contest:
 
 def compile_sides(
     sides: tuple[Contender, Contender],
-    wishes_for: Callable[[Contender], Wishes],
+    constraints_for: Callable[[Contender], Constraints],
     effort: float,
     progress: Progress = silent,
 ) -> Pair:
     """On another machine or shape, one side's choices would handicap the other. Then each gets its own search."""
     a, b = sides
     if a.graph is b.graph and a.machine is b.machine:
-        return compile_pair(a.graph, a.machine, wishes_for(a), a.pins, b.pins, effort, progress)
+        return compile_pair(a.graph, a.machine, constraints_for(a), a.pins, b.pins, effort, progress)
 
     def compiled(side: Contender) -> Program:
-        wishes = wishes_for(side)
-        wishes = replace(wishes, pins={**wishes.pins, **side.pins})
-        return compile_graph(side.graph, side.machine, wishes, effort, progress)
+        constraints = constraints_for(side)
+        constraints = replace(constraints, pins={**constraints.pins, **side.pins})
+        return compile_graph(side.graph, side.machine, constraints, effort, progress)
 
     return Pair(compiled(a), compiled(b), None)
 
@@ -161,7 +163,7 @@ def compile_sides(
 def compile_pair(
     graph: Graph,
     machine: Machine,
-    wishes: Wishes,
+    constraints: Constraints,
     a: Mapping[str, str],
     b: Mapping[str, str],
     effort: float = 1.0,
@@ -171,7 +173,7 @@ def compile_pair(
         a, b = DEFAULT_SIDES
 
     def compiled(pins: Mapping[str, str], held: Mapping[str, str]) -> Program:
-        wanted = replace(wishes, pins={**wishes.pins, **pins}, held=held)
+        wanted = replace(constraints, pins={**constraints.pins, **pins}, held=held)
         return compile_graph(graph, machine, wanted, effort, progress)
 
     def side(pins: Mapping[str, str], decisions: Sequence[Decision]) -> Program:

@@ -8,9 +8,9 @@ from tilewright.base.errors import Error, suggest
 from tilewright.frontend.graph.ir import Graph
 from tilewright.machine.description import Machine
 from tilewright.machine.loading import changed, parameters, to_fields
-from tilewright.mid.drafting.facts import Facts
-from tilewright.mid.drafting.wishes import GENERAL
+from tilewright.mid.emit.constraints import GENERAL
 from tilewright.mid.planner.sites import Outline
+from tilewright.mid.sites.facts import Facts
 from tilewright.studies.sweep.axes import Target, typed
 
 DEFAULT_SIDES = ({"fusion": "off"}, {"fusion": "force"})

@@ -8,7 +8,7 @@ from typing import TypeVar
 from msgspec.structs import replace
 
 from tilewright.machine.description import Machine
-from tilewright.mid.drafting import grids
+from tilewright.mid.ir import grids
 
 KEY = "area"
 # Where the walk starts. That only saves time: it goes on up or down for as long as the plan gains.

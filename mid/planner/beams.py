@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TypeVar
 
 from tilewright.frontend.graph.ir import Value
-from tilewright.mid.plan.layout import Partition
+from tilewright.mid.ir.layout import Partition
 from tilewright.mid.planner.selection import Selection
 from tilewright.mid.planner.tables import Candidate, Placements
 

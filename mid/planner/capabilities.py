@@ -6,7 +6,7 @@ from tilewright.base.errors import Error, Span, listing
 from tilewright.frontend.graph.ir import Node, Value, walk
 from tilewright.frontend.graph.limits import require_holdable
 from tilewright.machine.description import Machine
-from tilewright.mid.drafting.facts import Facts
+from tilewright.mid.sites.facts import Facts
 
 _KEEP_BLOCKS = ("product", "view", "index", "concat", "state", "update", "loop")
 

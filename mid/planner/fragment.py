@@ -6,18 +6,18 @@ from typing import Any
 
 from tilewright.frontend.graph.ir import Value
 from tilewright.machine.description import LARGE_MACHINE, Machine
-from tilewright.mid.drafting.choices import Chooser
-from tilewright.mid.drafting.draft import Draft, Placed
-from tilewright.mid.drafting.facts import Facts
-from tilewright.mid.drafting.names import Names
-from tilewright.mid.drafting.spelled_out import chains_to_draft
-from tilewright.mid.plan.liveness import Lifetime, lifetimes
-from tilewright.mid.plan.schedule import estimate, with_sends_overlapped
-from tilewright.mid.plan.steps import Tensor
+from tilewright.mid.cost.schedule import estimate, with_sends_overlapped
+from tilewright.mid.emit.choices import Chooser
+from tilewright.mid.emit.draft import Draft, Placed
+from tilewright.mid.emit.names import Names
+from tilewright.mid.emit.spelled_out import chains_to_draft
+from tilewright.mid.emit.tiling.copies import spill
+from tilewright.mid.emit.tiling.passes import finish_chain
+from tilewright.mid.ir.liveness import Lifetime, lifetimes
+from tilewright.mid.ir.steps import Tensor
 from tilewright.mid.planner.sites import Site
+from tilewright.mid.sites.facts import Facts
 from tilewright.mid.strategies import STRATEGIES, structure
-from tilewright.mid.tiling.copies import spill
-from tilewright.mid.tiling.passes import finish_chain
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ from collections.abc import Hashable, Iterator
 from typing import NamedTuple
 
 from tilewright.base.decisions import Option, Rejection
-from tilewright.mid.drafting.choices import Question
+from tilewright.mid.emit.choices import Question
 from tilewright.mid.planner.selection import Selection, Trial
 from tilewright.mid.planner.tables import Candidate, Table
 from tilewright.mid.planner.tuning import WIDTH, Tuner

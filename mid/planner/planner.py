@@ -9,12 +9,12 @@ from tilewright.base.decisions import Decision, Option, Rejection
 from tilewright.base.errors import InvalidProgram
 from tilewright.frontend.graph.ir import Value
 from tilewright.machine.description import Machine
-from tilewright.mid.drafting.choices import Chooser
-from tilewright.mid.drafting.draft import Placed
-from tilewright.mid.drafting.names import Names
-from tilewright.mid.drafting.wishes import Unmet, Wish
-from tilewright.mid.plan.schedule import with_sends_overlapped
-from tilewright.mid.plan.steps import Plan, Repeat, Statement
+from tilewright.mid.cost.schedule import with_sends_overlapped
+from tilewright.mid.emit.choices import Chooser
+from tilewright.mid.emit.constraints import Constraint, Violation
+from tilewright.mid.emit.draft import Placed
+from tilewright.mid.emit.names import Names
+from tilewright.mid.ir.steps import Plan, Repeat, Statement
 from tilewright.mid.planner.fragment import Fragment, draft_site
 from tilewright.mid.planner.listing import Listing
 from tilewright.mid.planner.search import Search
@@ -43,13 +43,17 @@ class Unalike(InvalidProgram):
 
 class Planner:
     def __init__(
-        self, outline: Outline, machine: Machine, wishes: Mapping[str, Wish], progress: Callable[[int, int], None]
+        self,
+        outline: Outline,
+        machine: Machine,
+        constraints: Mapping[str, Constraint],
+        progress: Callable[[int, int], None],
     ) -> None:
-        self.outline, self.machine, self.wishes, self.progress = outline, machine, wishes, progress
+        self.outline, self.machine, self.constraints, self.progress = outline, machine, constraints, progress
         workshop, shared = Workshop(outline.facts, machine), dict[Hashable, Table]()
         tables = []
         for site, likeness in zip(outline.sites, outline.likenesses, strict=True):
-            own = {key: wishes[key] for key in site.keys if key in wishes}
+            own = {key: constraints[key] for key in site.keys if key in constraints}
             key = (likeness, tuple(map(own.get, site.keys)))
             tables.append(shared.get(key) or shared.setdefault(key, Table(workshop, site, own)))
         self._start(tables, [{}] * len(tables), machine.tensor_bytes)
@@ -129,7 +133,7 @@ class Planner:
     def choices(self) -> dict[str, str]:
         return {decision.key: decision.chosen for decision in self.decisions(priced=False)}
 
-    def unmet(self) -> dict[str, Unmet]:
+    def unmet(self) -> dict[str, Violation]:
         return {key: why for fragment in self._fragments for key, why in fragment.draft.chooser.unmet().items()}
 
     def decisions(self, priced: bool = True) -> Iterator[Decision]:
@@ -181,8 +185,8 @@ class Planner:
                 trial.rows.get(index, self.selection.rows[index]),
                 dict(zip(table.site.keys, site.keys, strict=True)),
             )
-            wishes = {own_key[key]: wish for key, wish in table.wishes.items()}
-            chooser = Chooser(wishes, {own_key[key]: value for key, value in row.picks.items()})
+            constraints = {own_key[key]: constraint for key, constraint in table.constraints.items()}
+            chooser = Chooser(constraints, {own_key[key]: value for key, value in row.picks.items()})
             inputs = {value: placed[value] for value in site.inputs if value in placed}
             fragments.append(draft_site(self.outline.facts, self.machine, site, inputs, chooser, names))
             placed |= fragments[-1].draft.placed

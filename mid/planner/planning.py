@@ -1,4 +1,4 @@
-"""From what the user wishes to a finished planner: on the best area, and with every pin met."""
+"""From what the user constraints to a finished planner: on the best area, and with every pin met."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -6,33 +6,38 @@ from dataclasses import replace
 from tilewright.base.decisions import Decision, Option
 from tilewright.base.errors import Error, listing
 from tilewright.machine.description import LARGE_MACHINE, Machine
-from tilewright.mid.drafting.facts import Facts
-from tilewright.mid.drafting.wishes import GENERAL, Unmet, Wish, Wishes
-from tilewright.mid.plan.traffic import forget_overlays
+from tilewright.mid.emit.constraints import GENERAL, Constraint, Constraints, Violation
+from tilewright.mid.ir.traffic import forget_overlays
 from tilewright.mid.planner import area
 from tilewright.mid.planner.listing import MOST_TUNED_TILES
 from tilewright.mid.planner.planner import Planner
 from tilewright.mid.planner.sites import Outline
+from tilewright.mid.sites.facts import Facts
 
 CLOSE = 1.15  # areas whose quick plans lie within this ratio of the best get the whole effort
 
 
 class Planning:
     def __init__(
-        self, facts: Facts, machine: Machine, wishes: Wishes, effort: float, progress: Callable[[int, int], None]
+        self,
+        facts: Facts,
+        machine: Machine,
+        constraints: Constraints,
+        effort: float,
+        progress: Callable[[int, int], None],
     ) -> None:
         self._outline = Outline(facts)
         keys = self._outline.valid_keys
-        self.facts, self.machine, self.asked, self._progress = facts, machine, wishes, progress
-        self._wishes = wishes.by_key(keys, self._outline.methods)
-        self._wishes |= self._outline.implied(self._wishes)
-        self._area_wish = self._wishes.pop(area.KEY, None)
-        self._unmet = wishes.unknown_entries(keys)
+        self.facts, self.machine, self.asked, self._progress = facts, machine, constraints, progress
+        self._constraints = constraints.by_key(keys, self._outline.methods)
+        self._constraints |= self._outline.implied(self._constraints)
+        self._area_wish = self._constraints.pop(area.KEY, None)
+        self._unmet = constraints.unknown_entries(keys)
         self._planners: dict[str, Planner] = {}
         self._finalists = sorted(self._best_areas(), key=lambda each: self._finished(each, effort).selection.score)
         self.area = self._finalists[0]
         self.replanned()
-        self._require_partials(wishes.pins.get("partials", "auto"))
+        self._require_partials(constraints.pins.get("partials", "auto"))
         if any(planner.machine.tile_count > LARGE_MACHINE for planner in self._planners.values()):
             forget_overlays()
 
@@ -73,16 +78,18 @@ class Planning:
             )
 
     def _best_areas(self) -> list[str]:
-        areas, wish = area.ladder(self.machine), self._area_wish
-        if wish and (problem := area.fault(self.machine, wish.value)):
+        areas, constraint = area.ladder(self.machine), self._area_wish
+        if constraint and (problem := area.fault(self.machine, constraint.value)):
             # An area that a recipe brings from a larger machine is planned again, as the recipe may suit this one.
-            self._unmet[area.KEY], wish = Unmet(wish, problem), None
-        if wish and (wish.origin == "pin" or not self.asked.pins or self._suits_pins(wish.value)):
-            return [wish.value]
-        # A wish that names tiles, or lets `all` of them work, is made of the machine as the user gave it.
+            self._unmet[area.KEY], constraint = Violation(constraint, problem), None
+        if constraint and (constraint.origin == "pin" or not self.asked.pins or self._suits_pins(constraint.value)):
+            return [constraint.value]
+        # A constraint that names tiles, or lets `all` of them work, is made of the machine as the user gave it.
         if self.machine.dram:  # whose banks lie where they do, whatever corner is used
             return areas[-1:]
-        if not areas[1:] or any(w.insists and key.rpartition(".")[2] not in GENERAL for key, w in self._wishes.items()):
+        if not areas[1:] or any(
+            w.insists and key.rpartition(".")[2] not in GENERAL for key, w in self._constraints.items()
+        ):
             return areas[-1:]
         loaded = self.facts.all_loaded
         roomy = [a for a in areas if area.corner(self.machine, a).tile_count * self.machine.tensor_bytes >= loaded]
@@ -102,19 +109,21 @@ class Planning:
 
     def _quick(self, where: str) -> Planner:
         if where not in self._planners:
-            self._planners[where] = self._planner(where, self._wishes)
+            self._planners[where] = self._planner(where, self._constraints)
             self._planners[where].search()
         return self._planners[where]
 
     def _finished(self, where: str, effort: float) -> Planner:
         planner = self._quick(where)
         if planner.selection.score.broken_pins:
-            broken = [key for key, unmet in planner.unmet().items() if unmet.wish.origin == "pin"]
+            broken = [key for key, unmet in planner.unmet().items() if unmet.constraint.origin == "pin"]
             # A decision may arise only in plans far from those tried. It was listed by the plan without its pin.
-            free = self._planner(where, {key: wish for key, wish in self._wishes.items() if key not in broken})
+            free = self._planner(
+                where, {key: constraint for key, constraint in self._constraints.items() if key not in broken}
+            )
             free.search()
             free.widen(effort)
-            again = self._planner(where, self._wishes)
+            again = self._planner(where, self._constraints)
             again.search(free.choices())
             planner = self._planners[where] = min(planner, again, key=lambda each: each.selection.score)
         planner.widen(effort)
@@ -122,16 +131,16 @@ class Planning:
             planner.take_better_options()
         return planner
 
-    def _planner(self, where: str, wishes: dict[str, Wish]) -> Planner:
-        return Planner(self._outline, area.corner(self.machine, where), wishes, self._progress)
+    def _planner(self, where: str, constraints: dict[str, Constraint]) -> Planner:
+        return Planner(self._outline, area.corner(self.machine, where), constraints, self._progress)
 
     def _area_options(self) -> Iterator[Option]:
         """The other areas that were planned, each priced as any option is: pinned, with the rest held."""
         yield Option(self.area, self.planner.selection.score.cycles)
         for where in self._planners.keys() - {self.area}:
-            wishes = replace(self.asked, pins={**self.asked.pins, area.KEY: where}, recipe=self.choices(), held={})
+            constraints = replace(self.asked, pins={**self.asked.pins, area.KEY: where}, recipe=self.choices(), held={})
             try:
-                selection = Planning(self.facts, self.machine, wishes, 0, self._progress).planner.selection
+                selection = Planning(self.facts, self.machine, constraints, 0, self._progress).planner.selection
             except Error:
                 continue
             if not selection.score.overflow:

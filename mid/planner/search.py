@@ -6,7 +6,7 @@ from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, field
 
 from tilewright.machine.description import LARGE_MACHINE
-from tilewright.mid.drafting.spelled_out import PLAIN
+from tilewright.mid.emit.spelled_out import PLAIN
 from tilewright.mid.planner.beams import Pool, crossed
 from tilewright.mid.planner.selection import Selection, Trial
 from tilewright.mid.planner.solver import best_of
@@ -119,7 +119,8 @@ class Search:
         """Parameters are stored once while the grids settle, so that no memory goes on copies for a poor grid."""
         now = self.selection
         lean = {
-            table: Table(table.workshop, table.site, table.wishes, lean=True) for table in dict.fromkeys(now.tables)
+            table: Table(table.workshop, table.site, table.constraints, lean=True)
+            for table in dict.fromkeys(now.tables)
         }
         pairs = zip(now.rows, now.tables, strict=True)
         picks = [{k: v for k, v in row.picks.items() if k not in table.site.storage_keys} for row, table in pairs]

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from tilewright.frontend.graph.ir import Idiom, Node, Value, walk
-from tilewright.mid.drafting.facts import Facts
-from tilewright.mid.drafting.in_place import find_homes, write_backs
-from tilewright.mid.drafting.regions import Region, carried, find_regions, is_immediate
-from tilewright.mid.drafting.spelled_out import PLAIN, key_of
-from tilewright.mid.drafting.wishes import Wish, overrules
+from tilewright.mid.emit.constraints import Constraint, overrules
+from tilewright.mid.emit.spelled_out import PLAIN, key_of
 from tilewright.mid.planner import area
+from tilewright.mid.sites.facts import Facts
+from tilewright.mid.sites.in_place import find_homes, write_backs
+from tilewright.mid.sites.regions import Region, carried, find_regions, is_immediate
 from tilewright.mid.strategies import STRATEGIES
 
 
@@ -178,14 +178,14 @@ class Outline:
         is_first = not self.facts.made_by_members(node)
         return [key_of(idiom)] * is_first + (_keys_of(idiom.whole) if node.result is idiom.whole.result else [])
 
-    def implied(self, wishes: Mapping[str, Wish]) -> dict[str, Wish]:
+    def implied(self, constraints: Mapping[str, Constraint]) -> dict[str, Constraint]:
         """Whoever says how a member of an idiom is to run wants the members to run, unless they say otherwise."""
         idioms, implied = self.facts.idioms, {}
         for node, idiom in idioms.items():
-            method = wishes.get(key_of(idiom))
-            own = (key for key in _keys_of(node) if key in wishes and key not in _keys_of(idiom.whole))
-            if asked := [wishes[key] for key in own if overrules(wishes[key], method)]:
-                implied[key_of(idiom)] = Wish(PLAIN, asked[0].origin, general=True)
+            method = constraints.get(key_of(idiom))
+            own = (key for key in _keys_of(node) if key in constraints and key not in _keys_of(idiom.whole))
+            if asked := [constraints[key] for key in own if overrules(constraints[key], method)]:
+                implied[key_of(idiom)] = Constraint(PLAIN, asked[0].origin, general=True)
         return implied
 
     def _borrows(self, value: Value) -> bool:

@@ -11,14 +11,14 @@ from typing import TypeAlias
 from msgspec.structs import replace
 
 from tilewright.machine.description import Machine
-from tilewright.mid.drafting.choices import Chooser, Question
-from tilewright.mid.drafting.draft import Placed
-from tilewright.mid.drafting.facts import Facts
-from tilewright.mid.drafting.names import Names
-from tilewright.mid.drafting.wishes import Breaches, Wish, breaches
-from tilewright.mid.plan.layout import Partition
+from tilewright.mid.emit.choices import Chooser, Question
+from tilewright.mid.emit.constraints import Breaches, Constraint, breaches
+from tilewright.mid.emit.draft import Placed
+from tilewright.mid.emit.names import Names
+from tilewright.mid.ir.layout import Partition
 from tilewright.mid.planner.fragment import draft_site
 from tilewright.mid.planner.sites import Site
+from tilewright.mid.sites.facts import Facts
 
 Placements: TypeAlias = tuple[int, ...]
 Picks: TypeAlias = Mapping[str, str]
@@ -95,7 +95,7 @@ class Workshop:
 class Table:
     workshop: Workshop
     site: Site
-    wishes: Mapping[str, Wish]
+    constraints: Mapping[str, Constraint]
     lean: bool = False  # what the host loads is stored once, unless it is picked otherwise
     # By inputs, by the keys that were asked, and by their picks: what a draft never asked makes no difference to it.
     _rows: dict[Placements, dict[tuple[str, ...], dict[tuple[str | None, ...], Candidate]]] = field(
@@ -118,17 +118,23 @@ class Table:
     def holding(self, candidate: Candidate, *pins: tuple[str, str]) -> "Table":
         """The table of a compile that has these picks for its recipe, and these pins as well as its own."""
         if (candidate, pins) not in self._holding:
-            wishes = {key: wish for key, wish in self.wishes.items() if wish.origin == "pin"}
-            wishes |= {
-                k: Wish(v, "recipe") for k, v in candidate.picks.items() if not (k in wishes and wishes[k].insists)
+            constraints = {
+                key: constraint for key, constraint in self.constraints.items() if constraint.origin == "pin"
             }
-            wishes |= {key: Wish(value, "pin") for key, value in pins}
-            self._holding[candidate, pins] = Table(self.workshop, self.site, wishes, self.lean)
+            constraints |= {
+                k: Constraint(v, "recipe")
+                for k, v in candidate.picks.items()
+                if not (k in constraints and constraints[k].insists)
+            }
+            constraints |= {key: Constraint(value, "pin") for key, value in pins}
+            self._holding[candidate, pins] = Table(self.workshop, self.site, constraints, self.lean)
         return self._holding[candidate, pins]
 
     def _draft(self, inputs: Placements, picks: Picks) -> Candidate:
         shop, site = self.workshop, self.site
-        chooser = Chooser(self.wishes, {**dict.fromkeys(site.storage_keys, "once"), **picks} if self.lean else picks)
+        chooser = Chooser(
+            self.constraints, {**dict.fromkeys(site.storage_keys, "once"), **picks} if self.lean else picks
+        )
         shop.drafted += 1
         placed = {site.inputs[at]: shop.as_input(number, at) for at, number in enumerate(inputs) if number != NOWHERE}
         fragment = draft_site(shop.facts, shop.machine, site, placed, chooser, Names())

@@ -3,8 +3,8 @@
 from collections.abc import Callable, Collection, Hashable, Iterator
 from dataclasses import dataclass, field
 
-from tilewright.mid.drafting.choices import Question
-from tilewright.mid.drafting.spelled_out import PLAIN
+from tilewright.mid.emit.choices import Question
+from tilewright.mid.emit.spelled_out import PLAIN
 from tilewright.mid.planner.selection import Selection, Trial
 from tilewright.mid.planner.tables import Candidate, Table
 

@@ -1,29 +1,20 @@
 """How each kind of node becomes steps."""
 
-from tilewright.mid.drafting.epilogue import Strategy
-from tilewright.mid.strategies import (
-    attention,
-    irregular,
-    local,
-    lu,
-    product,
-    qr,
-    reduction,
-    selection,
-    state,
-    structure,
-    windows,
-)
-from tilewright.mid.strategies.lookup import or_from_dram
+from tilewright.mid.emit.epilogue import Strategy
+from tilewright.mid.strategies import attention, local, reduction, selection, state, structure, windows
+from tilewright.mid.strategies.irregular import entries
+from tilewright.mid.strategies.irregular.lookup import or_from_dram
+from tilewright.mid.strategies.linalg import lu, qr
+from tilewright.mid.strategies.product import methods
 
 STRATEGIES: dict[str, Strategy] = (
     local.STRATEGIES
     | attention.STRATEGIES
-    | irregular.STRATEGIES
-    | {"irregular": or_from_dram(irregular.STRATEGIES["irregular"])}
+    | entries.STRATEGIES
+    | {"irregular": or_from_dram(entries.STRATEGIES["irregular"])}
     | lu.STRATEGIES
     | qr.STRATEGIES
-    | product.STRATEGIES
+    | methods.STRATEGIES
     | reduction.STRATEGIES
     | selection.STRATEGIES
     | state.STRATEGIES

@@ -12,15 +12,15 @@ from tilewright.base.arrays import Array, Ints, ceil_div
 from tilewright.base.cursors import Cursor, Shift
 from tilewright.base.dtypes import F32, DType
 from tilewright.frontend.graph.ir import Node, Value
-from tilewright.mid.drafting import grids
-from tilewright.mid.drafting.draft import Draft
-from tilewright.mid.drafting.epilogue import OpenKernel
-from tilewright.mid.drafting.homes import row_grains
-from tilewright.mid.plan.layout import Layout, Partition, project, split, stacked, widened, with_cuts
-from tilewright.mid.plan.steps import Tensor
+from tilewright.mid.emit.draft import Draft
+from tilewright.mid.emit.epilogue import OpenKernel
+from tilewright.mid.emit.homes import row_grains
+from tilewright.mid.emit.tiling.body import Body
+from tilewright.mid.ir import grids
+from tilewright.mid.ir.layout import Layout, Partition, project, split, stacked, widened, with_cuts
+from tilewright.mid.ir.steps import Tensor
 from tilewright.mid.strategies.owners import choose_grid, grid_partition
 from tilewright.mid.strategies.precision import choose_partials
-from tilewright.mid.tiling.body import Body
 from tilewright.ops.kernel import Input, one_stage
 from tilewright.ops.rowwise.attention_routines import Dealt, Sight
 from tilewright.ops.tolerance import Joining, Roundings

@@ -11,18 +11,18 @@ from tilewright.base.dtypes import DType
 from tilewright.frontend.graph.ir import Node
 from tilewright.machine.description import Machine
 from tilewright.machine.pricing import price
-from tilewright.mid.drafting import grids
-from tilewright.mid.drafting.draft import Draft
-from tilewright.mid.drafting.epilogue import OpenKernel, Strategy
-from tilewright.mid.drafting.paging import CROWDED
-from tilewright.mid.plan import costs
-from tilewright.mid.plan.layout import Layout, Partition, even, project, split, widened, with_cuts
-from tilewright.mid.plan.view import compose
+from tilewright.mid.cost import costs
+from tilewright.mid.emit.draft import Draft
+from tilewright.mid.emit.epilogue import OpenKernel, Strategy
+from tilewright.mid.emit.paging import CROWDED
+from tilewright.mid.emit.tiling.body import Body
+from tilewright.mid.emit.tiling.cuts import Along, Cut, Tiling, choose_block, crowding
+from tilewright.mid.emit.tiling.passes import Passes
+from tilewright.mid.ir import grids
+from tilewright.mid.ir.layout import Layout, Partition, even, project, split, widened, with_cuts
+from tilewright.mid.ir.view import compose
 from tilewright.mid.strategies.attending import BLOCKS, KEY_AXES, Attending, Heads, KeyStore, Progress, merged
 from tilewright.mid.strategies.precision import expected_partials
-from tilewright.mid.tiling.body import Body
-from tilewright.mid.tiling.cuts import Along, Cut, Tiling, choose_block, crowding
-from tilewright.mid.tiling.passes import Passes
 from tilewright.ops.blocks import Block
 from tilewright.ops.kernel import Signature, one_stage
 from tilewright.ops.rowwise.attention_routines import Dealt, Sight
@@ -96,7 +96,7 @@ def _choose_keys(draft: Draft, node: Node, problem: Heads) -> int:
     machine, key = draft.machine, f"{node.result.name}.keys"
     most = machine.tensor_bytes // CROWDED // (sum(problem.features) * problem.dtype.size)
     is_crowded = crowding(machine, node.operands[1:3]) * CROWDED > 1 or isinstance(draft, Body)
-    if not (machine.dram and is_crowded and problem.keys > most) and key not in draft.chooser.wishes:
+    if not (machine.dram and is_crowded and problem.keys > most) and key not in draft.chooser.constraints:
         return problem.keys
     lengths = grids.divisors(problem.keys)[::-1] if machine.dram else [problem.keys]
     fitting = [n for n in lengths if n <= most] or lengths[-1:]

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tilewright.base.arrays import Ints, sum_by
-from tilewright.mid.plan.layout import Cuts
+from tilewright.mid.ir.layout import Cuts
 from tilewright.ops.dense.sliding import Slide
 from tilewright.ops.views import Windows
 

@@ -8,9 +8,9 @@ import numpy as np
 
 from tilewright.base.arrays import Ints, rank_within
 from tilewright.machine.description import Machine
-from tilewright.mid.drafting.draft import Draft
-from tilewright.mid.plan.layout import Cuts, Layout, Partition, arranged, with_cuts
-from tilewright.mid.plan.steps import Chain, Tensor
+from tilewright.mid.emit.draft import Draft
+from tilewright.mid.ir.layout import Cuts, Layout, Partition, arranged, with_cuts
+from tilewright.mid.ir.steps import Chain, Tensor
 from tilewright.ops.kernel import Kernel
 
 

@@ -6,16 +6,16 @@ from msgspec.structs import replace
 
 from tilewright.base.arrays import Shape, ceil_div
 from tilewright.frontend.graph.ir import Node
-from tilewright.mid.drafting import grids
-from tilewright.mid.drafting.draft import Draft
-from tilewright.mid.drafting.epilogue import OpenKernel, Strategy, view_of
-from tilewright.mid.drafting.homes import page_grains
-from tilewright.mid.drafting.paging import CROWDED, prefers_dram
-from tilewright.mid.plan.layout import Layout
-from tilewright.mid.plan.view import View
+from tilewright.mid.emit.draft import Draft
+from tilewright.mid.emit.epilogue import OpenKernel, Strategy, view_of
+from tilewright.mid.emit.homes import page_grains
+from tilewright.mid.emit.paging import CROWDED, prefers_dram
+from tilewright.mid.emit.tiling.cuts import Started, Tiling, block_of, crowding, cuts_by_broadcasting
+from tilewright.mid.ir import grids
+from tilewright.mid.ir.layout import Layout
+from tilewright.mid.ir.view import View
 from tilewright.mid.strategies.owners import choose_grid, grid_partition, where_produced
 from tilewright.mid.strategies.split_rows import choose_split, start_split
-from tilewright.mid.tiling.cuts import Started, Tiling, block_of, crowding, cuts_by_broadcasting
 from tilewright.ops.views import ShapeOps, with_rank
 
 BLOCKS = (16384, 65536, 2048, 1024)  # elements on a tile, in one pass of a stream

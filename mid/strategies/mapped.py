@@ -6,10 +6,10 @@ from typing import Any
 from tilewright.base.arrays import Ints, Shape
 from tilewright.base.dtypes import DType
 from tilewright.frontend.graph.ir import Node
-from tilewright.mid.drafting.draft import Draft
-from tilewright.mid.drafting.epilogue import OpenKernel
-from tilewright.mid.plan.layout import Layout, Partition, project, split, stacked
-from tilewright.mid.plan.steps import Tensor
+from tilewright.mid.emit.draft import Draft
+from tilewright.mid.emit.epilogue import OpenKernel
+from tilewright.mid.ir.layout import Layout, Partition, project, split, stacked
+from tilewright.mid.ir.steps import Tensor
 from tilewright.mid.strategies.partials import Sum
 from tilewright.ops.index_map import Projection
 from tilewright.ops.kernel import one_stage

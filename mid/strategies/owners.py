@@ -4,10 +4,10 @@ from collections.abc import Callable, Sequence
 
 from tilewright.base.arrays import Shape
 from tilewright.frontend.graph.ir import Node, Value
-from tilewright.mid.drafting import grids
-from tilewright.mid.drafting.draft import Draft
-from tilewright.mid.plan.layout import Layout, Partition, even
-from tilewright.mid.plan.view import View, compose
+from tilewright.mid.emit.draft import Draft
+from tilewright.mid.ir import grids
+from tilewright.mid.ir.layout import Layout, Partition, even
+from tilewright.mid.ir.view import View, compose
 from tilewright.ops.views import ShapeOps, with_rank
 
 

@@ -8,11 +8,11 @@ import numpy as np
 
 from tilewright.base.arrays import Shape
 from tilewright.frontend.graph.ir import Node
-from tilewright.mid.drafting import grids
-from tilewright.mid.drafting.draft import Draft
-from tilewright.mid.drafting.epilogue import OpenKernel
-from tilewright.mid.plan.layout import Layout, Partition, arranged, project, split, spread, with_cuts
-from tilewright.mid.plan.steps import Tensor
+from tilewright.mid.emit.draft import Draft
+from tilewright.mid.emit.epilogue import OpenKernel
+from tilewright.mid.ir import grids
+from tilewright.mid.ir.layout import Layout, Partition, arranged, project, split, spread, with_cuts
+from tilewright.mid.ir.steps import Tensor
 from tilewright.mid.strategies.lanes import Lanes, next_lanes
 from tilewright.mid.strategies.owners import choose_grid, grid_partition
 from tilewright.mid.strategies.setting_up import transfer_setter
@@ -52,8 +52,10 @@ class Sum:
         if partition.parts[0] == 1:  # an accumulator that has all of its result
             return self._open([self.partials], project(partition, tuple(range(1, len(partition.cuts)))))
         if self.draft.machine.topology:
-            is_wished = any(f"{self.name}.{choice}" in self.draft.chooser.wishes for choice in ("stages", "owners"))
-            is_far = self.draft.machine.tile_count > MANY_TILES and not is_wished
+            is_constrained = any(
+                f"{self.name}.{choice}" in self.draft.chooser.constraints for choice in ("stages", "owners")
+            )
+            is_far = self.draft.machine.tile_count > MANY_TILES and not is_constrained
             collective = self._decide("collective", COLLECTIVES[::-1] if is_far else COLLECTIVES)
         if collective == "scatter":
             return self._scatter()

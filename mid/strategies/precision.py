@@ -6,7 +6,7 @@ from tilewright.base.dtypes import DType
 from tilewright.frontend.graph.ir import Node
 from tilewright.machine.description import Machine
 from tilewright.machine.pricing import has_law
-from tilewright.mid.drafting.draft import Draft
+from tilewright.mid.emit.draft import Draft
 from tilewright.ops.phases import MOST, Phases
 
 KEY_ENDINGS = (".partials", ".phases")
@@ -22,14 +22,17 @@ def _partial_types(machine: Machine, dtype: DType) -> tuple[str, ...]:
 
 def expected_partials(draft: Draft, node: Node, name: str) -> DType:
     """What `choose_partials` will answer, for ranking grids before it is asked."""
-    options, wish = _partial_types(draft.machine, node.result.dtype), draft.chooser.wishes.get(f"{name}.partials")
-    return DType(wish.value if wish and wish.value in options else options[0])
+    options, constraint = (
+        _partial_types(draft.machine, node.result.dtype),
+        draft.chooser.constraints.get(f"{name}.partials"),
+    )
+    return DType(constraint.value if constraint and constraint.value in options else options[0])
 
 
 def choose_partials(draft: Draft, node: Node, name: str, arise: bool) -> DType:
     """The type in which partial sums, scores and running totals are stored. `name` starts the decision's key."""
     key, options = f"{name}.partials", _partial_types(draft.machine, node.result.dtype)
-    if not (arise and options[1:]) and key not in draft.chooser.wishes:
+    if not (arise and options[1:]) and key not in draft.chooser.constraints:
         return DType(options[0])
     return DType(draft.chooser.decide(key, options, modes={"auto": options[:1]}, rounding=True))
 

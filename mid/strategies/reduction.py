@@ -4,19 +4,19 @@ from typing import Any
 
 from tilewright.base.arrays import Shape
 from tilewright.frontend.graph.ir import Node
-from tilewright.mid.drafting import grids
-from tilewright.mid.drafting.draft import Draft
-from tilewright.mid.drafting.epilogue import OpenKernel, Strategy
-from tilewright.mid.drafting.homes import page_grains, row_grains
-from tilewright.mid.plan.layout import Layout, stacked
-from tilewright.mid.plan.steps import Tensor
-from tilewright.mid.plan.view import compose
+from tilewright.mid.emit.draft import Draft
+from tilewright.mid.emit.epilogue import OpenKernel, Strategy
+from tilewright.mid.emit.homes import page_grains, row_grains
+from tilewright.mid.emit.tiling.cuts import Cut, Tiling, choose_block, cut, cuts_of_kept_axes
+from tilewright.mid.emit.tiling.passes import Passes
+from tilewright.mid.ir import grids
+from tilewright.mid.ir.layout import Layout, stacked
+from tilewright.mid.ir.steps import Tensor
+from tilewright.mid.ir.view import compose
 from tilewright.mid.strategies import partials
 from tilewright.mid.strategies.mapped import open_kernel
 from tilewright.mid.strategies.owners import choose_grid, grid_partition
 from tilewright.mid.strategies.partials import Sum
-from tilewright.mid.tiling.cuts import Cut, Tiling, choose_block, cut, cuts_of_kept_axes
-from tilewright.mid.tiling.passes import Passes
 from tilewright.ops.index_map import neutral_of
 from tilewright.ops.kernel import Input, Kernel, StageResult, stage
 from tilewright.ops.tolerance import Joining

@@ -12,18 +12,18 @@ from tilewright.base.arrays import Ints, Shape
 from tilewright.base.dtypes import F32, I32, DType
 from tilewright.frontend.graph.ir import Node
 from tilewright.machine.description import LARGE_MACHINE, Machine
-from tilewright.mid.drafting import grids
-from tilewright.mid.drafting.draft import Draft, Placed
-from tilewright.mid.drafting.epilogue import OpenKernel, Strategy, view_of
-from tilewright.mid.drafting.homes import page_grains
-from tilewright.mid.plan.layout import Cuts, Layout, Partition, largest_shard, project, split, with_cuts
-from tilewright.mid.plan.steps import Probe, Tensor
-from tilewright.mid.plan.view import View
+from tilewright.mid.emit.draft import Draft, Placed
+from tilewright.mid.emit.epilogue import OpenKernel, Strategy, view_of
+from tilewright.mid.emit.homes import page_grains
+from tilewright.mid.emit.tiling.cuts import Tiling, choose_block, cut, cuts_of_kept_axes
+from tilewright.mid.ir import grids
+from tilewright.mid.ir.layout import Cuts, Layout, Partition, largest_shard, project, split, with_cuts
+from tilewright.mid.ir.steps import Probe, Tensor
+from tilewright.mid.ir.view import View
 from tilewright.mid.strategies.lanes import Lanes, next_lanes
 from tilewright.mid.strategies.mapped import fetch_operands, open_kernel
 from tilewright.mid.strategies.owners import choose_grid, grid_partition, where_produced
 from tilewright.mid.strategies.selection_work import selection_work
-from tilewright.mid.tiling.cuts import Tiling, choose_block, cut, cuts_of_kept_axes
 from tilewright.ops.irregular.sorting_counts import METHODS
 from tilewright.ops.kernel import Kernel, StageResult, one_stage
 from tilewright.ops.rules import with_length
@@ -192,7 +192,7 @@ class _Search:
 
     def decide_merge(self, only_if_fixed: bool = False) -> tuple[str, str]:
         chooser, merge, travel = self.draft.chooser, *(f"{self.node.result.name}.{key}" for key in ("merge", "travel"))
-        if only_if_fixed and chooser.wishes.keys().isdisjoint((merge, travel)):
+        if only_if_fixed and chooser.constraints.keys().isdisjoint((merge, travel)):
             return "", ""
         # The search starts from the first, and a whole row of lists is too much for a tile of a large machine.
         is_large = self.draft.machine.tile_count > LARGE_MACHINE

@@ -5,9 +5,9 @@ from functools import lru_cache
 import numpy as np
 
 from tilewright.base.arrays import Ints, distinct_rows
-from tilewright.mid.drafting.facts import Sample
-from tilewright.mid.plan.layout import Partition
-from tilewright.mid.plan.view import View
+from tilewright.mid.ir.layout import Partition
+from tilewright.mid.ir.view import View
+from tilewright.mid.sites.facts import Sample
 from tilewright.ops.irregular.sorting_counts import METHODS
 from tilewright.ops.views import rearranged
 

@@ -4,8 +4,8 @@ from collections.abc import Callable
 
 from tilewright.base.dtypes import I32
 from tilewright.frontend.graph.ir import Node
-from tilewright.mid.drafting.draft import Draft
-from tilewright.mid.plan.layout import Owners
+from tilewright.mid.emit.draft import Draft
+from tilewright.mid.ir.layout import Owners
 from tilewright.ops.kernel import one_stage
 
 

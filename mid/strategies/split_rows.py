@@ -8,13 +8,13 @@ import numpy as np
 from tilewright.base.arrays import Shape, ceil_div
 from tilewright.base.dtypes import F32
 from tilewright.frontend.graph.ir import Node
-from tilewright.mid.drafting import grids
-from tilewright.mid.drafting.draft import Draft
-from tilewright.mid.drafting.epilogue import OpenKernel, view_of
-from tilewright.mid.drafting.homes import row_grains
-from tilewright.mid.plan.layout import Cuts, Layout, Partition, arranged, split, stacked, widened, with_cuts
-from tilewright.mid.plan.steps import Tensor
-from tilewright.mid.plan.view import View
+from tilewright.mid.emit.draft import Draft
+from tilewright.mid.emit.epilogue import OpenKernel, view_of
+from tilewright.mid.emit.homes import row_grains
+from tilewright.mid.ir import grids
+from tilewright.mid.ir.layout import Cuts, Layout, Partition, arranged, split, stacked, widened, with_cuts
+from tilewright.mid.ir.steps import Tensor
+from tilewright.mid.ir.view import View
 from tilewright.mid.strategies.owners import grid_partition, where_produced
 from tilewright.ops.kernel import Input, one_stage
 from tilewright.ops.rules import with_length
@@ -26,18 +26,18 @@ WHOLE = "1"
 
 def choose_split(draft: Draft, node: Node, axis: int, may_split: bool = True) -> Shape:
     """How many tiles join their moments in each stage. The row's parts are the product of those."""
-    key, shape, tiles, wishes = (
+    key, shape, tiles, constraints = (
         f"{node.result.name}.split",
         node.result.shape,
         draft.machine.tile_count,
-        draft.chooser.wishes,
+        draft.chooser.constraints,
     )
     grains = ceil_div(shape[axis], GRAIN)
     rows = node.result.type.elements // shape[axis]
     # Where tiles work on whole pages, a page's height of rows costs no more than one, so they may all share it.
     heights = dict.fromkeys((1, draft.machine.dram.page[0] if draft.machine.dram else 1))
     options = tuple(dict.fromkeys(t for n in heights for t in _splits(min(grains, tiles // ceil_div(rows, n)))))
-    if not options[1:] and key not in wishes:
+    if not options[1:] and key not in constraints:
         return (1,)
 
     def fault(text: str) -> str | None:
@@ -50,7 +50,7 @@ def choose_split(draft: Draft, node: Node, axis: int, may_split: bool = True) ->
         return None
 
     modes = {}
-    if (owners := wishes.get(f"{node.result.name}.owners")) and owners.insists and may_split:
+    if (owners := constraints.get(f"{node.result.name}.owners")) and owners.insists and may_split:
         parts = owners.value.split("x")
         asked = parts[axis] if len(parts) == len(shape) and not fault(parts[axis]) else WHOLE
         modes["auto"] = [asked]

@@ -9,18 +9,18 @@ from tilewright.base.contents import Content
 from tilewright.base.dtypes import I32
 from tilewright.frontend.graph.ir import Node, Value
 from tilewright.frontend.graph.structure import validate
-from tilewright.mid.drafting import grids
-from tilewright.mid.drafting.draft import Draft, Placed
-from tilewright.mid.drafting.epilogue import Strategy
-from tilewright.mid.drafting.facts import Usage
-from tilewright.mid.drafting.homes import block_grains
-from tilewright.mid.drafting.paging import WRITES, choose_memory
-from tilewright.mid.drafting.strides import whole_window, window_on
-from tilewright.mid.plan.layout import Layout, Partition, even, project, split
-from tilewright.mid.plan.steps import Indexing, Load, Paging, Tensor
+from tilewright.mid.emit.draft import Draft, Placed
+from tilewright.mid.emit.epilogue import Strategy
+from tilewright.mid.emit.homes import block_grains
+from tilewright.mid.emit.paging import WRITES, choose_memory
+from tilewright.mid.emit.strides import whole_window, window_on
+from tilewright.mid.emit.tiling.copies import copy_by
+from tilewright.mid.ir import grids
+from tilewright.mid.ir.layout import Layout, Partition, even, project, split
+from tilewright.mid.ir.steps import Indexing, Load, Paging, Tensor
+from tilewright.mid.sites.facts import Usage
 from tilewright.mid.strategies.owners import choose_grid
 from tilewright.mid.strategies.structure import fill, new_home, sliced
-from tilewright.mid.tiling.copies import copy_by
 from tilewright.ops.dense.update import Reach
 from tilewright.ops.kernel import Input, Kernel, Ref, Scalar, StageResult, stage
 from tilewright.ops.views import Reshape, ShapeOps, Slice

@@ -8,17 +8,17 @@ from tilewright.base.arrays import Shape
 from tilewright.base.cursors import Cursor
 from tilewright.base.dtypes import DType
 from tilewright.frontend.graph.ir import Node, Value
-from tilewright.mid.drafting.draft import Draft, Placed
-from tilewright.mid.drafting.epilogue import Strategy
-from tilewright.mid.drafting.homes import block_grains, row_grains
-from tilewright.mid.drafting.in_place import write_backs
-from tilewright.mid.drafting.paging import choose_memory
-from tilewright.mid.drafting.regions import carried
-from tilewright.mid.plan.layout import Layout, Partition, split
-from tilewright.mid.plan.steps import Tensor
-from tilewright.mid.plan.view import compose
+from tilewright.mid.emit.draft import Draft, Placed
+from tilewright.mid.emit.epilogue import Strategy
+from tilewright.mid.emit.homes import block_grains, row_grains
+from tilewright.mid.emit.paging import choose_memory
+from tilewright.mid.emit.tiling.copies import copy_to_array, is_large
+from tilewright.mid.ir.layout import Layout, Partition, split
+from tilewright.mid.ir.steps import Tensor
+from tilewright.mid.ir.view import compose
+from tilewright.mid.sites.in_place import write_backs
+from tilewright.mid.sites.regions import carried
 from tilewright.mid.strategies.owners import choose_grid, grid_partition
-from tilewright.mid.tiling.copies import copy_to_array, is_large
 from tilewright.ops.views import Reshape, Slice
 
 

@@ -17,11 +17,11 @@ from tilewright.machine.description import Machine
 from tilewright.machine.fabrics.patterns import Turns
 from tilewright.machine.fabrics.routed import RoutedFabric
 from tilewright.machine.pricing import price
-from tilewright.mid.drafting import grids
-from tilewright.mid.drafting.draft import Draft, Placed
-from tilewright.mid.plan import costs
-from tilewright.mid.plan.layout import Cuts, Layout, arranged, split
-from tilewright.mid.plan.steps import Compute, Cost, Leg, Probe, Relay, Tensor
+from tilewright.mid.cost import costs
+from tilewright.mid.emit.draft import Draft, Placed
+from tilewright.mid.ir import grids
+from tilewright.mid.ir.layout import Cuts, Layout, arranged, split
+from tilewright.mid.ir.steps import Compute, Cost, Leg, Probe, Relay, Tensor
 from tilewright.ops.kernel import Kernel, Signature
 from tilewright.ops.views import Reshape, ShapeOps
 

@@ -15,17 +15,17 @@ from tilewright.base.dtypes import WORD, DType
 from tilewright.frontend.graph.ir import Node
 from tilewright.machine.description import Machine
 from tilewright.machine.pricing import parts_price, price
-from tilewright.mid.drafting import grids
-from tilewright.mid.drafting.draft import Draft
-from tilewright.mid.drafting.epilogue import OpenKernel, Strategy
-from tilewright.mid.plan import costs
-from tilewright.mid.plan.layout import Cuts, Layout, Partition, arranged, even, project, stacked, with_cuts
-from tilewright.mid.plan.steps import Tensor
+from tilewright.mid.cost import costs
+from tilewright.mid.emit.draft import Draft
+from tilewright.mid.emit.epilogue import OpenKernel, Strategy
+from tilewright.mid.emit.tiling.cuts import Along, Cut, Tiling, choose_block, cut
+from tilewright.mid.ir import grids
+from tilewright.mid.ir.layout import Cuts, Layout, Partition, arranged, even, project, stacked, with_cuts
+from tilewright.mid.ir.steps import Tensor
 from tilewright.mid.strategies import partials
 from tilewright.mid.strategies.halos import halos
 from tilewright.mid.strategies.mapped import is_split, open_kernel
 from tilewright.mid.strategies.precision import choose_partials, expected_partials
-from tilewright.mid.tiling.cuts import Along, Cut, Tiling, choose_block, cut
 from tilewright.ops.blocks import Block
 from tilewright.ops.dense.sliding import Slides
 from tilewright.ops.dense.windows import slides_in

@@ -203,10 +203,10 @@ def test_the_pins_of_both_sides_are_put_to_no_other_plan(cli, tmp_path):
 
 
 def test_a_third_plan_that_fails_is_done_without(monkeypatch):
-    def refusing(graph, machine, wishes, *rest):
-        if "auto" in wishes.pins.values():
+    def refusing(graph, machine, constraints, *rest):
+        if "auto" in constraints.pins.values():
             raise tw.Error("no such plan")
-        return compile_graph(graph, machine, wishes, *rest)
+        return compile_graph(graph, machine, constraints, *rest)
 
     monkeypatch.setattr("tilewright.studies.ab.compile_graph", refusing)
     contest = ab(CHAIN, tw.load_machine("ipu21", 4))

@@ -11,7 +11,7 @@ from tilewright.compiling.confirm import Built
 from tilewright.frontend.data.binding import bind
 from tilewright.low.program import Call, Exchange, written
 from tilewright.low.verifier import verify
-from tilewright.mid.plan.verifier import verify as verify_plan
+from tilewright.mid.ir.verifier import verify as verify_plan
 from tilewright.running.loaded import Loaded
 from tilewright.runtime.timing.charges import Deadlock
 

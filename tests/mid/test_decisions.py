@@ -6,8 +6,8 @@ import pytest
 
 import tilewright as tw
 from tilewright.base.errors import InvalidProgram
-from tilewright.mid.drafting.wishes import Wishes
-from tilewright.mid.plan.verifier import verify
+from tilewright.mid.emit.constraints import Constraints
+from tilewright.mid.ir.verifier import verify
 from tilewright.studies.ab import compile_pair
 
 MLP = tw.parse("""
@@ -140,7 +140,7 @@ def test_the_search_stores_a_parameter_once_where_copies_of_it_do_not_fit():
 
 
 def test_ab_holds_the_decisions_that_could_change_a_bit():
-    a, b, _ = compile_pair(MLP, MACHINE, Wishes({}, {}), {}, {}, effort=0)
+    a, b, _ = compile_pair(MLP, MACHINE, Constraints({}, {}), {}, {}, effort=0)
     rounding = [each.key for each in a.decisions if each.rounding]
     assert "up.grid" in rounding
     assert [a.recipe[key] for key in rounding] == [b.recipe[key] for key in rounding]

@@ -3,10 +3,10 @@
 import pytest
 
 import tilewright as tw
-from tilewright.mid.plan.schedule import exposed
-from tilewright.mid.plan.steps import each_step
-from tilewright.mid.strategies import circulating
-from tilewright.mid.tiling.pipeline import pipeline
+from tilewright.mid.cost.schedule import exposed
+from tilewright.mid.emit.tiling.pipeline import pipeline
+from tilewright.mid.ir.steps import each_step
+from tilewright.mid.strategies.product import circulating
 
 PRODUCT = "input a: f32[30, 30]\ninput b: f32[30, 30]\nc = a @ b\noutput c"
 

@@ -10,7 +10,7 @@ import tilewright as tw
 from tilewright.frontend.data.binding import bind
 from tilewright.low.printer import fingerprint
 from tilewright.low.program import Call, written
-from tilewright.mid.drafting.wishes import Wishes
+from tilewright.mid.emit.constraints import Constraints
 from tilewright.running.loaded import Loaded
 from tilewright.runtime.profile.summary import summarise
 from tilewright.studies.ab import compile_pair, identical
@@ -50,7 +50,7 @@ def test_a_run_agrees_with_the_reference_and_accounts_for_every_cycle(seed):
 def test_fusion_never_changes_a_bit(seed):
     _, text, machine = random_case(seed)
     note(f"{text}\non {machine.name}, {machine.tiles}")
-    separate, fused, _ = compile_pair(tw.parse(text), machine, Wishes({}, {}), {}, {}, effort=0)
+    separate, fused, _ = compile_pair(tw.parse(text), machine, Constraints({}, {}), {}, {}, effort=0)
     assume(fused_stages(fused) > fused_stages(separate))  # a case in which nothing fuses does not count
     assert identical(tw.run(separate), tw.run(fused))
 

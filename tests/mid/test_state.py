@@ -5,7 +5,7 @@ import pytest
 
 import tilewright as tw
 from tilewright.frontend.graph.reference import evaluate_with_state
-from tilewright.mid.plan.steps import Move, each_step
+from tilewright.mid.ir.steps import Move, each_step
 
 START = """
 dim S = 24, T = 2

@@ -8,7 +8,7 @@ from differential import any_case, try_case
 
 import tilewright as tw
 from tilewright.frontend.language.printer import print_graph
-from tilewright.mid.plan.steps import Compute, Move, each_step
+from tilewright.mid.ir.steps import Compute, Move, each_step
 
 LATTICE = Path(__file__).parents[2] / "examples/machines/lattice.toml"
 MACHINES = [("ipu21", 16), ("wse2", "4x4"), (LATTICE, "4x4")]

@@ -16,9 +16,9 @@ import numpy as np
 
 import tilewright as tw
 from tilewright.frontend.data.binding import bind
-from tilewright.mid.plan.steps import Compute, each_step
-from tilewright.mid.strategies.circulating import METHODS
+from tilewright.mid.ir.steps import Compute, each_step
 from tilewright.mid.strategies.partials import COLLECTIVES
+from tilewright.mid.strategies.product.circulating import METHODS
 from tilewright.ops.catalogue import ROUTINES
 
 HONEST_RUNS = 500

@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import Literal, NamedTuple, TypeAlias
 
 from tilewright.base.errors import Error, listing, suggest
-from tilewright.mid.drafting.wishes import GENERAL, full_key
+from tilewright.mid.emit.constraints import GENERAL, full_key
 from tilewright.mid.planner import area
 
 MAX_POINTS = 100_000

@@ -16,7 +16,7 @@ from tilewright.compiling.sampling import prepare_data
 from tilewright.frontend.graph.ir import Graph
 from tilewright.frontend.language.parser import parse
 from tilewright.machine.loading import load_machine
-from tilewright.mid.drafting.wishes import Wishes
+from tilewright.mid.emit.constraints import Constraints
 from tilewright.running.runner import run_program
 from tilewright.runtime.profile.summary import roofline
 from tilewright.studies.sweep.study import Options, Study
@@ -62,9 +62,9 @@ def run_point(study: Study, options: Options) -> Outcome:
 
 def _simulate(options: Options, imports: Mapping[str, str], model: Path, machine_file: Path, *data: Path) -> Outcome:
     graph, machine = load_graph(model, options, imports), load_machine(machine_file, options.tiles, options.sets)
-    refuse_early(graph, machine, Wishes(options.pins, options.recipe), options.effort)
+    refuse_early(graph, machine, Constraints(options.pins, options.recipe), options.effort)
     values, samples = prepare_data(graph, data, options.seed, options.keys, options.timing_only)
-    program = compile_graph(graph, machine, Wishes(options.pins, options.recipe, samples=samples), options.effort)
+    program = compile_graph(graph, machine, Constraints(options.pins, options.recipe, samples=samples), options.effort)
     result = run_program(program, values, check=True)
     host, rates = sum(msgspec.structs.astuple(result.profile.manifest.host_cycles)), roofline(result.profile)
     failures = result.check.failures if result.check else ()

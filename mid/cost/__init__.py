@@ -1,0 +1,1 @@
+"""The estimates of steps, and the prices of many options at once."""

@@ -1,0 +1,128 @@
+"""Estimates of steps: a call by its largest shard, and a transfer as its fabric prices it."""
+
+import math
+from collections.abc import Sequence
+from functools import lru_cache
+
+import numpy as np
+from msgspec.structs import replace
+
+from tilewright.base.arrays import Array, Ints
+from tilewright.base.cursors import Shift
+from tilewright.machine.description import Machine
+from tilewright.machine.dram import Paged, Window, requests
+from tilewright.machine.fabrics.protocol import BankAccess, Hops, MoveCost
+from tilewright.machine.pricing import Price, copy_price, expected_price, price
+from tilewright.mid.ir.layout import Layout, Partition, largest_shard
+from tilewright.mid.ir.steps import Chain, Cost, Paging, Relay, Tensor
+from tilewright.mid.ir.traffic import Traffic
+from tilewright.ops.blocks import Block
+from tilewright.ops.catalogue import priced_arguments
+from tilewright.ops.kernel import Kernel, Signature, one_stage
+
+
+def move_cost(machine: Machine, traffics: Sequence[Traffic]) -> MoveCost:
+    return machine.fabric.move_cost(machine.grid, traffics)
+
+
+def relay_cost(machine: Machine, relay: Relay) -> MoveCost:
+    """On average over the passes, of which some may have nothing to send."""
+    legs = [(leg.pattern, leg.target.largest.bytes) for leg in relay.legs]
+    cost = machine.fabric.relay_cost(machine.grid, relay.tiles, legs)
+    return cost._replace(cycles=round(cost.cycles * max(float(leg.senders.is_used.mean()) for leg, _ in legs)))
+
+
+def dram_cost(machine: Machine, parts: Sequence[Paging]) -> Cost:
+    """Of the first pass."""
+    nameless = ((p.array.paged, p.window, p.tensor.partition, p.writes, p.network, bool(p.indexings)) for p in parts)
+    return _dram_cost(machine, *((replace(array, name=""), *rest) for array, *rest in nameless))
+
+
+@lru_cache(maxsize=1 << 12)
+def _dram_cost(machine: Machine, *parts: tuple[Paged, Window, Partition, bool, int, bool]) -> Cost:
+    dram = machine.dram
+    assert dram
+    accesses = []
+    for array, window, shards, writes, network, scattered in parts:
+        asked = requests(
+            dram, array, window, shards.origins(), shards.extents(), dict.fromkeys(window.loops, 0), scattered
+        )
+        accesses.append(BankAccess(shards.tiles, asked, writes, network))
+    busiest = np.sum([each.requests.bytes.sum(axis=0) for each in accesses], axis=0).max()
+    return Cost(0, machine.fabric.dram_cycles(machine.grid, dram, accesses), math.ceil(busiest / dram.bytes_per_cycle))
+
+
+def chain_cost(machine: Machine, chain: Chain) -> MoveCost:
+    lengths = tuple(chain.arguments[0].tolist())
+    call = call_price(machine, chain.kernel, (chain.own, chain.incoming), (chain.outgoing,), chain.own.layout, lengths)
+    hops = Hops(*chain.ends, int(chain.position.max()), chain.incoming.most_bytes, call.cycles, call.launch)
+    return machine.fabric.chain_cost(machine.grid, hops)
+
+
+def rough_move(machine: Machine, size: Ints | int, tiles: Ints) -> Array:
+    return np.where(size > 0, machine.fabric.rough_cycles(size, tiles), 0)
+
+
+def rough_sum(machine: Machine, partial: Block, count: Ints, tiles: Ints) -> Array:
+    """For ranking many grids at once: adding up `count` partial results, shared out among the tiles that made them."""
+    share = Block(partial.dtype, (-(-partial.elements // count),))
+    combine = one_stage("combine", 1, partial.dtype, method="sum", divisor=1, streamed=False)
+
+    def stage_of(fan_in: Ints) -> Array:
+        stack = Block(partial.dtype, (fan_in, *share.shape))
+        add = price(machine, combine, Signature((stack,), (share,), share)).cycles
+        return np.asarray(add + rough_move(machine, stack.elements * partial.dtype.size, tiles))
+
+    # Two stages of the square root pay where a partial has fewer elements than there are partials.
+    in_two = 2 * stage_of(np.ceil(np.sqrt(count)).astype(np.int64))
+    return np.where(
+        count > 1, np.where(partial.elements < count, np.minimum(in_two, stage_of(count)), stage_of(count)), 0
+    )
+
+
+def heaviest_arguments(kernel: Kernel, arguments: Ints) -> tuple[int, ...]:
+    priced = priced_arguments(kernel, arguments)
+    if len(priced) > 100 * priced.shape[1]:  # NumPy reduces a tall, narrow table many times faster column by column
+        return tuple(int(column.max()) for column in priced.T)
+    return tuple(priced.max(axis=0).tolist())
+
+
+def shifted_cycles(
+    machine: Machine,
+    kernel: Kernel,
+    operands: Sequence[Tensor],
+    results: Sequence[Tensor],
+    domain: Layout,
+    shift: Shift,
+) -> int:
+    """Of the call on the largest shards, on average over the passes."""
+    heaviest = priced_arguments(kernel, shift.arguments.max(axis=1))
+    cycles = price(machine, kernel, _largest(operands, results, domain), tuple(heaviest.T)).cycles
+    return round(float(shift.shares @ cycles))
+
+
+def _largest(operands: Sequence[Tensor], results: Sequence[Tensor], domain: Layout) -> Signature:
+    reads, writes = tuple([tensor.largest for tensor in operands]), tuple([tensor.largest for tensor in results])
+    return Signature(reads, writes, largest_shard(domain, results[0].dtype)[0])
+
+
+def call_price(
+    machine: Machine,
+    kernel: Kernel,
+    operands: Sequence[Tensor],
+    results: Sequence[Tensor],
+    domain: Layout,
+    arguments: tuple[int, ...] = (),
+) -> Price:
+    """Of the call on the largest shards."""
+    return expected_price(machine, kernel, _largest(operands, results, domain), arguments)
+
+
+@lru_cache(maxsize=1 << 13)
+def reorder_cycles(machine: Machine, traffic: Traffic) -> int:
+    return int(copy_price(machine, copy_traits(traffic), traffic.dtype, traffic.most_elements).cycles)
+
+
+def copy_traits(traffic: Traffic) -> tuple[str, ...]:
+    plain = traffic.source == traffic.target and traffic.view.is_identity
+    return ("copy",) if plain else traffic.reorder_traits

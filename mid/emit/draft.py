@@ -1,0 +1,345 @@
+"""The steps of one region while a strategy writes them. What it fetches leaves in one move, before its next step."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+
+from msgspec import Struct, structs
+
+from tilewright.base.arrays import Ints, Shape
+from tilewright.base.contents import Content
+from tilewright.base.cursors import Shift
+from tilewright.base.dtypes import I32, DType
+from tilewright.base.tokens import Wait
+from tilewright.frontend.graph.ir import Idiom, Node, Value
+from tilewright.machine.description import Machine
+from tilewright.machine.dram import Window
+from tilewright.machine.fabrics.protocol import MoveCost
+from tilewright.mid.cost import costs
+from tilewright.mid.emit.choices import Chooser
+from tilewright.mid.emit.homes import Home, choose_home, default_layout, home_in_dram
+from tilewright.mid.emit.names import Names
+from tilewright.mid.emit.paging import READS, WRITES, choose_memory, in_dram
+from tilewright.mid.emit.routes import Router
+from tilewright.mid.emit.strides import as_it_lies, keeps_blocks, skips_columns, whole_window, window_on
+from tilewright.mid.ir.layout import Layout, Owners, Partition, split
+from tilewright.mid.ir.steps import (
+    Chain,
+    Compute,
+    Cost,
+    Delivery,
+    Dma,
+    Load,
+    Move,
+    Paging,
+    Probe,
+    Relay,
+    Reorder,
+    Repeat,
+    Statement,
+    Tensor,
+)
+from tilewright.mid.ir.view import identity
+from tilewright.mid.sites.facts import Facts
+from tilewright.ops.kernel import Kernel, Scalar, StageResult, one_stage, stage
+from tilewright.ops.views import Reshape, ShapeOps
+
+
+class Placed(Struct, frozen=True):
+    """A value is `ops` of `tensor`, followed by a `cast` that its one reader is left to run."""
+
+    tensor: Tensor
+    ops: ShapeOps = ()
+    cast: Node | None = None
+
+
+@dataclass
+class _Pending:
+    """What must run before the next step, in this order."""
+
+    reads: list[Paging] = field(default_factory=list)
+    early: list[Delivery] = field(default_factory=list)  # each by itself, as later ones read what it writes
+    together: list[Delivery] = field(default_factory=list)
+    casts: list[Compute] = field(default_factory=list)
+    chain: Chain | None = None
+
+
+class Draft:
+    def __init__(
+        self, facts: Facts, machine: Machine, chooser: Chooser, placed: Mapping[Value, Placed], names: Names
+    ) -> None:
+        self.facts = facts
+        self.machine = machine
+        self.chooser = chooser
+        self.placed = dict(placed)
+        self.loads: list[Load] = []
+        self.idioms: list[Idiom] = []  # that run as one op
+        self.code_bytes = 0
+        self.names = names
+        self._router = Router(machine, chooser, names)
+        self.tensor = self._router.tensor
+        self._steps: list[Statement] = []
+        self._pending = _Pending()
+        self.fetched: dict[tuple[Value, ShapeOps, Layout], Tensor] = {}
+        self._read_already: dict[tuple[str, Window], Tensor] = {}
+
+    @property
+    def steps(self) -> Sequence[Statement]:
+        return self._steps
+
+    def array(self, name: str, dtype: DType, shape: Shape, holds: Content | None = None) -> Tensor:
+        """A new tensor in DRAM."""
+        return in_dram(self.names.fresh(name), dtype, shape, holds=holds)
+
+    def scratch(self, name: str, words: int, owners: Owners) -> Tensor:
+        """Working memory of a kernel."""
+        tiles = len(owners.array)
+        return self.tensor(f"{name}, working memory", I32, Layout(Partition((split(words * tiles, tiles),), owners)))
+
+    def holder(self, value: Value) -> tuple["Draft", Value, ShapeOps]:
+        """The draft that fetches a value, and the value as ops of one that this draft knows."""
+        return self, value, ()
+
+    def locate(self, value: Value, in_dram: bool = False) -> Placed | None:
+        """None for what the host provides, until someone has fetched it, and by default for what no tile holds."""
+        base, ops = self.facts.resolve(value)
+        if (placed := self.placed.get(base)) is None or (placed.tensor.in_dram and not in_dram):
+            return None
+        return Placed(placed.tensor, placed.ops + ops, placed.cast)
+
+    def locate_in_dram(self, value: Value, sharded: bool = False) -> Placed | None:
+        """If it is there, or is for the host to load and is to go there."""
+        base = self.facts.resolve(value)[0]
+        if base not in self.placed and choose_memory(self.facts, self.machine, self.chooser, base):
+            self._settle(home_in_dram(self.facts, base, sharded))
+        placed = self.locate(value, in_dram=True)
+        return placed if placed and placed.tensor.in_dram else None
+
+    def fetch(
+        self, value: Value, layout: Layout, reader: Value, ops: ShapeOps = (), route: str = "", rearranges: bool = False
+    ) -> Tensor:
+        """`ops` of `value` in `layout`, for the next step. `route` is the key of the decision of how it travels.
+
+        Block floats come as plain ones, unless they can come whole. If it `rearranges`, the host may load in any order.
+        """
+        base, leading = self.facts.resolve(value)
+        request = (base, leading + ops, layout)
+        if fetched := self.fetched.get(request):
+            return fetched
+        may_relay = base in self.placed  # what is loaded here can be stored as a relay would leave it
+        placed = self.placed.get(base) or self._load(*request, rearranges)
+        holds = Content(self.facts.storage_names.get(base, value.name), "copy")
+        name, source, ops = f"{holds.value} for {reader.name}", placed.tensor, placed.ops + leading + ops
+        if placed.cast:
+            uncast = Layout(layout.partition, layout.panel and self.machine.panel(source.dtype))
+            operand = self._bring(source, ops, uncast, f"{name}, to cast", route, may_relay=True)
+            fetched = self.tensor(name, placed.cast.result.dtype, layout, holds)
+            kernel = one_stage(placed.cast.record.routine(placed.cast.attrs), 1, fetched.dtype)
+            self._pending.casts.append(self._call(kernel, [operand], [fetched], layout, [placed.cast]))
+        else:
+            fetched = self._bring(source, ops, layout, name, route, may_relay, holds)
+        self.fetched[request] = fetched
+        return fetched
+
+    def load_plainly(self, value: Value) -> None:
+        self._load(value, (), default_layout(value.shape, self.machine))
+
+    def move(self, source: Tensor, layout: Layout, name: str, ops: ShapeOps = ()) -> Tensor:
+        return self._bring(source, ops, layout, name)
+
+    def copy_into(self, value: Value, target: Tensor, origin: Shape | None = None) -> None:
+        """Has `value` fill a `target` in SRAM from `origin` on, or else all of it, before the next step."""
+        (base, ops), shape = self.facts.resolve(value), target.partition.shape
+        if origin is None and value.shape != shape:
+            ops += (Reshape(shape),)
+        if (placed := self.placed.get(base)) is None:
+            whole = origin is None or value.shape == shape
+            placed = self._load(base, ops, target.layout if whole else default_layout(value.shape, self.machine))
+        name, source, ops = f"{value.name} for {target.name}", placed.tensor, placed.ops + ops
+        if target.dtype.format.block:
+            self.converted(self._bring(source, ops, target.layout, name), target)
+            return
+        early, source, view = self._router.as_one_view(*self._movable(source, ops), name)
+        self._queue([*early, self._router.plainly(source, view, target, origin)])
+
+    def overwrite(self, target: Tensor, source: Tensor) -> None:
+        if target.dtype.format.block:
+            self.converted(source, target)
+        else:
+            self._queue([self._router.plainly(source, identity(source.partition.shape), target)])
+
+    def write(self, array: Tensor, source: Tensor, nodes: Sequence[Node], onto: ShapeOps = ()) -> None:
+        """All of an array in DRAM, or the part that the ops `onto` select, at once."""
+        window, source = window_on(array, onto), self.as_type(source, array.dtype)
+        assert window
+        self.flush(nodes)
+        self.finish(self.start_dma([Paging(array, window, source, True, WRITES)], nodes))
+
+    def as_type(self, source: Tensor, dtype: DType) -> Tensor:
+        """Packs plain floats that hold a block float, or unpacks one, where they lie."""
+        if source.dtype == dtype:
+            return source
+        name = f"{source.name}, {'packed' if dtype.format.block else 'unpacked'}"
+        return self.converted(source, self.tensor(name, dtype, source.layout))
+
+    def start_dma(self, parts: Sequence[Paging], nodes: Sequence[Node]) -> str:
+        step = Dma(tuple(parts), nodes=self.facts.members(nodes), cost=costs.dram_cost(self.machine, parts))
+        self._steps.append(replace(step, token=step.writes[0].name))
+        return step.writes[0].name
+
+    def chain(self, chain: Chain) -> None:
+        """It runs right before the next kernel, which ends it."""
+        self._pending.chain = chain
+
+    def compute(
+        self,
+        kernel: Kernel,
+        operands: Sequence[Tensor],
+        results: Sequence[Tensor],
+        domain: Layout,
+        nodes: Sequence[Node],
+        *,
+        arguments: Ints | None = None,
+        scratch: Sequence[Tensor] = (),
+        probes: Sequence[Probe] = (),
+        shift: Shift | None = None,
+    ) -> None:
+        step = self._call(kernel, operands, results, domain, nodes, arguments, scratch, probes)
+        if shift:
+            cycles = costs.shifted_cycles(self.machine, kernel, operands, results, domain, shift)
+            step = replace(step, shift=shift, cost=Cost(compute=cycles))
+        self.add(step)
+
+    def clear(self, tensor: Tensor, node: Node, value: float = 0) -> None:
+        fill = stage("cast", [Scalar(value, tensor.dtype)], tensor.dtype, name="clear")
+        self.compute(Kernel((fill,), (StageResult(0),)), [], [tensor], tensor.layout, [node])
+
+    def converted(self, source: Tensor, target: Tensor, nodes: Sequence[Node] = ()) -> Tensor:
+        """Casts a tensor into another of the same layout, and gives that."""
+        self.compute(one_stage("cast", 1, target.dtype), [source], [target], target.layout, nodes)
+        return target
+
+    def extend(self, steps: Sequence[Statement], code_bytes: int = 0) -> None:
+        """With steps that were drafted elsewhere. Nothing may be pending."""
+        self._steps += steps
+        self.code_bytes += code_bytes
+
+    def add(self, step: Compute) -> None:
+        self.flush(step.nodes)
+        self._steps.append(step)
+
+    def start(self, step: Move | Chain | Relay, cost: MoveCost) -> str:
+        """Gives the token that a `finish` must name. Nothing may be pending."""
+        self.code_bytes += cost.code_bytes
+        token = step.writes[0].name
+        self._steps.append(replace(step, token=token, switched=cost.switched, cost=Cost(fabric=cost.cycles)))
+        return token
+
+    def finish(self, token: str, streamed: bool = False) -> None:
+        self._steps += (Wait(token, "first word" if streamed else "arrived"), Wait(token, "sent"))
+
+    def flush(self, nodes: Sequence[Node]) -> None:
+        """Runs what is pending, on behalf of `nodes`."""
+        pending, self._pending, nodes = self._pending, _Pending(), self.facts.members(nodes)
+        if pending.reads:
+            self.finish(self.start_dma(pending.reads, nodes))
+        for delivery in pending.early:
+            self._deliver([delivery], nodes)
+        if pending.together:
+            self._deliver(pending.together, nodes)
+        self._steps += pending.casts
+        if chain := pending.chain:
+            token = self.start(replace(chain, nodes=nodes), costs.chain_cost(self.machine, chain))
+            self.finish(token, chain.kernel.streamed)
+
+    @contextmanager
+    def loop(self, index: str, count: int, nodes: Sequence[Node]) -> Iterator[None]:
+        """What is drafted inside runs `count` times."""
+        self.flush(nodes)
+        outside, self._steps = self._steps, []
+        yield
+        self.flush(nodes)
+        self._steps = [*outside, Repeat(index, count, tuple(self._steps))] if count else outside
+
+    def _load(self, value: Value, ops: ShapeOps, wanted: Layout, rearranges: bool = False) -> Placed:
+        return self._settle(choose_home(self.facts, self.machine, self.chooser, value, ops, wanted, rearranges))
+
+    def _settle(self, home: Home) -> Placed:
+        tensor = structs.replace(home.load.tensor, name=self.names.fresh(home.load.tensor.name))
+        self.loads.append(structs.replace(home.load, tensor=tensor))
+        self.placed[home.load.value] = placed = Placed(tensor, home.ops)
+        return placed
+
+    def _read(self, array: Tensor, window: Window, layout: Layout, name: str, holds: Content | None = None) -> Tensor:
+        target = self.tensor(name, array.dtype, layout, holds)
+        self._pending.reads.append(Paging(array, window, target, network=READS))
+        return target
+
+    def _movable(self, source: Tensor, ops: ShapeOps) -> tuple[Tensor, ShapeOps]:
+        """A move takes plain elements from tiles. Gives those, and the ops that remain."""
+        if source.in_dram:
+            window, shape, rest = as_it_lies(source, ops)
+            layout = default_layout(shape, self.machine, source.dtype)
+            if not keeps_blocks(source, window, layout.partition):
+                window, shape, rest = whole_window(source), source.partition.shape, ops
+                layout = default_layout(shape, self.machine, source.dtype)
+            if (key := (source.name, window)) not in self._read_already:
+                self._read_already[key] = self._read(source, window, layout, f"{source.name}, read")
+            source, ops = self._read_already[key], rest
+        return self.as_type(source, source.dtype.plain), ops
+
+    def _bring(
+        self,
+        source: Tensor,
+        ops: ShapeOps,
+        layout: Layout,
+        name: str,
+        route: str = "",
+        may_relay: bool = False,
+        holds: Content | None = None,
+    ) -> Tensor:
+        if source.in_dram or source.dtype.format.block:
+            window = window_on(source, ops)
+            is_direct = window and keeps_blocks(source, window, layout.partition) and not skips_columns(source, window)
+            if source.in_dram and window and is_direct:
+                return self._read(source, window, layout, name, holds)
+            if source.in_dram or window != whole_window(source) or source.partition != layout.partition:
+                source, ops = self._movable(source, ops)
+            else:
+                return source
+        early, source, view = self._router.as_one_view(source, ops, name)
+        if view.is_identity and source.layout == layout:
+            self._pending.early += early
+            return source
+        target = self.tensor(name, source.dtype, layout, holds)
+        self._queue(early + self._router.by_choice(source, view, target, route, may_relay))
+        return target
+
+    def _queue(self, route: Sequence[Delivery]) -> None:
+        self._pending.early += route[:-1]
+        self._pending.together.append(route[-1])
+
+    def _deliver(self, deliveries: Sequence[Delivery], nodes: tuple[Node, ...]) -> None:
+        if moving := tuple(delivery for delivery in deliveries if not delivery.traffic.is_local):
+            cost = costs.move_cost(self.machine, [delivery.traffic for delivery in moving])
+            self.finish(self.start(Move(moving, nodes=nodes), cost))
+        for delivery in deliveries:
+            if delivery.staging or delivery.traffic.is_local:
+                cycles = costs.reorder_cycles(self.machine, delivery.traffic)
+                self._steps.append(Reorder(delivery, nodes=nodes, cost=Cost(compute=cycles)))
+
+    def _call(
+        self,
+        kernel: Kernel,
+        operands: Sequence[Tensor],
+        results: Sequence[Tensor],
+        domain: Layout,
+        nodes: Sequence[Node],
+        arguments: Ints | None = None,
+        scratch: Sequence[Tensor] = (),
+        probes: Sequence[Probe] = (),
+    ) -> Compute:
+        most = () if arguments is None else costs.heaviest_arguments(kernel, arguments)
+        cost = Cost(compute=costs.call_price(self.machine, kernel, operands, results, domain, most).cycles)
+        parts = (kernel, tuple(operands), tuple(results), domain, arguments, tuple(scratch), tuple(probes))
+        return Compute(*parts, nodes=self.facts.members(nodes), cost=cost)

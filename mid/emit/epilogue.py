@@ -1,0 +1,203 @@
+"""Fusion: a kernel stays open while the ops that follow it are offered to it as its epilogue.
+
+An attached op runs on the producer's owners, in the producer's axes, whatever reshapes and transposes lie
+between the two; its other operands are brought there. Nothing here judges whether that pays: the search
+prices the whole region both ways.
+"""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, TypeAlias
+
+from msgspec.structs import replace
+
+from tilewright.base.arrays import Ints
+from tilewright.base.cursors import Shift
+from tilewright.base.dtypes import DType
+from tilewright.frontend.graph.ir import Node, Value
+from tilewright.mid.emit.constraints import NO_SUCH_EPILOGUE, conflict
+from tilewright.mid.emit.draft import Draft, Placed
+from tilewright.mid.ir.layout import Layout, project
+from tilewright.mid.ir.steps import Probe, Tensor
+from tilewright.mid.ir.view import View, compose
+from tilewright.mid.sites.facts import Facts
+from tilewright.mid.sites.regions import is_immediate
+from tilewright.ops.kernel import Input, Kernel, Ref, Scalar, Stage, StageResult, stage
+from tilewright.ops.tolerance import NONE_STORED, Roundings
+from tilewright.ops.views import ShapeOps, with_rank
+
+Axes: TypeAlias = tuple[int | None, ...]
+
+
+@dataclass
+class OpenKernel:
+    """A value made here is `spaces[value]` of a tensor that is laid out as `domain`."""
+
+    draft: Draft
+    domain: Layout
+    nodes: list[Node] = field(default_factory=list)
+    stages: list[Stage] = field(default_factory=list)
+    operands: list[Tensor] = field(default_factory=list)
+    spaces: dict[Value, ShapeOps] = field(default_factory=dict)
+    probes: dict[Value, Probe] = field(default_factory=dict)
+    stored: dict[StageResult, Tensor] = field(default_factory=dict)
+    scratch: list[Tensor] = field(default_factory=list)
+    arguments: Ints | None = None
+    shift: Shift | None = None
+    writes_panels: bool = False
+    afterwards: Callable[[], None] | None = None
+
+    def read(self, tensor: Tensor) -> Input:
+        if tensor not in self.operands:
+            self.operands.append(tensor)
+        return Input(self.operands.index(tensor))
+
+    def add(self, op: str, args: Sequence[Ref], *dtypes: DType, **attrs: Any) -> StageResult:
+        self.stages.append(stage(op, args, *dtypes, **attrs))
+        return StageResult(len(self.stages) - 1)
+
+    def define(self, node: Node, result: StageResult, space: ShapeOps, roundings: Roundings = NONE_STORED) -> None:
+        self.nodes.append(node)
+        self.spaces[node.result] = space
+        self.probes[node.result] = Probe(node.result, result, self.domain.partition, space, roundings)
+
+    def operand(self, node: Node, position: int, space: ShapeOps) -> Ref:
+        """An operand of a node that runs here, broadcast to the node's result."""
+        facts, value = self.draft.facts, node.operands[position]
+        if (literal := facts.literal(value)) is not None and is_immediate(facts, node, value):
+            return Scalar(literal, value.dtype)
+        if (base := facts.resolve(value)[0]) in self.spaces:
+            return self.probes[base].result
+        ops, axes = seen_from(view_of(self.domain, space), value)
+        panel, route = self._panel(value.dtype) * (axes[-1:] != (None,)), f"{node.result.name}.route{position + 1}"
+        layout = Layout(project(self.domain.partition, axes), panel)
+        return self.read(self.draft.fetch(value, layout, node.result, ops, route))
+
+    def close(self) -> None:
+        """Emits the call. It stores every value that something outside it reads."""
+        draft = self.draft
+        for value, space in self.spaces.items():
+            if any(reader not in self.nodes for reader in draft.facts.readers[value]):
+                panel = draft.machine.panel(value.dtype) if self.writes_panels else self._panel(value.dtype)
+                tensor = draft.tensor(value.name, value.dtype, Layout(self.domain.partition, panel))
+                self.stored[self.probes[value].result], draft.placed[value] = tensor, Placed(tensor, space)
+        kernel, results = Kernel(tuple(self.stages), tuple(self.stored)), tuple(self.stored.values())
+        extras: dict[str, Any] = {"arguments": self.arguments, "scratch": self.scratch, "shift": self.shift}
+        draft.compute(
+            kernel, self.operands, results, self.domain, self.nodes, probes=tuple(self._published()), **extras
+        )
+        if self.afterwards:
+            self.afterwards()
+
+    def _published(self) -> Iterator[Probe]:
+        """A merged product is no value of the graph, but each of its members is some of its columns."""
+        family = self.draft.facts.siblings.get(self.nodes[0])
+        for probe in self.probes.values():
+            if family and probe.value is family.product.result:
+                yield from (replace(probe, value=n.result, ops=(*probe.ops, family.columns(n))) for n in family.members)
+            else:
+                yield probe
+
+    def _panel(self, dtype: DType) -> int:
+        return self.domain.panel and (self.draft.machine.panel(dtype) or self.domain.panel)
+
+
+def view_of(domain: Layout, space: ShapeOps) -> View:
+    return compose(domain.partition.shape, space)[0]
+
+
+def seen_from(view: View, operand: Value) -> tuple[ShapeOps, Axes]:
+    """The ops that give an operand of a view the axes of its source, and which of those it does not broadcast along."""
+    padded = with_rank(operand.shape, len(view.shape))
+    inverse = view.inverse(padded.shape)
+    assert inverse is not None
+    axes = tuple(axis if extent == view.source_shape[axis] else None for axis, extent in enumerate(inverse.shape))
+    return (padded, *inverse.as_ops), axes
+
+
+class Strategy(NamedTuple):
+    """How one kind of node is planned. `choices` are the endings of its decisions' keys.
+
+    `start` gives the node's last kernel, still open, or how to cut the node into passes, or None if it is done.
+    A node that can be part of an epilogue also has
+    `attach`, and may have a `refusal` of a domain that it sees through a view.
+    """
+
+    choices: tuple[str, ...]
+    start: Callable[[Draft, Node], Any]
+    attach: Callable[[OpenKernel, Node, ShapeOps], None] | None = None
+    refusal: Callable[[Layout, View, Node], str | None] = lambda domain, view, node: None
+    as_one: str = "kernel"  # the `method` that runs an idiom as this kind of node
+
+
+def choose_epilogue(
+    kernel: OpenKernel, followers: Sequence[Node], strategies: Mapping[str, Strategy], refusals: Mapping[Node, str]
+) -> int:
+    """Attaches some of the ops that follow, and says how many. `refusals` has reasons against some of them."""
+    chooser, key = kernel.draft.chooser, f"{kernel.nodes[0].result.name}.fusion"
+    if not followers and not (key in chooser.constraints and chooser.constraints[key].insists):
+        return 0
+    chains: dict[str, Sequence[Node]] = {"off": ()}
+    spaces, rejected, free, fault = [], {}, ["off"], None
+    if kernel.arguments is not None:
+        text = "`{}` and its producer would each need the call's arguments"
+        refusals = {**refusals, **{n: text.format(n.result.name) for n in followers if n.family == "selection"}}
+    seen = follower_spaces(kernel.draft.facts, kernel.spaces, kernel.domain, followers, strategies, refusals)
+    for length, (space, own_fault) in enumerate(seen, start=1):
+        spaces.append(space)
+        chain, fault = followers[:length], fault or own_fault
+        named = [(node.result.name, _spell(chain[at:])) for at, node in enumerate(chain, start=1)]
+        against = conflict(chooser.constraints, key, named) if chooser.constraints else None
+        if reason := fault or (against and against.final and against.reason):
+            rejected[_spell(chain)] = reason
+            continue
+        chains[_spell(chain)] = chain
+        if not against:
+            free.append(_spell(chain))
+    # The longest is the best guess, unless the planner has picked one: then it is what is still legal of that.
+    picked = chooser.picked.get(key)
+    guesses = [name for name in reversed(free) if picked is None or f"{picked}+".startswith(f"{name}+")]
+    forced = free[1:] or list(chains)[1:]
+    chosen = chooser.decide(
+        key,
+        list(chains),
+        rejected=rejected,
+        modes={"auto": list(dict.fromkeys(guesses[:1] + free)), "force": forced[::-1]},
+        fault=lambda text: "no op can be attached here" if text == "force" else NO_SUCH_EPILOGUE,
+    )
+    for node, space in zip(chains[chosen], spaces, strict=False):
+        attach = strategies[node.family].attach
+        assert attach
+        attach(kernel, node, space)
+        chooser.settle(f"{node.result.name}.fusion")
+    return len(chains[chosen])
+
+
+def _spell(chain: Sequence[Node]) -> str:
+    return "+".join(node.op for node in chain) or "off"
+
+
+def follower_spaces(
+    facts: Facts,
+    made: Mapping[Value, ShapeOps],
+    domain: Layout,
+    followers: Sequence[Node],
+    strategies: Mapping[str, Strategy],
+    refusals: Mapping[Node, str],
+) -> Iterator[tuple[ShapeOps, str | None]]:
+    """How each follower would see the domain on which some values are `made`, and why it cannot run there."""
+    spaces, shape = dict(made), domain.partition.shape
+    for node in followers:
+        if node in refusals:
+            yield (), refusals[node]
+            return
+        resolved = ((facts.resolve(value), value) for value in node.operands)
+        made_here = [(spaces[base] + ops, value) for (base, ops), value in resolved if base in spaces]
+        rank = max(len(value.shape) for value in node.operands)
+        seen = [compose(shape, (*ops, with_rank(value.shape, rank))) for ops, value in made_here]
+        view = seen[0][0]
+        if any(remaining or other != view for other, remaining in seen) or not view.is_one_to_one:
+            yield (), f"`{node.result.name}` reads the producer's elements in another arrangement"
+            return
+        spaces[node.result] = view.as_ops
+        yield spaces[node.result], strategies[node.family].refusal(domain, view, node)

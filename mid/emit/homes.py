@@ -1,0 +1,121 @@
+"""Where the host puts an input or a constant, and where a value lies when nothing asks for more."""
+
+import math
+from functools import lru_cache
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from tilewright.base.arrays import Shape
+from tilewright.base.contents import Content
+from tilewright.base.cursors import Cursor
+from tilewright.base.dtypes import F32, DType
+from tilewright.frontend.graph.ir import Value
+from tilewright.machine.description import Machine
+from tilewright.mid.emit.choices import Chooser
+from tilewright.mid.emit.paging import choose_memory, in_dram
+from tilewright.mid.emit.strides import keeps_blocks, window_on
+from tilewright.mid.ir import grids
+from tilewright.mid.ir.layout import Layout, even, first_replica, spread
+from tilewright.mid.ir.steps import Load
+from tilewright.mid.ir.view import compose
+from tilewright.mid.sites.facts import Facts
+from tilewright.ops.views import Reshape, ShapeOps, Transpose
+
+COLUMN_GRAIN = 4  # elements: a word of the narrowest type, so that a cast keeps the cuts aligned
+SHORTEST_RUN = 32  # bytes of a row that a spread tensor keeps together, to bound the number of messages
+
+
+def row_grains(rank: int, column_grain: int = COLUMN_GRAIN, row_grain: int = 1) -> Shape:
+    return ((1,) * rank + (row_grain, column_grain))[2:]
+
+
+def block_grains(shape: Shape, dtype: DType) -> Shape:
+    """A shard of a block float is whole blocks."""
+    return row_grains(len(shape), dtype.format.block or COLUMN_GRAIN)
+
+
+def page_grains(machine: Machine, shape: Shape, dtype: DType) -> Shape:
+    """Shards that may meet DRAM are whole pages, and those of block floats whole blocks."""
+    rows, columns = machine.dram.page if machine.dram else (1, COLUMN_GRAIN)
+    return row_grains(len(shape), math.lcm(columns, COLUMN_GRAIN, dtype.format.block or 1), rows)
+
+
+def default_layout(shape: Shape, machine: Machine, dtype: DType = F32) -> Layout:
+    grains = page_grains(machine, shape, dtype)
+    parts = grids.read(grids.even_grids(shape, grains, machine.tile_count)[0])
+    return Layout(even(shape, parts[: len(shape)], grains))
+
+
+@lru_cache(maxsize=1 << 12)
+def stored_once(layout: Layout, dtype: DType) -> Layout:
+    """Each shard shared out among the tiles that would hold a copy of it."""
+    return Layout(spread(layout.partition, layout.panel or SHORTEST_RUN // dtype.size), layout.panel)
+
+
+class Home(NamedTuple):
+    """The value is `ops` of what is loaded."""
+
+    load: Load
+    ops: ShapeOps
+
+
+def choose_home(
+    facts: Facts, machine: Machine, chooser: Chooser, value: Value, ops: ShapeOps, wanted: Layout, rearranges: bool
+) -> Home:
+    """For a value that is first wanted as `ops` of it in `wanted`. Unless it `rearranges`, the host only reshapes."""
+    if choose_memory(facts, machine, chooser, value):
+        return home_in_dram(facts, value)
+    (stored, back), (view, remaining) = _as_packed(facts, value), compose(value.shape, ops)
+    is_direct = not remaining and (view.is_reshape or (rearranges and view.is_one_to_one))
+    if stored.tensor.dtype.format.block:
+        window = window_on(stored.tensor, ops)
+        is_direct = (
+            is_direct
+            and not stored.ops
+            and window is not None
+            and keeps_blocks(stored.tensor, window, wanted.partition)
+        )
+    if not is_direct:
+        home = default_layout(stored.tensor.partition.shape, machine, stored.tensor.dtype)
+    else:
+        home = _choose_storage(chooser, stored, wanted)
+        if not view.is_reshape and (inverse := view.inverse(view.shape)):
+            stored, back = replace(stored, ops=ops), inverse.as_ops
+    return Home(replace(stored, tensor=replace(stored.tensor, layout=home, in_dram="")), back)
+
+
+def home_in_dram(facts: Facts, value: Value, sharded: bool = False) -> Home:
+    load, back = _as_packed(facts, value)
+    if sharded and not load.ops:
+        load = replace(load, tensor=replace(load.tensor, in_dram="sharded"))
+    return Home(load, back)
+
+
+def _as_packed(facts: Facts, value: Value) -> Home:
+    """In DRAM. Block floats are stored along the axis of their blocks, or else as plain floats."""
+    name, rank, dtype = facts.storage_names.get(value, value.name), len(value.shape), value.dtype
+    loops = tuple((Cursor(index.name), facts.passes[index]) for index in facts.constants.get(value, ()))
+    axis = facts.blocked_axis(value) if dtype.format.block else -1
+    flip: ShapeOps = (Transpose((*range(rank - 2), rank - 1, rank - 2)),) if axis == -2 else ()
+    shape = (*value.shape[:-2], *value.shape[:-3:-1]) if flip else value.shape
+    tensor = in_dram(name, dtype if axis in (-1, -2) else dtype.plain, shape, loops, Content(name, "stored"))
+    return Home(
+        Load(value, tensor, "constant" if value in facts.constants else "input", flip), flip or (Reshape(value.shape),)
+    )
+
+
+def _choose_storage(chooser: Chooser, load: Load, wanted: Layout) -> Layout:
+    constant, shared = load.role == "constant", wanted.partition.replicas > 1
+    options = ["resident", "once", "single"] if constant else ["once", "single"]
+    storage = chooser.decide(
+        f"{load.tensor.name}.storage",
+        options if shared else options[:1],
+        rejected={} if constant else {"resident": "an input arrives once, and is not replicated by the host"},
+        fault=lambda text: None if text in options else "there is no such way to store it",
+    )
+    if storage == "resident" or not shared:
+        return wanted
+    if storage == "once":
+        return stored_once(wanted, load.tensor.dtype)
+    return Layout(first_replica(wanted.partition), wanted.panel)

@@ -1,0 +1,320 @@
+"""The mid IR: whole-device steps on tensors that have a layout."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import ClassVar, Literal, NamedTuple, TypeAlias
+
+import numpy as np
+from msgspec import Struct
+
+from tilewright.base.arrays import Ints, Shape
+from tilewright.base.contents import Content
+from tilewright.base.cursors import Cursor, Shift
+from tilewright.base.dtypes import DType
+from tilewright.base.tokens import Start, Wait
+from tilewright.frontend.graph.ir import Graph, Idiom, Node, Value
+from tilewright.machine.description import Machine
+from tilewright.machine.dram import Paged, Window
+from tilewright.machine.fabrics.patterns import Pattern, Turns
+from tilewright.machine.fabrics.topology import Topology
+from tilewright.mid.ir.layout import Layout, Partition, bytes_by_tile, largest_shard
+from tilewright.mid.ir.traffic import Traffic
+from tilewright.ops.blocks import Block
+from tilewright.ops.index_map import IndexRule
+from tilewright.ops.kernel import Kernel, StageResult
+from tilewright.ops.tolerance import NONE_STORED, Roundings
+from tilewright.ops.views import Cutout, ShapeOps
+
+
+class Tensor(Struct, frozen=True):
+    """Tensors of one name share their memory.
+
+    With a `stack` of (cursor, count) there is a slice like this for each pass of those loops, side by
+    side, and a step sees the slice of the current pass.
+    """
+
+    name: str
+    dtype: DType
+    layout: Layout
+    stack: tuple[tuple[Cursor, int], ...] = ()
+    holds: Content | None = None
+    in_dram: Literal["", "interleaved", "sharded"] = ""  # then its layout has only its shape
+
+    @property
+    def paged(self) -> Paged:
+        shape = (*(count for _, count in self.stack), *self.partition.shape)
+        return Paged(self.name, self.dtype, shape, self.in_dram == "sharded")
+
+    @property
+    def partition(self) -> Partition:
+        return self.layout.partition
+
+    @property
+    def slices(self) -> int:
+        return math.prod(count for _, count in self.stack)
+
+    @property
+    def largest(self) -> Block:
+        return largest_shard(self.layout, self.dtype)[0]
+
+    @property
+    def most_bytes(self) -> int:
+        """Of SRAM, on one tile."""
+        size = 0 if self.in_dram else largest_shard(self.layout, self.dtype)[1]
+        return size * self.slices if self.stack else size
+
+    def slice_bytes(self) -> Ints:
+        """By shard."""
+        sizes: Ints = self.layout.geometry(self.dtype).bytes(self.dtype)
+        return sizes
+
+    def bytes_by_tile(self, tile_count: int) -> Ints:
+        return bytes_by_tile(self.layout, self.dtype, tile_count) * (self.slices * (not self.in_dram))
+
+
+class Delivery(Struct, frozen=True):
+    """One tensor's share of a move. A staged one arrives in `staging`, and a `Reorder` finishes it."""
+
+    source: Tensor
+    target: Tensor
+    traffic: Traffic
+    staging: Tensor | None = None
+
+
+class Assembly(NamedTuple):
+    """A value is `ops` of a tensor of this `shape`, of which each of so many passes makes a `block`."""
+
+    shape: Shape
+    block: Cutout
+    passes: int
+    ops: ShapeOps
+
+
+class Probe(Struct, frozen=True):
+    """A graph value that a stage computes: `ops` of the tensor that `partition` describes."""
+
+    value: Value
+    result: StageResult
+    partition: Partition
+    ops: ShapeOps
+    roundings: Roundings = NONE_STORED
+    assemblies: tuple[Assembly, ...] = ()  # of the loops that make it, from the inside. The `ops` then give one block
+
+
+class Cost(NamedTuple):
+    """The cycles for which a step keeps each resource busy. Different resources can be busy at once."""
+
+    compute: int = 0
+    fabric: int = 0
+    dram: int = 0
+
+
+FREE = Cost()
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Step:
+    nodes: tuple[Node, ...] = ()  # that it works for
+    cost: Cost = FREE
+
+
+@dataclass(frozen=True)
+class Move(_Step, Start):
+    """Changes the layouts of some tensors."""
+
+    kind: ClassVar[Literal["move"]] = "move"
+    deliveries: tuple[Delivery, ...]
+
+    @property
+    def reads(self) -> tuple[Tensor, ...]:
+        return tuple(delivery.source for delivery in self.deliveries)
+
+    @property
+    def writes(self) -> tuple[Tensor, ...]:
+        return tuple(delivery.staging or delivery.target for delivery in self.deliveries)
+
+
+@dataclass(frozen=True)
+class Reorder(_Step):
+    """Each tile puts elements that it already has in their places."""
+
+    kind: ClassVar[Literal["copy"]] = "copy"
+    delivery: Delivery
+
+    @property
+    def reads(self) -> tuple[Tensor, ...]:
+        return (self.delivery.staging or self.delivery.source,)
+
+    @property
+    def writes(self) -> tuple[Tensor, ...]:
+        return (self.delivery.target,)
+
+
+@dataclass(frozen=True)
+class Compute(_Step):
+    """One call on every owner of `domain`, with the integer `arguments` of its shard.
+
+    With `turns`, which owners call and with what arguments depends on the pass of a loop. With a `shift`, only the
+    arguments do.
+    """
+
+    kind: ClassVar[Literal["compute"]] = "compute"
+    kernel: Kernel
+    operands: tuple[Tensor, ...]
+    results: tuple[Tensor, ...]
+    domain: Layout
+    arguments: Ints | None = field(default=None, compare=False)
+    scratch: tuple[Tensor, ...] = ()
+    probes: tuple[Probe, ...] = ()
+    turns: Turns | None = None
+    shift: Shift | None = field(default=None, compare=False)
+
+    @property
+    def reads(self) -> tuple[Tensor, ...]:
+        return self.operands
+
+    @property
+    def writes(self) -> tuple[Tensor, ...]:
+        return self.results + self.scratch
+
+
+@dataclass(frozen=True)
+class Chain(_Step, Start):
+    """A pipelined reduction, in lanes of shards that `previous` links.
+
+    From the end of its lane, each tile combines its `own` shard with what is `incoming`, and passes the
+    `outgoing` shard on. The first tile of a lane only receives: its call is the step that follows.
+    """
+
+    kind: ClassVar[Literal["chain"]] = "chain"
+    kernel: Kernel
+    own: Tensor
+    incoming: Tensor
+    outgoing: Tensor
+    position: Ints = field(compare=False)  # by shard, from 0 at the start of its lane
+    previous: Ints = field(compare=False)  # by shard
+    arguments: Ints = field(compare=False)
+
+    @property
+    def ends(self) -> tuple[Ints, Ints]:
+        """The tiles that send, and those that they send to."""
+        tiles, senders = self.own.partition.tiles[:, 0], np.flatnonzero(self.position)
+        return tiles[senders], tiles[self.previous[senders]]
+
+    def colours(self, topology: Topology) -> Ints:
+        """By shard, for its send. All the hops stream at once, so they are coloured together."""
+        (senders, receivers), colours = self.ends, np.zeros(len(self.position), np.int64)
+        colours[self.position > 0] = topology.colours(senders, np.arange(len(senders)), receivers[:, None])
+        return colours
+
+    @property
+    def reads(self) -> tuple[Tensor, ...]:
+        return (self.own, self.outgoing)
+
+    @property
+    def writes(self) -> tuple[Tensor, ...]:
+        return (self.incoming, self.outgoing)
+
+
+class Leg(NamedTuple):
+    """Each sender fills its receivers' shards of `target`, from `offset` bytes into its shard of `source`."""
+
+    pattern: Pattern
+    source: Tensor
+    target: Tensor
+    offset: int = 0
+
+
+@dataclass(frozen=True)
+class Relay(_Step, Start):
+    """Messages on a grid of `tiles`, between ends that depend on the pass of a loop. Outside it, that is 0."""
+
+    kind: ClassVar[Literal["move"]] = "move"
+    loop: str
+    tiles: Ints = field(compare=False)
+    legs: tuple[Leg, ...]
+
+    @property
+    def reads(self) -> tuple[Tensor, ...]:
+        return tuple(leg.source for leg in self.legs)
+
+    @property
+    def writes(self) -> tuple[Tensor, ...]:
+        return tuple(leg.target for leg in self.legs)
+
+
+class Indexing(NamedTuple):
+    """Integers on the tiles that move a window, by `stride` for each: one for all of it, or one for each row."""
+
+    tensor: Tensor
+    stride: int
+    rule: IndexRule
+    op: str
+    by_row: bool = False
+
+
+class Paging(NamedTuple):
+    """The tiles of `tensor` read it from a window on an `array` in DRAM, or write it there."""
+
+    array: Tensor
+    window: Window
+    tensor: Tensor
+    writes: bool = False
+    network: int = 0
+    indexings: tuple[Indexing, ...] = ()
+
+
+@dataclass(frozen=True)
+class Dma(_Step, Start):
+    kind: ClassVar[Literal["move"]] = "move"
+    parts: tuple[Paging, ...]
+
+    @property
+    def reads(self) -> tuple[Tensor, ...]:
+        indices = (indexing.tensor for part in self.parts for indexing in part.indexings)
+        return (*(part.tensor if part.writes else part.array for part in self.parts), *indices)
+
+    @property
+    def writes(self) -> tuple[Tensor, ...]:
+        return tuple(part.array if part.writes else part.tensor for part in self.parts)
+
+
+@dataclass(frozen=True)
+class Repeat:
+    index: str
+    count: int
+    body: tuple["Statement", ...]
+
+
+Step: TypeAlias = Move | Reorder | Compute | Chain | Relay | Dma
+Statement: TypeAlias = Step | Wait | Repeat
+
+
+class Load(Struct, frozen=True):
+    """The host writes `ops` of a value, reshaped, into a tensor: an input before each run, the others once."""
+
+    value: Value
+    tensor: Tensor
+    role: Literal["constant", "state", "input"]
+    ops: ShapeOps = ()
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    graph: Graph
+    machine: Machine
+    loads: tuple[Load, ...]
+    steps: tuple[Statement, ...]
+    outputs: Mapping[str, Tensor]
+    estimate: int
+    idioms: tuple[Idiom, ...] = ()  # that run as one op
+
+
+def each_step(steps: Sequence[Statement], passes: int = 1) -> Iterator[tuple[Step, int]]:
+    """Every step once, with the number of times that it runs."""
+    for step in steps:
+        if isinstance(step, Repeat):
+            yield from each_step(step.body, passes * step.count)
+        elif not isinstance(step, Wait):
+            yield step, passes

@@ -1,0 +1,86 @@
+"""A copy of some steps, for another pass of their loop and on other buffers."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, TypeVar
+
+from msgspec import structs
+
+from tilewright.base.cursors import Cursor
+from tilewright.base.tokens import Wait
+from tilewright.mid.ir.steps import (
+    Chain,
+    Compute,
+    Delivery,
+    Dma,
+    Move,
+    Paging,
+    Relay,
+    Reorder,
+    Repeat,
+    Statement,
+    Tensor,
+)
+
+Led = TypeVar("Led", bound=tuple[Cursor, *tuple[int, ...]])
+
+
+@dataclass(frozen=True)
+class Substitution:
+    """Tensors take the new `names`, and whatever counted the passes of the loop `index` counts as `cursor` does."""
+
+    names: Mapping[str, str]
+    index: str
+    cursor: Cursor
+
+    def of(self, steps: Sequence[Statement]) -> tuple[Statement, ...]:
+        return tuple(map(self._step, steps))
+
+    def _step(self, step: Statement) -> Statement:
+        match step:
+            case Wait():
+                return step
+            case Repeat():
+                return replace(step, body=self.of(step.body))
+            case Move():
+                return replace(step, deliveries=tuple(map(self._delivery, step.deliveries)))
+            case Reorder():
+                return replace(step, delivery=self._delivery(step.delivery))
+            case Dma():
+                return replace(step, parts=tuple(map(self._paging, step.parts)))
+            case Relay():
+                legs = (
+                    leg._replace(source=self._tensor(leg.source), target=self._tensor(leg.target)) for leg in step.legs
+                )
+                return replace(step, legs=tuple(legs))
+            case Chain():
+                own, incoming, outgoing = map(self._tensor, (step.own, step.incoming, step.outgoing))
+                return replace(step, own=own, incoming=incoming, outgoing=outgoing)
+            case Compute():
+                operands, results, scratch = (
+                    tuple(map(self._tensor, tensors)) for tensors in (step.operands, step.results, step.scratch)
+                )
+                shift = step.shift and step.shift._replace(terms=self._cursors(step.shift.terms))
+                return replace(step, operands=operands, results=results, scratch=scratch, shift=shift)
+
+    def _tensor(self, tensor: Tensor) -> Tensor:
+        return structs.replace(tensor, name=self.names[tensor.name]) if tensor.name in self.names else tensor
+
+    def _delivery(self, delivery: Delivery) -> Delivery:
+        staging = delivery.staging and self._tensor(delivery.staging)
+        return Delivery(self._tensor(delivery.source), self._tensor(delivery.target), delivery.traffic, staging)
+
+    def _paging(self, part: Paging) -> Paging:
+        window = part.window
+        window = structs.replace(window, moves=self._cursors(window.moves), slices=self._cursors(window.slices))
+        indexings = tuple(each._replace(tensor=self._tensor(each.tensor)) for each in part.indexings)
+        return part._replace(window=window, tensor=self._tensor(part.tensor), indexings=indexings)
+
+    def _cursors(self, entries: tuple[Led, ...]) -> tuple[Led, ...]:
+        """Of tuples that each start with a cursor."""
+        loop, first, step, *_ = self.cursor
+        changed: Any = (
+            (cursor._replace(loop=loop, first=first, step=step) if cursor.loop == self.index else cursor, *rest)
+            for cursor, *rest in entries
+        )
+        return tuple(changed)

@@ -1,0 +1,1 @@
+"""The graph, cut into the closed units that are planned together."""

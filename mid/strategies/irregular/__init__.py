@@ -1,0 +1,1 @@
+"""Ops whose work depends on indices."""

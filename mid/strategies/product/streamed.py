@@ -1,0 +1,282 @@
+"""Products whose operands stream from DRAM. Each tile keeps a block of the result, while K goes by in steps.
+
+The first tile of a row reads the left operand's block and multicasts it along the row, and the first of a column
+does so with the right one. The methods differ only in how the tiles are arranged.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from msgspec.structs import replace
+
+from tilewright.base.arrays import Ints, Shape, ceil_div, round_up
+from tilewright.base.cursors import Cursor
+from tilewright.base.dtypes import DType
+from tilewright.frontend.graph.ir import Node
+from tilewright.machine.fabrics.patterns import Multicast, area
+from tilewright.mid.cost import costs
+from tilewright.mid.emit.draft import Draft
+from tilewright.mid.emit.epilogue import OpenKernel
+from tilewright.mid.emit.paging import READS, WRITES
+from tilewright.mid.emit.strides import keeps_blocks, moved, window_on
+from tilewright.mid.emit.tiling.copies import paged
+from tilewright.mid.emit.tiling.cuts import Tiling, cut
+from tilewright.mid.emit.tiling.pipeline import stream, turns_of
+from tilewright.mid.ir import grids
+from tilewright.mid.ir.layout import Cuts, Layout, Partition, arranged, project, split, with_cuts
+from tilewright.mid.ir.steps import Leg, Paging, Relay, Tensor
+from tilewright.mid.strategies.systolic import choose_rectangle
+from tilewright.ops.kernel import one_stage
+from tilewright.ops.phases import Phases
+from tilewright.ops.tolerance import Joining, Roundings
+from tilewright.ops.views import Reshape, ShapeOps, Transpose
+
+METHODS = ("multicast-2d", "multicast-1d", "dram-sharded")
+_ROOM = 0.7  # of a tile's SRAM, that one product may plan to take
+_FLIP = Transpose((1, 0))
+
+
+class _Feed(NamedTuple):
+    """An operand's block in each slot, and what brings it there in a step of K."""
+
+    block: Callable[[Cursor, int], Tensor]
+    transfer: Callable[[Cursor, int], Paging | Leg | None]
+    flipped: bool = False
+
+
+def open_streamed(draft: Draft, node: Node, method: str, partials: DType, phases: Phases | None) -> OpenKernel | Tiling:
+    name, space, machine = node.result.name, node.index_map.extents, draft.machine
+    grain = math.lcm(*(machine.panel(v.dtype) or 4 for v in (*node.operands, node.result)), *_blocks_of(node))
+    tiles = _choose_tiles(draft, node, method, grain)
+    options = _block_options(draft, node, tiles.shape, grain, partials, method == "dram-sharded")
+    shares = [round_up(ceil_div(n, parts), grain) for n, parts in zip(space, (*tiles.shape, 1), strict=True)]
+
+    def in_full(text: str) -> str:
+        """K alone stands for a tile's whole share of the result."""
+        return text if "x" in text else f"{grids.spell(shares[:2])}x{text}"
+
+    def fault(text: str) -> str | None:
+        if grids.fault(text := in_full(text), (1 << 30,) * 3, (1, 1, 1), 1 << 90, ""):
+            return "a block is 3 positive numbers joined by x, rows x columns x K, or K alone"
+        is_whole = all(not n % grain or n >= extent for n, extent in zip(grids.read(text), space, strict=True))
+        return None if is_whole else f"each length must be a multiple of {grain}, or all of its axis"
+
+    chosen = draft.chooser.decide(f"{name}.block", options, fault=fault, rounding=True, axes=("rows", "columns", "K"))
+    block = tuple(map(min, grids.read(in_full(chosen)), shares, space))
+    tiles = tiles[: ceil_div(space[0], block[0]), : ceil_div(space[1], block[1])]
+    cuts = [
+        Cuts(np.minimum(np.arange(n + 1) * length, extent))
+        for n, length, extent in zip(tiles.shape, block, space, strict=False)
+    ]
+    result = arranged(cuts, tiles)
+
+    def start(draft: Draft, own: Node) -> OpenKernel:
+        return _Streamed(draft, own, tiles, block[2], result, own is node).open(method, partials, phases)
+
+    if result.shape == space[:2]:
+        return start(draft, node)
+    passes = [cut(space[axis], result.shape[axis], {axis: axis, 2: axis}) for axis in (0, 1)]
+    shapes = {0: space[::2], 1: space[:0:-1], 2: space[:2]}
+    # As in the vendor's kernel, nothing of one pass overlaps the next.
+    return Tiling([each for each in passes if each.count > 1], start, shapes, overlaps=False)
+
+
+def _blocks_of(node: Node) -> list[int]:
+    return [value.dtype.format.block or 1 for value in (*node.operands, node.result)]
+
+
+def _choose_tiles(draft: Draft, node: Node, method: str, grain: int) -> Ints:
+    """`[row, column]` of blocks of the result."""
+    (rows, columns, _), machine, key = node.index_map.extents, draft.machine, f"{node.result.name}.grid"
+    if method == "dram-sharded":
+        assert machine.dram
+        draft.chooser.decide(key, ["all"], rounding=True)
+        return np.array([list(dict.fromkeys(machine.fabric.tiles_at_banks(machine.grid, machine.dram).tolist()))])
+    tiles = choose_rectangle(draft, key, (machine.tile_count,) * 2, rounding=True)
+    if method == "multicast-2d":
+        return tiles
+    return tiles.reshape(1, -1) if rows <= columns else tiles.reshape(-1, 1)
+
+
+def _block_options(draft: Draft, node: Node, grid: Shape, grain: int, partials: DType, one_pass: bool) -> list[str]:
+    """The largest blocks that fit with room to spare, each with a few steps of K: first some that divide it."""
+    (*shape, depth), room = node.index_map.extents, draft.machine.tensor_bytes
+    left, right = (value.dtype.format.packed_bits / 8 for value in node.operands)
+    shares, options = [ceil_div(n, parts) for n, parts in zip(shape, grid, strict=True)], list[str]()
+    dividing = [n for n in grids.divisors(depth) if not n % grain] or [grain << power for power in range(8)]
+    passes = [1, 1]
+    while len(options) < 6:
+        rows, columns = (
+            min(round_up(ceil_div(n, p), grain), whole) for n, p, whole in zip(shares, passes, shape, strict=True)
+        )
+        spare = _ROOM * room - rows * columns * (partials.size + node.result.dtype.size / 2)
+        most = min(spare / (2 * (rows * left + columns * right)), max(grain, depth / 4))
+        steps = [n for n in dividing if n <= most] or [grain] * (max(rows, columns) <= grain or one_pass)
+        options += [
+            grids.spell([rows, columns, min(n, depth)]) for n in steps[::-1][: 5 if one_pass else 6 : 2 - one_pass]
+        ]
+        if one_pass or max(rows, columns) <= grain or (options and passes == [1, 1]):
+            break
+        passes[rows <= columns] += 1 + passes[rows <= columns] // 4
+    return list(dict.fromkeys(options + _block_in_sram(node, grid, grain, partials, room) * (not one_pass)))
+
+
+def _block_in_sram(node: Node, grid: Shape, grain: int, partials: DType, room: int) -> list[str]:
+    """One that keeps the left operand and the result there: one pass, with as many steps on each tile of a row."""
+    *shape, depth = node.index_map.extents
+    rows, columns = (min(round_up(ceil_div(n, parts), grain), n) for n, parts in zip(shape, grid, strict=True))
+    left, right, result = (value.dtype.format.packed_bits / 8 for value in (*node.operands, node.result))
+    spare = room - rows * (columns * (partials.size + result) + depth * left / grid[1])
+    dealt = [n for n in grids.divisors(depth) if not (n % grain or depth % (n * grid[1]))]
+    return [grids.spell([rows, columns, n]) for n in dealt if 2 * n * (rows * left + columns * right) <= spare][-1:]
+
+
+@dataclass
+class _Streamed:
+    """K goes by in steps of `depth`. Unless it is `alone`, this is one of several passes over the result."""
+
+    draft: Draft
+    node: Node
+    tiles: Ints
+    depth: int
+    result: Partition
+    alone: bool
+
+    @property
+    def steps(self) -> int:
+        return ceil_div(self.node.index_map.extents[2], self.depth)
+
+    @property
+    def index(self) -> str:
+        return f"{self.node.result.name} step"
+
+    def open(self, method: str, partials: DType, phases: Phases | None) -> OpenKernel:
+        draft, node, result = self.draft, self.node, self.node.result
+        feeds = [self._feed(0, False), self._feed(1, method == "dram-sharded")]
+        layout = Layout(self.result, draft.machine.panel(partials))
+        total = draft.tensor(f"{result.name}, total", partials, layout)
+        attrs: dict[str, Any] = {"phases": phases, "flipped": tuple(feed.flipped for feed in feeds)}
+        multiply = one_stage("gemm", 3, partials, **attrs)
+
+        def load(step: Cursor, slot: int) -> list[str]:
+            return self._start([feed.transfer(step, slot) for feed in reversed(feeds)])
+
+        def call(step: Cursor, slot: int) -> None:
+            if not (step.loop or step.first):
+                draft.clear(total, node)
+            draft.compute(multiply, [*(feed.block(step, slot) for feed in feeds), total], [total], layout, [node])
+
+        stream(draft, node, self.index, self.steps, load, call)
+        kernel = OpenKernel(draft, layout)
+        lengths = np.diff(np.minimum(np.arange(self.steps + 1) * self.depth, node.index_map.extents[2]))
+        roundings = Roundings(
+            partials, (tuple(lengths.tolist()),), (Joining((self.steps,), True),), result.name, phases
+        )
+        made = kernel.add("cast", [kernel.read(total)], result.dtype)
+        kernel.define(node, made, (Reshape(result.shape),), roundings)
+        return kernel
+
+    def _start(self, transfers: list[Paging | Leg | None]) -> list[str]:
+        draft, tokens = self.draft, []
+        if reads := [each for each in transfers if isinstance(each, Paging)]:
+            tokens.append(draft.start_dma(reads, [self.node]))
+        if legs := tuple(each for each in transfers if isinstance(each, Leg)):
+            relay = Relay(self.index, self.tiles, legs, nodes=(self.node,))
+            tokens.append(draft.start(relay, costs.relay_cost(draft.machine, relay)))
+        return tokens
+
+    def _partition(self, operand: int) -> Partition:
+        """Of one step's block."""
+        shared = project(self.result, (0, None) if operand == 0 else (None, 1))
+        return with_cuts(shared, 1 - operand, split(self.depth))
+
+    def _buffers(self, operand: int, dtype: DType, partition: Partition) -> list[Tensor]:
+        name, panel = f"{self.node.result.name}, {('left', 'right')[operand]} block", self.draft.machine.panel(dtype)
+        return [self.draft.tensor(name, dtype, Layout(partition, panel, pads_every_row=True)) for _ in range(2)]
+
+    def _feed(self, operand: int, sharded: bool) -> _Feed:
+        """What is in SRAM stays there, if it can be dealt out in whole steps."""
+        draft, value = self.draft, self.node.operands[operand]
+        is_whole = self.alone and not self.node.index_map.extents[2] % self.depth
+        if draft.locate_in_dram(value, sharded) or not is_whole:
+            return self._from_dram(operand)
+        own, holders = self.result.cuts[operand], self.tiles.shape[1 - operand]
+        if holders > 1 and not self.steps % holders and own.sizes.min() == own.largest:
+            return self._from_holders(operand, holders)
+        if own.largest * value.dtype.row_bytes(self.steps * self.depth) > _ROOM * draft.machine.tensor_bytes:
+            return self._from_dram(operand)
+        whole = self._by_step(operand, (self.steps,), self._partition(operand))
+        return _Feed(lambda step, slot: _slice(whole, step), lambda step, slot: None)
+
+    def _by_step(self, operand: int, leading: Shape, partition: Partition) -> Tensor:
+        """The whole operand, with K's steps as its leading axes. The first of those is never cut."""
+        value, read = self.node.operands[operand], self.node.index_map.reads[operand]
+        partition = Partition((split(leading[0]), *partition.cuts), partition.owners)
+        ops: ShapeOps = (Reshape(partition.shape),)
+        if operand == 0:
+            count = len(leading)
+            ops = (
+                Reshape((partition.shape[-2], *leading, self.depth)),
+                Transpose((*range(1, count + 1), 0, count + 1)),
+            )
+        layout = Layout(partition, self.draft.machine.panel(value.dtype), pads_every_row=True)
+        route = f"{self.node.result.name}.route{operand + 1}"
+        return self.draft.fetch(value, layout, self.node.result, (*read.ops, *ops), route, rearranges=True)
+
+    def _from_holders(self, operand: int, holders: int) -> _Feed:
+        """The tiles of a line hold its steps in turn, and each multicasts its own."""
+        block, tiles = self._partition(operand), self.tiles.T if operand == 0 else self.tiles
+        held = self._by_step(
+            operand, (self.steps // holders, holders), arranged([split(holders, holders), *block.cuts], tiles)
+        )
+        buffers, (height, width) = self._buffers(operand, held.dtype, block), self.tiles.shape
+
+        def transfer(step: Cursor, slot: int) -> Leg:
+            turns = range(turns_of(self.steps) if step.loop else 1)
+            turn = np.array([[step.at({self.index: number}) % holders] for number in turns])
+            senders = (
+                area((height, width), np.arange(height) == turn)
+                if operand
+                else area((height, width), first=turn, last=turn + 1)
+            )
+            return Leg(
+                Multicast(1 - operand, senders, area((height, width))),
+                _slice(held, step.digit(holders, 0)),
+                buffers[slot],
+            )
+
+        return _Feed(lambda step, slot: buffers[slot], transfer)
+
+    def _from_dram(self, operand: int) -> _Feed:
+        """Block floats that were stored transposed are read as they lie."""
+        draft, value, partition = self.draft, self.node.operands[operand], self._partition(operand)
+        ops, placed, flipped = self.node.index_map.reads[operand].ops, draft.locate_in_dram(value), False
+        if placed and placed.tensor.dtype.format.block:
+            window, turned = window_on(placed.tensor, (*placed.ops, *ops, _FLIP)), project(partition, (1, 0))
+            if window and window.shape[1] > 1 and keeps_blocks(placed.tensor, window, turned):
+                ops, partition, flipped = (*ops, _FLIP), turned, True
+
+        def suits(array: Tensor, ops: ShapeOps) -> bool:
+            window = window_on(array, ops)
+            return window is not None and keeps_blocks(array, window, partition)
+
+        placed = paged(draft, value, ops, self.node, suits)
+        array, window = placed.tensor, window_on(placed.tensor, placed.ops)
+        buffers, depth_axis = self._buffers(operand, array.dtype, partition), int(operand == flipped)
+        # As the vendor does, a left operand that is multicast too takes the other network.
+        network = WRITES if operand == 0 and min(self.tiles.shape) > 1 else READS
+
+        def transfer(step: Cursor, slot: int) -> Paging:
+            assert window
+            return Paging(array, moved(window, (step, depth_axis, self.depth)), buffers[slot], network=network)
+
+        return _Feed(lambda step, slot: buffers[slot], transfer, flipped)
+
+
+def _slice(tensor: Tensor, cursor: Cursor) -> Tensor:
+    first, *rest = tensor.partition.cuts
+    layout = replace(tensor.layout, partition=Partition(tuple(rest), tensor.partition.owners))
+    return replace(tensor, layout=layout, stack=(*tensor.stack, (cursor, first.extent)))
