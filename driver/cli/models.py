@@ -25,7 +25,7 @@ from tilewright.frontend.data.numpy_files import OUTPUTS, write_outputs
 from tilewright.frontend.graph.ir import Graph
 from tilewright.frontend.language.printer import print_graph
 from tilewright.low.printer import print_program, print_tile
-from tilewright.mid.ir.printer import print_plan
+from tilewright.mid.printer import print_plan
 from tilewright.running.result import Result
 from tilewright.runtime.profile.diff import balance, compare
 from tilewright.runtime.profile.naming import Naming
