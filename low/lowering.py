@@ -39,6 +39,7 @@ from tilewright.low.program import (
     whole_shards,
 )
 from tilewright.machine.fabrics.patterns import messages_coded
+from tilewright.machine.fabrics.protocol import network_of
 from tilewright.mid.cost.costs import copy_traits
 from tilewright.mid.cost.schedule import exposed
 from tilewright.mid.ir import steps as mid
@@ -122,7 +123,7 @@ class _Lowering:
             label = next(self.unused_labels)
             match step:
                 case mid.Move():
-                    parts = tuple(map(self._transfers, step.deliveries))
+                    parts = tuple(itertools.starmap(self._transfers, enumerate(step.deliveries)))
                     yield self.palette.paint(Exchange(label, parts, token=step.token, switched=step.switched))
                 case mid.Reorder():
                     yield self._copy(label, step.delivery)
@@ -146,10 +147,11 @@ class _Lowering:
         shards, extents = self._whole(part.tensor.name, part.tensor), part.tensor.partition.extents()
         return DramAccess(part.array.paged, part.window, shards, extents, part.writes, part.network, indices)
 
-    def _transfers(self, delivery: mid.Delivery) -> Transfers:
+    def _transfers(self, part: int, delivery: mid.Delivery) -> Transfers:
         table = self.messages[delivery.traffic]
         source = self._address(delivery.source, table.senders)
-        return Transfers(table, source, self._address(delivery.staging or delivery.target, table.receivers))
+        target = self._address(delivery.staging or delivery.target, table.receivers)
+        return Transfers(table, source, target, network=network_of(part))
 
     def _relay(self, label: Label, step: mid.Relay) -> RelayExchange:
         legs = []
@@ -199,9 +201,9 @@ class _Lowering:
 
         colours = self.palette.paint_chain(label, chain)
 
-        def hop(rows: Ints, source: Address) -> Transfers:
+        def hop(part: int, rows: Ints, source: Address) -> Transfers:
             ahead = chain.previous[rows]
-            return whole_shards(call.tiles, rows, ahead[:, None], source, incoming, sizes[ahead], colours)
+            return whole_shards(call.tiles, rows, ahead[:, None], source, incoming, sizes[ahead], colours, network_of(part))
 
         for rows in reversed(list(equal_rows(chain.position[:, None]))[1:]):
             ends, inner = rows[is_end[rows]], rows[~is_end[rows]]
@@ -209,7 +211,8 @@ class _Lowering:
                 yield Wait(chain.token, "first word" if chain.kernel.streamed else "arrived")
                 yield call.take(inner)
                 yield Wait(chain.token, "sent")
-            parts = tuple(hop(some, source) for some, source in ((ends, own), (inner, outgoing)) if len(some))
+            senders = [(some, source) for some, source in ((ends, own), (inner, outgoing)) if len(some)]
+            parts = tuple(hop(part, *each) for part, each in enumerate(senders))
             yield Exchange(label, parts, stream=chain.kernel.streamed, token=chain.token, switched=chain.switched)
 
 

@@ -21,7 +21,7 @@ from tilewright.low.messages import Messages, Receives, Sends, bank_bytes, throu
 from tilewright.machine.description import Machine
 from tilewright.machine.dram import Paged, Window, requests
 from tilewright.machine.fabrics.patterns import Pattern, Turns
-from tilewright.machine.fabrics.protocol import BankAccess
+from tilewright.machine.fabrics.protocol import BankAccess, network_of
 from tilewright.ops.blocks import Block
 from tilewright.ops.index_map import IndexRule
 from tilewright.ops.kernel import Kernel, Signature, StageResult
@@ -166,13 +166,15 @@ class Call:
 class Transfers:
     """The messages that fill one buffer, at their addresses.
 
-    `source` is shaped like their senders, and `target` like their receivers. On a mesh each audience has a colour.
+    `source` is shaped like their senders, and `target` like their receivers. On a mesh each audience has a colour,
+    and on a torus all the messages take one `network`.
     """
 
     messages: Messages
     source: Address
     target: Address
     colours: Ints | None = None
+    network: int = 0
 
     @property
     def sends(self) -> Sends:
@@ -227,10 +229,10 @@ class RelayExchange(Start):
         if key not in self._recent:
             if len(self._recent) > min(max(self.tiles.shape), REMEMBERED_PLACES // self.tiles.size):
                 del self._recent[next(iter(self._recent))]
+            groups = ((ends, leg) for leg in self.legs for ends in leg.pattern.groups(number))
             parts = tuple(
-                whole_shards(self.tiles.ravel(), senders, receivers, source, target, size, colours)
-                for pattern, source, target, size, colours in self.legs
-                for senders, receivers in pattern.groups(number)
+                whole_shards(self.tiles.ravel(), *ends, *leg[1:], network_of(part, relayed=True))
+                for part, (ends, leg) in enumerate(groups)
             )
             exchange = Exchange(self.label, parts, token=self.token, switched=self.switched)
             self._recent[key] = exchange if parts else None
@@ -245,13 +247,14 @@ def whole_shards(
     target: Address,
     size: Ints | int,
     colours: Ints | None,
+    network: int,
 ) -> Transfers:
     """One message from each of `senders` to its row of `receivers`. Those index the tiles, addresses and colours."""
     audience, zeros = np.arange(len(senders)), np.zeros_like(senders)
     sends = Sends(tiles[senders], audience, zeros, zeros + size, zeros + 1, zeros, zeros)
     receives, own = Receives(sends.sender, audience, sends.size), None if colours is None else colours[senders]
     messages = Messages(sends, receives, sends.sender, tiles[receivers], audience, zeros)
-    return Transfers(messages, source.take(senders), target.take(receivers), own)
+    return Transfers(messages, source.take(senders), target.take(receivers), own, network)
 
 
 class Strided(NamedTuple):

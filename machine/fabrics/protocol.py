@@ -16,6 +16,14 @@ from tilewright.machine.fields import Basis, Rate, Section
 Extent: TypeAlias = tuple[int, int]  # the width and the height of the tiles in use
 
 
+def network_of(part: int, relayed: bool = False) -> int:
+    """The network that a part of a move takes, on a fabric that has two.
+
+    The parts take them in turn. A relay shares its passes with reads from DRAM, so it begins with the second.
+    """
+    return (part + relayed) % 2
+
+
 class MoveCost(NamedTuple):
     """`code_bytes` are of SRAM on the busiest tile. `switched` flows are too many for a colour each."""
 

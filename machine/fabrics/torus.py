@@ -15,7 +15,7 @@ from tilewright.base.dtypes import WORD
 from tilewright.base.errors import Error
 from tilewright.machine.dram import Dram
 from tilewright.machine.fabrics.patterns import Pattern
-from tilewright.machine.fabrics.protocol import BankAccess, Cargo, Extent, Hops, MoveCost
+from tilewright.machine.fabrics.protocol import BankAccess, Cargo, Extent, Hops, MoveCost, network_of
 from tilewright.machine.fabrics.topology import Topology, offsets
 from tilewright.machine.fabrics.torus_networks import Strain, TorusFigures, cycles_of, networks_of
 
@@ -51,7 +51,7 @@ class TorusFabric(TorusFigures, frozen=True, kw_only=True, tag="torus"):
         return np.array(taken)
 
     def move_cost(self, extent: Extent, cargoes: Sequence[Cargo]) -> MoveCost:
-        loads = [_cargo_load(self, extent, cargo, part % 2) for part, cargo in enumerate(cargoes)]
+        loads = [_cargo_load(self, extent, cargo, network_of(part)) for part, cargo in enumerate(cargoes)]
         return MoveCost(cycles_of(loads))
 
     def rough_cycles(self, size: Ints | int, tiles: Ints) -> Array:
@@ -63,7 +63,7 @@ class TorusFabric(TorusFigures, frozen=True, kw_only=True, tag="torus"):
         networks, flat = networks_of(self, extent, None), tiles.ravel()
         groups = ((each, size) for pattern, size in legs for each in pattern.groups(len(pattern.senders.first) // 2))
         flows = [
-            networks.writes(flat[a], flat[b], size + 0 * a, 1 + 0 * a, 1 - n % 2)
+            networks.writes(flat[a], flat[b], size + 0 * a, 1 + 0 * a, network_of(n, relayed=True))
             for n, ((a, b), size) in enumerate(groups)
         ]
         return MoveCost(cycles_of(list(map(networks.load, flows))) if flows else 0)

@@ -175,16 +175,8 @@ class _Run:
 
     def _exchange(self, step: Step, execution: int, now: Exchange) -> None:
         refuse_deadlock(step.label, now.parts)
-        tables = [part.messages for part in now.parts]
-        # A relay shares its passes with reads from DRAM, which take the first network.
-        first = step is not now
-        self._start(
-            step,
-            now.token,
-            execution,
-            tables,
-            (_batch(self._networks, t, (n + first) % 2) for n, t in enumerate(tables)),
-        )
+        batches = (_batch(self._networks, part.messages, part.network) for part in now.parts)
+        self._start(step, now.token, execution, now.parts, batches)
 
     def _start(
         self, step: Step, token: str, execution: int, sources: Sequence[object], batches: Iterator[Batch]

@@ -1,5 +1,7 @@
 """Low programs written by hand, with times and traffic but no memory, for the timing engines and their witnesses."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from tilewright.base.dtypes import F32
@@ -31,7 +33,7 @@ class Sketch(Charges):
         return self
 
     def start(self, *parts, **options):
-        label = self._label("move")
+        label, parts = self._label("move"), tuple(replace(each, network=n % 2) for n, each in enumerate(parts))
         self.steps.append(low.Exchange(label, parts, token=f"t{label.number}", **options))
         self.open += [Wait(self.steps[-1].token, until) for until in ("arrived", "sent")]
         return self

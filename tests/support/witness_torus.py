@@ -8,7 +8,7 @@ from fractions import Fraction
 from witness import Record
 
 from tilewright.base.tokens import Start, Wait
-from tilewright.low.program import DramExchange, RelayExchange, executed
+from tilewright.low.program import DramExchange, executed
 
 STEPS = {"east": (1, 0), "south": (0, 1), "north": (0, -1), "west": (-1, 0)}
 HEADINGS = (("east", "south"), ("north", "west"))
@@ -128,7 +128,7 @@ class Chip:
         if isinstance(step, DramExchange):
             return [batch for access in step.accesses(passes) for batch in self.paging(access)]
         parts = now.parts if (now := step.at(passes)) else ()
-        return [self.sending(part, (n + isinstance(step, RelayExchange)) % 2) for n, part in enumerate(parts)]
+        return [self.sending(part, part.network) for part in parts]
 
 
 def written_out(program, charges, chip):
