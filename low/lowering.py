@@ -203,7 +203,9 @@ class _Lowering:
 
         def hop(part: int, rows: Ints, source: Address) -> Transfers:
             ahead = chain.previous[rows]
-            return whole_shards(call.tiles, rows, ahead[:, None], source, incoming, sizes[ahead], colours, network_of(part))
+            return whole_shards(
+                call.tiles, rows, ahead[:, None], source, incoming, sizes[ahead], colours, network_of(part)
+            )
 
         for rows in reversed(list(equal_rows(chain.position[:, None]))[1:]):
             ends, inner = rows[is_end[rows]], rows[~is_end[rows]]

@@ -231,7 +231,15 @@ class RelayExchange(Start):
                 del self._recent[next(iter(self._recent))]
             groups = ((ends, leg) for leg in self.legs for ends in leg.pattern.groups(number))
             parts = tuple(
-                whole_shards(self.tiles.ravel(), *ends, *leg[1:], network_of(part, relayed=True))
+                whole_shards(
+                    self.tiles.ravel(),
+                    *ends,
+                    leg.source,
+                    leg.target,
+                    leg.size,
+                    leg.colours,
+                    network_of(part, relayed=True),
+                )
                 for part, (ends, leg) in enumerate(groups)
             )
             exchange = Exchange(self.label, parts, token=self.token, switched=self.switched)

@@ -20,7 +20,7 @@ class ExchangeFabric(FabricTable, frozen=True, kw_only=True, tag="exchange"):
     message_code_bytes: Whole
     sync_cycles: Whole
 
-    engine: ClassVar[Literal["barrier"]] = "barrier"
+    engine: ClassVar[Literal["exchange"]] = "exchange"
     overlaps: ClassVar[bool] = False
     palette: ClassVar[None] = None
 

@@ -87,8 +87,8 @@ class Fabric(Protocol):
     def basis(self) -> Basis: ...
 
     @property
-    def engine(self) -> Literal["barrier", "routed", "torus"]:
-        """The file of `runtime/timing` that times it."""
+    def engine(self) -> Literal["exchange", "mesh", "torus"]:
+        """The module of `runtime/timing` that times it."""
 
     @property
     def overlaps(self) -> bool:

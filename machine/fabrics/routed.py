@@ -25,7 +25,7 @@ class RoutedFabric(FabricTable, frozen=True, kw_only=True):
     reroute_cycles: Whole
     queues_multicasts: bool = False
 
-    engine: ClassVar[Literal["routed"]] = "routed"
+    engine: ClassVar[Literal["mesh"]] = "mesh"
     overlaps: ClassVar[bool] = True
     message_cycles: ClassVar[int] = 0
     message_code_bytes: ClassVar[int] = 0

@@ -9,7 +9,7 @@ import tilewright as tw
 from tilewright.compiling import confirm
 from tilewright.compiling.compiler import Program
 from tilewright.frontend.data.binding import bind
-from tilewright.runtime.timing import barrier
+from tilewright.runtime.timing import exchange
 
 MODEL = """
 input ids: i32[6]
@@ -70,7 +70,7 @@ def test_where_the_data_decides_the_time_the_exchanges_are_still_scheduled_once(
     params, inputs = split(program, 0)
     session = tw.Session(program, params)
     first = session.run(inputs)
-    monkeypatch.delattr(barrier, "run_ports")
+    monkeypatch.delattr(exchange, "run_ports")
     assert first.counted
     assert session.run(inputs).cycles == first.cycles
 

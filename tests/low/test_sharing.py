@@ -11,7 +11,7 @@ from tilewright.base.progress import pass_progress
 from tilewright.base.sharing import forget_results, once_per_table
 from tilewright.low.lowering import lower
 from tilewright.low.program import Exchange, written
-from tilewright.runtime.timing import barrier
+from tilewright.runtime.timing import exchange
 
 
 def layers(count, machine=("ipu21", 6), width=28):
@@ -29,7 +29,7 @@ def test_more_layers_need_no_more_tables_or_schedules(monkeypatch):
     few, many, calls = layers(4), layers(12), []
     assert len(tables(many.built.low)) == len(tables(few.built.low)) > 0
     forget_results()
-    monkeypatch.setattr(barrier, "run_ports", lambda *given, run=barrier.run_ports: calls.append(1) or run(*given))
+    monkeypatch.setattr(exchange, "run_ports", lambda *given, run=exchange.run_ports: calls.append(1) or run(*given))
     cycles, first = tw.run(few, timing_only=True).cycles, len(calls)
     assert tw.run(many, timing_only=True).cycles > 2 * cycles
     assert len(calls) == first > 0

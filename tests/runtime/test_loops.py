@@ -10,10 +10,11 @@ from agreement import assert_path_is_real, assert_witness_agrees
 from witness_programs import Sketch, part, random_relays, random_sketch
 
 import tilewright as tw
-from tilewright.runtime.timing import routed, routed_history, routed_loops, routed_sweeper, routed_windows, spans
+from tilewright.runtime.timing import mesh, spans
 from tilewright.runtime.timing.charges import Charges, Deadlock
-from tilewright.runtime.timing.routed_events import time_by_events
-from tilewright.runtime.timing.routed_timeline import Timeline
+from tilewright.runtime.timing.mesh import history, loops, sweeper, windows
+from tilewright.runtime.timing.mesh.events import time_by_events
+from tilewright.runtime.timing.mesh.timeline import Timeline
 
 MESHES = [
     tw.load_machine("wse2", tiles, changes)
@@ -23,7 +24,7 @@ MESHES = [
 
 
 def by_sweeps(program, charges):
-    return routed.time_by_sweeps(Timeline(program), charges)
+    return mesh.time_by_sweeps(Timeline(program), charges)
 
 
 def by_tile(timing):
@@ -60,19 +61,19 @@ def random_loop(seed, passes):
 @pytest.fixture
 def cramped(monkeypatch):
     """Short windows and chapters, and a count of the ways in which the sweeps went on."""
-    monkeypatch.setattr(routed, "FIRST_WINDOW", 1000)
-    monkeypatch.setattr(routed, "FIRST_MARGIN", 4)
-    monkeypatch.setattr(routed_history, "LOG_BYTES", 5000)
-    monkeypatch.setattr(routed_sweeper, "MANY_FLOWS", 2)
+    monkeypatch.setattr(mesh, "FIRST_WINDOW", 1000)
+    monkeypatch.setattr(mesh, "FIRST_MARGIN", 4)
+    monkeypatch.setattr(history, "LOG_BYTES", 5000)
+    monkeypatch.setattr(sweeper, "MANY_FLOWS", 2)
     seen = Counter()
 
     def counted(owner, name):
         function = getattr(owner, name)
         monkeypatch.setattr(owner, name, lambda *given: (seen.update([name]), function(*given))[1])
 
-    counted(routed_loops.SweptRun, "_repeat")
-    counted(routed_history.Checkpoint, "restored")
-    counted(routed_windows, "_simulate")
+    counted(loops.SweptRun, "_repeat")
+    counted(history.Checkpoint, "restored")
+    counted(windows, "_simulate")
     return seen
 
 
@@ -116,7 +117,7 @@ def test_sweeps_equal_the_event_engine_on_compiled_loops(machine, text, pins):
 
 def test_the_memory_of_a_contended_loop_does_not_follow_its_passes(cramped, monkeypatch):
     monkeypatch.setattr(spans, "DETAILED_SPANS", 0)
-    monkeypatch.setattr(routed, "FIRST_WINDOW", 8000)
+    monkeypatch.setattr(mesh, "FIRST_WINDOW", 8000)
     machine = tw.load_machine("wse2", "200x2")
     crossing = [[(row + x, [row + x + 2], 40) for row in (0, 200) for x in range(o, 196, 4)] for o in (0, 1)]
 

@@ -6,9 +6,9 @@ import witness_routed
 from tilewright.machine.fabrics.topology import DIRECTIONS
 from tilewright.runtime.timing import spans
 from tilewright.runtime.timing.engines import time_program
-from tilewright.runtime.timing.routed_engine import QUEUED
-from tilewright.runtime.timing.routed_events import EventRun
-from tilewright.runtime.timing.routed_timeline import Timeline
+from tilewright.runtime.timing.mesh.engine import QUEUED
+from tilewright.runtime.timing.mesh.events import EventRun
+from tilewright.runtime.timing.mesh.timeline import Timeline
 
 
 def ends(timing, kind):

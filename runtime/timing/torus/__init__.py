@@ -26,7 +26,7 @@ from tilewright.machine.fields import BASES
 from tilewright.runtime.timing import spans
 from tilewright.runtime.timing.charges import Charges, Work, refuse_deadlock, tracked_execution
 from tilewright.runtime.timing.spans import COMPUTE, TRANSFER, WAIT, Columns, Recorder, Segment, Timing
-from tilewright.runtime.timing.torus_queues import passed
+from tilewright.runtime.timing.torus.queues import passed
 
 NOTHING = -1
 _HEADINGS = (("east", "south"), ("west", "north"))  # by network: along a row, and along a column

@@ -10,11 +10,11 @@ from tilewright.base.jit import jit
 from tilewright.base.tokens import Start, Wait
 from tilewright.low.program import Call, Copy, Exchange, RelayExchange
 from tilewright.machine.fields import BASES
-from tilewright.runtime.timing.routed_engine import AT_ONCE, NOTHING, QUEUED
-from tilewright.runtime.timing.routed_history import History
-from tilewright.runtime.timing.routed_sweep import COUNT, DURATION, FIRST, SENDER, STRIDE, PassFlows
-from tilewright.runtime.timing.routed_sweeper import Entry, Sweeper
-from tilewright.runtime.timing.routed_timeline import Moment
+from tilewright.runtime.timing.mesh.engine import AT_ONCE, NOTHING, QUEUED
+from tilewright.runtime.timing.mesh.history import History
+from tilewright.runtime.timing.mesh.sweep import COUNT, DURATION, FIRST, SENDER, STRIDE, PassFlows
+from tilewright.runtime.timing.mesh.sweeper import Entry, Sweeper
+from tilewright.runtime.timing.mesh.timeline import Moment
 from tilewright.runtime.timing.spans import COMPUTE, TRANSFER, WAIT, Segment
 
 REMEMBERED = 8  # rows, with their flows

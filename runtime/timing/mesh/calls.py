@@ -10,7 +10,7 @@ from tilewright.machine.description import Machine
 from tilewright.machine.fields import BASES
 from tilewright.machine.pricing import price
 from tilewright.runtime.timing.charges import Charges, Work
-from tilewright.runtime.timing.routed_sweep import Calls
+from tilewright.runtime.timing.mesh.sweep import Calls
 
 PRICED_AT_ONCE = 1 << 16  # calls
 

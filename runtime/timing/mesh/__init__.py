@@ -6,12 +6,12 @@ from dataclasses import replace
 from tilewright.base.errors import Error
 from tilewright.low.program import Call, Copy, DramExchange, TileProgram
 from tilewright.runtime.timing.charges import Charges
-from tilewright.runtime.timing.routed_events import time_by_events
-from tilewright.runtime.timing.routed_flows import Unmatched
-from tilewright.runtime.timing.routed_loops import Contention, SweptRun
-from tilewright.runtime.timing.routed_sweeper import OutOfOrder, Overtaken, Sweeper
-from tilewright.runtime.timing.routed_timeline import Timeline
-from tilewright.runtime.timing.routed_windows import LEAST_WIDTH, TooShort
+from tilewright.runtime.timing.mesh.events import time_by_events
+from tilewright.runtime.timing.mesh.flows import Unmatched
+from tilewright.runtime.timing.mesh.loops import Contention, SweptRun
+from tilewright.runtime.timing.mesh.sweeper import OutOfOrder, Overtaken, Sweeper
+from tilewright.runtime.timing.mesh.timeline import Timeline
+from tilewright.runtime.timing.mesh.windows import LEAST_WIDTH, TooShort
 from tilewright.runtime.timing.spans import Timing
 
 # In tile steps: one tile's share of one pass of one step.

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from tilewright.base.arrays import Ints
-from tilewright.runtime.timing.routed_sweep import CLOCK
-from tilewright.runtime.timing.routed_sweeper import Flight, Progress
+from tilewright.runtime.timing.mesh.sweep import CLOCK
+from tilewright.runtime.timing.mesh.sweeper import Flight, Progress
 
 LONGEST_WAIT = 64  # passes, between two snapshots
 

@@ -13,14 +13,13 @@ import numpy as np
 from tilewright.base.arrays import Ints
 from tilewright.base.tokens import Wait
 from tilewright.low.program import Exchange, RelayExchange
-from tilewright.runtime.timing import routed_engine
-from tilewright.runtime.timing import routed_sweep as sweep
-from tilewright.runtime.timing.routed_engine import CALL, Past, Simulation
-from tilewright.runtime.timing.routed_sweep import PassFlows, State
-from tilewright.runtime.timing.routed_sweeper import Entry, Flight, Progress, Sweeper
-from tilewright.runtime.timing.routed_tables import RoutedTables
-from tilewright.runtime.timing.routed_tallies import Tallies
-from tilewright.runtime.timing.routed_timeline import Moment, Timeline
+from tilewright.runtime.timing.mesh import engine, sweep
+from tilewright.runtime.timing.mesh.engine import CALL, Past, Simulation
+from tilewright.runtime.timing.mesh.sweep import PassFlows, State
+from tilewright.runtime.timing.mesh.sweeper import Entry, Flight, Progress, Sweeper
+from tilewright.runtime.timing.mesh.tables import RoutedTables
+from tilewright.runtime.timing.mesh.tallies import Tallies
+from tilewright.runtime.timing.mesh.timeline import Moment, Timeline
 
 LEAST_WIDTH = 200  # the tile steps that a step's tables weigh, however few its tiles
 LEAST_STEPS = 3  # in half a window
@@ -82,11 +81,11 @@ def _simulate(timeline: Timeline, tables: RoutedTables, cursor: Progress) -> Int
     due = np.maximum(tables.due, at[sweep.DUE, tables.tasks.tile])
     cursor.horizon = max(cursor.horizon, _latest_start(cursor.state) + 1)
     past = Past(due, cursor.floor, cursor.horizon)
-    simulation = routed_engine.prepare(network, tables.tasks, tables.flows, tables.first_tasks, past)
+    simulation = engine.prepare(network, tables.tasks, tables.flows, tables.first_tasks, past)
     _resume(simulation, tables.first_tasks, cursor.state)
-    routed_engine.run(simulation)
+    engine.run(simulation)
     started = sweep.by_tile(network, cursor.state.links[sweep.STARTED])
-    if routed_engine.overtakes(simulation, started, at[sweep.PORT_STARTED].copy()):
+    if engine.overtakes(simulation, started, at[sweep.PORT_STARTED].copy()):
         raise TooShort(cursor.position)
     return simulation.flow_at.start
 

@@ -11,8 +11,8 @@ from tilewright.base.tokens import Wait
 from tilewright.low.program import Exchange, Passes, RelayExchange
 from tilewright.machine.description import Machine
 from tilewright.machine.fabrics.patterns import Multicast
-from tilewright.runtime.timing.routed_rows import exchange_rows
-from tilewright.runtime.timing.routed_sweep import BYTES, COUNT, FIRST, SENDER, SENDING, STRIDE, PassFlows, add_amounts
+from tilewright.runtime.timing.mesh.rows import exchange_rows
+from tilewright.runtime.timing.mesh.sweep import BYTES, COUNT, FIRST, SENDER, SENDING, STRIDE, PassFlows, add_amounts
 
 IRREGULAR = -1
 

@@ -11,12 +11,12 @@ import numpy as np
 from tilewright.base.arrays import Array, Ints
 from tilewright.base.tokens import Wait
 from tilewright.low.program import Call, Copy, Exchange, RelayExchange, Step
-from tilewright.runtime.timing import routed_sweep as sweep
 from tilewright.runtime.timing.charges import Charges, Totals
-from tilewright.runtime.timing.routed_calls import Charged, FixedCalls, TurningCalls
-from tilewright.runtime.timing.routed_engine import AT_FIRST_WORD, AT_ONCE
-from tilewright.runtime.timing.routed_flows import FixedFlows, RelayFlows, received_bytes
-from tilewright.runtime.timing.routed_sweep import (
+from tilewright.runtime.timing.mesh import sweep
+from tilewright.runtime.timing.mesh.calls import Charged, FixedCalls, TurningCalls
+from tilewright.runtime.timing.mesh.engine import AT_FIRST_WORD, AT_ONCE
+from tilewright.runtime.timing.mesh.flows import FixedFlows, RelayFlows, received_bytes
+from tilewright.runtime.timing.mesh.sweep import (
     BY_HEAP,
     BY_SENDER,
     DUE,
@@ -27,8 +27,8 @@ from tilewright.runtime.timing.routed_sweep import (
     State,
     Times,
 )
-from tilewright.runtime.timing.routed_tallies import Tallies
-from tilewright.runtime.timing.routed_timeline import Moment, Timeline, is_even
+from tilewright.runtime.timing.mesh.tallies import Tallies
+from tilewright.runtime.timing.mesh.timeline import Moment, Timeline, is_even
 
 NO_TIMES = np.zeros(0, np.int64)
 ENTRY_BYTES = 600  # of a log entry's Python objects

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tilewright.base.arrays import Array, Ints
-from tilewright.runtime.timing.routed_sweeper import Entry, Progress
+from tilewright.runtime.timing.mesh.sweeper import Entry, Progress
 
 LOG_BYTES = 1 << 29  # at the least, in a chapter
 

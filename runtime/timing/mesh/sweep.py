@@ -10,7 +10,7 @@ import numpy as np
 
 from tilewright.base.arrays import Array, Ints
 from tilewright.base.jit import inlined, jit
-from tilewright.runtime.timing.routed_engine import (
+from tilewright.runtime.timing.mesh.engine import (
     AT_FIRST_WORD,
     AT_ONCE,
     EAST,

@@ -14,7 +14,7 @@ from tilewright.base.errors import InvalidProgram
 from tilewright.base.tokens import Wait
 from tilewright.low.program import Call, Copy, Exchange, Step
 from tilewright.runtime.timing.charges import Charges
-from tilewright.runtime.timing.routed_engine import (
+from tilewright.runtime.timing.mesh.engine import (
     ARRIVED,
     AT_ONCE,
     CALL,
@@ -23,8 +23,8 @@ from tilewright.runtime.timing.routed_engine import (
     FlowTable,
     Tasks,
 )
-from tilewright.runtime.timing.routed_rows import Amounts, Id, exchange_rows
-from tilewright.runtime.timing.routed_timeline import Moment, Timeline
+from tilewright.runtime.timing.mesh.rows import Amounts, Id, exchange_rows
+from tilewright.runtime.timing.mesh.timeline import Moment, Timeline
 
 MAX_COUNTERS = 16
 REMEMBERED_EXCHANGES = 512

@@ -7,7 +7,7 @@ import numpy as np
 from tilewright.base.arrays import Ints
 from tilewright.base.jit import jit
 from tilewright.low.program import Call, Copy, Step, TileProgram
-from tilewright.runtime.timing.routed_sweep import END, PASS, SIZE, SPANS, START, Ledger
+from tilewright.runtime.timing.mesh.sweep import END, PASS, SIZE, SPANS, START, Ledger
 from tilewright.runtime.timing.spans import COMPUTE, SEND, TRANSFER, WAIT, Recorder
 
 _UNUSED = np.zeros((0, SIZE + 1), np.int64)

@@ -8,16 +8,16 @@ import numpy as np
 from tilewright.base.arrays import Ints
 from tilewright.base.progress import pass_progress
 from tilewright.low.program import Call, Copy, Exchange, Loop, RelayExchange, written
-from tilewright.runtime.timing import routed_sweep as sweep
 from tilewright.runtime.timing import spans
 from tilewright.runtime.timing.charges import Charges
-from tilewright.runtime.timing.routed_history import History
-from tilewright.runtime.timing.routed_path import Backtrack
-from tilewright.runtime.timing.routed_steady import PeriodFinder, Rhythm
-from tilewright.runtime.timing.routed_sweeper import Entry, Progress, Sweeper
-from tilewright.runtime.timing.routed_tallies import Tallies
-from tilewright.runtime.timing.routed_timeline import varies
-from tilewright.runtime.timing.routed_windows import sweep_window
+from tilewright.runtime.timing.mesh import sweep
+from tilewright.runtime.timing.mesh.backtrack import Backtrack
+from tilewright.runtime.timing.mesh.history import History
+from tilewright.runtime.timing.mesh.steady import PeriodFinder, Rhythm
+from tilewright.runtime.timing.mesh.sweeper import Entry, Progress, Sweeper
+from tilewright.runtime.timing.mesh.tallies import Tallies
+from tilewright.runtime.timing.mesh.timeline import varies
+from tilewright.runtime.timing.mesh.windows import sweep_window
 from tilewright.runtime.timing.spans import WAIT, Timing
 
 SKIPPED_PASSES = 4  # at the least: looking for a steady state costs about as much as a few passes

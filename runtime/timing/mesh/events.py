@@ -8,12 +8,13 @@ import numpy as np
 from tilewright.base.progress import tracked
 from tilewright.low.program import Exchange
 from tilewright.machine.fields import BASES
-from tilewright.runtime.timing import routed_engine, spans
+from tilewright.runtime.timing import spans
 from tilewright.runtime.timing.charges import Charges, Deadlock, flows_of
-from tilewright.runtime.timing.routed_engine import AT_ONCE, NOTHING
-from tilewright.runtime.timing.routed_rows import matched
-from tilewright.runtime.timing.routed_tables import Execution, RoutedTables
-from tilewright.runtime.timing.routed_timeline import Timeline
+from tilewright.runtime.timing.mesh import engine
+from tilewright.runtime.timing.mesh.engine import AT_ONCE, NOTHING
+from tilewright.runtime.timing.mesh.rows import matched
+from tilewright.runtime.timing.mesh.tables import Execution, RoutedTables
+from tilewright.runtime.timing.mesh.timeline import Timeline
 from tilewright.runtime.timing.spans import COMPUTE, SEND, TRANSFER, WAIT, Columns, Recorder, Segment, Timing
 
 LISTED_WAITS = 6
@@ -34,8 +35,8 @@ class EventRun:
     def __init__(self, timeline: Timeline, charges: Charges) -> None:
         self.program, self.fabric = timeline.program, timeline.fabric
         self.tables = tables = RoutedTables(timeline, timeline.tracked(), charges)
-        simulation = routed_engine.prepare(timeline.network, tables.tasks, tables.flows, tables.first_tasks)
-        routed_engine.run(simulation)
+        simulation = engine.prepare(timeline.network, tables.tasks, tables.flows, tables.first_tasks)
+        engine.run(simulation)
         self.at, self.flow_at, self.load = simulation.at, simulation.flow_at, simulation.links["words"]
 
     def execution(self, task: int) -> Execution:

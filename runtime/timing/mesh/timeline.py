@@ -13,7 +13,7 @@ from tilewright.low.program import NO_LOOP, Call, Exchange, Loop, Passes, RelayE
 from tilewright.machine.fabrics.patterns import Multicast
 from tilewright.machine.fabrics.routed import RoutedFabric
 from tilewright.ops.catalogue import priced_arguments
-from tilewright.runtime.timing.routed_engine import AT_FIRST_WORD, AT_ONCE, ON_ARRIVAL, QUEUED, Network
+from tilewright.runtime.timing.mesh.engine import AT_FIRST_WORD, AT_ONCE, ON_ARRIVAL, QUEUED, Network
 
 Block: TypeAlias = Sequence[Step | Wait | Loop]
 
