@@ -41,5 +41,8 @@ class Shift(NamedTuple):
     shares: Array
     arguments: Ints
 
+    def amount(self, passes: Mapping[str, int]) -> int:
+        return sum(cursor.at(passes) * step for cursor, step in self.terms)
+
     def row(self, passes: Mapping[str, int]) -> int:
-        return int(self.amounts.searchsorted(sum(cursor.at(passes) * step for cursor, step in self.terms)))
+        return int(self.amounts.searchsorted(self.amount(passes)))

@@ -366,17 +366,16 @@ class DramExchange(Start):
     def tiles(self) -> Ints:
         return np.unique(np.concatenate([part.shards.tiles.ravel() for part in self.parts]))
 
+    def access(self, part: DramAccess, passes: Passes) -> BankAccess:
+        assert self.machine.dram
+        shards, scattered = part.shards, bool(part.indices)
+        asked = requests(self.machine.dram, part.array, part.window, shards.origins, part.extents, passes, scattered)
+        return BankAccess(shards.tiles, asked, part.writes, part.network)
+
     def accesses(self, passes: Passes) -> tuple[BankAccess, ...]:
         """Passes that are alike get the same object."""
-        assert self.machine.dram
-        asked = [
-            requests(self.machine.dram, p.array, p.window, p.shards.origins, p.extents, passes, bool(p.indices))
-            for p in self.parts
-        ]
-        own = (BankAccess(p.shards.tiles, each, p.writes, p.network) for p, each in zip(self.parts, asked, strict=True))
-        known: tuple[BankAccess, ...] = self._known.setdefault(
-            b"".join(each.bytes.tobytes() for each in asked), tuple(own)
-        )
+        own = tuple(self.access(part, passes) for part in self.parts)
+        known: tuple[BankAccess, ...] = self._known.setdefault(b"".join(a.requests.bytes.tobytes() for a in own), own)
         return known
 
     def at(self, passes: Passes) -> Exchange | None:

@@ -7,7 +7,7 @@ their number. Sharded, each bank has a run of the columns.
 import math
 from collections.abc import Mapping
 from functools import lru_cache
-from typing import Annotated, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 from msgspec import Meta, Struct
@@ -78,7 +78,7 @@ class Window(Struct, frozen=True, cache_hash=True):
         """Where the view starts in the array, and the block in the view."""
         corner = list(self.corner or [0] * len(self.shape))
         for cursor, axis, step in self.moves:
-            corner[axis] += cursor.at(passes) * step
+            corner[axis] = corner[axis] + cursor.at(passes) * step  # not in place, since arrays of passes broadcast
         return self.start + sum(cursor.at(passes) * stride for cursor, stride in self.slices), corner
 
     @property
@@ -117,6 +117,22 @@ def requests(
     count = pieces[:, None] // dram.banks + (turn < pieces[:, None] % dram.banks)
     each = ceil_div(height * array.dtype.row_bytes(width), np.maximum(pieces, 1))
     return Requests(count, count * each[:, None])
+
+
+def request_keys(
+    dram: Dram, array: Paged, window: Window, origins: Ints, extents: Ints, passes: Mapping[str, Any]
+) -> list[Ints]:
+    """Passes whose keys are all equal make the same `requests`. `passes` has arrays, which broadcast.
+
+    The banks come round after a row of pages for each. A block's corner also counts where the view cuts the block off.
+    """
+    start, corner = window.at(passes)
+    offset = start + sum(place * stride for place, stride in zip(corner, window.strides, strict=True))
+    keys = [np.asarray(offset % (array.columns * dram.page[0] * dram.banks))]
+    for axis in {axis for _, axis, _ in window.moves}:
+        lowest, highest = -origins[:, axis].min(), window.shape[axis] - (origins + extents)[:, axis].max()
+        keys += [np.maximum(lowest - corner[axis], 0), np.maximum(corner[axis] - highest, 0)]
+    return keys
 
 
 def _is_dense(extents: Ints, strides: Ints, axes: Array, unit: int) -> bool:

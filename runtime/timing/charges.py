@@ -24,6 +24,8 @@ from tilewright.machine.fields import BASES
 from tilewright.machine.pricing import Price, copy_price, expected_price, price
 from tilewright.ops.catalogue import ROUTINES
 
+SHORTER = "use fewer tiles or fewer passes; `tilewright compile` gives the estimate without timing the run"
+
 
 class Deadlock(InvalidProgram):
     """Some tile waits for a message that never comes."""
@@ -73,10 +75,12 @@ class Totals:
         self.dram_read, self.dram_written = map(tuple, (sizes + before).tolist())
 
 
+def execution_count(program: low.TileProgram) -> int:
+    return sum(math.prod(n + 1 for n in last.values()) for _, last in low.written(program.steps))
+
+
 def tracked_execution(program: low.TileProgram) -> Iterator[tuple[low.Step | Wait, low.Passes]]:
-    advance = counter(
-        "timing steps", sum(math.prod(n + 1 for n in last.values()) for _, last in low.written(program.steps))
-    )
+    advance = counter("timing steps", execution_count(program))
     for step, passes in low.executed(program.steps):
         yield step, passes
         if not isinstance(step, Wait):

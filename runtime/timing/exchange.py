@@ -20,8 +20,9 @@ from tilewright.machine.fabrics.exchange import ExchangeFabric
 from tilewright.machine.fields import BASES
 from tilewright.runtime.timing import spans
 from tilewright.runtime.timing.charges import Charges, Work, flows_of, refuse_deadlock, tracked_execution
+from tilewright.runtime.timing.path import Cause, path_of
 from tilewright.runtime.timing.ports import run_ports
-from tilewright.runtime.timing.spans import COMPUTE, SYNC, TRANSFER, WAIT, Recorder, Segment, Timing
+from tilewright.runtime.timing.spans import COMPUTE, SYNC, TRANSFER, WAIT, Recorder, Timing
 
 
 class Schedule(NamedTuple):
@@ -64,24 +65,23 @@ def time_program(program: TileProgram, charges: Charges) -> Timing:
     fixed = dict.fromkeys(_messages(step) for step, _ in written(program.steps) if isinstance(step, Exchange))
     tracked_in_parallel("scheduling exchanges", lambda parts: schedule(fabric, len(tiles), *parts), list(fixed))
     executions: Counter[Step] = Counter()
-    path: list[Segment] = []
-    phase: list[tuple[Step, Schedule | Work]] = []
+    causes: list[Cause] = []
+    phase: list[tuple[int, Schedule | Work]] = []
+    met = 0
 
-    def follow_last_tile() -> int:
-        """Between two meetings, the critical path stays on the tile that comes last to the second."""
+    def follow_last_tile(time: int) -> int:
+        """From a meeting at this time to the next, the critical path stays on the tile that comes last to that."""
         tile = int(clock.argmax())
-
-        def extend(step: Step, kind: int, cycles: int, stalled: int, basis: int) -> None:
-            start = path[-1].end if path else 0
-            path.append(Segment(step.label.number, tile, kind, start, start + cycles, stalled, basis))
-
         for step, cost in phase:
             if isinstance(cost, Schedule):
-                extend(step, SYNC, fabric.sync_cycles, 0, fabric_basis)
-                extend(step, TRANSFER, cost.end[tile], cost.end[tile] - cost.busy[tile], fabric_basis)
+                start, stalled = time + fabric.sync_cycles, cost.end[tile] - cost.busy[tile]
+                causes.append(Cause(step, tile, SYNC, time, 0, fabric_basis))
+                causes.append(Cause(step, tile, TRANSFER, start, stalled, fabric_basis))
+                time = start + cost.end[tile]
             else:
                 for row in np.flatnonzero(cost.tiles == tile):
-                    extend(step, COMPUTE, cost.cycles[row], 0, cost.basis[row])
+                    causes.append(Cause(step, tile, COMPUTE, time, 0, cost.basis[row]))
+                    time += cost.cycles[row]
         phase.clear()
         return int(clock[tile])
 
@@ -93,18 +93,18 @@ def time_program(program: TileProgram, charges: Charges) -> Timing:
         if isinstance(now := step.at(passes), Exchange):
             charges.count_traffic(now)
             end, busy, received = cost = schedule(fabric, len(tiles), *_messages(now))
-            met = follow_last_tile()
+            met = follow_last_tile(met)
             start = met + fabric.sync_cycles
             recorder.add(step, execution, WAIT, tiles, clock, met)
             recorder.add(step, execution, SYNC, tiles, met, start)
             recorder.add(step, execution, TRANSFER, tiles, start, start + end, received, end - busy)
             clock = start + end
-            phase.append((step, cost))
+            phase.append((step.label.number, cost))
         elif now:
             work = charges.work(now, execution)
             began = clock[work.tiles]
             recorder.add(step, execution, COMPUTE, work.tiles, began, began + work.cycles, work.size)
             clock[work.tiles] += work.cycles
-            phase.append((step, work))
-    cycles, no_links = follow_last_tile(), spans.empty(spans.LINK_COLUMNS)
-    return Timing(cycles, recorder.columns(), spans.path_columns(path), no_links, charges.totals)
+            phase.append((step.label.number, work))
+    cycles, no_links = follow_last_tile(met), spans.empty(spans.LINK_COLUMNS)
+    return Timing(cycles, recorder.columns(), path_of(cycles, causes[::-1]), no_links, charges.totals)

@@ -32,16 +32,6 @@ class Timing(NamedTuple):
     totals: Mapping[int, Totals]
 
 
-class Segment(NamedTuple):
-    step: int
-    tile: int
-    kind: int
-    start: int
-    end: int
-    stalled: int
-    basis: int
-
-
 class NarrowColumns(Mapping[str, Ints]):
     """A long table, kept in the narrowest types. A column is widened each time that it is asked for."""
 
@@ -58,9 +48,9 @@ class NarrowColumns(Mapping[str, Ints]):
         return len(self.stored)
 
 
-def path_columns(segments: list[Segment]) -> Columns:
-    table = np.array([s for s in segments if s.end > s.start], np.int64).reshape(-1, len(PATH_COLUMNS))
-    return dict(zip(PATH_COLUMNS, table.T, strict=True))
+def link_columns(words: Ints) -> Columns:
+    """`words` is `[tile, direction]`. Only the links that carried any are listed."""
+    return dict(zip(LINK_COLUMNS, (*np.nonzero(words), words[words > 0]), strict=True))
 
 
 def by_step(spans: Columns) -> Iterator[tuple[int, Columns]]:

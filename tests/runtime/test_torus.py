@@ -1,17 +1,22 @@
 """The torus's engine, against its witness."""
 
 import random
+from collections import Counter
+from dataclasses import replace
 
+import numpy as np
 import pytest
 import witness_torus
 from agreement import ends
-from witness_programs import random_sketch
+from witness_programs import Sketch, part, random_relays, random_sketch
 
 import tilewright as tw
+from tilewright.low.program import DramExchange, Loop, written
 from tilewright.machine.fabrics.topology import DIRECTIONS
-from tilewright.runtime.timing import spans
+from tilewright.runtime.timing import spans, torus
 from tilewright.runtime.timing.charges import Charges
 from tilewright.runtime.timing.engines import time_program
+from tilewright.runtime.timing.torus import assembly, trail
 
 PRODUCT = "input a: bf16[70, 160]\nparam b: {}[160, 128]\nc = a @ b\noutput c"
 SQUARE = "input a: bf16[64, 128]\nparam b: bf16[128, 64]\nc = a @ b\noutput c"
@@ -80,3 +85,99 @@ def test_compiled_programs(seed):
     text, tiles, pins = CASES[seed]
     machine = brisk(random.Random(seed), ("wormhole", "blackhole")[seed % 2], tiles)
     assert_agrees(tw.compile(tw.parse(text), machine, pins, effort=0).built.low, Charges(machine, {}))
+
+
+@pytest.fixture
+def hasty(monkeypatch):
+    """Every loop is watched and merged early, in small buffers. It counts the steady loops, by their depth."""
+    for owner, name, value in (
+        (torus, "LONG_LOOP", 1),
+        (torus, "BETWEEN_LOOKS", 1),
+        (torus, "SPAN_ROWS", 16),
+        (trail, "FIRST_ROWS", 16),
+        (spans, "DETAILED_SPANS", 0),
+    ):
+        monkeypatch.setattr(owner, name, value)
+    seen, repeat = Counter(), torus._Run._repeat
+    monkeypatch.setattr(
+        torus._Run, "_repeat", lambda run, loop, *more: (seen.update([loop.depth]), repeat(run, loop, *more))
+    )
+    return seen
+
+
+def assert_counting_equals_playing(program, charges, monkeypatch):
+    """The plain run plays every pass, and works out each pass's requests anew."""
+
+    def figures():
+        charges.totals.clear()
+        timing = time_program(program, charges)
+        rows = sorted(zip(*(timing.spans[name].tolist() for name in spans.SPAN_COLUMNS), strict=True))
+        tables = [{name: column.tolist() for name, column in each.items()} for each in (timing.path, timing.links)]
+        return timing.cycles, rows, tables, {number: vars(each) for number, each in timing.totals.items()}
+
+    counted, by_pass = figures(), assembly._by_pass
+    with monkeypatch.context() as plainly:
+        plainly.setattr(torus, "LONG_LOOP", np.inf)
+        plainly.setattr(trail, "FIRST_ROWS", 1 << 20)
+        plainly.setattr(assembly, "_by_pass", lambda nest, names, variant, keys=None: by_pass(nest, names, variant))
+        assert counted == figures()
+
+
+def random_loops(seed, inner, outer):
+    rng = random.Random(seed)
+    machine = brisk(rng, "wormhole", rng.choice(["2x2", "3x2", "5x2", "1x6"]))
+    if seed % 4 == 0:
+        return random_relays(rng, machine, inner).repeat(outer, index="outer")
+    sketch = random_sketch(rng, machine, inner).repeat(inner, index="inner")
+    return sketch.call({0: rng.randint(1, 99)}).exchange(part((0, [1, 2], 8))).repeat(outer, index="outer")
+
+
+def test_counting_steady_passes_equals_playing_them(hasty, monkeypatch):
+    for seed in range(60):
+        sketch = random_loops(seed, 17, 13)
+        assert_counting_equals_playing(sketch.program, sketch, monkeypatch)
+    assert min(hasty[0], hasty[1], hasty[2]) > 10
+
+
+def test_counted_passes_take_the_witnesss_cycles(hasty):
+    for seed in range(6):
+        sketch = random_loops(seed, 1, 12)
+        assert time_program(sketch.program, sketch).cycles == witness_torus.run(sketch.program, sketch).cycles
+    assert hasty[0] > 2
+
+
+def test_a_transfer_may_be_in_flight_across_counted_passes(hasty, monkeypatch):
+    sketch = Sketch(tw.load_machine("wormhole", "3x1")).start(part((0, [1], 4000), (1, [2], 40)))
+    start, waits = sketch.steps[0], list(sketch.open)
+    sketch.steps += [*waits, replace(start, label=sketch._label("move"))]
+    sketch.call({0: 70, 2: 500})
+    sketch.steps[1:] = [Loop("pass", 40, tuple(sketch.steps[1:]))]
+    assert_counting_equals_playing(sketch.program, sketch, monkeypatch)
+    assert hasty[0]
+
+
+LAYERS = """
+input x: bf16[200, 64]
+param w: bf16[20, 64, 64]
+h = x
+repeat layer in 20 {
+    q = h @ w[layer]
+    h = attention(q, q, q, causal=true)
+}
+output h
+"""
+
+
+def test_counting_follows_addresses_through_the_banks(hasty, monkeypatch):
+    machine = tw.load_machine("wormhole", "2x2", {"sram_bytes": tw.load_machine("wormhole").reserved_bytes + 24_000})
+    program = tw.compile(tw.parse(LAYERS), machine, effort=0).built.low
+    steps = [step for step, _ in written(program.steps)]
+    assert any(getattr(step, "shift", None) for step in steps)
+    assert any("layer" in part.window.loops for step in steps if isinstance(step, DramExchange) for part in step.parts)
+    assert_counting_equals_playing(program, Charges(machine, {}), monkeypatch)
+    assert hasty[0]
+
+
+def test_a_run_that_is_too_long_is_refused_at_once():
+    with pytest.raises(tw.Error, match="too long to time"):
+        Sketch(tw.load_machine("wormhole", "2x1")).call({0: 5}).repeat(10**9).time()

@@ -50,12 +50,12 @@ def time_transfer(machine: Machine, kind: str, given: Mapping[str, str]) -> int:
     if kind == "multicast":
         rectangle = np.arange(number("height", 1, height))[:, None] * width + np.arange(number("width", 1, width))
         flows = networks.writes(issuer, rectangle.reshape(1, -1), *amounts, linked=bool(number("linked", 0, 1)))
-        return _barrier(networks, flows, issuer)
+        return _barrier(networks, flows)
     if kind in ("tile_write", "tile_read"):
         peer = np.array([number("y", 0, height - 1) * width + number("x", 0, width - 1)])
         if kind == "tile_read":
-            return _barrier(networks, networks.reads(peer, issuer, *amounts), issuer)
-        return _barrier(networks, networks.writes(issuer, peer[:, None], *amounts), issuer)
+            return _barrier(networks, networks.reads(peer, issuer, *amounts))
+        return _barrier(networks, networks.writes(issuer, peer[:, None], *amounts))
     if not machine.dram:
         raise Error(f"{machine.name} has no DRAM", help="give its file a [dram] table")
     tiles, banks = number("tiles", 1, machine.tile_count), number("banks", 1, machine.dram.banks)
@@ -66,18 +66,16 @@ def time_transfer(machine: Machine, kind: str, given: Mapping[str, str]) -> int:
     access = BankAccess(np.arange(tiles)[:, None], Requests(counts, counts * each), kind == "dram_write", network)
     times = []
     for placed in _placements(networks, access, texts["placement"]):
-        (flows,), shard = networks.access(access._replace(tiles=placed[:, None]))
-        times.append(_barrier(networks, flows, placed[shard]))
+        (flows,), _ = networks.access(access._replace(tiles=placed[:, None]))
+        times.append(_barrier(networks, flows))
     return round(statistics.fmean(times))
 
 
-def _barrier(networks: Networks, flows: Crossings, issuers: Ints) -> int:
+def _barrier(networks: Networks, flows: Crossings) -> int:
     # Compiled code is slow to import, and most machines have no such rows.
-    from tilewright.runtime.timing.torus import Batch, Queues
+    from tilewright.runtime.timing.torus.batches import last_reply
 
-    batch = Batch(flows, issuers[:, None], issuers[:, None])
-    _, sent = Queues(networks).run([batch], np.zeros(networks.tiles, np.int64))
-    return int(sent.done.max())
+    return last_reply(networks, flows)
 
 
 def _placements(networks: Networks, access: BankAccess, placement: str) -> list[Ints]:

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from tilewright.base.errors import Error
 from tilewright.low.program import Call, Copy, DramExchange, TileProgram
-from tilewright.runtime.timing.charges import Charges
+from tilewright.runtime.timing.charges import SHORTER, Charges
 from tilewright.runtime.timing.mesh.events import time_by_events
 from tilewright.runtime.timing.mesh.flows import Unmatched
 from tilewright.runtime.timing.mesh.loops import Contention, SweptRun
@@ -28,8 +28,6 @@ MOST_SPANS = 30_000_000  # about what a profile's reader takes
 FIRST_MARGIN = 16  # positions on each side of an overtaking
 GROWTH = 4
 
-_SMALLER = "use fewer tiles or fewer passes; `tilewright compile` gives the estimate without timing the run"
-
 
 def time_program(program: TileProgram, charges: Charges) -> Timing:
     timeline = Timeline(program)
@@ -38,7 +36,7 @@ def time_program(program: TileProgram, charges: Charges) -> Timing:
     is_small = timeline.tile_steps(least=LEAST_WIDTH) <= WRITTEN_OUT
     uses_banks = any(isinstance(step, DramExchange) for step in timeline.widths)
     if uses_banks and whole > LONGEST_WINDOW:
-        raise Error(f"a run that uses DRAM on a mesh may have at most {LONGEST_WINDOW:,} tile steps", help=_SMALLER)
+        raise Error(f"a run that uses DRAM on a mesh may have at most {LONGEST_WINDOW:,} tile steps", help=SHORTER)
     if not uses_banks and (whole - once > SHORT_LOOPS or whole > WIDE_STEPS or not is_small):
         try:
             with suppress(Overtaken):
@@ -75,7 +73,7 @@ def _require_feasible(timeline: Timeline) -> None:
         raise Error(
             f"this run is too long to time: it weighs {work:,} tile steps, and the limit is {MOST_SWEPT:,}. "
             f"The most are in `{busiest.label.name}`, with {busiest.label.passes:,} passes",
-            help=_SMALLER,
+            help=SHORTER,
         )
     if timeline.tile_steps() <= LONGEST_WINDOW:
         return
@@ -95,11 +93,11 @@ def _require_bearable(timeline: Timeline, contention: Contention) -> None:
         raise Error(
             f"this run is too long to time: transfers of different steps contend throughout {sum(sizes):,} tile steps, "
             f"and the limit for those is {MOST_CONTENDED:,}",
-            help=_SMALLER,
+            help=SHORTER,
         )
     if min(contention.window, max(sizes)) > LONGEST_WINDOW:
         raise Error(
             f"this run is too large to time: some tiles run more than {LONGEST_WINDOW:,} tile steps ahead of others "
             "with which they share links",
-            help=_SMALLER,
+            help=SHORTER,
         )

@@ -15,7 +15,8 @@ from tilewright.runtime.timing.mesh.history import History
 from tilewright.runtime.timing.mesh.sweep import COUNT, DURATION, FIRST, SENDER, STRIDE, PassFlows
 from tilewright.runtime.timing.mesh.sweeper import Entry, Sweeper
 from tilewright.runtime.timing.mesh.timeline import Moment
-from tilewright.runtime.timing.spans import COMPUTE, TRANSFER, WAIT, Segment
+from tilewright.runtime.timing.path import Walk
+from tilewright.runtime.timing.spans import COMPUTE, Columns
 
 REMEMBERED = 8  # rows, with their flows
 
@@ -34,25 +35,20 @@ class _Share(NamedTuple):
 
 
 class Backtrack:
-    """It stands on a `tile` at the time `now`, and the tile's tasks before `position` are yet to be gone through."""
+    """It stands on a `tile` of a `Walk`, and the tile's tasks before `position` are yet to be gone through."""
 
     def __init__(self, sweeper: Sweeper, history: History, tile: int, now: int) -> None:
         self._sweeper, self._history, self._timeline = sweeper, history, sweeper.timeline
-        self._position, self._tile, self._now = sweeper.timeline.length, tile, now
-        self._basis, self._segments = BASES.index(sweeper.timeline.fabric.basis), list[Segment]()
+        self._position, self._tile = sweeper.timeline.length, tile
+        self._walk = Walk(now, BASES.index(sweeper.timeline.fabric.basis))
         self._sorted: dict[int, tuple[Array, Array]] = {}
         self._known: dict[object, tuple[PassFlows, Ints, Ints]] = {}
 
-    def segments(self, ends_waiting: bool) -> list[Segment]:
+    def path(self, ends_waiting: bool) -> Columns:
         waited = ends_waiting
-        while self._now > 0 and self._position > 0:
+        while self._walk.now > 0 and self._position > 0:
             waited = self._through(*self._awaited()) if waited else self._task_before()
-        return self._segments[::-1]
-
-    def _back_to(self, time: int, number: int, tile: int, kind: int, basis: int) -> None:
-        if time < self._now:
-            self._segments.append(Segment(number, tile, kind, time, self._now, 0, basis))
-            self._now = time
+        return self._walk.path()
 
     def _task_before(self) -> bool:
         """Goes back one position. Says whether the walk then stands at the end of a wait."""
@@ -74,8 +70,11 @@ class Backtrack:
         entry, shift = self._history.entry(self._position)
         if not entry or not entry.charged or (cycles := entry.charged.cycles_of(row)) is None:
             return False
-        enter, basis = self._now - cycles if entry.entered is None else entry.entered[row] + shift, entry.charged.basis
-        self._back_to(
+        enter, basis = (
+            self._walk.now - cycles if entry.entered is None else entry.entered[row] + shift,
+            entry.charged.basis,
+        )
+        self._walk.back_to(
             int(enter), step.label.number, self._tile, COMPUTE, basis if isinstance(basis, int) else basis[row]
         )
         return self._waited(entry, row, shift)
@@ -83,7 +82,7 @@ class Backtrack:
     def _waited(self, entry: Entry, row: int, shift: int) -> bool:
         if entry.waited is None or not entry.waited[row >> 3] >> 7 - row % 8 & 1:
             return False
-        return entry.entered is None or bool(self._now <= entry.entered[row] + shift)
+        return entry.entered is None or bool(self._walk.now <= entry.entered[row] + shift)
 
     def _through(self, share: _Share, flow: int) -> bool:
         """To the entry into the task that set a flow off."""
@@ -92,8 +91,8 @@ class Backtrack:
             assert times
             sender = int(routes.flows[flow, SENDER])
             self._position, self._tile = share.position, int(routes.tiles[sender])
-            self._back_to(int(times.start[flow]) + share.shift, number, self._tile, TRANSFER, self._basis)
-            self._back_to(int(times.ready[flow]) + share.shift, number, self._tile, WAIT, self._basis)
+            ready, start = int(times.ready[flow]) + share.shift, int(times.start[flow]) + share.shift
+            self._walk.through_flow(number, self._tile, ready, start)
             if (cause := int(times.cause[flow])) != NOTHING:
                 self._tile = int(routes.tiles[cause])
                 return self._waited(share.entry, cause, share.shift)
@@ -126,14 +125,14 @@ class Backtrack:
             is_between_tasks = False
             if False in sides and len(share.receives):
                 time, flow = self._last_to_arrive(share)
-                if time == self._now:
+                if time == self._walk.now:
                     return share, flow
                 if self._timeline.leaves[step] == QUEUED:  # its tile may have taken the words in later
                     queued = queued or (share, flow)
-            if True in sides and len(share.sends) and self._end(share, share.sends[-1]) == self._now:
+            if True in sides and len(share.sends) and self._end(share, share.sends[-1]) == self._walk.now:
                 return share, int(share.sends[-1])
         if not queued:
-            raise InvalidProgram(f"tile {self._tile} waited until cycle {self._now} for no transfer")
+            raise InvalidProgram(f"tile {self._tile} waited until cycle {self._walk.now} for no transfer")
         return queued
 
     def _calls_here(self, step: Call | Copy, position: int) -> bool:

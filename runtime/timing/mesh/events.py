@@ -8,14 +8,14 @@ import numpy as np
 from tilewright.base.progress import tracked
 from tilewright.low.program import Exchange
 from tilewright.machine.fields import BASES
-from tilewright.runtime.timing import spans
 from tilewright.runtime.timing.charges import Charges, Deadlock, flows_of
 from tilewright.runtime.timing.mesh import engine
 from tilewright.runtime.timing.mesh.engine import AT_ONCE, NOTHING
 from tilewright.runtime.timing.mesh.rows import matched
 from tilewright.runtime.timing.mesh.tables import Execution, RoutedTables
 from tilewright.runtime.timing.mesh.timeline import Timeline
-from tilewright.runtime.timing.spans import COMPUTE, SEND, TRANSFER, WAIT, Columns, Recorder, Segment, Timing
+from tilewright.runtime.timing.path import Walk
+from tilewright.runtime.timing.spans import COMPUTE, SEND, TRANSFER, WAIT, Columns, Recorder, Timing, link_columns
 
 LISTED_WAITS = 6
 
@@ -24,11 +24,8 @@ def time_by_events(timeline: Timeline, charges: Charges) -> Timing:
     run = EventRun(timeline, charges)
     if (run.at.end == NOTHING).any() or (run.flow_at.start == NOTHING).any():
         raise Deadlock(run.deadlock())
-    used = np.flatnonzero(run.load)
-    links = dict(zip(spans.LINK_COLUMNS, (*np.divmod(used, 4), run.load[used]), strict=True))
-    return Timing(
-        int(run.at.end.max(initial=0)), run.spans(), spans.path_columns(run.critical_path()), links, charges.totals
-    )
+    links = link_columns(run.load.reshape(-1, 4))
+    return Timing(int(run.at.end.max(initial=0)), run.spans(), run.critical_path(), links, charges.totals)
 
 
 class EventRun:
@@ -66,36 +63,32 @@ class EventRun:
             add(SEND, tiles[senders], start, stop, amounts.sent[senders], stop - start - amounts.sending[senders])
         return recorder.columns()
 
-    def critical_path(self) -> list[Segment]:
+    def critical_path(self) -> Columns:
         """Walks back from the last task, always to whatever was waited for."""
-        tables, at, flow_at, segments = self.tables, self.at, self.flow_at, list[Segment]()
+        tables, at, flow_at, tiles = self.tables, self.at, self.flow_at, self.tables.tasks.tile
         task = int(at.end.argmax()) if len(at.end) else NOTHING
-        now = int(at.end.max(initial=0))
-
-        def back_to(time: int, task: int, kind: int, basis: int = BASES.index(self.fabric.basis)) -> None:
-            nonlocal now
-            label, time = self.execution(task).step.label, min(time, now)
-            segments.append(Segment(label.number, tables.tasks.tile[task], kind, time, now, 0, basis))
-            now = time
+        walk = Walk(int(at.end.max(initial=0)), BASES.index(self.fabric.basis))
 
         def through(flow: int) -> int:
-            """To the entry into the task that set the flow off."""
+            """Gives the task whose entry set the flow off."""
             while True:
-                back_to(flow_at.start[flow], tables.flows.task[flow], TRANSFER)
-                back_to(flow_at.ready[flow], tables.flows.task[flow], WAIT)
+                source = tables.flows.task[flow]
+                step = self.execution(source).step.label.number
+                walk.through_flow(step, tiles[source], flow_at.ready[flow], flow_at.start[flow])
                 if flow_at.cause[flow] != NOTHING:
                     return int(flow_at.cause[flow])
                 flow = tables.ahead.get(int(flow), flow - 1)
 
         while task != NOTHING:
             if (run := self.execution(task)).amounts is None:
-                back_to(at.enter[task], task, COMPUTE, np.broadcast_to(run.basis, run.count)[task - run.first])
+                basis = run.basis if isinstance(run.basis, int) else run.basis[task - run.first]
+                walk.back_to(at.enter[task], run.step.label.number, tiles[task], COMPUTE, basis)
             elif at.end_cause[task] != NOTHING and tables.tasks.leaves[task] < AT_ONCE:
                 task = through(at.end_cause[task])
-            while at.wait_cause[task] != NOTHING and now <= at.enter[task]:
+            while at.wait_cause[task] != NOTHING and walk.now <= at.enter[task]:
                 task = through(at.wait_cause[task])
             task = int(tables.previous[task])
-        return segments[::-1]
+        return walk.path()
 
     def deadlock(self) -> str:
         """Follows the waiting from tile to tile, until it ends or comes round."""

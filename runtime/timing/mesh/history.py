@@ -33,19 +33,15 @@ class _Packed(NamedTuple):
 class Checkpoint:
     def __init__(self, cursor: Progress) -> None:
         self._cursor = replace(cursor, flights=dict(cursor.flights))
-        self._times = [_Packed.of(times) for times in _vectors(cursor)]
+        self._times = [_Packed.of(times) for times in cursor.state.vectors()]
         flights = (times for flight in cursor.flights.values() for times in flight[1:] if times is not None)
         self.bytes = sum(times.nbytes for times in (*(packed.above for packed in self._times), *flights, cursor.floor))
 
     def restored(self) -> Progress:
         """In the memory of the cursor that it was taken from."""
-        for packed, times in zip(self._times, _vectors(self._cursor), strict=True):
+        for packed, times in zip(self._times, self._cursor.state.vectors(), strict=True):
             packed.unpack(times)
         return replace(self._cursor, flights=dict(self._cursor.flights))
-
-
-def _vectors(cursor: Progress) -> list[Ints]:
-    return [*cursor.state.tiles, *cursor.state.links.reshape(8, -1)]
 
 
 @dataclass

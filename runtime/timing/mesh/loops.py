@@ -8,17 +8,16 @@ import numpy as np
 from tilewright.base.arrays import Ints
 from tilewright.base.progress import pass_progress
 from tilewright.low.program import Call, Copy, Exchange, Loop, RelayExchange, written
-from tilewright.runtime.timing import spans
 from tilewright.runtime.timing.charges import Charges
 from tilewright.runtime.timing.mesh import sweep
 from tilewright.runtime.timing.mesh.backtrack import Backtrack
 from tilewright.runtime.timing.mesh.history import History
-from tilewright.runtime.timing.mesh.steady import PeriodFinder, Rhythm
-from tilewright.runtime.timing.mesh.sweeper import Entry, Progress, Sweeper
-from tilewright.runtime.timing.mesh.tallies import Tallies
+from tilewright.runtime.timing.mesh.sweeper import Entry, Flight, Progress, Sweeper
 from tilewright.runtime.timing.mesh.timeline import varies
+from tilewright.runtime.timing.mesh.totals import Tallies
 from tilewright.runtime.timing.mesh.windows import sweep_window
-from tilewright.runtime.timing.spans import WAIT, Timing
+from tilewright.runtime.timing.spans import WAIT, Timing, link_columns
+from tilewright.runtime.timing.steady import Period, PeriodFinder
 
 SKIPPED_PASSES = 4  # at the least: looking for a steady state costs about as much as a few passes
 REPORTED_EVERY = 64  # positions
@@ -62,7 +61,7 @@ class SweptRun:
         self._watches.clear()
         ends = self._last_waits()
         tile, cycles = int(ends.argmax()), int(ends.max())
-        path = Backtrack(self._sweeper, history, tile, cycles).segments(
+        path = Backtrack(self._sweeper, history, tile, cycles).path(
             bool(cycles > cursor.state.tiles[sweep.CLOCK, tile])
         )
         del history
@@ -70,12 +69,10 @@ class SweptRun:
             charges.totals[number] = replace(totals)
         for number in tallies.flops:
             charges.totals[number].flops, charges.totals[number].bytes = tallies.flops[number], tallies.bytes[number]
-        words = sweep.by_tile(timeline.network, tallies.words)
-        used = np.flatnonzero(words)
-        links = dict(zip(spans.LINK_COLUMNS, (*np.divmod(used, 4), words[used]), strict=True))
+        links = link_columns(sweep.by_tile(timeline.network, tallies.words).reshape(-1, 4))
         self._sweeper.forget_tables()
         tallies.settle()
-        return Timing(cycles, tallies.recorder.columns(), spans.path_columns(path), links, charges.totals)
+        return Timing(cycles, tallies.recorder.columns(), path, links, charges.totals)
 
     def _advance(self, cursor: Progress, tallies: Tallies) -> Iterable[Entry | None]:
         if stretch := self._contention.around(cursor.position):
@@ -102,7 +99,7 @@ class SweptRun:
             if loop not in self._watches:
                 self._watches[loop] = self._watch(loop)
             watch = self._watches[loop]
-            if watch and (rhythm := watch.look(cursor, turn)) and passes >= 2 * rhythm.passes:
+            if watch and (rhythm := watch.look(_times(cursor), turn)) and passes >= 2 * rhythm.passes:
                 del self._watches[loop]
                 self._repeat(history, watch, rhythm, period, passes // rhythm.passes)
                 return True
@@ -124,15 +121,17 @@ class SweptRun:
             (sweeper.flows(last) if isinstance(last, Exchange | RelayExchange) else sweeper.calls(last)).tiles
         )
 
-    def _repeat(self, history: History, watch: PeriodFinder, rhythm: Rhythm, period: int, repeats: int) -> None:
+    def _repeat(self, history: History, watch: PeriodFinder, rhythm: Period, period: int, repeats: int) -> None:
         """Sweeps the rhythm's passes once more, and counts them for all the repeats."""
         cursor, tallies, length = self._cursor, self._tallies, rhythm.passes * period
-        watch.remember(cursor)
+        watch.remember(_times(cursor))
         history.begin(cursor, repeats, rhythm.cycles)
         tallies.weight, tallies.shift = repeats, (repeats - 1) * rhythm.cycles
         for _ in range(length):
             history.extend(cursor, self._advance(cursor, tallies))
-        watch.skip(cursor, tallies.shift)
+        for token, (routes, *times) in cursor.flights.items():  # checkpoints share these
+            cursor.flights[token] = Flight(routes, *(None if each is None else each.copy() for each in times))
+        watch.skip(_times(cursor), tallies.shift)
         tallies.weight, tallies.shift = 1, 0
         cursor.position += (repeats - 1) * length
         history.begin(cursor)
@@ -148,3 +147,8 @@ class SweptRun:
                 self._tallies.recorder.add(step, number, WAIT, tiles, at[sweep.CLOCK, tiles], ends[tiles])
                 break
         return ends
+
+
+def _times(cursor: Progress) -> list[Ints]:
+    flights = (times for token in sorted(cursor.flights) for times in cursor.flights[token][1:] if times is not None)
+    return [*cursor.state.vectors(), *flights]

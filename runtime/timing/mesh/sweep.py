@@ -21,6 +21,7 @@ from tilewright.runtime.timing.mesh.engine import (
     WEST,
     Network,
 )
+from tilewright.runtime.timing.tallies import Counting, tally
 
 # By tile: the end of its last task; its entry into that, or the end of what it has waited for since; the end of its
 # last flow; its port; the launch of a call that feeds a send, and that call's end; and a stream's last word.
@@ -30,7 +31,6 @@ FREE, STARTED = range(2)  # by link
 SENDER, FIRST, COUNT, STRIDE, DURATION, BYTES = range(6)
 RECEIVING, RECEIVED, SENDING, SENT = range(4)  # by row: cycles and bytes
 FIRST_WORD, LAST_WORD, LAST_BEGAN = range(3)  # by row; the last is the first word of its last flow
-PASS, START, END, SPANS, CYCLES, LONGEST, STALLED, SIZE = range(8)  # by row, in a tally of spans
 # How the flows of a step get their starts: in the table's order; in that order, where it is the senders' and so
 # breaks ties as the event engine does; by a heap; or from the event engine.
 IN_ORDER, BY_SENDER, BY_HEAP, GIVEN = range(4)
@@ -44,6 +44,10 @@ class State(NamedTuple):
     links: Ints
     expects: Array
     has_streams: bool
+
+    def vectors(self) -> list[Ints]:
+        """All its times, the clocks first."""
+        return [*self.tiles, *self.links.reshape(8, -1)]
 
 
 class PassFlows(NamedTuple):
@@ -66,11 +70,9 @@ class Times(NamedTuple):
 
 
 class Ledger(NamedTuple):
-    """Spans count `weight` times, and the last of those lies `shift` later. With no weight, nothing is recorded."""
+    """The tallies of one step, and the words by link."""
 
-    number: int
-    weight: int
-    shift: int
+    counting: Counting
     waits: Ints
     own: Ints
     sends: Ints
@@ -97,18 +99,6 @@ class Calls(NamedTuple):
     streamed: bool
 
 
-@inlined
-def _tally(table: Ints, row: int, ledger: Ledger, start: int, end: int, size: int, stalled: int) -> None:
-    if end > start and ledger.weight:
-        if table[row, SPANS] == 0:
-            table[row, PASS], table[row, START] = ledger.number, start
-        table[row, END], table[row, SIZE] = end + ledger.shift, size
-        table[row, SPANS] += ledger.weight
-        table[row, CYCLES] += (end - start) * ledger.weight
-        table[row, STALLED] += stalled * ledger.weight
-        table[row, LONGEST] = max(table[row, LONGEST], end - start)
-
-
 @jit
 def call(state: State, calls: Calls, ledger: Ledger, waited: Array) -> bool:
     """Marks the rows that `waited`, and says whether a stream made some call longer."""
@@ -127,8 +117,8 @@ def call(state: State, calls: Calls, ledger: Ledger, waited: Array) -> bool:
                 at[LAUNCHED, tile] = launched + 1 if calls.streamed else 0
             at[CLOCK, tile], waited[row], state.expects[tile] = end, enter > arrive, False
             size = calls.size[np.uint64(line * by[1, 0] + column * by[1, 1])]
-            _tally(ledger.waits, row, ledger, arrive, enter, 0, 0)  # type: ignore[arg-type]
-            _tally(ledger.own, row, ledger, enter, end, size, 0)  # type: ignore[arg-type]
+            tally(ledger.waits, row, ledger.counting, arrive, enter, 0, 0)  # type: ignore[arg-type]
+            tally(ledger.own, row, ledger.counting, enter, end, size, 0)  # type: ignore[arg-type]
     return stretched
 
 
@@ -254,18 +244,18 @@ def _leave(
             begin, end = words[row, FIRST_WORD], words[row, LAST_WORD]
             if posting.leaves == AT_FIRST_WORD:
                 at[STREAM_END, tile], end = end, words[row, LAST_BEGAN]
-            _tally(ledger.own, row, ledger, begin, end, amounts[RECEIVED, row], max(end - begin - receiving, 0))
+            tally(ledger.own, row, ledger.counting, begin, end, amounts[RECEIVED, row], max(end - begin - receiving, 0))
         else:
             if receiving:
                 drained = max(end, words[row, FIRST_WORD]) + receiving if posting.leaves == QUEUED else 0
                 arrivals[row] = max(words[row, LAST_WORD], drained)
             if state.has_streams:
                 end = max(end, at[FEEDS_UNTIL, tile])
-        _tally(ledger.waits, row, ledger, at[CLOCK, tile], begin, 0, 0)
+        tally(ledger.waits, row, ledger.counting, at[CLOCK, tile], begin, 0, 0)
         at[CLOCK, tile] = end
         if sending:
             start, stop = scratch.began[row], at[SENT_UNTIL, tile]
-            _tally(ledger.sends, row, ledger, start, stop, amounts[SENT, row], stop - start - sending)
+            tally(ledger.sends, row, ledger.counting, start, stop, amounts[SENT, row], stop - start - sending)
 
 
 @inlined
@@ -456,7 +446,7 @@ def _start(
     if state.has_streams:
         end = max(end, at[FEEDS_UNTIL, sender])
     times.end[flow] = at[SENT_UNTIL, sender] = end
-    words = flows[flow, BYTES] // 4 * ledger.weight
+    words = flows[flow, BYTES] // 4 * ledger.counting.weight
     for run in range(runs):
         first, hops, step = scratch.runs[run, 0], scratch.runs[run, 1], scratch.runs[run, 3]
         for index in range(scratch.runs[run, 2]):

@@ -27,8 +27,8 @@ from tilewright.runtime.timing.mesh.sweep import (
     State,
     Times,
 )
-from tilewright.runtime.timing.mesh.tallies import Tallies
 from tilewright.runtime.timing.mesh.timeline import Moment, Timeline, is_even
+from tilewright.runtime.timing.mesh.totals import Tallies
 
 NO_TIMES = np.zeros(0, np.int64)
 ENTRY_BYTES = 600  # of a log entry's Python objects

@@ -18,8 +18,8 @@ from tilewright.runtime.timing.mesh.engine import CALL, Past, Simulation
 from tilewright.runtime.timing.mesh.sweep import PassFlows, State
 from tilewright.runtime.timing.mesh.sweeper import Entry, Flight, Progress, Sweeper
 from tilewright.runtime.timing.mesh.tables import RoutedTables
-from tilewright.runtime.timing.mesh.tallies import Tallies
 from tilewright.runtime.timing.mesh.timeline import Moment, Timeline
+from tilewright.runtime.timing.mesh.totals import Tallies
 
 LEAST_WIDTH = 200  # the tile steps that a step's tables weigh, however few its tiles
 LEAST_STEPS = 3  # in half a window

@@ -1,255 +1,205 @@
-"""Time on two one-way tori. docs/architecture.md has the rules.
+"""Time on two one-way tori. The engine plays the passes of a loop until they repeat, and the rest are only counted."""
 
-Starting a transfer costs a tile nothing, since other cores move its data. So a transfer's times are settled as it
-starts, and a `Wait` only looks them up.
-"""
-
-from collections import Counter
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from functools import partial
-from typing import NamedTuple
+import math
 
 import numpy as np
 
-from tilewright.base.arrays import Ints, sum_by
-from tilewright.base.dtypes import WORD
-from tilewright.base.sharing import once_per_table
-from tilewright.base.tokens import Start, Wait
-from tilewright.low.messages import Messages, bank_bytes, flow_starts
-from tilewright.low.program import DramExchange, Exchange, Step, TileProgram
-from tilewright.machine.fabrics.protocol import BankAccess
+from tilewright.base.arrays import Array, Ints, ceil_div, numbered
+from tilewright.base.errors import Error
+from tilewright.base.progress import pass_progress
+from tilewright.base.tokens import Start
+from tilewright.low.program import TileProgram
 from tilewright.machine.fabrics.topology import DIRECTIONS
 from tilewright.machine.fabrics.torus import TorusFabric
-from tilewright.machine.fabrics.torus_networks import Crossings, Networks, networks_of
-from tilewright.machine.fields import BASES
-from tilewright.runtime.timing import spans
-from tilewright.runtime.timing.charges import Charges, Work, refuse_deadlock, tracked_execution
-from tilewright.runtime.timing.spans import COMPUTE, TRANSFER, WAIT, Columns, Recorder, Segment, Timing
-from tilewright.runtime.timing.torus.queues import passed
+from tilewright.machine.fabrics.torus_networks import Networks, networks_of
+from tilewright.runtime.timing.charges import SHORTER, Charges, execution_count
+from tilewright.runtime.timing.path import path_of
+from tilewright.runtime.timing.spans import (
+    COMPUTE,
+    SPAN_COLUMNS,
+    TRANSFER,
+    WAIT,
+    Columns,
+    Recorder,
+    Timing,
+    link_columns,
+)
+from tilewright.runtime.timing.steady import Period, PeriodFinder
+from tilewright.runtime.timing.tallies import blank_tally, record
+from tilewright.runtime.timing.torus import engine
+from tilewright.runtime.timing.torus.assembly import Assembly, Body
+from tilewright.runtime.timing.torus.engine import COUNTER, NUMBER, SPANS_USED, STEPS_DONE, Output, State
+from tilewright.runtime.timing.torus.trail import Trail
 
-NOTHING = -1
+# These are in executions of steps.
+LONG_LOOP = 2_000  # a shorter one is played sooner than it is found to be steady
+BETWEEN_LOOKS = 50  # at the least, so that looking for a period costs less than playing
+LONG_RUN = 200_000
+MOST_STEPS = 30_000_000  # the critical path may have a row for each, which is about what a profile's reader takes
+
+DETAILED_IN_A_LONG_RUN = 3  # passes with spans of their own, each of which has to be played
+SPAN_ROWS = 1 << 15  # that the engine writes before it hands them over
+
 _HEADINGS = (("east", "south"), ("west", "north"))  # by network: along a row, and along a column
 
 
-class Batch(NamedTuple):
-    """Flows that may start together. Each is set off by its row of `starters`, and fills that of `receivers`.
-
-    The first starter sends it or asks for it, and the others signal that they are ready. One that `forwards` also waits
-    for what the batch before it brings to its sender. A write to a bank has its sender for a receiver.
-    """
-
-    crossings: Crossings
-    starters: Ints
-    receivers: Ints
-    forwards: bool = False
-    fills: bool = True
-
-
-def batches_of(networks: Networks, access: BankAccess) -> Iterator[Batch]:
-    (first, *second), shard = networks.access(access)
-    own = access.tiles[shard, :1]
-    yield Batch(first, own, own, fills=not access.writes)
-    yield from (Batch(crossings, access.tiles, access.tiles[:, 1:], forwards=True) for crossings in second)
-
-
-@once_per_table
-def _batch(networks: Networks, messages: Messages, network: int) -> Batch:
-    sends, first = messages.sends, flow_starts(messages.sends)
-    senders, receivers = sends.sender[first], messages.receivers[sends.audience[first]]
-    size, count = (np.add.reduceat(amount, first) for amount in (sends.size * sends.count, sends.count))
-    return Batch(
-        networks.writes(senders, receivers, size, count, network), np.column_stack([senders, receivers]), receivers
-    )
-
-
-class _Awaited(NamedTuple):
-    """By tile: when its part is done, the tile that set the last flow off, and the cycles for which that was served."""
-
-    done: Ints
-    cause: Ints
-    busy: Ints
-
-
-@dataclass
-class _Flight:
-    """`began` and `history` are each tile's clock and latest event as it started the transfer."""
-
-    step: Step
-    execution: int
-    began: Ints
-    history: Ints
-    arrived: _Awaited
-    sent: _Awaited
-    received: Ints
-
-
-class Queues:
-    def __init__(self, networks: Networks) -> None:
-        self.networks = networks
-        self._free = np.zeros(networks.count, np.int64)
-
-    def run(self, batches: list[Batch], clock: Ints) -> tuple[_Awaited, _Awaited]:
-        """What waiting for `arrived` and for `sent` then means."""
-        arrived, sent = (_Awaited(*np.zeros((3, len(clock)), np.int64)) for _ in range(2))
-        before = arrived
-        for (resources, cycles, signal, arrival, reply, _), starters, receivers, forwards, _ in batches:
-            times = clock[starters] + signal[:, None] * (np.arange(starters.shape[1]) > 0)
-            ready, cause = times.max(axis=1), starters[np.arange(len(starters)), times.argmax(axis=1)]
-            busy = cycles.max(axis=1)
-            served = busy
-            if forwards:
-                is_later = before.done[starters[:, 0]] > ready
-                ready, cause = np.maximum(ready, before.done[starters[:, 0]]), np.where(is_later, starters[:, 0], cause)
-                served = busy + is_later * before.busy[starters[:, 0]]
-            ends = passed(self._free, resources, cycles, ready)
-            before = _Awaited(*np.zeros((3, len(clock)), np.int64))
-            for awaited in (arrived, before):
-                _note(awaited, receivers, ends + arrival, cause, served + arrival)
-            _note(sent, starters[:, :1], ends + reply, cause, served + reply)
-        return arrived, sent
-
-
-def _note(awaited: _Awaited, tiles: Ints, done: Ints, cause: Ints, busy: Ints) -> None:
-    """Keeps each tile's latest flow."""
-    np.maximum.at(awaited.done, tiles, done[:, None])
-    flow, member = np.nonzero(awaited.done[tiles] == done[:, None])
-    awaited.cause[tiles[flow, member]], awaited.busy[tiles[flow, member]] = cause[flow], busy[flow]
-
-
-class _Plan(NamedTuple):
-    """Of one pattern of a transfer: its batches, and what they add to the totals."""
-
-    batches: list[Batch]
-    received: Ints
-    by_resource: Ints
-    words: Ints
-
-
 def time_program(program: TileProgram, charges: Charges) -> Timing:
-    return _Run(program, charges).timing()
+    if (count := execution_count(program)) > MOST_STEPS:
+        raise Error(
+            f"this run is too long to time: it has {count:,} steps, and the limit is {MOST_STEPS:,}", help=SHORTER
+        )
+    return _Run(program, charges, count).timing()
 
 
 class _Run:
-    def __init__(self, program: TileProgram, charges: Charges) -> None:
-        machine = program.machine
+    def __init__(self, program: TileProgram, charges: Charges, steps: int) -> None:
+        machine, self._charges, self._recorder, self._steps = program.machine, charges, Recorder(program), steps
         assert isinstance(machine.fabric, TorusFabric)
-        self._program, self._charges, self._recorder = program, charges, Recorder(program)
-        self._networks = networks_of(machine.fabric, machine.grid, machine.dram)
-        self._queues, self._basis = Queues(self._networks), BASES.index(machine.fabric.basis)
-        self._clock, self._latest = np.zeros(machine.tile_count, np.int64), np.full(machine.tile_count, NOTHING)
-        self._flights: dict[str, _Flight] = {}
-        self._plans: dict[tuple[int, ...], tuple[object, _Plan]] = {}
-        self._uses: dict[int, Counter[tuple[int, ...]]] = {}
-        self._events: list[Ints] = []  # `[the fields of a segment and then the event before it, event]`
-        self._count = 0
+        detailed = self._recorder.detailed_passes
+        detailed = min(detailed, DETAILED_IN_A_LONG_RUN) if steps > LONG_RUN else detailed
+        self._networks, self._progress = networks_of(machine.fabric, machine.grid, machine.dram), pass_progress.get()
+        self._progress("timing steps", 0, steps)
+        self._assembly = assembly = Assembly(program, charges, self._networks, detailed)
+        self._code, tiles, slots = assembly.code(), machine.tile_count, assembly.slot_count
+        depth = int(self._code.instructions[:, engine.DEPTH].max(initial=0)) + 1
+        shapes = (tiles, self._networks.count, (slots, 3, tiles), (slots, 2, 2, tiles), (slots, 3), (depth, 3), 3)
+        self._state = State(*(np.zeros(shape, np.int64) for shape in shapes))
+        spans = np.empty((SPAN_ROWS + 2 * tiles, len(SPAN_COLUMNS)), np.int64)
+        self._output = Output(detailed, 1, 0, spans, blank_tally(assembly.tally_rows))
+        self._trail = Trail((1 + slots, tiles))
+        self._rhythms: dict[int, _Rhythm] = {}
 
     def timing(self) -> Timing:
-        executions = Counter[Step]()
-        for step, passes in tracked_execution(self._program):
-            if isinstance(step, Wait):
-                self._wait(step)
-                continue
-            execution = executions[step]
-            executions[step] += 1
-            if isinstance(step, DramExchange):
-                self._page(step, execution, step.accesses(passes))
-            elif isinstance(now := step.at(passes), Exchange):
-                self._exchange(step, execution, now)
-            elif now:
-                self._work(step, execution, self._charges.work(now, execution))
-            elif isinstance(step, Start):
-                self._flights.pop(step.token, None)
-        path = spans.path_columns(self._critical_path())
-        return Timing(int(self._clock.max()), self._recorder.columns(), path, self._links(), self._charges.totals)
+        self._pass(self._assembly.whole, 0)
+        self._hand_over()
+        clock, tiles = self._state.clock, np.arange(len(self._state.clock))
+        for placed in self._assembly.whole.steps:
+            if placed.tally is not None:
+                for turn, kind in enumerate((TRANSFER, WAIT) if isinstance(placed.step, Start) else (COMPUTE,)):
+                    table = self._output.tallies[placed.tally + turn * len(tiles) :][: len(tiles)]
+                    record(self._recorder, placed.step.label.number, kind, tiles, table)
+        cycles, links = int(clock.max()), _links(self._networks, self._assembly.add_up())
+        path = path_of(cycles, self._trail.causes(int(clock.argmax())))
+        return Timing(cycles, self._recorder.columns(), path, links, self._charges.totals)
 
-    def _work(self, step: Step, execution: int, work: Work) -> None:
-        began = self._clock[work.tiles]
-        self._recorder.add(step, execution, COMPUTE, work.tiles, began, began + work.cycles, work.size)
-        self._advance(step, COMPUTE, work.tiles, began, began + work.cycles, 0, work.basis, self._latest[work.tiles])
+    def _play(self, first: int, stop: int) -> None:
+        registers = self._state.registers
+        registers[COUNTER] = first
+        while registers[COUNTER] != stop:
+            self._trail.make_room(len(self._state.clock))
+            if registers[SPANS_USED] > SPAN_ROWS:
+                self._hand_over()
+            engine.play(self._code, self._state, self._output, self._trail.events, stop)
+            self._progress("timing steps", int(registers[STEPS_DONE]), self._steps)
 
-    def _page(self, step: DramExchange, execution: int, accesses: tuple[BankAccess, ...]) -> None:
-        self._charges.totals[step.label.number].count_banks(bank_bytes(accesses))
-        batches = (batch for access in accesses for batch in batches_of(self._networks, access))
-        self._start(step, step.token, execution, [accesses], batches)
+    def _hand_over(self) -> None:
+        if used := self._state.registers[SPANS_USED]:
+            self._recorder.add_rows(*self._output.spans[:used].T.copy())
+            self._state.registers[SPANS_USED] = 0
 
-    def _exchange(self, step: Step, execution: int, now: Exchange) -> None:
-        refuse_deadlock(step.label, now.parts)
-        batches = (_batch(self._networks, part.messages, part.network) for part in now.parts)
-        self._start(step, now.token, execution, now.parts, batches)
+    def _pass(self, body: Body, number: int) -> None:
+        """Plays a body once. It has run `number` times before."""
+        first = body.first
+        for loop in filter(_is_long, body.loops):
+            self._play(first, loop.first - 1)
+            self._loop(loop, number * loop.count)
+            first = loop.last + 1
+        self._play(first, body.last)
 
-    def _start(
-        self, step: Step, token: str, execution: int, sources: Sequence[object], batches: Iterator[Batch]
-    ) -> None:
-        if (key := tuple(map(id, sources))) not in self._plans:
-            self._plans[key] = sources, self._planned([batch for batch in batches if len(batch.starters)])
-        plan = self._plans[key][1]
-        self._uses.setdefault(step.label.number, Counter())[key] += 1
-        awaited = self._queues.run(plan.batches, self._clock)
-        self._flights[token] = _Flight(
-            step, execution, self._clock.copy(), self._latest.copy(), *awaited, plan.received
-        )
+    def _passes(self, loop: Body, before: int, first: int, last: int) -> None:
+        """Plays the passes from `first` up to `last`. The body ran so many times `before` this loop began."""
+        if any(map(_is_long, loop.loops)):
+            for turn in range(first, last):
+                self._state.loops[loop.depth] = turn, last, loop.count
+                self._pass(loop, before + turn)
+        elif first < last:
+            self._state.loops[loop.depth] = first, last, loop.count
+            self._play(loop.first, loop.last + 1)
 
-    def _planned(self, batches: list[Batch]) -> _Plan:
-        received, (by_resource, words) = np.zeros_like(self._clock), np.zeros((2, self._networks.count), np.int64)
-        for crossings, _, receivers, _, fills in batches:
-            np.add.at(received, receivers, crossings.bytes[:, None] * fills)
-            by_resource += self._networks.load(crossings).by_resource
-            carried = (crossings.cycles > 0) * (crossings.bytes[:, None] // WORD)
-            words += sum_by(crossings.resources.ravel(), carried.ravel(), len(words))
-        return _Plan(batches, received, by_resource, words)
+    def _loop(self, loop: Body, before: int) -> None:
+        if loop.first not in self._rhythms:
+            self._rhythms[loop.first] = _Rhythm(loop, self._assembly, len(self._state.clock))
+        rhythm, finder, state = self._rhythms[loop.first], PeriodFinder(slice(None)), self._state
+        # A period is seen a stride later at the soonest. The pass before it must be merged, as it may still be awaited.
+        turn, following = 0, max(1, self._output.detailed - before + 1 - rhythm.stride)
+        while following + 2 * rhythm.stride <= loop.count:
+            self._passes(loop, before, turn, following)
+            marks = state.last_flows.tobytes() + np.delete(state.flights, NUMBER, axis=1).tobytes()
+            turn, period = following, finder.look(self._times(), following, marks)
+            # A clock that stands still while its tile starts transfers would come to count for less in each period.
+            is_steady = period and (state.clock != finder.snapshot[0])[rhythm.starters].all()
+            if period and is_steady and (repeats := rhythm.repeats(turn, period.passes)) > 1:
+                self._repeat(loop, before, turn, finder, period, repeats)
+                turn, finder = turn + repeats * period.passes, PeriodFinder(slice(None))
+            following = turn + rhythm.stride
+        self._passes(loop, before, turn, loop.count)
 
-    def _wait(self, wait: Wait) -> None:
-        if (flight := self._flights.get(wait.token)) is None:
-            return
-        done, cause, busy = flight.sent if wait.until == "sent" else flight.arrived
-        if not len(tiles := np.flatnonzero(done > self._clock)):
-            return
-        now, end, cause = self._clock[tiles], done[tiles], cause[tiles]
-        began, add = flight.began[cause], partial(self._recorder.add, flight.step, flight.execution)
-        # Until the last tile has come to the transfer, this one only waits.
-        moving = np.maximum(now, began)
-        stalled = np.maximum(end - began - busy[tiles], 0)
-        add(WAIT, tiles, now, moving)
-        add(
-            TRANSFER,
-            tiles,
-            moving,
-            end,
-            flight.received[tiles] * (wait.until != "sent"),
-            np.minimum(stalled, end - moving),
-        )
-        self._advance(flight.step, TRANSFER, tiles, began, end, stalled, self._basis, flight.history[cause])
+    def _times(self) -> list[Ints]:
+        return [self._state.clock, self._state.free, self._state.times]
 
-    def _advance(self, step: Step, kind: int, tiles: Ints, start: Ints, end: Ints, *rest: Ints | int) -> None:
-        events = np.empty((len(Segment._fields) + 1, len(tiles)), np.int64)
-        for row, values in enumerate((step.label.number, tiles, kind, start, end, *rest)):
-            events[row] = values
-        self._events.append(events)
-        self._clock[tiles], self._latest[tiles] = end, np.arange(self._count, self._count + len(tiles))
-        self._count += len(tiles)
+    def _repeat(self, loop: Body, before: int, turn: int, finder: PeriodFinder, period: Period, repeats: int) -> None:
+        """Plays the period once more, and counts it for all the repeats."""
+        trail, output, shift = self._trail, self._output, (repeats - 1) * period.cycles
+        numbers = self._state.flights[:, NUMBER]
+        earlier = numbers.copy()
+        finder.remember(self._times())
+        self._trail = Trail(trail.events.roots.shape)
+        self._output = output._replace(weight=output.weight * repeats, shift=output.shift + shift)
+        self._passes(loop, before, turn, turn + period.passes)
+        finder.skip(self._times(), shift)
+        numbers += (repeats - 1) * (numbers - earlier)
+        trail.repeat(self._trail, repeats, period.cycles)
+        self._trail, self._output = trail, output
 
-    def _critical_path(self) -> list[Segment]:
-        path, event, first = [], int(self._latest[self._clock.argmax()]), self._count
-        for events in reversed(self._events):
-            first -= events.shape[1]
-            if event >= first:
-                *segment, event = events[:, event - first].tolist()
-                path.append(Segment(*segment))
-        return path[::-1]
 
-    def _links(self) -> Columns:
-        """Those that leave the routers of tiles. It also finishes the totals."""
-        networks, words = self._networks, np.zeros(self._networks.count, np.int64)
-        for number, uses in self._uses.items():
-            plans, totals = [(self._plans[key][1], count) for key, count in uses.items()], self._charges.totals[number]
-            totals.bytes = sum(int(plan.received.sum()) * count for plan, count in plans)
-            totals.link_cycles = sum(
-                int(plan.by_resource[: networks.first_bank].max()) * count for plan, count in plans
-            )
-            words += sum(plan.words * count for plan, count in plans)
-        table = np.zeros((networks.tiles, len(DIRECTIONS)), np.int64)
-        for network, headings in enumerate(_HEADINGS):
-            for along_column, heading in enumerate(headings):
-                table[:, DIRECTIONS.index(heading)] = words[networks.link(network, along_column)]
-        return dict(zip(spans.LINK_COLUMNS, (*np.nonzero(table), table[table > 0]), strict=True))
+def _is_long(loop: Body) -> bool:
+    return loop.count * loop.length >= LONG_LOOP
+
+
+class _Rhythm:
+    """Which passes of a loop do the same things, whatever the passes of the loops around it.
+
+    Addresses that move through the banks come round after some passes, of which `stride` is a multiple. `starters`
+    marks the tiles that take part in the loop's transfers.
+    """
+
+    def __init__(self, loop: Body, assembly: Assembly, tiles: int) -> None:
+        self._kinds: Array | None = None  # by pass, unless all are alike
+        self.starters, transfers = np.zeros(tiles, bool), set[int]()
+        for placed in loop.steps:
+            if isinstance(placed.step, Start):
+                transfers.update(np.unique(placed.variants).tolist())
+            if placed.variants.shape[loop.depth] > 1:
+                known: dict[bytes, int] = {}
+                own = np.array(
+                    [known.setdefault(v.tobytes(), len(known)) for v in placed.variants.swapaxes(0, loop.depth)]
+                )
+                self._kinds = own if self._kinds is None else numbered(self._kinds * len(known) + own)[1]
+        for batch in {batch for transfer in transfers for batch in assembly.transfers[transfer]}:
+            self.starters[batch.starters] = True
+        self._count, passes = loop.count, self._shortest_period()
+        self.stride = passes * ceil_div(BETWEEN_LOOKS, passes * loop.length)
+
+    def _shortest_period(self) -> int:
+        """That of the middle of the loop, since its ends may be ragged. Where there is none, it is 1."""
+        if self._kinds is None:
+            return 1
+        middle = self._kinds[1:-1]
+        candidates = np.flatnonzero(middle[1 : len(middle) // 2 + 1] == middle[:1]) + 1
+        tried = candidates[: math.isqrt(len(middle)) + 1].tolist()
+        return next((passes for passes in tried if np.array_equal(middle[passes:], middle[:-passes])), 1)
+
+    def repeats(self, turn: int, passes: int) -> int:
+        """How often, from this pass on, the loop repeats so many passes before it."""
+        if self._kinds is not None and (differ := self._kinds[turn:] != self._kinds[turn - passes : -passes]).any():
+            return int(differ.argmax()) // passes
+        return (self._count - turn) // passes
+
+
+def _links(networks: Networks, words: Ints) -> Columns:
+    """The profile has the links that leave the routers of tiles."""
+    table = np.zeros((networks.tiles, len(DIRECTIONS)), np.int64)
+    for network, headings in enumerate(_HEADINGS):
+        for along_column, heading in enumerate(headings):
+            table[:, DIRECTIONS.index(heading)] = words[networks.link(network, along_column)]
+    return link_columns(table)

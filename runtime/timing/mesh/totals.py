@@ -5,12 +5,12 @@ from collections import Counter
 import numpy as np
 
 from tilewright.base.arrays import Ints
-from tilewright.base.jit import jit
 from tilewright.low.program import Call, Copy, Step, TileProgram
-from tilewright.runtime.timing.mesh.sweep import END, PASS, SIZE, SPANS, START, Ledger
+from tilewright.runtime.timing.mesh.sweep import Ledger
 from tilewright.runtime.timing.spans import COMPUTE, SEND, TRANSFER, WAIT, Recorder
+from tilewright.runtime.timing.tallies import Counting, blank_tally, record
 
-_UNUSED = np.zeros((0, SIZE + 1), np.int64)
+_UNUSED = blank_tally(0)
 
 
 class Tallies:
@@ -29,12 +29,12 @@ class Tallies:
             tables = _blank(tiles)
         else:
             tables = (self._merged.get(step) or self._merged.setdefault(step, (tiles, _blank(tiles))))[1]
-        return Ledger(number, self.weight, self.shift, tables[0], tables[1], tables[2], self.words)
+        return Ledger(Counting(number, self.weight, self.shift), tables[0], tables[1], tables[2], self.words)
 
     def close(self, step: Step, ledger: Ledger, tiles: Ints, flops: int = 0, received: int = 0) -> None:
         self.flops[step.label.number] += flops * self.weight
         self.bytes[step.label.number] += received * self.weight
-        if self.weight and ledger.number < self.recorder.detailed_passes:
+        if self.weight and ledger.counting.number < self.recorder.detailed_passes:
             self._record(step, tiles, [ledger.waits, ledger.own, ledger.sends])
 
     def settle(self) -> None:
@@ -45,28 +45,8 @@ class Tallies:
 
     def _record(self, step: Step, tiles: Ints, tables: list[Ints]) -> None:
         for kind in (WAIT, COMPUTE) if isinstance(step, Call | Copy) else (WAIT, TRANSFER, SEND):
-            table = tables.pop(0)
-            if len(rows := np.flatnonzero(table[:, SPANS])):
-                rows = rows[np.argsort(tiles[rows], kind="stable")]
-                columns = list(map(_shortest, _columns(table, rows)))
-                when, rest = columns[START : END + 1], columns[SPANS:]
-                self.recorder.add_rows(step.label.number, columns[PASS], tiles[rows], kind, *when, *rest)
+            record(self.recorder, step.label.number, kind, tiles, tables.pop(0))
 
 
 def _blank(tiles: Ints) -> list[Ints]:
-    """Pages that are never written take no memory."""
-    return [np.zeros((len(tiles), SIZE + 1), np.int64) for _ in range(3)]
-
-
-@jit
-def _columns(table: Ints, rows: Ints) -> Ints:
-    columns = np.empty((table.shape[1], len(rows)), np.int64)
-    for place in range(len(rows)):
-        for column in range(table.shape[1]):
-            columns[column, place] = table[rows[place], column]
-    return columns
-
-
-def _shortest(column: Ints) -> Ints | int:
-    least, most = int(column.min()), int(column.max())
-    return least if least == most else column.astype(np.min_scalar_type(most))
+    return [blank_tally(len(tiles)) for _ in range(3)]
