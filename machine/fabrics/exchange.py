@@ -10,7 +10,7 @@ from msgspec import Meta
 from tilewright.base.arrays import Array, Ints
 from tilewright.base.dtypes import WORD
 from tilewright.machine.fabrics.patterns import Pattern, messages_coded
-from tilewright.machine.fabrics.protocol import Cargo, Extent, FabricTable, Hops, MoveCost
+from tilewright.machine.fabrics.protocol import Extent, FabricTable, Hops, MoveCost, Traffic
 from tilewright.machine.fields import Whole
 
 
@@ -27,8 +27,8 @@ class ExchangeFabric(FabricTable, frozen=True, kw_only=True, tag="exchange"):
     def topology(self, extent: Extent) -> None:
         return None
 
-    def move_cost(self, extent: Extent, cargoes: Sequence[Cargo]) -> MoveCost:
-        cycles, messages = map(sum, zip(*(_busiest_tile(self, cargo) for cargo in cargoes), strict=True))
+    def move_cost(self, extent: Extent, parts: Sequence[Traffic]) -> MoveCost:
+        cycles, messages = map(sum, zip(*(_busiest_tile(self, traffic) for traffic in parts), strict=True))
         return MoveCost(self._phase(cycles), messages * self.message_code_bytes)
 
     def rough_cycles(self, size: Ints | int, tiles: Ints) -> Array:
@@ -47,6 +47,6 @@ class ExchangeFabric(FabricTable, frozen=True, kw_only=True, tag="exchange"):
 
 
 @lru_cache(maxsize=1 << 15)
-def _busiest_tile(fabric: ExchangeFabric, cargo: Cargo) -> tuple[int, int]:
+def _busiest_tile(fabric: ExchangeFabric, traffic: Traffic) -> tuple[int, int]:
     """Its cycles, and its messages."""
-    return max(cargo.port_load(WORD / fabric.bytes_per_cycle, fabric.message_cycles)), sum(cargo.port_load(0, 1))
+    return max(traffic.port_load(WORD / fabric.bytes_per_cycle, fabric.message_cycles)), sum(traffic.port_load(0, 1))

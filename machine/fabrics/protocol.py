@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from tilewright.base.arrays import Array, Ints
 from tilewright.machine.dram import Dram, Requests
 from tilewright.machine.fabrics.patterns import Pattern
-from tilewright.machine.fabrics.topology import Topology
+from tilewright.machine.fabrics.topology import Flows, Topology
 from tilewright.machine.fields import Basis, Rate, Section
 
 Extent: TypeAlias = tuple[int, int]  # the width and the height of the tiles in use
@@ -39,25 +39,34 @@ class PortLoad(NamedTuple):
     received: int
 
 
-class Cargo(Hashable, Protocol):
-    """What one tensor's share of a move carries."""
+class Traffic(Hashable, Protocol):
+    """What a move carries of one tensor."""
 
     def port_load(self, per_word: float, per_message: int) -> PortLoad:
         """Where a message costs the larger of these two prices."""
 
-    def flows(self) -> tuple[Ints, Ints, Ints, Ints]:
-        """The sending tile, the audience and the words of each flow; and the tiles of each audience."""
+    def flows(self) -> Flows:
+        """Who sends how many words to whom."""
 
 
 class Hops(NamedTuple):
-    """A chain: each of `senders` passes `size` bytes to its one of `receivers`, with a call between two hops."""
+    """A chain: each of `senders` passes `size` bytes to its one of `receivers`, with a call between two hops.
+
+    Each hop has the number of its lane, and its sender's position in that, which counts down to 1.
+    """
 
     senders: Ints
     receivers: Ints
-    longest: int
+    lanes: Ints
+    positions: Ints
     size: int
     call_cycles: int
     launch: int
+
+    @property
+    def longest(self) -> int:
+        """The hops of the longest lane."""
+        return int(self.positions.max())
 
 
 class BankAccess(NamedTuple):
@@ -78,7 +87,7 @@ class Colours(NamedTuple):
 
 @runtime_checkable
 class Fabric(Protocol):
-    """Estimates leave out what only a timing engine can see: conflicts between transfers, and tiles that run ahead."""
+    """Its estimates price each transfer by itself, as if every tile came to it at the same time."""
 
     @property
     def bytes_per_cycle(self) -> float: ...
@@ -110,7 +119,7 @@ class Fabric(Protocol):
     def topology(self, extent: Extent) -> Topology | None:
         """None where it makes no difference which tile is which."""
 
-    def move_cost(self, extent: Extent, cargoes: Sequence[Cargo]) -> MoveCost: ...
+    def move_cost(self, extent: Extent, parts: Sequence[Traffic]) -> MoveCost: ...
 
     def rough_cycles(self, size: Ints | int, tiles: Ints) -> Array:
         """For ranking many grids at once: bringing `size` bytes to each of so many tiles, from anywhere."""

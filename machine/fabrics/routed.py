@@ -3,7 +3,8 @@
 import math
 from collections.abc import Sequence
 from functools import lru_cache
-from typing import Annotated, ClassVar, Literal, NamedTuple
+from itertools import accumulate
+from typing import Annotated, ClassVar, Literal
 
 import numpy as np
 from msgspec import Meta
@@ -11,8 +12,8 @@ from msgspec import Meta
 from tilewright.base.arrays import Array, Ints
 from tilewright.base.dtypes import WORD
 from tilewright.machine.fabrics.patterns import Pattern
-from tilewright.machine.fabrics.protocol import Cargo, Colours, Extent, FabricTable, Hops, MoveCost
-from tilewright.machine.fabrics.topology import Flows, Topology, box_colours
+from tilewright.machine.fabrics.protocol import Colours, Extent, FabricTable, Hops, MoveCost, Traffic
+from tilewright.machine.fabrics.topology import Load, Routes, Topology, one_to_each
 from tilewright.machine.fields import Whole
 
 
@@ -42,12 +43,13 @@ class RoutedFabric(FabricTable, frozen=True, kw_only=True):
         """The cycles that a word spends outside the links."""
         return 2 * self.ramp_cycles + self.store_cycles
 
-    def move_cost(self, extent: Extent, cargoes: Sequence[Cargo]) -> MoveCost:
-        topology = self.topology(extent)
-        reaches = [_reach(topology, cargo) for cargo in cargoes]
-        switched = sum(reach.colours for reach in reaches) > self.palette.free
-        cycles = sum(_busiest(topology, each, self.bytes_per_cycle, self.reroute_cycles * switched) for each in cargoes)
-        return MoveCost(cycles + self.end_latency + self.hop_cycles * max(each.hops for each in reaches), 0, switched)
+    def move_cost(self, extent: Extent, parts: Sequence[Traffic]) -> MoveCost:
+        """Each sender sends the parts in turn, and so they are taken to follow one another."""
+        topology, free = self.topology(extent), self.palette.free
+        switched = any(count > free for count in accumulate(_colour_count(topology, part, free) for part in parts))
+        pace = WORD / self.bytes_per_cycle, self.reroute_cycles * switched, self.hop_cycles
+        busy, latency, _, longest = zip(*(_load(topology, part, *pace) for part in parts), strict=True)
+        return MoveCost(max(sum(busy) + max(latency), *longest) + self.end_latency, 0, switched)
 
     def rough_cycles(self, size: Ints | int, tiles: Ints) -> Array:
         return np.asarray(np.sqrt(tiles) + size / self.bytes_per_cycle)
@@ -56,43 +58,34 @@ class RoutedFabric(FabricTable, frozen=True, kw_only=True):
         topology, flat, hops = self.topology(extent), tiles.ravel(), 0
         for pattern, _ in legs:
             for senders, receivers in pattern.typical(len(pattern.senders.first) // 2):
-                hops = max(hops, topology.routes(flat[senders], topology.boxes(flat[receivers])).hops.max())
+                hops = max(hops, topology.hops(flat[senders], flat[receivers]).max())
         switched = bool(sum(pattern.colour_count(tiles, topology) for pattern, _ in legs) > self.palette.free)
         busy = sum(math.ceil(size / self.bytes_per_cycle) + self.reroute_cycles * switched for _, size in legs)
         return MoveCost(int(busy + self.end_latency + self.hop_cycles * hops), 0, switched)
 
     def chain_cost(self, extent: Extent, hops: Hops) -> MoveCost:
-        topology = self.topology(extent)
-        flows = topology.flows(hops.senders, np.arange(len(hops.senders)), hops.receivers[:, None])
-        routes = topology.routes(hops.senders, flows.boxes)
-        sharing = topology.busiest_link(flows, np.ones_like(hops.senders))
-        switched = bool(box_colours(topology.reach(flows)[1]).max() >= self.palette.free)
-        hop = self.end_latency + self.hop_cycles * routes.hops.mean() + hops.launch + self.reroute_cycles * switched
-        uncovered = max(0, math.ceil(hops.size / self.bytes_per_cycle) * sharing - hops.call_cycles)
-        return MoveCost(math.ceil(hops.longest * hop) + uncovered, 0, switched)
+        """The first word runs down the slowest lane, behind the streams of the other lanes that share its links."""
+        topology, receivers = self.topology(extent), hops.receivers[:, None]
+        routes = topology.routes(one_to_each(hops.senders, receivers))
+        switched = routes.colour_count(self.palette.free) > self.palette.free
+        setup, words = self.reroute_cycles * switched, math.ceil(hops.size / self.bytes_per_cycle)
+        latencies = self.hop_cycles * topology.hops(hops.senders, receivers) + (self.end_latency + hops.launch + setup)
+        held = max(setup + words, hops.call_cycles - hops.launch)  # a send lasts until the call that feeds it ends
+        behind = (topology.load(routes, 1.0).link - 1) * held
+        first_word = int(np.bincount(hops.lanes, latencies).max()) - hops.launch
+        return MoveCost(first_word + behind + max(hops.launch, words - hops.call_cycles), 0, switched)
 
 
-class _Reach(NamedTuple):
-    hops: int
-    colours: int
+@lru_cache(maxsize=4)
+def _routes(topology: Topology, traffic: Traffic) -> Routes:
+    return topology.routes(traffic.flows())
 
 
-@lru_cache(maxsize=2)
-def _flows(topology: Topology, cargo: Cargo) -> tuple[Flows, Ints]:
-    """And their words."""
-    senders, audiences, words, receivers = cargo.flows()
-    return topology.flows(senders, audiences, receivers), words
+@lru_cache(maxsize=1 << 14)
+def _colour_count(topology: Topology, traffic: Traffic, limit: int) -> int:
+    return _routes(topology, traffic).colour_count(limit)
 
 
-@lru_cache(maxsize=1 << 13)
-def _reach(topology: Topology, cargo: Cargo) -> _Reach:
-    hops, boxes = topology.reach(_flows(topology, cargo)[0])
-    return _Reach(hops, int(box_colours(boxes).max()) + 1)
-
-
-@lru_cache(maxsize=1 << 13)
-def _busiest(topology: Topology, cargo: Cargo, bytes_per_cycle: float, setup: int) -> int:
-    """The cycles of the busiest link or port."""
-    flows, words = _flows(topology, cargo)
-    loads = np.ceil(words * WORD / bytes_per_cycle).astype(np.int64) + setup
-    return max(topology.busiest_link(flows, loads), *(int(np.bincount(ends, loads).max()) for ends in flows[:2]))
+@lru_cache(maxsize=1 << 14)
+def _load(topology: Topology, traffic: Traffic, word_cycles: float, setup_cycles: int, hop_cycles: int) -> Load:
+    return topology.load(_routes(topology, traffic), word_cycles, setup_cycles, hop_cycles)

@@ -15,9 +15,9 @@ from tilewright.base.dtypes import WORD
 from tilewright.base.errors import Error
 from tilewright.machine.dram import Dram
 from tilewright.machine.fabrics.patterns import Pattern
-from tilewright.machine.fabrics.protocol import BankAccess, Cargo, Extent, Hops, MoveCost, network_of
+from tilewright.machine.fabrics.protocol import BankAccess, Extent, Hops, MoveCost, Traffic, network_of
 from tilewright.machine.fabrics.topology import Topology, offsets
-from tilewright.machine.fabrics.torus_networks import Strain, TorusFigures, cycles_of, networks_of
+from tilewright.machine.fabrics.torus_networks import Load, TorusFigures, cycles_of, networks_of
 
 
 class TorusFabric(TorusFigures, frozen=True, kw_only=True, tag="torus"):
@@ -50,8 +50,8 @@ class TorusFabric(TorusFigures, frozen=True, kw_only=True, tag="torus"):
             taken.append(next((tile for tile in order if tile not in taken), order[0]))
         return np.array(taken)
 
-    def move_cost(self, extent: Extent, cargoes: Sequence[Cargo]) -> MoveCost:
-        loads = [_cargo_load(self, extent, cargo, network_of(part)) for part, cargo in enumerate(cargoes)]
+    def move_cost(self, extent: Extent, parts: Sequence[Traffic]) -> MoveCost:
+        loads = [_load(self, extent, traffic, network_of(part)) for part, traffic in enumerate(parts)]
         return MoveCost(cycles_of(loads))
 
     def rough_cycles(self, size: Ints | int, tiles: Ints) -> Array:
@@ -69,9 +69,14 @@ class TorusFabric(TorusFigures, frozen=True, kw_only=True, tag="torus"):
         return MoveCost(cycles_of(list(map(networks.load, flows))) if flows else 0)
 
     def chain_cost(self, extent: Extent, hops: Hops) -> MoveCost:
+        """The slowest lane is held up once by those that share its links. Only its first hop waits for a signal."""
         networks, ones = networks_of(self, extent, None), np.ones_like(hops.senders)
-        hop = networks.load(networks.writes(hops.senders, hops.receivers[:, None], hops.size * ones, ones, 0))
-        return MoveCost(hops.longest * cycles_of([hop]) + (hops.longest - 1) * hops.call_cycles)
+        flows = networks.writes(hops.senders, hops.receivers[:, None], hops.size * ones, ones, 0)
+        alone = flows.cycles.max(axis=1)
+        lane = np.bincount(hops.lanes, alone + flows.arrival + flows.signal * (hops.positions == hops.longest)).max()
+        at_once = hops.positions[:, None] * networks.count + flows.resources
+        behind = np.bincount(at_once.ravel(), flows.cycles.ravel()).max() - alone.max()
+        return MoveCost(int(lane + behind) + (hops.longest - 1) * hops.call_cycles)
 
     def dram_cycles(self, extent: Extent, dram: Dram, accesses: Sequence[BankAccess]) -> int:
         networks = networks_of(self, extent, dram)
@@ -80,10 +85,12 @@ class TorusFabric(TorusFigures, frozen=True, kw_only=True, tag="torus"):
 
 
 @lru_cache(maxsize=1 << 12)
-def _cargo_load(fabric: TorusFabric, extent: Extent, cargo: Cargo, network: int) -> Strain:
+def _load(fabric: TorusFabric, extent: Extent, traffic: Traffic, network: int) -> Load:
     """Each flow is taken to have as many messages as those of the busiest sender have."""
-    networks, (senders, audiences, words, receivers) = networks_of(fabric, extent, None), cargo.flows()
-    per_word = cargo.port_load(0, 1).sent / np.bincount(senders, words).max()
+    networks, flows = networks_of(fabric, extent, None), traffic.flows()
+    (sources, audiences, words), receivers = flows.listed(), flows.receivers
+    senders = flows.senders[sources]
+    per_word = traffic.port_load(0, 1).sent / np.bincount(senders, words).max()
     count = np.maximum(np.rint(words * per_word), 1).astype(np.int64)
     return networks.load(networks.writes(senders, receivers[audiences], words * WORD, count, network))
 

@@ -47,12 +47,12 @@ class Crossings(NamedTuple):
     bytes: Ints
 
 
-class Strain(NamedTuple):
+class Load(NamedTuple):
     by_resource: Ints
     latency: int
 
 
-def cycles_of(loads: Sequence[Strain]) -> int:
+def cycles_of(loads: Sequence[Load]) -> int:
     return int(np.sum([load.by_resource for load in loads], axis=0).max()) + max(load.latency for load in loads)
 
 
@@ -90,9 +90,9 @@ class Networks:
         x, y = self.places[: self.tiles].T
         return np.asarray(network * self.per_network + 2 * (y * self._fabric.routers[0] + x) + along_column)
 
-    def load(self, flows: Crossings) -> Strain:
+    def load(self, flows: Crossings) -> Load:
         by_resource = np.bincount(flows.resources.ravel(), flows.cycles.ravel(), self.count).astype(np.int64)
-        return Strain(by_resource, int((flows.signal + flows.arrival).max(initial=0)))
+        return Load(by_resource, int((flows.signal + flows.arrival).max(initial=0)))
 
     def writes(
         self, senders: Ints, receivers: Ints, size: Ints, count: Ints, network: int, linked: bool = True

@@ -53,9 +53,21 @@ def _dram_cost(machine: Machine, *parts: tuple[Paged, Window, Partition, bool, i
 
 
 def chain_cost(machine: Machine, chain: Chain) -> MoveCost:
-    lengths = tuple(chain.arguments[0].tolist())
+    """The cycles until the last call may start, which is a step of its own."""
+    own, incoming, outgoing = (Tensor("", t.dtype, t.layout) for t in (chain.own, chain.incoming, chain.outgoing))
+    nameless = Chain(chain.kernel, own, incoming, outgoing, chain.position, chain.previous, chain.arguments)
+    return _chain_cost(machine, nameless)
+
+
+@lru_cache(maxsize=1 << 8)
+def _chain_cost(machine: Machine, chain: Chain) -> MoveCost:
+    """Chains compare by their kernels and tensors, from whose layouts the lanes follow."""
+    lengths, sends = tuple(chain.arguments[0].tolist()), chain.position > 0
     call = call_price(machine, chain.kernel, (chain.own, chain.incoming), (chain.outgoing,), chain.own.layout, lengths)
-    hops = Hops(*chain.ends, int(chain.position.max()), chain.incoming.most_bytes, call.cycles, call.launch)
+    lanes = np.where(sends, chain.previous, np.arange(len(sends)))
+    for _ in range(int(chain.position.max()).bit_length()):
+        lanes = lanes[lanes]  # twice as far towards the lane's first shard
+    hops = Hops(*chain.ends, lanes[sends], chain.position[sends], chain.incoming.most_bytes, call.cycles, call.launch)
     return machine.fabric.chain_cost(machine.grid, hops)
 
 

@@ -17,6 +17,7 @@ from tilewright.base.arrays import Ints, Shape, ceil_div, distinct, numbered, ra
 from tilewright.base.dtypes import WORD, DType
 from tilewright.base.lazy import lazy
 from tilewright.machine.fabrics.protocol import PortLoad
+from tilewright.machine.fabrics.topology import Flows, Pairs
 from tilewright.mid.ir.layout import Cuts, Layout
 from tilewright.mid.ir.view import Group, View
 
@@ -223,17 +224,14 @@ class Traffic(Struct, frozen=True, cache_hash=True, dict=True):
 
         return numbers(self.source, group.source, segments.source), numbers(self.target, group.target, segments.target)
 
-    def flows(self) -> tuple[Ints, Ints, Ints, Ints]:
-        """Sending tile, target shard and words, for each pair that talks; and the tiles of each target shard."""
-        sources, targets, words = np.zeros(1, np.int64), np.zeros(1, np.int64), np.ones(1, np.int64)
-        shards = len(self.target.partition.tiles)
+    def flows(self) -> Flows:
+        """With a factor for each group."""
+        factors, shards = [], len(self.target.partition.tiles)
         for index, weights in enumerate(self.word_weights()):
             source, target = self.shard_numbers(index)
             pairs, which = numbered(source * shards + target)
-            sources = np.add.outer(sources, pairs // shards).ravel()
-            targets = np.add.outer(targets, pairs % shards).ravel()
-            words = np.multiply.outer(words, np.bincount(which, weights).astype(np.int64)).ravel()
-        return self.source.partition.tiles[sources, 0], targets, words, self.target.partition.tiles
+            factors.append(Pairs(pairs // shards, pairs % shards, np.bincount(which, weights).astype(np.int64)))
+        return Flows(factors or [_ONE_PAIR], self.source.partition.tiles[:, 0], self.target.partition.tiles)
 
     def staging_words(self) -> Ints:
         """By shard of the target."""
@@ -254,6 +252,7 @@ class Runs:
 
 
 _ONE_WORD = Runs(np.ones(1, np.int64), np.zeros(1, np.int64))
+_ONE_PAIR = Pairs(np.zeros(1, np.int64), np.zeros(1, np.int64), np.ones(1, np.int64))
 
 
 def _ends_in(axes: Shape, axis: int) -> bool:

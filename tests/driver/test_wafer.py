@@ -1,11 +1,8 @@
 """wse3 against its runs on silicon, and what a wafer's products and Sums do."""
 
-import numpy as np
 import pytest
 
 import tilewright as tw
-from tilewright.machine.fabrics import topology
-from tilewright.machine.fabrics.topology import Topology, offsets
 from tilewright.studies.validate.validation import carried
 
 
@@ -53,18 +50,3 @@ def test_a_group_is_the_length_of_the_first_chains(examples):
     assert tw.run(program, check=True).check.passed
     with pytest.raises(tw.Error, match="from 2 up"):
         tw.compile(graph, machine, {"y.group": "1"}, recipe=recipe, effort=0)
-
-
-def test_many_flows_reach_and_load_the_links_as_few_do(monkeypatch):
-    mesh, rng = Topology(offsets(9), offsets(7)), np.random.default_rng(0)
-    cases = [(rng.integers(0, 63, n), rng.integers(0, 63, (n, 1 + n % 3)), rng.integers(1, 9, n)) for n in range(1, 40)]
-
-    def loads():
-        for senders, to, words in cases:
-            flows = mesh.flows(senders, words % len(to), to)
-            hops, boxes = mesh.reach(flows)
-            yield mesh.busiest_link(flows, words), hops, np.array(boxes).tolist()
-
-    few = list(loads())
-    monkeypatch.setattr(topology, "MANY_FLOWS", 0)
-    assert list(loads()) == few

@@ -10,7 +10,7 @@ from witness_programs import Sketch, part, random_sketch
 
 import tilewright as tw
 from tilewright.machine.fabrics.routed import RoutedFabric
-from tilewright.machine.fabrics.topology import Topology, offsets
+from tilewright.machine.fabrics.topology import Flows, Pairs, Topology, offsets
 from tilewright.machine.loading import BUILT_IN
 from tilewright.runtime.timing.charges import Charges
 
@@ -85,7 +85,7 @@ def test_the_way_back_is_the_long_way_round_for_the_estimate_too(ring):
     mesh = msgspec.structs.replace(machine, fabric=tw.load_machine("wse2").fabric)
     round_the_ring, direct = (Sketch(each).exchange(part((1, [0], 40))).time().cycles for each in (machine, mesh))
     assert round_the_ring - direct == 6
-    topology, senders = machine.topology, np.array([1, 6])
-    flows = topology.flows(senders, np.arange(2), np.array([[0], [2]]))
-    assert topology.routes(senders, flows.boxes).hops.tolist() == [7, 4]
-    assert topology.busiest_link(flows, np.array([10, 1])) == 11
+    topology, senders, receivers = machine.topology, np.array([1, 6]), np.array([[0], [2]])
+    assert topology.hops(senders, receivers).tolist() == [7, 4]
+    flows = Flows([Pairs(np.arange(2), np.arange(2), np.array([10, 1]))], senders, receivers)
+    assert topology.load(topology.routes(flows), 1.0).link == 11

@@ -25,7 +25,7 @@ def arrivals(program, charges, timing):
     for task in (tasks.receives > 0).nonzero()[0].tolist():
         flow = run.at.end_cause[task]
         sender, tile = tasks.tile[run.tables.flows.task[flow], None], tasks.tile[task, None, None]
-        hops = topology.routes(sender, topology.boxes(tile)).hops.item()
+        hops = topology.hops(sender, tile).item()
         last_word = run.flow_at.end[flow] + run.fabric.end_latency + run.fabric.hop_cycles * hops
         if tasks.leaves[task] == QUEUED:
             last_word = max(last_word, max(run.at.enter[task], run.at.first_word[task]) + tasks.cycles[task])
