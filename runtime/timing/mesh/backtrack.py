@@ -10,8 +10,9 @@ from tilewright.base.jit import jit
 from tilewright.base.tokens import Start, Wait
 from tilewright.low.program import Call, Copy, Exchange, RelayExchange
 from tilewright.machine.fields import BASES
-from tilewright.runtime.timing.mesh.engine import AT_ONCE, NOTHING, QUEUED
+from tilewright.runtime.timing.mesh.engine import AT_ONCE, QUEUED
 from tilewright.runtime.timing.mesh.history import History
+from tilewright.runtime.timing.mesh.routes import NOTHING, Network, latency
 from tilewright.runtime.timing.mesh.sweep import COUNT, DURATION, FIRST, SENDER, STRIDE, PassFlows
 from tilewright.runtime.timing.mesh.sweeper import Entry, Sweeper
 from tilewright.runtime.timing.mesh.timeline import Moment
@@ -32,6 +33,7 @@ class _Share(NamedTuple):
     row: int
     sends: Ints
     receives: Ints
+    latencies: Ints
 
 
 class Backtrack:
@@ -42,7 +44,7 @@ class Backtrack:
         self._position, self._tile = sweeper.timeline.length, tile
         self._walk = Walk(now, BASES.index(sweeper.timeline.fabric.basis))
         self._sorted: dict[int, tuple[Array, Array]] = {}
-        self._known: dict[object, tuple[PassFlows, Ints, Ints]] = {}
+        self._known: dict[object, tuple[PassFlows, Ints, Ints, Ints]] = {}
 
     def path(self, ends_waiting: bool) -> Columns:
         waited = ends_waiting
@@ -150,16 +152,9 @@ class Backtrack:
         return int(times.start[flow] + share.routes.flows[flow, DURATION]) + setup + share.shift
 
     def _last_to_arrive(self, share: _Share) -> tuple[int, int]:
-        """The time, and the flow."""
-        network, routes = self._timeline.network, share.routes
-        row, column = divmod(int(routes.tiles[share.row]), network.width)
-
-        def last_word(flow: int) -> int:
-            y, x = divmod(int(routes.tiles[routes.flows[flow, SENDER]]), network.width)
-            hops = abs(network.across[column - x + network.width - 1]) + abs(network.down[row - y + network.height - 1])
-            return self._end(share, flow) + network.end_latency + network.hop * int(hops)
-
-        return max((last_word(flow), flow) for flow in share.receives.tolist())
+        """Gives the time, and the flow."""
+        flows = zip(share.receives.tolist(), share.latencies.tolist(), strict=True)
+        return max((self._end(share, flow) + delay, flow) for flow, delay in flows)
 
     def _share(self, moment: Moment, tile: int) -> _Share | None:
         if not isinstance(step := moment.step, Exchange | RelayExchange):
@@ -167,18 +162,18 @@ class Backtrack:
         flows = self._sweeper.flows(step)
         if (row := self._row(flows.tiles, tile)) is None:
             return None
-        sends, receives = self._flows_of(routes := flows.routes(moment.passes), row)
+        sends, receives, latencies = self._flows_of(routes := flows.routes(moment.passes), row)
         if not (len(sends) or len(receives)):
             return None
         entry, shift = self._history.entry(moment.position)
         assert entry
-        return _Share(moment.position, step, entry, shift, routes, row, sends, receives)
+        return _Share(moment.position, step, entry, shift, routes, row, sends, receives, latencies)
 
-    def _flows_of(self, routes: PassFlows, row: int) -> tuple[Ints, Ints]:
+    def _flows_of(self, routes: PassFlows, row: int) -> tuple[Ints, Ints, Ints]:
         if (key := (id(routes), row)) not in self._known:
             if len(self._known) > REMEMBERED:
                 self._known.clear()
-            self._known[key] = (routes, *_flows_of(routes, row))
+            self._known[key] = (routes, *_flows_of(self._timeline.network, routes, row))
         return self._known[key][1:]
 
     def _row(self, tiles: Ints, tile: int) -> int | None:
@@ -191,8 +186,8 @@ class Backtrack:
 
 
 @jit
-def _flows_of(routes: PassFlows, row: int) -> tuple[Ints, Ints]:
-    """Those that a row sends, and those that it receives."""
+def _flows_of(network: Network, routes: PassFlows, row: int) -> tuple[Ints, Ints, Ints]:
+    """Gives the flows that a row sends, those that it receives, and the latencies of the latter."""
     flows, members = routes.flows, routes.members
     sends, receives = [0][:0], [0][:0]  # Numba needs to see what a list holds
     for flow in range(len(flows)):
@@ -206,4 +201,5 @@ def _flows_of(routes: PassFlows, row: int) -> tuple[Ints, Ints]:
         for index in range(count):
             if members[first + index * stride] == row:
                 receives.append(flow)
-    return np.array(sends), np.array(receives)
+    latencies = [latency(network, routes.tiles[flows[flow, SENDER]], routes.tiles[row]) for flow in receives]
+    return np.array(sends), np.array(receives), np.array(latencies)

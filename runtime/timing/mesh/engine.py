@@ -1,40 +1,44 @@
 """The event loop of a fabric with routes, over flat tables of tasks and flows.
 
 A task is one tile's share of one step. It is entered once the transfers that it waits for are done. A flow is ready
-when it is its sender's turn and every receiver has entered the step. It starts once it can pass every link and port
-of its route behind all the flows that started before; of several that could start in the same cycle, the one that
-has been ready longest goes first.
+when it is its sender's turn and every receiver has entered the step. `routes.py` says when it then starts.
 
 A streamed send is posted when the call before it has launched, and lasts at least until that call ends. A queued
 flow waits for no receiver and holds no port: each receiver takes its words in once it has entered the step.
 """
 
-import heapq
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from tilewright.base.arrays import Array, Ints
 from tilewright.base.jit import inlined, jit
+from tilewright.runtime.timing.mesh.routes import (
+    FREE,
+    NOTHING,
+    Flow,
+    Network,
+    Obstacle,
+    Route,
+    blank_route,
+    drop_first,
+    entry_at,
+    find_route,
+    hold_links,
+    hold_port,
+    latency,
+    member,
+    nothing_held,
+    obstacle_at_ports,
+    obstacle_on_links,
+    push,
+    replace_first,
+)
 
-EAST, WEST, SOUTH, NORTH = range(4)
-NOTHING = -1
 # When a tile leaves a task: at the end of a call; when its receives are in; at the first word of the last; at once;
 # and at once, from an exchange whose flows are queued.
 CALL, ON_ARRIVAL, AT_FIRST_WORD, AT_ONCE, QUEUED = range(5)
 SENT, ARRIVED = range(2)  # a token's two counters, from its `counter` on
-
-
-class Network(NamedTuple):
-    """`across` and `down` are a topology's tables."""
-
-    across: Ints
-    down: Ints
-    width: int
-    height: int
-    hop: int
-    end_latency: int
-    reroute: int
 
 
 class Tasks(NamedTuple):
@@ -96,9 +100,10 @@ class FlowTimes(NamedTuple):
 
 # The transfers of one side of one token on one tile: how many are open, when the others ended, and which was last.
 COUNTER = np.dtype([(name, np.int64) for name in ("open", "until", "flow", "made_until")])
-TILE = np.dtype([(name, np.int64) for name in ("parked", "port_free", "feeds_until", "stream_end")])
+TILE = np.dtype([(name, np.int64) for name in ("parked", "feeds_until", "stream_end")])
 AUDIENCE = np.dtype([("posted", np.int64), ("absent", np.int32), ("last_in", np.int32)])
-LINK = np.dtype([("free", np.int64), ("words", np.int64)])
+# By flow: 1 + the resource that held it up at its last try, and how long after its start it would reach that.
+HOLDUP = np.dtype([("resource", np.int32), ("delay", np.int64)])
 
 
 class Past(NamedTuple):
@@ -113,6 +118,14 @@ class Past(NamedTuple):
 NO_PAST = Past(np.zeros(0, np.int64), np.zeros(0, np.int64), 0)
 
 
+class TaskEnds(NamedTuple):
+    """The rows that flows run between are tasks."""
+
+    tiles: Array
+    members: Array
+    straight: bool
+
+
 class Simulation(NamedTuple):
     """`reached` and `ready` are stacks of tasks and of flows, whose first entries are their heights."""
 
@@ -125,11 +138,12 @@ class Simulation(NamedTuple):
     tiles: Array
     counters: Array
     audiences: Array
-    links: Array
+    holdups: Array
+    held: Ints
+    load: Ints
     reached: Ints
     ready: Ints
-    reach: Ints
-    route: Ints
+    route: Route
 
 
 def prepare(network: Network, tasks: Tasks, flows: FlowTable, first_tasks: Ints, past: Past = NO_PAST) -> Simulation:
@@ -149,65 +163,66 @@ def prepare(network: Network, tasks: Tasks, flows: FlowTable, first_tasks: Ints,
     counters = np.zeros((tiles, int(tasks.counter.max(initial=0)) + 2), COUNTER)
     reached, woken = np.zeros((2, tiles + 1), np.int64)
     reached[: len(first_tasks) + 1] = np.append(len(first_tasks), first_tasks)
-    scratch = (np.empty((rows, 2), np.int64) for rows in (2 * network.width, tiles))
-    return Simulation(
-        network,
-        tasks,
-        flows,
-        past,
-        at,
-        flow_at,
-        state,
-        counters,
-        audiences,
-        np.zeros(4 * tiles, LINK),
-        reached,
-        woken,
-        *scratch,
-    )
+    holdups, held, load = np.zeros(len(start), HOLDUP), nothing_held(network), np.zeros(4 * tiles, np.int64)
+    progress = (state, counters, audiences, holdups, held, load, reached, woken)
+    return Simulation(network, tasks, flows, past, at, flow_at, *progress, blank_route(network))
 
 
 @jit
 def run(sim: Simulation) -> None:
     """Fills in the times, and the words that each link carried. A task that never ends keeps the end NOTHING."""
-    tries: list[tuple[Any, ...]] = [(0, 0, 0)][:0]  # Numba needs to see what a list holds
-    while sim.reached[0] or sim.ready[0] or tries:
+    heap, height = np.empty((len(sim.flows.task), 4), np.int64), 0
+    while sim.reached[0] or sim.ready[0] or height:
         if sim.reached[0]:
             _reach(sim, _pop(sim.reached))
         elif sim.ready[0]:
             flow = _pop(sim.ready)
             floor = sim.past.floor[flow] if flow < len(sim.past.floor) else 0
-            heapq.heappush(tries, (max(floor, sim.flow_at.ready[flow]), sim.flow_at.ready[flow], flow))
+            push(heap, height, (max(floor, sim.flow_at.ready[flow]), sim.flow_at.ready[flow], flow, flow))
+            height += 1
         else:
-            now, ready, flow = heapq.heappop(tries)
+            now, ready, _, flow = entry_at(heap, 0)
             earliest = _try(sim, flow, now)
             if earliest > now:
-                heapq.heappush(tries, (earliest, ready, flow))
+                replace_first(heap, height, (earliest, ready, flow, flow))
+            else:
+                height = drop_first(heap, height)
 
 
 @jit
-def overtakes(sim: Simulation, link_started: Ints, port_started: Ints) -> bool:
-    """Whether a flow that is new to this window could have gone before one whose start was settled without it.
+def overtakes(sim: Simulation, held: Ints) -> bool:
+    """Says whether a flow that is new to this window could have gone before one whose start was settled without it.
 
-    The arrays, which are overwritten, hold the latest start on each link and port before the window.
+    `held`, which is overwritten, is as it was before the window.
     """
+    network, ends = sim.network, TaskEnds(sim.tasks.tile, sim.flows.member_task, False)
     for flow in range(len(sim.flows.task)):
         is_new, ready, start = flow >= len(sim.past.floor), sim.flow_at.ready[flow], sim.flow_at.start[flow]
         if (ready if is_new else start) >= sim.past.horizon:
             continue
-        source, audience, latest = sim.flows.task[flow], sim.flows.audience[flow], 0
-        first, last, claim = sim.flows.members[audience], sim.flows.members[audience + 1], 0 if is_new else start
-        for index in range(_route(sim, sim.tasks.tile[source], first, last)):
-            link = sim.route[index, 0]
-            link_started[link] = max(link_started[link], claim)
-            latest = max(latest, link_started[link])
-        for member in range(first, first if sim.tasks.leaves[source] == QUEUED else last):
-            tile = sim.tasks.tile[sim.flows.member_task[member]]
-            port_started[tile] = max(port_started[tile], claim)
-            latest = max(latest, port_started[tile])
-        if is_new and latest > ready:
-            return True
+        own = _flow(sim, flow)
+        runs, holds_ports = find_route(network, ends, own, sim.route), _holds_ports(sim, flow)
+        if is_new:
+            obstacle = obstacle_on_links(network, held, sim.route, runs, Obstacle(0, NOTHING, 0))
+            if (obstacle_at_ports(network, held, ends, own, obstacle) if holds_ports else obstacle).started > ready:
+                return True
+        else:
+            hold_links(network, held, sim.route, runs, start, 0, sim.load, 0)
+            for index in range(own.size * holds_ports):
+                hold_port(network, held, member(ends, own, index)[1], start, 0)
     return False
+
+
+@inlined
+def _flow(sim: Simulation, flow: int) -> Flow:
+    audience = sim.flows.audience[flow]
+    first, last = np.int64(sim.flows.members[audience]), np.int64(sim.flows.members[audience + 1])
+    return Flow(np.int64(sim.tasks.tile[sim.flows.task[flow]]), first, 1, last - first)  # type: ignore[arg-type]
+
+
+@inlined
+def _holds_ports(sim: Simulation, flow: int) -> Any:
+    return sim.tasks.leaves[sim.flows.task[flow]] != QUEUED
 
 
 @inlined
@@ -311,41 +326,40 @@ def _count(sim: Simulation, task: int, side: int, flow: int, time: int) -> None:
 @inlined
 def _try(sim: Simulation, flow: int, now: int) -> int:
     """Starts a flow if it can start now. Gives a time before which it cannot."""
-    sender, audience = sim.tasks.tile[sim.flows.task[flow]], sim.flows.audience[flow]
-    first, last, earliest = sim.flows.members[audience], sim.flows.members[audience + 1], now
-    if flow < len(sim.past.floor) and now < sim.past.horizon:
-        _start(sim, flow, now, _route(sim, sender, first, last))
-        return now
-    for member in range(first, first if sim.tasks.leaves[sim.flows.task[flow]] == QUEUED else last):
-        tile = sim.tasks.tile[sim.flows.member_task[member]]
-        earliest = max(earliest, sim.tiles[tile].port_free - _latency(sim.network, sender, tile))
-    if earliest > now:
-        return earliest
-    links = _route(sim, sender, first, last)
-    for index in range(links):
-        earliest = max(earliest, sim.links[sim.route[index, 0]].free - sim.network.hop * sim.route[index, 1])
-    if earliest == now:
-        _start(sim, flow, now, links)
-    return earliest
+    network, held, holdup = sim.network, sim.held, sim.holdups[flow]
+    # What held a flow up has most often been taken by another since, which saves a look at its whole route.
+    if holdup.resource and held[FREE, holdup.resource - 1] - holdup.delay > now:
+        return held[FREE, holdup.resource - 1] - holdup.delay  # type: ignore[no-any-return]
+    ends, own = TaskEnds(sim.tasks.tile, sim.flows.member_task, False), _flow(sim, flow)
+    obstacle, runs = Obstacle(now, NOTHING, 0), 0
+    is_settled = flow < len(sim.past.floor) and now < sim.past.horizon
+    if _holds_ports(sim, flow) and not is_settled:
+        obstacle = obstacle_at_ports(network, held, ends, own, obstacle)
+    if obstacle.free == now:
+        runs = find_route(network, ends, own, sim.route)
+        if not is_settled:
+            obstacle = obstacle_on_links(network, held, sim.route, runs, obstacle)
+    if obstacle.free == now:
+        _start(sim, flow, own, now, runs)
+    else:
+        holdup.resource, holdup.delay = obstacle.resource + 1, held[FREE, obstacle.resource] - obstacle.free
+    return obstacle.free
 
 
 @inlined
-def _start(sim: Simulation, flow: int, now: int, links: int) -> None:
-    source, audience = sim.flows.task[flow], sim.flows.audience[flow]
-    sender, first_out = sim.tasks.tile[source], now + sim.network.reroute * sim.flows.switched[flow]
-    end = max(first_out + sim.flows.duration[flow], sim.counters[sender, sim.tasks.counter[source] + SENT].made_until)
+def _start(sim: Simulation, flow: int, own: Flow, now: int, runs: int) -> None:
+    source, first_out = sim.flows.task[flow], now + sim.network.reroute * sim.flows.switched[flow]
+    made_until = sim.counters[own.sender, sim.tasks.counter[source] + SENT].made_until
+    end = max(first_out + sim.flows.duration[flow], made_until)
     sim.flow_at.start[flow], sim.flow_at.end[flow] = now, end
-    for index in range(links):
-        link = sim.links[sim.route[index, 0]]
-        link.free = max(link.free, end + sim.network.hop * sim.route[index, 1])
-        link.words += sim.flows.words[flow]
-    for member in range(sim.flows.members[audience], sim.flows.members[audience + 1]):
-        task = sim.flows.member_task[member]
-        latency = _latency(sim.network, sender, sim.tasks.tile[task])
+    hold_links(sim.network, sim.held, sim.route, runs, now, end, sim.load, sim.flows.words[flow])
+    for task in sim.flows.member_task[own.first : own.first + own.size]:
+        delay = latency(sim.network, own.sender, sim.tasks.tile[task])
         if sim.tasks.leaves[task] == QUEUED:
-            _queue(sim, task, flow, first_out + latency, end + latency)
+            _queue(sim, task, flow, first_out + delay, end + delay)
         else:
-            _receive(sim, task, flow, first_out + latency, end + latency)
+            hold_port(sim.network, sim.held, sim.tasks.tile[task], now, end + delay)
+            _receive(sim, task, flow, first_out + delay, end + delay)
     if sim.flows.next[flow] != NOTHING:
         _unblock(sim, sim.flows.next[flow], end, NOTHING)
     _count(sim, source, SENT, flow, end)
@@ -353,8 +367,7 @@ def _start(sim: Simulation, flow: int, now: int, links: int) -> None:
 
 @inlined
 def _receive(sim: Simulation, task: int, flow: int, first_word: int, last_word: int) -> None:
-    tile = sim.tiles[sim.tasks.tile[task]]
-    tile.port_free, sim.at.end_cause[task] = max(tile.port_free, last_word), flow
+    sim.at.end_cause[task] = flow
     if sim.at.first_word[task] == NOTHING:
         sim.at.first_word[task] = first_word
     if not sim.flows.completes[flow]:
@@ -363,7 +376,7 @@ def _receive(sim: Simulation, task: int, flow: int, first_word: int, last_word: 
     if sim.tasks.leaves[task] == AT_ONCE:
         _count(sim, task, ARRIVED, flow, last_word)
     elif sim.at.pending[task] == 0:
-        tile.stream_end = last_word
+        sim.tiles[sim.tasks.tile[task]].stream_end = last_word
         _leave(sim, task, first_word if sim.tasks.leaves[task] == AT_FIRST_WORD else last_word)
 
 
@@ -388,51 +401,4 @@ def _take_in(sim: Simulation, task: int) -> None:
 @inlined
 def _last_word(sim: Simulation, task: int) -> Any:
     flow = sim.at.end_cause[task]
-    return sim.flow_at.end[flow] + _latency(sim.network, sim.tasks.tile[sim.flows.task[flow]], sim.tasks.tile[task])
-
-
-@inlined
-def _travel(network: Network, sender: int, receiver: int) -> tuple[int, int]:
-    """The hops to the east, and then to the south."""
-    y, x = divmod(sender, network.width)
-    row, column = divmod(receiver, network.width)
-    return network.across[column - x + network.width - 1], network.down[row - y + network.height - 1]
-
-
-@inlined
-def _latency(network: Network, sender: int, receiver: int) -> int:
-    across, down = _travel(network, sender, receiver)
-    return network.end_latency + network.hop * (abs(across) + abs(down))
-
-
-@inlined
-def _route(sim: Simulation, sender: int, first: int, last: int) -> int:
-    """Fills `route` with the links that reach these members and their hops from the sender, and counts them."""
-    width, height = sim.network.width, sim.network.height
-    west = east = 0
-    for member in range(first, last):
-        across, _ = _travel(sim.network, sender, sim.tasks.tile[sim.flows.member_task[member]])
-        west, east = min(west, across), max(east, across)
-    for across in range(west, east + 1):
-        sim.reach[across, 0] = sim.reach[across, 1] = 0
-    for member in range(first, last):
-        across, down = _travel(sim.network, sender, sim.tasks.tile[sim.flows.member_task[member]])
-        sim.reach[across, 0], sim.reach[across, 1] = min(sim.reach[across, 0], down), max(sim.reach[across, 1], down)
-    (y, x), count = divmod(sender, width), 0
-    for across in range(west, east + 1):
-        if across:
-            behind, direction = (across - 1, EAST) if across > 0 else (across + 1, WEST)
-            sim.route[count, 0] = 4 * (y * width + _wrapped(x + behind, width)) + direction
-            sim.route[count, 1] = abs(behind)
-            count += 1
-        for direction, farthest, step in ((NORTH, sim.reach[across, 0], -1), (SOUTH, sim.reach[across, 1], 1)):
-            for down in range(0, farthest, step):
-                sim.route[count, 0] = 4 * (_wrapped(y + down, height) * width + _wrapped(x + across, width)) + direction
-                sim.route[count, 1] = abs(across) + abs(down)
-                count += 1
-    return count
-
-
-@inlined
-def _wrapped(place: int, length: int) -> int:
-    return place + length if place < 0 else place - length if place >= length else place
+    return sim.flow_at.end[flow] + latency(sim.network, sim.tasks.tile[sim.flows.task[flow]], sim.tasks.tile[task])

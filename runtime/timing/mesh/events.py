@@ -10,7 +10,8 @@ from tilewright.low.program import Exchange
 from tilewright.machine.fields import BASES
 from tilewright.runtime.timing.charges import Charges, Deadlock, flows_of
 from tilewright.runtime.timing.mesh import engine
-from tilewright.runtime.timing.mesh.engine import AT_ONCE, NOTHING
+from tilewright.runtime.timing.mesh.engine import AT_ONCE
+from tilewright.runtime.timing.mesh.routes import NOTHING, by_tile
 from tilewright.runtime.timing.mesh.rows import matched
 from tilewright.runtime.timing.mesh.tables import Execution, RoutedTables
 from tilewright.runtime.timing.mesh.timeline import Timeline
@@ -24,7 +25,7 @@ def time_by_events(timeline: Timeline, charges: Charges) -> Timing:
     run = EventRun(timeline, charges)
     if (run.at.end == NOTHING).any() or (run.flow_at.start == NOTHING).any():
         raise Deadlock(run.deadlock())
-    links = link_columns(run.load.reshape(-1, 4))
+    links = link_columns(run.load)
     return Timing(int(run.at.end.max(initial=0)), run.spans(), run.critical_path(), links, charges.totals)
 
 
@@ -34,7 +35,7 @@ class EventRun:
         self.tables = tables = RoutedTables(timeline, timeline.tracked(), charges)
         simulation = engine.prepare(timeline.network, tables.tasks, tables.flows, tables.first_tasks)
         engine.run(simulation)
-        self.at, self.flow_at, self.load = simulation.at, simulation.flow_at, simulation.links["words"]
+        self.at, self.flow_at, self.load = simulation.at, simulation.flow_at, by_tile(timeline.network, simulation.load)
 
     def execution(self, task: int) -> Execution:
         executions = self.tables.executions

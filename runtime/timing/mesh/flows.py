@@ -31,9 +31,7 @@ class FixedFlows:
         sizes, audience = columns["members"].astype(np.int64), columns["audience"]
         receivers = (starts_of(sizes)[audience], sizes[audience], np.ones_like(audience))
         flows = np.column_stack([columns["task"], *receivers, columns["duration"], columns["words"] * WORD])
-        self._routes = PassFlows(
-            rows.tiles, rows.tiles // machine.grid[0], columns["member_task"].astype(int), flows, False
-        )
+        self._routes = PassFlows(rows.tiles, columns["member_task"].astype(int), flows, False)
         self._amounts = np.array(rows.amounts, np.int64)
 
     def routes(self, passes: Passes) -> PassFlows:
@@ -47,7 +45,7 @@ class RelayFlows:
     def __init__(self, step: RelayExchange, machine: Machine) -> None:
         assert machine.topology
         self._step, self.tiles, width = step, np.array(step.tiles.ravel(), np.int64), machine.grid[0]
-        self._lines, self._places = self.tiles // width, np.arange(len(self.tiles))
+        self._places = np.arange(len(self.tiles))
         row, column = np.indices(step.tiles.shape)
         in_place = (step.tiles == step.tiles[0, 0] + row * width + column) & (step.tiles % width >= column)
         self._straight = bool(in_place.all()) and step.tiles.shape[1] > 1 and not machine.topology.wraps
@@ -92,7 +90,7 @@ class RelayFlows:
             if count == IRREGULAR:
                 return self._listed(number)
             flows[before:count, STRIDE + 1 :] = duration, leg.size
-        return PassFlows(self.tiles, self._lines, self._places, flows[:count], self._straight)
+        return PassFlows(self.tiles, self._places, flows[:count], self._straight)
 
     def _listed(self, number: int) -> PassFlows:
         """Receiver by receiver."""
@@ -104,7 +102,7 @@ class RelayFlows:
                 members.append(receivers.ravel())
                 first += receivers.size
         flows = np.ascontiguousarray(np.hstack([np.zeros((6, 0), np.int64), *tables]).T)
-        return PassFlows(self.tiles, self._lines, np.concatenate([self._places[:0], *members]), flows, False)
+        return PassFlows(self.tiles, np.concatenate([self._places[:0], *members]), flows, False)
 
 
 def _first_alike(step: RelayExchange) -> list[int]:

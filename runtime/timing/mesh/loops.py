@@ -12,6 +12,7 @@ from tilewright.runtime.timing.charges import Charges
 from tilewright.runtime.timing.mesh import sweep
 from tilewright.runtime.timing.mesh.backtrack import Backtrack
 from tilewright.runtime.timing.mesh.history import History
+from tilewright.runtime.timing.mesh.routes import by_tile
 from tilewright.runtime.timing.mesh.sweeper import Entry, Flight, Progress, Sweeper
 from tilewright.runtime.timing.mesh.timeline import varies
 from tilewright.runtime.timing.mesh.totals import Tallies
@@ -69,7 +70,7 @@ class SweptRun:
             charges.totals[number] = replace(totals)
         for number in tallies.flops:
             charges.totals[number].flops, charges.totals[number].bytes = tallies.flops[number], tallies.bytes[number]
-        links = link_columns(sweep.by_tile(timeline.network, tallies.words).reshape(-1, 4))
+        links = link_columns(by_tile(timeline.network, tallies.words))
         self._sweeper.forget_tables()
         tallies.settle()
         return Timing(cycles, tallies.recorder.columns(), path, links, charges.totals)

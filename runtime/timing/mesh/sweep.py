@@ -10,23 +10,34 @@ import numpy as np
 
 from tilewright.base.arrays import Array, Ints
 from tilewright.base.jit import inlined, jit
-from tilewright.runtime.timing.mesh.engine import (
-    AT_FIRST_WORD,
-    AT_ONCE,
-    EAST,
-    NORTH,
+from tilewright.runtime.timing.mesh.engine import AT_FIRST_WORD, AT_ONCE, QUEUED
+from tilewright.runtime.timing.mesh.routes import (
     NOTHING,
-    QUEUED,
-    SOUTH,
-    WEST,
+    Flow,
     Network,
+    Obstacle,
+    Route,
+    drop_first,
+    entry_at,
+    find_route,
+    hold_links,
+    hold_port,
+    is_line,
+    latency,
+    line_of,
+    member,
+    obstacle_at_ports,
+    obstacle_on_links,
+    on_line,
+    place_of,
+    push,
+    replace_first,
 )
 from tilewright.runtime.timing.tallies import Counting, tally
 
 # By tile: the end of its last task; its entry into that, or the end of what it has waited for since; the end of its
-# last flow; its port; the launch of a call that feeds a send, and that call's end; and a stream's last word.
-CLOCK, DUE, SENT_UNTIL, PORT_FREE, PORT_STARTED, LAUNCHED, FEEDS_UNTIL, STREAM_END = range(8)
-FREE, STARTED = range(2)  # by link
+# last flow; the launch of a call that feeds a send, and that call's end; and a stream's last word.
+CLOCK, DUE, SENT_UNTIL, LAUNCHED, FEEDS_UNTIL, STREAM_END = range(6)
 # By flow. Its receivers are `COUNT` entries of the members, `STRIDE` apart. Senders and members are rows of the tiles.
 SENDER, FIRST, COUNT, STRIDE, DURATION, BYTES = range(6)
 RECEIVING, RECEIVED, SENDING, SENT = range(4)  # by row: cycles and bytes
@@ -38,23 +49,22 @@ NEVER = 1 << 62
 
 
 class State(NamedTuple):
-    """Links are numbered by direction, and then along their lines. `expects` marks a wait for an arrival."""
+    """`tiles` has the times by tile, and `held` those by link and port. `expects` marks a wait for an arrival."""
 
     tiles: Ints
-    links: Ints
+    held: Ints
     expects: Array
     has_streams: bool
 
     def vectors(self) -> list[Ints]:
         """All its times, the clocks first."""
-        return [*self.tiles, *self.links.reshape(8, -1)]
+        return [*self.tiles, *self.held.reshape(-1, self.tiles.shape[1])]
 
 
 class PassFlows(NamedTuple):
     """The flows of one pass of an exchange. In a `straight` one, a multicast's ends lie in order along one line."""
 
     tiles: Ints
-    lines: Ints  # the row of the mesh that each tile is in
     members: Ints
     flows: Ints
     straight: bool
@@ -151,16 +161,15 @@ def add_amounts(routes: PassFlows, amounts: Ints, receipts: bool) -> None:
 
 
 class Scratch(NamedTuple):
-    """`words` and `began` are by row. `runs` are stretches of links: the first, its hops, a count and a step."""
+    """`words` and `began` are by row."""
 
     words: Ints
     began: Ints
-    runs: Ints
-    reach: Ints
+    route: Route
 
 
 class Queue(NamedTuple):
-    """An entry of the `heap` is when to try a flow, when it was ready, its tile, and the flow. By flow: the one
+    """In the `heap`, the sender's tile breaks a tie. By flow: the one
     `behind` it at its sender, and how many had begun when it was last `seen`. By row, the first is `ahead`.
     `lines` has the extent and the end of each flow that has begun."""
 
@@ -195,9 +204,10 @@ def exchange(
             return False
     else:
         for flow in range(len(routes.flows)):
-            ready, runs = _ready(state, routes, posting, times, flow), _route(network, routes, flow, scratch)
+            ready, own = _ready(state, routes, posting, times, flow), _flow(routes, flow)
+            runs = find_route(network, routes, own, scratch.route)
             if posting.order != GIVEN:
-                free, started = _blocked(network, state, routes, posting, flow, runs, scratch)
+                free, _, started = _obstacle(network, state, routes, posting, own, runs, scratch)
                 if started > ready or (started == ready and free > ready and posting.order == IN_ORDER):
                     return False
                 times.start[flow] = max(ready, free)
@@ -278,23 +288,21 @@ def _by_heap(
     for flow in range(len(flows)):
         if ahead[flows[flow, SENDER]] == flow:
             ready = _ready(state, routes, posting, times, flow)
-            heap[height, 0], heap[height, 1] = ready, ready
-            heap[height, 2], heap[height, 3] = routes.tiles[flows[flow, SENDER]], flow
+            push(heap, height, (ready, ready, routes.tiles[flows[flow, SENDER]], flow))
             height += 1
-    for place in range(height // 2 - 1, -1, -1):
-        _sink(heap, height, place, heap[place, 0], heap[place, 1], heap[place, 2], heap[place, 3])
     while height:
-        now, ready, tile, flow = heap[0, 0], heap[0, 1], heap[0, 2], heap[0, 3]
-        is_line = routes.straight and flows[flow, COUNT] > 1 and posting.leaves != QUEUED
-        free = _crossed(network, routes, queue, flow, begun) if is_line and now > ready else NOTHING
-        runs = _route(network, routes, flow, scratch) if free <= now else 0
+        now, ready, tile, flow = entry_at(heap, 0)
+        own = _flow(routes, flow)
+        is_retried_line = is_line(routes, own) and posting.leaves != QUEUED and now > ready
+        free = _crossed(network, routes, queue, flow, begun) if is_retried_line else NOTHING
+        runs = find_route(network, routes, own, scratch.route) if free <= now else 0
         if free == NOTHING:
-            free, started = _blocked(network, state, routes, posting, flow, runs, scratch)
+            free, _, started = _obstacle(network, state, routes, posting, own, runs, scratch)
             if started > now:
                 return False
         if free > now:
             queue.seen[flow] = begun
-            _sink(heap, height, 0, free, ready, tile, flow)
+            replace_first(heap, height, (free, ready, tile, flow))
             continue
         times.start[flow] = now
         _start(network, state, routes, posting, times, ledger, flow, runs, scratch)
@@ -304,11 +312,10 @@ def _by_heap(
             queue.lines[begun, 3], queue.lines[begun, 4], queue.lines[begun, 5] = low, high, times.end[flow]
         begun += 1
         if behind[flow] == NOTHING:
-            height -= 1
-            _sink(heap, height, 0, heap[height, 0], heap[height, 1], heap[height, 2], heap[height, 3])
+            height = drop_first(heap, height)
         else:
             ready = _ready(state, routes, posting, times, behind[flow])
-            _sink(heap, height, 0, ready, ready, tile, behind[flow])
+            replace_first(heap, height, (ready, ready, tile, behind[flow]))
     return True
 
 
@@ -317,9 +324,8 @@ def _extent(network: Network, routes: PassFlows, flow: int) -> tuple[int, int, i
     """Of a straight multicast: its line of the mesh, 1 for a row and 2 for a column, and the places along it of the
     sender and of the first and the last receiver. A flow to one tile gives 0 for its kind of line."""
     flows = routes.flows
-    sender, first = flows[flow, SENDER], routes.members[flows[flow, FIRST]]
-    y, top, more = routes.lines[sender], routes.lines[first], flows[flow, COUNT] - 1
-    x, left = routes.tiles[sender] - y * network.width, routes.tiles[first] - top * network.width
+    x, y = place_of(network, routes.tiles[flows[flow, SENDER]])
+    (left, top), more = place_of(network, routes.tiles[routes.members[flows[flow, FIRST]]]), flows[flow, COUNT] - 1
     if flows[flow, STRIDE] == 1:
         return y, int(more > 0), x, left, left + more
     return x, 2 * (more > 0), y, top, top + more
@@ -338,26 +344,6 @@ def _crossed(network: Network, routes: PassFlows, queue: Queue, flow: int, begun
         if lines[other, 1] != kind and low <= across <= high and lines[other, 3] <= line <= lines[other, 4]:
             free = max(free, lines[other, 5] + network.hop * (abs(line - lines[other, 2]) - abs(across - place)))
     return free
-
-
-@inlined
-def _sink(heap: Ints, height: int, place: int, now: int, ready: int, tile: int, flow: int) -> None:
-    """Puts an entry at `place`, or as far below it as it belongs."""
-    while 2 * place + 1 < height:
-        left = 2 * place + 1
-        child = left + _is_before(heap, min(left + 1, height - 1), heap[left, 0], heap[left, 1], heap[left, 2])
-        if not _is_before(heap, child, now, ready, tile):
-            break
-        for column in range(4):
-            heap[place, column] = heap[child, column]
-        place = child
-    heap[place, 0], heap[place, 1], heap[place, 2], heap[place, 3] = now, ready, tile, flow
-
-
-@inlined
-def _is_before(heap: Ints, place: int, now: int, ready: int, tile: int) -> Any:
-    if_tied = (heap[place, 1] < ready) | ((heap[place, 1] == ready) & (heap[place, 2] < tile))
-    return (heap[place, 0] < now) | ((heap[place, 0] == now) & if_tied)
 
 
 @inlined
@@ -384,48 +370,17 @@ def _ready(state: State, routes: PassFlows, posting: Posting, times: Times, flow
 
 
 @inlined
-def _travel(network: Network, routes: PassFlows, sender: int, receiver: int) -> tuple[int, int]:
-    """The hops to the east, and then to the south, between two rows."""
-    down = routes.lines[receiver] - routes.lines[sender]
-    across = routes.tiles[receiver] - routes.tiles[sender] - down * network.width
-    return network.across[across + network.width - 1], network.down[down + network.height - 1]
-
-
-@inlined
-def _line(network: Network, routes: PassFlows, flow: int) -> tuple[int, int, int]:
-    """Of a straight flow: its first receiver's tile and hops, negative before the sender, and the step in tiles."""
+def _flow(routes: PassFlows, flow: int) -> Flow:
     flows = routes.flows
-    row = routes.members[flows[flow, FIRST]]
-    across, down = _travel(network, routes, flows[flow, SENDER], row)
-    return routes.tiles[row], across + down, 1 if flows[flow, STRIDE] == 1 else network.width
+    return Flow(routes.tiles[flows[flow, SENDER]], flows[flow, FIRST], flows[flow, STRIDE], flows[flow, COUNT])
 
 
 @inlined
-def _blocked(
-    network: Network, state: State, routes: PassFlows, posting: Posting, flow: int, runs: int, scratch: Scratch
-) -> tuple[int, int]:
-    """When a flow could pass all its links and ports, and the latest start on any of them."""
-    at, links, flows, free, started = state.tiles, state.links, routes.flows, 0, 0
-    for run in range(runs):
-        first, hops, step = scratch.runs[run, 0], scratch.runs[run, 1], scratch.runs[run, 3]
-        for index in range(scratch.runs[run, 2]):
-            link = np.uint64(first + index)
-            free = max(free, links[FREE, link] - network.hop * (hops + index * step))
-            started = max(started, links[STARTED, link])
-    count = 0 if posting.leaves == QUEUED else flows[flow, COUNT]
-    if routes.straight and count > 1:
-        first, hops, step = _line(network, routes, flow)
-        for index in range(count):
-            tile = np.uint64(first + index * step)
-            free = max(free, at[PORT_FREE, tile] - network.end_latency - network.hop * abs(hops + index))
-            started = max(started, at[PORT_STARTED, tile])
-        return free, started
-    for index in range(count):
-        row = routes.members[flows[flow, FIRST] + index * flows[flow, STRIDE]]
-        (across, down), tile = _travel(network, routes, flows[flow, SENDER], row), np.uint64(routes.tiles[row])
-        free = max(free, at[PORT_FREE, tile] - network.end_latency - network.hop * (abs(across) + abs(down)))
-        started = max(started, at[PORT_STARTED, tile])
-    return free, started
+def _obstacle(
+    network: Network, state: State, routes: PassFlows, posting: Posting, own: Flow, runs: int, scratch: Scratch
+) -> Obstacle:
+    obstacle = obstacle_on_links(network, state.held, scratch.route, runs, Obstacle(0, NOTHING, 0))
+    return obstacle if posting.leaves == QUEUED else obstacle_at_ports(network, state.held, routes, own, obstacle)
 
 
 @inlined
@@ -440,104 +395,41 @@ def _start(
     runs: int,
     scratch: Scratch,
 ) -> None:
-    at, links, flows, now = state.tiles, state.links, routes.flows, times.start[flow]
-    sender, first_out = routes.tiles[flows[flow, SENDER]], now + posting.setup
-    end = first_out + flows[flow, DURATION]
+    at, own, now = state.tiles, _flow(routes, flow), times.start[flow]
+    first_out = now + posting.setup
+    end = first_out + routes.flows[flow, DURATION]
     if state.has_streams:
-        end = max(end, at[FEEDS_UNTIL, sender])
-    times.end[flow] = at[SENT_UNTIL, sender] = end
-    words = flows[flow, BYTES] // 4 * ledger.counting.weight
-    for run in range(runs):
-        first, hops, step = scratch.runs[run, 0], scratch.runs[run, 1], scratch.runs[run, 3]
-        for index in range(scratch.runs[run, 2]):
-            link = np.uint64(first + index)
-            links[FREE, link] = max(links[FREE, link], end + network.hop * (hops + index * step))
-            links[STARTED, link] = max(links[STARTED, link], now)
-            ledger.words[link] += words
-    first, stride, count = flows[flow, FIRST], flows[flow, STRIDE], flows[flow, COUNT]
-    if routes.straight and count > 1:
-        tile, hops, step = _line(network, routes, flow)
-        for index in range(count):
-            latency = network.end_latency + network.hop * abs(hops + index)
-            row = np.uint64(first + index * stride)
-            _receive(at, posting, scratch, row, np.uint64(tile + index * step), now, first_out + latency, end + latency)
+        end = max(end, at[FEEDS_UNTIL, own.sender])
+    times.end[flow] = at[SENT_UNTIL, own.sender] = end
+    words = routes.flows[flow, BYTES] // 4 * ledger.counting.weight
+    hold_links(network, state.held, scratch.route, runs, now, end, ledger.words, words)
+    if is_line(routes, own):
+        line = line_of(network, routes, own)
+        for index in range(own.size):
+            row, (tile, delay) = own.first + index * own.stride, on_line(network, line, index)
+            _receive(network, state, posting, scratch, np.uint64(row), tile, now, first_out + delay, end + delay)
         return
-    for index in range(count):
-        member = routes.members[first + index * stride]
-        across, down = _travel(network, routes, flows[flow, SENDER], member)
-        latency = network.end_latency + network.hop * (abs(across) + abs(down))
-        tile = routes.tiles[member]
-        _receive(at, posting, scratch, np.uint64(member), np.uint64(tile), now, first_out + latency, end + latency)
+    for index in range(own.size):
+        row, tile = member(routes, own, index)
+        delay = latency(network, own.sender, tile)
+        _receive(network, state, posting, scratch, np.uint64(row), tile, now, first_out + delay, end + delay)
 
 
 @inlined
 def _receive(
-    at: Ints, posting: Posting, scratch: Scratch, row: Any, tile: Any, now: int, first_word: int, last_word: int
+    network: Network,
+    state: State,
+    posting: Posting,
+    scratch: Scratch,
+    row: Any,
+    tile: int,
+    now: int,
+    first_word: int,
+    last_word: int,
 ) -> None:
     words = scratch.words
     words[row, FIRST_WORD] = min(words[row, FIRST_WORD], first_word)
     if last_word >= words[row, LAST_WORD]:
         words[row, LAST_WORD], words[row, LAST_BEGAN] = last_word, first_word
     if posting.leaves != QUEUED:
-        at[PORT_FREE, tile] = max(at[PORT_FREE, tile], last_word)
-        at[PORT_STARTED, tile] = max(at[PORT_STARTED, tile], now)
-
-
-@inlined
-def _route(network: Network, routes: PassFlows, flow: int, scratch: Scratch) -> int:
-    """Fills `runs` with the links of a flow, and counts them."""
-    flows, reach = routes.flows, scratch.reach
-    sender, first, stride, count = flows[flow, SENDER], flows[flow, FIRST], flows[flow, STRIDE], flows[flow, COUNT]
-    y = routes.lines[sender]
-    x = routes.tiles[sender] - y * network.width
-    west, north = _travel(network, routes, sender, routes.members[first])
-    if routes.straight or count == 1:
-        east, south = _travel(network, routes, sender, routes.members[first + (count - 1) * stride])
-        return _column(network, scratch, _row(network, scratch, x, y, west, east), x, y, west, north, south)
-    east = west
-    for index in range(count):
-        across, _ = _travel(network, routes, sender, routes.members[first + index * stride])
-        west, east = min(west, across), max(east, across)
-    for across in range(west, east + 1):
-        reach[across, 0] = reach[across, 1] = 0
-    for index in range(count):
-        across, down = _travel(network, routes, sender, routes.members[first + index * stride])
-        reach[across, 0], reach[across, 1] = min(reach[across, 0], down), max(reach[across, 1], down)
-    runs = _row(network, scratch, x, y, west, east)
-    for across in range(west, east + 1):
-        runs = _column(network, scratch, runs, x, y, across, reach[across, 0], reach[across, 1])
-    return runs
-
-
-@inlined
-def _row(network: Network, scratch: Scratch, x: int, y: int, west: int, east: int) -> int:
-    width, tiles = network.width, network.width * network.height
-    runs = _run(scratch, 0, EAST * tiles + y * width, width, x, east, 0, 1)
-    return _run(scratch, runs, WEST * tiles + y * width, width, x, -west, 0, -1)
-
-
-@inlined
-def _column(network: Network, scratch: Scratch, runs: int, x: int, y: int, across: int, north: int, south: int) -> int:
-    width, height, place = network.width, network.height, x + across
-    line = (place + width if place < 0 else place - width if place >= width else place) * height
-    runs = _run(scratch, runs, SOUTH * width * height + line, height, y, south, abs(across), 1)
-    return _run(scratch, runs, NORTH * width * height + line, height, y, -north, abs(across), -1)
-
-
-@inlined
-def _run(scratch: Scratch, runs: int, line: int, length: int, place: int, count: int, hops: int, step: int) -> int:
-    """`count` links of a line from `place` on, in two runs if they go round its end. A run is listed upwards."""
-    while count > 0:
-        part = min(count, length - place if step > 0 else place + 1)
-        back = 0 if step > 0 else part - 1
-        scratch.runs[runs, 0], scratch.runs[runs, 1] = line + place - back, hops + back
-        scratch.runs[runs, 2], scratch.runs[runs, 3] = part, step
-        runs, count, hops, place = runs + 1, count - part, hops + part, 0 if step > 0 else length - 1
-    return runs
-
-
-def by_tile(network: Network, links: Ints) -> Ints:
-    """A table of links, numbered as the event engine and profiles have them: by tile, and then by direction."""
-    along_rows, along_columns = links.reshape(2, 2, -1)
-    turned = along_columns.reshape(2, network.width, network.height).transpose(0, 2, 1).reshape(2, -1)
-    return np.concatenate([along_rows, turned]).T.flatten()
+        hold_port(network, state.held, tile, now, last_word)

@@ -16,12 +16,15 @@ from tilewright.runtime.timing.mesh import sweep
 from tilewright.runtime.timing.mesh.calls import Charged, FixedCalls, TurningCalls
 from tilewright.runtime.timing.mesh.engine import AT_FIRST_WORD, AT_ONCE
 from tilewright.runtime.timing.mesh.flows import FixedFlows, RelayFlows, received_bytes
+from tilewright.runtime.timing.mesh.routes import blank_route, nothing_held
 from tilewright.runtime.timing.mesh.sweep import (
     BY_HEAP,
     BY_SENDER,
     DUE,
     GIVEN,
     IN_ORDER,
+    SENT_UNTIL,
+    STREAM_END,
     PassFlows,
     Posting,
     State,
@@ -88,15 +91,14 @@ class Sweeper:
         self.by_heap: set[Step] = set()
         self._calls: dict[Step, FixedCalls | TurningCalls] = {}
         self._flows: dict[Step, FixedFlows | RelayFlows] = {}
-        tiles, width = self.machine.tile_count, timeline.network.width
-        tables = ((tiles, 3), tiles, (4 * width + 4, 4), (2 * width, 2))
-        self._scratch = sweep.Scratch(*(np.empty(shape, np.int64) for shape in tables))
+        words, began = (np.empty(shape, np.int64) for shape in ((self.machine.tile_count, 3), self.machine.tile_count))
+        self._scratch = sweep.Scratch(words, began, blank_route(timeline.network))
 
     def first_cursor(self) -> Progress:
         tiles, timeline = self.machine.tile_count, self.timeline
         streams = AT_FIRST_WORD in timeline.leaves.values() or any(map(_is_stream, timeline.leaves))
-        times = np.zeros((8 if streams else 5, tiles), np.int64)
-        return Progress(0, State(times, np.zeros((2, 4 * tiles), np.int64), np.zeros(tiles, bool), streams))
+        times = np.zeros(((STREAM_END if streams else SENT_UNTIL) + 1, tiles), np.int64)
+        return Progress(0, State(times, nothing_held(timeline.network), np.zeros(tiles, bool), streams))
 
     def calls(self, step: Step) -> FixedCalls | TurningCalls:
         assert isinstance(step, Call | Copy)

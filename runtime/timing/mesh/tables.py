@@ -14,15 +14,8 @@ from tilewright.base.errors import InvalidProgram
 from tilewright.base.tokens import Wait
 from tilewright.low.program import Call, Copy, Exchange, Step
 from tilewright.runtime.timing.charges import Charges
-from tilewright.runtime.timing.mesh.engine import (
-    ARRIVED,
-    AT_ONCE,
-    CALL,
-    NOTHING,
-    SENT,
-    FlowTable,
-    Tasks,
-)
+from tilewright.runtime.timing.mesh.engine import ARRIVED, AT_ONCE, CALL, SENT, FlowTable, Tasks
+from tilewright.runtime.timing.mesh.routes import NOTHING
 from tilewright.runtime.timing.mesh.rows import Amounts, Id, exchange_rows
 from tilewright.runtime.timing.mesh.timeline import Moment, Timeline
 

@@ -13,7 +13,8 @@ from tilewright.low.program import NO_LOOP, Call, Exchange, Loop, Passes, RelayE
 from tilewright.machine.fabrics.patterns import Multicast
 from tilewright.machine.fabrics.routed import RoutedFabric
 from tilewright.ops.catalogue import priced_arguments
-from tilewright.runtime.timing.mesh.engine import AT_FIRST_WORD, AT_ONCE, ON_ARRIVAL, QUEUED, Network
+from tilewright.runtime.timing.mesh.engine import AT_FIRST_WORD, AT_ONCE, ON_ARRIVAL, QUEUED
+from tilewright.runtime.timing.mesh.routes import network_of
 
 Block: TypeAlias = Sequence[Step | Wait | Loop]
 
@@ -31,9 +32,7 @@ class Timeline:
     def __init__(self, program: TileProgram) -> None:
         fabric, topology = program.machine.fabric, program.machine.topology
         assert isinstance(fabric, RoutedFabric) and topology
-        delays = (fabric.hop_cycles, fabric.end_latency, fabric.reroute_cycles)
-        self.program, self.fabric = program, fabric
-        self.network = Network(topology.across, topology.down, topology.width, topology.height, *delays)
+        self.program, self.fabric, self.network = program, fabric, network_of(fabric, topology)
         self.leaves = dict(_leaving(program.steps, fabric))
         self.widths = {step: _width(step, program.machine.tile_count) for step, _ in written(program.steps)}
         self._starts: dict[Loop | None, list[int]] = {}

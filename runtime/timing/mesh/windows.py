@@ -15,6 +15,7 @@ from tilewright.base.tokens import Wait
 from tilewright.low.program import Exchange, RelayExchange
 from tilewright.runtime.timing.mesh import engine, sweep
 from tilewright.runtime.timing.mesh.engine import CALL, Past, Simulation
+from tilewright.runtime.timing.mesh.routes import STARTED
 from tilewright.runtime.timing.mesh.sweep import PassFlows, State
 from tilewright.runtime.timing.mesh.sweeper import Entry, Flight, Progress, Sweeper
 from tilewright.runtime.timing.mesh.tables import RoutedTables
@@ -79,27 +80,21 @@ def _earlier(flights: dict[str, Flight], wait: Wait) -> tuple[Ints, Ints] | None
 def _simulate(timeline: Timeline, tables: RoutedTables, cursor: Progress) -> Ints:
     at, network = cursor.state.tiles, timeline.network
     due = np.maximum(tables.due, at[sweep.DUE, tables.tasks.tile])
-    cursor.horizon = max(cursor.horizon, _latest_start(cursor.state) + 1)
+    cursor.horizon = max(cursor.horizon, int(cursor.state.held[STARTED].max()) + 1)
     past = Past(due, cursor.floor, cursor.horizon)
     simulation = engine.prepare(network, tables.tasks, tables.flows, tables.first_tasks, past)
     _resume(simulation, tables.first_tasks, cursor.state)
     engine.run(simulation)
-    started = sweep.by_tile(network, cursor.state.links[sweep.STARTED])
-    if engine.overtakes(simulation, started, at[sweep.PORT_STARTED].copy()):
+    if engine.overtakes(simulation, cursor.state.held.copy()):
         raise TooShort(cursor.position)
     return simulation.flow_at.start
-
-
-def _latest_start(state: State) -> int:
-    return int(max(state.links[sweep.STARTED].max(), state.tiles[sweep.PORT_STARTED].max()))
 
 
 def _resume(simulation: Simulation, first: Ints, state: State) -> None:
     at, tasks, tiles = state.tiles, simulation.tasks, simulation.tasks.tile[first]
     simulation.at.arrive[first] = at[sweep.CLOCK, tiles]
     simulation.flow_at.ready[:] = at[sweep.SENT_UNTIL, tasks.tile[simulation.flows.task]]
-    simulation.tiles["port_free"] = at[sweep.PORT_FREE]
-    simulation.links["free"] = sweep.by_tile(simulation.network, state.links[sweep.FREE])
+    simulation.held[:] = state.held
     if state.has_streams:
         simulation.tiles["stream_end"] = at[sweep.STREAM_END]
         only_sends = (tasks.leaves[first] != CALL) & (tasks.receives[first] == 0)
