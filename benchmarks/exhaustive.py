@@ -120,7 +120,7 @@ class Exhaustive:
         placed: dict[object, Placed] = {node.operands[0]: self.shop.as_input(placement, 0)} if placement else {}
         draft, end = kind(self.shop.facts, self.machine, Chooser(self.narrow, picks), placed, Names()), at + 1
         if kernel := STRATEGIES[node.family].start(draft, node):
-            end += choose_epilogue(kernel, self.nodes[at + 1 : self.down], STRATEGIES)
+            end += choose_epilogue(kernel, self.nodes[at + 1 : self.down], STRATEGIES, {})
             kernel.close()
         made = self.shop.number(draft.placed[self.nodes[end - 1].result]) if end <= self.down else NOWHERE
         chosen = {key: question.chosen for key, question in draft.chooser.questions.items()}

@@ -120,7 +120,7 @@ def timed_cycles(*arguments: Any, **options: Any) -> int | None:
 
 
 def change(before: float, after: float) -> str:
-    return f"{after / before - 1:+.1%}"
+    return f"{after / before - 1 if after != before else 0:+.1%}"
 
 
 def same_bits(a: Any, b: Any) -> bool:

@@ -56,7 +56,7 @@ def _seconds(layers: int, repeats: int = 1) -> float:
     with tempfile.TemporaryDirectory() as folder:
         model = Path(folder, "encoder.tw")
         model.write_text(encoder(layers), encoding="utf-8")
-        smaller = sized((), ("--tiles", 16, "--effort", 0))
+        smaller = sized((), ("--tiles", 32, "--effort", 0))
         return tilewright_seconds("run", model, "--timing-only", *smaller, repeats=repeats)
 
 
