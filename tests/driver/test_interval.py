@@ -61,6 +61,12 @@ def test_fusing_a_transformer_block_is_called():
     assert ab(BLOCK, tw.load_machine("ipu21", 16), {"fusion": "off"}, {"fusion": "auto"}).too_close_to_call is False
 
 
+@pytest.mark.broad
+def test_fusing_a_block_of_minilms_sizes_is_called_by_default():
+    graph = tw.parse(BLOCK.replace("relu", "gelu"), {"T": 128, "D": 384, "HEADS": 12, "H": 1536})
+    assert tw.ab(graph, timing_only=True).delta_interval[1] < 0
+
+
 def test_the_published_near_tie_is_not_called_and_the_interval_holds_the_cards(published_mlp):
     contest = run_pair(published_mlp, lambda program: tw.run(program, timing_only=True))
     low, high = contest.delta_interval

@@ -29,7 +29,8 @@ def saved(path, text):
     return path
 
 
-@pytest.mark.parametrize("name", [pytest.param(name, marks=pytest.mark.broad) for name in ("ipu21", "wormhole")])
+@pytest.mark.broad
+@pytest.mark.parametrize("name", ["ipu21", "wse2", "wse3", "wormhole"])
 def test_a_machine_states_the_errors_that_its_rows_give_and_they_hold_pairs_left_out(name):
     found = report("machine", "validate", name)
     assert all(point["source"] and not point["reason"] for point in found["points"])
