@@ -45,7 +45,7 @@ def require_room_for_loads(facts: Facts, machine: Machine) -> None:
 
 
 class Shards:
-    """The tables of a layout in one type, which all such tensors of a program share."""
+    """Holds the tables of a layout in one type, which all such tensors of a program share."""
 
     def __init__(self, layout: Layout, dtype: DType) -> None:
         self.partition = partition = layout.partition
@@ -62,7 +62,7 @@ class Shards:
 
     @cached_property
     def kinds(self) -> tuple[tuple[Block, ...], Ints]:
-        """The distinct shapes of the shards, and which of them each shard has."""
+        """Gives the distinct shapes of the shards, and which of them each shard has."""
         extents = self.partition.extents()
         examples, kinds = distinct_rows(extents)
         return tuple(self._layout.block(self._dtype, tuple(shape)) for shape in extents[examples].tolist()), kinds
@@ -98,7 +98,7 @@ def _too_large(machine: Machine, needed: int, room: int, where: str) -> Error:
 
 
 def shards_on(partition: Partition, tiles: Ints) -> Ints:
-    """The shard that each of these owners holds."""
+    """Gives the shard that each of these owners holds."""
     shard = np.zeros(partition.tiles.max() + 1, np.int64)
     shard[partition.tiles] = np.arange(len(partition.tiles))[:, None]
     return shard[tiles]

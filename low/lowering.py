@@ -191,7 +191,10 @@ class _Lowering:
         return Call(label, step.kernel, *table, watches, replicas, step.turns, shift=step.shift, shifted_forms=shifted)
 
     def _chain(self, label: Label, chain: mid.Chain) -> Iterator[Step | Wait]:
-        """A call and an exchange for each position in the lanes, from their far ends. The plan has the last waits."""
+        """Gives a call and an exchange for each position in the lanes, from their far ends.
+
+        The plan has the last waits.
+        """
         everywhere = mid.Compute(
             chain.kernel, (chain.own, chain.incoming), (chain.outgoing,), chain.own.layout, chain.arguments
         )
@@ -219,7 +222,7 @@ class _Lowering:
 
 
 def _forms(tensors: Sequence[Shards], operands: int, priced: Ints) -> tuple[tuple[Form, ...], Ints]:
-    """The distinct calls on some operands, results and, last, a domain, and which of them each tile makes."""
+    """Gives the distinct calls on some operands, results and, last, a domain, and which of them each tile makes."""
     tiles = tensors[-1].owners
     kinds = np.column_stack([tensor.kinds[1][shards_on(tensor.partition, tiles)] for tensor in tensors])
     examples, form = distinct_rows(np.column_stack([kinds, priced]))
@@ -237,7 +240,7 @@ def _origins(partition: Partition, domain: Shards) -> Ints:
 
 @once_per_table
 def _messages_coded(table: Expansion, tile_count: int) -> Ints:
-    """By tile: those that it sends, and those that it receives."""
+    """Counts the messages that each tile sends or receives."""
     count = sum_by(table.sends.sender, table.sends.count, tile_count)
     count[table.receivers] += sum_by(table.sends.audience, table.sends.count, len(table.receivers))[:, None]
     return count

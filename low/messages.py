@@ -49,7 +49,7 @@ class Messages(Shared):
 
 
 def flow_starts(sends: Sends) -> Ints:
-    """The first row of each run of sends between the same ends."""
+    """Gives the first row of each run of sends between the same ends."""
     is_first = np.ones(len(sends.sender), bool)
     is_first[1:] = (sends.sender[1:] != sends.sender[:-1]) | (sends.audience[1:] != sends.audience[:-1])
     return np.flatnonzero(is_first)
@@ -57,7 +57,7 @@ def flow_starts(sends: Sends) -> Ints:
 
 @once_per_table
 def unmatched(messages: Messages) -> tuple[int, int, int, int] | None:
-    """A sender, a receiver, and the bytes sent and expected between them, if there is a pair where they differ."""
+    """Finds a sender and a receiver that disagree, and gives them with the bytes sent and expected."""
     sends, receives, audiences = messages.sends, messages.receives, len(messages.receivers)
     first = flow_starts(sends)
     flows = Receives(sends.sender[first], sends.audience[first], np.add.reduceat(sends.size * sends.count, first))
@@ -73,7 +73,7 @@ def unmatched(messages: Messages) -> tuple[int, int, int, int] | None:
 
 
 def through_ports(access: BankAccess, ports: Ints, dram: Dram) -> Messages:
-    """With a message for all that a shard has of the banks at one port."""
+    """Turns an access into messages, one for all that a shard has of the banks at one port."""
     ports, which = numbered(ports)
     size = access.requests.bytes @ (which[:, None] == np.arange(len(ports)))
     shard, port = np.nonzero(size)
@@ -84,7 +84,7 @@ def through_ports(access: BankAccess, ports: Ints, dram: Dram) -> Messages:
 
 
 def bank_bytes(accesses: Sequence[BankAccess]) -> Ints:
-    """`[read or written, bank]`"""
+    """Adds up the bytes of these accesses, as `[read or written, bank]`."""
     sizes = np.zeros((2, accesses[0].requests.bytes.shape[1]), np.int64)
     for access in accesses:
         sizes[int(access.writes)] += access.requests.bytes.sum(axis=0)

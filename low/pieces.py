@@ -61,7 +61,7 @@ class _Crossing:
         return np.broadcast_to(values, self.shape).flatten()
 
     def walk(self, end: int) -> tuple[Strided, Any]:
-        """Through the source or the target, and how far into a word each row starts."""
+        """Gives the walk through the source or the target, and how far into a word each row starts."""
         traffic = self._traffic
         layout = (traffic.source, traffic.target)[end]
         cuts, moving, rank = layout.partition.cuts, {}, layout.stored_rank
@@ -96,7 +96,7 @@ class _Crossing:
 
 
 def _uniform(values: Any) -> Any:
-    """One number in place of many equal ones."""
+    """Gives one number in place of many equal ones."""
     values = np.asarray(values)
     return values.flat[0] if values.min() == values.max() else values
 
@@ -145,7 +145,7 @@ def _expand(traffic: Traffic) -> Expansion:
 
 
 def _packed(shards: Ints, sizes: Ints) -> Ints:
-    """Offsets that lay each shard's rows end to end."""
+    """Gives offsets that lay each shard's rows end to end."""
     order = stable_order(shards)
     offsets = np.empty_like(sizes)
     offsets[order] = starts_of(sizes[order])
@@ -153,7 +153,7 @@ def _packed(shards: Ints, sizes: Ints) -> Ints:
 
 
 def _in_rotation(product: _Crossing) -> tuple[Ints, Ints, Ints, Ints]:
-    """An order of the rows in which the senders to one audience each start with a different one of theirs.
+    """Orders the rows so that the senders to one audience each start with a different one of theirs.
 
     With it come the flows in that order: the source's shard, the target's, and the number of rows. A flow is one
     pair of shards from each group, so that flows are a product too, and a much smaller one than the rows.
@@ -185,6 +185,6 @@ def _in_rotation(product: _Crossing) -> tuple[Ints, Ints, Ints, Ints]:
 
 
 def _digit(group: tuple[Ints, Ints]) -> tuple[Ints, Ints]:
-    """For each entry of a group: which it is of those between its pair of shards, and of how many."""
+    """Says of each entry of a group which it is of those between its pair of shards, and of how many."""
     _, pair = group
     return rank_within(pair), np.bincount(pair)[pair]

@@ -35,7 +35,7 @@ class DoesNotFit(Error):
 
 
 def live_bytes(lives: Iterable[tuple[int, int, int]], steps: int) -> Ints:
-    """What is live during each step, from each buffer's first step, last step and bytes."""
+    """Adds up what is live during each step, from each buffer's first step, last step and bytes."""
     live = np.zeros(max(steps, 1), np.int64)
     for first, last, size in lives:
         live[max(first, 0) : last + 1] += size
@@ -74,7 +74,7 @@ def columns_of(buffers: Sequence[Buffer]) -> list[Ints]:
 
 
 def occupied(tile_count: int, tiles: Ints, others: Sequence[Ints]) -> tuple[Ints, Ints]:
-    """`[other, tile]`: where the buffers with these columns start and end, or 0 and 0 where they are absent."""
+    """Gives where the buffers with these columns start and end, as `[other, tile]`, or 0 where they are absent."""
     column = np.full(tile_count, len(tiles))
     column[tiles] = np.arange(len(tiles))
     starts, ends = np.zeros((2, len(others) // 3, len(tiles) + 1), np.int64)

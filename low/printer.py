@@ -46,7 +46,7 @@ def print_tile(program: TileProgram, tile: int) -> str:
 
 
 def fingerprint(program: TileProgram) -> str:
-    """Equal for programs that do the same things at the same addresses."""
+    """Gives a hash that is equal for programs that do the same things at the same addresses."""
     digest = xxhash.xxh3_64()
     for step, passes in written(program.steps):
         if isinstance(step, Call):
@@ -77,7 +77,7 @@ def _digest(column: Ints) -> bytes:
 
 @once_per_table
 def _forms_text(forms: tuple[Form, ...], form: Ints) -> bytes:
-    """Kept while the column that chooses among them is."""
+    """The text of the forms is kept as long as the column that chooses among them."""
     return repr(forms).encode()
 
 
@@ -164,7 +164,7 @@ def _projection(step: Step, tile: int, synced: bool) -> Iterator[str]:
 
 
 def _when(where: Area, place: int) -> str | None:
-    """The passes in which a place takes part, or None if it never does."""
+    """Names the passes in which a place takes part, or None if it never does."""
     passes = where.passes_of(place)
     if len(passes) in (0, len(where.first)):
         return "" if len(passes) else None

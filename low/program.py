@@ -35,7 +35,7 @@ Role: TypeAlias = Literal["code", "constant", "state", "input", "output", "tempo
 
 @dataclass(frozen=True, eq=False)
 class Buffer:
-    """SRAM on some tiles, in ascending order, that is live from the step `first` to the step `last`."""
+    """A buffer is SRAM on some tiles, in ascending order. It is live from the step `first` to the step `last`."""
 
     name: str
     role: Role
@@ -72,7 +72,7 @@ def picked(column: Ints, rows: Ints) -> Ints:
 
 
 class Address(NamedTuple):
-    """A column of addresses inside one buffer, and how far each pass of a loop moves them."""
+    """It has a column of addresses inside one buffer, and how far each pass of a loop moves them."""
 
     buffer: str
     start: Ints
@@ -86,7 +86,7 @@ class Address(NamedTuple):
 
 
 class Label(NamedTuple):
-    """The step of the plan that a step comes from. `values` and `lines` are those of the source."""
+    """A label names the step of the plan that a step comes from. `values` and `lines` are those of the source."""
 
     number: int
     kind: Literal["compute", "move", "copy", "chain"]
@@ -98,14 +98,17 @@ class Label(NamedTuple):
 
 
 class Form(NamedTuple):
-    """What calls of one price have in common."""
+    """A form is what calls of one price have in common."""
 
     signature: Signature
     arguments: tuple[int, ...] = ()
 
 
 class Watch(NamedTuple):
-    """A source value that a stage computes, with the place of each row's shard in it. Only checks use it."""
+    """A watch names a source value that a stage computes, with the place of each row's shard in it.
+
+    Only checks use it.
+    """
 
     name: str
     result: StageResult
@@ -115,7 +118,7 @@ class Watch(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Call:
-    """A kernel call on each of `tiles`. Runs of `replicas` rows do the same work.
+    """A kernel is called on each of `tiles`. Runs of `replicas` rows do the same work.
 
     With `turns`, each pass of a loop has its own rows and arguments, which `at` looks up. With a `shift`, it has its
     own arguments and one of the `shifted_forms`, and the call of a pass names this one as its `whole`.
@@ -164,7 +167,7 @@ class Call:
 
 @dataclass(frozen=True, eq=False)
 class Transfers:
-    """The messages that fill one buffer, at their addresses.
+    """These messages fill one buffer, at their addresses.
 
     `source` is shaped like their senders, and `target` like their receivers. On a mesh each audience has a colour,
     and on a torus all the messages take one `network`.
@@ -203,7 +206,7 @@ class Exchange(Start):
 
 
 class LegMessages(NamedTuple):
-    """Messages of `size` bytes. The addresses and the colours have an entry for each place on the grid."""
+    """A leg's messages have `size` bytes. The addresses and the colours have an entry for each place on the grid."""
 
     pattern: Pattern
     source: Address
@@ -214,7 +217,7 @@ class LegMessages(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class RelayExchange(Start):
-    """An exchange on a grid of `tiles` whose ends depend on the pass of a loop."""
+    """The ends of this exchange, on a grid of `tiles`, depend on the pass of a loop."""
 
     label: Label
     loop: str
@@ -257,7 +260,7 @@ def whole_shards(
     colours: Ints | None,
     network: int,
 ) -> Transfers:
-    """One message from each of `senders` to its row of `receivers`. Those index the tiles, addresses and colours."""
+    """Each of `senders` has one message for its row of `receivers`. Both index the tiles, addresses and colours."""
     audience, zeros = np.arange(len(senders)), np.zeros_like(senders)
     sends = Sends(tiles[senders], audience, zeros, zeros + size, zeros + 1, zeros, zeros)
     receives, own = Receives(sends.sender, audience, sends.size), None if colours is None else colours[senders]
@@ -294,7 +297,7 @@ class Copy:
 
     @property
     def elements(self) -> Ints:
-        """By row of `tiles`."""
+        """Counts the elements that each row of `tiles` moves."""
         return _elements(self.group, self.length, self.count, len(self.tiles))
 
 
@@ -312,7 +315,7 @@ class Loop:
 
 @dataclass(frozen=True, eq=False)
 class HostCopy:
-    """A tensor that the host writes or reads: shard i starts at `origins[i]` and lies on `tiles[i]`.
+    """The host writes or reads this tensor: shard i starts at `origins[i]` and lies on `tiles[i]`.
 
     With `loops` there is one such tensor for each of their passes. It is `ops` of what the host has. One in DRAM is
     an `array`, and has no shards.
@@ -332,7 +335,7 @@ class HostCopy:
 
 
 class Indices(NamedTuple):
-    """Integers that the tiles hold, and that move a window by `stride` for each: all of it, or each row by itself."""
+    """The tiles hold these integers, which move a window by `stride` for each: all of it, or each row by itself."""
 
     held: HostCopy
     stride: int
@@ -355,7 +358,7 @@ class DramAccess(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class DramExchange(Start):
-    """Between the tiles and the banks. Which banks depends on the passes of the loops around it."""
+    """Data moves between the tiles and the banks. Which banks depends on the passes of the loops around it."""
 
     label: Label
     machine: Machine
@@ -379,7 +382,7 @@ class DramExchange(Start):
         return known
 
     def at(self, passes: Passes) -> Exchange | None:
-        """For timing on a fabric whose banks use the ports of tiles."""
+        """Gives the exchange that times it on a fabric whose banks use the ports of tiles."""
         accesses, machine = self.accesses(passes), self.machine
         assert machine.dram
         if (key := id(accesses).to_bytes(8)) not in self._known:
@@ -414,7 +417,7 @@ class TileProgram:
 
 
 def high_water(machine: Machine, buffers: Sequence[Buffer]) -> Ints:
-    """The SRAM that each tile needs, its code included."""
+    """Gives the SRAM that each tile needs, its code included."""
     top = np.full(machine.tile_count, machine.first_address)
     for buffer in {(id(b.tiles), id(b.addresses), id(b.sizes)): b for b in buffers}.values():
         top[buffer.tiles] = np.maximum(top[buffer.tiles], buffer.addresses + buffer.sizes)
@@ -422,7 +425,7 @@ def high_water(machine: Machine, buffers: Sequence[Buffer]) -> Ints:
 
 
 def written(steps: Sequence[Step | Wait | Loop], last: Passes = NO_LOOP) -> Iterator[tuple[Step, Passes]]:
-    """Every step once, with the last pass of the loops around it."""
+    """Gives every step once, with the last pass of the loops around it."""
     for step in steps:
         if isinstance(step, Loop):
             yield from written(step.body, {**last, step.index: step.count - 1})
@@ -431,7 +434,7 @@ def written(steps: Sequence[Step | Wait | Loop], last: Passes = NO_LOOP) -> Iter
 
 
 def executed(steps: Sequence[Step | Wait | Loop], passes: Passes = NO_LOOP) -> Iterator[tuple[Step | Wait, Passes]]:
-    """The steps and the waits as they run."""
+    """Gives the steps and the waits as they run."""
     for step in steps:
         if isinstance(step, Loop):
             for number in range(step.count):

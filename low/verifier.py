@@ -35,7 +35,7 @@ from tilewright.machine.description import Machine
 
 
 class Access(NamedTuple):
-    """On each of `tiles`, the bytes from `low` up to `high` past `address`."""
+    """On each of `tiles`, a step touches the bytes from `low` up to `high` past `address`."""
 
     address: Address
     tiles: Ints
@@ -89,11 +89,19 @@ class _Walk:
         (address, tiles, low, high, _), buffer = access, self._buffers[access.address.buffer]
         if not buffer.first <= self._latest <= buffer.last:
             raise InvalidProgram(f"{where} uses `{buffer.name}`, which is not live")
-        rows = buffer.rows(tiles)
-        start = buffer.addresses[rows]
-        outside = (address.start + low < start) | (address.at(last_passes) + high > start + buffer.sizes[rows])
-        if outside.any():
-            raise InvalidProgram(f"{where} reaches outside `{buffer.name}` on tile {tiles[outside][0]}")
+        columns = (buffer.rows(tiles), buffer.addresses, buffer.sizes, address.start, address.at(last_passes))
+        if (tile := _first_outside(tiles, *columns, low, high)) is not None:
+            raise InvalidProgram(f"{where} reaches outside `{buffer.name}` on tile {tile}")
+
+
+@once_per_table
+def _first_outside(
+    tiles: Ints, rows: Ints, addresses: Ints, sizes: Ints, first: Ints, last: Ints, low: Ints | int, high: Ints
+) -> int | None:
+    """Finds a tile that reaches out of its row of a buffer, from its address in the `first` pass or in the `last`."""
+    start = addresses[rows]
+    outside = (first + low < start) | (last + high > start + sizes[rows])
+    return int(tiles[outside][0]) if outside.any() else None
 
 
 def accesses(step: Step) -> Iterator[Access]:
@@ -139,7 +147,7 @@ def _copy_reach(groups: int, size: int, group: Ints, length: Ints, count: Ints, 
 
 @once_per_table
 def _message_reach(messages: Messages) -> tuple[tuple[Ints, Ints], tuple[Ints, Ints]]:
-    """On the senders, and on the receivers."""
+    """Gives the bounds of what the messages touch, on the senders and on the receivers."""
     sends, first = messages.sends, messages.source_offset
     read = _stretched(first, first + sends.size, sends.source_stride, sends.count)
     written = _stretched(sends.offset, sends.offset + sends.size, sends.target_stride, sends.count)
@@ -148,7 +156,7 @@ def _message_reach(messages: Messages) -> tuple[tuple[Ints, Ints], tuple[Ints, I
 
 
 def _stretched(low: Ints, high: Ints, stride: Ints, count: Ints) -> tuple[Ints, Ints]:
-    """The bounds of `count` repeats of a range."""
+    """Gives the bounds of `count` repeats of a range."""
     if (count == 1).all():
         return low, high
     distance = stride * (count - 1)
@@ -212,7 +220,7 @@ def _check_placement(machine: Machine, buffers: Sequence[Buffer]) -> None:
 
 @once_per_table
 def _first_clash(tile_count: int, tiles: Ints, addresses: Ints, sizes: Ints, *others: Ints) -> tuple[int, int] | None:
-    """Which of the other buffers overlaps this one, and on which tile."""
+    """Finds which of the other buffers overlaps this one, and on which tile."""
     starts, ends = occupied(tile_count, tiles, others)
     for other, row in np.argwhere(np.maximum(starts, addresses) < np.minimum(ends, addresses + sizes)):
         return int(other), int(tiles[row])

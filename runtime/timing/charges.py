@@ -42,7 +42,7 @@ def refuse_deadlock(label: low.Label, parts: Sequence[low.Transfers]) -> None:
 
 
 class Work(NamedTuple):
-    """A call or a copy, by tile. `basis` indexes BASES, and `size` counts the elements of the shard.
+    """Work is a call or a copy, by tile. `basis` indexes BASES, and `size` counts the elements of the shard.
 
     `form` says which of `prices` is expected of each tile.
     """
@@ -60,7 +60,7 @@ class Work(NamedTuple):
 
 @dataclass
 class Totals:
-    """Of one step of the plan, over the whole run. `bytes` are those that tiles received."""
+    """These sums are for one step of the plan, over the whole run. `bytes` are those that tiles received."""
 
     bytes: int = 0
     flops: int = 0
@@ -117,7 +117,7 @@ class Charges:
         return work
 
     def is_counted(self, step: low.Step) -> bool:
-        """Whether each execution has cycles of its own."""
+        """Says whether each execution of a step has cycles of its own."""
         return step in self._counted
 
     def count_traffic(self, step: low.Exchange) -> None:
@@ -139,7 +139,7 @@ class Charges:
         return self._priced[key]._replace(tiles=call.tiles, flops=self._priced[key].flops // call.replicas)
 
     def _by_form(self, call: Call) -> Work:
-        """Its flops count every replica."""
+        """Prices a call by its forms. The flops count every replica."""
         prices = [expected_price(self._machine, call.kernel, *form) for form in call.forms]
         by_form = [
             (each.cycles, each.launch, BASES.index(each.basis), form.signature.domain.elements, each.flops)
@@ -162,7 +162,7 @@ def _received_bytes(messages: Messages) -> int:
 
 
 class Flows(NamedTuple):
-    """Consecutive sends between the same ends, which go out back to back."""
+    """A flow is a run of sends between the same ends, which go out back to back."""
 
     sender: Ints
     audience: Ints

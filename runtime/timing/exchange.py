@@ -26,7 +26,7 @@ from tilewright.runtime.timing.spans import COMPUTE, SYNC, TRANSFER, WAIT, Recor
 
 
 class Schedule(NamedTuple):
-    """By tile, counted from the end of the sync. `busy` is for the busier of its two ports."""
+    """An exchange's times are by tile, from the end of the sync. `busy` is for the busier of a tile's two ports."""
 
     end: Ints
     busy: Ints

@@ -11,7 +11,7 @@ from tilewright.runtime.timing.spans import PATH_COLUMNS, TRANSFER, WAIT, Column
 
 
 class Cause(NamedTuple):
-    """What a tile did from `start` on, which held up the cause that comes next in time."""
+    """A cause is what a tile did from `start` on, which held up the cause that comes next in time."""
 
     step: int
     tile: int
@@ -22,7 +22,7 @@ class Cause(NamedTuple):
 
 
 class Walk:
-    """A walk back through a run, which stands at the time `now`."""
+    """A walk goes back through a run, and stands at the time `now`."""
 
     def __init__(self, cycles: int, fabric_basis: int) -> None:
         self.now, self._cycles, self._fabric_basis, self._causes = cycles, cycles, fabric_basis, list[Cause]()

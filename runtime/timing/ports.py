@@ -14,7 +14,7 @@ NEVER = np.iinfo(np.int64).max
 
 @jit
 def run_ports(given: Ints, ends: Ints, cycles: Ints) -> Ints:
-    """When each port is done, from when it is first free. Flow f joins the ports `ends[2 * f]` and `ends[2 * f + 1]`.
+    """Says when each port is done, `given` when it is first free. Flow f joins the ports `ends[2 * f : 2 * f + 2]`.
 
     Only a port that has just come free can start anything. It offers its first flow whose other end is free, and
     offers the next one if an earlier flow takes that end.

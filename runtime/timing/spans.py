@@ -33,7 +33,7 @@ class Timing(NamedTuple):
 
 
 class NarrowColumns(Mapping[str, Ints]):
-    """A long table, kept in the narrowest types. A column is widened each time that it is asked for."""
+    """A long table is kept in the narrowest types. A column is widened each time that it is asked for."""
 
     def __init__(self, stored: Mapping[str, Array]) -> None:
         self.stored = stored
@@ -54,7 +54,10 @@ def link_columns(words: Ints) -> Columns:
 
 
 def by_step(spans: Columns) -> Iterator[tuple[int, Columns]]:
-    """Each step that has spans, with those. Questions are answered fastest on pieces that fit the host's cache."""
+    """Gives each step that has spans, with those.
+
+    Questions are answered fastest on pieces that fit the host's cache.
+    """
     columns = spans.stored if isinstance(spans, NarrowColumns) else spans
     steps = columns["step"]
     order = stable_order(steps) if (steps[1:] < steps[:-1]).any() else None
@@ -117,7 +120,7 @@ class Recorder:
             merged[name][tiles] += amount
 
     def add_rows(self, *columns: Ints | int) -> None:
-        """Finished spans, as `SPAN_COLUMNS`."""
+        """Adds finished spans, as `SPAN_COLUMNS`."""
         self._batches.append(columns)
 
     def columns(self) -> Columns:
@@ -126,7 +129,7 @@ class Recorder:
         counts = [np.size(batch[SPAN_COLUMNS.index("tile")]) for batch in self._batches]
         end, types = sum(counts), [np.dtype(np.int64)] * len(SPAN_COLUMNS)
         if is_long := end > WIDE_SPANS:
-            types = [np.min_scalar_type(max(map(np.max, column))) for column in zip(*self._batches, strict=True)]
+            types = [np.min_scalar_type(max(map(_largest, column))) for column in zip(*self._batches, strict=True)]
         columns = {name: np.empty(end, dtype) for name, dtype in zip(SPAN_COLUMNS, types, strict=True)}
         while self._batches:
             rows = slice(end - counts.pop(), end)
@@ -134,3 +137,7 @@ class Recorder:
                 column[rows] = values
             end = rows.start
         return NarrowColumns(columns) if is_long else columns
+
+
+def _largest(values: Ints | int) -> int:
+    return int(values.max(initial=0)) if isinstance(values, np.ndarray) else values

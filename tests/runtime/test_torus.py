@@ -11,7 +11,10 @@ from agreement import ends
 from witness_programs import Sketch, part, random_relays, random_sketch
 
 import tilewright as tw
+from tilewright.base.cursors import Cursor
+from tilewright.base.dtypes import F32
 from tilewright.low.program import DramExchange, Loop, written
+from tilewright.machine.dram import Paged, Window, request_keys, requests
 from tilewright.machine.fabrics.topology import DIRECTIONS
 from tilewright.runtime.timing import spans, torus
 from tilewright.runtime.timing.charges import Charges
@@ -176,6 +179,22 @@ def test_counting_follows_addresses_through_the_banks(hasty, monkeypatch):
     assert any("layer" in part.window.loops for step in steps if isinstance(step, DramExchange) for part in step.parts)
     assert_counting_equals_playing(program, Charges(machine, {}), monkeypatch)
     assert hasty[0]
+
+
+def test_passes_with_equal_keys_make_equal_requests():
+    dram, rng, shared = tw.load_machine("wormhole", None, {"dram.page": [2, 4]}).dram, random.Random(0), 0
+    for _ in range(60):
+        shape = rng.randint(20, 90), rng.randint(1, 30)
+        array, turn = Paged("a", F32, (3, *shape), rng.random() < 0.3), Cursor("i", divisor=rng.choice([1, 7]))
+        moves = (turn, 0, rng.choice([1, 2, 6])), (Cursor("i", modulus=7), 1, rng.choice([0, 1, 4]))
+        window = Window(shape, (shape[1], 1), 0, moves, ((Cursor("i", modulus=3), shape[0] * shape[1]),), (-3, -1))
+        tables, seen = (dram, array, window, np.array([[0, 0], [5, 2]]), np.array([[5, 3], [4, 6]])), {}
+        keys = np.transpose(np.broadcast_arrays(*request_keys(*tables, {"i": np.arange(90)})))
+        for number, key in enumerate(keys.tolist()):
+            asked = np.array(requests(*tables, {"i": number}, False)).tolist()
+            assert seen.setdefault(tuple(key), asked) == asked
+        shared += len(keys) - len(seen)
+    assert shared > 200
 
 
 def test_a_run_that_is_too_long_is_refused_at_once():

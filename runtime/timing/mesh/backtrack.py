@@ -23,7 +23,7 @@ REMEMBERED = 8  # rows, with their flows
 
 
 class _Share(NamedTuple):
-    """One row's part in one pass of an exchange, whose logged times are `shift` early."""
+    """A share is one row's part in one pass of an exchange, whose logged times are `shift` early."""
 
     position: int
     step: Exchange | RelayExchange
@@ -37,7 +37,7 @@ class _Share(NamedTuple):
 
 
 class Backtrack:
-    """It stands on a `tile` of a `Walk`, and the tile's tasks before `position` are yet to be gone through."""
+    """Walks back through the log. It stands on a tile, whose tasks before a position are yet to be gone through."""
 
     def __init__(self, sweeper: Sweeper, history: History, tile: int, now: int) -> None:
         self._sweeper, self._history, self._timeline = sweeper, history, sweeper.timeline
@@ -87,7 +87,7 @@ class Backtrack:
         return entry.entered is None or bool(self._walk.now <= entry.entered[row] + shift)
 
     def _through(self, share: _Share, flow: int) -> bool:
-        """To the entry into the task that set a flow off."""
+        """Goes back to the entry into the task that set a flow off."""
         while True:
             times, routes, number = share.entry.times, share.routes, share.step.label.number
             assert times
@@ -107,7 +107,7 @@ class Backtrack:
             flow = int(ahead[-1])
 
     def _awaited(self) -> tuple[_Share, int]:
-        """The flow at whose end the tile's wait was over."""
+        """Finds the flow at whose end the tile's wait was over."""
         wanted, queued, is_between_tasks = set[tuple[str, bool]](), None, True
         for position in reversed(range(self._position)):
             if not (wanted or is_between_tasks):
@@ -152,7 +152,7 @@ class Backtrack:
         return int(times.start[flow] + share.routes.flows[flow, DURATION]) + setup + share.shift
 
     def _last_to_arrive(self, share: _Share) -> tuple[int, int]:
-        """Gives the time, and the flow."""
+        """Gives the time of a row's last word, and the flow that brought it."""
         flows = zip(share.receives.tolist(), share.latencies.tolist(), strict=True)
         return max((self._end(share, flow) + delay, flow) for flow, delay in flows)
 

@@ -16,7 +16,10 @@ PRICED_AT_ONCE = 1 << 16  # calls
 
 
 class Charged(NamedTuple):
-    """`basis` is by row, or one for all. `fresh_bytes` are those that no other pass shares."""
+    """These calls have been priced.
+
+    `basis` is by row, or one for all. `fresh_bytes` are those that no other pass shares.
+    """
 
     calls: Calls
     basis: Ints | int
@@ -24,7 +27,7 @@ class Charged(NamedTuple):
     fresh_bytes: int = 0
 
     def cycles_of(self, row: int) -> int | None:
-        """None for a row that makes no call."""
+        """Gives the cycles of a row's call, or None if it makes none."""
         calls = self.calls
         line, column = divmod(row, len(calls.tiles) // len(calls.first))
         if not calls.first[line] <= column < calls.last[line]:
@@ -33,7 +36,7 @@ class Charged(NamedTuple):
 
 
 class FixedCalls:
-    """The same tiles in every pass. Only counted work differs."""
+    """The same tiles call in every pass. Only counted work differs."""
 
     def __init__(self, step: Call | Copy, charges: Charges) -> None:
         self._step, self._charges = step, charges
@@ -121,6 +124,6 @@ def _is_streamed(step: Call | Copy) -> bool:
 
 
 def _narrowest(column: Any) -> Ints:
-    """One entry, if all are equal."""
+    """Cuts a column to one entry, if all are equal."""
     column = np.atleast_1d(column)
     return np.array(column[:1] if (column == column[:1]).all() else column, np.int64)

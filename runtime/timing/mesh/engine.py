@@ -107,8 +107,10 @@ HOLDUP = np.dtype([("resource", np.int32), ("delay", np.int64)])
 
 
 class Past(NamedTuple):
-    """What is known from before a window of a run. By task, the end of the earlier transfers that it waits for. By
-    flow, for the first few: its start if that lies before the `horizon`, and else the horizon."""
+    """This is known from before a window of a run. `due` has the end of the earlier transfers that each task awaits.
+
+    `floor` has the start of each of the first few flows if that lies before the `horizon`, and else the horizon.
+    """
 
     due: Ints
     floor: Ints
@@ -260,7 +262,7 @@ def _reach(sim: Simulation, task: int) -> None:
 
 @inlined
 def _post(sim: Simulation, task: int, time: int) -> None:
-    """A tile's sends and receives, on entering an exchange."""
+    """Posts a tile's sends and receives, as it enters an exchange."""
     tile, first, at_once = sim.tasks.tile[task], sim.tasks.sends[task], sim.tasks.leaves[task] >= AT_ONCE
     sending, arriving = (
         sim.counters[tile, sim.tasks.counter[task] + SENT],
@@ -392,7 +394,7 @@ def _queue(sim: Simulation, task: int, flow: int, first_word: int, last_word: in
 
 @inlined
 def _take_in(sim: Simulation, task: int) -> None:
-    """Queued flows, once their tile has entered the step and all of them have started."""
+    """Takes in a task's queued flows, once its tile has entered the step and all of them have started."""
     if sim.at.enter[task] != NOTHING and sim.at.pending[task] == 0:
         drained = max(sim.at.enter[task], sim.at.first_word[task]) + sim.tasks.cycles[task]
         _count(sim, task, ARRIVED, sim.at.end_cause[task], max(drained, _last_word(sim, task)))

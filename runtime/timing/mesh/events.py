@@ -12,8 +12,7 @@ from tilewright.runtime.timing.charges import Charges, Deadlock, flows_of
 from tilewright.runtime.timing.mesh import engine
 from tilewright.runtime.timing.mesh.engine import AT_ONCE
 from tilewright.runtime.timing.mesh.routes import NOTHING, by_tile
-from tilewright.runtime.timing.mesh.rows import matched
-from tilewright.runtime.timing.mesh.tables import Execution, RoutedTables
+from tilewright.runtime.timing.mesh.tables import EventTables, Execution, matched
 from tilewright.runtime.timing.mesh.timeline import Timeline
 from tilewright.runtime.timing.path import Walk
 from tilewright.runtime.timing.spans import COMPUTE, SEND, TRANSFER, WAIT, Columns, Recorder, Timing, link_columns
@@ -32,7 +31,7 @@ def time_by_events(timeline: Timeline, charges: Charges) -> Timing:
 class EventRun:
     def __init__(self, timeline: Timeline, charges: Charges) -> None:
         self.program, self.fabric = timeline.program, timeline.fabric
-        self.tables = tables = RoutedTables(timeline, timeline.tracked(), charges)
+        self.tables = tables = EventTables(timeline, timeline.tracked(), charges)
         simulation = engine.prepare(timeline.network, tables.tasks, tables.flows, tables.first_tasks)
         engine.run(simulation)
         self.at, self.flow_at, self.load = simulation.at, simulation.flow_at, by_tile(timeline.network, simulation.load)
@@ -111,7 +110,7 @@ class EventRun:
         return "deadlock: " + "; ".join(lines)
 
     def _awaited(self, step: Exchange, task: int) -> tuple[int, bool]:
-        """A tile that a stuck task waits for, and whether it has the send in its program."""
+        """Finds a tile that a stuck task waits for, and says whether it has the send in its program."""
         tasks, flows = self.tables.tasks, self.tables.flows
         for part in step.parts:
             mine = (part.receivers[part.receives.audience] == tasks.tile[task]).any(axis=1)

@@ -11,8 +11,8 @@ from tilewright.base.tokens import Wait
 from tilewright.low.program import Exchange, Passes, RelayExchange
 from tilewright.machine.description import Machine
 from tilewright.machine.fabrics.patterns import Multicast
-from tilewright.runtime.timing.mesh.rows import exchange_rows
 from tilewright.runtime.timing.mesh.sweep import BYTES, COUNT, FIRST, SENDER, SENDING, STRIDE, PassFlows, add_amounts
+from tilewright.runtime.timing.mesh.tables import exchange_rows
 
 IRREGULAR = -1
 
@@ -65,7 +65,7 @@ class RelayFlows:
         return self._recent[1]
 
     def amounts(self, routes: PassFlows) -> Ints:
-        """They hold until the next pass. Where only the senders change, as in SUMMA, the receipts are kept."""
+        """The amounts hold until the next pass. Where only the senders change, as in SUMMA, the receipts are kept."""
         before, amounts = self._latest or (None, np.zeros((4, len(self.tiles)), np.int64))
         if before is routes:
             return amounts
@@ -93,7 +93,7 @@ class RelayFlows:
         return PassFlows(self.tiles, self._places, flows[:count], self._straight)
 
     def _listed(self, number: int) -> PassFlows:
-        """Receiver by receiver."""
+        """Lists the flows of a pass receiver by receiver."""
         tables, members, first = [], [], 0
         for leg, duration in zip(self._step.legs, self._durations, strict=True):
             for senders, receivers in leg.pattern.groups(number):
@@ -106,7 +106,7 @@ class RelayFlows:
 
 
 def _first_alike(step: RelayExchange) -> list[int]:
-    """For each pass, the first of the run of passes that have the same ends."""
+    """Gives, for each pass, the first of the run of passes that have the same ends."""
     areas = [leg.pattern.senders for leg in step.legs]
     areas += [leg.pattern.receivers for leg in step.legs if isinstance(leg.pattern, Multicast)]
     changes = np.zeros(max(len(area.first) for area in areas), bool)
@@ -149,7 +149,7 @@ def _along_rows(flows: Ints, count: int, columns: int, first: Ints, last: Ints, 
 
 @jit
 def _down_columns(flows: Ints, count: int, columns: int, first: Ints, last: Ints, left: Ints, right: Ints) -> int:
-    """Only where the receivers form a rectangle."""
+    """Lists the multicasts down the columns, if the receivers form a rectangle."""
     top, height = 0, 0
     for row in range(len(left)):
         if right[row] > left[row]:

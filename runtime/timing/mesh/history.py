@@ -38,7 +38,7 @@ class Checkpoint:
         self.bytes = sum(times.nbytes for times in (*(packed.above for packed in self._times), *flights, cursor.floor))
 
     def restored(self) -> Progress:
-        """In the memory of the cursor that it was taken from."""
+        """Restores the cursor that the checkpoint was taken from, in that cursor's memory."""
         for packed, times in zip(self._times, self._cursor.state.vectors(), strict=True):
             packed.unpack(times)
         return replace(self._cursor, flights=dict(self._cursor.flights))
@@ -46,7 +46,10 @@ class Checkpoint:
 
 @dataclass
 class Chapter:
-    """`length` positions from `first` on. They run `repeats` times, each `cycles` after the one before."""
+    """A chapter has `length` positions from `first` on.
+
+    They run `repeats` times, each `cycles` after the one before.
+    """
 
     first: int
     checkpoint: Checkpoint
@@ -75,7 +78,7 @@ class History:
         self._budget = max(LOG_BYTES, self._checkpoint_bytes)
 
     def extend(self, cursor: Progress, entries: Iterable[Entry | None]) -> None:
-        """With those that bring `cursor` on."""
+        """Logs the entries that bring `cursor` on."""
         if (chapter := self._chapters[-1]).bytes > self._budget and chapter.repeats == 1:
             self.begin(cursor)
         chapter = self._chapters[-1]
@@ -87,7 +90,7 @@ class History:
             self._make_room()
 
     def entry(self, position: int) -> tuple[Entry | None, int]:
-        """And the cycles by which its times are later here."""
+        """Gives the entry of a position, and the cycles by which the run's times are later than the entry's."""
         chapter = self._chapters[bisect.bisect_right(self._firsts, position) - 1]
         if chapter.log is None:
             self._kept.append(chapter)

@@ -13,9 +13,8 @@ from tilewright.runtime.timing.mesh import sweep
 from tilewright.runtime.timing.mesh.backtrack import Backtrack
 from tilewright.runtime.timing.mesh.history import History
 from tilewright.runtime.timing.mesh.routes import by_tile
-from tilewright.runtime.timing.mesh.sweeper import Entry, Flight, Progress, Sweeper
+from tilewright.runtime.timing.mesh.sweeper import Entry, Flight, Progress, Sweeper, Tallies
 from tilewright.runtime.timing.mesh.timeline import varies
-from tilewright.runtime.timing.mesh.totals import Tallies
 from tilewright.runtime.timing.mesh.windows import sweep_window
 from tilewright.runtime.timing.spans import WAIT, Timing, link_columns
 from tilewright.runtime.timing.steady import Period, PeriodFinder
@@ -26,7 +25,7 @@ REPORTED_EVERY = 64  # positions
 
 @dataclass(frozen=True)
 class Contention:
-    """The `stretches` of positions that the event engine takes, in windows of so many tile steps."""
+    """The event engine takes these `stretches` of positions, in windows of so many tile steps."""
 
     stretches: tuple[range, ...] = ()
     window: int = 0
@@ -88,10 +87,10 @@ class SweptRun:
             if turn == 0:
                 self._watches.pop(loop, None)
                 continue
-            period, passes = timeline.period(loop), loop.count - turn
+            positions, passes = timeline.pass_length(loop), loop.count - turn
             for stretch in self._contention.stretches:
-                if stretch.stop > cursor.position - period:
-                    passes = min(passes, (stretch.start - cursor.position) // period)
+                if stretch.stop > cursor.position - positions:
+                    passes = min(passes, (stretch.start - cursor.position) // positions)
             if passes < SKIPPED_PASSES:
                 self._watches.pop(loop, None)
                 continue
@@ -100,14 +99,14 @@ class SweptRun:
             if loop not in self._watches:
                 self._watches[loop] = self._watch(loop)
             watch = self._watches[loop]
-            if watch and (rhythm := watch.look(_times(cursor), turn)) and passes >= 2 * rhythm.passes:
+            if watch and (period := watch.look(_times(cursor), turn)) and passes >= 2 * period.passes:
                 del self._watches[loop]
-                self._repeat(history, watch, rhythm, period, passes // rhythm.passes)
+                self._repeat(history, watch, period, positions, passes // period.passes)
                 return True
         return False
 
     def _is_detailed(self, loop: Loop) -> bool:
-        """Whether some step of this pass still has spans of its own."""
+        """Says whether some step of this pass still has spans of its own."""
         passes, number = self._timeline.at(self._cursor.position).passes, 0
         for outer in self._timeline.loops_around(loop):
             number = number * outer.count + passes[outer.index]
@@ -122,12 +121,12 @@ class SweptRun:
             (sweeper.flows(last) if isinstance(last, Exchange | RelayExchange) else sweeper.calls(last)).tiles
         )
 
-    def _repeat(self, history: History, watch: PeriodFinder, rhythm: Period, period: int, repeats: int) -> None:
-        """Sweeps the rhythm's passes once more, and counts them for all the repeats."""
-        cursor, tallies, length = self._cursor, self._tallies, rhythm.passes * period
+    def _repeat(self, history: History, watch: PeriodFinder, period: Period, positions: int, repeats: int) -> None:
+        """Sweeps the period's passes once more, and counts them for all the repeats."""
+        cursor, tallies, length = self._cursor, self._tallies, period.passes * positions
         watch.remember(_times(cursor))
-        history.begin(cursor, repeats, rhythm.cycles)
-        tallies.weight, tallies.shift = repeats, (repeats - 1) * rhythm.cycles
+        history.begin(cursor, repeats, period.cycles)
+        tallies.weight, tallies.shift = repeats, (repeats - 1) * period.cycles
         for _ in range(length):
             history.extend(cursor, self._advance(cursor, tallies))
         for token, (routes, *times) in cursor.flights.items():  # checkpoints share these

@@ -35,7 +35,7 @@ class Network(NamedTuple):
 
 
 class Ends(Protocol):
-    """The rows that flows run between, and their tiles. `members` lists the rows of one audience after another's.
+    """Flows run between rows, which have `tiles`. `members` lists the rows of one audience after another's.
 
     Where they are `straight`, each multicast's rows lie in order along one line of the mesh, and are their own members.
     """
@@ -60,7 +60,10 @@ class Flow(NamedTuple):
 
 
 class Route(NamedTuple):
-    """Room to work out one route. `runs` are stretches of links: the first, its hops, a count and a step."""
+    """One route is worked out in these tables.
+
+    `runs` are stretches of links: the first, its hops, a count and a step.
+    """
 
     runs: Ints
     reach: Ints
@@ -198,7 +201,7 @@ def hold_port(network: Network, held: Ints, tile: int, start: int, last_word: in
 def hold_links(
     network: Network, held: Ints, route: Route, runs: int, start: int, end: int, load: Ints, words: int
 ) -> None:
-    """It also adds the flow's `words` to the `load` of each link."""
+    """Holds the links of a route, and adds the flow's `words` to the `load` of each link."""
     for run in range(runs):
         first, hops, step = route.runs[run, 0], route.runs[run, 1], route.runs[run, 3]
         for index in range(route.runs[run, 2]):
@@ -281,7 +284,7 @@ def replace_first(heap: Ints, height: int, entry: tuple[int, int, int, int]) -> 
 
 @inlined
 def drop_first(heap: Ints, height: int) -> int:
-    """Gives the new height."""
+    """Takes the first entry off a heap, and gives the new height."""
     replace_first(heap, height - 1, entry_at(heap, height - 1))
     return height - 1
 

@@ -57,12 +57,12 @@ class State(NamedTuple):
     has_streams: bool
 
     def vectors(self) -> list[Ints]:
-        """All its times, the clocks first."""
+        """Gives all the times, the clocks first."""
         return [*self.tiles, *self.held.reshape(-1, self.tiles.shape[1])]
 
 
 class PassFlows(NamedTuple):
-    """The flows of one pass of an exchange. In a `straight` one, a multicast's ends lie in order along one line."""
+    """These are the flows of one pass of an exchange, with their `Ends`."""
 
     tiles: Ints
     members: Ints
@@ -71,7 +71,10 @@ class PassFlows(NamedTuple):
 
 
 class Times(NamedTuple):
-    """By flow. It was made ready by the entry of the row `cause`, or else by the end of the flow before it."""
+    """These are by flow.
+
+    A flow was made ready by the entry of the row `cause`, or else by the end of the flow before it.
+    """
 
     ready: Ints
     start: Ints
@@ -80,7 +83,7 @@ class Times(NamedTuple):
 
 
 class Ledger(NamedTuple):
-    """The tallies of one step, and the words by link."""
+    """A ledger has the tallies of one step, and the words by link."""
 
     counting: Counting
     waits: Ints
@@ -97,7 +100,7 @@ class Posting(NamedTuple):
 
 
 class Calls(NamedTuple):
-    """In each line of a grid of tiles, those from `first` up to `last`. Tables are flat, with two strides each."""
+    """In each line of a grid, the tiles from `first` up to `last` call. Tables are flat, with two strides each."""
 
     tiles: Ints
     first: Ints
@@ -149,7 +152,7 @@ def wait_for_arrivals(state: State, tiles: Ints, arrivals: Ints) -> None:
 
 @jit
 def add_amounts(routes: PassFlows, amounts: Ints, receipts: bool) -> None:
-    """What the senders put out and, with `receipts`, what the receivers take in."""
+    """Adds up what the senders put out and, with `receipts`, what the receivers take in."""
     flows = routes.flows
     for flow in range(len(flows)):
         amounts[SENDING, flows[flow, SENDER]] += flows[flow, DURATION]
@@ -169,8 +172,8 @@ class Scratch(NamedTuple):
 
 
 class Queue(NamedTuple):
-    """In the `heap`, the sender's tile breaks a tie. By flow: the one
-    `behind` it at its sender, and how many had begun when it was last `seen`. By row, the first is `ahead`.
+    """In the `heap`, the sender's tile breaks a tie. Each flow has the one `behind` it at its sender, and how many had
+    begun when it was last `seen`. Each row's first flow is `ahead`.
     `lines` has the extent and the end of each flow that has begun."""
 
     heap: Ints
@@ -193,7 +196,7 @@ def exchange(
     arrivals: Ints,
     scratch: Scratch,
 ) -> bool:
-    """False where the order in which it served some link or port may not be the event engine's."""
+    """Sweeps an exchange. It gives False if some link or port may not have been served in the event engine's order."""
     _enter(state, routes, amounts, posting, ledger, waited, scratch)
     if posting.order == BY_HEAP:
         count = len(routes.flows)
@@ -279,7 +282,7 @@ def _by_heap(
     scratch: Scratch,
     queue: Queue,
 ) -> bool:
-    """The event engine's rule, within one step."""
+    """Starts the flows of one step in the order in which they can start."""
     flows, heap, behind, ahead, height, begun = routes.flows, queue.heap, queue.behind, queue.ahead, 0, 0
     for flow in range(len(flows)):
         ahead[flows[flow, SENDER]] = NOTHING
@@ -321,7 +324,7 @@ def _by_heap(
 
 @inlined
 def _extent(network: Network, routes: PassFlows, flow: int) -> tuple[int, int, int, int, int]:
-    """Of a straight multicast: its line of the mesh, 1 for a row and 2 for a column, and the places along it of the
+    """Gives a straight multicast's line of the mesh, 1 for a row and 2 for a column, and the places along it of the
     sender and of the first and the last receiver. A flow to one tile gives 0 for its kind of line."""
     flows = routes.flows
     x, y = place_of(network, routes.tiles[flows[flow, SENDER]])
@@ -333,8 +336,8 @@ def _extent(network: Network, routes: PassFlows, flow: int) -> tuple[int, int, i
 
 @inlined
 def _crossed(network: Network, routes: PassFlows, queue: Queue, flow: int, begun: int) -> int:
-    """When a straight multicast could pass the flows that have begun since its last try. A row and a column share
-    one port at most. Gives NOTHING if another flow could share more with it."""
+    """Says when a straight multicast could pass the flows that have begun since its last try. A row and a column
+    share one port at most. Gives NOTHING if another flow could share more with it."""
     line, kind, place, low, high = _extent(network, routes, flow)
     lines, free = queue.lines, 0
     for other in range(queue.seen[flow], begun):

@@ -1,7 +1,7 @@
 """Sweeps one position of a run after another, and logs what the walk back along the critical path will need."""
 
 import copy
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -10,7 +10,7 @@ import numpy as np
 
 from tilewright.base.arrays import Array, Ints
 from tilewright.base.tokens import Wait
-from tilewright.low.program import Call, Copy, Exchange, RelayExchange, Step
+from tilewright.low.program import Call, Copy, Exchange, RelayExchange, Step, TileProgram
 from tilewright.runtime.timing.charges import Charges, Totals
 from tilewright.runtime.timing.mesh import sweep
 from tilewright.runtime.timing.mesh.calls import Charged, FixedCalls, TurningCalls
@@ -25,19 +25,22 @@ from tilewright.runtime.timing.mesh.sweep import (
     IN_ORDER,
     SENT_UNTIL,
     STREAM_END,
+    Ledger,
     PassFlows,
     Posting,
     State,
     Times,
 )
 from tilewright.runtime.timing.mesh.timeline import Moment, Timeline, is_even
-from tilewright.runtime.timing.mesh.totals import Tallies
+from tilewright.runtime.timing.spans import COMPUTE, SEND, TRANSFER, WAIT, Recorder
+from tilewright.runtime.timing.tallies import Counting, blank_tally, record
 
 NO_TIMES = np.zeros(0, np.int64)
 ENTRY_BYTES = 600  # of a log entry's Python objects
 MANY_FLOWS = 10_000
 MOST_FAILURES = 3
 FEW_FLOWS = 4  # a relay with so many tiles for each flow goes by the heap, which then costs next to nothing
+_UNUSED = blank_tally(0)
 
 
 class OutOfOrder(Exception):
@@ -49,7 +52,7 @@ class Overtaken(Exception):
 
 
 class Flight(NamedTuple):
-    """What a token's waits wait for: the end of each flow, and the arrival on each row. None once waited for."""
+    """A token's waits wait for the end of each flow, and the arrival on each row. Each is None once waited for."""
 
     routes: PassFlows
     ends: Ints | None
@@ -58,7 +61,7 @@ class Flight(NamedTuple):
 
 @dataclass
 class Progress:
-    """All that the rest of a run depends on. `floor` and `horizon` are the event engine's `Past`."""
+    """The rest of a run depends only on this. `floor` and `horizon` are the event engine's `Past`."""
 
     position: int
     state: State
@@ -81,6 +84,45 @@ class Entry(NamedTuple):
         own = (0 if waited is None else waited.nbytes) + (0 if entered is None else entered.nbytes)
         own += 2 * times.start.nbytes + times.end.nbytes + times.cause.nbytes if times else 0
         return ENTRY_BYTES + own + (charged.fresh_bytes if charged else 0)
+
+
+class Tallies:
+    """A pass counts `weight` times, of which the last lies `shift` later. A replay has no weight."""
+
+    def __init__(self, program: TileProgram, weight: int = 1) -> None:
+        self.weight, self.shift = weight, 0
+        self.recorder, self.words = Recorder(program), np.zeros(4 * program.machine.tile_count, np.int64)
+        self.flops, self.bytes = Counter[int](), Counter[int]()
+        self._merged: dict[Step, tuple[Ints, list[Ints]]] = {}
+
+    def open(self, step: Step, number: int, tiles: Ints) -> Ledger:
+        if not self.weight:
+            tables = [_UNUSED] * 3
+        elif number < self.recorder.detailed_passes:
+            tables = _blank(tiles)
+        else:
+            tables = (self._merged.get(step) or self._merged.setdefault(step, (tiles, _blank(tiles))))[1]
+        return Ledger(Counting(number, self.weight, self.shift), tables[0], tables[1], tables[2], self.words)
+
+    def close(self, step: Step, ledger: Ledger, tiles: Ints, flops: int = 0, received: int = 0) -> None:
+        self.flops[step.label.number] += flops * self.weight
+        self.bytes[step.label.number] += received * self.weight
+        if self.weight and ledger.counting.number < self.recorder.detailed_passes:
+            self._record(step, tiles, [ledger.waits, ledger.own, ledger.sends])
+
+    def settle(self) -> None:
+        """Records the tallies of steps that will not run again, which then take far less memory."""
+        while self._merged:
+            step = next(iter(self._merged))
+            self._record(step, *self._merged.pop(step))
+
+    def _record(self, step: Step, tiles: Ints, tables: list[Ints]) -> None:
+        for kind in (WAIT, COMPUTE) if isinstance(step, Call | Copy) else (WAIT, TRANSFER, SEND):
+            record(self.recorder, step.label.number, kind, tiles, tables.pop(0))
+
+
+def _blank(tiles: Ints) -> list[Ints]:
+    return [blank_tally(len(tiles)) for _ in range(3)]
 
 
 class Sweeper:

@@ -1,4 +1,4 @@
-"""A stretch of a run as the flat tables that the event engine takes. Loops are written out here, and only here."""
+"""Lays out exchanges, and a stretch of a run, as the event engine's flat tables. Only here are loops written out."""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
@@ -9,14 +9,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tilewright.base.arrays import Array, Ints
+from tilewright.base.arrays import Array, Ints, distinct, distinct_rows, starts_of, sum_by
+from tilewright.base.dtypes import WORD
 from tilewright.base.errors import InvalidProgram
 from tilewright.base.tokens import Wait
 from tilewright.low.program import Call, Copy, Exchange, Step
-from tilewright.runtime.timing.charges import Charges
+from tilewright.machine.description import Machine
+from tilewright.runtime.timing.charges import Charges, flows_of
 from tilewright.runtime.timing.mesh.engine import ARRIVED, AT_ONCE, CALL, SENT, FlowTable, Tasks
 from tilewright.runtime.timing.mesh.routes import NOTHING
-from tilewright.runtime.timing.mesh.rows import Amounts, Id, exchange_rows
 from tilewright.runtime.timing.mesh.timeline import Moment, Timeline
 
 MAX_COUNTERS = 16
@@ -31,10 +32,89 @@ _TYPES = {
     **dict.fromkeys(("cycles", "launch", "duration", "words", "due"), np.dtype(np.int64)),
     "awaits": np.dtype(np.uint16),
 }
+Id = np.int32  # halves the tables
+
+
+class Amounts(NamedTuple):
+    """These are the cycles and the bytes that each task takes in, and that it puts out."""
+
+    receiving: Ints
+    received: Ints
+    sending: Ints
+    sent: Ints
+
+
+class ExchangeRows(NamedTuple):
+    """`first_flows` and `last_flows` are those of the `senders`."""
+
+    tiles: Ints
+    columns: dict[str, Array]
+    amounts: Amounts
+    senders: Ints
+    receivers: Ints
+    first_flows: Ints
+    last_flows: Ints
+
+
+def exchange_rows(step: Exchange, machine: Machine) -> ExchangeRows:
+    sent = [flows_of(part.messages, machine.fabric) for part in step.parts]
+    reached = [
+        distinct(np.append(part.receives.audience, flows.audience))
+        for part, flows in zip(step.parts, sent, strict=True)
+    ]
+    audiences = [part.receivers[rows] for part, rows in zip(step.parts, reached, strict=True)]
+    takes_part = np.zeros(machine.tile_count, bool)
+    for tiles in (*(flows.sender for flows in sent), *audiences):
+        takes_part[tiles] = True
+    tiles, first, tables = np.flatnonzero(takes_part), 0, []
+    for part, flows, rows, members in zip(step.parts, sent, reached, audiences, strict=True):
+        expected = np.bincount(np.searchsorted(rows, part.receives.audience), minlength=len(rows))
+        audience, sizes = first + np.searchsorted(rows, flows.audience), np.full(len(rows), members.shape[1])
+        completes = matched(flows[:3], part.receives)
+        tables.append((flows.sender, audience, flows.cycles, flows.bytes, completes, sizes, expected, members.ravel()))
+        first += len(rows)
+    sender, audience, cycles, size, completes, sizes, expected, members = map(np.concatenate, zip(*tables, strict=True))
+    task, member_task, count = np.searchsorted(tiles, sender), np.searchsorted(tiles, members), len(tiles)
+    member_of, order = np.repeat(np.arange(first), sizes), np.argsort(task, kind="stable")
+
+    def by_receiver(by_audience: Ints) -> Ints:
+        return sum_by(member_task, by_audience[member_of], count)
+
+    numbers = {
+        "receives": by_receiver(expected),
+        "sends": np.bincount(task, minlength=count),
+        "joins": np.bincount(member_task, minlength=count),
+        "joined": member_of[np.argsort(member_task, kind="stable")],
+        "task": task[order],
+        "audience": audience[order],
+        "members": sizes,
+        "member_task": member_task,
+        "inbound": np.bincount(audience, minlength=first),
+        "inbound_flow": np.argsort(audience[order], kind="stable"),
+    }
+    columns: dict[str, Array] = {name: column.astype(Id) for name, column in numbers.items()}
+    columns |= {"duration": cycles[order], "words": size[order] // WORD, "completes": completes[order]}
+    columns["switched"] = np.broadcast_to(step.switched, len(task))
+    amounts = [by_receiver(sum_by(audience, amount, first)) for amount in (cycles, size)]
+    amounts += [sum_by(task, amount, count) for amount in (cycles, size)]
+    narrow = Amounts(*(amount.astype(np.min_scalar_type(-amount.max() - 1)) for amount in amounts))
+    columns["cycles"] = narrow.receiving
+    sends, receivers = numbers["sends"][numbers["sends"] > 0], tiles[numbers["receives"] > 0]
+    return ExchangeRows(
+        tiles, columns, narrow, tiles[numbers["sends"] > 0], receivers, starts_of(sends), sends.cumsum() - 1
+    )
+
+
+def matched(rows: tuple[Ints, ...], others: tuple[Ints, ...]) -> Array:
+    """Marks which (sender, audience, bytes) rows have an equal among the others."""
+    if all(map(np.array_equal, rows, others)):
+        return np.ones(len(rows[0]), bool)
+    kinds = distinct_rows(np.concatenate([np.column_stack(rows), np.column_stack(others)]))[1]
+    return np.isin(kinds[: len(rows[0])], kinds[len(rows[0]) :])
 
 
 class Execution(NamedTuple):
-    """One run of a step of the program, whose `count` tasks are numbered from `first`."""
+    """An execution is one run of a step, whose `count` tasks are numbered from `first`."""
 
     step: Step
     number: int
@@ -47,14 +127,14 @@ class Execution(NamedTuple):
 
 @dataclass
 class _Token:
-    """The tiles that have yet to wait for each side of it, and the last flow of each that sends."""
+    """A token has the tiles that have yet to wait for each side of it, and the last flow of each that sends."""
 
     counter: int
     waiting: dict[int, Ints]
     last_flows: Ints
 
 
-class RoutedTables:
+class EventTables:
     """A `Wait` makes no task. It sets a bit in the next task of each tile that has something to wait for.
 
     In a window of a run, `earlier` gives the times by tile at which a wait for an earlier transfer is over, if it

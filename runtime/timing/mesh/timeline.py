@@ -42,16 +42,16 @@ class Timeline:
         self._innermost: tuple[int, int, list[Step | Wait], Passes, int] = (0, 0, [], NO_LOOP, 0)
         self.length = self._measure(None, program.steps)
 
-    def period(self, loop: Loop) -> int:
-        """The positions in one pass."""
+    def pass_length(self, loop: Loop) -> int:
+        """Counts the positions in one pass."""
         return self._starts[loop][-1]
 
     def is_outside_loops(self, position: int) -> bool:
-        """Whether a statement of the program itself begins here, or the program ends."""
+        """Says whether a statement of the program itself begins here, or the program ends."""
         return self._starts[None][bisect.bisect_left(self._starts[None], position)] == position
 
     def loops_around(self, loop: Loop) -> list[Loop]:
-        """From the outermost to itself."""
+        """Lists the loops from the outermost to this one."""
         outer = self._parents[loop]
         return [*(self.loops_around(outer) if outer else ()), loop]
 
@@ -62,7 +62,7 @@ class Timeline:
         return self._descend(position)[0]
 
     def passes_from(self, position: int) -> list[tuple[Loop, int]]:
-        """The loops of which a pass begins here, the outermost first, with the number of that pass."""
+        """Lists the loops of which a pass begins here, the outermost first, with the number of that pass."""
         first, last, *_ = self._innermost
         return [] if first < position < last else self._descend(position)[1]
 
@@ -76,20 +76,20 @@ class Timeline:
             advance()
 
     def tile_steps(self, first: int = 0, last: int | None = None, least: int = 0) -> int:
-        """At most, between two positions. Each step counts for at `least` so many."""
+        """Bounds the tile steps between two positions. Each step counts for at `least` so many."""
         last = self.length if last is None else last
         return self._tile_steps(None, last, least) - self._tile_steps(None, first, least)
 
     def _tile_steps(self, loop: Loop | None, positions: int, least: int) -> int:
-        """In the first positions of one pass."""
+        """Bounds the tile steps in the first positions of one pass."""
         total = 0
         for step, (start, end) in zip(self._body(loop), pairwise(self._starts[loop]), strict=True):
             if start >= positions:
                 break
             if isinstance(step, Loop):
-                if period := self.period(step):
-                    passes, rest = divmod(min(positions, end) - start, period)
-                    total += passes * self._tile_steps(step, period, least) + self._tile_steps(step, rest, least)
+                if length := self.pass_length(step):
+                    passes, rest = divmod(min(positions, end) - start, length)
+                    total += passes * self._tile_steps(step, length, least) + self._tile_steps(step, rest, least)
             elif not isinstance(step, Wait):
                 total += max(self.widths[step], least)
         return total
@@ -122,7 +122,7 @@ class Timeline:
 
 
 def _width(step: Step, tile_count: int) -> int:
-    """No fewer than the tiles that take part in a pass, or than its flows."""
+    """A step's width is no less than the tiles that take part in a pass, or than its flows."""
     if not isinstance(step, Exchange):
         return int(step.tiles.size)
     messages = sum(len(part.sends.sender) for part in step.parts)
@@ -130,14 +130,14 @@ def _width(step: Step, tile_count: int) -> int:
 
 
 def varies(step: Step, index: str) -> bool:
-    """Whether a step's tiles, or their work, are looked up by the pass of a loop."""
+    """Says whether a step's tiles, or their work, are looked up by the pass of a loop."""
     if isinstance(step, RelayExchange):
         return step.loop == index and not all(leg.pattern.is_fixed for leg in step.legs)
     return isinstance(step, Call) and step.turns is not None and step.turns.loop == index and not is_even(step)
 
 
 def is_even(call: Call) -> bool:
-    """Whether the same tiles call in every pass, with no argument that changes a price."""
+    """Says whether the same tiles call in every pass, with no argument that changes a price."""
     if not (turns := call.turns):
         return True
     arguments = np.zeros((1, turns.by_row.shape[2] + turns.by_column.shape[2]), np.int64)

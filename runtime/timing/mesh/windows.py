@@ -17,10 +17,9 @@ from tilewright.runtime.timing.mesh import engine, sweep
 from tilewright.runtime.timing.mesh.engine import CALL, Past, Simulation
 from tilewright.runtime.timing.mesh.routes import STARTED
 from tilewright.runtime.timing.mesh.sweep import PassFlows, State
-from tilewright.runtime.timing.mesh.sweeper import Entry, Flight, Progress, Sweeper
-from tilewright.runtime.timing.mesh.tables import RoutedTables
+from tilewright.runtime.timing.mesh.sweeper import Entry, Flight, Progress, Sweeper, Tallies
+from tilewright.runtime.timing.mesh.tables import EventTables
 from tilewright.runtime.timing.mesh.timeline import Moment, Timeline
-from tilewright.runtime.timing.mesh.totals import Tallies
 
 LEAST_WIDTH = 200  # the tile steps that a step's tables weigh, however few its tiles
 LEAST_STEPS = 3  # in half a window
@@ -31,13 +30,13 @@ class TooShort(Exception):
 
 
 def sweep_window(sweeper: Sweeper, cursor: Progress, last: int, size: int, tallies: Tallies) -> Iterator[Entry | None]:
-    """Of about `size` tile steps, and not beyond the position `last`. Gives an entry for each position swept."""
+    """Sweeps about `size` tile steps, and not beyond the position `last`. It gives an entry for each position."""
     timeline = sweeper.timeline
     swept = _half(timeline, cursor.position, last, size)
     moments = swept + _half(timeline, cursor.position + len(swept), last, size)
     if moments[-1].position + 1 == last:
         swept = moments
-    tables = RoutedTables(timeline, moments, sweeper.charges, partial(_earlier, dict(cursor.flights)))
+    tables = EventTables(timeline, moments, sweeper.charges, partial(_earlier, dict(cursor.flights)))
     starts = _simulate(timeline, tables, cursor)
     done = tables.first_flows.get(swept[-1].position + 1, len(starts))
     cursor.horizon = max(cursor.horizon, int(starts[:done].max(initial=-1)) + 1)
@@ -77,7 +76,7 @@ def _earlier(flights: dict[str, Flight], wait: Wait) -> tuple[Ints, Ints] | None
     return None if arrivals is None else (routes.tiles, arrivals)
 
 
-def _simulate(timeline: Timeline, tables: RoutedTables, cursor: Progress) -> Ints:
+def _simulate(timeline: Timeline, tables: EventTables, cursor: Progress) -> Ints:
     at, network = cursor.state.tiles, timeline.network
     due = np.maximum(tables.due, at[sweep.DUE, tables.tasks.tile])
     cursor.horizon = max(cursor.horizon, int(cursor.state.held[STARTED].max()) + 1)

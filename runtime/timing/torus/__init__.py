@@ -67,7 +67,7 @@ class _Run:
         spans = np.empty((SPAN_ROWS + 2 * tiles, len(SPAN_COLUMNS)), np.int64)
         self._output = Output(detailed, 1, 0, spans, blank_tally(assembly.tally_rows))
         self._trail = Trail((1 + slots, tiles))
-        self._rhythms: dict[int, _Rhythm] = {}
+        self._periodicities: dict[int, _Periodicity] = {}
 
     def timing(self) -> Timing:
         self._pass(self._assembly.whole, 0)
@@ -117,21 +117,21 @@ class _Run:
             self._play(loop.first, loop.last + 1)
 
     def _loop(self, loop: Body, before: int) -> None:
-        if loop.first not in self._rhythms:
-            self._rhythms[loop.first] = _Rhythm(loop, self._assembly, len(self._state.clock))
-        rhythm, finder, state = self._rhythms[loop.first], PeriodFinder(slice(None)), self._state
+        if loop.first not in self._periodicities:
+            self._periodicities[loop.first] = _Periodicity(loop, self._assembly, len(self._state.clock))
+        periodicity, finder, state = self._periodicities[loop.first], PeriodFinder(slice(None)), self._state
         # A period is seen a stride later at the soonest. The pass before it must be merged, as it may still be awaited.
-        turn, following = 0, max(1, self._output.detailed - before + 1 - rhythm.stride)
-        while following + 2 * rhythm.stride <= loop.count:
+        turn, following = 0, max(1, self._output.detailed - before + 1 - periodicity.stride)
+        while following + 2 * periodicity.stride <= loop.count:
             self._passes(loop, before, turn, following)
             marks = state.last_flows.tobytes() + np.delete(state.flights, NUMBER, axis=1).tobytes()
             turn, period = following, finder.look(self._times(), following, marks)
             # A clock that stands still while its tile starts transfers would come to count for less in each period.
-            is_steady = period and (state.clock != finder.snapshot[0])[rhythm.starters].all()
-            if period and is_steady and (repeats := rhythm.repeats(turn, period.passes)) > 1:
+            is_steady = period and (state.clock != finder.snapshot[0])[periodicity.starters].all()
+            if period and is_steady and (repeats := periodicity.repeats(turn, period.passes)) > 1:
                 self._repeat(loop, before, turn, finder, period, repeats)
                 turn, finder = turn + repeats * period.passes, PeriodFinder(slice(None))
-            following = turn + rhythm.stride
+            following = turn + periodicity.stride
         self._passes(loop, before, turn, loop.count)
 
     def _times(self) -> list[Ints]:
@@ -156,8 +156,8 @@ def _is_long(loop: Body) -> bool:
     return loop.count * loop.length >= LONG_LOOP
 
 
-class _Rhythm:
-    """Which passes of a loop do the same things, whatever the passes of the loops around it.
+class _Periodicity:
+    """Knows which passes of a loop do the same things, whatever the passes of the loops around it.
 
     Addresses that move through the banks come round after some passes, of which `stride` is a multiple. `starters`
     marks the tiles that take part in the loop's transfers.
@@ -181,7 +181,7 @@ class _Rhythm:
         self.stride = passes * ceil_div(BETWEEN_LOOKS, passes * loop.length)
 
     def _shortest_period(self) -> int:
-        """That of the middle of the loop, since its ends may be ragged. Where there is none, it is 1."""
+        """Finds the period of the middle of the loop, since its ends may be ragged. Where there is none, it gives 1."""
         if self._kinds is None:
             return 1
         middle = self._kinds[1:-1]
@@ -190,7 +190,7 @@ class _Rhythm:
         return next((passes for passes in tried if np.array_equal(middle[passes:], middle[:-passes])), 1)
 
     def repeats(self, turn: int, passes: int) -> int:
-        """How often, from this pass on, the loop repeats so many passes before it."""
+        """Counts how often the loop, from this pass on, repeats so many passes before it."""
         if self._kinds is not None and (differ := self._kinds[turn:] != self._kinds[turn - passes : -passes]).any():
             return int(differ.argmax()) // passes
         return (self._count - turn) // passes

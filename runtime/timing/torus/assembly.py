@@ -41,7 +41,7 @@ Nest: TypeAlias = tuple[Loop, ...]  # the loops around a step, the outermost fir
 
 @dataclass
 class Placed:
-    """A step. `variants` has an axis for each loop around it, of length 1 if that loop's pass makes no difference."""
+    """A step's `variants` have an axis for each loop around it, of length 1 if that loop's pass makes no difference."""
 
     step: Step
     executions: int
@@ -51,7 +51,7 @@ class Placed:
 
 @dataclass
 class Body:
-    """The instructions from `first` up to `last`, which run `count` times, and the steps and loops among them.
+    """A body is the instructions from `first` up to `last`, which run `count` times.
 
     `steps` has those of the inner loops too, and `length` counts their executions in one pass.
     """
@@ -241,7 +241,7 @@ class Assembly:
 
 
 def _counted(placed: Placed) -> Iterator[tuple[int, int]]:
-    """Each variant of a step that does something, and how often it runs."""
+    """Gives each variant of a step that does something, and how often it runs."""
     if placed.variants.size == 1:
         variants, counts = [placed.variants.item()], [1]
     else:
@@ -274,7 +274,7 @@ def _distinct(columns: Sequence[Array]) -> tuple[Ints, Ints]:
 
 
 def _number(nest: Nest, passes: Passes) -> int:
-    """How many executions of a step come before the one in these passes."""
+    """Counts the executions of a step before the one in these passes."""
     number = 0
     for loop in nest:
         number = number * loop.count + passes[loop.index]

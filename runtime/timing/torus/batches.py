@@ -50,7 +50,7 @@ def batches_of_access(networks: Networks, access: BankAccess) -> tuple[Batch, ..
 
 
 def last_reply(networks: Networks, crossings: Crossings) -> int:
-    """When the senders know that all these flows have arrived, if nothing else is under way."""
+    """Says when the senders know that all these flows have arrived, if nothing else is under way."""
     return int((ends_from_rest(_uses(crossings), networks.count) + crossings.reply).max())
 
 

@@ -36,7 +36,7 @@ class Uses(NamedTuple):
 
 
 class Code(NamedTuple):
-    """A program as flat tables. An instruction's variant is `variants[its LOOKUP + the passes . its strides]`.
+    """Code is a program in flat tables. An instruction's variant is `variants[LOOKUP + passes . strides]`.
 
     A call's variant has bounds into `calls`, and a transfer's into `parts`, which lists batches.
     """
@@ -57,7 +57,7 @@ class Code(NamedTuple):
 
 
 class State(NamedTuple):
-    """All that the rest of a run depends on. A flight is a transfer that has started, and is kept in its token's slot.
+    """The rest of a run depends only on this. A flight is a transfer that has started, and is kept in its token's slot.
 
     `times` is `[slot, time, tile]`, `last_flows` is `[slot, ARRIVED or SENT, column, tile]`, and `free` is by resource.
     """
@@ -135,7 +135,7 @@ def play(code: Code, state: State, output: Output, events: Events, stop: int) ->
 
 @jit
 def ends_from_rest(uses: Uses, resources: int) -> Ints:
-    """When each flow has passed, if all are ready at once and nothing else is under way."""
+    """Says when each flow has passed, if all are ready at once and nothing else is under way."""
     free = np.zeros(resources, np.int64)
     return np.array([_serve(uses, free, flow, 0) for flow in range(len(uses.bounds) - 1)])
 

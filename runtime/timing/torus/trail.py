@@ -66,7 +66,7 @@ class Trail:
         self._repeats.append(_Repeats(period, entry, count, cycles))
 
     def causes(self, root: int) -> Ints:
-        """Those that led to a root, the latest first."""
+        """Gives the causes that led to a root, the latest first."""
         rows, _, roots = self.events
         causes, pieces, first = rows[_chain(rows, roots.ravel()[root]), :BEFORE], [], 0
         for row in np.flatnonzero(causes[:, KIND] == REPEATS).tolist():
