@@ -15,6 +15,7 @@ from tilewright.base.cursors import Cursor
 from tilewright.base.dtypes import F32
 from tilewright.low.program import DramExchange, Loop, written
 from tilewright.machine.dram import Paged, Window, request_keys, requests
+from tilewright.machine.fabrics.patterns import area, shift
 from tilewright.machine.fabrics.topology import DIRECTIONS
 from tilewright.runtime.timing import spans, torus
 from tilewright.runtime.timing.charges import Charges
@@ -152,9 +153,16 @@ def test_counted_passes_take_the_witnesss_cycles(hasty):
 def test_a_transfer_may_be_in_flight_across_counted_passes(hasty, monkeypatch):
     sketch = Sketch(tw.load_machine("wormhole", "3x1")).start(part((0, [1], 4000), (1, [2], 40)))
     start, waits = sketch.steps[0], list(sketch.open)
+    sketch.call({0: 700, 1: 700, 2: 700})  # which hides the transfer, so only the wait after the loop has spans
     sketch.steps += [*waits, replace(start, label=sketch._label("move"))]
-    sketch.call({0: 70, 2: 500})
     sketch.steps[1:] = [Loop("pass", 40, tuple(sketch.steps[1:]))]
+    assert_counting_equals_playing(sketch.program, sketch, monkeypatch)
+    assert hasty[0]
+
+
+def test_passes_that_differ_at_the_end_of_a_steady_loop_are_played(hasty, monkeypatch):
+    sketch, rows = Sketch(tw.load_machine("wormhole", "3x2")), np.arange(40)[:, None] < [40, 33]
+    sketch.relay("pass", np.arange(6).reshape(2, 3), [(shift(area((2, 3), rows), 1, 0), 400)]).repeat(40, 0, "pass")
     assert_counting_equals_playing(sketch.program, sketch, monkeypatch)
     assert hasty[0]
 
