@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import Annotated, ClassVar, Literal
 
+import numpy as np
 from msgspec import Meta
 
 from tilewright.base.arrays import Array, Ints
@@ -48,5 +49,20 @@ class ExchangeFabric(FabricTable, frozen=True, kw_only=True, tag="exchange"):
 
 @lru_cache(maxsize=1 << 15)
 def _busiest_tile(fabric: ExchangeFabric, traffic: Traffic) -> tuple[int, int]:
-    """Its cycles, and its messages."""
-    return max(traffic.port_load(WORD / fabric.bytes_per_cycle, fabric.message_cycles)), sum(traffic.port_load(0, 1))
+    """The cycles until the last port is done, and the messages of the busiest tile."""
+    sent, received = traffic.port_loads(WORD / fabric.bytes_per_cycle, fabric.message_cycles)
+    lighter, busier = sorted((sent.cycles, received.cycles))
+    if not (sent.is_even and received.is_even):
+        flows = min(sent.flows, received.flows)
+        busier += round(busier / flows * _idle_turns(flows, lighter / busier))
+    return busier, sent.messages + received.messages
+
+
+def _idle_turns(flows: int, utilization: float) -> float:
+    """For how many flows' time a port expects to stand idle, where uneven loads keep the ports out of step.
+
+    With k partners left, all are busy with the probability `utilization` ** k, and then the first of them comes free
+    after 1 / (k + 1) of a flow.
+    """
+    left = np.arange(1.0, flows)
+    return float(utilization**left @ (1 / (left + 1)))

@@ -33,17 +33,22 @@ class MoveCost(NamedTuple):
 
 
 class PortLoad(NamedTuple):
-    """On the busiest sender, and on the busiest receiver."""
+    """The most that any one port has to do, among those that send or those that receive.
 
-    sent: int
-    received: int
+    The load `is_even` if all of those that take part have the same number of flows.
+    """
+
+    cycles: int
+    messages: int
+    flows: int
+    is_even: bool
 
 
 class Traffic(Hashable, Protocol):
     """What a move carries of one tensor."""
 
-    def port_load(self, per_word: float, per_message: int) -> PortLoad:
-        """Where a message costs the larger of these two prices."""
+    def port_loads(self, per_word: float, per_message: int) -> tuple[PortLoad, PortLoad]:
+        """Those of the busiest sender and receiver, where a message costs the larger of these two prices."""
 
     def flows(self) -> Flows:
         """Who sends how many words to whom."""

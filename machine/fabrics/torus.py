@@ -90,7 +90,7 @@ def _load(fabric: TorusFabric, extent: Extent, traffic: Traffic, network: int) -
     networks, flows = networks_of(fabric, extent, None), traffic.flows()
     (sources, audiences, words), receivers = flows.listed(), flows.receivers
     senders = flows.senders[sources]
-    per_word = traffic.port_load(0, 1).sent / np.bincount(senders, words).max()
+    per_word = traffic.port_loads(0, 1)[0].messages / np.bincount(senders, words).max()
     count = np.maximum(np.rint(words * per_word), 1).astype(np.int64)
     return networks.load(networks.writes(senders, receivers[audiences], words * WORD, count, network))
 

@@ -8,12 +8,22 @@ product without forming it, and low expands it into transfers, both from the one
 import math
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from msgspec import Struct
 
-from tilewright.base.arrays import Ints, Shape, ceil_div, distinct, numbered, rank_within, starts_of
+from tilewright.base.arrays import (
+    Array,
+    Ints,
+    Shape,
+    ceil_div,
+    distinct,
+    distinct_rows,
+    numbered,
+    rank_within,
+    starts_of,
+)
 from tilewright.base.dtypes import WORD, DType
 from tilewright.base.lazy import lazy
 from tilewright.machine.fabrics.protocol import PortLoad
@@ -31,8 +41,7 @@ class _Axes(NamedTuple):
     panel: int
 
 
-@dataclass(frozen=True, eq=False)
-class Side:
+class Side(NamedTuple):
     """Where each segment starts: for each axis of the group, in which part, and how far into it."""
 
     parts: tuple[Ints, ...]
@@ -40,20 +49,72 @@ class Side:
     shard: Ints  # numbered among the group's own axes
     room: Ints  # the length of the part, along the innermost axis
 
-    def heaviest(self, weights: Ints) -> int:
-        return int(np.bincount(self.shard, weights).max())
+
+class _Share(NamedTuple):
+    """The most that one shard has of a group's elements, segments and flows, and whether all have as many flows."""
+
+    elements: int
+    segments: int
+    flows: int
+    is_even: bool
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Segments:
+    """Those of one group. If they are `in_order`, those between one pair of shards are neighbours."""
+
     length: Ints
     source: Side
     target: Side
+    in_order: bool
+
+    @lazy
+    def by_pair(self) -> tuple[Ints, Ints]:
+        """A segment for each pair of shards that talks, and the pair of each segment."""
+        source, target = self.source.shard, self.target.shard
+        if not self.in_order:
+            return distinct_rows(np.column_stack([source, target]))
+        is_first = np.empty(len(source), bool)
+        is_first[0], is_first[1:] = True, (source[1:] != source[:-1]) | (target[1:] != target[:-1])
+        return is_first.nonzero()[0], is_first.cumsum() - 1
+
+    @lazy
+    def shares(self) -> tuple[_Share, _Share]:
+        """That of the source, and that of the target."""
+        return self._share(self.source.shard), self._share(self.target.shard)
+
+    def _share(self, shard: Ints) -> _Share:
+        pairs, by_shard = self.by_pair[0], np.bincount(shard)
+        flows = by_shard if len(pairs) == len(shard) else np.bincount(shard[pairs])
+        most = _most(flows)
+        is_even = most * len(flows.nonzero()[0]) == len(pairs)
+        return _Share(_most(np.bincount(shard, self.length)), _most(by_shard), most, is_even)
+
+
+def _most(values: Array) -> int:
+    """On short columns this is several times faster than `max`."""
+    return int(values[values.argmax()])
 
 
 @lru_cache(maxsize=1 << 13)
 def _segments(source: _Axes, target: _Axes, start: int, step: int, windows: tuple[tuple[int, int], ...]) -> Segments:
     count = math.prod(target.extents)
+    if (start, step, windows, math.prod(source.extents)) == (0, 1, (), count):
+        starts = distinct(np.concatenate([_breaks(source), _breaks(target)]))
+        starts = places = starts[: starts.searchsorted(count)]
+    else:
+        starts, places = _starts_in_a_slice(source, target, start, step, windows)
+    length = np.empty_like(starts)
+    length[:-1], length[-1:] = starts[1:], count
+    length -= starts
+    in_order = not (source.cuts[1:] or target.cuts[1:] or windows)
+    return Segments(length, _side(source, places), _side(target, starts), in_order)
+
+
+def _starts_in_a_slice(
+    source: _Axes, target: _Axes, start: int, step: int, windows: tuple[tuple[int, int], ...]
+) -> tuple[Ints, Ints]:
+    """Where the segments start in the target, and in the source."""
     beyond = _breaks(source) - start
     crossings = ceil_div(beyond, step) if step > 0 else beyond // step + 1
     if windows:
@@ -63,10 +124,10 @@ def _segments(source: _Axes, target: _Axes, start: int, step: int, windows: tupl
         window = np.repeat(np.arange(len(first)), high - low)
         crossings = np.concatenate([laid, (laid - first)[window] + crossings[low[window] + rank_within(window)]])
     starts = distinct(np.concatenate([[0], _breaks(target), crossings]))
-    starts = places = starts[(starts >= 0) & (starts < count)]
+    starts = places = starts[(starts >= 0) & (starts < math.prod(target.extents))]
     if windows:
         places = starts + (first - laid)[laid.searchsorted(starts, "right") - 1]
-    return Segments(np.append(starts[1:], count) - starts, _side(source, start + step * places), _side(target, starts))
+    return starts, start + step * places
 
 
 @lru_cache(maxsize=1 << 10)
@@ -81,19 +142,29 @@ def _breaks(axes: _Axes) -> Ints:
         starts = (starts[:, None] + within)[within < cuts.sizes[:, None]]
     if extent != cuts.extent:
         starts = distinct(np.clip(starts - axes.origin[-1], 0, extent) % extent)
+    if not axes.cuts[1:]:
+        return starts
     return (np.arange(math.prod(axes.extents[:-1]))[:, None] * extent + starts).ravel()
 
 
 def _side(axes: _Axes, flat: Ints) -> Side:
-    parts, offsets, shard = [], [], 0 * flat
-    room = shard + 1
-    indices = np.unravel_index(flat, axes.extents) if axes.cuts[1:] else [flat] * len(axes.cuts)
+    if not axes.cuts:
+        return Side((), (), 0 * flat, 0 * flat + 1)
+    parts, offsets = list[Ints](), []
+    indices = np.unravel_index(flat, axes.extents) if axes.cuts[1:] else [flat]
     for cuts, origin, index in zip(axes.cuts, axes.origin, indices, strict=True):
-        part = cuts.array.searchsorted(index + origin, "right") - 1
-        parts.append(part)
-        offsets.append(index + origin - cuts.array[part])
-        shard, room = shard * cuts.parts + part, cuts.sizes[part]
-    return Side(tuple(parts), tuple(offsets), shard, room)
+        place = index + origin if origin else index
+        parts.append(cuts.array[1:].searchsorted(place, "right"))
+        offsets.append(place - cuts.array[parts[-1]])
+    shard = np.ravel_multi_index(parts, [cuts.parts for cuts in axes.cuts]) if parts[1:] else parts[0]
+    return Side(tuple(parts), tuple(offsets), np.asarray(shard), axes.cuts[-1].sizes[parts[-1]])
+
+
+@lru_cache(maxsize=1 << 14)
+def _axes(layout: Layout, chosen: Shape, shape: Shape, origin: Shape) -> _Axes:
+    panel = layout.panel if _ends_in(chosen, layout.stored_rank - 1) else 0
+    cuts = tuple([layout.partition.cuts[axis] for axis in chosen])
+    return _Axes(cuts, tuple([shape[axis] for axis in chosen]), tuple([origin[axis] for axis in chosen]), panel)
 
 
 class Traffic(Struct, frozen=True, cache_hash=True, dict=True):
@@ -118,6 +189,8 @@ class Traffic(Struct, frozen=True, cache_hash=True, dict=True):
     @lazy
     def groups(self) -> tuple[Group, ...]:
         """Those of the view, and one for each axis of the target in which the view fills a single place."""
+        if 1 not in self.view.shape:
+            return self.view.groups
         shapes = zip(self.view.shape, self.target.partition.shape, strict=True)
         return self.view.groups + tuple(Group((), (axis,)) for axis, (n, m) in enumerate(shapes) if n == 1 < m)
 
@@ -127,23 +200,12 @@ class Traffic(Struct, frozen=True, cache_hash=True, dict=True):
         return tuple([_segments(*ends) for ends in self._ends])
 
     @lazy
-    def _ends(self) -> tuple[tuple[_Axes, _Axes, int, int, tuple[tuple[int, int], ...]], ...]:
-        def axes(layout: Layout, chosen: Shape, shape: Shape, origin: Shape) -> _Axes:
-            panel = layout.panel if _ends_in(chosen, layout.stored_rank - 1) else 0
-            cuts = tuple(layout.partition.cuts[axis] for axis in chosen)
-            return _Axes(cuts, tuple(shape[a] for a in chosen), tuple(origin[a] for a in chosen), panel)
-
-        shape = self.view.source_shape
-        return tuple(
-            (
-                axes(self.source, group.source, shape, (0,) * len(shape)),
-                axes(self.target, group.target, self.view.shape, self.origin),
-                group.start,
-                group.step,
-                group.windows,
-            )
-            for group in self.groups
-        )
+    def _ends(self) -> list[tuple[Any, ...]]:
+        shape, zeros = self.view.source_shape, (0,) * len(self.view.source_shape)
+        return [
+            (_axes(self.source, source, shape, zeros), _axes(self.target, target, self.view.shape, self.origin), *rest)
+            for source, target, *rest in self.groups
+        ]
 
     def _group_along(self, from_last: int, on_both_sides: bool) -> int | None:
         for index, group in enumerate(self.groups):
@@ -172,7 +234,7 @@ class Traffic(Struct, frozen=True, cache_hash=True, dict=True):
         if self.dtype.size == WORD:
             return False
         along = self._group_along(1, on_both_sides=True)
-        return along is None or not _word_aligned(self.segments[along], WORD // self.dtype.size)
+        return along is None or not _word_aligned(_segments(*self._ends[along]), WORD // self.dtype.size)
 
     @property
     def reorder_traits(self) -> tuple[str, ...]:
@@ -190,48 +252,56 @@ class Traffic(Struct, frozen=True, cache_hash=True, dict=True):
         step = self.groups[self.run_group].step
         target_panel = None if self.staged else self.target.panel
         joinable = self.row_group is not None
-        return _runs(self.segments[self.run_group], step, self.dtype, self.source.panel, target_panel, joinable)
+        return _runs(
+            _segments(*self._ends[self.run_group]), step, self.dtype, self.source.panel, target_panel, joinable
+        )
 
     def word_weights(self) -> list[Ints]:
         """For each group, by segment: a piece has the product of its segments' weights in words."""
         return [self.runs.words if i == self.run_group else s.length for i, s in enumerate(self.segments)]
 
-    def port_load(self, per_word: float, per_message: int) -> PortLoad:
-        """The cost on the busiest ports, where a message costs the larger of these two prices."""
-        sent = received = 1.0
-        for index, segments in enumerate(self.segments):
-            if index not in (self.run_group, self.row_group):
-                load = _element_load(segments)
-                sent, received = sent * load.sent, received * load.received
-        rows = None if self.row_group is None else self.segments[self.row_group]
-        columns = None if self.run_group is None else self.segments[self.run_group]
-        load = _matrix_load(rows, columns, self.runs, per_word, per_message)
-        return PortLoad(math.ceil(sent * load.sent), math.ceil(received * load.received))
+    def port_loads(self, per_word: float, per_message: int) -> tuple[PortLoad, PortLoad]:
+        """Those of the busiest sender and receiver, where a message costs the larger of these two prices."""
+        segments, along, down = self.segments, self.run_group, self.row_group
+
+        def load(end: int) -> PortLoad:
+            copies, flows, is_even = 1, 1, True
+            for index, group in enumerate(segments):
+                share = group.shares[end]
+                copies *= 1 if index in (along, down) else share.elements
+                flows, is_even = flows * share.flows, is_even and share.is_even
+            height, pieces = (1, 1) if down is None else segments[down].shares[end][:2]
+            cycles, messages = self.runs.load(end, height, pieces, per_word, per_message)
+            return PortLoad(copies * cycles, copies * messages, flows, is_even)
+
+        return load(0), load(1)
 
     @lazy
     def most_elements(self) -> int:
         """That one shard of the target takes in."""
-        return math.prod(_element_load(segments).received for segments in self.segments)
+        return math.prod(segments.shares[1].elements for segments in self.segments)
 
     def shard_numbers(self, index: int) -> tuple[Ints, Ints]:
         """What the segments of a group add to the numbers of their source and target shards."""
-        group, segments = self.groups[index], self.segments[index]
+        group, segments = self.groups[index], _segments(*self._ends[index])
 
         def numbers(layout: Layout, axes: Shape, side: Side) -> Ints:
             counts = layout.partition.parts
-            terms = (part * math.prod(counts[axis + 1 :]) for axis, part in zip(axes, side.parts, strict=True))
-            return sum(terms, np.zeros_like(segments.length))
+            terms = [part * math.prod(counts[axis + 1 :]) for axis, part in zip(axes, side.parts, strict=True)]
+            return sum(terms[1:], terms[0]) if terms else side.shard
 
         return numbers(self.source, group.source, segments.source), numbers(self.target, group.target, segments.target)
 
     def flows(self) -> Flows:
         """With a factor for each group."""
-        factors, shards = [], len(self.target.partition.tiles)
-        for index, weights in enumerate(self.word_weights()):
-            source, target = self.shard_numbers(index)
-            pairs, which = numbered(source * shards + target)
-            factors.append(Pairs(pairs // shards, pairs % shards, np.bincount(which, weights).astype(np.int64)))
+        factors = [self._pairs(index, words) for index, words in enumerate(self.word_weights())]
         return Flows(factors or [_ONE_PAIR], self.source.partition.tiles[:, 0], self.target.partition.tiles)
+
+    def _pairs(self, index: int, words: Ints) -> Pairs:
+        (sources, targets), (examples, pair) = self.shard_numbers(index), _segments(*self._ends[index]).by_pair
+        if len(examples) == len(pair):
+            return Pairs(sources, targets, words)
+        return Pairs(sources[examples], targets[examples], np.bincount(pair, words).astype(np.int64))
 
     def staging_words(self) -> Ints:
         """By shard of the target."""
@@ -243,15 +313,32 @@ class Traffic(Struct, frozen=True, cache_hash=True, dict=True):
         return np.bincount(shards, words, len(self.target.partition.tiles)).astype(np.int64)
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Runs:
-    """By segment of the run group: its words, and whether its rows follow each other without a gap."""
+    """By segment of the run group: its words, whether its rows follow each other without a gap, and its two shards."""
 
     words: Ints
-    joined: Ints
+    joined: Array
+    shards: tuple[Ints, Ints]
+
+    def load(self, end: int, height: int, pieces: int, per_word: float, per_message: int) -> tuple[int, int]:
+        """The cycles and messages of the busiest source or target, which has `height` rows in so many `pieces`."""
+        fewest_words, most_words, most_runs, joins = self._extremes
+        if not joins and per_message <= per_word * fewest_words:
+            return math.floor(height * most_words[end] * per_word), height * most_runs[end]
+        messages = np.where(self.joined, pieces, height)
+        cycles = np.maximum(self.words * (height * per_word), messages * per_message)
+        return _most(np.bincount(self.shards[end], cycles)), _most(np.bincount(self.shards[end], messages))
+
+    @lazy
+    def _extremes(self) -> tuple[int, list[int], list[int], int]:
+        most_words, most_runs = (
+            [_most(np.bincount(own, weights)) for own in self.shards] for weights in (self.words, None)
+        )
+        return -_most(-self.words), most_words, most_runs, _most(self.joined)
 
 
-_ONE_WORD = Runs(np.ones(1, np.int64), np.zeros(1, np.int64))
+_ONE_WORD = Runs(np.ones(1, np.int64), np.zeros(1, bool), (np.zeros(1, np.int64),) * 2)
 _ONE_PAIR = Pairs(np.zeros(1, np.int64), np.zeros(1, np.int64), np.ones(1, np.int64))
 
 
@@ -276,40 +363,16 @@ def _runs(
     last = first + step * (segments.length - 1)
     words = np.maximum(first, last) // per_word - np.minimum(first, last) // per_word + 1
 
-    def fills_rows(side: Side, panel: int) -> Ints:
-        return np.asarray(words == ceil_div(np.where(panel, panel, side.room), per_word))
+    def fills_rows(side: Side, panel: int) -> Array:
+        return np.asarray(words == (ceil_div(panel, per_word) if panel else ceil_div(side.room, per_word)))
 
     joined = fills_rows(segments.source, source_panel) & joinable
     if target_panel is not None:
         joined &= fills_rows(segments.target, target_panel)
-    return Runs(words, joined.astype(np.int64))
-
-
-@lru_cache(maxsize=1 << 13)
-def _element_load(segments: Segments) -> PortLoad:
-    return PortLoad(segments.source.heaviest(segments.length), segments.target.heaviest(segments.length))
-
-
-@lru_cache(maxsize=1 << 14)
-def _matrix_load(
-    rows: Segments | None, columns: Segments | None, runs: Runs, per_word: float, per_message: int
-) -> PortLoad:
-    if columns is None:
-        return PortLoad(*[math.ceil(max(per_word, per_message))] * 2)
-
-    def heaviest(row_side: Side | None, column_side: Side) -> int:
-        height, pieces = 1, 1
-        if rows and row_side:
-            height, pieces = row_side.heaviest(rows.length), row_side.heaviest(np.ones_like(rows.length))
-        messages = np.where(runs.joined, pieces, height)
-        return column_side.heaviest(np.maximum(height * runs.words * per_word, messages * per_message))
-
-    return PortLoad(
-        heaviest(rows.source if rows else None, columns.source), heaviest(rows.target if rows else None, columns.target)
-    )
+    return Runs(words, joined, (segments.source.shard, segments.target.shard))
 
 
 def forget_overlays() -> None:
     """Those of the options that a search tried on a whole wafer take gigabytes."""
-    for cached in (_segments, _breaks, _word_aligned, _runs, _element_load, _matrix_load):
+    for cached in (_segments, _breaks, _word_aligned, _runs):
         cached.cache_clear()
