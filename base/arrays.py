@@ -21,6 +21,11 @@ def round_up(count: Count, multiple: int) -> Count:
     return ceil_div(count, multiple) * multiple
 
 
+def most(values: Array) -> int:
+    """The largest, as a whole number. On a short column this is several times faster than `max`."""
+    return int(values[values.argmax()])
+
+
 def equal_rows(table: Ints) -> Iterator[Ints]:
     """The indices of each set of equal rows in a 2-D table."""
     order = np.lexsort(table.T)

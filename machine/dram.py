@@ -18,12 +18,13 @@ from tilewright.base.dtypes import DType
 from tilewright.machine.fields import Positive, Rate, Section, Whole
 
 Place = tuple[Whole, Whole]
+MOST_BANKS = 64
 
 
 class Dram(Section, frozen=True, kw_only=True):
     """A bank at each of the `places`, as x and y. Reads and writes share its rate."""
 
-    places: Annotated[tuple[Place, ...], Meta(min_length=1, max_length=64)]
+    places: Annotated[tuple[Place, ...], Meta(min_length=1, max_length=MOST_BANKS)]
     bank_bytes: Positive
     bytes_per_cycle: Rate
     latency_cycles: Whole

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Hashable, Iterator, Sequence
-from typing import Literal, NamedTuple, Protocol, Self, TypeAlias, runtime_checkable
+from typing import ClassVar, Literal, NamedTuple, Protocol, Self, TypeAlias, runtime_checkable
 
 import numpy as np
 from msgspec.structs import replace
@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from tilewright.base.arrays import Array, Ints
 from tilewright.machine.dram import Dram, Requests
 from tilewright.machine.fabrics.patterns import Pattern
+from tilewright.machine.fabrics.queues import Load
 from tilewright.machine.fabrics.topology import Flows, Topology
 from tilewright.machine.fields import Basis, Rate, Section
 
@@ -25,11 +26,15 @@ def network_of(part: int, relayed: bool = False) -> int:
 
 
 class MoveCost(NamedTuple):
-    """`code_bytes` are of SRAM on the busiest tile. `switched` flows are too many for a colour each."""
+    """The `cycles` of a transfer by itself, and its `code_bytes` of SRAM on the busiest tile.
+
+    `switched` flows are too many for a colour each. A fabric that `lists_loads` also gives what keeps it busy.
+    """
 
     cycles: int
     code_bytes: int = 0
     switched: bool = False
+    loads: tuple[Load, ...] = ()
 
 
 class PortLoad(NamedTuple):
@@ -109,6 +114,10 @@ class Fabric(Protocol):
         """Whether a tile computes while its transfers go on, and waits for no tile that it does not talk to."""
 
     @property
+    def lists_loads(self) -> bool:
+        """Whether its costs say which resources they keep busy, so that transfers under way at once can share them."""
+
+    @property
     def message_cycles(self) -> int:
         """The least that a message takes."""
 
@@ -141,8 +150,8 @@ class Fabric(Protocol):
     def tiles_at_banks(self, extent: Extent, dram: Dram) -> Ints:
         """The tile that is nearest to each bank."""
 
-    def dram_cycles(self, extent: Extent, dram: Dram, accesses: Sequence[BankAccess]) -> int:
-        """Of the fabric, with the banks' latency but not their rate."""
+    def dram_cost(self, extent: Extent, dram: Dram, accesses: Sequence[BankAccess]) -> MoveCost:
+        """The cost in the fabric, with the banks' latency. It may leave out their rate."""
 
 
 class FabricTable(Section, frozen=True, kw_only=True, tag_field="kind"):
@@ -150,6 +159,8 @@ class FabricTable(Section, frozen=True, kw_only=True, tag_field="kind"):
 
     bytes_per_cycle: Rate
     basis: Basis
+
+    lists_loads: ClassVar[bool] = False
 
     def at_rate(self, bytes_per_cycle: float) -> Self:
         return replace(self, bytes_per_cycle=bytes_per_cycle)
@@ -162,13 +173,13 @@ class FabricTable(Section, frozen=True, kw_only=True, tag_field="kind"):
         x, y = np.minimum(dram.places, np.array(extent) - 1).T
         return np.asarray(y * extent[0] + x)
 
-    def dram_cycles(self, extent: Extent, dram: Dram, accesses: Sequence[BankAccess]) -> int:
+    def dram_cost(self, extent: Extent, dram: Dram, accesses: Sequence[BankAccess]) -> MoveCost:
         ports, size = self.tiles_at_banks(extent, dram), 0
         for each in accesses:
             size += max(
                 np.bincount(ports, each.requests.bytes.sum(axis=0)).max(), each.requests.bytes.sum(axis=1).max()
             )
-        return dram.latency_cycles + int(self.rough_cycles(int(size), np.array(math.prod(extent))))
+        return MoveCost(dram.latency_cycles + int(self.rough_cycles(int(size), np.array(math.prod(extent)))))
 
     def rough_cycles(self, size: Ints | int, tiles: Ints) -> Array:
         raise NotImplementedError

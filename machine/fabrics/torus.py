@@ -10,19 +10,21 @@ from typing import ClassVar, Literal
 import numpy as np
 from msgspec.structs import replace
 
-from tilewright.base.arrays import Array, Ints
+from tilewright.base.arrays import Array, Ints, most
 from tilewright.base.dtypes import WORD
 from tilewright.base.errors import Error
 from tilewright.machine.dram import Dram
 from tilewright.machine.fabrics.patterns import Pattern
 from tilewright.machine.fabrics.protocol import BankAccess, Extent, Hops, MoveCost, Traffic, network_of
+from tilewright.machine.fabrics.queues import Clocks, Load, Queues
 from tilewright.machine.fabrics.topology import Topology, offsets
-from tilewright.machine.fabrics.torus_networks import Load, TorusFigures, cycles_of, networks_of
+from tilewright.machine.fabrics.torus_networks import TorusFigures, networks_of
 
 
 class TorusFabric(TorusFigures, frozen=True, kw_only=True, tag="torus"):
     engine: ClassVar[Literal["torus"]] = "torus"
     overlaps: ClassVar[bool] = True
+    lists_loads: ClassVar[bool] = True
     message_cycles: ClassVar[int] = 0
     message_code_bytes: ClassVar[int] = 0
     palette: ClassVar[None] = None
@@ -51,8 +53,7 @@ class TorusFabric(TorusFigures, frozen=True, kw_only=True, tag="torus"):
         return np.array(taken)
 
     def move_cost(self, extent: Extent, parts: Sequence[Traffic]) -> MoveCost:
-        loads = [_load(self, extent, traffic, network_of(part)) for part, traffic in enumerate(parts)]
-        return MoveCost(cycles_of(loads))
+        return _queued([_load(self, extent, traffic, network_of(part)) for part, traffic in enumerate(parts)])
 
     def rough_cycles(self, size: Ints | int, tiles: Ints) -> Array:
         """When every tile takes in that much, about one ring's worth of them share a link."""
@@ -60,13 +61,12 @@ class TorusFabric(TorusFigures, frozen=True, kw_only=True, tag="torus"):
         return np.asarray(self.end_cycles + self.hop_cycles * sum(self.routers) + size * sharing / self.bytes_per_cycle)
 
     def relay_cost(self, extent: Extent, tiles: Ints, legs: Sequence[tuple[Pattern, int]]) -> MoveCost:
-        networks, flat = networks_of(self, extent, None), tiles.ravel()
-        groups = ((each, size) for pattern, size in legs for each in pattern.groups(len(pattern.senders.first) // 2))
-        flows = [
-            networks.writes(flat[a], flat[b], size + 0 * a, 1 + 0 * a, network_of(n, relayed=True))
-            for n, ((a, b), size) in enumerate(groups)
-        ]
-        return MoveCost(cycles_of(list(map(networks.load, flows))) if flows else 0)
+        networks, flat, loads = networks_of(self, extent, None), tiles.ravel(), list[Load]()
+        for pattern, size in legs:
+            for senders, receivers in pattern.groups(len(pattern.senders.first) // 2):
+                ones, network = np.ones_like(senders), network_of(len(loads), relayed=True)
+                loads.append(networks.load(networks.writes(flat[senders], flat[receivers], size * ones, ones, network)))
+        return _queued(loads)
 
     def chain_cost(self, extent: Extent, hops: Hops) -> MoveCost:
         """The slowest lane is held up once by those that share its links. Only its first hop waits for a signal."""
@@ -76,12 +76,18 @@ class TorusFabric(TorusFigures, frozen=True, kw_only=True, tag="torus"):
         lane = np.bincount(hops.lanes, alone + flows.arrival + flows.signal * (hops.positions == hops.longest)).max()
         at_once = hops.positions[:, None] * networks.count + flows.resources
         behind = np.bincount(at_once.ravel(), flows.cycles.ravel()).max() - alone.max()
-        return MoveCost(int(lane + behind) + (hops.longest - 1) * hops.call_cycles)
+        cycles, load = int(lane + behind) + (hops.longest - 1) * hops.call_cycles, networks.load(flows)
+        return MoveCost(cycles, loads=(load._replace(own=0, latency=cycles - most(load.cycles)),))
 
-    def dram_cycles(self, extent: Extent, dram: Dram, accesses: Sequence[BankAccess]) -> int:
+    def dram_cost(self, extent: Extent, dram: Dram, accesses: Sequence[BankAccess]) -> MoveCost:
         networks = networks_of(self, extent, dram)
-        stages = [list(map(networks.load, networks.access(each)[0])) for each in accesses]
-        return sum(cycles_of(stage) for turn in (0, 1) if (stage := [own[turn] for own in stages if own[turn:]]))
+        stages = [(stage, turn > 0) for each in accesses for turn, stage in enumerate(networks.access(each)[0])]
+        return _queued([networks.load(flows, forwards, forwards) for flows, forwards in stages])
+
+
+def _queued(loads: Sequence[Load]) -> MoveCost:
+    used = tuple(load for load in loads if len(load.resources))
+    return MoveCost(Queues().serve(used, Clocks(0, 0))[0].last, loads=used)
 
 
 @lru_cache(maxsize=1 << 12)

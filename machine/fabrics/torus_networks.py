@@ -2,16 +2,23 @@
 
 import math
 from collections.abc import Sequence
-from functools import lru_cache
-from typing import Annotated, NamedTuple
+from functools import cache, lru_cache
+from importlib import import_module
+from types import ModuleType
+from typing import TYPE_CHECKING, Annotated, NamedTuple
 
 import numpy as np
 from msgspec import Meta
 
-from tilewright.base.arrays import Array, Ints
-from tilewright.machine.dram import Dram
+from tilewright.base.arrays import Ints, most
+from tilewright.base.lazy import lazy
+from tilewright.machine.dram import MOST_BANKS, Dram
 from tilewright.machine.fabrics.protocol import BankAccess, Extent, FabricTable
+from tilewright.machine.fabrics.queues import Load
 from tilewright.machine.fields import Positive, Rate, Whole
+
+if TYPE_CHECKING:
+    from tilewright.machine.torus_crossings import Network
 
 Side = Annotated[int, Meta(gt=0, le=24)]
 
@@ -47,15 +54,6 @@ class Crossings(NamedTuple):
     bytes: Ints
 
 
-class Load(NamedTuple):
-    by_resource: Ints
-    latency: int
-
-
-def cycles_of(loads: Sequence[Load]) -> int:
-    return int(np.sum([load.by_resource for load in loads], axis=0).max()) + max(load.latency for load in loads)
-
-
 class Networks:
     """The ends are the tiles, and then the banks. The resources are numbered: by network, two links for each router,
     and for each end a port out, a port in and the core that issues requests; then the banks, which both share.
@@ -65,11 +63,14 @@ class Networks:
         self._fabric, self._dram, self.tiles = fabric, dram, math.prod(extent)
         places = [(x, y) for y in fabric.rows[: extent[1]] for x in fabric.columns[: extent[0]]]
         self.places = np.array(places + list(dram.places if dram else ()))
-        self.links, ends = 2 * math.prod(fabric.routers), len(self.places)
+        # With room for any banks, a resource has the same number whether or not there are some.
+        self.links, ends = 2 * math.prod(fabric.routers), self.tiles + MOST_BANKS
         self.per_network = self.links + 3 * ends
         self.first_bank = 2 * self.per_network
-        self.count = self.first_bank + ends - self.tiles
+        self.count = self.first_bank + len(self.places) - self.tiles
         self._out, self._in, self._issue = (self.links + turn * ends for turn in range(3))
+        firsts = np.add.outer([0, self.per_network], [self._out, self._in, self._issue])
+        self._of_tiles = np.add.outer(firsts, np.arange(self.tiles)).ravel()
         self.routes = np.stack([self._routes(network) for network in (0, 1)])  # [network, from, to, hop], or -1
         self.hops = (self.routes >= 0).sum(axis=-1)
 
@@ -90,9 +91,13 @@ class Networks:
         x, y = self.places[: self.tiles].T
         return np.asarray(network * self.per_network + 2 * (y * self._fabric.routers[0] + x) + along_column)
 
-    def load(self, flows: Crossings) -> Load:
-        by_resource = np.bincount(flows.resources.ravel(), flows.cycles.ravel(), self.count).astype(np.int64)
-        return Load(by_resource, int((flows.signal + flows.arrival).max(initial=0)))
+    def load(self, flows: Crossings, between_tiles: bool = True, forwards: bool = False) -> Load:
+        """Flows that forward others find their receivers ready, and wait for no signal."""
+        ready = flows.signal * (not forwards)
+        loads, ends, longest = _compiled().add_up(*flows[:2], ready, ready.argsort(kind="stable"), self.count)
+        resources, own, busiest = loads.nonzero()[0], max(longest, most(loads[self._of_tiles])), most(loads)
+        arrived, replied = (most(ends + delay) if len(ends) else 0 for delay in (flows.arrival, flows.reply))
+        return Load(resources, loads[resources], own, arrived - busiest, replied - arrived, between_tiles, forwards)
 
     def writes(
         self, senders: Ints, receivers: Ints, size: Ints, count: Ints, network: int, linked: bool = True
@@ -101,42 +106,11 @@ class Networks:
 
         A multicast reserves its tree by a round trip to the far corner: once if it is `linked`, else for each packet.
         """
-        fabric, packets = self._fabric, self._packets(size, count)
-        there, back = self.hops[network, senders[:, None], receivers], self.hops[network, receivers, senders[:, None]]
-        port, links = size / fabric.write_bytes_per_cycle, self.routes[network, senders[:, None], receivers]
-        if receivers.shape[1] > 1:
-            reserving, acknowledging = (
-                2 * fabric.hop_cycles * there.max(axis=1),
-                fabric.acknowledge_cycles * receivers.shape[1],
-            )
-            port = port + (reserving + packets * acknowledging if linked else packets * reserving)
-            links = self._trees(links)
-        half, is_bank = fabric.end_cycles // 2, receivers[:, 0] >= self.tiles
-        signal = np.where(is_bank, 0, half + fabric.hop_cycles * back.max(axis=1))
-        arrival = half + fabric.hop_cycles * there.max(axis=1)
-        reply = fabric.end_cycles + fabric.hop_cycles * (there + back).max(axis=1)
-        uses = [
-            (self._issue + senders[:, None], count * fabric.write_issue_cycles),
-            (self._out + senders[:, None], port),
-        ]
-        uses += [(self._in + receivers, size / fabric.write_bytes_per_cycle), self._on_links(links, size, packets)]
-        if self._dram and is_bank.any():
-            arrival = reply = reply + self._dram.latency_cycles
-        return Crossings(*self._joined(uses, network, receivers[:, 0], size), signal, arrival, reply, size)
+        return self._crossings(network, (senders, receivers, size, count), False, linked)
 
     def reads(self, sources: Ints, readers: Ints, size: Ints, count: Ints, network: int) -> Crossings:
         """A request and its reply go the same way round. Requests are too small to load the links."""
-        fabric, port = self._fabric, size / self._fabric.read_bytes_per_cycle
-        round_trip = self.hops[network, sources, readers] + self.hops[network, readers, sources]
-        arrival = fabric.end_cycles + fabric.hop_cycles * round_trip
-        arrival += (sources >= self.tiles) * (self._dram.latency_cycles if self._dram else 0)
-        uses = [
-            (self._issue + readers[:, None], count * fabric.read_issue_cycles),
-            (self._out + sources[:, None], port),
-        ]
-        links = self._on_links(self.routes[network, sources, readers], size, self._packets(size, count))
-        uses += [(self._in + readers[:, None], port), links]
-        return Crossings(*self._joined(uses, network, sources, size), 0 * size, arrival, arrival, size)
+        return self._crossings(network, (sources, readers[:, None], size, count), True, True)
 
     def access(self, access: BankAccess) -> tuple[list[Crossings], Ints]:
         """The flows to or from the banks, with the shard of each. Of the tiles that share a shard to read, the first
@@ -152,29 +126,29 @@ class Networks:
             stages.append(self.writes(tiles[:, 0], tiles[:, 1:], size.sum(axis=1), np.sign(count.sum(axis=1)), network))
         return stages, shard
 
-    def _packets(self, size: Ints, count: Ints) -> Ints:
-        return np.asarray(count * -(-size // (np.maximum(count, 1) * self._fabric.packet_bytes)))
+    def _crossings(self, network: int, flows: Sequence[Ints], reads: bool, linked: bool) -> Crossings:
+        columns = [np.ascontiguousarray(column, np.int64) for column in flows]
+        resources, cycles, delays = _compiled().crossings(self._tables[network], *columns, reads, linked)
+        return Crossings(resources, cycles, delays[0], delays[1], delays[2], columns[2])
 
-    def _on_links(self, links: Ints, size: Ints, packets: Ints) -> tuple[Ints, Array]:
-        """Each packet has a flit for its header."""
-        return links.reshape(len(size), math.prod(links.shape[1:])), size / self._fabric.bytes_per_cycle + packets
+    @lazy
+    def _tables(self) -> list["Network"]:
+        fabric, dram = self._fabric, self._dram
+        delays = [fabric.hop_cycles, fabric.end_cycles, fabric.packet_bytes, fabric.write_issue_cycles]
+        delays += [fabric.read_issue_cycles, dram.latency_cycles if dram else 0]
+        rates = [fabric.bytes_per_cycle, fabric.write_bytes_per_cycle, fabric.read_bytes_per_cycle]
+        rates += [dram.bytes_per_cycle if dram else 0, fabric.acknowledge_cycles]
+        tables = []
+        for network in (0, 1):
+            firsts = (network * self.per_network + first for first in (0, self._out, self._in, self._issue))
+            places = (self.routes[network], self.hops[network], self.tiles, self.links, *firsts, self.first_bank)
+            tables.append(_compiled().Network(*places, *delays, *map(float, rates)))
+        return tables
 
-    def _trees(self, routes: Ints) -> Ints:
-        """From `[flow, receiver, hop]`, each link of each flow once."""
-        used = np.zeros((len(routes), self.links + 1), bool)
-        used[np.arange(len(routes))[:, None, None], routes] = True
-        links = np.where(used[:, :-1], np.arange(self.links), -1)
-        return -np.sort(-links, axis=1)[:, : used.sum(axis=1).max(initial=0)]
 
-    def _joined(self, uses: Sequence[tuple[Ints, Array]], network: int, ends: Ints, size: Ints) -> tuple[Ints, Ints]:
-        """With the bank, for those of `ends` that are one."""
-        resources = np.hstack([own for own, _ in uses], dtype=np.int64)
-        cycles = np.hstack([np.broadcast_to(time[:, None], own.shape) for own, time in uses]) * (resources >= 0)
-        resources = np.maximum(resources, 0) + network * self.per_network
-        if self._dram and (is_bank := ends >= self.tiles).any():
-            resources = np.column_stack([resources, self.first_bank + (ends - self.tiles) * is_bank])
-            cycles = np.column_stack([cycles, size * is_bank / self._dram.bytes_per_cycle])
-        return resources, np.ceil(cycles - 1e-9).astype(np.int64)
+@cache
+def _compiled() -> ModuleType:
+    return import_module("tilewright.machine.torus_crossings")  # and with it Numba, which is slow to import
 
 
 networks_of = lru_cache(maxsize=1 << 5)(Networks)

@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import lru_cache, reduce
+from typing import NamedTuple
 
 import numpy as np
 from msgspec.structs import replace
@@ -12,9 +13,10 @@ from tilewright.base.cursors import Shift
 from tilewright.machine.description import Machine
 from tilewright.machine.dram import Paged, Window, requests
 from tilewright.machine.fabrics.protocol import BankAccess, Hops, MoveCost
+from tilewright.machine.fabrics.queues import Load
 from tilewright.machine.pricing import Price, copy_price, expected_price, price
 from tilewright.mid.ir.layout import Layout, Partition, largest_shard
-from tilewright.mid.ir.steps import Chain, Cost, Paging, Relay, Tensor
+from tilewright.mid.ir.steps import Chain, Cost, Dma, Leg, Move, Paging, Relay, Step, Tensor
 from tilewright.mid.ir.traffic import Traffic
 from tilewright.ops.blocks import Block
 from tilewright.ops.catalogue import priced_arguments
@@ -26,30 +28,70 @@ def move_cost(machine: Machine, traffics: Sequence[Traffic]) -> MoveCost:
 
 
 def relay_cost(machine: Machine, relay: Relay) -> MoveCost:
-    """On average over the passes, of which some may have nothing to send."""
+    """The mean over the passes, of which some may have nothing to send."""
+    nameless = tuple(Leg(leg.pattern, *[Tensor("", leg.target.dtype, leg.target.layout)] * 2) for leg in relay.legs)
+    return _relay_cost(machine, Relay("", relay.tiles, nameless))
+
+
+@lru_cache(maxsize=1 << 6)
+def _relay_cost(machine: Machine, relay: Relay) -> MoveCost:
+    """Relays compare by their legs, whose patterns are each made for one grid of tiles."""
     legs = [(leg.pattern, leg.target.largest.bytes) for leg in relay.legs]
     cost = machine.fabric.relay_cost(machine.grid, relay.tiles, legs)
-    return cost._replace(cycles=round(cost.cycles * max(float(leg.senders.is_used.mean()) for leg, _ in legs)))
+    share = max(float(pattern.senders.is_used.mean()) for pattern, _ in legs)
+    return cost if share == 1 else cost._replace(cycles=round(cost.cycles * share), loads=())
 
 
 def dram_cost(machine: Machine, parts: Sequence[Paging]) -> Cost:
-    """Of the first pass."""
-    nameless = ((p.array.paged, p.window, p.tensor.partition, p.writes, p.network, bool(p.indexings)) for p in parts)
-    return _dram_cost(machine, *((replace(array, name=""), *rest) for array, *rest in nameless))
+    """The cost with each window where it begins, before any loop has moved it."""
+    fabric, banks = _dram_cost(machine, *map(_at_rest, parts))
+    return Cost(0, fabric.cycles, banks)
+
+
+def loads_of(machine: Machine, step: Step) -> tuple[Load, ...]:
+    """What a transfer keeps busy, if its fabric says so."""
+    match step if machine.fabric.lists_loads else None:
+        case Dma(parts):
+            return _dram_cost(machine, *map(_at_rest, parts))[0].loads
+        case Move(deliveries):
+            return move_cost(machine, [delivery.traffic for delivery in deliveries]).loads
+        case Relay() as relay:
+            return relay_cost(machine, relay).loads
+        case Chain() as chain:
+            return chain_cost(machine, chain).loads
+    return ()
+
+
+class _Access(NamedTuple):
+    """All that the price of a `Paging` depends on."""
+
+    array: Paged
+    window: Window
+    shards: Partition
+    writes: bool
+    network: int
+    scattered: bool
+
+
+def _at_rest(part: Paging) -> _Access:
+    """A window that moves may begin in an image's padding, where it reads less than in any later pass."""
+    moved = {axis for _, axis, _ in part.window.moves}
+    corner = tuple(max(place, 0) if axis in moved else place for axis, place in enumerate(part.window.corner))
+    array, window = replace(part.array.paged, name=""), replace(part.window, moves=(), slices=(), corner=corner)
+    return _Access(array, window, part.tensor.partition, part.writes, part.network, bool(part.indexings))
 
 
 @lru_cache(maxsize=1 << 12)
-def _dram_cost(machine: Machine, *parts: tuple[Paged, Window, Partition, bool, int, bool]) -> Cost:
+def _dram_cost(machine: Machine, *parts: _Access) -> tuple[MoveCost, int]:
+    """The cost in the fabric, and the cycles of the busiest bank."""
     dram = machine.dram
     assert dram
     accesses = []
     for array, window, shards, writes, network, scattered in parts:
-        asked = requests(
-            dram, array, window, shards.origins(), shards.extents(), dict.fromkeys(window.loops, 0), scattered
-        )
+        asked = requests(dram, array, window, shards.origins(), shards.extents(), {}, scattered)
         accesses.append(BankAccess(shards.tiles, asked, writes, network))
-    busiest = np.sum([each.requests.bytes.sum(axis=0) for each in accesses], axis=0).max()
-    return Cost(0, machine.fabric.dram_cycles(machine.grid, dram, accesses), math.ceil(busiest / dram.bytes_per_cycle))
+    busiest = reduce(np.add, [each.requests.bytes.sum(axis=0) for each in accesses]).max()
+    return machine.fabric.dram_cost(machine.grid, dram, accesses), math.ceil(busiest / dram.bytes_per_cycle)
 
 
 def chain_cost(machine: Machine, chain: Chain) -> MoveCost:

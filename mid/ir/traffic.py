@@ -20,6 +20,7 @@ from tilewright.base.arrays import (
     ceil_div,
     distinct,
     distinct_rows,
+    most,
     numbered,
     rank_within,
     starts_of,
@@ -86,14 +87,8 @@ class Segments:
     def _share(self, shard: Ints) -> _Share:
         pairs, by_shard = self.by_pair[0], np.bincount(shard)
         flows = by_shard if len(pairs) == len(shard) else np.bincount(shard[pairs])
-        most = _most(flows)
-        is_even = most * len(flows.nonzero()[0]) == len(pairs)
-        return _Share(_most(np.bincount(shard, self.length)), _most(by_shard), most, is_even)
-
-
-def _most(values: Array) -> int:
-    """On short columns this is several times faster than `max`."""
-    return int(values[values.argmax()])
+        is_even = most(flows) * len(flows.nonzero()[0]) == len(pairs)
+        return _Share(most(np.bincount(shard, self.length)), most(by_shard), most(flows), is_even)
 
 
 @lru_cache(maxsize=1 << 13)
@@ -328,14 +323,14 @@ class Runs:
             return math.floor(height * most_words[end] * per_word), height * most_runs[end]
         messages = np.where(self.joined, pieces, height)
         cycles = np.maximum(self.words * (height * per_word), messages * per_message)
-        return _most(np.bincount(self.shards[end], cycles)), _most(np.bincount(self.shards[end], messages))
+        return most(np.bincount(self.shards[end], cycles)), most(np.bincount(self.shards[end], messages))
 
     @lazy
     def _extremes(self) -> tuple[int, list[int], list[int], int]:
         most_words, most_runs = (
-            [_most(np.bincount(own, weights)) for own in self.shards] for weights in (self.words, None)
+            [most(np.bincount(own, weights)) for own in self.shards] for weights in (self.words, None)
         )
-        return -_most(-self.words), most_words, most_runs, _most(self.joined)
+        return -most(-self.words), most_words, most_runs, most(self.joined)
 
 
 _ONE_WORD = Runs(np.ones(1, np.int64), np.zeros(1, bool), (np.zeros(1, np.int64),) * 2)
