@@ -1,7 +1,7 @@
 """Estimates of steps: a call by its largest shard, and a transfer as its fabric prices it."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from functools import lru_cache, reduce
 from typing import NamedTuple
 
@@ -16,7 +16,7 @@ from tilewright.machine.fabrics.protocol import BankAccess, Hops, MoveCost
 from tilewright.machine.fabrics.queues import Load
 from tilewright.machine.pricing import Price, copy_price, expected_price, price
 from tilewright.mid.ir.layout import Layout, Partition, largest_shard
-from tilewright.mid.ir.steps import Chain, Cost, Dma, Leg, Move, Paging, Relay, Step, Tensor
+from tilewright.mid.ir.steps import Chain, Cost, Dma, Move, Paging, Relay, Step, Tensor
 from tilewright.mid.ir.traffic import Traffic
 from tilewright.ops.blocks import Block
 from tilewright.ops.catalogue import priced_arguments
@@ -29,11 +29,10 @@ def move_cost(machine: Machine, traffics: Sequence[Traffic]) -> MoveCost:
 
 def relay_cost(machine: Machine, relay: Relay) -> MoveCost:
     """The mean over the passes, of which some may have nothing to send."""
-    nameless = tuple(Leg(leg.pattern, *[Tensor("", leg.target.dtype, leg.target.layout)] * 2) for leg in relay.legs)
-    return _relay_cost(machine, Relay("", relay.tiles, nameless))
+    return _relay_cost(machine, Relay("", relay.tiles, relay.legs))
 
 
-@lru_cache(maxsize=1 << 6)
+@lru_cache(maxsize=8)  # for `loads_of`, which soon asks again. On a wafer, each relay's patterns take megabytes.
 def _relay_cost(machine: Machine, relay: Relay) -> MoveCost:
     """Relays compare by their legs, whose patterns are each made for one grid of tiles."""
     legs = [(leg.pattern, leg.target.largest.bytes) for leg in relay.legs]
@@ -96,14 +95,19 @@ def _dram_cost(machine: Machine, *parts: _Access) -> tuple[MoveCost, int]:
 
 def chain_cost(machine: Machine, chain: Chain) -> MoveCost:
     """The cycles until the last call may start, which is a step of its own."""
-    own, incoming, outgoing = (Tensor("", t.dtype, t.layout) for t in (chain.own, chain.incoming, chain.outgoing))
-    nameless = Chain(chain.kernel, own, incoming, outgoing, chain.position, chain.previous, chain.arguments)
-    return _chain_cost(machine, nameless)
+    known = _chain_costs(machine, chain.kernel, *((t.dtype, t.layout) for t in (*chain.reads, chain.incoming)))
+    if not known:
+        known.append(_chain_cost(machine, chain))
+    return known[0]
 
 
 @lru_cache(maxsize=1 << 8)
+def _chain_costs(*alike: Hashable) -> list[MoveCost]:
+    """Room for the cost of chains with equal layouts, from which their lanes follow. It keeps none of their columns."""
+    return []
+
+
 def _chain_cost(machine: Machine, chain: Chain) -> MoveCost:
-    """Chains compare by their kernels and tensors, from whose layouts the lanes follow."""
     lengths, sends = tuple(chain.arguments[0].tolist()), chain.position > 0
     call = call_price(machine, chain.kernel, (chain.own, chain.incoming), (chain.outgoing,), chain.own.layout, lengths)
     lanes = np.where(sends, chain.previous, np.arange(len(sends)))

@@ -1,4 +1,4 @@
-"""The estimates of moves and chains, against their simulation on meshes of a few hundred tiles."""
+"""The estimates of moves and chains, against their simulation on up to a few hundred tiles."""
 
 import random
 import tracemalloc
@@ -47,10 +47,11 @@ def random_move(rng, machine):
 def error_of(machine, traffic):
     cost, nowhere = move_cost(machine, [traffic]), low.Address("", np.zeros(1, int))
     sketch = Sketch(machine).exchange(low.Transfers(messages(traffic), nowhere, nowhere), switched=cost.switched)
-    return abs(cost.cycles / (sketch.time().cycles - machine.launch_cycles) - 1)
+    sketch.call(dict.fromkeys(range(machine.tile_count), 1000))  # which hides a torus's replies, as in a plan
+    return abs(cost.cycles / (sketch.time().cycles - machine.launch_cycles - 1000) - 1)
 
 
-@pytest.mark.parametrize(("name", "tiles"), [("wse2", "16x12"), ("wse3", "12x16"), ("wormhole", "8x9")])
+@pytest.mark.parametrize(("name", "tiles"), [("wse2", "16x12"), ("wse3", "12x16"), ("wormhole", "8x9"), ("ipu21", 180)])
 def test_moves_between_grids_in_any_order_are_estimated_near_their_simulation(name, tiles):
     machine, rng = tw.load_machine(name, tiles), random.Random(0)
     moves = (random_move(rng, machine) for _ in range(30))

@@ -66,7 +66,7 @@ def test_an_op_that_exceeds_all_sram_streams(case):
     program, result = checked(TOO_LARGE[case], small())
     assert max(value.type.elements * value.dtype.size for value in values_of(program.graph)) > ROOM
     if "offset=at" not in TOO_LARGE[case]:  # which is estimated for a full cache
-        assert program.estimate == pytest.approx(result.cycles, rel=0.35)
+        assert program.estimate == pytest.approx(result.cycles, rel=0.15)
 
 
 @pytest.mark.parametrize(
