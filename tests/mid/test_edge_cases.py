@@ -116,3 +116,9 @@ def test_sites_that_stream_one_value_each_have_their_own_buffers():
     text = "input x: bf16[512, 256]\nparam g: bf16[256]\nparam w: bf16[256, 256]\ny = x + rmsnorm(x, g) @ w\noutput y"
     program = tw.compile(tw.parse(text), tw.load_machine("wormhole", 4, {"sram_bytes": 252_400}), effort=0)
     assert tw.run(program, check=True).check.passed
+
+
+def test_a_cast_and_the_attention_that_streams_it_each_have_their_own_buffers():
+    text = "input x: f32[4, 512, 64]\nk = cast(x, bf16)\ny = attention(k, k, k, causal=true)\noutput y"
+    program = tw.compile(tw.parse(text), tw.load_machine("wormhole", 4, {"sram_bytes": 600_000}), effort=0)
+    assert tw.run(program, check=True).check.passed
