@@ -26,6 +26,11 @@ def most(values: Array) -> int:
     return int(values[values.argmax()])
 
 
+def always(condition: Any) -> bool:
+    """Whether it holds, for a number or for all of an array. `np.all` takes far longer for a number."""
+    return bool(condition.all() if isinstance(condition, np.ndarray) else condition)
+
+
 def equal_rows(table: Ints) -> Iterator[Ints]:
     """The indices of each set of equal rows in a 2-D table."""
     order = np.lexsort(table.T)

@@ -11,12 +11,14 @@ Origin: TypeAlias = Literal["search", "held", "recipe", "pin"]
 class Option(Struct, frozen=True):
     """`estimate` is for the whole plan, with this option taken and the other decisions kept.
 
-    `simulated` is that plan's timing-only cycles, if the search timed it.
+    With a `doubt`, it is a rough price that may be off by about so many cycles. `simulated` is the timing-only cycles
+    of the best plan with this option that the search timed.
     """
 
     value: str
     estimate: int
     simulated: int | None = None
+    doubt: int = 0
 
 
 class Rejection(Struct, frozen=True):

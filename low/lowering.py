@@ -44,8 +44,8 @@ from tilewright.mid.cost.costs import copy_traits
 from tilewright.mid.cost.schedule import exposed
 from tilewright.mid.ir import steps as mid
 from tilewright.mid.ir.layout import Partition
+from tilewright.mid.ir.steps import step_name
 from tilewright.mid.ir.traffic import Traffic
-from tilewright.mid.printer import step_name
 from tilewright.ops.catalogue import priced_arguments
 from tilewright.ops.kernel import Signature
 from tilewright.ops.views import ShapeOps

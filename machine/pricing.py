@@ -10,7 +10,7 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
-from tilewright.base.arrays import Ints
+from tilewright.base.arrays import Ints, always
 from tilewright.base.dtypes import DType
 from tilewright.base.errors import Error
 from tilewright.machine.description import Law, Machine
@@ -64,8 +64,8 @@ class _Term(NamedTuple):
     law: Law
     launch: Any
     work: Any
-    basis: Basis
-    use: Use
+    first: _Work
+    passes: int
 
 
 def price(
@@ -80,14 +80,26 @@ def price(
     return _total(machine, work, 0 if kernel.streamed else machine.call_cycles)
 
 
+def cycles_of(machine: Machine, kernel: Kernel, signature: Signature, arguments: Sequence[Any] = ()) -> Any:
+    """The cycles of `price` alone, which is quicker. The blocks' lengths may be arrays, for many calls at once."""
+    terms = _terms(machine, list(_work(machine, kernel, signature, arguments, {})))
+    return _cycles(machine, terms, 0 if kernel.streamed else machine.call_cycles)[0]
+
+
 expected_price = functools.lru_cache(maxsize=1 << 16)(price)
+
+
+def _copying(machine: Machine, traits: tuple[str, ...], dtype: DType, elements: int | Ints) -> list[_Work]:
+    return [_Work(Part(traits), dtype, dtype, _sizes(machine, Block(dtype, (elements,)), [dtype]))]
 
 
 def copy_price(machine: Machine, traits: tuple[str, ...], dtype: DType, elements: int | Ints) -> Price:
     """For rearranging elements within a tile."""
-    block = Block(dtype, (elements,))
-    work = _Work(Part(traits), dtype, dtype, _sizes(machine, block, [dtype]))
-    return _total(machine, [work], machine.call_cycles)
+    return _total(machine, _copying(machine, traits, dtype, elements), machine.call_cycles)
+
+
+def copy_cycles(machine: Machine, traits: tuple[str, ...], dtype: DType, elements: int | Ints) -> Any:
+    return _cycles(machine, _terms(machine, _copying(machine, traits, dtype, elements)), machine.call_cycles)[0]
 
 
 def parts_price(machine: Machine, parts: Sequence[Part], block: Block, out: DType, call_cycles: int) -> Price:
@@ -103,17 +115,18 @@ def has_law(machine: Machine, traits: tuple[str, ...], dtype: DType) -> bool:
 
 
 def _sizes(machine: Machine, block: Block, dtypes: Sequence[DType]) -> dict[str, Any]:
+    rows, columns = block.rows, block.columns
+    elements = rows * columns
+    shape = {"R": rows, "W": columns, "rows": rows, "columns": columns, "panels": bool(block.panel)}
+    return _of_types(machine, *dtypes) | shape | {"n": elements, "bytes": elements * block.dtype.size}
+
+
+@functools.lru_cache(maxsize=1 << 10)
+def _of_types(machine: Machine, *dtypes: DType) -> dict[str, Any]:
     widest = max(map(machine.computed, dtypes), key=lambda dtype: dtype.size)
     return machine.rates | {
-        "n": block.elements,
-        "bytes": block.elements * block.dtype.size,
-        "R": block.rows,
-        "W": block.columns,
-        "rows": block.rows,
-        "columns": block.columns,
         "B": max(2, widest.size),
         "lanes": machine.lanes.get(widest.kind, 1),
-        "panels": bool(block.panel),
         # For the products inside other routines, which keep full precision.
         "left_bits": dtypes[-1].format.packed_bits,
         "right_bits": dtypes[-1].format.packed_bits,
@@ -149,48 +162,64 @@ def _work(
             yield _Work(Part(("store",)), result.dtype, result.dtype, _sizes(machine, result, [result.dtype]))
 
 
-def _total(machine: Machine, work: Sequence[_Work], call_cycles: int) -> Price:
+def _terms(machine: Machine, work: Sequence[_Work]) -> list[_Term]:
     terms, covered = [], 0
     with np.errstate(all="ignore"):
         while covered < len(work):
             terms.append(_best_term(machine, work[covered:]))
             covered += len(terms[-1].law.ops)
-    launch = functools.reduce(np.maximum, (term.launch for term in terms))
-    cycles = np.ceil(launch + sum(term.work for term in terms) - 1e-6) + call_cycles
-    names = tuple(term.name for term in terms)
-    if not np.all((cycles >= 0) & (cycles < MAX_CYCLES)):
-        raise Error(f"the law `{'` with `'.join(names)}` of {machine.name} gives {np.min(cycles)} cycles")
+    return terms
+
+
+def _cycles(machine: Machine, terms: Sequence[_Term], call_cycles: int) -> tuple[Any, Any]:
+    """In all, and of the launch."""
+    launch = functools.reduce(np.maximum, [term.launch for term in terms])
+    cycles = np.ceil(launch + sum([term.work for term in terms]) - 1e-6) + call_cycles
+    if not always((cycles >= 0) & (cycles < MAX_CYCLES)):
+        names = "` with `".join(term.name for term in terms)
+        raise Error(f"the law `{names}` of {machine.name} gives {np.min(cycles)} cycles")
+    return cycles, launch
+
+
+def _total(machine: Machine, work: Sequence[_Work], call_cycles: int) -> Price:
+    terms = _terms(machine, work)
+    cycles, launch = _cycles(machine, terms, call_cycles)
+    trusts = [_trust(machine, term) for term in terms]
     # A sum of laws is as weak as its weakest, and was never itself measured.
-    basis = BASES[max(len(terms) > 1, *(BASES.index(term.basis) for term in terms))]
-    whole = cycles.astype(np.int64) if np.ndim(cycles) else int(cycles)
-    flops = sum(item.part.flops for item in work)
-    return Price(whole, int(np.max(launch)), basis, names, flops, _sources(terms, launch, call_cycles))
-
-
-def _sources(terms: Sequence[_Term], launch: Any, call_cycles: int) -> dict[ErrorSource, Any]:
-    charged = max(terms, key=lambda term: np.max(term.launch)) if terms[1:] else terms[0]
-    sources = {ErrorSource("launch", charged.name, charged.basis, charged.use): launch + call_cycles}
-    for term in terms:
-        source = ErrorSource("work", term.name, term.basis, term.use)
+    basis = BASES[max(len(terms) > 1, *(BASES.index(own) for own, _ in trusts))]
+    whole = cycles.astype(np.int64) if cycles.ndim else int(cycles)
+    charged = max(range(len(terms)), key=lambda at: np.max(terms[at].launch)) if terms[1:] else 0
+    sources = {ErrorSource("launch", terms[charged].name, *trusts[charged]): launch + call_cycles}
+    for term, trust in zip(terms, trusts, strict=True):
+        source = ErrorSource("work", term.name, *trust)
         sources[source] = sources.get(source, 0) + term.work
     if terms[1:]:
         sources[SAVED_LAUNCHES] = launch - sum(term.launch for term in terms)
-    return sources
+    flops, longest = sum(item.part.flops for item in work), launch.max() if isinstance(launch, np.ndarray) else launch
+    return Price(whole, int(longest), basis, tuple(term.name for term in terms), flops, sources)
+
+
+def _trust(machine: Machine, term: _Term) -> tuple[Basis, Use]:
+    first, law = term.first, term.law
+    if first.reads.kind in machine.computes_as or first.writes.kind in machine.computes_as:
+        return "assumed", "borrowed"
+    with np.errstate(all="ignore"):
+        basis = law.basis if always(_value(term.name, law.holds, first.sizes)) and term.passes == 1 else "assumed"
+    if first.part.calls is None:
+        return basis, "" if basis == law.basis else "extrapolated"
+    return "derived" if basis == "measured" else basis, "borrowed"
 
 
 def _best_term(machine: Machine, work: Sequence[_Work]) -> _Term:
     """Of the laws that fit the start of `work` most closely, the cheapest."""
-    pattern = tuple(
-        (item.part.traits, machine.computed(item.reads).kind, machine.computed(item.writes).kind) for item in work
-    )
-    if work[0].part.calls is not None:  # it is a kernel of its own, which no law joins to the next
-        pattern = pattern[:1]
-    for names in _matching_laws(machine, pattern):
-        terms = [term for name in names if (term := _term(name, machine.laws[name], work[0]))]
-        if terms:
-            best = min(terms, key=lambda term: np.sum(term.launch + term.work)) if terms[1:] else terms[0]
-            borrowed = work[0].reads.kind in machine.computes_as or work[0].writes.kind in machine.computes_as
-            return best._replace(basis="assumed", use="borrowed") if borrowed else best
+    own = work if work[0].part.calls is None else work[:1]  # a kernel of its own, which no law joins to the next
+    kinds = machine.computes_as
+    pattern = [
+        (w.part.traits, kinds.get(w.reads.kind, w.reads.kind), kinds.get(w.writes.kind, w.writes.kind)) for w in own
+    ]
+    for names in _matching_laws(machine, tuple(pattern)):
+        if terms := [term for name in names if (term := _term(name, machine.laws[name], work[0]))]:
+            return min(terms, key=lambda term: np.sum(term.launch + term.work)) if terms[1:] else terms[0]
     traits = work[0].part.traits
     raise Error(
         f"{machine.name} has no law that prices `{traits[0]}` on {work[0].reads.kind}",
@@ -215,15 +244,16 @@ def _matching_laws(machine: Machine, pattern: tuple[tuple[tuple[str, ...], str, 
 
 def _term(name: str, law: Law, first: _Work) -> _Term | None:
     sizes, passes = first.sizes, 1 if law.ops[0] == first.part.traits[0] else first.part.passes
-    try:
-        if not np.all(formula(law.when)(sizes)):
-            return None
-        launch, work, holds = (formula(str(text))(sizes) for text in (law.launch, law.work, law.holds))
-    except Error as problem:
-        raise Error(f"laws.{name}: {problem.message}", help=problem.help) from None
-    basis = law.basis if np.all(holds) and passes == 1 else "assumed"
+    if not always(_value(name, law.when, sizes)):
+        return None
+    launch, work = _value(name, law.launch, sizes), _value(name, law.work, sizes) * passes
     if (calls := first.part.calls) is None:
-        use: Use = "" if basis == law.basis else "extrapolated"
-        return _Term(name, law, launch, work * passes, basis, use)
-    looped = (launch + work * passes) * calls
-    return _Term(name, law, 0, looped, "derived" if basis == "measured" else basis, "borrowed")
+        return _Term(name, law, launch, work, first, passes)
+    return _Term(name, law, 0, (launch + work) * calls, first, passes)
+
+
+def _value(law: str, text: object, sizes: Mapping[str, Any]) -> Any:
+    try:
+        return formula(str(text))(sizes)
+    except Error as problem:
+        raise Error(f"laws.{law}: {problem.message}", help=problem.help) from None

@@ -5,7 +5,6 @@ from collections.abc import Iterator, Sequence
 from tilewright.base.tokens import Start, Wait
 from tilewright.mid.cost.schedule import exposed
 from tilewright.mid.ir.steps import (
-    Chain,
     Compute,
     Delivery,
     Dma,
@@ -15,26 +14,8 @@ from tilewright.mid.ir.steps import (
     Reorder,
     Repeat,
     Statement,
-    Step,
     Tensor,
 )
-
-
-def step_name(step: Step) -> str:
-    """A few words for a step, wherever steps are listed."""
-    match step:
-        case Move():
-            return "move " + " and ".join(dict.fromkeys(d.source.name for d in step.deliveries))
-        case Relay():
-            return "relay " + " and ".join(dict.fromkeys(tensor.name for tensor in step.writes))
-        case Dma():
-            return " and ".join(dict.fromkeys(f"{'write' if p.writes else 'read'} {p.array.name}" for p in step.parts))
-        case Reorder():
-            return f"reorder {step.delivery.target.name}"
-        case Chain():
-            return f"chain of {step.kernel.name}"
-        case Compute():
-            return step.kernel.name
 
 
 def print_plan(plan: Plan) -> str:

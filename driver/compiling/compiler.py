@@ -1,6 +1,5 @@
 """From a graph to tile programs, with the verifiers between the passes."""
 
-import warnings
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -13,7 +12,7 @@ from tilewright.base.decisions import Decision
 from tilewright.base.errors import Error
 from tilewright.base.progress import Progress, silent
 from tilewright.compiling.advice import ways_to_fit
-from tilewright.compiling.confirm import Built, Confirmation, build, confirm
+from tilewright.compiling.confirm import Built, Confirmation, build
 from tilewright.compiling.first_draft import first_decisions
 from tilewright.compiling.least_work import least_work
 from tilewright.frontend.graph import verifier as graph_verifier
@@ -25,18 +24,16 @@ from tilewright.machine.description import Machine
 from tilewright.machine.loading import to_fields
 from tilewright.mid.emit.constraints import Constraints
 from tilewright.mid.planner.capabilities import require_capabilities
-from tilewright.mid.planner.planner import Unalike
-from tilewright.mid.planner.planning import Planning
+from tilewright.mid.planner.planner import Planner
 from tilewright.mid.sites.facts import Facts
-from tilewright.mid.strategies import precision
 from tilewright.runtime.profile import cards
-from tilewright.runtime.profile.manifest import Manifest, Model, Settings
+from tilewright.runtime.profile.bounds import least_cycles
+from tilewright.runtime.profile.manifest import LeastWork, Manifest, Model, Settings
 from tilewright.runtime.profile.naming import Naming
 from tilewright.runtime.profile.profile import Profile
 from tilewright.runtime.profile.recording import record_memory
 
 MAX_EFFORT = 1e30  # far past the end of any search, and small enough to multiply
-UNALIKE = "planning again, since some layers that looked alike are not. The plan will be right, but this is a bug"
 TIGHTENINGS = 4  # searches with less room, where placement needs more than the planner counted
 
 
@@ -73,7 +70,7 @@ class Program:
     """`estimate`, `bound`, `peak_tile_bytes`, `decisions` and `recipe` are public."""
 
     built: Built
-    planner: Planning
+    planner: Planner
     confirmation: Confirmation
     settings: Settings
     order: Order
@@ -99,16 +96,18 @@ class Program:
     def decisions(self) -> tuple[Decision, ...]:
         return tuple(map(self.confirmation.annotate, self.planner.decisions()))
 
-    @cached_property
+    @property
     def bound(self) -> int:
-        """No plan of the solver's candidates, and no listed option of the same precision, is estimated below it."""
-        searched = (decision for decision in self.decisions if not decision.key.endswith(precision.KEY_ENDINGS))
-        listed = (option.estimate for decision in searched for option in decision.options)
-        return min([self.planner.planner.bound, *listed])
+        """The roofline, which no plan of this model on this machine beats."""
+        return max(least_cycles(self._least_work, self.planner.machine).values())
+
+    @cached_property
+    def _least_work(self) -> LeastWork:
+        return least_work(self.planner.facts, self.planner.machine)
 
     def about(self) -> Manifest:
-        about, work = _about(self.planner, self.settings), least_work(self.planner.facts, self.planner.machine)
-        return replace(about, decisions=self.decisions, program=self.built.fingerprint, least_work=work)
+        about = _about(self.planner, self.settings)
+        return replace(about, decisions=self.decisions, program=self.built.fingerprint, least_work=self._least_work)
 
     def estimated_steps(self) -> list[dict[str, Any]]:
         return [label._asdict() | {"estimate": label.estimate * label.passes} for label in self.built.low.labels]
@@ -146,10 +145,6 @@ class Replayed(Program):
     def decisions(self) -> tuple[Decision, ...]:
         return self._searched.decisions
 
-    @cached_property
-    def bound(self) -> int:
-        return self._searched.bound
-
     def about(self) -> Manifest:
         return self._searched.about()
 
@@ -171,27 +166,15 @@ def compile_graph(
     settings = _settings(constraints, effort)
     facts = Facts(graph, constraints.samples)
     _require_room(facts, machine, constraints, settings)
-    while True:
-        try:
-            return _planned(facts, Order(graph, machine, constraints, effort), settings, progress)
-        except Unalike as problem:
-            if facts.unshared.issuperset(problem.sites):
-                raise
-            warnings.warn(UNALIKE, RuntimeWarning, stacklevel=2)
-            facts.unshared.update(problem.sites)
-
-
-def _planned(facts: Facts, order: Order, settings: Settings, progress: Progress) -> Program:
-    graph, machine, constraints, effort = order
-    planner = Planning(facts, machine, constraints, effort, partial(progress, "planning"))
+    planner = Planner(facts, machine, constraints, effort, partial(progress, "planning"))
     try:
-        built = _fitting_plan(planner, effort)
+        built = _fitting_plan(planner)
     except DoesNotFit as problem:
         help = ways_to_fit(graph, machine, {**constraints.recipe, **constraints.pins})
         raise PlanTooBig(problem, _about(planner, settings), partial(planner.decisions, priced=False), help) from None
-    built, confirmation = confirm(planner, built, effort, partial(progress, "confirming by simulation"))
-    low_verifier.verify(built.low)
-    return Program(built, planner, confirmation, settings, order)
+    confirmation = Confirmation(planner, built, effort, partial(progress, "confirming by simulation"))
+    low_verifier.verify(confirmation.best.low)
+    return Program(confirmation.best, planner, confirmation, settings, Order(graph, machine, constraints, effort))
 
 
 def refuse_early(graph: Graph, machine: Machine, constraints: Constraints, effort: float) -> None:
@@ -218,17 +201,14 @@ def _require_room(facts: Facts, machine: Machine, constraints: Constraints, sett
         raise PlanTooBig(problem, about, partial(first_decisions, facts, machine, constraints), help) from None
 
 
-def _fitting_plan(planning: Planning, effort: float) -> Built:
+def _fitting_plan(planner: Planner) -> Built:
     for _ in range(TIGHTENINGS):
         try:
-            return build(planning.planner.plan(), planning.machine)
+            return build(planner.plan(), planner.machine)
         except DoesNotFit as problem:
-            if not planning.planner.tighten(problem.excess):
+            if not planner.tighten(problem.excess):
                 raise
-        planning.planner.search()
-        planning.planner.widen(effort)
-        planning.replanned()
-    return build(planning.planner.plan(), planning.machine)
+    return build(planner.plan(), planner.machine)
 
 
 def _unplanned(graph: Graph, machine: Machine, settings: Settings) -> Manifest:
@@ -236,6 +216,6 @@ def _unplanned(graph: Graph, machine: Machine, settings: Settings) -> Manifest:
     return Manifest(model=model, machine=to_fields(machine), settings=settings)
 
 
-def _about(planner: Planning, settings: Settings) -> Manifest:
+def _about(planner: Planner, settings: Settings) -> Manifest:
     about = _unplanned(planner.facts.graph, planner.machine, settings)
-    return replace(about, estimate=planner.planner.selection.score.cycles, replanned=tuple(planner.replanned()))
+    return replace(about, estimate=planner.search.plan.score.cycles, replanned=tuple(planner.replanned()))

@@ -9,8 +9,7 @@ from tilewright.frontend.graph.ir import Graph
 from tilewright.machine.description import Machine
 from tilewright.machine.loading import changed, parameters, to_fields
 from tilewright.mid.emit.constraints import GENERAL
-from tilewright.mid.planner.sites import Outline
-from tilewright.mid.sites.facts import Facts
+from tilewright.mid.planner.keys import valid_keys
 from tilewright.studies.sweep.axes import Target, typed
 
 DEFAULT_SIDES = ({"fusion": "off"}, {"fusion": "force"})
@@ -29,7 +28,7 @@ def read_sides(
 ) -> tuple[Contender, Contender]:
     if not a and not b:
         return Contender(graph, machine, DEFAULT_SIDES[0]), Contender(graph, machine, DEFAULT_SIDES[1])
-    decisions = [*GENERAL, *Outline(Facts(graph, {})).valid_keys]
+    decisions = [*GENERAL, *valid_keys(graph)]
     settings = dict(parameters(to_fields(machine)))
 
     def side(entries: Mapping[str, str]) -> Contender:

@@ -3,15 +3,15 @@
 import math
 from collections.abc import Sequence
 from functools import lru_cache
-from typing import Annotated, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 import numpy as np
 from msgspec import Meta
 
-from tilewright.base.arrays import Array, Ints
+from tilewright.base.arrays import Ints
 from tilewright.base.dtypes import WORD
 from tilewright.machine.fabrics.patterns import Pattern, messages_coded
-from tilewright.machine.fabrics.protocol import Extent, FabricTable, Hops, MoveCost, Traffic
+from tilewright.machine.fabrics.protocol import Extent, FabricTable, Hops, MoveCost, Shuffle, Traffic
 from tilewright.machine.fields import Whole
 
 
@@ -32,8 +32,9 @@ class ExchangeFabric(FabricTable, frozen=True, kw_only=True, tag="exchange"):
         cycles, messages = map(sum, zip(*(_busiest_tile(self, traffic) for traffic in parts), strict=True))
         return MoveCost(self._phase(cycles), messages * self.message_code_bytes)
 
-    def rough_cycles(self, size: Ints | int, tiles: Ints) -> Array:
-        return 0 * tiles + self.sync_cycles + size / self.bytes_per_cycle / self.efficiency
+    def rough_cycles(self, shuffle: Shuffle) -> Any:
+        pace = np.maximum(1 / self.bytes_per_cycle, self.message_cycles / shuffle.message) / self.efficiency
+        return self.sync_cycles + np.maximum(shuffle.sent, shuffle.received) * pace
 
     def relay_cost(self, extent: Extent, tiles: Ints, legs: Sequence[tuple[Pattern, int]]) -> MoveCost:
         cycles = sum(math.ceil(size / self.bytes_per_cycle) for _, size in legs)

@@ -2,12 +2,12 @@
 
 import math
 from collections.abc import Hashable, Iterator, Sequence
-from typing import ClassVar, Literal, NamedTuple, Protocol, Self, TypeAlias, runtime_checkable
+from typing import Any, ClassVar, Literal, NamedTuple, Protocol, Self, TypeAlias, runtime_checkable
 
 import numpy as np
 from msgspec.structs import replace
 
-from tilewright.base.arrays import Array, Ints
+from tilewright.base.arrays import Ints
 from tilewright.machine.dram import Dram, Requests
 from tilewright.machine.fabrics.patterns import Pattern
 from tilewright.machine.fabrics.queues import Load
@@ -79,6 +79,23 @@ class Hops(NamedTuple):
         return int(self.positions.max())
 
 
+class Shuffle(NamedTuple):
+    """The outline of a move, in bytes. Each figure is a number, or an array with an entry for each of many moves.
+
+    The busiest ports carry `sent` and `received`, and the busiest link of a mesh `crossing`. A `flow` goes from one
+    tile to an `audience` of so many, in contiguous pieces of `message` bytes. Up to `routes` routes share a router.
+    """
+
+    sent: Any
+    received: Any
+    flow: Any
+    message: Any
+    audience: Any = 1
+    crossing: Any = 0
+    hops: Any = 1
+    routes: Any = 1
+
+
 class BankAccess(NamedTuple):
     """Tiles that read from the banks, or write to them. Each row of `tiles` shares the `requests` of one shard."""
 
@@ -135,8 +152,8 @@ class Fabric(Protocol):
 
     def move_cost(self, extent: Extent, parts: Sequence[Traffic]) -> MoveCost: ...
 
-    def rough_cycles(self, size: Ints | int, tiles: Ints) -> Array:
-        """For ranking many grids at once: bringing `size` bytes to each of so many tiles, from anywhere."""
+    def rough_cycles(self, shuffle: Shuffle) -> Any:
+        """A closed form, for ranking many options at once."""
 
     def relay_cost(self, extent: Extent, tiles: Ints, legs: Sequence[tuple[Pattern, int]]) -> MoveCost:
         """Of a typical pass, on a grid of `tiles`. Each leg has the bytes of its messages."""
@@ -179,9 +196,11 @@ class FabricTable(Section, frozen=True, kw_only=True, tag_field="kind"):
             size += max(
                 np.bincount(ports, each.requests.bytes.sum(axis=0)).max(), each.requests.bytes.sum(axis=1).max()
             )
-        return MoveCost(dram.latency_cycles + int(self.rough_cycles(int(size), np.array(math.prod(extent)))))
+        size = max(size, 1)
+        shuffle = Shuffle(size, size, size, size, hops=math.sqrt(math.prod(extent)))
+        return MoveCost(dram.latency_cycles + int(self.rough_cycles(shuffle)))
 
-    def rough_cycles(self, size: Ints | int, tiles: Ints) -> Array:
+    def rough_cycles(self, shuffle: Shuffle) -> Any:
         raise NotImplementedError
 
     @classmethod

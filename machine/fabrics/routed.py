@@ -4,15 +4,15 @@ import math
 from collections.abc import Sequence
 from functools import lru_cache
 from itertools import accumulate
-from typing import Annotated, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 import numpy as np
 from msgspec import Meta
 
-from tilewright.base.arrays import Array, Ints
+from tilewright.base.arrays import Ints
 from tilewright.base.dtypes import WORD
 from tilewright.machine.fabrics.patterns import Pattern
-from tilewright.machine.fabrics.protocol import Colours, Extent, FabricTable, Hops, MoveCost, Traffic
+from tilewright.machine.fabrics.protocol import Colours, Extent, FabricTable, Hops, MoveCost, Shuffle, Traffic
 from tilewright.machine.fabrics.topology import Load, Routes, Topology, one_to_each
 from tilewright.machine.fields import Whole
 
@@ -51,8 +51,10 @@ class RoutedFabric(FabricTable, frozen=True, kw_only=True):
         busy, latency, _, longest = zip(*(_load(topology, part, *pace) for part in parts), strict=True)
         return MoveCost(max(sum(busy) + max(latency), *longest) + self.end_latency, 0, switched)
 
-    def rough_cycles(self, size: Ints | int, tiles: Ints) -> Array:
-        return np.asarray(np.sqrt(tiles) + size / self.bytes_per_cycle)
+    def rough_cycles(self, shuffle: Shuffle) -> Any:
+        pace = 1 / self.bytes_per_cycle + (shuffle.routes > self.palette.free) * self.reroute_cycles / shuffle.flow
+        busiest = np.maximum(np.maximum(shuffle.sent, shuffle.received), shuffle.crossing)
+        return busiest * pace + self.end_latency + self.hop_cycles * shuffle.hops
 
     def relay_cost(self, extent: Extent, tiles: Ints, legs: Sequence[tuple[Pattern, int]]) -> MoveCost:
         topology, flat, hops = self.topology(extent), tiles.ravel(), 0

@@ -5,17 +5,17 @@ Network 0 goes to the east and then to the south, and network 1 to the north and
 
 from collections.abc import Sequence
 from functools import lru_cache
-from typing import ClassVar, Literal
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 from msgspec.structs import replace
 
-from tilewright.base.arrays import Array, Ints, most
+from tilewright.base.arrays import Ints, most
 from tilewright.base.dtypes import WORD
 from tilewright.base.errors import Error
 from tilewright.machine.dram import Dram
 from tilewright.machine.fabrics.patterns import Pattern
-from tilewright.machine.fabrics.protocol import BankAccess, Extent, Hops, MoveCost, Traffic, network_of
+from tilewright.machine.fabrics.protocol import BankAccess, Extent, Hops, MoveCost, Shuffle, Traffic, network_of
 from tilewright.machine.fabrics.queues import Clocks, Load, Queues
 from tilewright.machine.fabrics.topology import Topology, offsets
 from tilewright.machine.fabrics.torus_networks import TorusFigures, networks_of
@@ -55,10 +55,14 @@ class TorusFabric(TorusFigures, frozen=True, kw_only=True, tag="torus"):
     def move_cost(self, extent: Extent, parts: Sequence[Traffic]) -> MoveCost:
         return _queued([_load(self, extent, traffic, network_of(part)) for part, traffic in enumerate(parts)])
 
-    def rough_cycles(self, size: Ints | int, tiles: Ints) -> Array:
-        """When every tile takes in that much, about one ring's worth of them share a link."""
-        sharing = np.maximum(np.sqrt(tiles) / 2, 1)
-        return np.asarray(self.end_cycles + self.hop_cycles * sum(self.routers) + size * sharing / self.bytes_per_cycle)
+    def rough_cycles(self, shuffle: Shuffle) -> Any:
+        """A ring runs one way, so twice as much crosses a link as on a mesh. A round trip goes all the way round."""
+        round_trip, audience = self.hop_cycles * sum(self.routers), shuffle.audience
+        reserving = (audience > 1) * (round_trip + self.acknowledge_cycles * audience) / shuffle.flow
+        pace = np.maximum(1 / self.write_bytes_per_cycle + reserving, self.write_issue_cycles / shuffle.message)
+        ports = np.maximum(shuffle.sent * pace, shuffle.received / self.write_bytes_per_cycle)
+        links = 2 * shuffle.crossing * (1 / self.bytes_per_cycle + 1 / shuffle.message)
+        return self.end_cycles + round_trip + np.maximum(ports, links)
 
     def relay_cost(self, extent: Extent, tiles: Ints, legs: Sequence[tuple[Pattern, int]]) -> MoveCost:
         networks, flat, loads = networks_of(self, extent, None), tiles.ravel(), list[Load]()

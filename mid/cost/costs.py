@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from msgspec.structs import replace
 
-from tilewright.base.arrays import Array, Ints
+from tilewright.base.arrays import Ints
 from tilewright.base.cursors import Shift
 from tilewright.machine.description import Machine
 from tilewright.machine.dram import Paged, Window, requests
@@ -18,9 +18,8 @@ from tilewright.machine.pricing import Price, copy_price, expected_price, price
 from tilewright.mid.ir.layout import Layout, Partition, largest_shard
 from tilewright.mid.ir.steps import Chain, Cost, Dma, Move, Paging, Relay, Step, Tensor
 from tilewright.mid.ir.traffic import Traffic
-from tilewright.ops.blocks import Block
 from tilewright.ops.catalogue import priced_arguments
-from tilewright.ops.kernel import Kernel, Signature, one_stage
+from tilewright.ops.kernel import Kernel, Signature
 
 
 def move_cost(machine: Machine, traffics: Sequence[Traffic]) -> MoveCost:
@@ -115,27 +114,6 @@ def _chain_cost(machine: Machine, chain: Chain) -> MoveCost:
         lanes = lanes[lanes]  # twice as far towards the lane's first shard
     hops = Hops(*chain.ends, lanes[sends], chain.position[sends], chain.incoming.most_bytes, call.cycles, call.launch)
     return machine.fabric.chain_cost(machine.grid, hops)
-
-
-def rough_move(machine: Machine, size: Ints | int, tiles: Ints) -> Array:
-    return np.where(size > 0, machine.fabric.rough_cycles(size, tiles), 0)
-
-
-def rough_sum(machine: Machine, partial: Block, count: Ints, tiles: Ints) -> Array:
-    """For ranking many grids at once: adding up `count` partial results, shared out among the tiles that made them."""
-    share = Block(partial.dtype, (-(-partial.elements // count),))
-    combine = one_stage("combine", 1, partial.dtype, method="sum", divisor=1, streamed=False)
-
-    def stage_of(fan_in: Ints) -> Array:
-        stack = Block(partial.dtype, (fan_in, *share.shape))
-        add = price(machine, combine, Signature((stack,), (share,), share)).cycles
-        return np.asarray(add + rough_move(machine, stack.elements * partial.dtype.size, tiles))
-
-    # Two stages of the square root pay where a partial has fewer elements than there are partials.
-    in_two = 2 * stage_of(np.ceil(np.sqrt(count)).astype(np.int64))
-    return np.where(
-        count > 1, np.where(partial.elements < count, np.minimum(in_two, stage_of(count)), stage_of(count)), 0
-    )
 
 
 def heaviest_arguments(kernel: Kernel, arguments: Ints) -> tuple[int, ...]:

@@ -23,6 +23,7 @@ GENERAL = {
     "attention": ("auto", "plain", "flash"),
     "norms": ("auto", "plain", "kernel"),
 }
+AREA = "area"  # the one decision that belongs to no value
 NO_SUCH_DECISION, NO_SUCH_EPILOGUE = "there is no such decision", "there is no such epilogue"
 _PROBLEMS = {"fusion": "is not a way to fuse", "partials": "names no type for partial sums"}
 

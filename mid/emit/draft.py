@@ -1,8 +1,9 @@
 """The steps of one region while a strategy writes them. What it fetches leaves in one move, before its next step."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 from msgspec import Struct, structs
 
@@ -16,10 +17,11 @@ from tilewright.machine.description import Machine
 from tilewright.machine.dram import Window
 from tilewright.machine.fabrics.protocol import MoveCost
 from tilewright.mid.cost import costs
+from tilewright.mid.cost.quotes import Quote, Tariff
 from tilewright.mid.emit.choices import Chooser
 from tilewright.mid.emit.homes import Home, choose_home, default_layout, home_in_dram
 from tilewright.mid.emit.names import Names
-from tilewright.mid.emit.paging import READS, WRITES, choose_memory, in_dram
+from tilewright.mid.emit.paging import READS, WRITES, choose_memory, expects_dram, in_dram
 from tilewright.mid.emit.routes import Router
 from tilewright.mid.emit.strides import as_it_lies, keeps_blocks, skips_columns, whole_window, window_on
 from tilewright.mid.ir.layout import Layout, Owners, Partition, split
@@ -40,7 +42,7 @@ from tilewright.mid.ir.steps import (
     Tensor,
 )
 from tilewright.mid.ir.view import identity
-from tilewright.mid.sites.facts import Facts
+from tilewright.mid.sites.site import Site
 from tilewright.ops.kernel import Kernel, Scalar, StageResult, one_stage, stage
 from tilewright.ops.views import Reshape, ShapeOps
 
@@ -66,9 +68,9 @@ class _Pending:
 
 class Draft:
     def __init__(
-        self, facts: Facts, machine: Machine, chooser: Chooser, placed: Mapping[Value, Placed], names: Names
+        self, site: Site, machine: Machine, chooser: Chooser, placed: Mapping[Value, Placed], names: Names, passes: int
     ) -> None:
-        self.facts = facts
+        self.site = site
         self.machine = machine
         self.chooser = chooser
         self.placed = dict(placed)
@@ -76,7 +78,11 @@ class Draft:
         self.idioms: list[Idiom] = []  # that run as one op
         self.code_bytes = 0
         self.names = names
-        self._router = Router(machine, chooser, names)
+        self.passes = passes  # how often its steps run
+        self.buffers = 1  # for each block that comes from DRAM
+        self.head: Node | None = None  # the op that is being drafted, and those that could be its epilogue
+        self.followers: Sequence[Node] = ()
+        self._router = Router(machine, chooser, names, self.passes)
         self.tensor = self._router.tensor
         self._steps: list[Statement] = []
         self._pending = _Pending()
@@ -86,6 +92,28 @@ class Draft:
     @property
     def steps(self) -> Sequence[Statement]:
         return self._steps
+
+    @property
+    def tariff(self) -> Tariff:
+        """For the cycles of one pass."""
+        return self.chooser.tariff._replace(byte=self.chooser.tariff.byte / max(self.passes, 1))
+
+    def choose(
+        self, key: str, options: Sequence[str] | Callable[[], Sequence[str]], quote: Callable[[], Quote], **rest: Any
+    ) -> str:
+        """As the chooser's `decide`, for options that are quoted by the pass."""
+        return self.chooser.decide(key, options, quote=quote, passes=self.passes, **rest)
+
+    def decide_memory(self, value: Value) -> None:
+        """Asks now where the host is to put a value, so that the quotes of later decisions know."""
+        if (base := self.site.resolve(value)[0]) not in self.placed and value.type.elements:
+            choose_memory(self.site, self.machine, self.chooser, base)
+
+    def is_paged(self, base: Value) -> bool:
+        """Whether a stored value lies in DRAM, or is likely to be put there."""
+        if placed := self.placed.get(base):
+            return bool(placed.tensor.in_dram)
+        return expects_dram(self.site, self.machine, self.chooser, base)
 
     def array(self, name: str, dtype: DType, shape: Shape, holds: Content | None = None) -> Tensor:
         """A new tensor in DRAM."""
@@ -102,16 +130,16 @@ class Draft:
 
     def locate(self, value: Value, in_dram: bool = False) -> Placed | None:
         """None for what the host provides, until someone has fetched it, and by default for what no tile holds."""
-        base, ops = self.facts.resolve(value)
+        base, ops = self.site.resolve(value)
         if (placed := self.placed.get(base)) is None or (placed.tensor.in_dram and not in_dram):
             return None
         return Placed(placed.tensor, placed.ops + ops, placed.cast)
 
     def locate_in_dram(self, value: Value, sharded: bool = False) -> Placed | None:
         """If it is there, or is for the host to load and is to go there."""
-        base = self.facts.resolve(value)[0]
-        if base not in self.placed and choose_memory(self.facts, self.machine, self.chooser, base):
-            self._settle(home_in_dram(self.facts, base, sharded))
+        base = self.site.resolve(value)[0]
+        if base not in self.placed and choose_memory(self.site, self.machine, self.chooser, base):
+            self._settle(home_in_dram(self.site, base, sharded))
         placed = self.locate(value, in_dram=True)
         return placed if placed and placed.tensor.in_dram else None
 
@@ -122,13 +150,13 @@ class Draft:
 
         Block floats come as plain ones, unless they can come whole. If it `rearranges`, the host may load in any order.
         """
-        base, leading = self.facts.resolve(value)
+        base, leading = self.site.resolve(value)
         request = (base, leading + ops, layout)
         if fetched := self.fetched.get(request):
             return fetched
         may_relay = base in self.placed  # what is loaded here can be stored as a relay would leave it
         placed = self.placed.get(base) or self._load(*request, rearranges)
-        holds = Content(self.facts.storage_names.get(base, value.name), "copy")
+        holds = Content(self.site.labels.storage.get(base, value.name), "copy")
         name, source, ops = f"{holds.value} for {reader.name}", placed.tensor, placed.ops + leading + ops
         if placed.cast:
             uncast = Layout(layout.partition, layout.panel and self.machine.panel(source.dtype))
@@ -149,7 +177,7 @@ class Draft:
 
     def copy_into(self, value: Value, target: Tensor, origin: Shape | None = None) -> None:
         """Has `value` fill a `target` in SRAM from `origin` on, or else all of it, before the next step."""
-        (base, ops), shape = self.facts.resolve(value), target.partition.shape
+        (base, ops), shape = self.site.resolve(value), target.partition.shape
         if origin is None and value.shape != shape:
             ops += (Reshape(shape),)
         if (placed := self.placed.get(base)) is None:
@@ -183,7 +211,7 @@ class Draft:
         return self.converted(source, self.tensor(name, dtype, source.layout))
 
     def start_dma(self, parts: Sequence[Paging], nodes: Sequence[Node]) -> str:
-        step = Dma(tuple(parts), nodes=self.facts.members(nodes), cost=costs.dram_cost(self.machine, parts))
+        step = Dma(tuple(parts), nodes=self.site.members(nodes), cost=costs.dram_cost(self.machine, parts))
         self._steps.append(replace(step, token=step.writes[0].name))
         return step.writes[0].name
 
@@ -240,7 +268,7 @@ class Draft:
 
     def flush(self, nodes: Sequence[Node]) -> None:
         """Runs what is pending, on behalf of `nodes`."""
-        pending, self._pending, nodes = self._pending, _Pending(), self.facts.members(nodes)
+        pending, self._pending, nodes = self._pending, _Pending(), self.site.members(nodes)
         if pending.reads:
             self.finish(self.start_dma(pending.reads, nodes))
         for delivery in pending.early:
@@ -262,7 +290,7 @@ class Draft:
         self._steps = [*outside, Repeat(index, count, tuple(self._steps))] if count else outside
 
     def _load(self, value: Value, ops: ShapeOps, wanted: Layout, rearranges: bool = False) -> Placed:
-        return self._settle(choose_home(self.facts, self.machine, self.chooser, value, ops, wanted, rearranges))
+        return self._settle(choose_home(self.site, self.machine, self.chooser, value, ops, wanted, rearranges))
 
     def _settle(self, home: Home) -> Placed:
         tensor = structs.replace(home.load.tensor, name=self.names.fresh(home.load.tensor.name))
@@ -342,4 +370,4 @@ class Draft:
         most = () if arguments is None else costs.heaviest_arguments(kernel, arguments)
         cost = Cost(compute=costs.call_price(self.machine, kernel, operands, results, domain, most).cycles)
         parts = (kernel, tuple(operands), tuple(results), domain, arguments, tuple(scratch), tuple(probes))
-        return Compute(*parts, nodes=self.facts.members(nodes), cost=cost)
+        return Compute(*parts, nodes=self.site.members(nodes), cost=cost)

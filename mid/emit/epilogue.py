@@ -7,26 +7,31 @@ prices the whole region both ways.
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, TypeAlias
+from functools import lru_cache, partial
+from typing import Any, NamedTuple
 
+import numpy as np
 from msgspec.structs import replace
 
 from tilewright.base.arrays import Ints
 from tilewright.base.cursors import Shift
 from tilewright.base.dtypes import DType
 from tilewright.frontend.graph.ir import Node, Value
+from tilewright.mid.cost import costs, rough
+from tilewright.mid.cost.quotes import Quote
+from tilewright.mid.emit.arrival import arrival
 from tilewright.mid.emit.constraints import NO_SUCH_EPILOGUE, conflict
 from tilewright.mid.emit.draft import Draft, Placed
-from tilewright.mid.ir.layout import Layout, project
+from tilewright.mid.emit.followers import follower_views, seen_from, view_of
+from tilewright.mid.emit.lookahead import Head, by_length, chain_after
+from tilewright.mid.ir.layout import Layout, largest_shard, project
+from tilewright.mid.ir.shards import shards_of
 from tilewright.mid.ir.steps import Probe, Tensor
-from tilewright.mid.ir.view import View, compose
-from tilewright.mid.sites.facts import Facts
-from tilewright.mid.sites.regions import is_immediate
+from tilewright.mid.ir.view import View
+from tilewright.mid.sites.site import Site
 from tilewright.ops.kernel import Input, Kernel, Ref, Scalar, Stage, StageResult, stage
 from tilewright.ops.tolerance import NONE_STORED, Roundings
-from tilewright.ops.views import ShapeOps, with_rank
-
-Axes: TypeAlias = tuple[int | None, ...]
+from tilewright.ops.views import ShapeOps
 
 
 @dataclass
@@ -63,10 +68,10 @@ class OpenKernel:
 
     def operand(self, node: Node, position: int, space: ShapeOps) -> Ref:
         """An operand of a node that runs here, broadcast to the node's result."""
-        facts, value = self.draft.facts, node.operands[position]
-        if (literal := facts.literal(value)) is not None and is_immediate(facts, node, value):
+        site, value = self.draft.site, node.operands[position]
+        if (literal := site[value].literal) is not None and site.is_immediate(node, value):
             return Scalar(literal, value.dtype)
-        if (base := facts.resolve(value)[0]) in self.spaces:
+        if (base := site.resolve(value)[0]) in self.spaces:
             return self.probes[base].result
         ops, axes = seen_from(view_of(self.domain, space), value)
         panel, route = self._panel(value.dtype) * (axes[-1:] != (None,)), f"{node.result.name}.route{position + 1}"
@@ -77,7 +82,7 @@ class OpenKernel:
         """Emits the call. It stores every value that something outside it reads."""
         draft = self.draft
         for value, space in self.spaces.items():
-            if any(reader not in self.nodes for reader in draft.facts.readers[value]):
+            if any(reader not in self.nodes for reader in draft.site[value].readers):
                 panel = draft.machine.panel(value.dtype) if self.writes_panels else self._panel(value.dtype)
                 tensor = draft.tensor(value.name, value.dtype, Layout(self.domain.partition, panel))
                 self.stored[self.probes[value].result], draft.placed[value] = tensor, Placed(tensor, space)
@@ -91,7 +96,7 @@ class OpenKernel:
 
     def _published(self) -> Iterator[Probe]:
         """A merged product is no value of the graph, but each of its members is some of its columns."""
-        family = self.draft.facts.siblings.get(self.nodes[0])
+        family = self.draft.site.siblings.get(self.nodes[0])
         for probe in self.probes.values():
             if family and probe.value is family.product.result:
                 yield from (replace(probe, value=n.result, ops=(*probe.ops, family.columns(n))) for n in family.members)
@@ -100,19 +105,6 @@ class OpenKernel:
 
     def _panel(self, dtype: DType) -> int:
         return self.domain.panel and (self.draft.machine.panel(dtype) or self.domain.panel)
-
-
-def view_of(domain: Layout, space: ShapeOps) -> View:
-    return compose(domain.partition.shape, space)[0]
-
-
-def seen_from(view: View, operand: Value) -> tuple[ShapeOps, Axes]:
-    """The ops that give an operand of a view the axes of its source, and which of those it does not broadcast along."""
-    padded = with_rank(operand.shape, len(view.shape))
-    inverse = view.inverse(padded.shape)
-    assert inverse is not None
-    axes = tuple(axis if extent == view.source_shape[axis] else None for axis, extent in enumerate(inverse.shape))
-    return (padded, *inverse.as_ops), axes
 
 
 class Strategy(NamedTuple):
@@ -142,7 +134,7 @@ def choose_epilogue(
     if kernel.arguments is not None:
         text = "`{}` and its producer would each need the call's arguments"
         refusals = {**refusals, **{n: text.format(n.result.name) for n in followers if n.family == "selection"}}
-    seen = follower_spaces(kernel.draft.facts, kernel.spaces, kernel.domain, followers, strategies, refusals)
+    seen = follower_spaces(kernel.draft.site, kernel.spaces, kernel.domain, followers, strategies, refusals)
     for length, (space, own_fault) in enumerate(seen, start=1):
         spaces.append(space)
         chain, fault = followers[:length], fault or own_fault
@@ -154,16 +146,15 @@ def choose_epilogue(
         chains[_spell(chain)] = chain
         if not against:
             free.append(_spell(chain))
-    # The longest is the best guess, unless the planner has picked one: then it is what is still legal of that.
-    picked = chooser.picked.get(key)
-    guesses = [name for name in reversed(free) if picked is None or f"{picked}+".startswith(f"{name}+")]
     forced = free[1:] or list(chains)[1:]
     chosen = chooser.decide(
         key,
         list(chains),
         rejected=rejected,
-        modes={"auto": list(dict.fromkeys(guesses[:1] + free)), "force": forced[::-1]},
+        modes={"auto": free[::-1], "force": forced[::-1]},
         fault=lambda text: "no op can be attached here" if text == "force" else NO_SUCH_EPILOGUE,
+        quote=partial(_quote, kernel, tuple(map(len, chains.values()))) if _is_quotable(kernel, followers) else None,
+        passes=kernel.draft.passes,
     )
     for node, space in zip(chains[chosen], spaces, strict=False):
         attach = strategies[node.family].attach
@@ -173,12 +164,46 @@ def choose_epilogue(
     return len(chains[chosen])
 
 
+def _is_quotable(kernel: OpenKernel, followers: Sequence[Node]) -> bool:
+    is_plain = len(kernel.stages) == 1 and kernel.nodes[0] is kernel.draft.head and not kernel.stored
+    return is_plain and bool(followers) and followers[-1].family != "selection"
+
+
+def _quote(kernel: OpenKernel, lengths: tuple[int, ...]) -> Quote:
+    """Every length is worth a draft, since where the other operands lie decides as much as the laws do."""
+    draft, (node,), partition = kernel.draft, kernel.nodes, kernel.domain.partition
+    chain = chain_after(draft, node, partition.shape, kernel.spaces[node.result])
+    alone = Kernel(tuple(kernel.stages), ())
+    arguments = () if kernel.arguments is None else costs.heaviest_arguments(alone, kernel.arguments)
+    head = Head(kernel.stages[0], tuple(tensor.largest for tensor in kernel.operands), arguments)
+    domain = largest_shard(kernel.domain, node.result.dtype)[0]
+    shards, fetching, made = shards_of(partition, draft.machine.grid[0]), [0.0], {node.result}
+    for follower, view in zip(
+        draft.followers,
+        follower_views(draft.site, kernel.spaces, partition.shape, draft.followers[: max(lengths)]),
+        strict=False,
+    ):
+        fetching.append(fetching[-1])
+        for value in follower.operands:
+            if not draft.site[value].is_constant and draft.site.resolve(value)[0] not in made:
+                ops, axes = seen_from(view, value)
+                own = shards.project(axes)
+                near = rough.from_nearby(draft.machine, own.elements * value.dtype.size)  # which the lookahead assumes
+                fetching[-1] += arrival(draft, value, ops, own, kernel.domain.panel).cycles - near
+        made.add(follower.result)
+    cycles = _by_length(draft.machine, chain, head, domain, partition.parts, lengths)
+    return Quote(np.add(cycles, np.take(fetching, lengths)), doubt=1)
+
+
+_by_length = lru_cache(maxsize=1 << 10)(by_length)
+
+
 def _spell(chain: Sequence[Node]) -> str:
     return "+".join(node.op for node in chain) or "off"
 
 
 def follower_spaces(
-    facts: Facts,
+    site: Site,
     made: Mapping[Value, ShapeOps],
     domain: Layout,
     followers: Sequence[Node],
@@ -186,18 +211,9 @@ def follower_spaces(
     refusals: Mapping[Node, str],
 ) -> Iterator[tuple[ShapeOps, str | None]]:
     """How each follower would see the domain on which some values are `made`, and why it cannot run there."""
-    spaces, shape = dict(made), domain.partition.shape
+    views = follower_views(site, made, domain.partition.shape, followers)
     for node in followers:
-        if node in refusals:
-            yield (), refusals[node]
+        if node in refusals or (view := next(views, None)) is None:
+            yield (), refusals.get(node) or f"`{node.result.name}` reads the producer's elements in another arrangement"
             return
-        resolved = ((facts.resolve(value), value) for value in node.operands)
-        made_here = [(spaces[base] + ops, value) for (base, ops), value in resolved if base in spaces]
-        rank = max(len(value.shape) for value in node.operands)
-        seen = [compose(shape, (*ops, with_rank(value.shape, rank))) for ops, value in made_here]
-        view = seen[0][0]
-        if any(remaining or other != view for other, remaining in seen) or not view.is_one_to_one:
-            yield (), f"`{node.result.name}` reads the producer's elements in another arrangement"
-            return
-        spaces[node.result] = view.as_ops
-        yield spaces[node.result], strategies[node.family].refusal(domain, view, node)
+        yield view.as_ops, strategies[node.family].refusal(domain, view, node)

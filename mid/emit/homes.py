@@ -1,9 +1,11 @@
 """Where the host puts an input or a constant, and where a value lies when nothing asks for more."""
 
+import dataclasses
 import math
 from functools import lru_cache
 from typing import NamedTuple
 
+import numpy as np
 from msgspec.structs import replace
 
 from tilewright.base.arrays import Shape
@@ -12,18 +14,19 @@ from tilewright.base.cursors import Cursor
 from tilewright.base.dtypes import F32, DType
 from tilewright.frontend.graph.ir import Value
 from tilewright.machine.description import Machine
+from tilewright.mid.cost import rough
+from tilewright.mid.cost.quotes import Quote
 from tilewright.mid.emit.choices import Chooser
 from tilewright.mid.emit.paging import choose_memory, in_dram
 from tilewright.mid.emit.strides import keeps_blocks, window_on
 from tilewright.mid.ir import grids
-from tilewright.mid.ir.layout import Layout, even, first_replica, spread
+from tilewright.mid.ir.layout import SHORTEST_RUN, Layout, even, first_replica, largest_shard, spread
 from tilewright.mid.ir.steps import Load
 from tilewright.mid.ir.view import compose
-from tilewright.mid.sites.facts import Facts
+from tilewright.mid.sites.site import Site
 from tilewright.ops.views import Reshape, ShapeOps, Transpose
 
 COLUMN_GRAIN = 4  # elements: a word of the narrowest type, so that a cast keeps the cuts aligned
-SHORTEST_RUN = 32  # bytes of a row that a spread tensor keeps together, to bound the number of messages
 
 
 def row_grains(rank: int, column_grain: int = COLUMN_GRAIN, row_grain: int = 1) -> Shape:
@@ -61,12 +64,12 @@ class Home(NamedTuple):
 
 
 def choose_home(
-    facts: Facts, machine: Machine, chooser: Chooser, value: Value, ops: ShapeOps, wanted: Layout, rearranges: bool
+    site: Site, machine: Machine, chooser: Chooser, value: Value, ops: ShapeOps, wanted: Layout, rearranges: bool
 ) -> Home:
     """For a value that is first wanted as `ops` of it in `wanted`. Unless it `rearranges`, the host only reshapes."""
-    if choose_memory(facts, machine, chooser, value):
-        return home_in_dram(facts, value)
-    (stored, back), (view, remaining) = _as_packed(facts, value), compose(value.shape, ops)
+    if choose_memory(site, machine, chooser, value):
+        return home_in_dram(site, value)
+    (stored, back), (view, remaining) = _as_packed(site, value), compose(value.shape, ops)
     is_direct = not remaining and (view.is_reshape or (rearranges and view.is_one_to_one))
     if stored.tensor.dtype.format.block:
         window = window_on(stored.tensor, ops)
@@ -79,40 +82,51 @@ def choose_home(
     if not is_direct:
         home = default_layout(stored.tensor.partition.shape, machine, stored.tensor.dtype)
     else:
-        home = _choose_storage(chooser, stored, wanted)
+        home = _choose_storage(site, machine, chooser, stored, wanted)
         if not view.is_reshape and (inverse := view.inverse(view.shape)):
             stored, back = replace(stored, ops=ops), inverse.as_ops
     return Home(replace(stored, tensor=replace(stored.tensor, layout=home, in_dram="")), back)
 
 
-def home_in_dram(facts: Facts, value: Value, sharded: bool = False) -> Home:
-    load, back = _as_packed(facts, value)
+def home_in_dram(site: Site, value: Value, sharded: bool = False) -> Home:
+    load, back = _as_packed(site, value)
     if sharded and not load.ops:
         load = replace(load, tensor=replace(load.tensor, in_dram="sharded"))
     return Home(load, back)
 
 
-def _as_packed(facts: Facts, value: Value) -> Home:
+def _as_packed(site: Site, value: Value) -> Home:
     """In DRAM. Block floats are stored along the axis of their blocks, or else as plain floats."""
-    name, rank, dtype = facts.storage_names.get(value, value.name), len(value.shape), value.dtype
-    loops = tuple((Cursor(index.name), facts.passes[index]) for index in facts.constants.get(value, ()))
-    axis = facts.blocked_axis(value) if dtype.format.block else -1
+    name, rank, dtype = site.storage_name(value), len(value.shape), value.dtype
+    loops = tuple((Cursor(index.name), site[index].passes) for index in site[value].loops or ())
+    axis = site[value].blocked_axis
     flip: ShapeOps = (Transpose((*range(rank - 2), rank - 1, rank - 2)),) if axis == -2 else ()
     shape = (*value.shape[:-2], *value.shape[:-3:-1]) if flip else value.shape
     tensor = in_dram(name, dtype if axis in (-1, -2) else dtype.plain, shape, loops, Content(name, "stored"))
     return Home(
-        Load(value, tensor, "constant" if value in facts.constants else "input", flip), flip or (Reshape(value.shape),)
+        Load(value, tensor, "constant" if site[value].is_constant else "input", flip), flip or (Reshape(value.shape),)
     )
 
 
-def _choose_storage(chooser: Chooser, load: Load, wanted: Layout) -> Layout:
+def _choose_storage(site: Site, machine: Machine, chooser: Chooser, load: Load, wanted: Layout) -> Layout:
     constant, shared = load.role == "constant", wanted.partition.replicas > 1
     options = ["resident", "once", "single"] if constant else ["once", "single"]
+
+    def quote() -> Quote:
+        """From one tile, a shard takes as long to arrive as from many, unless the links are what it waits for."""
+        size, copies = largest_shard(wanted, load.tensor.dtype)[1], wanted.partition.replicas
+        kept = np.array([size, size / copies, size]) * load.tensor.slices
+        cycles = np.array([0, 1, 1 + 1e-6]) * rough.from_nearby(machine, size)
+        quote = Quote(cycles, kept, size * (cycles > 0)) if constant else Quote(cycles[1:], 0, size + kept[1:])
+        return dataclasses.replace(quote, doubt=0.1 if machine.topology else 0)
+
     storage = chooser.decide(
         f"{load.tensor.name}.storage",
         options if shared else options[:1],
         rejected={} if constant else {"resident": "an input arrives once, and is not replicated by the host"},
         fault=lambda text: None if text in options else "there is no such way to store it",
+        quote=quote if shared else None,
+        passes=site.passes,
     )
     if storage == "resident" or not shared:
         return wanted

@@ -1,5 +1,6 @@
 """Tensors in DRAM, and the decision of which ones live there."""
 
+from functools import partial
 from typing import Literal
 
 from tilewright.base.arrays import Shape
@@ -8,10 +9,11 @@ from tilewright.base.cursors import Cursor
 from tilewright.base.dtypes import DType
 from tilewright.frontend.graph.ir import Value
 from tilewright.machine.description import Machine
+from tilewright.mid.cost.quotes import Stake
 from tilewright.mid.emit.choices import Chooser
 from tilewright.mid.ir.layout import Layout, Partition, first_tiles, split
 from tilewright.mid.ir.steps import Tensor
-from tilewright.mid.sites.facts import Facts
+from tilewright.mid.sites.site import Site
 
 READS, WRITES = 0, 1  # the networks on which data does not run along the banks' own columns
 CROWDED = 4  # what is over one such share of all SRAM is first tried in DRAM
@@ -29,18 +31,32 @@ def in_dram(
     return Tensor(name, dtype, layout, stack, holds, how)
 
 
-def prefers_dram(facts: Facts, machine: Machine, value: Value) -> bool:
+def _bytes_of(site: Site, value: Value) -> float:
+    return value.type.elements * value.dtype.format.packed_bits / 8 * site.slices(value)
+
+
+def prefers_dram(site: Site, machine: Machine, value: Value) -> bool:
     """Only a first guess. When the params crowd SRAM, all but the small ones start outside it."""
-    room, size = machine.tile_count * machine.tensor_bytes // CROWDED, facts.bytes_of(value)
-    stays = value in facts.constants or value in facts.graph.state
-    return bool(machine.dram) and (size > room or (stays and facts.all_loaded > room and size > machine.tensor_bytes))
+    room, stays = machine.tile_count * machine.tensor_bytes // CROWDED, site[value].is_constant or site[value].is_state
+    size = _bytes_of(site, value)
+    return bool(machine.dram) and (size > room or (stays and site.loaded_bytes > room and size > machine.tensor_bytes))
 
 
-def choose_memory(facts: Facts, machine: Machine, chooser: Chooser, value: Value, only: str = "") -> bool:
+def expects_dram(site: Site, machine: Machine, chooser: Chooser, value: Value) -> bool:
+    """What `choose_memory` has answered, or else is likely to."""
+    answer = chooser.expected(f"{site.storage_name(value)}.memory")
+    return bool(machine.dram) and (answer == "dram" if answer else prefers_dram(site, machine, value))
+
+
+def choose_memory(site: Site, machine: Machine, chooser: Chooser, value: Value, only: str = "") -> bool:
     """Whether it is to live in DRAM. `only` is why it must."""
-    key = f"{facts.storage_names.get(value, value.name)}.memory"
+    key = f"{site.storage_name(value)}.memory"
     if not machine.dram and key not in chooser.constraints:
         return False
     rejected = {"sram": only} if only else {} if machine.dram else {"dram": f"{machine.name} has none"}
-    options = ("dram", "sram") if prefers_dram(facts, machine, value) else ("sram", "dram")
-    return chooser.decide(key, [option for option in options if option not in rejected], rejected=rejected) == "dram"
+    options = ("dram", "sram") if prefers_dram(site, machine, value) else ("sram", "dram")
+    legal, size = [option for option in options if option not in rejected], _bytes_of(site, value)
+    # A large value may stream better from DRAM than it could be dealt out. A small one only frees its memory there.
+    saved = partial(Stake, 0, size / machine.tile_count * (site[value].is_constant or site[value].is_state), True)
+    stake = saved if legal[0] == "sram" and size <= machine.tensor_bytes else None
+    return chooser.decide(key, legal, rejected=rejected, stake=stake) == "dram"

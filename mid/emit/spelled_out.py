@@ -20,11 +20,11 @@ def key_of(idiom: Idiom) -> str:
 
 def chains_to_draft(draft: Draft, nodes: Sequence[Node], strategies: Mapping[str, Strategy]) -> Iterator[list[Node]]:
     """The nodes of a region as they are to run. A whole op starts a chain of its own."""
-    facts, chain, is_whole = draft.facts, list[Node](), dict[Idiom, bool]()
+    site, chain, is_whole = draft.site, list[Node](), dict[Idiom, bool]()
     for node in nodes:
-        idiom = facts.idioms.get(node)
+        idiom = site.idioms.get(node)
         if idiom and idiom not in is_whole:
-            made = facts.made_by_members(node)
+            made = site.made_by_members(node)
             is_whole[idiom] = made[0] not in draft.placed if made else _decide(draft, idiom, strategies)
         if not idiom or not is_whole[idiom]:
             chain.append(node)
@@ -44,5 +44,5 @@ def _decide(draft: Draft, idiom: Idiom, strategies: Mapping[str, Strategy]) -> b
         return False
     # Runtimes of ONNX compute a spelled-out norm in f32, and models rely on that: in f16, 256 has no square.
     is_f16_norm = idiom.whole.family == "rowwise" and idiom.whole.result.dtype == F16
-    modes = {"auto": options[1:]} if is_f16_norm and draft.facts.graph.original else {}
-    return draft.chooser.decide(key, options, modes=modes, rounding=True, about=PLAIN) != PLAIN
+    modes = {"auto": options[1:]} if is_f16_norm and draft.site.is_imported else {}
+    return draft.chooser.decide(key, options, modes=modes, rounding=True) != PLAIN

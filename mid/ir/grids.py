@@ -1,13 +1,16 @@
-"""Even grids of shards: the few worth pricing, and any that a user names."""
+"""Even grids of shards: all the useful ones as a table, and any that a user names."""
 
 import math
 import re
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 
 from tilewright.base.arrays import Ints, Shape, ceil_div
+
+_GRID = re.compile(r"[1-9][0-9]{0,8}(x[1-9][0-9]{0,8})*")
 
 
 def spell(parts: Sequence[int] | Ints) -> str:
@@ -18,10 +21,39 @@ def read(text: str) -> Shape:
     return tuple(map(int, text.split("x")))
 
 
+class Grids(Sequence[str]):
+    """The options of a decision: some `words`, and then a grid for each row of a `table`. Few are ever spelled."""
+
+    def __init__(self, table: Ints, words: tuple[str, ...] = ()) -> None:
+        self.table, self.words = table, words
+        self._positions = {word: position for position, word in enumerate(words)}
+
+    def __len__(self) -> int:
+        return len(self.words) + len(self.table)
+
+    def __getitem__(self, position: Any) -> Any:
+        if position < len(self.words):
+            return self.words[position]
+        text = spell(self.table[position - len(self.words)].tolist())
+        self._positions[text] = position
+        return text
+
+    def __contains__(self, text: Any) -> bool:
+        return self.index(text) >= 0
+
+    def index(self, text: Any, start: int = 0, stop: int = 0) -> int:
+        """-1 for one that is not here."""
+        if text not in self._positions:
+            parts = read(text) if _GRID.fullmatch(text) else ()
+            is_row = (self.table == parts).all(axis=1) if len(parts) == self.table.shape[1] else np.zeros(1, bool)
+            self._positions[text] = len(self.words) + int(is_row.argmax()) if is_row.any() else -1
+        return self._positions[text]
+
+
 def fault(text: str, shape: Shape, grains: Shape, tiles: int, axes: str) -> str | None:
     """Why `text` is no grid for this shape, if it is none. `axes` says what the numbers stand for."""
     shape, grains = shape or (1,), grains or (1,)
-    if not re.fullmatch(r"[1-9][0-9]{0,8}(x[1-9][0-9]{0,8})*", text) or len(read(text)) != len(shape):
+    if not _GRID.fullmatch(text) or len(read(text)) != len(shape):
         return f"a grid is {len(shape)} positive numbers joined by x: {axes}"
     for parts, extent, grain in zip(read(text), shape, grains, strict=True):
         if parts > ceil_div(extent, grain):
@@ -43,6 +75,7 @@ def useful_parts(units: int, most: int) -> Ints:
     return counts[np.unique(-units // counts, return_index=True)[1]]
 
 
+@lru_cache(maxsize=1 << 6)
 def all_grids(units: Shape, tiles: int) -> Ints:
     """`[grid, axis]`: every useful way to cut this many grains on each axis."""
     grids = np.ones((1, 0), np.int64)

@@ -15,6 +15,8 @@ from tilewright.base.dtypes import DType
 from tilewright.base.lazy import lazy
 from tilewright.ops.blocks import Block, Geometry, geometry
 
+SHORTEST_RUN = 32  # bytes of a row that a spread tensor keeps together, to bound the number of messages
+
 
 class _Column:
     """An array that exists once for each content, so that prices can be cached by its identity."""
@@ -73,6 +75,13 @@ def split(extent: int, parts: int = 1, grain: int = 1) -> Cuts:
 @lru_cache(maxsize=1 << 8)
 def first_tiles(count: int) -> Owners:
     return Owners(np.arange(count).reshape(count, 1))
+
+
+@lru_cache(maxsize=1 << 8)
+def on_rectangle(parts: Shape, strides: Shape, width: int, machine_width: int) -> Owners:
+    """Of a grid whose strides count along the rows of a rectangle in the machine's corner."""
+    numbers = sum(np.ix_(*(np.arange(count) * stride for count, stride in zip(parts, strides, strict=True))))
+    return Owners(np.reshape(numbers + numbers // width * (machine_width - width), (-1, 1)))
 
 
 class Partition(Struct, frozen=True, cache_hash=True, dict=True):

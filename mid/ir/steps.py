@@ -311,6 +311,23 @@ class Plan:
     idioms: tuple[Idiom, ...] = ()  # that run as one op
 
 
+def step_name(step: Step) -> str:
+    """A few words for a step, wherever steps are listed."""
+    match step:
+        case Move():
+            return "move " + " and ".join(dict.fromkeys(d.source.name for d in step.deliveries))
+        case Relay():
+            return "relay " + " and ".join(dict.fromkeys(tensor.name for tensor in step.writes))
+        case Dma():
+            return " and ".join(dict.fromkeys(f"{'write' if p.writes else 'read'} {p.array.name}" for p in step.parts))
+        case Reorder():
+            return f"reorder {step.delivery.target.name}"
+        case Chain():
+            return f"chain of {step.kernel.name}"
+        case Compute():
+            return step.kernel.name
+
+
 def each_step(steps: Sequence[Statement], passes: int = 1) -> Iterator[tuple[Step, int]]:
     """Every step once, with the number of times that it runs."""
     for step in steps:

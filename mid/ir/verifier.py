@@ -9,8 +9,18 @@ from tilewright.base.errors import InvalidProgram
 from tilewright.base.sharing import once_per_table
 from tilewright.base.tokens import InFlight, Start, Wait
 from tilewright.mid.ir.layout import Partition, split
-from tilewright.mid.ir.steps import Compute, Delivery, Move, Plan, Reorder, Repeat, Statement, Tensor, each_step
-from tilewright.mid.printer import step_name
+from tilewright.mid.ir.steps import (
+    Compute,
+    Delivery,
+    Move,
+    Plan,
+    Reorder,
+    Repeat,
+    Statement,
+    Tensor,
+    each_step,
+    step_name,
+)
 
 
 def verify(plan: Plan) -> None:

@@ -3,19 +3,19 @@
 import math
 import re
 from collections.abc import Callable, Sequence
-from typing import TypeVar
 
 from msgspec.structs import replace
 
-from tilewright.machine.description import Machine
+from tilewright.machine.description import LARGE_MACHINE, Machine
 from tilewright.mid.ir import grids
+from tilewright.mid.planner.assignment import Assignment
+from tilewright.mid.planner.search import Search
 
-KEY = "area"
 # Where the walk starts. That only saves time: it goes on up or down for as long as the plan gains.
 FIRST_TILES = 256
 MOST_POINTS_PER_HOP = 1024  # of an op on one tile, for each hop across the area; beyond that, more tiles surely pay
-
-Rank = TypeVar("Rank", bound=tuple[float, ...])
+AVOIDABLE = 2 / 3  # of the moves of a plan that only follows the quotes, what a search may remove
+DOUBT = 0.25  # how much a search may gain in all, on an area that is small enough to try
 
 
 def ladder(machine: Machine) -> list[str]:
@@ -40,16 +40,46 @@ def corner(machine: Machine, area: str) -> Machine:
     return machine if area == str(machine.tiles) else replace(machine, tiles=area)
 
 
-def walk(areas: Sequence[str], points: int, rank: Callable[[str], Rank], is_legal: Callable[[str], bool]) -> str:
-    """Up the ladder until a plan is legal and while that gains, or else down it while that does.
+def walk(areas: Sequence[str], points: int, search_on: Callable[[str], Search]) -> list[str]:
+    """The areas that were worth a search at an effort of 0, the best first. `points` are those of the largest op.
 
-    `points` is the size of the largest op's index space.
+    It climbs while the plan that only follows the quotes beats all that a search could make of the smaller area. It
+    then searches there, and goes on to each neighbour whose first plan is close to the outcome.
     """
     tiles = [math.prod(grids.read(area)) for area in areas]
     busy = sum(points > MOST_POINTS_PER_HOP * count * math.sqrt(count) for count in tiles[:-1])
-    start = best = max(busy, sum(count <= FIRST_TILES for count in tiles) - 1)
-    while best + 1 < len(areas) and (not is_legal(areas[best]) or rank(areas[best + 1]) < rank(areas[best])):
+    best = max(busy, sum(count <= FIRST_TILES for count in tiles) - 1)
+
+    def plan(at: int) -> Assignment:
+        if not (search := search_on(areas[at])).plan.is_legal:
+            search.run(0)
+        return search.plan
+
+    def may_beat(at: int, other: Assignment, cycles: float) -> bool:
+        """More tiles shorten nothing but the calls."""
+        computing = sum(row.cycles - row.moving for row in other.rows)
+        is_hopeless = (
+            other.is_legal
+            and at > best
+            and computing * (1 - tiles[best] / tiles[at]) < DOUBT * (tiles[at] > LARGE_MACHINE) * cycles
+        )
+        return not is_hopeless and plan(at).score < other.score._replace(cycles=math.ceil(cycles))
+
+    while best + 1 < len(areas):
+        now = plan(best)
+        if now.is_legal and not may_beat(
+            best + 1, now, now.score.cycles - AVOIDABLE * sum(row.moving for row in now.rows)
+        ):
+            break
         best += 1
-    while 0 < best <= start and rank(areas[best - 1]) < rank(areas[best]):
-        best -= 1
-    return areas[best]
+    searched, pending = list[int](), [best]
+    while pending:
+        search_on(areas[at := pending.pop()]).run(0)
+        searched.append(at)
+        best = min(searched, key=lambda each: plan(each).score)
+        for near in (best - 1, best + 1) if at == best else ():
+            if 0 <= near < len(areas) and near not in searched:
+                cycles = plan(best).score.cycles * (1 + DOUBT * (tiles[near] <= LARGE_MACHINE))
+                is_promising = search_on(areas[near]).plan.score.cycles < cycles if near < best else True
+                pending += [near] * (is_promising and may_beat(near, plan(best), cycles))
+    return [areas[at] for at in sorted(searched, key=lambda each: plan(each).score)]

@@ -5,7 +5,7 @@ agree on the variables that they share. Several sets of costs are solved at once
 import heapq
 import math
 from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -23,26 +23,19 @@ class Factor(NamedTuple):
     costs: Array
 
 
-class Solution(NamedTuple):
-    """For each set of costs: `rows[factor]`, and a total below which no choice lies.
-
-    That is the rows' own total, unless some variables had to be cut out to keep the buckets small.
-    """
-
-    rows: Ints
-    bound: Array
-
-
 class _Bucket(NamedTuple):
     scope: tuple[int, ...]  # ascending
     costs: Array
 
 
-def solve(factors: Sequence[Factor], sizes: Sequence[int], fallback: Sequence[int]) -> Solution:
-    """`sizes` counts each variable's values. One that is cut out takes its `fallback`, with which some rows agree."""
+def solve(factors: Sequence[Factor], sizes: Sequence[int], fallback: Sequence[int]) -> Ints:
+    """`[set, factor]`: the rows. `sizes` counts each variable's values.
+
+    A variable that is cut out, to keep the buckets small, takes its `fallback`, with which some rows agree.
+    """
     order, cut = _plan([factor.scope for factor in factors], sizes)
     fixed = {variable: fallback[variable] for variable in cut}
-    total, assigned = _eliminate([_dense(factor, sizes, cut, fixed) for factor in factors], order, sizes)
+    assigned = _eliminate([_dense(factor, sizes, fixed) for factor in factors], order, sizes)
     rows = []
     for scope, values, costs in factors:
         for variable, column in zip(scope, values.T, strict=True):
@@ -51,9 +44,7 @@ def solve(factors: Sequence[Factor], sizes: Sequence[int], fallback: Sequence[in
                     column == (fixed[variable] if variable in cut else assigned[variable][:, None]), costs, np.inf
                 )
         rows.append(costs.argmin(axis=1))
-    if cut:  # each factor may then have its own value of those, as in mini-buckets
-        total, _ = _eliminate([_dense(factor, sizes, cut, {}) for factor in factors], order, sizes)
-    return Solution(np.array(rows).T, total)
+    return np.array(rows).T
 
 
 def _plan(scopes: Sequence[Sequence[int]], sizes: Sequence[int]) -> tuple[list[int], set[int]]:
@@ -87,9 +78,9 @@ def _plan(scopes: Sequence[Sequence[int]], sizes: Sequence[int]) -> tuple[list[i
     return order, cut
 
 
-def _dense(factor: Factor, sizes: Sequence[int], cut: Collection[int], fixed: Mapping[int, int]) -> _Bucket:
+def _dense(factor: Factor, sizes: Sequence[int], fixed: Mapping[int, int]) -> _Bucket:
     scope, values, costs = factor
-    kept = sorted((variable, at) for at, variable in enumerate(scope) if sizes[variable] > 1 and variable not in cut)
+    kept = sorted((variable, at) for at, variable in enumerate(scope) if sizes[variable] > 1 and variable not in fixed)
     for at, variable in enumerate(scope):
         if variable in fixed:
             costs = np.where(values[:, at] == fixed[variable], costs, np.inf)
@@ -100,8 +91,8 @@ def _dense(factor: Factor, sizes: Sequence[int], cut: Collection[int], fixed: Ma
     return _Bucket(tuple(variable for variable, _ in kept), table.reshape(len(costs), *shape))
 
 
-def _eliminate(tables: Sequence[_Bucket], order: Sequence[int], sizes: Sequence[int]) -> tuple[Array, dict[int, Ints]]:
-    """The least total, and the value of each variable that gives it."""
+def _eliminate(tables: Sequence[_Bucket], order: Sequence[int], sizes: Sequence[int]) -> dict[int, Ints]:
+    """The value of each variable that gives the least total."""
     sets, turn = len(tables[0].costs), {variable: position for position, variable in enumerate(order)}
     waiting: list[list[_Bucket]] = [[] for _ in range(len(order) + 1)]
 
@@ -122,4 +113,4 @@ def _eliminate(tables: Sequence[_Bucket], order: Sequence[int], sizes: Sequence[
     assigned: dict[int, Ints] = {}
     for variable, rest, choice in reversed(best):
         assigned[variable] = choice[np.arange(sets), *(assigned[other] for other in rest)]
-    return sum((table.costs for table in waiting[-1]), np.zeros(sets)), assigned
+    return assigned

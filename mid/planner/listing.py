@@ -1,89 +1,110 @@
-"""The price of each option of a decision: the estimate of the plan that pins it, and holds the rest as its recipe."""
+"""The price of each option of a decision: the estimate of the plan that pins it, and holds the rest as its recipe.
 
+The options that could matter are drafted. The others are listed by their quotes, with how far those may be off.
+"""
+
+import math
 from collections.abc import Hashable, Iterator
 from typing import NamedTuple
 
 from tilewright.base.decisions import Option, Rejection
 from tilewright.mid.emit.choices import Question
-from tilewright.mid.planner.selection import Selection, Trial
-from tilewright.mid.planner.tables import Candidate, Table
-from tilewright.mid.planner.tuning import WIDTH, Tuner
+from tilewright.mid.planner.assignment import Trial
+from tilewright.mid.planner.search import Search
+from tilewright.mid.planner.tables import Row
 
+LISTED = 6  # of a long list of options, besides the best of each kind
+DRAFTED = 2  # of those
 MOST_SURROUNDINGS = 8
-MOST_TUNED_TILES = 20_000  # on more, one draft takes seconds, so the decisions that an option raises are not tuned
 
 
 class _Change(NamedTuple):
     """Of the site `offset` places after the pinned one: its row and its wiring, and its row with the pin."""
 
     offset: int
-    before: tuple[Candidate, Hashable]
-    row: Candidate
-
-
-def pinned(selection: Selection, index: int, key: str, value: str) -> Trial:
-    """Decisions that the pin raises, or whose entries it makes illegal, are made afresh. `key` is the table's."""
-
-    trial = selection.trial({index: {**selection.rows[index].picks, key: value}})
-    if trial.rows[index].picks.get(key) == value and all(
-        _holds(selection, site, row, key) for site, row in trial.rows.items()
-    ):
-        return trial
-
-    def table_of(site: int) -> Table:
-        table, row = selection.tables[site], selection.rows[site]
-        return table.holding(row, (key, value)) if site == index else table.holding(row)
-
-    tuner, trial = Tuner(selection, table_of=table_of), selection.trial({index: {}}, table_of)
-    if selection.tables[index].workshop.machine.tile_count > MOST_TUNED_TILES:
-        return trial
-    while (better := tuner.tuned(trial, lambda site, question: True, WIDTH)) is not trial:
-        trial = better
-    return trial
-
-
-def _holds(selection: Selection, site: int, row: Candidate, key: str) -> bool:
-    """Whether a row makes every other decision as the site now does, and meets no new one."""
-    now = selection.rows[site].picks
-    return all(now.get(other) == pick or (other == key and other in now) for other, pick in row.picks.items())
+    before: tuple[Row, Hashable]
+    row: Row
 
 
 class Listing:
     """Equal layers in equal surroundings have equal trials, which are worked out once."""
 
-    def __init__(self, selection: Selection) -> None:
-        self._selection = selection
-        self._known: dict[tuple[Candidate, str, str], list[list[_Change]]] = {}
-
-    def trial(self, index: int, key: str, value: str) -> Trial:
-        selection, wiring = self._selection, self._selection.outline.wiring
-        known = self._known.setdefault((selection.rows[index], key, value), [])
-        for changes in known:
-            if all(
-                0 <= index + c.offset < len(wiring)
-                and (selection.rows[index + c.offset], wiring[index + c.offset]) == c.before
-                for c in changes
-            ):
-                rows = {index + change.offset: change.row for change in changes}
-                return Trial(selection.score_with(rows), {}, rows)
-        trial = pinned(selection, index, key, value)
-        if len(known) < MOST_SURROUNDINGS:
-            known.append(
-                [_Change(site - index, (selection.rows[site], wiring[site]), row) for site, row in trial.rows.items()]
-            )
-        return trial
+    def __init__(self, search: Search) -> None:
+        self._plan, self._records = search.plan, search.records
+        self._changes: dict[tuple[Row, str, str], list[list[_Change]]] = {}
+        self._quoted: dict[tuple[Row, str], dict[str, Option | None]] = {}
 
     def priced(self, index: int, question: Question) -> Iterator[Option | Rejection]:
-        selection, now = self._selection, self._selection.score
-        for value in question.options:
-            if value == question.chosen:
-                yield Option(value, now.cycles)
+        plan, now = self._plan, self._plan.score
+        if (key := (plan.rows[index], question.key)) not in self._quoted:
+            self._quoted[key] = dict(self._by_quote(index, question))
+        yield Option(plan.rows[index].picks[question.key], now.cycles)
+        for value, quoted in self._quoted[key].items():
+            if quoted:
+                yield quoted
                 continue
-            trial = self.trial(index, question.key, value)
+            trial = self._trial(index, question.key, value)
             if trial.score.broken_pins > now.broken_pins:
                 yield Rejection(value, "it rules out a pin")
             elif trial.score.overflow and not now.overflow:
-                needed = int(selection.need_with(trial.rows).max()) + trial.score.permanent
-                yield Rejection(value, f"it needs about {needed:,} bytes on a tile, of {selection.capacity:,}")
+                needed = int(plan.need_with(trial.rows).max()) + trial.score.permanent
+                yield Rejection(value, f"it needs about {needed:,} bytes on a tile, of {plan.capacity:,}")
             else:
-                yield Option(value, trial.score.cycles)
+                yield Option(value, trial.score.cycles, doubt=self._doubt(trial, index, question.key))
+
+    def _by_quote(self, index: int, question: Question) -> Iterator[tuple[str, Option | None]]:
+        """The options other than the chosen one, with None for those that are to be drafted."""
+        plan, row = self._plan, self._plan.rows[index]
+        chosen, options = row.picks[question.key], question.options
+        if not question.is_quoted:
+            yield from ((value, None) for value in options if value != chosen)
+            return
+        plan.tables[index].quote(row, plan.tariff)
+        ranking, options, record = (
+            question.rankings[plan.tariff],
+            question.options,
+            self._records[plan.tables[index], question.key],
+        )
+        own, room = options.index(chosen) if chosen in options else ranking.best, plan.capacity
+        stake = plan.stake(index)
+        positions = ranking.order.tolist() if isinstance(options, list | tuple) else ranking.order[:LISTED].tolist()
+        listed = {options[at]: at for at in reversed([*positions, *ranking.leaders]) if options[at] != chosen}
+        changes = {
+            value: record.forecast(chosen, value, ranking.cycles[at] - ranking.cycles[own])
+            for value, at in listed.items()
+        }
+        for rank, value in enumerate(sorted(changes, key=changes.__getitem__)):
+            cycles = max(ranking.cycles[listed[value]], ranking.cycles[own])
+            doubt = record.error(ranking.doubt * cycles) + ranking.doubt * stake
+            if (rank < DRAFTED or ranking.doubt >= 1) and changes[value] < max(doubt, row.cycles / 4):
+                yield value, None
+            elif math.isfinite(cycles) and ranking.footprint[listed[value]] <= room:
+                yield (
+                    value,
+                    Option(value, plan.score.cycles + max(round(changes[value]), 0), doubt=max(math.ceil(doubt), 1)),
+                )
+
+    def _doubt(self, trial: Trial, index: int, key: str) -> int:
+        """A pin has the search settle the decisions that it raises or upsets, which here have their first answers."""
+        doubt = 0.0
+        for site, row in trial.rows.items():
+            held = self._plan.rows[site].picks
+            fresh = (own for own, pick in row.picks.items() if held.get(own) != pick and (site, own) != (index, key))
+            if any(len(row.questions[own].options) != 1 for own in fresh):
+                doubt += max(row.moving / 4, 1)
+        return math.ceil(doubt)
+
+    def _trial(self, index: int, key: str, value: str) -> Trial:
+        plan, wiring = self._plan, self._plan.graph.wiring
+        known = self._changes.setdefault((plan.rows[index], key, value), [])
+        for changes in known:
+            sites = ((index + change.offset, change.before) for change in changes)
+            if all(site < len(wiring) and (plan.rows[site], wiring[site]) == before for site, before in sites):
+                rows = {index + change.offset: change.row for change in changes}
+                return Trial(plan.score_with(rows), rows)
+        trial = plan.trial({index: {**plan.rows[index].picks, key: value}}, forced=(index, key))
+        if len(known) < MOST_SURROUNDINGS:
+            known.append(
+                [_Change(site - index, (plan.rows[site], wiring[site]), row) for site, row in trial.rows.items()]
+            )
+        return trial

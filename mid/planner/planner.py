@@ -1,195 +1,204 @@
-"""From a graph to a plan on one machine, with the record of every decision."""
+"""From a graph and the user's constraints to a plan on the best area, with the record of every decision."""
 
-import math
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
-from functools import cached_property
+from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple
 
 from tilewright.base.decisions import Decision, Option, Rejection
-from tilewright.base.errors import InvalidProgram
-from tilewright.frontend.graph.ir import Value
-from tilewright.machine.description import Machine
-from tilewright.mid.cost.schedule import with_sends_overlapped
-from tilewright.mid.emit.choices import Chooser
-from tilewright.mid.emit.constraints import Constraint, Violation
-from tilewright.mid.emit.draft import Placed
-from tilewright.mid.emit.names import Names
-from tilewright.mid.ir.steps import Plan, Repeat, Statement
-from tilewright.mid.planner.fragment import Fragment, draft_site
+from tilewright.base.errors import Error, listing
+from tilewright.machine.description import LARGE_MACHINE, Machine
+from tilewright.mid.emit.constraints import AREA, GENERAL, Constraint, Constraints, Violation
+from tilewright.mid.ir.steps import Plan
+from tilewright.mid.ir.traffic import forget_overlays
+from tilewright.mid.planner import area
+from tilewright.mid.planner.assembly import assemble, draft_all, own_keys
+from tilewright.mid.planner.assignment import Score, Trial
+from tilewright.mid.planner.keys import Keys
 from tilewright.mid.planner.listing import Listing
 from tilewright.mid.planner.search import Search
-from tilewright.mid.planner.selection import Selection, Trial
-from tilewright.mid.planner.sites import Outline
-from tilewright.mid.planner.tables import Table, Workshop
+from tilewright.mid.sites.facts import Facts
+from tilewright.mid.sites.graph import SiteGraph
 
-STILL_GAINING = 0.98
+CLOSE = 1.05  # areas whose plans lie within this ratio of the best get the whole effort
 
 
 class Rival(NamedTuple):
-    """A plan that differs in one open decision, and in what follows from that."""
+    """A plan on some `area` that has this `value` for a decision, and differs from the best there by a `trial`."""
 
     key: str
     value: str
+    area: str
     trial: Trial
-
-
-class Unalike(InvalidProgram):
-    """Sites share a table, though drafting tells them apart by some fact that their likeness lacks."""
-
-    def __init__(self, sites: Sequence[int]) -> None:
-        super().__init__("a site's draft differs from its table's row")
-        self.sites = sites
 
 
 class Planner:
     def __init__(
-        self,
-        outline: Outline,
-        machine: Machine,
-        constraints: Mapping[str, Constraint],
-        progress: Callable[[int, int], None],
+        self, facts: Facts, machine: Machine, asked: Constraints, effort: float, progress: Callable[[int, int], None]
     ) -> None:
-        self.outline, self.machine, self.constraints, self.progress = outline, machine, constraints, progress
-        workshop, shared = Workshop(outline.facts, machine), dict[Hashable, Table]()
-        tables = []
-        for site, likeness in zip(outline.sites, outline.likenesses, strict=True):
-            own = {key: constraints[key] for key in site.keys if key in constraints}
-            key = (likeness, tuple(map(own.get, site.keys)))
-            tables.append(shared.get(key) or shared.setdefault(key, Table(workshop, site, own)))
-        self._start(tables, [{}] * len(tables), machine.tensor_bytes)
+        self.facts, self.machine, self._asked, self._effort, self._progress = facts, machine, asked, effort, progress
+        self._graph = SiteGraph(facts)
+        self._keys = Keys(self._graph)
+        self._constraints = asked.by_key(valid := self._keys.valid, self._keys.methods)
+        self._constraints |= self._keys.implied(self._constraints)
+        self._area_asked, self._unknown = self._constraints.pop(AREA, None), asked.unknown_entries(valid)
+        self._searches: dict[str, Search] = {}
+        areas = self._areas()
+        close = (each for each in areas if self._search(each).plan.score <= self._nearly(areas[0]))
+        self._finalists = sorted(close if areas[1:] else areas, key=self._finished)
+        self.area = self._finalists[0]
+        self.replanned()
+        self._require_partials(asked.pins.get("partials", "auto"))
+        if any(search.machine.tile_count > LARGE_MACHINE for search in self._searches.values()):
+            forget_overlays()
 
     @property
-    def selection(self) -> Selection:
-        return self._search.selection
-
-    @property
-    def bound(self) -> int:
-        return min(self._search.bound, self.selection.score.cycles)
-
-    @property
-    def has_open_decisions(self) -> bool:
-        return self._search.has_open_decisions
-
-    def search(self, start: Mapping[str, str] | None = None) -> None:
-        """As an effort of 0 does: from the first options, or from the plan that the choices in `start` make."""
-        if start:
-            keys = map(
-                zip, (site.keys for site in self.outline.sites), (table.site.keys for table in self.selection.tables)
-            )
-            self._start(
-                self.selection.tables,
-                [{shared: start[key] for key, shared in own if key in start} for own in keys],
-                self.selection.capacity,
-            )
-        self._search.run()
-        self._changed()
-
-    def widen(self, effort: float) -> None:
-        self._search.widen(effort)
-        self._changed()
-
-    def take_better_options(self) -> None:
-        """A listed price tunes the readers too, which the search does not. On a mesh, where one move can cost many
-        times what a like one does, that finds gains which the search misses."""
-        selection, before = self.selection, math.inf
-        while selection.is_legal and selection.score.cycles < STILL_GAINING * before:
-            before = selection.score.cycles
-            for rival in self.rivals(before - 1):
-                if (trial := selection.trial(rival.trial.picks)).score < selection.score:
-                    selection.adopt(trial)
-            self._changed()
-
-    def tighten(self, excess: int) -> bool:
-        """Leaves the next search less room than this plan was thought to need, unless that is hopeless."""
-        if self.selection.score.overflow:
-            return False
-        self._start(
-            self.selection.tables, [row.picks for row in self.selection.rows], self.selection.peak_bytes - excess
-        )
-        return True
+    def search(self) -> Search:
+        return self._searches[self.area]
 
     def plan(self, rival: Rival | None = None) -> Plan:
-        fragments = self._drafted(rival.trial) if rival else self._fragments
-        blocks: list[list[Statement]] = [[]]
-        outputs = {}
-        for fragment in fragments:
-            region = fragment.site.region
-            blocks[-1] += fragment.draft.steps
-            if region.kind == "enter":
-                blocks.append([])
-            elif region.kind == "leave" and (body := region.nodes[0].body):
-                steps = tuple(blocks.pop())
-                blocks[-1].append(Repeat(body.index.name, body.count, steps))
-            elif fragment.output:
-                outputs[region.output] = fragment.output
-        loads = tuple(load for fragment in fragments for load in fragment.draft.loads)
-        steps, cycles = with_sends_overlapped(blocks[0], self.machine), sum(each.cycles for each in fragments)
-        cycles += self.machine.launch_cycles * bool(fragments)
-        if cycles != (rival.trial if rival else self.selection).score.cycles:
-            raise InvalidProgram("the planner's tables and its plan disagree on the estimate")
-        idioms = tuple(idiom for fragment in fragments for idiom in fragment.draft.idioms)
-        return Plan(self.outline.facts.graph, self.machine, loads, steps, outputs, cycles, idioms)
+        search = self._searches[rival.area] if rival else self.search
+        return assemble(search, draft_all(search, rival.trial.rows if rival else {}))
+
+    def tighten(self, excess: int) -> bool:
+        """Searches again with less room than this plan was thought to need, unless that is hopeless."""
+        if (plan := self.search.plan).score.overflow:
+            return False
+        self.search.start(self.choices(), plan.peak_bytes - excess)
+        self.search.run(self._effort)
+        self.replanned()
+        return True
+
+    def rivals(self) -> Iterator[Rival]:
+        """The other areas that came close, and then the trials that came closest at their sites."""
+        for other in self._finalists[1:]:
+            yield Rival(AREA, other, other, Trial(self._searches[other].plan.score, {}))
+        where, search = self.area, self.search
+        close = ((t.score.cycles - own[0].score.cycles, i, t) for i, own in search.trials.items() for t in own[1:])
+        for _, index, old in sorted(close, key=lambda each: each[0]):
+            trial, now = search.plan.trial(old.picks), search.plan.rows[index].picks
+            changed = (key for key, value in trial.rows[index].picks.items() if now.get(key, value) != value)
+            if (key := next(changed, None)) and trial.score.faults <= search.plan.score.faults:
+                yield Rival(own_keys(search, index)[key], trial.rows[index].picks[key], where, trial)
+
+    def adopt(self, rival: Rival) -> None:
+        self.area = rival.area
+        self.search.plan.adopt(rival.trial)
 
     def choices(self) -> dict[str, str]:
         return {decision.key: decision.chosen for decision in self.decisions(priced=False)}
 
-    def unmet(self) -> dict[str, Violation]:
-        return {key: why for fragment in self._fragments for key, why in fragment.draft.chooser.unmet().items()}
+    def replanned(self) -> list[str]:
+        """The recipe's entries that the plan does not follow, other than those pinned over."""
+        return self._asked.excuse(self._unknown | _violations(self.search))
 
-    def decisions(self, priced: bool = True) -> Iterator[Decision]:
-        listing = Listing(self.selection)
-        for index, (fragment, row) in enumerate(zip(self._fragments, self.selection.rows, strict=True)):
-            if priced:
-                self.progress(index, len(self._fragments))
-            for own, shared in zip(fragment.draft.chooser.questions.values(), row.questions.values(), strict=True):
-                found = list(listing.priced(index, shared)) if priced else []
-                options = [each for each in found if isinstance(each, Option)]
-                options.sort(key=lambda option: (option.estimate, option.value != own.chosen))
-                rejected = [Rejection(*pair) for pair in own.rejected.items() if priced]
-                rejected += [each for each in found if isinstance(each, Rejection)]
-                yield Decision(own.key, own.chosen, tuple(options), tuple(rejected), own.rounding, own.origin, own.axes)
+    def decisions(self, priced: bool = True) -> list[Decision]:
+        decisions = list(decisions_of(self.search, self._progress if priced else None))
+        if area.ladder(self.machine)[1:]:
+            is_followed = self._area_asked and self._area_asked.value == self.area
+            origin = self._area_asked.origin if self._area_asked and is_followed else "search"
+            options = sorted(self._area_options(), key=lambda option: option.estimate) if priced else ()
+            decisions.insert(0, Decision(AREA, self.area, tuple(options), origin=origin))
+        return decisions
 
-    def rivals(self, most_cycles: float) -> list[Rival]:
-        """Those that are estimated at `most_cycles` or less, the best first."""
-        selection, listing, close = self.selection, Listing(self.selection), []
-        for index, (fragment, row) in enumerate(zip(self._fragments, selection.rows, strict=True)):
-            for key, question in zip(fragment.draft.chooser.questions, row.questions.values(), strict=True):
-                for value in (value for value in question.open if value != question.chosen):
-                    held = listing.trial(index, question.key, value)
-                    if held.score.cycles <= most_cycles:
-                        trial = selection.trial({site: changed.picks for site, changed in held.rows.items()})
-                        if trial.score[:3] <= selection.score[:3]:
-                            close.append(Rival(key, value, trial))
-        return sorted(close, key=lambda rival: rival.trial.score.cycles)
-
-    def adopt(self, rival: Rival) -> None:
-        self.selection.adopt(rival.trial)
-        self._changed()
-
-    def _start(self, tables: Sequence[Table], picks: Sequence[Mapping[str, str]], capacity: int) -> None:
-        self._search = Search(Selection.of_picks(self.outline, tables, picks, capacity), self.progress)
-        self._changed()
-
-    def _changed(self) -> None:
-        vars(self).pop("_fragments", None)
-
-    @cached_property
-    def _fragments(self) -> list[Fragment]:
-        return self._drafted(Trial(self.selection.score, {}, {}))
-
-    def _drafted(self, trial: Trial) -> list[Fragment]:
-        """Each site's row again, under the site's own names."""
-        fragments, placed, names = [], dict[Value, Placed](), Names()
-        for index, (site, table) in enumerate(zip(self.outline.sites, self.selection.tables, strict=True)):
-            row, own_key = (
-                trial.rows.get(index, self.selection.rows[index]),
-                dict(zip(table.site.keys, site.keys, strict=True)),
+    def _require_partials(self, kind: str) -> None:
+        """The plain pin yields where a product cannot follow it. If none can, it is a mistake."""
+        questions = (question for row in set(self.search.plan.rows) for question in row.questions.values())
+        offered = {
+            option for question in questions if question.key.endswith(".partials") for option in question.options
+        }
+        if kind != "auto" and offered and kind not in offered:
+            raise Error(
+                f"no product can keep its partial sums in {kind}", help=f"valid here: {listing(sorted(offered))}"
             )
-            constraints = {own_key[key]: constraint for key, constraint in table.constraints.items()}
-            chooser = Chooser(constraints, {own_key[key]: value for key, value in row.picks.items()})
-            inputs = {value: placed[value] for value in site.inputs if value in placed}
-            fragments.append(draft_site(self.outline.facts, self.machine, site, inputs, chooser, names))
-            placed |= fragments[-1].draft.placed
-            if fragments[-1].cycles != row.cycles or len(chooser.questions) != len(row.questions):
-                raise Unalike([at for at, each in enumerate(self.selection.tables) if each is table])
-        return fragments
+
+    def _areas(self) -> list[str]:
+        """The best first."""
+        areas, asked, machine = area.ladder(self.machine), self._area_asked, self.machine
+        if asked and (problem := area.fault(machine, asked.value)):
+            # An area that a recipe brings from a larger machine is planned again, as the recipe may suit this one.
+            self._unknown[AREA], asked = Violation(asked, problem), None
+        if asked and (asked.origin == "pin" or not self._asked.pins or self._suits_pins(asked.value)):
+            return [asked.value]
+        # A constraint that names tiles, or lets `all` of them work, is made of the machine as the user gave it.
+        names_tiles = any(
+            own.insists and key.rpartition(".")[2] not in GENERAL for key, own in self._constraints.items()
+        )
+        if machine.dram or names_tiles or not areas[1:]:  # banks lie where they do, whatever corner is used
+            return areas[-1:]
+        loaded = self.facts.all_loaded
+        roomy = [each for each in areas if area.corner(machine, each).tile_count * machine.tensor_bytes >= loaded]
+        return area.walk(roomy or areas[-1:], self.facts.most_points, self._search)
+
+    def _nearly(self, where: str) -> Score:
+        score = self._search(where).plan.score
+        return score._replace(cycles=int(score.cycles * CLOSE) + 1)
+
+    def _suits_pins(self, where: str) -> bool:
+        (search := self._search(where)).run(0)
+        return not (search.plan.score.broken_pins or search.plan.score.overflow)
+
+    def _search(self, where: str) -> Search:
+        if where not in self._searches:
+            self._searches[where] = self._new_search(where, self._constraints)
+        return self._searches[where]
+
+    def _new_search(self, where: str, constraints: Mapping[str, Constraint]) -> Search:
+        return Search(
+            self._graph, self._keys, area.corner(self.machine, where), constraints, self._effort, self._progress
+        )
+
+    def _finished(self, where: str) -> Score:
+        search, effort = self._search(where), self._effort
+        search.run(effort)
+        if search.plan.score.broken_pins:
+            broken = [key for key, own in _violations(search).items() if own.constraint.origin == "pin"]
+            # A decision may arise only in plans far from those tried. It was listed by the plan without its pin.
+            free = self._new_search(where, {key: own for key, own in self._constraints.items() if key not in broken})
+            free.run(effort)
+            again = self._new_search(where, self._constraints)
+            again.start({decision.key: decision.chosen for decision in decisions_of(free)})
+            again.run(effort)
+            self._searches[where] = min(search, again, key=lambda each: each.plan.score)
+        return self._searches[where].plan.score
+
+    def _area_options(self) -> Iterator[Option]:
+        """Each other area that was tried is priced by its own plan, since few of this one's decisions would hold."""
+        for where, search in self._searches.items():
+            score = search.plan.score
+            if where == self.area or not score.overflow:
+                yield Option(where, score.cycles, doubt=(where != self.area) * round(area.DOUBT * score.cycles))
+
+
+def decisions_of(search: Search, progress: Callable[[int, int], None] | None = None) -> Iterator[Decision]:
+    """With their options priced, if there is a `progress` to report that to."""
+    prices = Listing(search)
+    for index, row in enumerate(search.plan.rows):
+        own = own_keys(search, index)
+        if progress:
+            progress(index, len(search.tables))
+        for key, question in row.questions.items():
+            found = list(prices.priced(index, question)) if progress else []
+            options = sorted((each for each in found if isinstance(each, Option)), key=lambda option: option.estimate)
+            rejected = (
+                [Rejection(*pair) for pair in _renamed(question.rejected, search, index).items()] if progress else []
+            )
+            rejected += [each for each in found if isinstance(each, Rejection)]
+            rest = (question.rounding, question.origin, tuple(question.axes))
+            yield Decision(own[key], row.picks[key], tuple(options), tuple(rejected), *rest)
+
+
+def _renamed(reasons: Mapping[str, str], search: Search, index: int) -> dict[str, str]:
+    """Reasons quote the values of the first site of their table."""
+    first, site = search.tables[index].site, search.graph.sites[index]
+    if first is site or not reasons:
+        return dict(reasons)
+    names = {old.name: new.name for old, new in zip(first.roles, site.roles, strict=True)} | own_keys(search, index)
+    return {value: "`".join(names.get(part, part) for part in reason.split("`")) for value, reason in reasons.items()}
+
+
+def _violations(search: Search) -> dict[str, Violation]:
+    found: dict[str, Violation] = {}
+    for index, row in enumerate(search.plan.rows):
+        own = own_keys(search, index) if row.violations else {}
+        reasons = _renamed({key: violation.reason for key, violation in row.violations.items()}, search, index)
+        found |= {own[key]: violation._replace(reason=reasons[key]) for key, violation in row.violations.items()}
+    return found

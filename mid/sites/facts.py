@@ -1,9 +1,8 @@
 """What the planner knows about a graph before it chooses anything."""
 
-import copy
 import math
-from collections import ChainMap, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import takewhile
@@ -30,6 +29,26 @@ class Usage(NamedTuple):
     is_attended: bool = False
 
 
+def is_immediate(node: Node, operand: Value, is_literal: bool, is_index: bool) -> bool:
+    """Whether an operand is a number in a kernel's code, or only moves an address."""
+    if node.family == "index":
+        return is_index
+    if node.family == "update":
+        return is_literal and operand not in node.operands[:2]
+    if node.family == "attention":
+        return is_literal and operand.dtype.format.is_integer
+    return is_literal and node.family == "elementwise"
+
+
+def looped_axes(node: Node, passes: Callable[[Value], int | None]) -> int:
+    """How many leading axes of its first operand an `index` or an `update` takes one slice of in each pass."""
+    if node.family == "index":
+        return 1
+    x, block, *starts = node.operands
+    axes = zip(starts, block.shape, x.shape[:-1], strict=False)
+    return sum(takewhile(bool, (length == 1 and 0 < (passes(start) or 0) <= whole for start, length, whole in axes)))
+
+
 class Facts:
     def __init__(self, graph: Graph, samples: Mapping[Node, Sample]) -> None:
         self.graph = graph
@@ -52,18 +71,6 @@ class Facts:
         self.idioms: dict[Node, Idiom] = {}  # by each member that computes, and by the whole op
         self.homes: dict[Value, Value] = {}
         self.usages: dict[Value, Usage] = {}
-        self.unshared: set[int] = set()  # the sites that each get a table of their own
-
-    def extended(self) -> "Facts":
-        """A copy that can be told of further values, such as the blocks of a pass."""
-        more = copy.copy(self)
-        for table in ("maker", "readers", "constants", "_views"):
-            setattr(more, table, ChainMap({}, getattr(self, table)))
-        return more
-
-    def add_view(self, value: Value, of: Value, ops: ShapeOps) -> None:
-        base, leading = self.resolve(of)
-        self._views[value] = (base, leading + ops)
 
     def add_siblings(self, family: Siblings) -> None:
         weights, matrices = family.weights.result, family.weights.operands
@@ -92,20 +99,6 @@ class Facts:
                 self.readers[base].append(idiom.whole)
         return True
 
-    def made_by_members(self, member: Node) -> list[Value]:
-        """What it reads of the other members of its idiom."""
-        bases = (self.resolve(value)[0] for value in member.operands)
-        return [
-            base for base in bases if base in self.maker and self.idioms.get(self.maker[base]) is self.idioms[member]
-        ]
-
-    def members(self, nodes: Sequence[Node]) -> tuple[Node, ...]:
-        """The nodes of the graph that a step works for, where it may work for a merged product or an idiom."""
-        if nodes and (idiom := self.idioms.get(nodes[0])) and nodes[0] is idiom.whole:
-            return (*(node for node in reversed(idiom.members) if node in self.idioms), *nodes[1:])
-        family = self.siblings.get(nodes[0]) if nodes else None
-        return family.members if family and nodes[0] is family.product else tuple(nodes)
-
     def resolve(self, value: Value) -> tuple[Value, ShapeOps]:
         """The value that is stored or loaded for this one, and the shape ops that lead from it."""
         return self._views.get(value, (value, ()))
@@ -119,26 +112,14 @@ class Facts:
         home = self.home(self.resolve(value)[0])
         return self.home(self.graph.state.get(home, home)) is not home
 
-    def is_kept(self, value: Value) -> bool:
-        """Whether it is a state, or memory that an `update` may write in place."""
-        return value in self.maker and self.maker[value].family in ("state", "update")
-
     def holder(self, value: Value) -> Value:
         """The value whose memory may be read for this one: a slice, or a cast that is put off, has none of its own."""
         base = self.resolve(value)[0]
         node = self.maker.get(base)
         return self.holder(node.operands[0]) if node and (node.family == "index" or node.record.converts) else base
 
-    def looped_axes(self, node: Node) -> int:
-        """How many leading axes of its first operand an `index` or an `update` takes one slice of in each pass."""
-        if node.family == "index":
-            return 1
-        x, block, *starts = node.operands
-        slices = (
-            length == 1 and self.passes.get(start, math.inf) <= whole
-            for start, length, whole in zip(starts, block.shape, x.shape[:-1], strict=False)
-        )
-        return sum(takewhile(bool, slices))
+    def is_immediate(self, node: Node, operand: Value) -> bool:
+        return is_immediate(node, operand, self.literal(operand) is not None, operand in self.passes)
 
     def is_leaf(self, value: Value) -> bool:
         """Whether the host provides it."""
@@ -201,7 +182,8 @@ class Facts:
             loops = tuple(dict.fromkeys(index for operand in node.operands for index in self.constants[operand]))
             self.constants.update({value: loops for value in node.results if value.type.elements})
         elif view := node.record.view:
-            self.add_view(node.result, node.operands[0], view(node.use))
+            base, leading = self.resolve(node.operands[0])
+            self._views[node.result] = (base, leading + view(node.use))
 
     def _mark_needed(self, nodes: Sequence[Node]) -> None:
         for node in reversed(nodes):

@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 
 from tilewright.frontend.graph.ir import Node, Value
-from tilewright.mid.sites.facts import Facts, Usage
+from tilewright.mid.sites.facts import Facts, Usage, looped_axes
 from tilewright.mid.sites.regions import Region, carried
 
 
@@ -77,7 +77,7 @@ def _note_usage(facts: Facts, node: Node) -> None:
         if node.family == "attention":
             usage = usage._replace(is_attended=True)
         elif value.shape == state.shape:
-            by_loops = facts.looped_axes(node)
+            by_loops = looped_axes(node, facts.passes.get)
             usage = usage._replace(looped=max(usage.looped, by_loops))
             for axis, start in enumerate(node.operands[2:]):
                 if (

@@ -46,7 +46,7 @@ def _with_idioms(facts: Facts, regions: Sequence[Region]) -> list[Region]:
     """Tells the facts which ops are spelled out, and has the last region of each read what the whole op would."""
     extra = {}
     for idiom in filter(facts.add_idiom, find_idioms(facts.graph)):
-        operands = [value for value in idiom.whole.operands if not is_immediate(facts, idiom.whole, value)]
+        operands = [value for value in idiom.whole.operands if not facts.is_immediate(idiom.whole, value)]
         extra[idiom.members[-1]] = _bases(facts, operands)
     added = ([value for node in region.nodes for value in extra.get(node, ())] for region in regions)
     return [replace(r, reads=(*r.reads, *more)) if more else r for r, more in zip(regions, added, strict=True)]
@@ -82,17 +82,6 @@ def _with_siblings(facts: Facts, regions: Sequence[Region]) -> list[Region]:
     return [replace(r, reads=r.reads + extra[r.nodes[0]]) if r.nodes and r.nodes[0] in extra else r for r in regions]
 
 
-def is_immediate(facts: Facts, node: Node, operand: Value) -> bool:
-    """Whether an operand is a number in a kernel's code, or only moves an address."""
-    if node.family == "index":
-        return operand in facts.passes
-    if node.family == "update":
-        return operand not in node.operands[:2] and facts.literal(operand) is not None
-    if node.family == "attention":
-        return operand.dtype.format.is_integer and facts.literal(operand) is not None
-    return node.family == "elementwise" and facts.literal(operand) is not None
-
-
 def _bases(facts: Facts, values: Sequence[Value]) -> tuple[Value, ...]:
     bases = (facts.resolve(value)[0] for value in values if value.type.elements)
     return tuple(dict.fromkeys(bases))
@@ -102,7 +91,7 @@ def _scope(facts: Facts, nodes: Sequence[Node], passes: int, hoisted: set[Node])
     for chain in _chains(facts, [node for node in nodes if node in facts.on_device and node not in hoisted]):
         head, body = chain[0], chain[0].body
         operands = _bases(
-            facts, [value for node in chain for value in node.operands if not is_immediate(facts, node, value)]
+            facts, [value for node in chain for value in node.operands if not facts.is_immediate(node, value)]
         )
         if body is None:
             yield Region("chain", tuple(chain), operands, passes)

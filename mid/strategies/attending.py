@@ -15,11 +15,14 @@ from tilewright.frontend.graph.ir import Node, Value
 from tilewright.mid.emit.draft import Draft
 from tilewright.mid.emit.epilogue import OpenKernel
 from tilewright.mid.emit.homes import row_grains
+from tilewright.mid.emit.lookahead import chain_after
+from tilewright.mid.emit.paging import CROWDED
 from tilewright.mid.emit.tiling.body import Body
 from tilewright.mid.ir import grids
 from tilewright.mid.ir.layout import Layout, Partition, project, split, stacked, widened, with_cuts
 from tilewright.mid.ir.steps import Tensor
-from tilewright.mid.strategies.owners import choose_grid, grid_partition
+from tilewright.mid.strategies.collectives import Summing
+from tilewright.mid.strategies.gathering import choose_gatherers
 from tilewright.mid.strategies.precision import choose_partials
 from tilewright.ops.kernel import Input, one_stage
 from tilewright.ops.rowwise.attention_routines import Dealt, Sight
@@ -112,7 +115,7 @@ class Attending:
         call = self._call_fields(sight) | {"scratch": [self._scratch(sight.block, partials, keeps_result=False)]}
         attrs = self._attrs(sight, partials, offset) | {"carries": True}
         self._call("flash", [q, k, v, *carried, *offset, *mask], carried, attrs, call)
-        return Partials(carried[0], carried[1], (ceil_div(self._keys, sight.block) + 1) * body.passes, bool(offset))
+        return Partials(carried[0], carried[1], (ceil_div(self._keys, sight.block) + 1) * body.count, bool(offset))
 
     @property
     def _keys(self) -> int:
@@ -145,13 +148,16 @@ class Attending:
         return q, self._keyed(1), self._keyed(2), self._offset(sight), self._mask(sight)
 
     def _choose_block(self) -> int:
-        options = list(dict.fromkeys(str(min(block, self._keys)) for block in BLOCKS))
+        """The first guess has scores that leave most of a tile to the operands."""
+        rows = math.prod(cuts.largest for cuts in self.space.cuts[:5])
+        blocks = sorted(BLOCKS, key=lambda block: max(CROWDED * rows * block * F32.size, self.draft.tariff.room))
+        options = list(dict.fromkeys(str(min(block, self._keys)) for block in blocks))
         key = f"{self.node.result.name}.block"
         return min(self._keys, int(self.draft.chooser.decide(key, options, fault=grids.count_fault, rounding=True)))
 
     def _sight(self, block: int) -> Sight:
         causal, rest, shape = self.node.attrs["causal"], self.node.operands[3:], self.space.shape
-        offset = self.draft.facts.literal(rest[0]) if causal else None
+        offset = self.draft.site[rest[0]].literal if causal else None
         offset = None if offset is None else int(offset)
         return Sight(Dealt(*shape[3:5]), Dealt(*shape[5:]), block, causal, offset, len(rest) > causal)
 
@@ -214,10 +220,12 @@ class Partials(NamedTuple):
 def merged(draft: Draft, node: Node, partials: Partials) -> OpenKernel:
     results, name, (count, *shape) = partials.results, node.result.name, partials.results.partition.shape
     grains = row_grains(len(shape), results.layout.panel or 4)
-    first = [grids.spell(results.partition.parts[1:])] if count == 1 else []
-    owners = grid_partition(
-        choose_grid(draft, f"{name}.owners", tuple(shape), grains, first=first), tuple(shape), grains
-    )
+
+    def summing() -> Summing:
+        chain = chain_after(draft, node, tuple(shape), (Reshape(node.result.shape),))
+        return Summing(results.dtype, results.layout.panel, grains, "sum", chain)
+
+    owners = choose_gatherers(draft, name, results.layout, grains, summing)
     kernel = OpenKernel(draft, Layout(owners, results.layout.panel))
     for tensor, own in ((results, owners), (partials.totals, widened(project(owners, QUERY_AXES), 2))):
         layout = Layout(Partition((split(count), *own.cuts), own.owners), tensor.layout.panel)

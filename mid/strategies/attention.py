@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Mapping
-from functools import lru_cache
+from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -10,27 +11,27 @@ from tilewright.base.arrays import Shape, ceil_div
 from tilewright.base.dtypes import DType
 from tilewright.frontend.graph.ir import Node
 from tilewright.machine.description import Machine
-from tilewright.machine.pricing import price
-from tilewright.mid.cost import costs
+from tilewright.mid.cost.quotes import Quote
 from tilewright.mid.emit.draft import Draft
 from tilewright.mid.emit.epilogue import OpenKernel, Strategy
+from tilewright.mid.emit.lookahead import Head
 from tilewright.mid.emit.paging import CROWDED
 from tilewright.mid.emit.tiling.body import Body
 from tilewright.mid.emit.tiling.cuts import Along, Cut, Tiling, choose_block, crowding
 from tilewright.mid.emit.tiling.passes import Passes
 from tilewright.mid.ir import grids
-from tilewright.mid.ir.layout import Layout, Partition, even, project, split, widened, with_cuts
+from tilewright.mid.ir.layout import Layout, Owners, Partition, project, split, widened, with_cuts
+from tilewright.mid.ir.shards import Shards
 from tilewright.mid.ir.view import compose
 from tilewright.mid.strategies.attending import BLOCKS, KEY_AXES, Attending, Heads, KeyStore, Progress, merged
 from tilewright.mid.strategies.precision import expected_partials
-from tilewright.ops.blocks import Block
-from tilewright.ops.kernel import Signature, one_stage
+from tilewright.mid.strategies.space import Read, Space, Work
+from tilewright.ops.index_map import reshaped
 from tilewright.ops.rowwise.attention_routines import Dealt, Sight
 from tilewright.ops.views import Reshape, with_rank
 
 METHODS = ("plain", "flash")
 ROUNDS = (8, 1, 4, 16, 32)
-SHORTLIST = 6
 _MASK, _RESULT = -2, -1  # their positions among the operands and the result
 
 
@@ -45,7 +46,7 @@ def _start(draft: Draft, node: Node) -> OpenKernel | Tiling:
     With DRAM, passes cut the batch, then the key heads, and then the queries.
     """
     name, whole, (q, k, *_) = node.result.name, _describe(node), node.operands
-    is_found = node in draft.facts.idioms
+    is_found = node in draft.site.idioms
     is_flash = is_found or draft.chooser.decide(f"{name}.method", METHODS[::-1], rounding=True) == "flash"
     extents, page = (*k.shape[:-2], whole.queries), draft.machine.dram.page[0] if draft.machine.dram else 1
     *heads, queries = choose_block(draft, node, extents, (*(1 for _ in extents[1:]), page))
@@ -81,11 +82,15 @@ def _attend(draft: Draft, node: Node, is_flash: bool, progress: Progress) -> Ope
     problem = _describe(node)
     keys = _choose_keys(draft, node, problem) if is_flash else problem.keys
     if keys == problem.keys:
-        return Attending(draft, node, problem, *_choose_tiles(draft, node, problem, is_flash), progress).open(is_flash)
+        return Attending(
+            draft, node, problem, *_choose_tiles(draft, node, problem, is_flash, progress.whole), progress
+        ).open(is_flash)
     passes = Passes(draft, node, Tiling([_cut(node, -2, dict.fromkeys((1, 2, _MASK), keys), of_mask=-1)]))
     body, block, problem = passes.body, passes.head, problem._replace(keys=keys)
-    progress = progress._replace(sweeps=(*progress.sweeps, (body.cursors[0], body.passes, -keys)))
-    attending = Attending(body, block, problem, *_choose_tiles(body, block, problem, is_flash), progress)
+    progress = progress._replace(sweeps=(*progress.sweeps, (body.cursors[0], body.count, -keys)))
+    attending = Attending(
+        body, block, problem, *_choose_tiles(body, block, problem, is_flash, progress.whole), progress
+    )
     partials = attending.accumulate(body, node)
     passes.repeat()
     return merged(draft, node, partials)
@@ -114,24 +119,66 @@ def _choose_keys(draft: Draft, node: Node, problem: Heads) -> int:
     return int(draft.chooser.decide(key, options, fault=fault, rounding=True))
 
 
-def _choose_tiles(draft: Draft, node: Node, problem: Heads, is_flash: bool) -> tuple[Partition, KeyStore]:
-    name, tiles, in_place = node.result.name, draft.machine.tile_count, _where_keys_lie(draft, node, problem)
-    axes = "batch x key heads x their groups x queries x keys"
-    is_state = draft.facts.home(draft.facts.holder(node.operands[1])) in draft.facts.graph.state
-    options = [*_shortlist(draft.machine, problem, expected_partials(draft, node, name), is_flash)]
-    if in_place:
-        options.insert(0 if is_state else len(options), "producer")
-    grid = draft.chooser.decide(
-        f"{name}.tiles",
-        options,
-        fault=lambda text: grids.fault(text, problem[:5], (1,) * 5, tiles, axes),
-        axes=axes.split(" x "),
-        rounding=True,
+@dataclass(frozen=True)
+class _Attention(Work):
+    """Its space is the batch, the key heads, a group, the queries, the keys and a value's features, which stay whole.
+
+    It is priced as `flash` in which each key is seen by the share `seen` of the queries. A Sum stands for its merge.
+    """
+
+    seen: float = 1
+    room: int = 0  # for scores
+    is_flash: bool = True
+
+    def head(self, space: Shards, dtype: DType) -> Head:
+        queries, keys = space.sizes[3:5]
+        blocks = -(-keys // np.clip(self.room // math.prod(space.sizes[:4]), BLOCKS[-1], BLOCKS[0]))
+        return super().head(space, dtype)._replace(arguments=(blocks, np.ceil(blocks * queries * self.seen), keys))
+
+    def besides(self, machine: Machine, space: Shards) -> Quote:
+        *rows, keys, features = space.sizes
+        scores = np.minimum(keys, BLOCKS[-1]) + features if self.is_flash else 2 * keys
+        return Quote(0, 0, math.prod(rows) * scores * self.partials.size)
+
+
+def _work(draft: Draft, node: Node, problem: Heads, is_flash: bool, whole: Heads) -> Work:
+    extents, panel, dtype = (*problem[:5], problem.features[1]), draft.machine.panel(problem.dtype), problem.dtype
+    axes = ((0, 1, 2, 3), (0, 1, 4), (0, 1, 4))
+    reads = (reshaped(at, extents, *own, uncut=(problem.features[at == 2],)) for at, own in enumerate(axes))
+    partials, sight = (
+        expected_partials(draft, node, node.result.name),
+        Sight(Dealt(1, 1), Dealt(1, 1), 1, False, None, False),
     )
-    return in_place if grid == "producer" and in_place else _on_grid(draft, node, problem, grids.read(grid))
+    return _Attention(
+        extents=extents,
+        grains=(1, 1, 1, 1, 1, extents[-1]),
+        named=tuple(enumerate(("batch", "key heads", "their groups", "queries", "keys"))),
+        reads=tuple(Read(read, dtype, panel, draft.site[node.operands[read.position]].is_constant) for read in reads),
+        writes=(0, 1, 2, 3, 5),
+        dtype=dtype,
+        partials=partials,
+        panel=panel,
+        routine="flash",
+        attrs=(("sight", sight), ("reads", dtype), ("partials", partials)),
+        seen=1 - min(whole.queries / whole.keys, 1) / 2 * node.attrs["causal"],
+        room=draft.tariff.room // CROWDED // partials.size,
+        is_flash=is_flash,
+    )
 
 
-def _on_grid(draft: Draft, node: Node, problem: Heads, parts: Shape) -> tuple[Partition, KeyStore]:
+def _choose_tiles(draft: Draft, node: Node, problem: Heads, is_flash: bool, whole: Heads) -> tuple[Partition, KeyStore]:
+    space, words = Space(draft, node, node.result.name, _work(draft, node, problem, is_flash, whole)), {}
+    if in_place := _where_keys_lie(draft, node, problem):
+        words["producer"] = partial(
+            space.quote_of, grids.spell([*in_place[0].parts[:2], 1, 1, in_place[0].parts[-1]]), 1, 2
+        )
+    grid = space.choose("tiles", True, words)
+    if grid == "producer" and in_place:
+        return in_place
+    return _on_grid(draft, node, problem, grids.read(grid), space.choose_owners((*grids.read(grid), 1), "tiles"))
+
+
+def _on_grid(draft: Draft, node: Node, problem: Heads, parts: Shape, owners: Owners) -> tuple[Partition, KeyStore]:
     def dealt(most: int) -> Shape:
         lengths = zip(problem[3:5], parts[3:], strict=True)
         rounds = [
@@ -144,7 +191,8 @@ def _on_grid(draft: Draft, node: Node, problem: Heads, parts: Shape) -> tuple[Pa
     if len(shapes) > 1:
         options = list(dict.fromkeys(shapes[dealt(most)] for most in ROUNDS))
         rounds = draft.chooser.decide(f"{node.result.name}.rounds", options, fault=grids.count_fault, rounding=True)
-    space = even((*problem[:3], *dealt(int(rounds))), (*parts[:3], 1, parts[3], 1, parts[4]), (1,) * 7)
+    cuts = map(split, (*problem[:3], *dealt(int(rounds))), (*parts[:3], 1, parts[3], 1, parts[4]))
+    space = Partition(tuple(cuts), owners)
     layout = Layout(widened(project(space, KEY_AXES), 1), draft.machine.panel(problem.dtype))
     return space, KeyStore(layout, (0, 1, 2, 3, 4))
 
@@ -172,39 +220,12 @@ def _where_keys_lie(draft: Draft, node: Node, problem: Heads) -> tuple[Partition
     return space, KeyStore(placed.tensor.layout, (*named, *(axis for axis in range(last + 1) if axis not in named)))
 
 
-@lru_cache(maxsize=1 << 8)
-def _shortlist(machine: Machine, problem: Heads, partials: DType, is_flash: bool) -> tuple[str, ...]:
-    """The best grids by a rough price, which knows nothing of masks, nor of where the operands are."""
-    dtype, grains = problem.dtype, (1, 1, 1, 1, machine.panel(problem.dtype) or 1)
-    candidates = grids.all_grids(tuple(map(ceil_div, problem[:5], grains)), machine.tile_count)
-    *heads, queries, keys = grids.shard_sizes(candidates, problem[:5], (1,) * 5).T
-    q, result = (Block(dtype, (*heads, 1, queries, n)) for n in problem.features)
-    k, v = (Block(dtype, (*heads[:2], keys, n)) for n in problem.features)
-    sight = Sight(Dealt(1, 1), Dealt(1, 1), 1, False, None, False)
-    kernel = one_stage("flash", 3, dtype, sight=sight, reads=dtype, partials=partials)
-    cycles = price(machine, kernel, Signature((q, k, v), (result,), result), (1, queries, keys)).cycles
-    tiles, count = candidates.prod(axis=1), candidates[:, -1]
-    fetched = (q.elements + k.elements + v.elements) * dtype.size
-    cycles = cycles + costs.rough_sum(machine, result._replace(dtype=partials), count, tiles)
-    scores = q.rows * (np.minimum(keys, BLOCKS[-3]) if is_flash else 2 * keys)
-    memory = fetched + (result.elements + scores) * partials.size
-    ranking = np.lexsort((memory, cycles + costs.rough_move(machine, fetched, tiles), memory > machine.tensor_bytes))
-    pattern = (candidates[:, -2:] > 1) @ np.array([1, 2])
-    roomy = ranking[memory[ranking] <= 0.7 * machine.tensor_bytes]
-    chosen = [
-        *ranking[:SHORTLIST],
-        *ranking[np.unique(pattern[ranking], return_index=True)[1]],
-        *roomy[:2],
-        memory.argmin(),
-    ]
-    return tuple(dict.fromkeys(grids.spell(candidates[index]) for index in chosen))
-
-
 CHOICES = (
     "method",
     "passes",
     "keys",
     "tiles",
+    "placement",
     "rounds",
     "block",
     "partials",

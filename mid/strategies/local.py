@@ -1,22 +1,36 @@
 """Ops that need no other tile once their operands are in place: elementwise ones, and those on whole rows."""
 
 import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import ClassVar
 
 from msgspec.structs import replace
 
 from tilewright.base.arrays import Shape, ceil_div
-from tilewright.frontend.graph.ir import Node
+from tilewright.base.dtypes import DType
+from tilewright.frontend.graph.ir import Node, Value
+from tilewright.mid.cost import rough
+from tilewright.mid.cost.quotes import Quote, Stake
+from tilewright.mid.emit.arrival import spilling
 from tilewright.mid.emit.draft import Draft
-from tilewright.mid.emit.epilogue import OpenKernel, Strategy, view_of
+from tilewright.mid.emit.epilogue import OpenKernel, Strategy
+from tilewright.mid.emit.followers import broadcasts, view_of
 from tilewright.mid.emit.homes import page_grains
-from tilewright.mid.emit.paging import CROWDED, prefers_dram
-from tilewright.mid.emit.tiling.cuts import Started, Tiling, block_of, crowding, cuts_by_broadcasting
+from tilewright.mid.emit.lookahead import Head
+from tilewright.mid.emit.tiling.cuts import Started, Tiling, block_of, cuts_by_broadcasting
 from tilewright.mid.ir import grids
 from tilewright.mid.ir.layout import Layout
-from tilewright.mid.ir.view import View
-from tilewright.mid.strategies.owners import choose_grid, grid_partition, where_produced
+from tilewright.mid.ir.shards import Shards, on_first_tiles
+from tilewright.mid.ir.view import View, compose
+from tilewright.mid.strategies.owners import grid_partition, names_of_axes, where_produced
+from tilewright.mid.strategies.space import Read, Space, Work
 from tilewright.mid.strategies.split_rows import choose_split, start_split
-from tilewright.ops.views import ShapeOps, with_rank
+from tilewright.ops.index_map import Projection
+from tilewright.ops.kernel import Input, Ref, Scalar
+from tilewright.ops.rules import with_length
+from tilewright.ops.views import Reshape, ShapeOps, with_rank
 
 BLOCKS = (16384, 65536, 2048, 1024)  # elements on a tile, in one pass of a stream
 
@@ -28,7 +42,7 @@ def _whole_axis(node: Node) -> int | None:
 def _refusal(domain: Layout, view: View, node: Node) -> str | None:
     name = node.result.name
     for value in node.operands:
-        if view.inverse(with_rank(value.shape, len(view.shape)).shape) is None:
+        if not broadcasts(view, value):
             return f"`{value.name}` does not broadcast along the producer's axes"
     if (block := node.result.dtype.format.block) and node.result.shape:
         last = len(view.source_shape) - 1
@@ -41,44 +55,104 @@ def _refusal(domain: Layout, view: View, node: Node) -> str | None:
     return None
 
 
+@dataclass(frozen=True)
+class _Local(Work):
+    args: tuple[Ref, ...] = ()
+
+    is_placed: ClassVar[bool] = False
+
+    def head(self, space: Shards, dtype: DType) -> Head:
+        own = super().head(space, dtype)
+        return own._replace(stage=replace(own.stage, args=self.args))
+
+
+def _describe(draft: Draft, node: Node, grains: Shape, panel: int = 0) -> Work:
+    shape, dtype, reads, args = node.result.shape or (1,), node.result.dtype, list[Read](), list[Ref]()
+    for position, value in enumerate(node.operands):
+        if draft.site.is_immediate(node, value):
+            args.append(Scalar(0, value.dtype))
+            continue
+        padded = with_rank(value.shape, len(shape))
+        axes = tuple(axis if extent == shape[axis] else None for axis, extent in enumerate(padded.shape))
+        args.append(Input(len(reads)))
+        reads.append(Read(Projection(position, (padded,), axes), value.dtype, panel, draft.site[value].is_constant))
+    return _Local(
+        extents=shape,
+        grains=grains or (1,),
+        named=tuple(enumerate(names_of_axes(shape))),
+        reads=tuple(reads),
+        writes=tuple(range(len(shape))),
+        dtype=dtype,
+        partials=dtype,
+        panel=panel,
+        routine=node.record.routine(node.attrs),
+        attrs=tuple(node.attrs.items()),
+        args=tuple(args),
+    )
+
+
+def _quote_in_place(draft: Draft, node: Node, grains: Shape, domain: Layout, space: ShapeOps, source: Value) -> Quote:
+    shape, width = node.result.shape or (1,), draft.machine.grid[0]
+    lying = rough.seen_through(domain, compose(domain.partition.shape, (*space, Reshape(shape)))[0], width)
+    parts = lying.parts or tuple(map(ceil_div, shape, lying.sizes))
+    axes = (
+        own._replace(size=size)
+        for own, size in zip(on_first_tiles(shape, (1,) * len(shape), parts, width).axes, lying.sizes, strict=True)
+    )
+    work = _describe(draft, node, grains, domain.panel)
+    return Space(draft, node, "", work).quote_on(Shards(tuple(axes), width), node.operands.index(source))
+
+
+def _quote_streamed(draft: Draft, node: Node, grains: Shape, full: list[Value]) -> Quote:
+    """Its transfers go on beside its calls. What would otherwise be in SRAM makes a detour through DRAM."""
+    work, values = _describe(draft, node, grains), (*full, node.result)
+    paging = sum(spilling(draft, value) for value in values)
+    detours = sum(spilling(draft, value) for value in values if not draft.is_paged(draft.site.resolve(value)[0]))
+    storing = spilling(draft, node.result) * draft.is_paged(node.result)  # which the other options leave out
+    return Quote(max(Space(draft, node, "", work).least_cycles, paging) + detours - storing)
+
+
 def _start(draft: Draft, node: Node) -> Started:
-    result, machine = node.result, draft.machine
-    grains = list(page_grains(machine, result.shape, result.dtype))
-    if (axis := _whole_axis(node)) is not None:
-        if node.record.moments and (stages := choose_split(draft, node, axis)) != (1,):
-            return start_split(draft, node, axis, stages)
-        grains[axis] = result.shape[axis]
+    result, machine, axis = node.result, draft.machine, _whole_axis(node)
+    grains = page_grains(machine, result.shape, result.dtype)
+    grains = grains if axis is None else with_length(grains, axis, result.shape[axis])
     # What this region has just made comes first.
     full = [value for value in node.operands if value.type.elements == result.type.elements]
     recency = {value: position for position, value in enumerate(draft.placed)}
-    full.sort(key=lambda value: -recency.get(draft.facts.resolve(value)[0], -1))
-    produced = where_produced(draft, node, full, _refusal)
-    readers = draft.facts.readers[result]
-    feeds_product = any(reader and reader.family == "product" for reader in readers)
-    source = draft.locate(node.operands[0])
-    deferrable = node.record.converts and feeds_product and len(readers) == 1 and source and not source.cast
-    first, last = ["producer"] * bool(produced), ["consumer"] * bool(deferrable and not result.dtype.format.block)
-    share = crowding(machine, (*full, result))
-    if machine.dram and (result.type.elements > machine.tile_count * BLOCKS[2] or share > 1):
-        (first if prefers_dram(draft.facts, machine, result) or share > CROWDED / 2 else last).append("streamed")
-    owners = choose_grid(draft, f"{result.name}.owners", result.shape, tuple(grains), first=first, last=last)
+    full.sort(key=lambda value: -recency.get(draft.site.resolve(value)[0], -1))
+    produced, words = where_produced(draft, node, full, _refusal), dict[str, Callable[[], Quote]]()
+    choices = Space(draft, node, result.name, _describe(draft, node, grains))
+    if produced:
+        words["producer"] = partial(_quote_in_place, draft, node, grains, *produced)
+    feeds_product, source = "product" in draft.site[result].readers, draft.locate(node.operands[0])
+    may_wait = node.record.converts and draft.site[result].readers == ("product",) and not result.dtype.format.block
+    if may_wait and source and not source.cast:  # what that adds to the product shows only in its draft
+        words["consumer"] = lambda: draft.tariff.best(choices.quote()) + Quote(1)
+    if machine.dram and result.shape:
+        words["streamed"] = partial(_quote_streamed, draft, node, grains, full)
+    if axis is not None and node.record.moments:
+        stages = choose_split(draft, node, axis, lambda: draft.tariff.best(choices.quote_with(words)))
+        if stages != (1,):
+            return start_split(draft, node, axis, stages)
+    owners = choices.choose("owners", False, words)
     if owners == "consumer" and source:
         draft.placed[result] = replace(source, cast=node)
         return None
 
     if owners == "streamed":
-        return _streamed(draft, node, tuple(grains))
+        return _streamed(draft, node, grains)
 
     space: ShapeOps = ()
     if owners == "producer" and produced:
-        domain, space = produced
+        domain, space, _ = produced
     else:
-        domain = Layout(grid_partition(owners, result.shape, tuple(grains)))
+        domain = Layout(grid_partition(owners, result.shape, grains))
     panel = machine.panel(result.dtype) if len(domain.partition.shape) > 1 else 0
     may_reorder = node.record.converts or owners != "producer"
     in_panels = False
     if feeds_product and panel and not domain.panel and may_reorder:
-        in_panels = draft.chooser.decide(f"{result.name}.order", ["rows", "panels"]) == "panels"
+        stake = partial(Stake, 0) if owners == "producer" else None
+        in_panels = draft.chooser.decide(f"{result.name}.order", ["rows", "panels"], stake=stake) == "panels"
     # A cast can write another order than it reads; other kernels have their operands delivered in it.
     if in_panels and not node.record.converts:
         domain = Layout(domain.partition, panel)
@@ -109,7 +183,7 @@ def _streamed(draft: Draft, node: Node, grains: Shape) -> Tiling:
 
 def _attach(kernel: OpenKernel, node: Node, space: ShapeOps) -> None:
     if node.record.moments:  # on record, so that a plan which is held to this one keeps its bits
-        choose_split(kernel.draft, node, node.index_map.whole[0], may_split=False)
+        choose_split(kernel.draft, node, node.index_map.whole[0], None)
     _add(kernel, node, space)
 
 

@@ -1,6 +1,7 @@
 """The decision of which tiles do a piece of work."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 
 from tilewright.base.arrays import Shape
 from tilewright.frontend.graph.ir import Node, Value
@@ -27,11 +28,16 @@ def choose_grid(
     tiles = draft.machine.tile_count
     options = tuple(dict.fromkeys((*first, *grids.even_grids(shape, grains, tiles, ratio), *last)))
     options = tuple(filter(is_worthwhile, options)) or options[:1]
-    axes = f"the parts of each axis of [{', '.join(map(str, shape))}]"
-    names = ("rows", "columns") if len(shape) == 2 else [f"axis{axis}" for axis in range(len(shape))]
-    return draft.chooser.decide(
-        key, options, fault=lambda text: grids.fault(text, shape, grains, tiles, axes), rounding=rounding, axes=names
-    )
+    fault = partial(grid_fault, shape=shape, grains=grains, tiles=tiles)
+    return draft.chooser.decide(key, options, fault=fault, rounding=rounding, axes=names_of_axes(shape))
+
+
+def names_of_axes(shape: Shape) -> tuple[str, ...]:
+    return ("rows", "columns") if len(shape) == 2 else tuple(f"axis{axis}" for axis in range(len(shape)))
+
+
+def grid_fault(text: str, shape: Shape, grains: Shape, tiles: int) -> str | None:
+    return grids.fault(text, shape, grains, tiles, f"the parts of each axis of [{', '.join(map(str, shape))}]")
 
 
 def grid_partition(text: str, shape: Shape, grains: Shape) -> Partition:
@@ -40,8 +46,8 @@ def grid_partition(text: str, shape: Shape, grains: Shape) -> Partition:
 
 def where_produced(
     draft: Draft, node: Node, operands: Sequence[Value], refusal: Callable[[Layout, View, Node], str | None]
-) -> tuple[Layout, ShapeOps] | None:
-    """The layout of the first of `operands` that `node` can work on without moving it, and how it sees it."""
+) -> tuple[Layout, ShapeOps, Value] | None:
+    """Of the first of `operands` that `node` can work on in place: its layout, how the node sees that, and itself."""
     rank = max(len(value.shape) for value in node.operands)
     for value in operands:
         placed = draft.locate(value)
@@ -49,5 +55,5 @@ def where_produced(
             layout = Layout(placed.tensor.partition, placed.tensor.layout.panel)
             view, remaining = compose(layout.partition.shape, (*placed.ops, with_rank(value.shape, rank)))
             if not remaining and view.is_one_to_one and not refusal(layout, view, node):
-                return layout, view.as_ops
+                return layout, view.as_ops, value
     return None

@@ -1,20 +1,26 @@
 """The Sum: partial results that lie on different tiles become one, in one or more stages."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 
 import numpy as np
 
 from tilewright.base.arrays import Shape
+from tilewright.base.lazy import lazy
 from tilewright.frontend.graph.ir import Node
+from tilewright.mid.cost.quotes import Quote
 from tilewright.mid.emit.draft import Draft
 from tilewright.mid.emit.epilogue import OpenKernel
+from tilewright.mid.emit.lookahead import Chain, chain_after
 from tilewright.mid.ir import grids
-from tilewright.mid.ir.layout import Layout, Partition, arranged, project, split, spread, with_cuts
+from tilewright.mid.ir.layout import Layout, Partition, project, split, with_cuts
+from tilewright.mid.ir.shards import Shards, shards_of
 from tilewright.mid.ir.steps import Tensor
+from tilewright.mid.strategies.collectives import Summing, by_collective
+from tilewright.mid.strategies.gathering import choose_gatherers, scattered
 from tilewright.mid.strategies.lanes import Lanes, next_lanes
-from tilewright.mid.strategies.owners import choose_grid, grid_partition
 from tilewright.mid.strategies.setting_up import transfer_setter
 from tilewright.ops.index_map import Monoid
 from tilewright.ops.kernel import Kernel, one_stage
@@ -23,7 +29,6 @@ from tilewright.ops.views import Reshape
 
 CHOICES = ("collective", "group", "stages", "owners", "fusion")
 COLLECTIVES = ("scatter", "star", "tree", "chain", "two-phase")
-MANY_TILES = 2_000  # beyond which a scatter's messages go so far that chains are the better first guess
 
 
 @dataclass
@@ -52,18 +57,38 @@ class Sum:
         if partition.parts[0] == 1:  # an accumulator that has all of its result
             return self._open([self.partials], project(partition, tuple(range(1, len(partition.cuts)))))
         if self.draft.machine.topology:
-            is_constrained = any(
-                f"{self.name}.{choice}" in self.draft.chooser.constraints for choice in ("stages", "owners")
-            )
-            is_far = self.draft.machine.tile_count > MANY_TILES and not is_constrained
-            collective = self._decide("collective", COLLECTIVES[::-1] if is_far else COLLECTIVES)
-        if collective == "scatter":
-            return self._scatter()
-        return self._along_lanes(collective)
+            constraints, machine = self.draft.chooser.constraints, self.draft.machine
+            asked = (constraints.get(f"{self.name}.{choice}") for choice in ("stages", "owners"))
 
-    def _decide(self, choice: str, options: tuple[str, ...]) -> str:
-        key = f"{self.name}.{choice}"
-        return self.draft.chooser.decide(key, options, rounding=self.rounds, about=self.partials.partition)
+            def quote() -> Quote:
+                cycles = by_collective(machine, self._summing, self._blocks)
+                return Quote(np.hstack([cycles[name] for name in COLLECTIVES]), kinds=np.arange(len(COLLECTIVES)))
+
+            modes = {"auto": COLLECTIVES[:1]} if any(each and each.insists for each in asked) else {}
+            collective = self.draft.choose(
+                f"{self.name}.collective", COLLECTIVES, quote, modes=modes, rounding=self.rounds
+            )
+        return self._scatter() if collective == "scatter" else self._along_lanes(collective)
+
+    @property
+    def chain(self) -> Chain:
+        space = (*self.node.index_map.to_result, Reshape(self.node.result.shape))
+        return chain_after(self.draft, self.node, self.partials.partition.shape[1:], space)
+
+    @lazy
+    def _summing(self) -> Summing:
+        return Summing(self.partials.dtype, self.partials.layout.panel, self.grains, self.method, self.chain)
+
+    @property
+    def _blocks(self) -> Shards:
+        """With the partials of each as its copies."""
+        return shards_of(self.partials.partition, self.draft.machine.grid[0], is_stack=True)
+
+    def _quote_stages(self, options: Sequence[str]) -> Quote:
+        stagings = list(map(grids.read, options))
+        stages = [(at, n, math.prod(own[:turn])) for at, own in enumerate(stagings) for turn, n in enumerate(own)]
+        option, fan_in, before = np.array(stages).T
+        return Quote(np.bincount(option, self._summing.scattering(self.draft.machine, self._blocks, fan_in, before)))
 
     def _scatter(self) -> OpenKernel:
         """Each stage's result is shared out among all the tiles that took part."""
@@ -74,23 +99,16 @@ class Sum:
             valid = valid and math.prod(grids.read(text)) == count and 1 not in grids.read(text)
             return None if valid else f"the stages' fan-ins, each at least 2, must multiply to the {count} partials"
 
-        chosen = self.draft.chooser.decide(
-            f"{name}.stages",
-            _stagings(count, self.partials.largest.elements < count),
-            fault=fault,
-            rounding=self.rounds,
-        )
-        before = self.partials.partition
+        options = _stagings(count)
+        quote = partial(self._quote_stages, options)
+        chosen = self.draft.choose(f"{name}.stages", options, quote, fault=fault, rounding=self.rounds)
         for fan_in in grids.read(chosen)[:-1]:
-            gathered = _scattered(self.partials.partition, fan_in, self.grains[-1] if self.grains else 1)
+            gathered = scattered(self.partials.partition, fan_in, self.grains)
             count //= fan_in
             self.stages += (Joining((fan_in,) * count),)
             self._close_stage([self._gather(gathered)], with_cuts(gathered, 0, split(count, count)))
         self.stages += (Joining((count,)),)
-        shape = before.shape[1:]
-        subdivisions = _subdivisions(before.parts, shape, self.grains)
-        owners = choose_grid(self.draft, f"{name}.owners", shape, self.grains, first=subdivisions)
-        partition = grid_partition(owners, shape, self.grains)
+        partition = choose_gatherers(self.draft, name, self.partials.layout, self.grains, lambda: self._summing)
         return self._open([self._gather(Partition((split(count), *partition.cuts), partition.owners))], partition)
 
     def _along_lanes(self, collective: str) -> OpenKernel:
@@ -123,7 +141,7 @@ class Sum:
 
         options = [str(root), *(str(length) for length in (root // 2, 2 * root) if 2 < length < line)]
         key, rounding = f"{self.name}.group", self.method == "sum"
-        group = int(self.draft.chooser.decide(key, options, fault=fault, rounding=rounding, about=partition))
+        group = int(self.draft.chooser.decide(key, options, fault=fault, rounding=rounding))
         return balanced if group == root else next_lanes(machine, partition, 0, group, 1)
 
     def _gather(self, partition: Partition) -> Tensor:
@@ -148,35 +166,11 @@ class Sum:
 
 
 @lru_cache(maxsize=1 << 10)
-def _stagings(count: int, are_small: bool) -> tuple[str, ...]:
-    """One stage, the most even two, and one for each prime factor.
-
-    Partials with fewer elements than there are of them leave tiles idle in one stage, so two are tried first.
-    """
-    divisors = [d for d in range(2, math.isqrt(count) + 1) if count % d == 0]
-    primes, rest = [], count
+def _stagings(count: int) -> tuple[str, ...]:
+    """One stage, any two, and one for each prime factor."""
+    divisors, primes, rest = grids.divisors(count)[1:], [], count
     for divisor in divisors:
         while rest % divisor == 0:
             primes.append(divisor)
             rest //= divisor
-    two = [(count // divisor, divisor) for divisor in divisors[-1:]]
-    stagings = [*two, (count,)] if are_small else [(count,), *two]
-    return tuple(dict.fromkeys(map(grids.spell, [*stagings, [*primes, rest] if rest > 1 else primes])))
-
-
-@lru_cache(maxsize=1 << 10)
-def _scattered(partials: Partition, fan_in: int, column_grain: int) -> Partition:
-    count = partials.parts[0]
-    tiles = np.moveaxis(partials.tile_grid.reshape(count // fan_in, fan_in, -1), 1, 2)
-    return spread(arranged([split(count, count // fan_in), *partials.cuts[1:]], tiles), column_grain, fixed_axes=1)
-
-
-@lru_cache(maxsize=1 << 10)
-def _subdivisions(parts: Shape, shape: Shape, grains: Shape) -> tuple[str, ...]:
-    """Grids that share each block among the tiles that hold its partials, by columns, by rows, or by both."""
-    count, *blocks = parts
-    if len(shape) < 2:
-        return ()
-    factors = [(rows, count // rows) for rows in range(1, count + 1) if count % rows == 0]
-    options = [grids.spell([*blocks[:-2], blocks[-2] * rows, blocks[-1] * columns]) for rows, columns in factors]
-    return tuple(text for text in options if not grids.fault(text, shape, grains, math.prod(parts), ""))
+    return tuple(dict.fromkeys(map(grids.spell, [[count], *([n, count // n] for n in divisors[:-1]), primes])))

@@ -9,7 +9,7 @@ from tilewright.machine.pricing import has_law
 from tilewright.mid.emit.draft import Draft
 from tilewright.ops.phases import MOST, Phases
 
-KEY_ENDINGS = (".partials", ".phases")
+_PHASES = tuple(str(count) for count in range(1, MOST + 1))
 
 
 @lru_cache(maxsize=1 << 6)
@@ -22,11 +22,8 @@ def _partial_types(machine: Machine, dtype: DType) -> tuple[str, ...]:
 
 def expected_partials(draft: Draft, node: Node, name: str) -> DType:
     """What `choose_partials` will answer, for ranking grids before it is asked."""
-    options, constraint = (
-        _partial_types(draft.machine, node.result.dtype),
-        draft.chooser.constraints.get(f"{name}.partials"),
-    )
-    return DType(constraint.value if constraint and constraint.value in options else options[0])
+    options, asked = _partial_types(draft.machine, node.result.dtype), draft.chooser.expected(f"{name}.partials")
+    return DType(asked if asked and asked in options else options[0])
 
 
 def choose_partials(draft: Draft, node: Node, name: str, arise: bool) -> DType:
@@ -37,12 +34,21 @@ def choose_partials(draft: Draft, node: Node, name: str, arise: bool) -> DType:
     return DType(draft.chooser.decide(key, options, modes={"auto": options[:1]}, rounding=True))
 
 
-def choose_phases(draft: Draft, node: Node, name: str) -> Phases | None:
-    """By default, the fewest that give what all of them would."""
-    if not (multiplier := draft.machine.multiplier) or not node.result.dtype.is_float:
+def _needed_phases(machine: Machine, node: Node) -> Phases | None:
+    """The fewest that give what all of them would."""
+    if not (multiplier := machine.multiplier) or not node.result.dtype.is_float:
         return None
     phases = Phases(MOST, multiplier.left_bits, multiplier.right_bits)
-    needed = phases.needed(*(value.dtype.format for value in node.operands))
-    options = [str(count) for count in range(1, MOST + 1)]
-    chosen = draft.chooser.decide(f"{name}.phases", options, modes={"auto": [str(needed)]}, rounding=True)
+    return phases._replace(count=phases.needed(*(value.dtype.format for value in node.operands)))
+
+
+def expected_phases(draft: Draft, node: Node, name: str) -> Phases | None:
+    phases, asked = _needed_phases(draft.machine, node), draft.chooser.expected(f"{name}.phases")
+    return phases._replace(count=int(asked)) if phases and asked and asked in _PHASES else phases
+
+
+def choose_phases(draft: Draft, node: Node, name: str) -> Phases | None:
+    if not (phases := _needed_phases(draft.machine, node)):
+        return None
+    chosen = draft.chooser.decide(f"{name}.phases", _PHASES, modes={"auto": [str(phases.count)]}, rounding=True)
     return phases._replace(count=int(chosen))

@@ -1,5 +1,6 @@
 """sum, mean, max and min: each tile reduces its shard, and a Sum joins the shards of a split axis."""
 
+from functools import partial
 from typing import Any
 
 from tilewright.base.arrays import Shape
@@ -10,13 +11,14 @@ from tilewright.mid.emit.homes import page_grains, row_grains
 from tilewright.mid.emit.tiling.cuts import Cut, Tiling, choose_block, cut, cuts_of_kept_axes
 from tilewright.mid.emit.tiling.passes import Passes
 from tilewright.mid.ir import grids
-from tilewright.mid.ir.layout import Layout, stacked
+from tilewright.mid.ir.layout import Layout, Partition, split, stacked
 from tilewright.mid.ir.steps import Tensor
 from tilewright.mid.ir.view import compose
 from tilewright.mid.strategies import partials
 from tilewright.mid.strategies.mapped import open_kernel
-from tilewright.mid.strategies.owners import choose_grid, grid_partition
+from tilewright.mid.strategies.owners import names_of_axes
 from tilewright.mid.strategies.partials import Sum
+from tilewright.mid.strategies.space import FIRST, Space, Work, reads_of
 from tilewright.ops.index_map import neutral_of
 from tilewright.ops.kernel import Input, Kernel, StageResult, stage
 from tilewright.ops.tolerance import Joining
@@ -53,7 +55,7 @@ def _accumulated(draft: Draft, node: Node, cuts: list[Cut]) -> OpenKernel:
     join = stage("combine", [Input(1), StageResult(0)], partial_type, method=space.monoid, divisor=1, streamed=False)
     body.compute(Kernel((reduce, join), (StageResult(1),)), [operand, total], [total], layout, [passes.head])
     passes.repeat()
-    return Sum(draft, node, name, total, _grains(node), (), (Joining((body.passes,), chained=True),)).open_last_stage()
+    return Sum(draft, node, name, total, _grains(node), (), (Joining((body.count,), chained=True),)).open_last_stage()
 
 
 def _attrs(node: Node) -> dict[str, Any]:
@@ -66,7 +68,7 @@ def _grains(node: Node) -> Shape:
 
 def _fetch(draft: Draft, node: Node) -> Tensor:
     value, result, space = node.operands[0], node.result, node.index_map
-    shape, axes, tiles, method = space.extents, space.reduced, draft.machine.tile_count, space.monoid
+    shape, axes, method = space.extents, space.reduced, space.monoid
     grains = row_grains(len(shape))
 
     placed = draft.locate(value)
@@ -74,15 +76,32 @@ def _fetch(draft: Draft, node: Node) -> Tensor:
     if placed and not placed.cast and placed.tensor.partition.replicas == 1:
         view, remaining = compose(placed.tensor.partition.shape, placed.ops)
         current = placed.tensor.layout if view.is_identity and not remaining else None
-    unsplit = grids.even_grids(shape, tuple(shape[a] if a in axes else grains[a] for a in range(len(shape))), tiles)
-    in_place = [grids.spell(current.partition.parts)] if current else []
-    first = [text for text in (*in_place, *unsplit[:2]) if not grids.fault(text, shape, grains, tiles, "")]
-    grid = choose_grid(draft, f"{result.name}.grid", shape, grains, first=first, ratio=4, rounding=method == "sum")
-    layout = Layout(grid_partition(grid, shape, grains))
+    partial_type = result.dtype.accumulator if method == "sum" else result.dtype
+    work = Work(
+        extents=shape or (1,),
+        grains=grains or (1,),
+        named=tuple(enumerate(names_of_axes(shape or (1,)))),
+        reads=reads_of(draft, node),
+        writes=space.writes,
+        dtype=result.dtype,
+        partials=partial_type,
+        monoid=method,
+        routine="reduce",
+        attrs=(("divisor", 1), *_attrs(node).items()),
+    )
+    choices, in_place = Space(draft, node, result.name, work), [grids.spell(current.partition.parts)] if current else []
+    legal = (text for text in in_place if not work.fault(text, draft.machine))
+    grid = choices.choose("grid", method == "sum", {text: partial(choices.quote_of, text, 0) for text in legal})
+    parts = grids.read(grid)
+    owners = choices.choose_owners(parts, "grid")
+    layout = Layout(Partition(tuple(map(split, shape, parts, grains)), owners))
     # The grid alone fixes where the reduced axes are cut, and with that the result's bits.
-    if current and in_place == [grid] and all(current.partition.cuts[a] == layout.partition.cuts[a] for a in axes):
+    is_alike = (
+        current and in_place == [grid] and all(current.partition.cuts[a] == layout.partition.cuts[a] for a in axes)
+    )
+    if current and is_alike and draft.chooser.picks.get(f"{result.name}.placement", FIRST) == FIRST:
         layout = current
     return draft.fetch(value, layout, result, route=f"{result.name}.route1")
 
 
-STRATEGIES = {"reduction": Strategy(("passes", "grid", "route1", *partials.CHOICES), _start)}
+STRATEGIES = {"reduction": Strategy(("passes", "grid", "placement", "route1", *partials.CHOICES), _start)}

@@ -13,7 +13,8 @@ from tilewright.base.dtypes import F32, I32, DType
 from tilewright.frontend.graph.ir import Node
 from tilewright.machine.description import LARGE_MACHINE, Machine
 from tilewright.mid.emit.draft import Draft, Placed
-from tilewright.mid.emit.epilogue import OpenKernel, Strategy, view_of
+from tilewright.mid.emit.epilogue import OpenKernel, Strategy
+from tilewright.mid.emit.followers import view_of
 from tilewright.mid.emit.homes import page_grains
 from tilewright.mid.emit.tiling.cuts import Tiling, choose_block, cut, cuts_of_kept_axes
 from tilewright.mid.ir import grids
@@ -94,7 +95,7 @@ def _open_topk(draft: Draft, node: Node) -> OpenKernel:
     key, is_worthwhile = f"{node.result.name}.owners", _spreads_enough(draft.machine, most, 0)
     owners = choose_grid(draft, key, value.shape, grains, first=first, ratio=2, is_worthwhile=is_worthwhile)
     domain, space = (
-        produced if owners == "producer" and produced else (Layout(grid_partition(owners, value.shape, grains)), ())
+        produced[:2] if owners == "producer" and produced else (Layout(grid_partition(owners, value.shape, grains)), ())
     )
     kernel = OpenKernel(draft, domain)
     _attach_topk(kernel, node, space)
@@ -110,7 +111,7 @@ def _attach_topk(kernel: OpenKernel, node: Node, space: ShapeOps) -> None:
     method = draft.chooser.decide(f"{name}.select", tuple(METHODS))
     lists = _selected(domain, axis, search.k)
     kernel.arguments = selection_work(
-        domain, view, axis, search.k, method, search.attrs(True)["largest"], draft.facts.samples.get(node)
+        domain, view, axis, search.k, method, search.attrs(True)["largest"], draft.site.samples.get(node)
     )
     final = domain.parts[axis] == 1
     fused = bool(kernel.stages)

@@ -18,7 +18,7 @@ from tilewright.mid.emit.tiling.copies import copy_by
 from tilewright.mid.ir import grids
 from tilewright.mid.ir.layout import Layout, Partition, even, project, split
 from tilewright.mid.ir.steps import Indexing, Load, Paging, Tensor
-from tilewright.mid.sites.facts import Usage
+from tilewright.mid.sites.facts import looped_axes
 from tilewright.mid.strategies.owners import choose_grid
 from tilewright.mid.strategies.structure import fill, new_home, sliced
 from tilewright.ops.dense.update import Reach
@@ -30,8 +30,8 @@ KEYS_ON_A_TILE = 16  # the first guess: one block of a matrix unit
 
 def _place(draft: Draft, node: Node) -> None:
     """The axis that fills up is dealt to its tiles in rounds, so that a short cache still keeps them all at work."""
-    state, usage = node.result, draft.facts.usages.get(node.result, Usage())
-    if choose_memory(draft.facts, draft.machine, draft.chooser, state):
+    state, usage = node.result, draft.site[node.result].usage
+    if choose_memory(draft.site, draft.machine, draft.chooser, state):
         _settle(draft, state, draft.array(state.name, state.dtype, state.shape, Content(state.name, "stored")))
         return
     shape, grains, filled = state.shape, list(block_grains(state.shape, state.dtype)), usage.filled
@@ -71,14 +71,14 @@ def _by_heads(shape: Shape, grains: list[int], filled: int, tiles: int) -> list[
 
 def _update(draft: Draft, node: Node) -> None:
     (x, block, *starts), result = node.operands, node.result
-    if draft.facts.home(result) is result:
+    if draft.site[result].owns_memory:
         tensor = new_home(draft, result)
         fill(draft, tensor, x, node)
         draft.flush([node])
     else:
         tensor = draft.placed[x].tensor
     draft.placed[result] = Placed(tensor, (Reshape(result.shape),))
-    for index in starts[: draft.facts.looped_axes(node)]:
+    for index in starts[: looped_axes(node, lambda start: draft.site[start].passes)]:
         if (own := sliced(tensor, x, index)) is None:
             break
         tensor = own
@@ -91,7 +91,7 @@ def _write_to_dram(draft: Draft, node: Node, array: Tensor) -> None:
     skipped, strides = len(array.stack), whole_window(array).strides
     shape, corner, given = node.operands[1].shape[skipped:], [0] * len(strides), {}
     for axis, position in enumerate(range(2 + skipped, len(node.operands))):
-        if (literal := draft.facts.literal(node.operands[position])) is None:
+        if (literal := draft.site[node.operands[position]].literal) is None:
             given[position] = strides[axis]
         else:
             validate(node, [np.array(literal) if at == position else None for at in range(len(node.operands))])
@@ -120,7 +120,7 @@ def _write(draft: Draft, node: Node, tensor: Tensor) -> None:
     operands, args = [tensor], list[Ref]()
 
     def argument(start: Value | None) -> int:
-        if (literal := draft.facts.literal(start) if start else 0) is not None:
+        if (literal := draft.site[start].literal if start else 0) is not None:
             args.append(Scalar(literal, I32))
         elif start:
             args.append(Input(len(operands) + 1))

@@ -1,7 +1,5 @@
 """Nodes that compute nothing: concatenation, the ends of loops and their slices, and outputs."""
 
-from collections.abc import Mapping, Sequence
-
 from msgspec.structs import replace
 
 from tilewright.base.arrays import Shape
@@ -16,7 +14,6 @@ from tilewright.mid.emit.tiling.copies import copy_to_array, is_large
 from tilewright.mid.ir.layout import Layout, Partition, split
 from tilewright.mid.ir.steps import Tensor
 from tilewright.mid.ir.view import compose
-from tilewright.mid.sites.in_place import write_backs
 from tilewright.mid.sites.regions import carried
 from tilewright.mid.strategies.owners import choose_grid, grid_partition
 from tilewright.ops.views import Reshape, Slice
@@ -30,7 +27,7 @@ def chosen_layout(draft: Draft, value: Value) -> Layout:
 def new_home(draft: Draft, value: Value, dtype: DType | None = None) -> Tensor:
     """Memory that copies are to fill. Where it lives is a decision only for a value that would crowd SRAM."""
     dtype = dtype or value.dtype
-    if is_large(draft, value) and choose_memory(draft.facts, draft.machine, draft.chooser, value):
+    if is_large(draft, value) and choose_memory(draft.site, draft.machine, draft.chooser, value):
         return draft.array(value.name, dtype, value.shape)
     return draft.tensor(value.name, dtype, chosen_layout(draft, value))
 
@@ -59,7 +56,7 @@ def _concat(draft: Draft, node: Node) -> None:
 def _index(draft: Draft, node: Node) -> None:
     """Lays the slices side by side on their owners, so that the loop only moves an address."""
     (value, index), result = node.operands, node.result
-    if draft.facts.home(value) in draft.facts.graph.state and (own := sliced(draft.placed[value].tensor, value, index)):
+    if draft.site[value].lies_in_state and (own := sliced(draft.placed[value].tensor, value, index)):
         draft.placed[result] = Placed(own, (Reshape(result.shape),))
         return
     one = chosen_layout(draft, result).partition
@@ -83,7 +80,7 @@ def sliced(tensor: Tensor, value: Value, index: Value) -> Tensor | None:
 
 def enter_loop(draft: Draft, node: Node) -> None:
     for initial, inside, _, _ in carried(node):
-        if draft.facts.home(inside) is not inside:
+        if not draft.site[inside].owns_memory:
             draft.placed[inside] = draft.placed[initial]
             continue
         target = new_home(draft, inside)
@@ -93,23 +90,22 @@ def enter_loop(draft: Draft, node: Node) -> None:
 
 
 def leave_loop(draft: Draft, node: Node) -> None:
-    write_back(draft, {inside: yielded for _, inside, yielded, _ in carried(node)}, [node])
+    write_back(draft)
     draft.placed |= {after: draft.placed[inside] for _, inside, _, after in carried(node)}
 
 
-def write_back(draft: Draft, successors: Mapping[Value, Value], nodes: Sequence[Node]) -> None:
+def write_back(draft: Draft) -> None:
     """Puts each value's successor in its memory, all at once."""
-    copies, aside = write_backs(draft.facts, successors), {}
-    changed = {old: successors[old] for old in copies}
-    for old, new in changed.items():
-        if copies[old]:
+    successors, nodes, aside = draft.site.successors, draft.site.nodes, {}
+    for old, (new, is_set_aside) in successors.items():
+        if is_set_aside:
             home, name = draft.placed[old].tensor, f"{old.name}, next"
             aside[old] = (
                 draft.array(name, old.dtype, old.shape) if home.in_dram else draft.tensor(name, old.dtype, home.layout)
             )
             fill(draft, aside[old], new, nodes[0])
     draft.flush(nodes)
-    for old, new in changed.items():
+    for old, (new, _) in successors.items():
         home = draft.placed[old].tensor
         if old in aside and home.in_dram:
             new = Value(aside[old].name, old.type)
@@ -121,18 +117,17 @@ def write_back(draft: Draft, successors: Mapping[Value, Value], nodes: Sequence[
     draft.flush(nodes)
 
 
-def ready_output(draft: Draft, name: str) -> Tensor:
+def ready_output(draft: Draft, value: Value) -> Tensor:
     """The host reads shards and reshapes them; any other rearranging is the device's work."""
-    facts = draft.facts
-    value = facts.graph.outputs[name]
-    is_overwritten = facts.is_overwritten(value)
+    site = draft.site
+    name, is_overwritten = site.labels.output, site[value].is_overwritten
     if (placed := draft.locate(value, in_dram=True)) and not is_overwritten:
         view, remaining = compose(placed.tensor.partition.shape, placed.ops)
         if view.is_reshape and not remaining:
             return placed.tensor
     if is_large(draft, value) and draft.locate_in_dram(value):
         array = draft.array(f"{value.name} for output {name}", value.dtype.plain, value.shape)
-        fill(draft, array, value, facts.maker[value])
+        fill(draft, array, value, site.labels.makers[value])
         return array
     grains = row_grains(len(value.shape))
     grid = choose_grid(draft, f"{name}.readout", value.shape, grains)
@@ -141,7 +136,7 @@ def ready_output(draft: Draft, name: str) -> Tensor:
         draft.copy_into(value, tensor := draft.tensor(f"{value.name} for output {name}", value.dtype.plain, layout))
     else:
         tensor = draft.fetch(value, layout, Value(f"output {name}", value.type))
-    draft.flush([facts.maker[value]])
+    draft.flush([site.labels.makers[value]])
     return tensor
 
 

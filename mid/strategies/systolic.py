@@ -1,7 +1,7 @@
 """What the algorithms on a fixed grid of tiles share: equal blocks, padded with zeros, that are worked on in place."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from functools import lru_cache
@@ -18,6 +18,7 @@ from tilewright.machine.fabrics.patterns import Turns
 from tilewright.machine.fabrics.routed import RoutedFabric
 from tilewright.machine.pricing import price
 from tilewright.mid.cost import costs
+from tilewright.mid.cost.quotes import Quote
 from tilewright.mid.emit.draft import Draft, Placed
 from tilewright.mid.ir import grids
 from tilewright.mid.ir.layout import Cuts, Layout, arranged, split
@@ -26,16 +27,46 @@ from tilewright.ops.kernel import Kernel, Signature
 from tilewright.ops.views import Reshape, ShapeOps
 
 
-def choose_rectangle(draft: Draft, key: str, most: Shape, square: bool = False, rounding: bool = False) -> Ints:
-    """`[row, column]`: the tiles of a grid with at `most` so many rows and columns. `all` is the largest."""
-    machine = draft.machine
+def _room(machine: Machine) -> Shape:
     side = math.isqrt(machine.tile_count)
-    room = machine.grid[::-1] if machine.topology else (side, machine.tile_count // side)
-    largest = [min(pair) for pair in zip(room, most, strict=True)]
-    largest = [min(largest)] * 2 if square else largest
-    smaller = (grids.spell([max(1, round(parts / 2 ** (step / 2))) for parts in largest]) for step in (1, 2, 5))
+    return machine.grid[::-1] if machine.topology else (side, machine.tile_count // side)
+
+
+def largest_rectangle(machine: Machine, most: Shape, square: bool = False) -> Shape:
+    """With at `most` so many rows and columns of tiles."""
+    largest = tuple(map(min, _room(machine), most))
+    return (min(largest),) * 2 if square else largest
+
+
+@lru_cache(maxsize=1 << 6)
+def rectangles(machine: Machine, most: Shape, square: bool = False) -> Ints:
+    """`[grid, axis]`: the largest, and then each at which a part of `most` units gets smaller."""
+    largest = largest_rectangle(machine, most, square)
+    if square:
+        return np.repeat(np.arange(largest[0], 0, -1)[:, None], 2, axis=1)
+    table = np.stack(np.meshgrid(*map(grids.useful_parts, most, largest)), axis=-1).reshape(-1, 2)
+    return np.vstack([largest, table[(table != largest).any(axis=1)]])
+
+
+def tiles_of(machine: Machine, rows: int, columns: int) -> Ints:
+    return np.arange(rows)[:, None] * (machine.grid[0] if machine.topology else columns) + np.arange(columns)
+
+
+def choose_rectangle(
+    draft: Draft,
+    key: str,
+    most: Shape,
+    square: bool = False,
+    rounding: bool = False,
+    quote: Callable[[Ints], Quote] | None = None,
+) -> Ints:
+    """`[row, column]`: the tiles of one of the `rectangles`, or else of a few that shrink. `all` is the largest."""
+    machine = draft.machine
+    room, largest = _room(machine), largest_rectangle(machine, most, square)
 
     def fault(text: str) -> str | None:
+        if text == "all":
+            return None
         if problem := grids.fault(text, most, (1, 1), machine.tile_count, "rows x columns of tiles"):
             return problem
         if square and len(set(grids.read(text))) > 1:
@@ -43,11 +74,16 @@ def choose_rectangle(draft: Draft, key: str, most: Shape, square: bool = False, 
         fits = not machine.topology or all(np.less_equal(grids.read(text), room))
         return None if fits else f"the mesh has {room[0]} rows of {room[1]} tiles"
 
-    options = ("all", *dict.fromkeys(text for text in smaller if text != grids.spell(largest)))
-    chosen = draft.chooser.decide(key, options, fault=fault, rounding=rounding, axes=("rows", "columns"))
-    rows, columns = largest if chosen == "all" else grids.read(chosen)
-    width = machine.grid[0] if machine.topology else columns
-    return np.arange(rows)[:, None] * width + np.arange(columns)
+    rest: dict[str, Any] = {"fault": fault, "rounding": rounding, "axes": ("rows", "columns")}
+    if quote:
+        table = rectangles(machine, most, square)
+        chosen = draft.choose(key, lambda: grids.Grids(table[1:], ("all",)), lambda: quote(table), **rest)
+    else:
+        smaller = (tuple(max(1, round(parts / 2 ** (step / 2))) for parts in largest) for step in (1, 2, 5))
+        chosen = draft.chooser.decide(
+            key, ("all", *(grids.spell(n) for n in dict.fromkeys(smaller) if n != largest)), **rest
+        )
+    return tiles_of(machine, *(largest if chosen == "all" else grids.read(chosen)))
 
 
 def block_shape(shape: Shape, grid: Shape, grains: Shape = (1, 1)) -> tuple[int, int]:

@@ -5,8 +5,6 @@ On the device the channels come last, so that a halo is whole words, and one lay
 
 import math
 from dataclasses import dataclass
-from functools import lru_cache
-from typing import Any
 
 import numpy as np
 
@@ -14,45 +12,39 @@ from tilewright.base.arrays import Array, Ints, Shape, ceil_div
 from tilewright.base.dtypes import WORD, DType
 from tilewright.frontend.graph.ir import Node
 from tilewright.machine.description import Machine
-from tilewright.machine.pricing import parts_price, price
-from tilewright.mid.cost import costs
+from tilewright.mid.cost import rough
+from tilewright.mid.cost.quotes import Quote
 from tilewright.mid.emit.draft import Draft
 from tilewright.mid.emit.epilogue import OpenKernel, Strategy
+from tilewright.mid.emit.lookahead import Head
 from tilewright.mid.emit.tiling.cuts import Along, Cut, Tiling, choose_block, cut
-from tilewright.mid.ir import grids
-from tilewright.mid.ir.layout import Cuts, Layout, Partition, arranged, even, project, stacked, with_cuts
+from tilewright.mid.ir.layout import Cuts, Layout, Partition, arranged, project, split, stacked, with_cuts
+from tilewright.mid.ir.shards import Axis, Shards
 from tilewright.mid.ir.steps import Tensor
 from tilewright.mid.strategies import partials
 from tilewright.mid.strategies.halos import halos
 from tilewright.mid.strategies.mapped import is_split, open_kernel
 from tilewright.mid.strategies.precision import choose_partials, expected_partials
+from tilewright.mid.strategies.space import Read, Space, Work
 from tilewright.ops.blocks import Block
 from tilewright.ops.dense.sliding import Slides
 from tilewright.ops.dense.windows import slides_in
-from tilewright.ops.index_map import neutral_of
-from tilewright.ops.kernel import Kernel, Part, Signature, one_stage
+from tilewright.ops.index_map import Projection, neutral_of
+from tilewright.ops.kernel import Kernel, one_stage
 from tilewright.ops.views import Reshape, ShapeOps, Transpose
 
-SHORTLIST = 4  # grids from each rough ranking that are then priced in full
+METHODS = ("direct", "im2col")
 
 
 @dataclass(frozen=True)
-class _Layer:
-    """`space` is the batch, the windows on each axis, the groups, and one group's filters and channels.
+class _Layer(Work):
+    """Its space is the batch, the windows on each axis, the groups, and one group's filters and channels.
 
-    A pool has a group for each channel. A grid names only the axes in `named`.
+    A pool has a group for each channel.
     """
 
-    space: Shape
-    named: tuple[tuple[int, str], ...]
-    lengths: Shape  # of the image's spatial axes
-    slides: Slides
-    reads: DType
-    writes: DType
-    partials: DType
-    routine: str
-    attrs: tuple[tuple[str, Any], ...]  # of its stage
-    has_filters: bool
+    lengths: Shape = ()  # of the image's spatial axes
+    slides: Slides = ()
 
     @property
     def taps(self) -> int:
@@ -63,47 +55,99 @@ class _Layer:
         """The kernel that comes first, if there is one."""
         if self.routine != "patch_gemm":
             return None
-        return one_stage("patches", 1, self.reads, slides=dict(self.attrs)["slides"], group_channels=self.space[-1])
+        return one_stage(
+            "patches", 1, self.reads[0].dtype, slides=dict(self.attrs)["slides"], group_channels=self.extents[-1]
+        )
 
-    def panel(self, machine: Machine, dtype: DType, channels: int) -> int:
-        """Fewer channels than one panel has lie in rows."""
-        return machine.panel(dtype) * (channels >= machine.panel(dtype))
+    @property
+    def shape(self) -> Shape:
+        return (*self.extents[:-3], math.prod(self.extents[-3:-1]))
 
-    def grains(self, machine: Machine) -> Shape:
-        filters, channels = (machine.panel(dtype) or WORD // dtype.size for dtype in (self.writes, self.reads))
-        groups = channels if self.space[-2:] == (1, 1) else 1
-        return (*(1,) * (len(self.space) - 3), groups, filters, channels)
+    @property
+    def result_grains(self) -> Shape:
+        return (*self.grains[:-3], self.grains[-2])
 
-    def parts(self, text: str) -> Shape:
-        given = dict(zip((axis for axis, _ in self.named), grids.read(text), strict=True))
-        return tuple(given.get(axis, 1) for axis in range(len(self.space)))
+    def table(self, machine: Machine) -> Ints:
+        table = super().table(machine)
+        return table[self._is_whole(table)]
 
     def fault(self, text: str, machine: Machine) -> str | None:
-        shape, grains = (tuple(each[axis] for axis, _ in self.named) for each in (self.space, self.grains(machine)))
-        axes = " x ".join(name for _, name in self.named)
-        if problem := grids.fault(text, shape, grains, machine.tile_count, axes):
+        if problem := super().fault(text, machine):
             return problem
-        return None if self.is_whole(np.array(self.parts(text))) else "a tile with several groups must have them whole"
+        return None if self._is_whole(np.array(self.parts(text))) else "a tile with several groups must have them whole"
 
-    def is_whole(self, parts: Ints) -> Array:
+    def operands(self, space: Shards) -> list[Shards]:
+        batch, *counts, groups, filters, channels = space.axes
+        axes = zip(counts, self.slides, self.lengths, strict=True)
+        blocks = (axis._replace(size=np.minimum(slide.on_a_tile.reach(axis.size), most)) for axis, slide, most in axes)
+        image = Shards((batch, *blocks, _merged(groups, channels)), space.width, (filters,))
+        taps = channels._replace(size=channels.size * self.taps)
+        return [image, Shards((_merged(groups, filters), taps), space.width, (batch, *counts))][: len(self.reads)]
+
+    def result(self, space: Shards) -> Shards:
+        *places, groups, filters, channels = space.axes
+        return Shards((*places, _merged(groups, filters)), space.width, (channels,))
+
+    def head(self, space: Shards, dtype: DType) -> Head:
+        own = super().head(space, dtype)
+        return own._replace(operands=(self._unfolded(space), *own.operands[1:])) if self.patches else own
+
+    def besides(self, machine: Machine, space: Shards) -> Quote:
+        if not self.patches:
+            return Quote()
+        image, made = super().head(space, self.dtype).operands[0], self._unfolded(space)
+        return Quote(rough.call(machine, self.patches, (image,), made), 0, rough.bytes_of(made))
+
+    def _unfolded(self, space: Shards) -> Block:
+        *places, groups, _, channels = space.sizes
+        return Block(self.reads[0].dtype, (*places, groups * channels * self.taps), self.reads[0].panel)
+
+    def _is_whole(self, parts: Ints) -> Array:
         """Whether each tile's channels and filters are one stretch."""
-        return np.asarray((parts[..., -3] == self.space[-3]) | (parts[..., -2] * parts[..., -1] == 1))
+        return np.asarray((parts[..., -3] == self.extents[-3]) | (parts[..., -2] * parts[..., -1] == 1))
 
 
-def _describe(draft: Draft, node: Node) -> _Layer:
-    x, slides, has_filters = node.operands[0], slides_in(node.use), "convolves" in node.record.traits
-    *places, filters, channels = node.index_map.extents
-    groups = node.attrs["groups"] if has_filters else filters
-    names = ["batch", *(f"axis {axis}" for axis in range(2, len(x.shape)))]
-    names += ["groups" * (groups > 1), "filters", "channels"] if has_filters else ["channels"]
-    routine, attrs = node.record.routine(node.attrs), {**node.attrs, "slides": tuple(s.on_a_tile for s in slides)}
-    if has_filters:
-        attrs |= {"depthwise": channels == 1 < groups, "packed": node.operands[1] in draft.facts.constants}
-        if draft.chooser.decide(f"{node.result.name}.method", ("direct", "im2col"), rounding=True) == "im2col":
-            routine = "patch_gemm"
-    space, named = (*places, groups, filters // groups, channels), tuple(pair for pair in enumerate(names) if pair[1])
-    types = (x.dtype, node.result.dtype, expected_partials(draft, node, node.result.name))
-    return _Layer(space, named, x.shape[2:], slides, *types, routine, tuple(attrs.items()), has_filters)
+def _merged(groups: Axis, each: Axis) -> Axis:
+    return Axis(
+        groups.size * each.size, groups.parts * each.parts, np.where(each.parts > 1, each.stride, groups.stride)
+    )
+
+
+def _panel(machine: Machine, dtype: DType, channels: int) -> int:
+    """Fewer channels than one panel has lie in rows."""
+    return machine.panel(dtype) * (channels >= machine.panel(dtype))
+
+
+def _describe(draft: Draft, node: Node, method: str) -> _Layer:
+    x, slides, machine, dtype = node.operands[0], slides_in(node.use), draft.machine, node.result.dtype
+    (*places, filters, channels), rank = node.index_map.extents, len(x.shape)
+    groups = node.attrs["groups"] if method else filters
+    names = ["batch", *(f"axis {axis}" for axis in range(2, rank))]
+    names += ["groups" * (groups > 1), "filters", "channels"] if method else ["channels"]
+    attrs = {**node.attrs, "slides": tuple(slide.on_a_tile for slide in slides)}
+    image = Projection(0, (Transpose((0, *range(2, rank), 1)),), ())
+    reads = [Read(image, x.dtype, _panel(machine, x.dtype, x.shape[1]), draft.site[x].is_constant)]
+    if method:
+        weights, flat = node.operands[1], Reshape((filters, node.operands[1].type.elements // filters))
+        reads.append(Read(Projection(1, (flat,), ()), x.dtype, 0, draft.site[weights].is_constant))
+        attrs |= {"depthwise": channels == 1 < groups, "packed": reads[1].is_constant}
+    wide, deep = (machine.panel(each) or WORD // each.size for each in (dtype, x.dtype))
+    return _Layer(
+        extents=(*places, groups, filters // groups, channels),
+        grains=(*(1 for _ in places), deep if (filters // groups, channels) == (1, 1) else 1, wide, deep),
+        named=tuple(pair for pair in enumerate(names) if pair[1]),
+        reads=tuple(reads),
+        writes=(),
+        to_result=node.index_map.to_result,
+        dtype=dtype,
+        partials=expected_partials(draft, node, node.result.name),
+        panel=_panel(machine, dtype, filters),
+        monoid=node.index_map.monoid,
+        routine="patch_gemm" if method == "im2col" else node.record.routine(node.attrs),
+        attrs=tuple(attrs.items()),
+        lengths=x.shape[2:],
+        slides=slides,
+    )
 
 
 def _start(draft: Draft, node: Node) -> OpenKernel | Tiling:
@@ -127,21 +171,22 @@ def _start(draft: Draft, node: Node) -> OpenKernel | Tiling:
 
 
 def _open(draft: Draft, node: Node) -> OpenKernel:
-    layer, machine, name = _describe(draft, node), draft.machine, node.result.name
-    grid = draft.chooser.decide(
-        f"{name}.grid",
-        _shortlist(machine, layer),
-        fault=lambda text: layer.fault(text, machine),
-        rounding=layer.has_filters,
-        axes=[axis for _, axis in layer.named],
-    )
-    grains = layer.grains(machine)
-    by_group = even(layer.space, layer.parts(grid), grains)
+    machine, name, method = draft.machine, node.result.name, ""
+
+    def quote() -> Quote:
+        spaces = (Space(draft, node, name, _describe(draft, node, method)) for method in METHODS)
+        return Quote.of_each(*(draft.tariff.best(space.quote()) for space in spaces), kinds=np.arange(len(METHODS)))
+
+    if "convolves" in node.record.traits:
+        method = draft.choose(f"{name}.method", METHODS, quote, rounding=True)
+    space = Space(draft, node, name, layer := _describe(draft, node, method))
+    parts = layer.parts(space.choose("grid", rounding=bool(method)))
+    by_group = Partition(tuple(map(split, layer.extents, parts, layer.grains)), space.choose_owners(parts, "grid"))
     *places, groups, filters, channels = by_group.cuts
     partition = Partition((*places, _within(groups, filters), channels), by_group.owners)
     image, padding = _fetch_image(draft, node, layer, by_group)
     operands, stored = [image], None
-    if layer.has_filters:
+    if method:
         own = with_cuts(project(partition, (len(places), len(places) + 1)), 1, Cuts(channels.array * layer.taps))
         operands.append(
             draft.fetch(node.operands[1], Layout(own), node.result, (Reshape(own.shape),), f"{name}.route2")
@@ -149,8 +194,8 @@ def _open(draft: Draft, node: Node) -> OpenKernel:
         stored = choose_partials(draft, node, name, is_split(node, partition))
     if kernel := layer.patches:
         own = Partition((*places, Cuts(image.partition.cuts[-1].array * layer.taps)), image.partition.owners)
-        layout = Layout(own, layer.panel(machine, layer.reads, own.shape[-1]))
-        operands[0] = draft.tensor(f"{name}, patches", layer.reads, layout)
+        layout = Layout(own, _panel(machine, image.dtype, own.shape[-1]))
+        operands[0] = draft.tensor(f"{name}, patches", image.dtype, layout)
         draft.compute(kernel, [image], operands[:1], layout, [node], arguments=_arguments(own, padding, 1))
     return open_kernel(
         draft,
@@ -158,8 +203,8 @@ def _open(draft: Draft, node: Node) -> OpenKernel:
         name,
         partition,
         operands,
-        (*grains[:-3], grains[-2]),
-        panel=layer.panel(machine, layer.writes, node.result.shape[1]),
+        layer.result_grains,
+        panel=layer.panel,
         partials=stored,
         arguments=None if layer.patches else _arguments(stacked(partition, node.index_map.reduced), padding, 2),
         attrs=dict(layer.attrs),
@@ -180,8 +225,8 @@ def _fetch_image(draft: Draft, node: Node, layer: _Layer, by_group: Partition) -
     blocks = list(map(halos, range(1, rank + 1), layer.lengths, layer.slides, results))
     cuts = [batch, *(block.cuts for block in blocks), _within(groups, channels)]
     partition = arranged(cuts, by_group.tile_grid[..., 0].swapaxes(-1, -2))
-    layout = Layout(partition, layer.panel(draft.machine, layer.reads, cuts[-1].extent))
-    ops: ShapeOps = (Transpose((0, *range(2, rank + 2), 1)), *(block.windows for block in blocks))
+    layout = Layout(partition, layer.reads[0].panel)
+    ops: ShapeOps = (*layer.reads[0].projection.ops, *(block.windows for block in blocks))
     image = draft.fetch(node.operands[0], layout, node.result, ops, f"{node.result.name}.route1")
     return image, [block.padding for block in blocks]
 
@@ -192,55 +237,8 @@ def _arguments(results: Partition, padding: list[Ints], first: int) -> Ints:
     return np.column_stack(counts + [results.along(axis, by_part) for axis, by_part in enumerate(padding, first)])
 
 
-@lru_cache(maxsize=1 << 10)
-def _shortlist(machine: Machine, layer: _Layer) -> tuple[str, ...]:
-    """The best grids by a rough price, which knows nothing of where the image is."""
-    grains = layer.grains(machine)
-    candidates = grids.all_grids(tuple(map(ceil_div, layer.space, grains)), machine.tile_count)
-    candidates = candidates[layer.is_whole(candidates)]
-    batch, *counts, groups, filters, channels = grids.shard_sizes(candidates, layer.space, grains).T
-    tiles, depth = candidates.prod(axis=1), candidates[:, -1]
-
-    def block(dtype: DType, *shape: Ints) -> Block:
-        return Block(dtype, shape, layer.panel(machine, dtype, int(shape[-1].max())))
-
-    def size(*blocks: Block) -> Any:
-        return sum(each.geometry.slots * each.dtype.size for each in blocks)
-
-    def call(kernel: Kernel, operands: list[Block], made: Block) -> Any:
-        return price(machine, kernel, Signature(tuple(operands), (made,), made)).cycles
-
-    axes = zip(layer.slides, counts, layer.lengths, strict=True)
-    image = block(
-        layer.reads, batch, *(np.minimum(s.on_a_tile.reach(n), most) for s, n, most in axes), groups * channels
-    )
-    weights = [Block(layer.reads, (groups * filters, channels * layer.taps))] * layer.has_filters
-    result, read = block(layer.writes, batch, *counts, groups * filters), image
-    partial = block(layer.partials, *result.shape)
-    made = np.where(depth > 1, size(partial), size(result))
-    cycles, memory = costs.rough_sum(machine, partial, depth, tiles), size(image, *weights) + made
-    if kernel := layer.patches:
-        read = block(layer.reads, batch, *counts, groups * channels * layer.taps)
-        cycles, memory = cycles + call(kernel, [image], read), memory + size(read)
-    of_partials, of_results = (
-        call(one_stage(layer.routine, 1 + len(weights), each.dtype, **dict(layer.attrs)), [read, *weights], each)
-        for each in (partial, result)
-    )
-    cycles = cycles + np.where(depth > 1, of_partials, of_results)
-    memory = np.maximum(memory, 2 * made * (depth > 1))
-    filters_stay = cycles + costs.rough_move(machine, image.elements * layer.reads.size, tiles)
-    all_moved = cycles + costs.rough_move(machine, image.elements * layer.reads.size + size(*weights), tiles)
-    # An epilogue runs on the same blocks, unless a Sum shares them out.
-    share = Block(layer.writes, (-(-result.rows // depth), result.columns))
-    biased = filters_stay + parts_price(machine, [Part(("add", "arithmetic"))], share, layer.writes, 0).cycles
-    rankings = [np.lexsort((memory, each, memory > machine.tensor_bytes)) for each in (biased, filters_stay, all_moved)]
-    chosen = [*np.concatenate([ranking[:SHORTLIST] for ranking in rankings]), np.argmin(memory)]
-    # A grid that leaves the filters or the channels whole may suit its neighbours better.
-    pattern = (candidates[:, -3:] > 1) @ np.array([1, 2, 4])
-    chosen += list(rankings[0][np.unique(pattern[rankings[0]], return_index=True)[1]])
-    return tuple(dict.fromkeys(grids.spell([candidates[at, axis] for axis, _ in layer.named]) for at in chosen))
-
-
 STRATEGIES = {
-    "window": Strategy(("passes", "method", "grid", "partials", "route1", "route2", *partials.CHOICES), _start)
+    "window": Strategy(
+        ("passes", "method", "grid", "placement", "partials", "route1", "route2", *partials.CHOICES), _start
+    )
 }

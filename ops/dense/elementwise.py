@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from tilewright.base.arrays import Array, Ints
+from tilewright.base.arrays import Array, Ints, always
 from tilewright.base.dtypes import BOOL, TensorType
 from tilewright.base.errors import Error
 from tilewright.base.formats import Format
@@ -25,9 +25,9 @@ def each_element(function: Callable[..., Array], *classes: str, by_rows: bool = 
 
     def parts(stage: Stage, args: Sequence[Block], result: Block, arguments: Sequence[int]) -> list[Part]:
         tensors = [arg for arg in args if arg.shape]
-        adds_row = any((arg.rows, arg.columns) == (1, result.columns) for arg in tensors)
+        adds_row = any(always((arg.rows == 1) & (arg.columns == result.columns)) for arg in tensors)
         is_bias = function is np.add and len(tensors) == 2 and adds_row
-        dense = not by_rows and all(arg.elements == result.elements for arg in tensors)
+        dense = not by_rows and all(always(arg.elements == result.elements) for arg in tensors)
         sizes = {"R": 1, "W": result.elements} if dense else {}
         return [Part(("bias", *classes) if is_bias else classes, sizes, result.elements, passes)]
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from tilewright.base.arrays import Array
 from tilewright.machine.description import Machine
-from tilewright.runtime.profile.manifest import StepRecord
+from tilewright.runtime.profile.manifest import LeastWork, StepRecord
 from tilewright.runtime.profile.naming import grouped
 
 BOUNDS = ("compute", "links", "dram")
@@ -31,6 +31,13 @@ def spread_evenly(machine: Machine, compute: float, received: float, paged: int)
     links = received / machine.fabric.bytes_per_cycle / machine.tile_count
     dram = paged / machine.dram.bytes_per_cycle / machine.dram.banks if machine.dram else 0
     return dict(zip(BOUNDS, map(round, (compute, links, dram)), strict=True))
+
+
+def least_cycles(least: LeastWork, machine: Machine) -> dict[str, int]:
+    networks = 2 if machine.fabric.engine == "torus" else 1
+    return spread_evenly(
+        machine, least.compute_cycles, least.bytes_read / networks, least.bytes_read + least.bytes_written
+    )
 
 
 def bounds(rows: Sequence[Mapping[str, Any]], machine: Machine) -> list[dict[str, Any]]:

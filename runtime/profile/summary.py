@@ -10,7 +10,7 @@ from tilewright.base.arrays import Ints, distinct, sum_by
 from tilewright.base.decisions import timed_rivals
 from tilewright.low.placement import live_bytes
 from tilewright.machine.fields import BASES
-from tilewright.runtime.profile.bounds import BOUNDS, bank_loads, bounds, spread_evenly
+from tilewright.runtime.profile.bounds import BOUNDS, bank_loads, bounds, least_cycles, spread_evenly
 from tilewright.runtime.profile.manifest import LoopRecord, Routing
 from tilewright.runtime.profile.profile import Profile
 from tilewright.runtime.profile.queries import first_pass
@@ -86,11 +86,8 @@ def roofline(profile: Profile) -> dict[str, Any]:
     compute = sum(step.flops / peaks[step.dtype] for step in manifest.steps if step.dtype in peaks) / machine.tile_count
     with_host = cycles + sum(msgspec.structs.astuple(manifest.host_cycles))
     paged = sum(sum(step.dram_read + step.dram_written) for step in manifest.steps)
-    bound = demand = spread_evenly(machine, compute, traffic, paged)
-    if least := manifest.least_work:
-        networks = 2 if machine.fabric.engine == "torus" else 1
-        moved = least.bytes_read + least.bytes_written
-        bound = spread_evenly(machine, least.compute_cycles, least.bytes_read / networks, moved)
+    demand = spread_evenly(machine, compute, traffic, paged)
+    bound = least_cycles(manifest.least_work, machine) if manifest.least_work else demand
     return {
         "flops": flops,
         "traffic_bytes": traffic,
@@ -99,7 +96,7 @@ def roofline(profile: Profile) -> dict[str, Any]:
         "compute_bound": bound["compute"],
         "fabric_bound": bound["links"],
         "dram_bound": bound["dram"],
-        "bounds_of": "model" if least else "plan",
+        "bounds_of": "model" if manifest.least_work else "plan",
         "utilisation": compute / cycles if cycles else 0.0,
         "flop_per_cycle": flops / cycles if cycles else 0.0,
         "gflops": flops / cycles * machine.clock_hz / 1e9 if cycles else 0.0,

@@ -89,6 +89,6 @@ def test_a_refusal_drafts_only_when_asked_and_pickles(monkeypatch):
     (decision, *_), pinned = refusal(2**20).profile.manifest.decisions, refusal(2**20, owners="1").profile.manifest
     assert (decision.key, decision.chosen, pinned.decisions[0].chosen) == ("y.owners", "2", "1")
     assert not refusal(2**20, unknown="1").profile.manifest.decisions
-    monkeypatch.setattr("tilewright.compiling.first_draft.Outline", None)
+    monkeypatch.setattr("tilewright.compiling.first_draft.SiteGraph", None)
     assert not refusal(2**33).profile.manifest.decisions
     assert str(pickle.loads(pickle.dumps(refusal(2**20)))) == str(refusal(2**20))

@@ -87,9 +87,9 @@ def test_the_next_command_runs_and_a_listed_key_pins(cli):
     key, rival = re.search(r"(?m)^(\S+\.grid) .* (\S+) +\+\d+$", plan).groups()
     assert re.search(r"\d+x\d+x\d+ is rows x columns x K", plan) and not key.startswith("bert")
     _, *words = shlex.split(plan.partition("values:\n")[2].replace("\\\n", ""))
-    run = cli(*words, *expanded(f"--pin={key}={rival}"), "--json").json
+    run = cli(*words, *(pins := expanded(f"--pin={key}={rival}")), "--json").json
     assert (run["tiles"], run["dims"], run["settings"]["effort"]) == (4, {"tokens": 8}, 0)
-    assert [d["chosen"] for d in run["decisions"] if d["origin"] == "pin"] == [rival] * 3
+    assert [d["chosen"] for d in run["decisions"] if d["origin"] == "pin"] == [rival] * len(pins)
 
 
 def test_a_machine_with_dram_shows_it(cli):

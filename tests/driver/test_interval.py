@@ -54,7 +54,7 @@ def ab(text, machine, a=None, b=None, dims=None, **options):
 
 
 def test_fusing_a_transformer_block_is_called():
-    contest = ab(BLOCK, tw.load_machine("ipu21", 16), pins={"partials": "f16"})
+    contest = ab(BLOCK, tw.load_machine("ipu21", 16), {"fusion": "off"}, {"fusion": "auto"}, pins={"partials": "f16"})
     assert 0.05 < -contest.delta_cycles / contest.a.cycles < 0.2
     assert contest.too_close_to_call is False
     assert "saving" in [doubt.source.aspect for doubt in contest.judgement.doubts[:3]]

@@ -114,7 +114,8 @@ def test_a_formula_is_arithmetic_and_nothing_else(text):
 @pytest.mark.parametrize(
     ("work", "cause"),
     [
-        ("n / 0", "cannot be computed"),
+        ("1 / 0", "cannot be computed"),
+        ("n / 0", "gives inf"),
         ("-1000 * n", "gives -"),
         ("log2(-n)", "gives nan"),
     ],

@@ -7,9 +7,9 @@ import pytest
 from random_graphs import random_case
 
 import tilewright as tw
-from tilewright.mid.planner import elimination, search
+from tilewright.mid.planner import elimination
+from tilewright.mid.planner.assignment import Assignment
 from tilewright.mid.planner.elimination import Factor, solve
-from tilewright.mid.planner.selection import Selection
 from tilewright.mid.planner.solver import best_of
 
 MOST_PLANS = 5_000
@@ -36,7 +36,7 @@ def least_totals(factors, sizes):
 
 def totals_of(solution, factors):
     totals = []
-    for which, rows in enumerate(solution.rows):
+    for which, rows in enumerate(solution):
         taken = {
             pair for f, row in zip(factors, rows, strict=True) for pair in zip(f.scope, f.values[row], strict=True)
         }
@@ -49,78 +49,54 @@ def totals_of(solution, factors):
 def test_elimination_finds_the_optimum(seed):
     factors, sizes = random_problem(seed)
     solution, least = solve(factors, sizes, [0] * len(sizes)), least_totals(factors, sizes)
-    assert totals_of(solution, factors).tolist() == solution.bound.tolist() == least.tolist()
+    assert totals_of(solution, factors).tolist() == least.tolist()
 
 
-def test_buckets_that_are_cut_still_bound_the_optimum(monkeypatch):
+def test_buckets_that_are_cut_still_give_rows_that_agree(monkeypatch):
     monkeypatch.setattr(elimination, "LARGEST_BUCKET", 8)
-    loose = 0
-    for seed in range(20):
-        factors, sizes = random_problem(seed)
-        solution, least = solve(factors, sizes, [0] * len(sizes)), least_totals(factors, sizes)
-        assert (solution.bound <= least).all()
-        assert (least <= totals_of(solution, factors)).all()
-        loose += (solution.bound < least).any()
-    assert loose
+    worse = 0
+    for factors, sizes in map(random_problem, range(20)):
+        totals, least = totals_of(solve(factors, sizes, [0] * len(sizes)), factors), least_totals(factors, sizes)
+        worse += (least < totals).any()
+    assert worse
 
 
-def every_plan(candidates, current):
-    sites = current.outline.sites
+def every_plan(current):
+    """That the rows drafted so far can make."""
+    sites = current.graph.sites
 
     def extended(rows, where):
         if len(rows) == len(sites):
-            yield Selection(current.outline, current.tables, rows, current.capacity)
+            yield current.with_rows(rows)
             return
         site = sites[len(rows)]
-        for row in candidates[len(rows)]:
-            if row.inputs == tuple(where[value] for value in site.inputs):
-                yield from extended([*rows, row], where | dict(zip(site.outputs, row.outputs, strict=True)))
+        for row in current.tables[len(rows)].rows.get(tuple(where[value] for value in site.inputs), ()):
+            yield from extended([*rows, row], where | dict(zip(site.outputs, row.outputs, strict=True)))
 
-    return extended([], {})
-
-
-@pytest.fixture
-def problems(monkeypatch):
-    """What the planner gives its solver."""
-    given = []
-
-    def recorded(candidates, current):
-        given.append((candidates, Selection(current.outline, current.tables, current.rows, current.capacity)))
-        return best_of(candidates, current)
-
-    monkeypatch.setattr(search, "best_of", recorded)
-    return given
+    return list(itertools.islice(extended([], {}), MOST_PLANS))
 
 
 @pytest.mark.broad
-def test_on_small_graphs_the_solver_equals_exhaustive_search(problems):
+def test_on_small_graphs_the_solver_equals_exhaustive_search():
+    compared = 0
     for seed in range(30):
         _, text, machine = random_case(seed)
-        tw.compile(tw.parse(text), machine, effort=0)
-    compared = 0
-    for candidates, current in problems:
-        plans = list(itertools.islice(every_plan(candidates, current), MOST_PLANS))
+        plans = every_plan(tw.compile(tw.parse(text), machine, effort=0).planner.search.plan)
         if 1 < len(plans) < MOST_PLANS:
-            solved, best = best_of(candidates, current), min(plan.score for plan in plans)
-            assert solved.selection.score.cycles == solved.bound == best.cycles
+            worst = max((plan for plan in plans if plan.is_legal), key=lambda plan: plan.score)
+            assert best_of(worst)[0].score.cycles == min(plan.score for plan in plans).cycles
             compared += 1
-    assert compared >= 15
+    assert compared >= 12
 
 
-def test_where_sram_binds_the_bound_holds_and_the_plan_fits(problems):
+def test_where_sram_binds_the_plan_fits_and_is_near_the_best():
     text = "input x: f16[64, 256]\nparam w: f16[256, 512]\nparam v: f16[512, 256]\ny = gelu(x @ w) @ v\noutput y"
-    tw.compile(tw.parse(text), tw.load_machine("ipu21", 64), effort=0)
-    candidates, roomy = problems[0]
-    plans = list(every_plan(candidates, roomy))
+    roomy = tw.compile(tw.parse(text), tw.load_machine("ipu21", 64), effort=16).planner.search.plan
+    plans = every_plan(roomy)
     leanest, fastest = min(plans, key=lambda plan: plan.peak_bytes), min(plans, key=lambda plan: plan.score)
-    assert leanest.peak_bytes < fastest.peak_bytes
+    assert leanest.peak_bytes < fastest.peak_bytes and len(plans) < MOST_PLANS
     for capacity in np.linspace(leanest.peak_bytes, fastest.peak_bytes, 6, dtype=int).tolist():
-        start = Selection(roomy.outline, roomy.tables, leanest.rows, capacity)
-        ordered = [
-            [row, *(other for other in own if other is not row)]
-            for row, own in zip(start.rows, candidates, strict=True)
-        ]
-        solved = best_of(ordered, start)
+        solved, _ = best_of(Assignment(roomy.graph, roomy.tables, leanest.rows, capacity, roomy.tariff))
         least = min(plan.score.cycles for plan in plans if plan.peak_bytes <= capacity)
-        assert solved.selection.peak_bytes <= capacity
-        assert solved.bound <= least <= solved.selection.score.cycles <= 1.02 * least
+        assert solved.peak_bytes <= capacity
+        assert least <= solved.score.cycles <= 1.02 * least

@@ -6,8 +6,7 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import Literal, NamedTuple, TypeAlias
 
 from tilewright.base.errors import Error, listing, suggest
-from tilewright.mid.emit.constraints import GENERAL, full_key
-from tilewright.mid.planner import area
+from tilewright.mid.emit.constraints import AREA, GENERAL, full_key
 
 MAX_POINTS = 100_000
 
@@ -37,7 +36,7 @@ class Vocabulary(NamedTuple):
     def target(self, key: str) -> Target:
         if key == "tiles":
             return Target("tiles", key)
-        if key in self.dims and key in (area.KEY, *GENERAL.keys() - {"fusion"}):  # models had such dims first
+        if key in self.dims and key in (AREA, *GENERAL.keys() - {"fusion"}):  # models had such dims first
             return Target("dim", key)
         known: dict[Kind, Collection[str]] = {"dim": self.dims, "pin": [*GENERAL, *self.decisions]}
         known["set"] = self.parameters

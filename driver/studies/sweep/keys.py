@@ -10,8 +10,7 @@ from tilewright.base.errors import Error
 from tilewright.frontend.graph.ir import Graph
 from tilewright.machine.loading import load_machine, parameters, to_fields
 from tilewright.mid.emit.constraints import Constraints
-from tilewright.mid.planner.sites import Outline
-from tilewright.mid.sites.facts import Facts
+from tilewright.mid.planner.keys import valid_keys
 from tilewright.studies.sweep.axes import Axis, Target, Vocabulary, resolve, typed
 from tilewright.studies.sweep.point import load_graph
 from tilewright.studies.sweep.study import Options
@@ -20,7 +19,7 @@ from tilewright.studies.sweep.study import Options
 def find_targets(model: Path, machine: str, options: Options, axes: Sequence[Axis]) -> dict[str, Target]:
     known = dict(parameters(to_fields(load_machine(machine, None, options.sets))))
     graph = _some_graph(model, options, axes, [*known, "tiles"])
-    decisions = Outline(Facts(graph, {})).valid_keys
+    decisions = valid_keys(graph)
     Constraints(options.pins, options.recipe).by_key(decisions)
     targets = resolve(axes, Vocabulary(graph.dims, dict.fromkeys(decisions), known))
     if not any(target.name == "tiles" for target in targets.values()):

@@ -32,14 +32,20 @@ class Body(Draft):
     """
 
     def __init__(self, outer: Draft, name: str, counts: Shape) -> None:
-        super().__init__(outer.facts.extended(), outer.machine, outer.chooser, {}, outer.names)
-        self.outer, self.passes, self._index = outer, math.prod(counts), outer.names.fresh(f"{name} pass")
+        super().__init__(
+            outer.site.extended(), outer.machine, outer.chooser, {}, outer.names, outer.passes * math.prod(counts)
+        )
+        self.outer, self.count, self._index = outer, math.prod(counts), outer.names.fresh(f"{name} pass")
         self.cursors = [Cursor(self._index).digit(math.prod(counts[at + 1 :]), n) for at, n in enumerate(counts)]
         self.blocks: dict[Value, Callable[[bool], Placed]] = {}  # each is put in DRAM, sharded or not, once it is read
         self._carried: set[str] = set()
+        self.buffers = 2
+
+    def is_paged(self, base: Value) -> bool:
+        return super().is_paged(base) if base in self.placed else True
 
     def holder(self, value: Value) -> tuple[Draft, Value, ShapeOps]:
-        base, ops = self.facts.resolve(value)
+        base, ops = self.site.resolve(value)
         if base in self.placed or base in self.blocks:
             return self, value, ()
         draft, own, leading = self.outer.holder(base)
@@ -84,7 +90,7 @@ class Body(Draft):
         if overlaps:
             self._overlap(steps, nodes[0])
         else:
-            outer.extend([Repeat(self._index, self.passes, tuple(steps))], self.code_bytes)
+            outer.extend([Repeat(self._index, self.count, tuple(steps))], self.code_bytes)
 
     def _located(self, value: Value, locate: Callable[[Draft, Value], Placed | None]) -> Placed | None:
         draft, own, leading = self.holder(value)
@@ -92,7 +98,7 @@ class Body(Draft):
         return placed and structs.replace(placed, ops=placed.ops + leading)
 
     def _page(self, value: Value, sharded: bool) -> None:
-        if (base := self.facts.resolve(value)[0]) not in self.placed:
+        if (base := self.site.resolve(value)[0]) not in self.placed:
             self.placed[base] = self.blocks[base](sharded)
 
     def _lifted(
@@ -105,7 +111,7 @@ class Body(Draft):
             elif isinstance(step, Wait):
                 yield step
             else:
-                nodes = self.outer.facts.members([wholes.get(node, node) for node in step.nodes])
+                nodes = self.outer.site.members([wholes.get(node, node) for node in step.nodes])
                 step = replace(step, probes=tuple(map(probed, step.probes))) if isinstance(step, Compute) else step
                 yield replace(step, nodes=nodes)
 
@@ -151,7 +157,7 @@ class Body(Draft):
             copies.update(temporaries)
             outer.extend(Substitution(slots[slot] | fresh, self._index, cursor).of(inner), self.code_bytes)
 
-        stream(outer, node, self._index, self.passes, partial(start, load), call, partial(start, store))
+        stream(outer, node, self._index, self.count, partial(start, load), call, partial(start, store))
 
     def _together(self, steps: Sequence[Dma]) -> Dma | None:
         if not steps:

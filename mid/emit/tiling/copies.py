@@ -26,15 +26,15 @@ Writer = Callable[[Draft, Tensor, ShapeOps], None]
 
 def spill(draft: Draft, value: Value, waits: bool) -> None:
     """Decides where a result lives, if it `waits` for another region or the user has a constraint."""
-    facts, placed, key = draft.facts, draft.placed.get(value), f"{value.name}.memory"
-    if facts.is_kept(value) or not (waits or key in draft.chooser.constraints) or (placed and placed.tensor.in_dram):
+    site, placed, key = draft.site, draft.placed.get(value), f"{value.name}.memory"
+    if site[value].is_kept or not (waits or key in draft.chooser.constraints) or (placed and placed.tensor.in_dram):
         return
     if not placed or placed.cast or placed.tensor.stack:
         draft.chooser.settle(key)  # it takes no memory of its own, so any will do
-    elif choose_memory(facts, draft.machine, draft.chooser, value):
+    elif choose_memory(site, draft.machine, draft.chooser, value):
         source, name = placed.tensor, f"{value.name}, in DRAM"
         array = draft.array(name, source.dtype, source.partition.shape, Content(value.name, "copy"))
-        draft.write(array, source, [facts.maker[value]] if value in facts.maker else [])
+        draft.write(array, source, [site.labels.makers[value]] if value in site.labels.makers else [])
         draft.placed[value] = Placed(array, placed.ops)
 
 

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from itertools import takewhile
 
 import numpy as np
 from msgspec import structs
@@ -11,7 +12,8 @@ from tilewright.base.arrays import Shape
 from tilewright.base.dtypes import TensorType
 from tilewright.frontend.graph.ir import Node, Value
 from tilewright.mid.emit.draft import Draft, Placed
-from tilewright.mid.emit.epilogue import OpenKernel, Strategy, choose_epilogue, follower_spaces, seen_from, view_of
+from tilewright.mid.emit.epilogue import OpenKernel, Strategy, choose_epilogue, follower_spaces
+from tilewright.mid.emit.followers import seen_from, view_of
 from tilewright.mid.emit.homes import default_layout
 from tilewright.mid.emit.paging import choose_memory
 from tilewright.mid.emit.strides import as_it_lies, keeps_blocks, window_on
@@ -21,7 +23,7 @@ from tilewright.mid.emit.tiling.cuts import Along, Started, Tiling, cutout
 from tilewright.mid.ir.layout import Cuts, Layout, Partition, first_tiles
 from tilewright.mid.ir.steps import Assembly, Probe, Tensor
 from tilewright.mid.ir.view import compose
-from tilewright.mid.sites.regions import is_immediate
+from tilewright.mid.sites.site import Role
 from tilewright.ops.views import Cutout, Reshape, ShapeOps, Transpose, shape_after
 
 
@@ -41,6 +43,7 @@ def finish_chain(
         return 1 + attached
     passes = Passes(draft, nodes[0], started)
     chain, refusals = passes.with_followers(nodes[1:], strategies, refusals)
+    passes.body.head, passes.body.followers = chain[0], list(takewhile(lambda node: node not in refusals, chain[1:]))
     taken = finish_chain(passes.body, started.start(passes.body, chain[0]), chain, strategies, refusals)
     for node in chain[:taken]:
         passes.store(node)
@@ -70,18 +73,18 @@ class Passes:
         self, followers: Sequence[Node], strategies: Mapping[str, Strategy], refusals: Mapping[Node, str]
     ) -> tuple[list[Node], dict[Node, str]]:
         """The chain for one block. From the first follower that cannot run on blocks, it has the whole ones."""
-        facts, chain, refused = self._draft.facts, [self.head], dict(refusals)
+        site, chain, refused = self._draft.site, [self.head], dict(refusals)
         made, (_, assembly) = {self._node.result: self.head.result}, self._assemblies[self.head.result]
         along, outline = self._along(len(self._node.operands)), _outline(assembly.shape, self.head.result.shape)
-        spaces = follower_spaces(facts, {self._node.result: assembly.ops}, outline, followers, strategies, refusals)
+        spaces = follower_spaces(site, {self._node.result: assembly.ops}, outline, followers, strategies, refusals)
         for node, (space, fault) in zip(followers, spaces, strict=False):
             if fault or node.family == "selection":
                 refused[node] = fault or f"`{node.result.name}` needs all of a result that is made in passes"
                 break
             view, operands = view_of(outline, space), []
             for value in node.operands:
-                if is_immediate(facts, node, value) or facts.resolve(value)[0] in made:
-                    operands.append(made.get(facts.resolve(value)[0], value))
+                if site.is_immediate(node, value) or site.resolve(value)[0] in made:
+                    operands.append(made.get(site.resolve(value)[0], value))
                 else:
                     ops, axes = seen_from(view, value)
                     own = [each if each and axes[each.axis] is not None else None for each in along]
@@ -91,7 +94,8 @@ class Passes:
             chain.append(self._block_node(node, operands, [made[node.result]], attrs))
         blocks = {whole: node for node, whole in self._wholes.items()}
         for value, (whole, _) in self._assemblies.items():
-            self.body.facts.readers[value] = [reader and blocks.get(reader) for reader in facts.readers.get(whole, ())]
+            readers = (each if isinstance(each, str) else blocks.get(each, each.family) for each in site[whole].readers)
+            self.body.site.roles[value] = Role(readers=tuple(readers))
         return [*chain, *followers[len(chain) - 1 :]], refused
 
     def store(self, node: Node) -> None:
@@ -99,7 +103,7 @@ class Passes:
         draft, body = self._draft, self.body
         for value in (value for value in node.results if value in body.placed):
             (whole, assembly), source = self._assemblies[value], body.placed[value].tensor
-            choose_memory(draft.facts, draft.machine, draft.chooser, whole, only="it is made a block at a time")
+            choose_memory(draft.site, draft.machine, draft.chooser, whole, only="it is made a block at a time")
             view, remaining = compose(source.partition.shape, (*body.placed[value].ops, Reshape(value.shape)))
             inverse = view.inverse(view.shape) if view.is_one_to_one and not (remaining or source.in_dram) else None
             # The array's rows run as those of the shards do, as with an image whose channels come last.
@@ -127,13 +131,13 @@ class Passes:
     def _operand(self, value: Value, ops: ShapeOps, along: Sequence[Along | None], fill: float = 0) -> Value:
         if not (ops or any(along)):
             return value
-        draft, facts = self._draft, self.body.facts
+        draft, site = self._draft, self.body.site
         part = self._cutout(shape_after(value.shape, ops), along, fill)
         block = Value(value.name, TensorType(value.dtype, part.shape))
-        if value in facts.constants:
-            facts.constants[block] = ()
-        if not part.sweeps:
-            facts.add_view(block, value, ops)
+        base, leading = site.resolve(value)
+        view = None if part.sweeps else (base, leading + ops)
+        site.roles[block] = Role(view, loops=() if site[value].is_constant else None)
+        if view:
             return block
 
         def suits(array: Tensor, leading: ShapeOps) -> bool:
@@ -152,7 +156,7 @@ class Passes:
     def _result(self, whole: Value, shape: Shape, ops: ShapeOps, along: Sequence[Along | None]) -> Value:
         part = self._cutout(shape, along)
         block = Value(whole.name, TensorType(whole.dtype, part.shape))
-        self._assemblies[block] = whole, Assembly(shape, part, self.body.passes, ops)
+        self._assemblies[block] = whole, Assembly(shape, part, self.body.count, ops)
         return block
 
     def _block_node(
@@ -160,7 +164,6 @@ class Passes:
     ) -> Node:
         block = replace(node, operands=tuple(operands), results=tuple(results), attrs={**node.attrs, **attrs})
         self._wholes[block] = node
-        self.body.facts.maker.update(dict.fromkeys(results, block))
         return block
 
     def _probed(self, probe: Probe) -> Probe:

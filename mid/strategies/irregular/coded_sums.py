@@ -8,6 +8,7 @@ from tilewright.base.dtypes import I32
 from tilewright.frontend.graph.ir import Node
 from tilewright.mid.emit.draft import Draft
 from tilewright.mid.emit.epilogue import OpenKernel
+from tilewright.mid.emit.lookahead import Chain
 from tilewright.mid.ir.layout import Cuts, Layout, Partition, stacked, with_cuts
 from tilewright.mid.ir.steps import Tensor
 from tilewright.mid.strategies.partials import Sum
@@ -28,6 +29,11 @@ class _CodedSum(Sum):
     @property
     def rounds(self) -> bool:
         return False
+
+    @property
+    def chain(self) -> Chain:
+        """What follows is left out, since it sees numbers and not their words."""
+        return Chain(self.partials.partition.shape[1:], I32)
 
     def _open(self, operands: list[Tensor], partition: Partition) -> OpenKernel:
         kernel = OpenKernel(

@@ -7,6 +7,7 @@ import numpy as np
 
 from tilewright.base.dtypes import I32
 from tilewright.frontend.graph.ir import Node
+from tilewright.mid.cost.quotes import Quote
 from tilewright.mid.emit.draft import Draft
 from tilewright.mid.emit.epilogue import OpenKernel, Strategy
 from tilewright.mid.emit.homes import default_layout
@@ -15,7 +16,7 @@ from tilewright.mid.ir.layout import Partition, even
 from tilewright.mid.strategies import partials
 from tilewright.mid.strategies.irregular import formats
 from tilewright.mid.strategies.irregular.coded_sums import open_coded_sum
-from tilewright.mid.strategies.irregular.methods import Method, shortlist
+from tilewright.mid.strategies.irregular.methods import Method, priced_grids, quote_grids
 from tilewright.mid.strategies.irregular.scans import assign_slots, for_messages, start_segment_softmax
 from tilewright.mid.strategies.irregular.sparsity import shares
 from tilewright.mid.strategies.mapped import fetch_operands, is_split, open_kernel
@@ -25,7 +26,6 @@ from tilewright.ops.irregular.entries import Share
 from tilewright.ops.irregular.routines import ALGORITHMS, DIRECT
 from tilewright.ops.kernel import Scalar, one_stage
 
-HOPELESS = 2  # times the best rough price: the search leaves such a method out, unless it needs the least memory
 PASSES = (1, 4, 16, 64, 256)
 
 
@@ -34,7 +34,7 @@ def _start(draft: Draft, node: Node) -> OpenKernel | None:
     assert isinstance(space, SparseMap)
     if node.results[1:] and node.results[1].type.elements:
         assign_slots(draft, node)
-    if not result.type.elements or not draft.facts.readers.get(result):
+    if not result.type.elements or not draft.site[result].readers:
         return None
     if not all(value.type.elements for value in node.operands):
         return _without_entries(draft, node, space)
@@ -42,7 +42,7 @@ def _start(draft: Draft, node: Node) -> OpenKernel | None:
     method = _choose_method(draft, node, space)
     method = formats.choose_block(draft, node, formats.choose_values(draft, node, method))
     partition = _choose_grid(draft, node, method)
-    arguments = shares(space, method.measure, partition, draft.facts.samples.get(node))
+    arguments = shares(space, method.measure, partition, draft.site.samples.get(node))
     format = formats.choose_format(draft, node, method, partition, arguments) if _is_matrix(space) else None
     if method.name == "rows" and _is_matrix(space):
         method = replace(method, converted="on loading" if format else "never")
@@ -71,9 +71,8 @@ def _is_matrix(space: SparseMap) -> bool:
 
 
 def _choose_method(draft: Draft, node: Node, space: SparseMap) -> Method:
-    """The search starts from the best by a rough price."""
-    values, sample = [node.value_at(read.position) for read in space.reads], draft.facts.samples.get(node)
-    reads, constant = tuple(value.dtype for value in values), tuple(value in draft.facts.constants for value in values)
+    values = [node.value_at(read.position) for read in space.reads]
+    reads, constant = tuple(value.dtype for value in values), tuple(draft.site[value].is_constant for value in values)
 
     def method(name: str) -> Method:
         plain = Method(node.op, name, space, reads, constant)
@@ -81,18 +80,15 @@ def _choose_method(draft: Draft, node: Node, space: SparseMap) -> Method:
 
     if not space.methods[1:]:
         return method(space.methods[0])
-    key, constraints = f"{node.result.name}.method", draft.chooser.constraints
     only_pinned = {"exact"} if formats.is_known(draft, node) else {"exact", "padded"}
-    auto = [name for name in space.methods if name not in only_pinned]
-    if key not in constraints:
-        rough = {name: shortlist(draft.machine, method(name), sample) for name in auto}
-        auto.sort(key=lambda name: rough[name].cycles)
-        if not any(constraint.insists for constraint in constraints.values()):
-            leanest = min(auto, key=lambda name: rough[name].bytes)
-            limit = HOPELESS * rough[auto[0]].cycles
-            auto = [name for name in auto if rough[name].least_cycles <= limit or name == leanest]
+    modes = {"auto": [name for name in space.methods if name not in only_pinned]}
+
+    def quote() -> Quote:
+        each = (draft.tariff.best(quote_grids(draft, node, method(name))) for name in space.methods)
+        return Quote.of_each(*each, kinds=np.arange(len(space.methods)), doubt=0.2)
+
     rounding = space.monoid == "sum" and node.result.dtype.is_float
-    return method(draft.chooser.decide(key, space.methods, modes={"auto": auto}, rounding=rounding))
+    return method(draft.choose(f"{node.result.name}.method", space.methods, quote, modes=modes, rounding=rounding))
 
 
 def _choose_grid(draft: Draft, node: Node, method: Method) -> Partition:
@@ -108,10 +104,14 @@ def _choose_grid(draft: Draft, node: Node, method: Method) -> Partition:
             return f"this method can join at most {MOST_PARTS:,} partial results"
         return problem
 
-    options = shortlist(machine, method, draft.facts.samples.get(node)).grids
-    rounding = space.monoid == "sum" and not method.code
-    names = [name for _, name in space.named]
-    grid = draft.chooser.decide(f"{node.result.name}.grid", options, fault=fault, rounding=rounding, axes=names)
+    grid = draft.choose(
+        f"{node.result.name}.grid",
+        lambda: priced_grids(machine, method, draft.site.samples.get(node))[0],
+        lambda: quote_grids(draft, node, method),
+        fault=fault,
+        rounding=space.monoid == "sum" and not method.code,
+        axes=[name for _, name in space.named],
+    )
     return even(space.extents, parts(grid), method.grains)
 
 

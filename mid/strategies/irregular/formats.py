@@ -16,12 +16,13 @@ from tilewright.base.arrays import Array, Ints, stable_order
 from tilewright.base.contents import Content
 from tilewright.base.dtypes import I32, TensorType
 from tilewright.frontend.graph.ir import Node
+from tilewright.mid.cost.quotes import Tariff
 from tilewright.mid.emit.converted import Converted
 from tilewright.mid.emit.draft import Draft
 from tilewright.mid.ir import grids
 from tilewright.mid.ir.layout import Layout, Partition, arranged, split, widened
 from tilewright.mid.ir.steps import Load, Tensor
-from tilewright.mid.strategies.irregular.methods import Method, shortlist
+from tilewright.mid.strategies.irregular.methods import Method, priced_grids
 from tilewright.mid.strategies.irregular.sparsity import part_of, places_in_rows, repeats_a_place, uniform_counts
 from tilewright.mid.strategies.mapped import fetch_operands
 from tilewright.ops.index_map import COLUMNS, ENTRIES, SOURCES, TARGETS
@@ -37,16 +38,16 @@ ODDS = 10**6  # against uniform indices overflowing a capacity that no sample ga
 
 def is_loaded(draft: Draft, node: Node) -> bool:
     """Whether the matrix depends on params alone, and is the same in every pass of a loop."""
-    return all(draft.facts.constants.get(value) == () for value in node.operands[:3])
+    return all(draft.site[value].loops == () for value in node.operands[:3])
 
 
 def is_known(draft: Draft, node: Node) -> bool:
-    return is_loaded(draft, node) and node in draft.facts.samples
+    return is_loaded(draft, node) and node in draft.site.samples
 
 
 def in_format(draft: Draft, node: Node, method: Method) -> Method:
     """With the best of the `BLOCKS`, if it has any."""
-    name, constraints, sample = node.result.name, draft.chooser.constraints, draft.facts.samples.get(node)
+    name, constraints, sample = node.result.name, draft.chooser.constraints, draft.site.samples.get(node)
     known, capacity = is_known(draft, node), constraints.get(f"{name}.capacity")
     if method.name == "rows" and not (
         is_loaded(draft, node) and (capacity.value != WHOLE_LISTS if capacity else known)
@@ -61,8 +62,12 @@ def in_format(draft: Draft, node: Node, method: Method) -> Method:
     method = replace(method, worst_case=method.name == "dense" or not (known or (sample and is_pinned)))
     if method.name == "dense":
         return method
+    by_block = (replace(method, block=block) for block in BLOCKS)
     return min(
-        (replace(method, block=b) for b in BLOCKS), key=lambda each: shortlist(draft.machine, each, sample).cycles
+        by_block,
+        key=lambda each: (
+            Tariff(0, draft.machine.tensor_bytes, 0).cost(priced_grids(draft.machine, each, sample)[1]).min()
+        ),
     )
 
 
@@ -97,7 +102,7 @@ def choose_format(
     draft: Draft, node: Node, method: Method, partition: Partition, arguments: Ints
 ) -> SparseFormat | None:
     """None where each tile keeps the CSR lists whole. `arguments` are those of `method`."""
-    sizes, is_sampled = [cuts.largest for cuts in partition.cuts], node in draft.facts.samples
+    sizes, is_sampled = [cuts.largest for cuts in partition.cuts], node in draft.site.samples
     if method.name == "dense":
         return method.format(sizes)
     if method.name not in FORMATS or (method.name == "rows" and not is_loaded(draft, node)):

@@ -1,28 +1,32 @@
 """A method of an irregular op, as the planner sees it: what its tiles run and keep, and the grids that suit it."""
 
-from dataclasses import dataclass
-from functools import lru_cache
-from typing import Any, Literal, NamedTuple, TypeAlias
+from dataclasses import dataclass, replace
+from functools import lru_cache, reduce
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
 from tilewright.base.arrays import Ints, Shape, ceil_div, distinct_rows
 from tilewright.base.dtypes import I32, WORD, DType
+from tilewright.frontend.graph.ir import Node
 from tilewright.machine.description import Machine
-from tilewright.machine.pricing import price
-from tilewright.mid.cost import costs
+from tilewright.mid.cost import rough
+from tilewright.mid.cost.quotes import Quote
+from tilewright.mid.emit.draft import Draft
+from tilewright.mid.emit.lookahead import Chain
 from tilewright.mid.ir import grids
+from tilewright.mid.ir.shards import on_first_tiles, pattern
 from tilewright.mid.sites.facts import Sample
-from tilewright.mid.strategies.irregular.sparsity import Measure, slowest_counts, uniform_counts
+from tilewright.mid.strategies.collectives import Summing, by_collective
+from tilewright.mid.strategies.irregular.sparsity import Measure, slowest_counts
 from tilewright.ops.blocks import Block
 from tilewright.ops.index_map import COLUMNS, ENTRIES, SOURCES, TARGETS, SparseMap
 from tilewright.ops.irregular.coded_partials import MOST_PARTS, Code, exact_code, last_write_code
 from tilewright.ops.irregular.entries import PRICED, Share
 from tilewright.ops.irregular.routines import ALGORITHMS, Sizes, routine_name
 from tilewright.ops.irregular.sparse_formats import SparseFormat
-from tilewright.ops.kernel import Signature, one_stage, stage
+from tilewright.ops.kernel import one_stage, stage
 
-SHORTLIST = 6
 LADDER = 12  # numbers of parts tried on each axis
 
 Conversion: TypeAlias = Literal["never", "on loading", "in each run"]
@@ -119,15 +123,6 @@ class Method:
         return ALGORITHMS[self.routine].scratch(stage(self.routine, (), **self.attrs(passes)), own)
 
 
-class Shortlist(NamedTuple):
-    """With the rough price of the first grid, the least of any with its constants resident, and the fewest bytes."""
-
-    grids: tuple[str, ...]
-    cycles: float
-    least_cycles: float
-    bytes: int
-
-
 @lru_cache(maxsize=1 << 6)
 def _candidates(units: Shape, tiles: int) -> Ints:
     """A ladder of parts on each axis, and the same with one axis taking all the tiles that are left."""
@@ -143,8 +138,8 @@ def _candidates(units: Shape, tiles: int) -> Ints:
 
 
 @lru_cache(maxsize=1 << 8)
-def shortlist(machine: Machine, method: Method, sample: Sample | None) -> Shortlist:
-    """The best grids by a rough price, for the slowest tile and for data that all falls on one."""
+def priced_grids(machine: Machine, method: Method, sample: Sample | None) -> tuple[grids.Grids, Quote, Quote]:
+    """For the slowest tile: with the constants moved in each run, and with them resident."""
     space, grains, code = method.space, method.grains, method.code
     candidates = _candidates(tuple(map(ceil_div, space.extents, grains)), machine.tile_count)
     if method.name == "nonzeros" and candidates[:, ENTRIES].max() > 1:
@@ -153,14 +148,12 @@ def shortlist(machine: Machine, method: Method, sample: Sample | None) -> Shortl
         candidates = candidates[candidates[:, ENTRIES] * candidates[:, SOURCES] <= MOST_PARTS]
     sizes = grids.shard_sizes(candidates, space.extents, grains).T
     slowest = slowest_counts(space, method.measure, candidates.T, sizes, grains, sample)
-    everything = sizes[space.listed] * space.each
-    worst = (everything, everything, uniform_counts(space, method.measure, 0 * sizes, sizes)[2])
-    makers, tiles = candidates[:, ENTRIES] * candidates[:, SOURCES], candidates.prod(axis=1)
+    makers = candidates[:, ENTRIES] * candidates[:, SOURCES]
+    shards = on_first_tiles(space.extents, grains, list(candidates.T), machine.grid[0])
 
     reads = list(zip(space.reads, method.reads, strict=True))[: 1 if method.converted == "on loading" else None]
     blocks = tuple(Block(held, (*sizes[np.array(read.axes)], *read.uncut)) for read, held in reads)
     operand_bytes = [block.elements * block.dtype.size for block in blocks]
-    shared = [tiles > candidates[:, np.array(read.axes)].prod(axis=1) for read, _ in reads]
     result = Block(method.dtype, (sizes[TARGETS], sizes[COLUMNS]))
     partial = result._replace(dtype=method.dtype.accumulator) if space.monoid == "sum" else result
     if code:
@@ -174,32 +167,30 @@ def shortlist(machine: Machine, method: Method, sample: Sample | None) -> Shortl
         format = attrs["format"] = method.format(sizes, method.multiplying(Share.priced((0, *slowest))).pieces)
         memory = memory + WORD * format.indices + format.capacity * format.dtype.size
     memory = np.maximum(memory, 2 * partial_bytes)
-    too_big = memory > machine.tensor_bytes
-
-    moved = [size * copied for size, copied in zip(operand_bytes, shared, strict=True)]
-    moving = costs.rough_move(machine, sum(moved), tiles)
-    always_moved = sum(size for size, constant in zip(moved, method.constant, strict=False) if not constant)
-    spared = moving - costs.rough_move(machine, always_moved, tiles)
-    around = moving + costs.rough_sum(machine, partial, makers, tiles)
-    chosen = [np.argmin(memory)]
 
     def call(routine: str, share: Share) -> Any:
-        kernel = one_stage(routine, len(blocks), method.dtype, **attrs)
-        return price(machine, kernel, Signature(blocks, (result,), result), share[PRICED]).cycles
+        return rough.call(
+            machine, one_stage(routine, len(blocks), method.dtype, **attrs), blocks, result, share[PRICED]
+        )
 
-    for counts in (worst, slowest):
-        share = Share.priced((sizes[TARGETS], *counts))
-        cycles = around + call(method.routine, method.multiplying(share))
-        if method.converted == "in each run":
-            cycles = cycles + call("convert_csr", share)
-        ranking = np.lexsort((memory, cycles, too_big))
-        pattern = (candidates > 1) @ (1 << np.arange(4))
-        best_of_pattern = np.sort(np.unique(pattern[ranking], return_index=True)[1])
-        # Room is shared with other tensors, so the best grids that leave half of it free are offered too.
-        roomy = np.lexsort((cycles, 2 * memory > machine.tensor_bytes, too_big))[:2]
-        chosen = [*ranking[:SHORTLIST], *ranking[best_of_pattern[:SHORTLIST]], *roomy, *chosen]
-    axes = [axis for axis, _ in space.named]
-    best = np.inf if too_big[chosen[0]] else float(cycles[chosen[0]])
-    least = float(np.min((cycles - spared).astype(float), where=~too_big, initial=np.inf))
-    spelled = tuple(dict.fromkeys(grids.spell(candidates[index, axes]) for index in chosen))
-    return Shortlist(spelled, best, least, int(memory.min()))
+    share = Share.priced((sizes[TARGETS], *slowest))
+    cycles = call(method.routine, method.multiplying(share))
+    if method.converted == "in each run":
+        cycles = cycles + call("convert_csr", share)
+    made = shards.project((TARGETS, COLUMNS))
+    made = replace(made, axes=(made.axes[0], made.axes[1]._replace(size=partial.columns)))
+    summing = Summing(partial.dtype, 0, (1, 1), code.joined if code else space.monoid, Chain((1, 1), partial.dtype))
+    cycles = cycles + np.where(makers > 1, reduce(np.minimum, by_collective(machine, summing, made).values()), 0)
+    moved, resident, kept = 0, 0, 0
+    for (read, _), size, is_constant in zip(reads, operand_bytes, method.constant, strict=False):
+        own = shards.project(read.axes)
+        moving = (rough.all_gather(machine, own, size) - rough.latency(machine)) * (own.copies > 1)
+        moved, resident = moved + moving, resident + moving * (not is_constant)
+        kept += size * (1 - 1 / own.copies) * is_constant
+    moved, resident = (cycles + each + rough.latency(machine) * (each > 0) for each in (moved, resident))
+    options, kinds = grids.Grids(candidates[:, [axis for axis, _ in space.named]]), pattern(shards.parts)
+    return options, Quote(moved, 0, memory, kinds), Quote(resident, kept, memory - kept, kinds)
+
+
+def quote_grids(draft: Draft, node: Node, method: Method) -> Quote:
+    return draft.tariff.cheaper(*priced_grids(draft.machine, method, draft.site.samples.get(node))[1:])

@@ -128,7 +128,7 @@ def start_segment_softmax(draft: Draft, node: Node) -> OpenKernel:
     partition = even(space.extents, (parts, 1, 1, columns), (1, 1, 1, grain))
     domain, attrs = project(partition, space.writes), for_messages(node)
     operands = fetch_operands(draft, node, name, partition)
-    at_ends, in_all = _segments(domain, space.extents[TARGETS], draft.facts.samples.get(node))
+    at_ends, in_all = _segments(domain, space.extents[TARGETS], draft.site.samples.get(node))
     if parts > 1:
         ends = Layout(arranged([*map(split, stages, stages), split(2 * WORDS), domain.cuts[1]], domain.tiles))
         own = draft.tensor(f"{name}, ends", I32, ends)

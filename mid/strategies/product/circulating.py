@@ -8,24 +8,74 @@ import numpy as np
 from tilewright.base.arrays import Ints, Shape, ceil_div
 from tilewright.frontend.graph.ir import Node, Value
 from tilewright.machine.fabrics.patterns import Multicast, Turns, area, shift
+from tilewright.machine.pricing import copy_cycles
+from tilewright.mid.cost import rough
+from tilewright.mid.cost.quotes import Quote
+from tilewright.mid.emit.arrival import arrival
 from tilewright.mid.emit.draft import Draft, Placed
+from tilewright.mid.emit.lookahead import Head, chain_after, finish
 from tilewright.mid.emit.tiling.pipeline import pipeline
+from tilewright.mid.ir.shards import Axis, Shards, largest_part
 from tilewright.mid.ir.steps import Leg, Probe, Tensor
+from tilewright.mid.strategies.product.blocked import Product
 from tilewright.mid.strategies.setting_up import transfer_setter
-from tilewright.mid.strategies.systolic import Grid, block_shape, choose_rectangle, cycles_by_pass, unpadded
-from tilewright.ops.kernel import StageResult, one_stage
+from tilewright.mid.strategies.systolic import Grid, block_shape, choose_rectangle, cycles_by_pass, rectangles, unpadded
+from tilewright.ops.blocks import Block
+from tilewright.ops.kernel import Input, StageResult, one_stage, stage
 from tilewright.ops.views import Reshape, Slice
 
 METHODS = ("cannon", "cannon-overlap", "summa", "summa-overlap")
 
 
-def circulate(draft: Draft, node: Node, method: str, space: Shape, grains: Shape) -> None:
-    """`space` is the rows, the columns and K."""
-    machine, result, (rows, columns, depth) = draft.machine, node.result, space
-    most = min(map(ceil_div, space, grains))
-    if not any(machine.panel(value.dtype) for value in (*node.operands, result)):
-        grains = (1, 1, 1)  # each row of a block is padded to whole words, and the padding is not multiplied
-    tiles = choose_rectangle(draft, f"{result.name}.grid", (most, most), square=True, rounding=True)
+def _grains(draft: Draft, node: Node, product: Product) -> Shape:
+    """With no panels, each row of a block is padded to whole words, and the padding is not multiplied."""
+    has_panels = any(draft.machine.panel(value.dtype) for value in (*node.operands, node.result))
+    return product.grains if has_panels else (1, 1, 1)
+
+
+def _most(product: Product) -> Shape:
+    return (min(map(ceil_div, product.extents, product.grains)),) * 2
+
+
+def quotes(draft: Draft, node: Node, product: Product) -> dict[str, Quote]:
+    """By method, for each of the square grids."""
+    machine, side = draft.machine, rectangles(draft.machine, _most(product), square=True)[:, 0]
+    sizes = map(largest_part, product.extents, (side,) * 3, _grains(draft, node, product))
+    rows, columns, depth = (Axis(size, side, stride) for size, stride in zip(sizes, (side, 1, 1), strict=True))
+    layouts, blocks, around = (
+        (Shards((rows, depth), side), Shards((depth._replace(stride=side), columns), side)),
+        [],
+        Quote(),
+    )
+    for value, shards, read in zip(node.operands, layouts, product.reads, strict=True):
+        blocks.append(block := shards.block(value.dtype, read.panel))
+        copying = copy_cycles(machine, ("copy",), value.dtype, shards.elements)
+        around += arrival(draft, value, read.projection.ops, shards, read.panel) + Quote(
+            copying, 0, rough.bytes_of(block)
+        )
+    wide = node.result.dtype.accumulator
+    total = Block(wide, (rows.size, columns.size), machine.panel(wide))
+    call = rough.call(machine, one_stage("gemm", 3, wide), (*blocks, total), total)
+    chain = chain_after(draft, node, product.shape, (Reshape(node.result.shape),))._replace(lengths=(0,))
+    head = Head(stage("cast", [Input(0)], product.dtype), (total,))
+    ends = finish(machine, chain, head, total._replace(dtype=product.dtype), (side, side))
+    around += Quote(ends + rough.call(machine, one_stage("cast", 1, wide), (total,), total), 0, rough.bytes_of(total))
+    size = sum(map(rough.bytes_of, blocks))
+    shifting, spreading = rough.from_nearby(machine, size), rough.multicast(machine, size, side)
+    beside = np.maximum if machine.fabric.overlaps else np.add
+    skewing = sum(_is_yet_to_arrive(draft, value) for value in node.operands) * shifting / 2
+    return {
+        "cannon": around + Quote(side * (call + 2 * shifting + size / machine.fabric.bytes_per_cycle)),
+        "cannon-overlap": around + Quote(side * (beside(call, shifting) + skewing / 2 * bool(machine.topology))),
+        "summa": around + Quote(side * (call + spreading)),
+        "summa-overlap": around + Quote(side * beside(call, spreading) + spreading, 0, size),
+    }
+
+
+def circulate(draft: Draft, node: Node, method: str, product: Product) -> None:
+    machine, result, (rows, columns, depth) = draft.machine, node.result, product.extents
+    grains, key = _grains(draft, node, product), f"{result.name}.grid"
+    tiles = choose_rectangle(draft, key, _most(product), True, True, lambda _: quotes(draft, node, product)[method])
     side = len(tiles)
     if method == "cannon-overlap":
         # Out along the even tiles and back along the odd ones, so that no step of the ring is long.
@@ -97,7 +147,7 @@ def circulate(draft: Draft, node: Node, method: str, space: Shape, grains: Shape
     probe = Probe(result, StageResult(0), stored.partition, ops)
     draft.compute(one_stage("cast", 1, result.dtype), [total], [stored], stored.layout, [node], probes=[probe])
     draft.placed[result] = Placed(stored, ops)
-    if stored.partition.shape != (rows, columns) and result in draft.facts.graph.outputs.values():
+    if stored.partition.shape != (rows, columns) and draft.site[result].is_output:
         # The host reads no padding. Each tile drops its own, which is far cheaper than a new grid.
         trimmed = draft.move(stored, unpadded(stored.layout, (rows, columns)), f"{result.name}, trimmed", ops[:1])
         draft.flush([node])
@@ -106,7 +156,7 @@ def circulate(draft: Draft, node: Node, method: str, space: Shape, grains: Shape
 
 def _is_yet_to_arrive(draft: Draft, value: Value) -> bool:
     """The host may arrange a param as it likes, but does no work on an input."""
-    return draft.locate(value) is None and draft.facts.resolve(value)[0] not in draft.facts.constants
+    return draft.locate(value) is None and not draft.site[value].is_constant
 
 
 def _skew(grid: Grid, buffers: Mapping[int, tuple[Tensor, Tensor]]) -> None:

@@ -4,7 +4,6 @@ The first tile of a row reads the left operand's block and multicasts it along t
 does so with the right one. The methods differ only in how the tiles are arranged.
 """
 
-import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -12,10 +11,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from msgspec.structs import replace
 
-from tilewright.base.arrays import Ints, Shape, ceil_div, round_up
+from tilewright.base.arrays import Ints, Shape, ceil_div
 from tilewright.base.cursors import Cursor
 from tilewright.base.dtypes import DType
 from tilewright.frontend.graph.ir import Node
+from tilewright.machine.description import Machine
 from tilewright.machine.fabrics.patterns import Multicast, area
 from tilewright.mid.cost import costs
 from tilewright.mid.emit.draft import Draft
@@ -28,14 +28,14 @@ from tilewright.mid.emit.tiling.pipeline import stream, turns_of
 from tilewright.mid.ir import grids
 from tilewright.mid.ir.layout import Cuts, Layout, Partition, arranged, project, split, with_cuts
 from tilewright.mid.ir.steps import Leg, Paging, Relay, Tensor
-from tilewright.mid.strategies.systolic import choose_rectangle
+from tilewright.mid.strategies.product.streamed_quotes import HELD_WHOLE, Blocks
+from tilewright.mid.strategies.systolic import choose_rectangle, largest_rectangle, tiles_of
 from tilewright.ops.kernel import one_stage
 from tilewright.ops.phases import Phases
 from tilewright.ops.tolerance import Joining, Roundings
 from tilewright.ops.views import Reshape, ShapeOps, Transpose
 
 METHODS = ("multicast-2d", "multicast-1d", "dram-sharded")
-_ROOM = 0.7  # of a tile's SRAM, that one product may plan to take
 _FLIP = Transpose((1, 0))
 
 
@@ -48,11 +48,9 @@ class _Feed(NamedTuple):
 
 
 def open_streamed(draft: Draft, node: Node, method: str, partials: DType, phases: Phases | None) -> OpenKernel | Tiling:
-    name, space, machine = node.result.name, node.index_map.extents, draft.machine
-    grain = math.lcm(*(machine.panel(v.dtype) or 4 for v in (*node.operands, node.result)), *_blocks_of(node))
-    tiles = _choose_tiles(draft, node, method, grain)
-    options = _block_options(draft, node, tiles.shape, grain, partials, method == "dram-sharded")
-    shares = [round_up(ceil_div(n, parts), grain) for n, parts in zip(space, (*tiles.shape, 1), strict=True)]
+    name, space, tiles = node.result.name, node.index_map.extents, _choose_tiles(draft, node, method)
+    blocks = Blocks(draft, node, tiles.shape, partials, (("phases", phases),), method == "dram-sharded")
+    grain, shares = blocks.grain, blocks.shares
 
     def in_full(text: str) -> str:
         """K alone stands for a tile's whole share of the result."""
@@ -64,7 +62,9 @@ def open_streamed(draft: Draft, node: Node, method: str, partials: DType, phases
         is_whole = all(not n % grain or n >= extent for n, extent in zip(grids.read(text), space, strict=True))
         return None if is_whole else f"each length must be a multiple of {grain}, or all of its axis"
 
-    chosen = draft.chooser.decide(f"{name}.block", options, fault=fault, rounding=True, axes=("rows", "columns", "K"))
+    chosen = draft.choose(
+        f"{name}.block", blocks.options, blocks.quote, fault=fault, rounding=True, axes=("rows", "columns", "K")
+    )
     block = tuple(map(min, grids.read(in_full(chosen)), shares, space))
     tiles = tiles[: ceil_div(space[0], block[0]), : ceil_div(space[1], block[1])]
     cuts = [
@@ -84,54 +84,23 @@ def open_streamed(draft: Draft, node: Node, method: str, partials: DType, phases
     return Tiling([each for each in passes if each.count > 1], start, shapes, overlaps=False)
 
 
-def _blocks_of(node: Node) -> list[int]:
-    return [value.dtype.format.block or 1 for value in (*node.operands, node.result)]
-
-
-def _choose_tiles(draft: Draft, node: Node, method: str, grain: int) -> Ints:
-    """`[row, column]` of blocks of the result."""
-    (rows, columns, _), machine, key = node.index_map.extents, draft.machine, f"{node.result.name}.grid"
+def arranged_for(machine: Machine, node: Node, method: str, tiles: Ints | None = None) -> Ints:
+    """`[row, column]` of blocks of the result, on a rectangle of `tiles` or on all."""
     if method == "dram-sharded":
         assert machine.dram
-        draft.chooser.decide(key, ["all"], rounding=True)
         return np.array([list(dict.fromkeys(machine.fabric.tiles_at_banks(machine.grid, machine.dram).tolist()))])
-    tiles = choose_rectangle(draft, key, (machine.tile_count,) * 2, rounding=True)
-    if method == "multicast-2d":
-        return tiles
-    return tiles.reshape(1, -1) if rows <= columns else tiles.reshape(-1, 1)
+    if tiles is None:
+        tiles = tiles_of(machine, *largest_rectangle(machine, (machine.tile_count,) * 2))
+    rows, columns, _ = node.index_map.extents
+    return tiles if method == "multicast-2d" else tiles.reshape(1, -1) if rows <= columns else tiles.reshape(-1, 1)
 
 
-def _block_options(draft: Draft, node: Node, grid: Shape, grain: int, partials: DType, one_pass: bool) -> list[str]:
-    """The largest blocks that fit with room to spare, each with a few steps of K: first some that divide it."""
-    (*shape, depth), room = node.index_map.extents, draft.machine.tensor_bytes
-    left, right = (value.dtype.format.packed_bits / 8 for value in node.operands)
-    shares, options = [ceil_div(n, parts) for n, parts in zip(shape, grid, strict=True)], list[str]()
-    dividing = [n for n in grids.divisors(depth) if not n % grain] or [grain << power for power in range(8)]
-    passes = [1, 1]
-    while len(options) < 6:
-        rows, columns = (
-            min(round_up(ceil_div(n, p), grain), whole) for n, p, whole in zip(shares, passes, shape, strict=True)
-        )
-        spare = _ROOM * room - rows * columns * (partials.size + node.result.dtype.size / 2)
-        most = min(spare / (2 * (rows * left + columns * right)), max(grain, depth / 4))
-        steps = [n for n in dividing if n <= most] or [grain] * (max(rows, columns) <= grain or one_pass)
-        options += [
-            grids.spell([rows, columns, min(n, depth)]) for n in steps[::-1][: 5 if one_pass else 6 : 2 - one_pass]
-        ]
-        if one_pass or max(rows, columns) <= grain or (options and passes == [1, 1]):
-            break
-        passes[rows <= columns] += 1 + passes[rows <= columns] // 4
-    return list(dict.fromkeys(options + _block_in_sram(node, grid, grain, partials, room) * (not one_pass)))
-
-
-def _block_in_sram(node: Node, grid: Shape, grain: int, partials: DType, room: int) -> list[str]:
-    """One that keeps the left operand and the result there: one pass, with as many steps on each tile of a row."""
-    *shape, depth = node.index_map.extents
-    rows, columns = (min(round_up(ceil_div(n, parts), grain), n) for n, parts in zip(shape, grid, strict=True))
-    left, right, result = (value.dtype.format.packed_bits / 8 for value in (*node.operands, node.result))
-    spare = room - rows * (columns * (partials.size + result) + depth * left / grid[1])
-    dealt = [n for n in grids.divisors(depth) if not (n % grain or depth % (n * grid[1]))]
-    return [grids.spell([rows, columns, n]) for n in dealt if 2 * n * (rows * left + columns * right) <= spare][-1:]
+def _choose_tiles(draft: Draft, node: Node, method: str) -> Ints:
+    machine, key = draft.machine, f"{node.result.name}.grid"
+    if method == "dram-sharded":
+        draft.chooser.decide(key, ["all"], rounding=True)
+        return arranged_for(machine, node, method)
+    return arranged_for(machine, node, method, choose_rectangle(draft, key, (machine.tile_count,) * 2, rounding=True))
 
 
 @dataclass
@@ -206,7 +175,7 @@ class _Streamed:
         own, holders = self.result.cuts[operand], self.tiles.shape[1 - operand]
         if holders > 1 and not self.steps % holders and own.sizes.min() == own.largest:
             return self._from_holders(operand, holders)
-        if own.largest * value.dtype.row_bytes(self.steps * self.depth) > _ROOM * draft.machine.tensor_bytes:
+        if own.largest * value.dtype.row_bytes(self.steps * self.depth) > HELD_WHOLE * draft.machine.tensor_bytes:
             return self._from_dram(operand)
         whole = self._by_step(operand, (self.steps,), self._partition(operand))
         return _Feed(lambda step, slot: _slice(whole, step), lambda step, slot: None)

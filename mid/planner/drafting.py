@@ -1,9 +1,10 @@
-"""One region, drafted under one set of choices."""
+"""One site, drafted under one set of answers."""
 
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from tilewright.base.lazy import lazy
 from tilewright.frontend.graph.ir import Value
 from tilewright.machine.description import LARGE_MACHINE, Machine
 from tilewright.mid.cost.schedule import estimate, with_sends_overlapped
@@ -14,23 +15,26 @@ from tilewright.mid.emit.spelled_out import chains_to_draft
 from tilewright.mid.emit.tiling.copies import spill
 from tilewright.mid.emit.tiling.passes import finish_chain
 from tilewright.mid.ir.liveness import Lifetime, lifetimes
-from tilewright.mid.ir.steps import Tensor
-from tilewright.mid.planner.sites import Site
-from tilewright.mid.sites.facts import Facts
+from tilewright.mid.ir.steps import Compute, Tensor, each_step
+from tilewright.mid.sites.site import Site
 from tilewright.mid.strategies import STRATEGIES, structure
 
 
 @dataclass(frozen=True)
-class Fragment:
+class Drafted:
     """Bytes are for the fullest tile, counting the largest shard of each tensor."""
 
-    site: Site
     draft: Draft
     output: Tensor | None
 
-    @property
+    @lazy
     def cycles(self) -> int:
-        return estimate(self.draft.steps, self.draft.machine) * self.site.region.passes
+        return estimate(self.draft.steps, self.draft.machine) * self.draft.site.passes
+
+    @property
+    def computing(self) -> int:
+        steps = each_step(self.draft.steps, self.draft.site.passes)
+        return sum(step.cost.compute * passes for step, passes in steps if isinstance(step, Compute))
 
     @property
     def permanent_bytes(self) -> int:
@@ -38,8 +42,8 @@ class Fragment:
 
     @property
     def working_bytes(self) -> int:
-        """At the peak, of the tensors that the region's steps make or consume."""
-        placed, site = self.draft.placed, self.site
+        """At the peak, of the tensors that the site's steps make or consume."""
+        placed, site = self.draft.placed, self.draft.site
         read_later = [placed[value].tensor for value in site.outputs if value in placed]
         steps = with_sends_overlapped(self.draft.steps, self.draft.machine)
         consumed = [placed[value].tensor for value in site.consumed if value in placed]
@@ -61,7 +65,7 @@ class Fragment:
         copied = self.output.most_bytes if self.output and self.draft.steps else 0
         return tuple(
             copied if value is None else tensors[value].most_bytes if value in tensors else 0
-            for value, _, _ in self.site.lasting
+            for value in self.draft.site.lasting
         )
 
 
@@ -74,29 +78,28 @@ def _peak(lives: Collection[Lifetime], size: Callable[[Tensor], Any]) -> int:
     return max(each if isinstance(each, int) else int(each.max()) for each in working)
 
 
-def draft_site(
-    facts: Facts, machine: Machine, site: Site, placed: Mapping[Value, Placed], chooser: Chooser, names: Names
-) -> Fragment:
-    draft, region, output = Draft(facts, machine, chooser, placed, names), site.region, None
-    if region.kind == "chain":
+def draft_site(site: Site, machine: Machine, placed: Mapping[Value, Placed], chooser: Chooser, names: Names) -> Drafted:
+    draft, output = Draft(site, machine, chooser, placed, names, site.passes), None
+    if site.kind == "chain":
         _draft_chain(draft, site)
-    elif region.kind == "enter":
-        structure.enter_loop(draft, region.nodes[0])
-    elif region.kind == "leave":
-        structure.leave_loop(draft, region.nodes[0])
-    elif region.kind == "keep":
-        structure.write_back(draft, facts.graph.state, facts.graph.declared("state"))
+    elif site.kind == "enter":
+        structure.enter_loop(draft, site.nodes[0])
+    elif site.kind == "leave":
+        structure.leave_loop(draft, site.nodes[0])
+    elif site.result:
+        output = structure.ready_output(draft, site.result)
     else:
-        output = structure.ready_output(draft, region.output)
+        structure.write_back(draft)
     for value in site.outputs:
-        if value not in draft.placed and facts.is_leaf(value):  # a later site counts on this one to load it
+        if value not in draft.placed and site[value].is_loaded:  # a later site counts on this one to load it
             draft.load_plainly(value)
-    return Fragment(site, draft, output)
+    return Drafted(draft, output)
 
 
 def _draft_chain(draft: Draft, site: Site) -> None:
-    for remaining in chains_to_draft(draft, site.region.nodes, STRATEGIES):
+    for remaining in chains_to_draft(draft, site.nodes, STRATEGIES):
         while remaining:
+            draft.head, *draft.followers = remaining
             started = STRATEGIES[remaining[0].family].start(draft, remaining[0])
             taken = finish_chain(draft, started, remaining, STRATEGIES)
             for value in (value for node in remaining[:taken] for value in node.results):

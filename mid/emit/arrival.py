@@ -1,0 +1,64 @@
+"""Quotes for bringing a value into many layouts from where it is now, and for storing one."""
+
+from typing import Any
+
+import numpy as np
+
+from tilewright.frontend.graph.ir import Value
+from tilewright.mid.cost import rough
+from tilewright.mid.cost.quotes import Quote
+from tilewright.mid.emit.draft import Draft
+from tilewright.mid.emit.homes import default_layout
+from tilewright.mid.ir.shards import Shards
+from tilewright.mid.ir.view import compose, identity
+from tilewright.ops.views import ShapeOps, shape_after
+
+
+def arrival(draft: Draft, value: Value, ops: ShapeOps, target: Shards, panel: int = 0) -> Quote:
+    """Of what `fetch` would do. A param is stored in whichever way the tariff favours."""
+    holder, own, leading = draft.holder(value)
+    if holder is not draft:
+        once = arrival(holder, own, leading + ops, target, panel)
+        return Quote(once.cycles * holder.passes / max(draft.passes, 1), once.permanent, once.working)
+    machine, site, (base, leading) = draft.machine, draft.site, draft.site.resolve(value)
+    size, placed = rough.bytes_of(target.block(value.dtype, panel)), draft.placed.get(base)
+    if draft.is_paged(base):
+        return Quote(
+            rough.paging(machine, target.sizes, target.count, target.copies, value.dtype), 0, size * draft.buffers
+        )
+    if placed:
+        layout, dtype, ops = placed.tensor.layout, placed.tensor.dtype, placed.ops + leading + ops
+    else:
+        layout, dtype, ops = default_layout(base.shape, machine), value.dtype, leading + ops
+    view, remaining = compose(layout.partition.shape, ops)
+    if not placed and view.is_reshape and not remaining:
+        return _loaded(draft, base, target, size)
+    if remaining:
+        layout = default_layout(shape := shape_after(view.shape, remaining), machine)
+        view = identity(shape)
+    moved = rough.move(machine, rough.seen_through(layout, view, machine.grid[0]), target, dtype.plain, panel)
+    return moved if placed or not site[base].is_constant else moved + Quote(0, size * target.count / machine.tile_count)
+
+
+def _loaded(draft: Draft, value: Value, target: Shards, size: Any) -> Quote:
+    is_shared, share, slices = target.copies > 1, size / target.copies, draft.site.slices(value)
+    cycles = rough.all_gather(draft.machine, target, size) * is_shared
+    if not draft.site[value].is_constant:
+        return Quote(cycles, 0, size + share * is_shared)
+    once = Quote(cycles, share * slices, size * is_shared)
+    if storage := draft.chooser.expected(f"{draft.site.storage_name(value)}.storage"):
+        return Quote(0, size * slices) if storage == "resident" else once
+    return draft.tariff.cheaper(Quote(0, size * slices), once)
+
+
+def together(draft: Draft, *arrivals: Quote) -> Quote:
+    """Operands leave in one move, and so wait for the fabric once."""
+    moving = sum(np.greater(each.cycles, 0) * 1 for each in arrivals)
+    return sum(arrivals, Quote(-np.maximum(moving - 1, 0) * rough.latency(draft.machine)))
+
+
+def spilling(draft: Draft, value: Value) -> float:
+    """The cycles to write all of a value to DRAM, or to read it."""
+    partition = default_layout(value.shape, draft.machine, value.dtype).partition
+    sizes = tuple(cuts.largest for cuts in partition.cuts)
+    return float(rough.paging(draft.machine, sizes, len(partition.tiles), 1, value.dtype))
