@@ -53,7 +53,7 @@ class _Timeline:
         for step in block:
             if isinstance(step, Repeat):
                 # The first pass fills the pipeline, and the second stands for all the others.
-                first, number = number, self.play(step.body, number, weight)
+                first, number = number, self.play(step.body, number, weight if step.count else 0)
                 if step.count > 1:
                     self.play(step.body, first, weight * (step.count - 1))
             elif isinstance(step, Wait):
@@ -93,7 +93,8 @@ def exposed(steps: Sequence[Statement], machine: Machine) -> list[int]:
         return [max(step.cost) for step, _ in each_step(steps)]
     timeline = _Timeline(machine)
     timeline.play(steps)
-    return [round(timeline.billed[number] / passes) for number, (_, passes) in enumerate(each_step(steps))]
+    counts = (passes for _, passes in each_step(steps))
+    return [round(timeline.billed[number] / passes) if passes else 0 for number, passes in enumerate(counts)]
 
 
 def estimate(steps: Sequence[Statement], machine: Machine) -> int:
