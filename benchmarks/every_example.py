@@ -14,7 +14,9 @@ MACHINES = {
     "qr": ("wse2", "8x8"),
     "meshgemm": ("wse3", "16x16"),
     "meshgemv": ("wse3", "16x16"),
+    "llama-prefill": ("wormhole",),
     "mlp-bfp8": ("wormhole",),
+    "moe-decode": ("wormhole",),
 }
 WITH_NARROW_PRODUCTS = {
     "fusion-wins",

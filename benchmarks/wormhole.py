@@ -25,6 +25,11 @@ def _llama_text() -> str:
     )
 
 
+def _prefill_text() -> str:
+    text = (EXAMPLES / "llama-prefill.tw").read_text("utf-8")
+    return sized(text, text.replace("T = 32768", "T = 4096").replace("L = 32", "L = 1"))
+
+
 def _product_text() -> str:
     return f"dim N = {SIDE}\ninput a: bf16[N, N]\nparam b: bf16[N, N]\nc = a @ b\noutput c"
 
@@ -45,7 +50,11 @@ def _run_seconds(text: str) -> float:
 
 
 def speed():
-    models = {f"{SIDE:,}-cubed product": _product_text(), "Llama-3-8B's sizes, one token": _llama_text()}
+    models = {
+        f"{SIDE:,}-cubed product": _product_text(),
+        "Llama-3-8B's sizes, one token": _llama_text(),
+        "Llama-3-8B's sizes, a prefill of 32,768 tokens": _prefill_text(),
+    }
     peaks = [isolated(_simulated, text)[2] for text in models.values()]
     for (job, text), peak in zip(models.items(), peaks, strict=True):
         yield Timing(job, _run_seconds(text), peak_gb=peak)
@@ -63,6 +72,11 @@ def large_models():
         f"That gives {rate:.1f} tokens per second, where the DRAM's rate allows {at_most:.1f}. A {SIDE:,}-cubed bf16 "
         f"product takes {product:,} cycles, {at_peak / product:.0%} of the peak rate. An MLP of Llama-3-8B's sizes, "
         f"whose weights exceed all SRAM, {'passes' if check.passed else 'fails'} the check with values."
+    )
+    cycles, moved, _ = _simulated(_prefill_text())
+    yield (
+        f"`examples/llama-prefill.tw` takes a prompt of 32,768 tokens in {cycles / machine.clock_hz:.1f} simulated "
+        f"seconds, and moves {moved / 1e9:,.0f} GB to and from DRAM."
     )
 
 

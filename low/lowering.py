@@ -143,9 +143,10 @@ class _Lowering:
         return host_copy(self.buffers, name, tensor, self.shards(tensor), ops)
 
     def _access(self, part: mid.Paging) -> DramAccess:
-        indices = tuple(Indices(self._whole(each.tensor.name, each.tensor), *each[1:]) for each in part.indexings)
+        indices = tuple(Indices(self._whole(each.tensor.name, each.tensor), *each[1:]) for each in part.indices)
         shards, extents = self._whole(part.tensor.name, part.tensor), part.tensor.partition.extents()
-        return DramAccess(part.array.paged, part.window, shards, extents, part.writes, part.network, indices)
+        scattered = bool(part.indexings)
+        return DramAccess(part.array.paged, part.window, shards, extents, part.writes, part.network, indices, scattered)
 
     def _transfers(self, part: int, delivery: mid.Delivery) -> Transfers:
         table = self.messages[delivery.traffic]

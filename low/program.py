@@ -153,6 +153,13 @@ class Call:
             results=tuple(where.take(rows) for where in self.results),
         )
 
+    @property
+    def loops(self) -> tuple[str, ...]:
+        """Those whose passes decide which tiles call, or with what arguments."""
+        if self.shift:
+            return tuple(dict.fromkeys(cursor.loop for cursor, _ in self.shift.terms if cursor.loop))
+        return (self.turns.loop,) if self.turns else ()
+
     def at(self, passes: Passes) -> "Call | None":
         if self.shift:
             if (row := self.shift.row(passes)) not in self._shifted:
@@ -354,6 +361,7 @@ class DramAccess(NamedTuple):
     writes: bool
     network: int
     indices: tuple[Indices, ...]
+    scattered: bool
 
 
 @dataclass(frozen=True, eq=False)
@@ -371,7 +379,7 @@ class DramExchange(Start):
 
     def access(self, part: DramAccess, passes: Passes) -> BankAccess:
         assert self.machine.dram
-        shards, scattered = part.shards, bool(part.indices)
+        shards, scattered = part.shards, part.scattered
         asked = requests(self.machine.dram, part.array, part.window, shards.origins, part.extents, passes, scattered)
         return BankAccess(shards.tiles, asked, part.writes, part.network)
 

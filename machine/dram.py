@@ -1,13 +1,14 @@
 """Memory off the chip: its banks, and which of them a window on an array touches.
 
 An array is a matrix, with all its leading axes as rows, and is cut into pages. Interleaved, page i is in bank i modulo
-their number. Sharded, each bank has a run of the columns.
+their number. Sharded, each bank has a run of the columns. Skewed, each row of pages starts one bank after the one
+before, so that a column of pages lies in all the banks too.
 """
 
 import math
 from collections.abc import Mapping
 from functools import lru_cache
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple
 
 import numpy as np
 from msgspec import Meta, Struct
@@ -18,6 +19,7 @@ from tilewright.base.dtypes import DType
 from tilewright.machine.fields import Positive, Rate, Section, Whole
 
 Place = tuple[Whole, Whole]
+Banking = Literal["interleaved", "sharded", "skewed"]
 MOST_BANKS = 64
 
 
@@ -41,7 +43,7 @@ class Paged(Struct, frozen=True, cache_hash=True):
     name: str
     dtype: DType
     shape: Shape
-    sharded: bool = False
+    banking: Banking = "interleaved"
 
     @property
     def columns(self) -> int:
@@ -55,8 +57,9 @@ class Paged(Struct, frozen=True, cache_hash=True):
 
     def bytes_in_a_bank(self, dram: Dram) -> int:
         down, across = self.pages(dram)
-        most = down * ceil_div(across, dram.banks) if self.sharded else ceil_div(down * across, dram.banks)
-        return most * self.page_bytes(dram)
+        by_rows, by_columns = down * ceil_div(across, dram.banks), across * ceil_div(down, dram.banks)
+        most = {"sharded": by_rows, "skewed": min(by_rows, by_columns)}
+        return most.get(self.banking, ceil_div(down * across, dram.banks)) * self.page_bytes(dram)
 
 
 class Window(Struct, frozen=True, cache_hash=True):
@@ -152,7 +155,7 @@ def _pages_by_bank(dram: Dram, array: Paged, top: Ints, height: Ints, left: Ints
         ((start // side)[:, None], np.where(length > 0, ceil_div(start + length, side), start // side)[:, None])
         for start, length, side in ((top, height, dram.page[0]), (left, width, dram.page[1]))
     )
-    if array.sharded:
+    if array.banking == "sharded":
         share = ceil_div(across, dram.banks)
         own = np.maximum(np.minimum(end, (banks + 1) * share) - np.maximum(first, banks * share), 0)
         return np.asarray((end_row - first_row) * own)
@@ -160,13 +163,12 @@ def _pages_by_bank(dram: Dram, array: Paged, top: Ints, height: Ints, left: Ints
         ceil_div(b - banks, dram.banks) - ceil_div(a - banks, dram.banks)
         for a, b in ((first_row, end_row), (first, end))
     )
-    return np.asarray(
-        (rows[:, :, None] * columns[:, None]).reshape(len(rows), -1) @ _bank_of(dram.banks, across % dram.banks)
-    )
+    pitch = 1 if array.banking == "skewed" else across % dram.banks
+    return np.asarray((rows[:, :, None] * columns[:, None]).reshape(len(rows), -1) @ _bank_of(dram.banks, pitch))
 
 
 @lru_cache(maxsize=1 << 6)
-def _bank_of(banks: int, across: int) -> Ints:
+def _bank_of(banks: int, pitch: int) -> Ints:
     """`[pair of a page's row and column, both modulo the banks, bank]`: 1 where such a page lies."""
     row, column = np.divmod(np.arange(banks * banks), banks)
-    return np.asarray((row * across + column)[:, None] % banks == np.arange(banks), np.int64)
+    return np.asarray((row * pitch + column)[:, None] % banks == np.arange(banks), np.int64)

@@ -66,6 +66,11 @@ def with_rank(shape: Shape, rank: int) -> Reshape:
     return Reshape((1,) * (rank - len(shape)) + shape)
 
 
+def swapped(rank: int) -> Transpose:
+    """Transposes each matrix of a stack."""
+    return Transpose((*range(rank - 2), rank - 1, rank - 2))
+
+
 def shape_after(shape: Shape, ops: ShapeOps) -> Shape:
     for op in ops:
         match op:

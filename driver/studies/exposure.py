@@ -1,5 +1,7 @@
 """What the cycles of a run rest on, and what they become if those laws are wrong."""
 
+import itertools
+import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -10,7 +12,7 @@ import msgspec
 import numpy as np
 
 from tilewright.base.arrays import Array, Ints, sum_by
-from tilewright.low.program import Call, Copy, DramExchange, Exchange, Label, TileProgram, executed, written
+from tilewright.low.program import Call, Copy, DramExchange, Exchange, Label, Passes, TileProgram, written
 from tilewright.machine.description import Machine
 from tilewright.machine.pricing import SAVED_LAUNCHES, ErrorSource
 from tilewright.running.result import Result
@@ -110,18 +112,21 @@ class LongestCalls:
 def longest_calls(program: TileProgram) -> dict[int, LongestCalls]:
     """By step."""
     charges, steps = Charges(program.machine, {}), defaultdict[int, LongestCalls](LongestCalls)
-    known: dict[Call | Copy, Call | Copy] = {}
-    for step, passes in executed(program.steps):
-        if not isinstance(step, Call | Copy):
-            continue
-        if (longest := known.get(step)) is None:
-            if not ((now := step.at(passes)) and len((work := charges.work(now)).tiles)):
-                continue
-            longest = now.take(np.array([work.cycles.argmax()])) if isinstance(now, Call) else now
-            if now is step:
-                known[step] = longest
-        steps[step.label.number].times[longest] += 1
+    for step, last in written(program.steps):
+        for now, times in _variants(step, last).items() if isinstance(step, Call | Copy) else ():
+            if now and times and len((work := charges.work(now)).tiles):
+                longest = now.take(np.array([work.cycles.argmax()])) if isinstance(now, Call) else now
+                steps[step.label.number].times[longest] += times
     return steps
+
+
+def _variants(step: Call | Copy, last: Passes) -> Counter[Call | Copy | None]:
+    """How often a step runs in each of its forms. Only the loops that change it are gone through."""
+    loops = step.loops if isinstance(step, Call) else ()
+    others, found = math.prod(n + 1 for loop, n in last.items() if loop not in loops), Counter[Call | Copy | None]()
+    for own in itertools.product(*(range(last[loop] + 1) for loop in loops)):
+        found[step.at(dict(zip(loops, own, strict=True)))] += others
+    return found
 
 
 def exposure_of(program: TileProgram, result: Result, calls: Mapping[int, LongestCalls] | None = None) -> Exposure:

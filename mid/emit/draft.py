@@ -44,7 +44,7 @@ from tilewright.mid.ir.steps import (
 from tilewright.mid.ir.view import identity
 from tilewright.mid.sites.site import Site
 from tilewright.ops.kernel import Kernel, Scalar, StageResult, one_stage, stage
-from tilewright.ops.views import Reshape, ShapeOps
+from tilewright.ops.views import Reshape, ShapeOps, swapped
 
 
 class Placed(Struct, frozen=True):
@@ -142,6 +142,16 @@ class Draft:
             self._settle(home_in_dram(self.site, base, sharded))
         placed = self.locate(value, in_dram=True)
         return placed if placed and placed.tensor.in_dram else None
+
+    def tied(self, value: Value) -> Placed | None:
+        """A constant as ops of the table that it is the transpose of, if that has its place."""
+        placed = self.placed.get(table) if (table := self.site[value].tied) else None
+        return placed and Placed(placed.tensor, (*placed.ops, swapped(2)))
+
+    def left_to_reader(self, value: Value) -> Node | None:
+        """The `gather` of a value whose matrices are still in their table."""
+        base = self.site.resolve(value)[0]
+        return None if base in self.placed else self.site[base].lookup
 
     def fetch(
         self, value: Value, layout: Layout, reader: Value, ops: ShapeOps = (), route: str = "", rearranges: bool = False
@@ -293,6 +303,8 @@ class Draft:
         return self._settle(choose_home(self.site, self.machine, self.chooser, value, ops, wanted, rearranges))
 
     def _settle(self, home: Home) -> Placed:
+        if home.load.tensor.in_dram and (tied := self.tied(home.load.value)) and tied.tensor.in_dram:
+            return self.placed.setdefault(home.load.value, tied)
         tensor = structs.replace(home.load.tensor, name=self.names.fresh(home.load.tensor.name))
         self.loads.append(structs.replace(home.load, tensor=tensor))
         self.placed[home.load.value] = placed = Placed(tensor, home.ops)

@@ -24,7 +24,7 @@ from tilewright.mid.ir.layout import SHORTEST_RUN, Layout, even, first_replica, 
 from tilewright.mid.ir.steps import Load
 from tilewright.mid.ir.view import compose
 from tilewright.mid.sites.site import Site
-from tilewright.ops.views import Reshape, ShapeOps, Transpose
+from tilewright.ops.views import Reshape, ShapeOps, swapped
 
 COLUMN_GRAIN = 4  # elements: a word of the narrowest type, so that a cast keeps the cuts aligned
 
@@ -45,7 +45,10 @@ def page_grains(machine: Machine, shape: Shape, dtype: DType) -> Shape:
 
 
 def default_layout(shape: Shape, machine: Machine, dtype: DType = F32) -> Layout:
-    grains = page_grains(machine, shape, dtype)
+    return even_layout(shape, page_grains(machine, shape, dtype), machine)
+
+
+def even_layout(shape: Shape, grains: Shape, machine: Machine) -> Layout:
     parts = grids.read(grids.even_grids(shape, grains, machine.tile_count)[0])
     return Layout(even(shape, parts[: len(shape)], grains))
 
@@ -90,7 +93,9 @@ def choose_home(
 
 def home_in_dram(site: Site, value: Value, sharded: bool = False) -> Home:
     load, back = _as_packed(site, value)
-    if sharded and not load.ops:
+    if site[value].tied_rows:  # it is read by rows and by columns
+        load = replace(load, tensor=replace(load.tensor, in_dram="skewed"))
+    elif sharded and not load.ops:
         load = replace(load, tensor=replace(load.tensor, in_dram="sharded"))
     return Home(load, back)
 
@@ -100,7 +105,7 @@ def _as_packed(site: Site, value: Value) -> Home:
     name, rank, dtype = site.storage_name(value), len(value.shape), value.dtype
     loops = tuple((Cursor(index.name), site[index].passes) for index in site[value].loops or ())
     axis = site[value].blocked_axis
-    flip: ShapeOps = (Transpose((*range(rank - 2), rank - 1, rank - 2)),) if axis == -2 else ()
+    flip: ShapeOps = (swapped(rank),) if axis == -2 else ()
     shape = (*value.shape[:-2], *value.shape[:-3:-1]) if flip else value.shape
     tensor = in_dram(name, dtype if axis in (-1, -2) else dtype.plain, shape, loops, Content(name, "stored"))
     return Home(

@@ -1,7 +1,6 @@
 """Tensors in DRAM, and the decision of which ones live there."""
 
 from functools import partial
-from typing import Literal
 
 from tilewright.base.arrays import Shape
 from tilewright.base.contents import Content
@@ -20,15 +19,10 @@ CROWDED = 4  # what is over one such share of all SRAM is first tried in DRAM
 
 
 def in_dram(
-    name: str,
-    dtype: DType,
-    shape: Shape,
-    stack: tuple[tuple[Cursor, int], ...] = (),
-    holds: Content | None = None,
-    how: Literal["interleaved", "sharded"] = "interleaved",
+    name: str, dtype: DType, shape: Shape, stack: tuple[tuple[Cursor, int], ...] = (), holds: Content | None = None
 ) -> Tensor:
     layout = Layout(Partition(tuple(map(split, shape)), first_tiles(1)), pads_every_row=True)
-    return Tensor(name, dtype, layout, stack, holds, how)
+    return Tensor(name, dtype, layout, stack, holds, "interleaved")
 
 
 def _bytes_of(site: Site, value: Value) -> float:
@@ -59,4 +53,6 @@ def choose_memory(site: Site, machine: Machine, chooser: Chooser, value: Value, 
     # A large value may stream better from DRAM than it could be dealt out. A small one only frees its memory there.
     saved = partial(Stake, 0, size / machine.tile_count * (site[value].is_constant or site[value].is_state), True)
     stake = saved if legal[0] == "sram" and size <= machine.tensor_bytes else None
-    return chooser.decide(key, legal, rejected=rejected, stake=stake) == "dram"
+    # A tied table that has left DRAM would only be put there again as its transpose.
+    modes = {"auto": legal[:1]} if site[value].tied_rows and legal[0] == "dram" else {}
+    return chooser.decide(key, legal, rejected=rejected, modes=modes, stake=stake) == "dram"

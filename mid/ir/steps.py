@@ -7,6 +7,7 @@ from typing import ClassVar, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 from msgspec import Struct
+from msgspec.structs import replace
 
 from tilewright.base.arrays import Ints, Shape
 from tilewright.base.contents import Content
@@ -15,7 +16,7 @@ from tilewright.base.dtypes import DType
 from tilewright.base.tokens import Start, Wait
 from tilewright.frontend.graph.ir import Graph, Idiom, Node, Value
 from tilewright.machine.description import Machine
-from tilewright.machine.dram import Paged, Window
+from tilewright.machine.dram import Banking, Paged, Window
 from tilewright.machine.fabrics.patterns import Pattern, Turns
 from tilewright.machine.fabrics.topology import Topology
 from tilewright.mid.ir.layout import Layout, Partition, bytes_by_tile, largest_shard
@@ -39,12 +40,12 @@ class Tensor(Struct, frozen=True):
     layout: Layout
     stack: tuple[tuple[Cursor, int], ...] = ()
     holds: Content | None = None
-    in_dram: Literal["", "interleaved", "sharded"] = ""  # then its layout has only its shape
+    in_dram: Banking | Literal[""] = ""  # then its layout has only its shape
 
     @property
     def paged(self) -> Paged:
         shape = (*(count for _, count in self.stack), *self.partition.shape)
-        return Paged(self.name, self.dtype, shape, self.in_dram == "sharded")
+        return Paged(self.name, self.dtype, shape, self.in_dram or "interleaved")
 
     @property
     def partition(self) -> Partition:
@@ -63,6 +64,12 @@ class Tensor(Struct, frozen=True):
         """Of SRAM, on one tile."""
         size = 0 if self.in_dram else largest_shard(self.layout, self.dtype)[1]
         return size * self.slices if self.stack else size
+
+    def slice_at(self, cursor: Cursor) -> "Tensor":
+        """Of the first axis, which must not be cut. Every row must be padded."""
+        first, *rest = self.partition.cuts
+        layout = replace(self.layout, partition=Partition(tuple(rest), self.partition.owners))
+        return replace(self, layout=layout, stack=(*self.stack, (cursor, first.extent)))
 
     def slice_bytes(self) -> Ints:
         """By shard."""
@@ -255,7 +262,10 @@ class Indexing(NamedTuple):
 
 
 class Paging(NamedTuple):
-    """The tiles of `tensor` read it from a window on an `array` in DRAM, or write it there."""
+    """The tiles of `tensor` read it from a window on an `array` in DRAM, or write it there.
+
+    Its `indexings` scatter the window's rows over pages. A `pick` moves the window by whole pages.
+    """
 
     array: Tensor
     window: Window
@@ -263,6 +273,11 @@ class Paging(NamedTuple):
     writes: bool = False
     network: int = 0
     indexings: tuple[Indexing, ...] = ()
+    pick: Indexing | None = None
+
+    @property
+    def indices(self) -> tuple[Indexing, ...]:
+        return (*self.indexings, self.pick) if self.pick else self.indexings
 
 
 @dataclass(frozen=True)
@@ -272,7 +287,7 @@ class Dma(_Step, Start):
 
     @property
     def reads(self) -> tuple[Tensor, ...]:
-        indices = (indexing.tensor for part in self.parts for indexing in part.indexings)
+        indices = (indexing.tensor for part in self.parts for indexing in part.indices)
         return (*(part.tensor if part.writes else part.array for part in self.parts), *indices)
 
     @property

@@ -13,6 +13,7 @@ from tilewright.mid.ir.steps import (
     Compute,
     Delivery,
     Dma,
+    Indexing,
     Move,
     Paging,
     Relay,
@@ -64,7 +65,9 @@ class Substitution:
                 return replace(step, operands=operands, results=results, scratch=scratch, shift=shift)
 
     def _tensor(self, tensor: Tensor) -> Tensor:
-        return structs.replace(tensor, name=self.names[tensor.name]) if tensor.name in self.names else tensor
+        if tensor.name not in self.names and not tensor.stack:
+            return tensor
+        return structs.replace(tensor, name=self.names.get(tensor.name, tensor.name), stack=self._cursors(tensor.stack))
 
     def _delivery(self, delivery: Delivery) -> Delivery:
         staging = delivery.staging and self._tensor(delivery.staging)
@@ -73,8 +76,11 @@ class Substitution:
     def _paging(self, part: Paging) -> Paging:
         window = part.window
         window = structs.replace(window, moves=self._cursors(window.moves), slices=self._cursors(window.slices))
-        indexings = tuple(each._replace(tensor=self._tensor(each.tensor)) for each in part.indexings)
-        return part._replace(window=window, tensor=self._tensor(part.tensor), indexings=indexings)
+        indexings, pick = tuple(map(self._indexing, part.indexings)), part.pick and self._indexing(part.pick)
+        return part._replace(window=window, tensor=self._tensor(part.tensor), indexings=indexings, pick=pick)
+
+    def _indexing(self, indexing: Indexing) -> Indexing:
+        return indexing._replace(tensor=self._tensor(indexing.tensor))
 
     def _cursors(self, entries: tuple[Led, ...]) -> tuple[Led, ...]:
         """Of tuples that each start with a cursor."""

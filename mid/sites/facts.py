@@ -10,8 +10,9 @@ from typing import NamedTuple
 
 from tilewright.base.arrays import Array
 from tilewright.frontend.graph.ir import Graph, Idiom, Node, Value, walk
+from tilewright.mid.ir.view import compose, identity
 from tilewright.mid.sites.siblings import Siblings
-from tilewright.ops.views import Reshape, ShapeOps
+from tilewright.ops.views import Reshape, ShapeOps, swapped
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,6 +68,8 @@ class Facts:
         self.on_device: set[Node] = set()
         self._mark_needed(graph.nodes)
         self.storage_names = self._name_constants()
+        self.tied = dict(self._find_tied())  # by a constant, the other one of which it is the transpose
+        self.lookups: dict[Value, Node] = {}  # matrices that a `gather` picks, which their product may read itself
         self.siblings: dict[Node, Siblings] = {}
         self.idioms: dict[Node, Idiom] = {}  # by each member that computes, and by the whole op
         self.homes: dict[Value, Value] = {}
@@ -99,6 +102,20 @@ class Facts:
                 self.readers[base].append(idiom.whole)
         return True
 
+    def add_lookup(self, product: Node) -> tuple[Value, ...]:
+        """What the product would read, if its right operand is matrices that are gathered from a param for it alone."""
+        base, ops = self.resolve(product.operands[1])
+        node, rank = self.maker.get(base), len(base.shape)
+        if not (node and "picks" in node.record.traits and self.readers[base] == [product]) or product in self.idioms:
+            return ()
+        table = node.operands[0]
+        if base in self.constants or table not in self.constants or len(table.shape) != 3:
+            return ()
+        if ops not in ((), (swapped(rank),)):
+            return ()
+        self.lookups[base] = node
+        return node.operands
+
     def resolve(self, value: Value) -> tuple[Value, ShapeOps]:
         """The value that is stored or loaded for this one, and the shape ops that lead from it."""
         return self._views.get(value, (value, ()))
@@ -128,13 +145,20 @@ class Facts:
     def loaded_bytes(self) -> Iterator[tuple[Value, int]]:
         """What the host must put on the device, whatever the plan."""
         for value in self.readers:
-            is_loaded = self.is_leaf(value) or value in self.graph.state
+            is_loaded = (self.is_leaf(value) and value not in self.tied) or value in self.graph.state
             if is_loaded and value not in self.passes and self.literal(value) is None:
                 yield value, self.bytes_of(value)
 
     @cached_property
     def all_loaded(self) -> int:
         return sum(size for _, size in self.loaded_bytes())
+
+    @cached_property
+    def tied_rows(self) -> dict[Value, int]:
+        """By table, the most rows of a product that reads its transpose."""
+        readers = ((table, node) for value, table in self.tied.items() for node in self.readers[value] if node)
+        rows = [(table, math.prod(node.result.shape[:-1])) for table, node in readers if node.family == "product"]
+        return dict(sorted(rows, key=lambda pair: pair[1]))
 
     @property
     def most_points(self) -> int:
@@ -194,6 +218,18 @@ class Facts:
                 self.readers[self.resolve(value)[0]].append(node)
             if node.body:
                 self._mark_needed(node.body.nodes)
+
+    def _find_tied(self) -> Iterator[tuple[Value, Value]]:
+        plain, transposed = {}, {}
+        for value in (value for value in self.readers if value in self.constants and len(value.shape) == 2):
+            root, ops = value, ShapeOps()
+            while (node := self.maker.get(root)) and node.record.view and value.type.elements:
+                root, ops = node.operands[0], node.record.view(node.use) + ops
+            if compose(root.shape, ops) == (identity(root.shape), ()):
+                plain[root] = value
+            elif compose(root.shape, (*ops, swapped(2))) == (identity(root.shape), ()):
+                transposed[value] = root
+        return ((value, plain[root]) for value, root in transposed.items() if root in plain)
 
     def _name_constants(self) -> dict[Value, str]:
         """A folded constant goes by the name of its parameter, where that is unambiguous."""

@@ -95,11 +95,13 @@ class SiteGraph:
         )
 
     def _with_sources(self, values: Iterable[Value]) -> dict[Value, None]:
-        """With what each is a view of, and the indices that a constant depends on."""
+        """With what each is a view of or is gathered from, and the indices that a constant depends on."""
         found: dict[Value, None] = {}
         for value in values:
             base = self.facts.resolve(value)[0]
             found |= dict.fromkeys((value, base, *self.facts.constants.get(base, ())))
+            if lookup := self.facts.lookups.get(base):
+                found |= self._with_sources(lookup.operands)
         return found
 
     def _role(self, value: Value, nodes: Iterable[Node], is_own: bool) -> Role:
@@ -112,6 +114,9 @@ class SiteGraph:
             literal=facts.literal(value),
             readers=tuple("host" if node is None else node if node in nodes else node.family for node in readers),
             blocked_axis=facts.blocked_axis(value) if value.dtype.format.block and facts.is_leaf(value) else -1,
+            tied=facts.tied.get(value),
+            lookup=facts.lookups.get(value),
+            tied_rows=facts.tied_rows.get(value, 0),
             is_input=bool(maker and maker.family == "input"),
             is_output=is_own and value in self._results,
             is_kept=bool(maker and maker.family in ("state", "update")),

@@ -39,7 +39,18 @@ def find_regions(facts: Facts) -> list[Region]:
             regions.append(Region("output", (), _bases(facts, [value]), 1, name))
     if state := facts.graph.state:
         regions.append(Region("keep", (), _bases(facts, [*state, *state.values()]), 1))
-    return _with_idioms(facts, _with_siblings(facts, regions))
+    return list(_with_tables(facts, _with_idioms(facts, _with_siblings(facts, regions))))
+
+
+def _with_tables(facts: Facts, regions: Sequence[Region]) -> Iterator[Region]:
+    """Has a region read the tables that are placed before it, and that could stand in for its operands."""
+    placed: set[Value | None] = set()
+    for region in regions:
+        tables = [facts.tied[value] for value in region.reads if facts.tied.get(value) in placed]
+        if region.kind == "chain" and region.nodes[0].family == "product":
+            tables += _bases(facts, facts.add_lookup(region.nodes[0]))
+        placed.update(region.reads)
+        yield replace(region, reads=(*region.reads, *tables)) if tables else region
 
 
 def _with_idioms(facts: Facts, regions: Sequence[Region]) -> list[Region]:

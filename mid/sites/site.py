@@ -24,6 +24,9 @@ class Role(NamedTuple):
     literal: float | None = None
     readers: tuple[Node | str, ...] = ()  # one outside the site is known by its family, or as the "host"
     blocked_axis: int | None = -1
+    tied: Value | None = None  # the constant of which it is the transpose
+    tied_rows: int = 0  # the most that are multiplied by the constant which is tied to it
+    lookup: Node | None = None  # the `gather` that makes it, or else leaves it to its reader
     usage: Usage = Usage()
     is_input: bool = False
     is_state: bool = False

@@ -9,14 +9,14 @@ from tilewright.frontend.graph.ir import Node, Value
 from tilewright.mid.emit.draft import Draft, Placed
 from tilewright.mid.emit.epilogue import Strategy
 from tilewright.mid.emit.homes import block_grains, row_grains
-from tilewright.mid.emit.paging import choose_memory
-from tilewright.mid.emit.tiling.copies import copy_to_array, is_large
+from tilewright.mid.emit.paging import choose_memory, in_dram
+from tilewright.mid.emit.tiling.copies import copy_to_array, is_large, paged
 from tilewright.mid.ir.layout import Layout, Partition, split
 from tilewright.mid.ir.steps import Tensor
 from tilewright.mid.ir.view import compose
 from tilewright.mid.sites.regions import carried
 from tilewright.mid.strategies.owners import choose_grid, grid_partition
-from tilewright.ops.views import Reshape, Slice
+from tilewright.ops.views import Reshape, ShapeOps, Slice
 
 
 def chosen_layout(draft: Draft, value: Value) -> Layout:
@@ -59,14 +59,22 @@ def _index(draft: Draft, node: Node) -> None:
     if draft.site[value].lies_in_state and (own := sliced(draft.placed[value].tensor, value, index)):
         draft.placed[result] = Placed(own, (Reshape(result.shape),))
         return
+    if result.shape and is_large(draft, value) and draft.locate_in_dram(value):
+        array = paged(draft, value, (), node, _keeps_rows).tensor
+        array = replace(array, layout=in_dram(array.name, array.dtype, value.shape).layout)
+        draft.placed[result] = Placed(array.slice_at(Cursor(index.name)))
+        return
     one = chosen_layout(draft, result).partition
     one = one if one.cuts else Partition((split(1),), one.owners)
-    count = value.shape[0]
-    whole = Layout(Partition((split(count), *one.cuts), one.owners), pads_every_row=True)
+    whole = Layout(Partition((split(value.shape[0]), *one.cuts), one.owners), pads_every_row=True)
     stack = draft.fetch(value, whole, result, (Reshape(whole.partition.shape),))
     draft.flush([node])
-    each = replace(stack, layout=Layout(one, pads_every_row=True), stack=(*stack.stack, (Cursor(index.name), count)))
-    draft.placed[result] = Placed(each, (Reshape(result.shape),))
+    draft.placed[result] = Placed(stack.slice_at(Cursor(index.name)), (Reshape(result.shape),))
+
+
+def _keeps_rows(array: Tensor, ops: ShapeOps) -> bool:
+    view, remaining = compose(array.partition.shape, ops)
+    return view.is_reshape and not remaining and view.shape[-1:] == array.partition.shape[-1:]
 
 
 def sliced(tensor: Tensor, value: Value, index: Value) -> Tensor | None:
@@ -74,8 +82,7 @@ def sliced(tensor: Tensor, value: Value, index: Value) -> Tensor | None:
     (first, *rest), layout = tensor.partition.cuts, tensor.layout
     if not (rest and layout.pads_every_row and first == split(value.shape[len(tensor.stack)])):
         return None
-    one = replace(layout, partition=Partition(tuple(rest), tensor.partition.owners))
-    return replace(tensor, layout=one, stack=(*tensor.stack, (Cursor(index.name), first.extent)))
+    return tensor.slice_at(Cursor(index.name))
 
 
 def enter_loop(draft: Draft, node: Node) -> None:

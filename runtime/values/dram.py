@@ -66,7 +66,7 @@ class Banks:
                 raise Error(message, help=f"it must be {rule.low} to {rule.high}")
             if by_row:
                 return self._strided(part.array, start, (rule.high + 1, *shape[1:]), strides)[places], inside
-            start += places.item() * stride
+            start += places.item() % (rule.high + 1) * stride
         return self._strided(part.array, start, tuple(shape), strides), inside
 
     def _strided(self, array: Paged, start: int, shape: Shape, strides: Shape) -> Array:

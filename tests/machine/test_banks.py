@@ -4,6 +4,7 @@ import itertools
 import random
 import statistics
 from dataclasses import replace
+from typing import get_args
 
 import numpy as np
 import pytest
@@ -11,7 +12,7 @@ import pytest
 import tilewright as tw
 from tilewright.base.cursors import Cursor
 from tilewright.base.dtypes import DType
-from tilewright.machine.dram import Dram, Paged, Window, requests
+from tilewright.machine.dram import Banking, Dram, Paged, Window, requests
 from tilewright.studies.validate import validation
 from tilewright.studies.validate.transfers import time_transfer
 
@@ -24,7 +25,7 @@ def test_requests_are_the_pages_that_a_shard_touches(seed):
     banks, page = rng.choice([1, 3, 8, 12]), (rng.choice([1, 4]), rng.choice([2, 8]))
     dram = Dram(places=((0, 0),) * banks, bank_bytes=1, bytes_per_cycle=1, latency_cycles=0, page=page)
     layers, rows, columns = rng.randint(1, 3), rng.randint(2, 30), rng.randint(2, 60)
-    array = Paged("x", DType("bf16"), (layers, rows, columns), sharded=rng.random() < 0.3)
+    array = Paged("x", DType("bf16"), (layers, rows, columns), rng.choice(get_args(Banking)))
     shape, strides = ((rows, columns), (columns, 1)) if rng.random() < 0.6 else ((columns, rows), (1, columns))
     axis, step, passes = rng.randrange(2), rng.randrange(9), {"i": rng.randrange(3), "layer": rng.randrange(layers)}
     window = Window(shape, strides, 0, ((Cursor("i"), axis, step),), ((Cursor("layer"), rows * columns),))
@@ -38,7 +39,8 @@ def test_requests_are_the_pages_that_a_shard_touches(seed):
             passes["layer"] * rows * columns + i * strides[0] + j * strides[1] for i, j in itertools.product(*inside)
         )
         for down, along in {(n // columns // page[0], n % columns // page[1]) for n in elements}:
-            expected[shard, along // -(-across // banks) if array.sharded else (down * across + along) % banks] += 1
+            places = {"interleaved": down * across + along, "sharded": along // -(-across // banks)}
+            expected[shard, places.get(array.banking, down + along) % banks] += 1
     found = requests(dram, array, window, origins, extents, passes, scattered=False)
     assert found.count.tolist() == expected.tolist()
     assert found.bytes.tolist() == (expected * 2 * page[0] * page[1]).tolist()

@@ -1,8 +1,13 @@
 """Every op goes through a small SRAM in passes, and gives the reference's values."""
 
+import random
+from contextlib import suppress
+
 import pytest
+from random_graphs import random_model
 
 import tilewright as tw
+from tilewright.mid.planner.keys import valid_keys
 
 ROOM = 48_000  # bytes on each of four tiles
 HEADS = "input q: bf16[{B}, 4, {T}, 32]\ninput k: bf16[{B}, 2, {S}, 32]\ninput v: bf16[{B}, 2, {S}, 32]\n"
@@ -36,6 +41,10 @@ TOO_LARGE = {
     "concat": MATRIX + "y = concat([x, x[:, :100] + 1], axis=1)",
     "strided slices": MATRIX + "y = x[:, ::2] * x[:, 1::2]",
     "transposed output": MATRIX + "y = transpose(x + 1)",
+    "channels first": "input x: bf16[2, 30, 48, 64]\ny = transpose(x, axes=[0, 3, 1, 2])",
+    "sliced by a loop": MATRIX
+    + "y = x\nrepeat i in 5 {\ny = update(y, x[i * 100 : i * 100 + 100] * 2, at=[i * 100])\n}",
+    "columns by a loop": MATRIX + "y = x[:, :70]\nrepeat i in 6 {\ny = y + x[:, i * 70 : i * 70 + 70]\n}",
     "heads merged": "input x: bf16[4, 500, 64]\ny = relu(reshape(transpose(x, axes=[1, 0, 2]), [500, 256]))",
     "lookup": "param t: bf16[2000, 128]\ninput i: i32[3, 333]\ny = gather(t, i)",
     "carried value": MATRIX + "param g: bf16[3, 420]\ny = x\nrepeat i in 3 {\ny = y * g[i]\n}",
@@ -118,13 +127,8 @@ STEM = "input x: bf16[32, 3, 224, 224]\nparam w: bf16[64, 3, 7, 7]\nstem = conv(
         ("input a: bf16[8, 32, 2048]\nparam b: bf16[8, 2048, 4096]\ny = a @ b", 7e5),
         ("input a: bf16[64, 512, 512]\ninput b: bf16[64, 512, 512]\ny = a @ b", 7e5),
         (STEM + "y = transpose(stem, axes=[0, 2, 3, 1])", 2.5e6),
-        pytest.param(
-            STEM + "y = stem",
-            2.5e6,
-            marks=pytest.mark.xfail(
-                raises=AssertionError, strict=True, reason="the copy that puts the channels first reads short runs"
-            ),
-        ),
+        (STEM + "y = stem", 1e6),
+        ("input x: bf16[256, 512, 256]\ny = transpose(x)", 6e5),
         (SQUARE + "y = mean(x, axis=0)", 7e5),
         (SQUARE + "y = argmax(x, axis=1)", 1.1e7),
         (SQUARE + "y = concat([x, x], axis=0)", 2.5e6),
@@ -136,3 +140,49 @@ STEM = "input x: bf16[32, 3, 224, 224]\nparam w: bf16[64, 3, 7, 7]\nstem = conv(
 def test_ops_of_real_sizes_fit_a_card(text, most_cycles):
     program = tw.compile(tw.parse(text + "\noutput y"), "wormhole")
     assert tw.run(program, timing_only=True).cycles < most_cycles
+
+
+@pytest.mark.broad
+def test_a_prefill_of_32768_tokens_fits_a_card(examples):
+    program = tw.compile(tw.load(examples / "llama-prefill.tw"), "wormhole", effort=0)
+    assert program.bound < program.estimate < 4e10
+
+
+def random_attention(rng):
+    batch, heads, group, queries, keys = (rng.choice(n) for n in ([1, 3], [1, 2, 3], [1, 2], [1, 9, 24], [6, 24, 35]))
+    mask = [rng.choice([1, n]) for n in (batch, heads * group, queries, keys)][rng.randrange(3) :]
+    options = rng.choice(
+        ["", ", causal=true", f", causal=true, offset={rng.randrange(keys)}", ", causal=true, offset=at"]
+    )
+    return f"""input q: f16[{batch}, {heads * group}, {queries}, 8]
+        input k: f16[{batch}, {heads}, {keys}, 8]
+        param v: f16[{batch}, {heads}, {keys}, 12]
+        input m: {rng.choice(["bool", "f16"])}{mask}
+        input at: i32[]
+        y = attention(q, k, v{options}{rng.choice(["", ", mask=m"])}) * 2
+        output y"""
+
+
+def in_random_passes(seed):
+    """Small pages let small tensors be cut. Says how many pins of passes were legal."""
+    rng = random.Random(seed)
+    graph = tw.parse(random_attention(rng) if seed % 4 == 0 else random_model(rng, f8=False, windows=seed % 4 == 1))
+    machine, pins = tw.load_machine("wormhole", rng.choice(["1x1", "2x1", "3x2"]), {"dram.page": [2, 4]}), {}
+    program = tw.compile(graph, machine, effort=0)
+    for key in valid_keys(graph):
+        name, _, choice = key.rpartition(".")
+        tried = {key: rng.choice([2, 3, 5, 12])} if choice in ("passes", "keys") else {}
+        if choice == "order":
+            tried = {f"{name}.owners": "streamed", f"{name}.block": rng.choice([4, 16, 64])}
+        with suppress(tw.Error):
+            if tried:
+                program = tw.compile(graph, machine, pins | tried, recipe=program.recipe, effort=0)
+                pins |= tried
+    failures = tw.run(program, check=True).check.failures
+    assert all("is all NaN" in failure for failure in failures), (pins, failures)
+    return len(pins)
+
+
+@pytest.mark.broad
+def test_random_models_in_random_passes_agree_with_the_reference():
+    assert sum(map(in_random_passes, range(12))) > 12

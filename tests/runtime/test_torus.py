@@ -3,6 +3,7 @@
 import random
 from collections import Counter
 from dataclasses import replace
+from typing import get_args
 
 import numpy as np
 import pytest
@@ -14,7 +15,7 @@ import tilewright as tw
 from tilewright.base.cursors import Cursor
 from tilewright.base.dtypes import F32
 from tilewright.low.program import DramExchange, Loop, written
-from tilewright.machine.dram import Paged, Window, request_keys, requests
+from tilewright.machine.dram import Banking, Paged, Window, request_keys, requests
 from tilewright.machine.fabrics.patterns import area, shift
 from tilewright.machine.fabrics.topology import DIRECTIONS
 from tilewright.runtime.timing import spans, torus
@@ -193,7 +194,10 @@ def test_passes_with_equal_keys_make_equal_requests():
     dram, rng, shared = tw.load_machine("wormhole", None, {"dram.page": [2, 4]}).dram, random.Random(0), 0
     for _ in range(60):
         shape = rng.randint(20, 90), rng.randint(1, 30)
-        array, turn = Paged("a", F32, (3, *shape), rng.random() < 0.3), Cursor("i", divisor=rng.choice([1, 7]))
+        array, turn = (
+            Paged("a", F32, (3, *shape), rng.choice(get_args(Banking))),
+            Cursor("i", divisor=rng.choice([1, 7])),
+        )
         moves = (turn, 0, rng.choice([1, 2, 6])), (Cursor("i", modulus=7), 1, rng.choice([0, 1, 4]))
         window = Window(shape, (shape[1], 1), 0, moves, ((Cursor("i", modulus=3), shape[0] * shape[1]),), (-3, -1))
         tables, seen = (dram, array, window, np.array([[0, 0], [5, 2]]), np.array([[5, 3], [4, 6]])), {}

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
+import numpy as np
 from msgspec import structs
 
 from tilewright.base.arrays import Shape
@@ -19,10 +20,10 @@ from tilewright.frontend.graph.ir import Node, Value
 from tilewright.mid.cost import costs
 from tilewright.mid.emit.draft import Draft, Placed
 from tilewright.mid.emit.tiling.pipeline import stream
-from tilewright.mid.ir.layout import Layout
-from tilewright.mid.ir.steps import Compute, Cost, Dma, Paging, Probe, Repeat, Statement, Tensor, each_step
+from tilewright.mid.ir.layout import Layout, arranged, split
+from tilewright.mid.ir.steps import Compute, Cost, Dma, Indexing, Paging, Probe, Repeat, Statement, Tensor, each_step
 from tilewright.mid.ir.substitution import Substitution
-from tilewright.ops.views import ShapeOps
+from tilewright.ops.views import Reshape, ShapeOps
 
 
 class Body(Draft):
@@ -39,6 +40,7 @@ class Body(Draft):
         self.cursors = [Cursor(self._index).digit(math.prod(counts[at + 1 :]), n) for at, n in enumerate(counts)]
         self.blocks: dict[Value, Callable[[bool], Placed]] = {}  # each is put in DRAM, sharded or not, once it is read
         self._carried: set[str] = set()
+        self._picks: dict[Tensor, Indexing] = {}
         self.buffers = 2
 
     def is_paged(self, base: Value) -> bool:
@@ -75,6 +77,18 @@ class Body(Draft):
         self.outer.clear(tensor, node, start)
         self._carried.add(tensor.name)
         return tensor
+
+    def picked(self, lookup: Node, reader: Node) -> Tensor:
+        """The matrix that a `gather` from DRAM picks, with one index for each pass. Every tile gets the indices."""
+        (table, indices), outer = lookup.operands, self.outer
+        placed, tiles = outer.locate_in_dram(table), np.arange(self.machine.tile_count)
+        assert placed
+        layout = Layout(arranged([split(self.count), split(1)], tiles), pads_every_row=True)
+        held = outer.fetch(indices, layout, reader.result, (Reshape((self.count, 1)),))
+        matrix, index = placed.tensor.slice_at(Cursor()), held.slice_at(Cursor(self._index))
+        stride = math.prod(table.shape[1:])
+        self._picks[matrix] = Indexing(index, stride, lookup.index_rules[1], lookup.op)
+        return matrix
 
     def repeat(
         self,
@@ -113,6 +127,9 @@ class Body(Draft):
             else:
                 nodes = self.outer.site.members([wholes.get(node, node) for node in step.nodes])
                 step = replace(step, probes=tuple(map(probed, step.probes))) if isinstance(step, Compute) else step
+                if isinstance(step, Dma):
+                    parts = (part._replace(pick=self._picks.get(part.array, part.pick)) for part in step.parts)
+                    step = replace(step, parts=tuple(parts))
                 yield replace(step, nodes=nodes)
 
     def _overlap(self, steps: Sequence[Statement], node: Node) -> None:

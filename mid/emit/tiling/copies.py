@@ -9,8 +9,9 @@ from tilewright.base.arrays import Shape, ceil_div
 from tilewright.base.contents import Content
 from tilewright.base.dtypes import TensorType
 from tilewright.frontend.graph.ir import Node, Value
+from tilewright.machine.description import Machine
 from tilewright.mid.emit.draft import Draft, Placed
-from tilewright.mid.emit.homes import default_layout, page_grains
+from tilewright.mid.emit.homes import default_layout, even_layout, page_grains
 from tilewright.mid.emit.paging import CROWDED, choose_memory
 from tilewright.mid.emit.strides import strided_length, window_on
 from tilewright.mid.emit.tiling.body import Body
@@ -102,10 +103,20 @@ def _dense_copy(draft: Draft, source: Placed, node: Node) -> Tensor:
     return array
 
 
+def _whole_pages(machine: Machine, source: Placed) -> Shape:
+    """Grains that keep a page's width together, both as the array is read and as its copy is written."""
+    window = window_on(source.tensor, source.ops)
+    assert window
+    *outer, width = page_grains(machine, shape_after(source.tensor.partition.shape, source.ops), source.tensor.dtype)
+    if 1 in window.strides[:-2]:
+        outer = [width if stride == 1 else 1 for stride in window.strides[:-1]]
+    return (*outer, width)
+
+
 def _copy_in_passes(draft: Draft, source: Placed, node: Node, write: Writer) -> None:
     machine, dtype = draft.machine, source.tensor.dtype
     shape = shape_after(source.tensor.partition.shape, source.ops)
-    grains = page_grains(machine, shape, dtype)
+    grains = _whole_pages(machine, source)
     if dtype.format.block:  # whose blocks may run along any axis of a view
         grains = tuple(math.lcm(grain, dtype.format.block) for grain in grains)
     block = block_of(shape, grains, _passes(draft, shape, dtype.size))
@@ -115,7 +126,7 @@ def _copy_in_passes(draft: Draft, source: Placed, node: Node, write: Writer) -> 
     part = cutout(shape, [(cursor, *each) for cursor, each in zip(body.cursors, cuts, strict=True)])
     value = Value(source.tensor.name, TensorType(dtype, block))
     body.placed[value] = Placed(source.tensor, (*source.ops, part))
-    read = body.fetch(value, default_layout(block, machine, dtype), node.result)
+    read = body.fetch(value, even_layout(block, grains, machine), node.result)
     # The buffer that is written from is not the one that is read into, so that both transfers can go on at once.
     write(body, body.converted(read, body.tensor(f"{read.name}, to write", read.dtype, read.layout), [node]), (part,))
     body.repeat({node: node})

@@ -24,7 +24,7 @@ from tilewright.mid.ir.layout import Cuts, Layout, Partition, first_tiles
 from tilewright.mid.ir.steps import Assembly, Probe, Tensor
 from tilewright.mid.ir.view import compose
 from tilewright.mid.sites.site import Role
-from tilewright.ops.views import Cutout, Reshape, ShapeOps, Transpose, shape_after
+from tilewright.ops.views import Cutout, Reshape, ShapeOps, Transpose, shape_after, swapped
 
 
 def finish_chain(
@@ -129,12 +129,17 @@ class Passes:
         return cutout(shape, [(cursor, cut.count, own) for cursor, cut, own in sweeps if own], fill)
 
     def _operand(self, value: Value, ops: ShapeOps, along: Sequence[Along | None], fill: float = 0) -> Value:
-        if not (ops or any(along)):
+        draft, site, lookup = self._draft, self.body.site, self._draft.left_to_reader(value)
+        if not (ops or any(along) or lookup):
             return value
-        draft, site = self._draft, self.body.site
         part = self._cutout(shape_after(value.shape, ops), along, fill)
         block = Value(value.name, TensorType(value.dtype, part.shape))
         base, leading = site.resolve(value)
+        if lookup:
+            picked = self.body.picked(lookup, self._node)
+            flip = (swapped(2),) * len(leading)
+            self.body.placed[block] = Placed(picked, (*flip, Reshape(block.shape)))
+            return block
         view = None if part.sweeps else (base, leading + ops)
         site.roles[block] = Role(view, loops=() if site[value].is_constant else None)
         if view:

@@ -24,6 +24,8 @@ def or_from_dram(on_tiles: Strategy) -> Strategy:
         if not (is_lookup and _rows_of(draft, node.operands[0])):
             started: Started = on_tiles.start(draft, node)
             return started
+        if _is_left_to_reader(draft, node):
+            return None
         shape = node.operands[1].shape
         block = choose_block(draft, node, shape, (1,) * len(shape), streamed=node.results)
         cuts = [
@@ -35,6 +37,14 @@ def or_from_dram(on_tiles: Strategy) -> Strategy:
         return None
 
     return on_tiles._replace(start=start)
+
+
+def _is_left_to_reader(draft: Draft, node: Node) -> bool:
+    """A product can read matrices straight from their table, if each of them starts a page."""
+    assert draft.machine.dram
+    if not draft.site[node.result].lookup or node.result.shape[-2] % draft.machine.dram.page[0]:
+        return False
+    return draft.chooser.decide(f"{node.result.name}.method", ["consumer", "copy"]) == "consumer"
 
 
 def _rows_of(draft: Draft, table: Value) -> tuple[Tensor, Window] | None:

@@ -193,4 +193,16 @@ def priced_grids(machine: Machine, method: Method, sample: Sample | None) -> tup
 
 
 def quote_grids(draft: Draft, node: Node, method: Method) -> Quote:
-    return draft.tariff.cheaper(*priced_grids(draft.machine, method, draft.site.samples.get(node))[1:])
+    """The grid of a tied table that has no room for a copy is its product's too, so that one's memory counts."""
+    machine, site, table = draft.machine, draft.site, node.operands[0]
+    options, *quotes = priced_grids(machine, method, site.samples.get(node))
+    quote, rows = draft.tariff.cheaper(*quotes), site[table].tied_rows * ("picks" in node.record.traits)
+    if (
+        not rows
+        or site.loaded_bytes + table.type.elements * table.dtype.size < machine.tile_count * machine.tensor_bytes
+    ):
+        return quote
+    parts = dict(zip((axis for axis, _ in method.space.named), options.table.T, strict=True))
+    words, depth = table.shape[0] / parts[SOURCES], table.shape[1] / parts[COLUMNS]
+    partials = words * table.dtype.accumulator.size * (1 + (parts[COLUMNS] > 1))
+    return quote + Quote(0, 0, rows * (partials + depth * table.dtype.size))

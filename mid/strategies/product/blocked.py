@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from msgspec import structs
@@ -17,10 +17,13 @@ from tilewright.mid.emit.epilogue import OpenKernel
 from tilewright.mid.ir import grids
 from tilewright.mid.ir.layout import Partition, arranged, split
 from tilewright.mid.ir.shards import Axis, Shards, largest_part
+from tilewright.mid.ir.steps import Tensor
+from tilewright.mid.ir.view import compose
 from tilewright.mid.strategies.mapped import fetch_operands, is_split, open_kernel
 from tilewright.mid.strategies.precision import choose_partials, choose_phases, expected_partials, expected_phases
 from tilewright.mid.strategies.space import Space, Work, reads_of
 from tilewright.mid.strategies.systolic import choose_rectangle, rectangles
+from tilewright.ops.views import swapped
 
 
 @dataclass(frozen=True)
@@ -114,18 +117,59 @@ class Matvec:
         return _multiply(draft, self._node, name, partition, (1, self._grain), on_matrix_unit=False)
 
 
+class Tied(NamedTuple):
+    """The right operand is the transpose of a `table`, whose shards are multiplied where they lie."""
+
+    table: Tensor
+    partition: Partition
+    grains: Shape
+
+    @staticmethod
+    def of(draft: Draft, node: Node, product: Product) -> "Tied | None":
+        """Tiles that hold copies of a shard share out the rows."""
+        placed = draft.tied(right := node.operands[1])
+        if not placed or placed.tensor.in_dram or draft.is_paged(right):
+            return None
+        if right.dtype.format.block or node.result.dtype.format.block:
+            return None
+        own = placed.tensor.partition
+        if compose(own.shape, placed.ops) != compose(own.shape, (swapped(len(own.shape)),)) or own.shape[2:]:
+            return None
+        rows = split(product.extents[0], min(product.extents[0], own.replicas))
+        tiles = np.moveaxis(own.tile_grid, 2, 0)[: rows.parts]
+        return Tied(placed.tensor, arranged([rows, *own.cuts], tiles), product.grains[:-1])
+
+    def quote(self, draft: Draft, node: Node, product: Product) -> Quote:
+        space = Space(draft, node, node.result.name, replace(product, grains=(1, 1, 1)))
+        return space.quote_of(grids.spell(self.partition.parts), 1)
+
+    def open(self, draft: Draft, node: Node) -> OpenKernel:
+        return _multiply(draft, node, node.result.name, self.partition, self.grains, True, self.table)
+
+
 def _multiply(
-    draft: Draft, node: Node, name: str, partition: Partition, grains: Shape, on_matrix_unit: bool
+    draft: Draft,
+    node: Node,
+    name: str,
+    partition: Partition,
+    grains: Shape,
+    on_matrix_unit: bool,
+    table: Tensor | None = None,
 ) -> OpenKernel:
-    """`grains` are those of the result."""
+    """`grains` are those of the result. A `table` holds the right operand already, flipped."""
 
     def panel(dtype: DType) -> int:
         return draft.machine.panel(dtype) if on_matrix_unit else 0
 
-    operands = fetch_operands(draft, node, name, partition, lambda read: panel(node.operands[read.position].dtype))
+    operands = fetch_operands(
+        draft, node, name, partition, lambda read: panel(node.operands[read.position].dtype), 1 if table else 2
+    )
     stored = choose_partials(draft, node, name, is_split(node, partition))
     phases = choose_phases(draft, node, name) if on_matrix_unit else None
     attrs: dict[str, Any] = {"phases": phases} if phases else {} if on_matrix_unit else {"name": "matvec"}
+    if table:
+        operands.append(table)
+        attrs["flipped"] = (False, True)
     kernel = open_kernel(
         draft, node, name, partition, operands, grains, panel=panel(node.result.dtype), partials=stored, attrs=attrs
     )

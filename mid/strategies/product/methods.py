@@ -15,11 +15,12 @@ from tilewright.mid.emit.tiling.cuts import Started, Tiling, choose_block, cuts_
 from tilewright.mid.strategies import partials
 from tilewright.mid.strategies.precision import choose_partials, choose_phases
 from tilewright.mid.strategies.product import circulating, streamed
-from tilewright.mid.strategies.product.blocked import Matvec, Product, describe, open_blocked
+from tilewright.mid.strategies.product.blocked import Matvec, Product, Tied, describe, open_blocked
 from tilewright.mid.strategies.product.streamed_quotes import Blocks
 from tilewright.mid.strategies.space import Space
+from tilewright.ops.views import with_rank
 
-_OTHER_METHODS = (*circulating.METHODS, "matvec", *streamed.METHODS)
+_OTHER_METHODS = (*circulating.METHODS, "matvec", "tied", *streamed.METHODS)
 
 
 def _start(draft: Draft, node: Node) -> Started:
@@ -32,6 +33,11 @@ def _start(draft: Draft, node: Node) -> Started:
         draft.placed[node.result] = Placed(wide.tensor, (*wide.ops, family.columns(node)))
         return None
     batch, is_shared = node.index_map.extents[:-3], _shares_its_method(draft, node)
+    if draft.left_to_reader(right := node.operands[1]):
+        picks = with_rank(right.shape, len(node.result.shape)).shape[:-2]
+        block = tuple(1 if count > 1 else extent for count, extent in zip(picks, node.result.shape, strict=False))
+        draft.decide_memory(node.operands[0])
+        return Tiling(cuts_by_broadcasting(node, block), partial(_by_method, is_shared=is_shared))
     for value in node.operands:
         draft.decide_memory(value)
     if batch and (block := choose_block(draft, node, batch, (1,) * len(batch))) != batch:
@@ -53,6 +59,8 @@ def _by_method(draft: Draft, node: Node, is_shared: bool) -> Started:
         methods += ["matvec"] * (1 in product.extents[:2] and not node.operands[0].dtype.format.is_for_products)
     if len(product.extents) == 3 and draft.machine.dram:
         methods += streamed.METHODS
+    if tied := Tied.of(draft, node, product):
+        methods.insert(0, "tied")
 
     def fault(text: str) -> str:
         unsuited = "it does not suit this machine, or a product of this shape and type"
@@ -62,6 +70,8 @@ def _by_method(draft: Draft, node: Node, is_shared: bool) -> Started:
         draft.chooser.settle(key)
     elif methods[1:] or key in draft.chooser.constraints:
         method = draft.choose(key, methods, partial(_quote, draft, node, product, methods), fault=fault, rounding=True)
+    if tied and method == "tied":
+        return tied.open(draft, node)
     if method in circulating.METHODS:
         choose_partials(draft, node, name, arise=False)  # a total never leaves its tile
         circulating.circulate(draft, node, method, product)
@@ -80,6 +90,8 @@ def _quote(draft: Draft, node: Node, product: Product, methods: list[str]) -> Qu
         quotes["blocked"] = Space(draft, node, node.result.name, product).quote() + store
     if circulating.METHODS[0] in methods:
         quotes |= {method: own + store for method, own in circulating.quotes(draft, node, product).items()}
+    if tied := Tied.of(draft, node, product):
+        quotes["tied"] = tied.quote(draft, node, product) + store
     if "matvec" in methods:
         quotes["matvec"] = Matvec(draft, node, product).quote() + store
     for method in streamed.METHODS if streamed.METHODS[0] in methods else ():

@@ -9,7 +9,6 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
-from msgspec.structs import replace
 
 from tilewright.base.arrays import Ints, Shape, ceil_div
 from tilewright.base.cursors import Cursor
@@ -33,10 +32,10 @@ from tilewright.mid.strategies.systolic import choose_rectangle, largest_rectang
 from tilewright.ops.kernel import one_stage
 from tilewright.ops.phases import Phases
 from tilewright.ops.tolerance import Joining, Roundings
-from tilewright.ops.views import Reshape, ShapeOps, Transpose
+from tilewright.ops.views import Reshape, ShapeOps, Transpose, swapped
 
 METHODS = ("multicast-2d", "multicast-1d", "dram-sharded")
-_FLIP = Transpose((1, 0))
+_FLIP = swapped(2)
 
 
 class _Feed(NamedTuple):
@@ -178,7 +177,7 @@ class _Streamed:
         if own.largest * value.dtype.row_bytes(self.steps * self.depth) > HELD_WHOLE * draft.machine.tensor_bytes:
             return self._from_dram(operand)
         whole = self._by_step(operand, (self.steps,), self._partition(operand))
-        return _Feed(lambda step, slot: _slice(whole, step), lambda step, slot: None)
+        return _Feed(lambda step, slot: whole.slice_at(step), lambda step, slot: None)
 
     def _by_step(self, operand: int, leading: Shape, partition: Partition) -> Tensor:
         """The whole operand, with K's steps as its leading axes. The first of those is never cut."""
@@ -213,7 +212,7 @@ class _Streamed:
             )
             return Leg(
                 Multicast(1 - operand, senders, area((height, width))),
-                _slice(held, step.digit(holders, 0)),
+                held.slice_at(step.digit(holders, 0)),
                 buffers[slot],
             )
 
@@ -243,9 +242,3 @@ class _Streamed:
             return Paging(array, moved(window, (step, depth_axis, self.depth)), buffers[slot], network=network)
 
         return _Feed(lambda step, slot: buffers[slot], transfer, flipped)
-
-
-def _slice(tensor: Tensor, cursor: Cursor) -> Tensor:
-    first, *rest = tensor.partition.cuts
-    layout = replace(tensor.layout, partition=Partition(tuple(rest), tensor.partition.owners))
-    return replace(tensor, layout=layout, stack=(*tensor.stack, (cursor, first.extent)))
