@@ -39,7 +39,7 @@ BENCHMARKS = {
     "wormhole-llama": (RESULTS, "llama.on_wormhole"),
     "estimates": (RESULTS, "every_example.estimates"),
     "partials": (RESULTS, "every_example.partials"),
-    "more-tiles": (RESULTS, "more_tiles.measure"),
+    "search": (RESULTS, "search.measure"),
     "unrolled": (PERFORMANCE, "unrolled.speed"),
     "topk-speed": (PERFORMANCE, "topk.speed"),
     "topk-strategies": (RESULTS, "topk.strategies"),
