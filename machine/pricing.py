@@ -82,7 +82,7 @@ def price(
 
 def cycles_of(machine: Machine, kernel: Kernel, signature: Signature, arguments: Sequence[Any] = ()) -> Any:
     """The cycles of `price` alone, which is quicker. The blocks' lengths may be arrays, for many calls at once."""
-    terms = _terms(machine, list(_work(machine, kernel, signature, arguments, {})))
+    terms = _terms(machine, list(_work(machine, kernel, signature, arguments, {})), by_row=True)
     return _cycles(machine, terms, 0 if kernel.streamed else machine.call_cycles)[0]
 
 
@@ -162,11 +162,11 @@ def _work(
             yield _Work(Part(("store",)), result.dtype, result.dtype, _sizes(machine, result, [result.dtype]))
 
 
-def _terms(machine: Machine, work: Sequence[_Work]) -> list[_Term]:
+def _terms(machine: Machine, work: Sequence[_Work], by_row: bool = False) -> list[_Term]:
     terms, covered = [], 0
     with np.errstate(all="ignore"):
         while covered < len(work):
-            terms.append(_best_term(machine, work[covered:]))
+            terms.append(_best_term(machine, work[covered:], by_row))
             covered += len(terms[-1].law.ops)
     return terms
 
@@ -210,16 +210,23 @@ def _trust(machine: Machine, term: _Term) -> tuple[Basis, Use]:
     return "derived" if basis == "measured" else basis, "borrowed"
 
 
-def _best_term(machine: Machine, work: Sequence[_Work]) -> _Term:
-    """Of the laws that fit the start of `work` most closely, the cheapest."""
+def _best_term(machine: Machine, work: Sequence[_Work], by_row: bool) -> _Term:
+    """Of the laws that fit the start of `work` most closely, the cheapest. That may be chosen `by_row` of arrays."""
     own = work if work[0].part.calls is None else work[:1]  # a kernel of its own, which no law joins to the next
     kinds = machine.computes_as
     pattern = [
         (w.part.traits, kinds.get(w.reads.kind, w.reads.kind), kinds.get(w.writes.kind, w.writes.kind)) for w in own
     ]
     for names in _matching_laws(machine, tuple(pattern)):
-        if terms := [term for name in names if (term := _term(name, machine.laws[name], work[0]))]:
+        terms = [term for name in names if (term := _term(name, machine.laws[name], work[0], by_row))]
+        if terms and not by_row:
             return min(terms, key=lambda term: np.sum(term.launch + term.work)) if terms[1:] else terms[0]
+        if (
+            terms
+            and (best := functools.reduce(_cheaper, terms))
+            and (best.law.when == "1" or always(best.work != np.inf))
+        ):
+            return best
     traits = work[0].part.traits
     raise Error(
         f"{machine.name} has no law that prices `{traits[0]}` on {work[0].reads.kind}",
@@ -242,11 +249,20 @@ def _matching_laws(machine: Machine, pattern: tuple[tuple[tuple[str, ...], str, 
     return [by_closeness[closeness] for closeness in sorted(by_closeness)]
 
 
-def _term(name: str, law: Law, first: _Work) -> _Term | None:
+def _cheaper(first: _Term, second: _Term) -> _Term:
+    is_first = first.launch + first.work <= second.launch + second.work
+    launch, work = np.where(is_first, first.launch, second.launch), np.where(is_first, first.work, second.work)
+    return first._replace(launch=launch, work=work)
+
+
+def _term(name: str, law: Law, first: _Work, by_row: bool) -> _Term | None:
+    """If it is `by_row`, its work is infinite in the rows that the law does not apply to."""
     sizes, passes = first.sizes, 1 if law.ops[0] == first.part.traits[0] else first.part.passes
-    if not always(_value(name, law.when, sizes)):
+    applies = _value(name, law.when, sizes)
+    if not ((is_whole := always(applies)) or (by_row and np.any(applies))):
         return None
     launch, work = _value(name, law.launch, sizes), _value(name, law.work, sizes) * passes
+    work = work if is_whole else np.where(applies, work, np.inf)
     if (calls := first.part.calls) is None:
         return _Term(name, law, launch, work, first, passes)
     return _Term(name, law, 0, (launch + work) * calls, first, passes)

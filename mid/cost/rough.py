@@ -150,15 +150,21 @@ def _across_the_grid(
     )
 
 
-def all_gather(machine: Machine, shards: Shards, size: Any, senders: Any = None) -> Any:
-    """The cycles in which the tiles that need a shard of `size` bytes each send a piece of it to all the others."""
-    piece = np.maximum(size / (shards.copies if senders is None else senders), WORD)
+def all_gather(machine: Machine, shards: Shards, size: Any, senders: Any) -> Any:
+    """The cycles in which some of the tiles that need a shard of `size` bytes each send a piece of it to all."""
+    piece = np.maximum(size / senders, WORD)
     shuffle = Shuffle(piece, size, piece, piece, shards.copies)
     if machine.topology:
         wide, high = shards.audience
         interleaved = wide * high / shards.copies
         shuffle = shuffle._replace(crossing=size * interleaved, hops=wide + high, routes=interleaved)
     return machine.fabric.rough_cycles(shuffle)
+
+
+def sharing(machine: Machine, shards: Shards, size: Any) -> tuple[Any, Any]:
+    """The cycles to copy a shard to all who need it: from a piece on each of them, and from the first of them."""
+    pieces = np.clip(size // SHORTEST_RUN, 1, shards.copies)
+    return all_gather(machine, shards, size, pieces), all_gather(machine, shards, size, 1) + 0.5
 
 
 def reduce_scatter(machine: Machine, shards: Shards, share: Any, fan_in: Any, apart: Any = 1) -> Any:

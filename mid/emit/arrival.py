@@ -42,7 +42,8 @@ def arrival(draft: Draft, value: Value, ops: ShapeOps, target: Shards, panel: in
 
 def _loaded(draft: Draft, value: Value, target: Shards, size: Any) -> Quote:
     is_shared, share, slices = target.copies > 1, size / target.copies, draft.site.slices(value)
-    cycles = rough.all_gather(draft.machine, target, size) * is_shared
+    ways = rough.sharing(draft.machine, target, size)
+    cycles = (ways[0] if draft.site[value].is_constant else np.minimum(*ways)) * is_shared
     if not draft.site[value].is_constant:
         return Quote(cycles, 0, size + share * is_shared)
     once = Quote(cycles, share * slices, size * is_shared)

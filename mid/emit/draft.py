@@ -360,9 +360,12 @@ class Draft:
         self._pending.together.append(route[-1])
 
     def _deliver(self, deliveries: Sequence[Delivery], nodes: tuple[Node, ...]) -> None:
-        if moving := tuple(delivery for delivery in deliveries if not delivery.traffic.is_local):
-            cost = costs.move_cost(self.machine, [delivery.traffic for delivery in moving])
-            self.finish(self.start(Move(moving, nodes=nodes), cost))
+        """Multicasts on static routes would starve each other of links, so each of them gets a move of its own."""
+        moving = tuple(delivery for delivery in deliveries if not delivery.traffic.is_local)
+        compete = self.machine.fabric.palette and sum(each.target.partition.replicas > 1 for each in moving) > 1
+        for parts in zip(moving) if compete else [moving] * bool(moving):
+            cost = costs.move_cost(self.machine, [delivery.traffic for delivery in parts])
+            self.finish(self.start(Move(parts, nodes=nodes), cost))
         for delivery in deliveries:
             if delivery.staging or delivery.traffic.is_local:
                 cycles = costs.reorder_cycles(self.machine, delivery.traffic)

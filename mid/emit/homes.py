@@ -1,6 +1,5 @@
 """Where the host puts an input or a constant, and where a value lies when nothing asks for more."""
 
-import dataclasses
 import math
 from functools import lru_cache
 from typing import NamedTuple
@@ -21,6 +20,7 @@ from tilewright.mid.emit.paging import choose_memory, in_dram
 from tilewright.mid.emit.strides import keeps_blocks, window_on
 from tilewright.mid.ir import grids
 from tilewright.mid.ir.layout import SHORTEST_RUN, Layout, even, first_replica, largest_shard, spread
+from tilewright.mid.ir.shards import shards_of
 from tilewright.mid.ir.steps import Load
 from tilewright.mid.ir.view import compose
 from tilewright.mid.sites.site import Site
@@ -118,12 +118,14 @@ def _choose_storage(site: Site, machine: Machine, chooser: Chooser, load: Load, 
     options = ["resident", "once", "single"] if constant else ["once", "single"]
 
     def quote() -> Quote:
-        """From one tile, a shard takes as long to arrive as from many, unless the links are what it waits for."""
-        size, copies = largest_shard(wanted, load.tensor.dtype)[1], wanted.partition.replicas
-        kept = np.array([size, size / copies, size]) * load.tensor.slices
-        cycles = np.array([0, 1, 1 + 1e-6]) * rough.from_nearby(machine, size)
-        quote = Quote(cycles, kept, size * (cycles > 0)) if constant else Quote(cycles[1:], 0, size + kept[1:])
-        return dataclasses.replace(quote, doubt=0.1 if machine.topology else 0)
+        size, shards = largest_shard(wanted, load.tensor.dtype)[1], shards_of(wanted.partition, machine.grid[0])
+        kept, ways = size * load.tensor.slices * constant, rough.sharing(machine, shards, size)
+        once, single = (
+            Quote(cycles, kept / n, size * (1 + (not constant) / n))
+            for cycles, n in zip(ways, (shards.copies, 1), strict=True)
+        )
+        quotes = [Quote(0, kept)] * constant + [once, single]
+        return Quote.of_each(*quotes, kinds=np.arange(len(quotes)), doubt=0.3 if machine.topology else 0)
 
     storage = chooser.decide(
         f"{load.tensor.name}.storage",

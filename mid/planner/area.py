@@ -14,7 +14,7 @@ from tilewright.mid.planner.search import Search
 # Where the walk starts. That only saves time: it goes on up or down for as long as the plan gains.
 FIRST_TILES = 256
 MOST_POINTS_PER_HOP = 1024  # of an op on one tile, for each hop across the area; beyond that, more tiles surely pay
-AVOIDABLE = 2 / 3  # of the moves of a plan that only follows the quotes, what a search may remove
+AVOIDABLE = 1 / 2  # of the moves of a plan that only follows the quotes, what a search may remove
 DOUBT = 0.25  # how much a search may gain in all, on an area that is small enough to try
 
 

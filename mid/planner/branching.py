@@ -208,7 +208,7 @@ class Branching:
     def _doubt(self, step: Step) -> float:
         trial, site, question, option, reason = step
         row, record, is_best = trial.rows[site], self._record(step), trial is self._best
-        hope = self.patience / (self.patience + record.failures)
+        hope = 1 / (1 + (record.failures / self.patience) ** 2)
         if reason is Reason.REQUOTE:  # what a site has lost with its old answers, new ones may win back
             is_stale = (
                 (at, own) for at, own in trial.rows.items() if at > site or (at == site and not question.is_quoted)

@@ -223,7 +223,7 @@ def merged(draft: Draft, node: Node, partials: Partials) -> OpenKernel:
 
     def summing() -> Summing:
         chain = chain_after(draft, node, tuple(shape), (Reshape(node.result.shape),))
-        return Summing(results.dtype, results.layout.panel, grains, "sum", chain)
+        return Summing(results.dtype, results.layout.panel, grains, "sum", chain, "merge_keys")
 
     owners = choose_gatherers(draft, name, results.layout, grains, summing)
     kernel = OpenKernel(draft, Layout(owners, results.layout.panel))

@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
+from typing import ClassVar
 
 import numpy as np
 
@@ -123,17 +124,24 @@ def _choose_keys(draft: Draft, node: Node, problem: Heads) -> int:
 class _Attention(Work):
     """Its space is the batch, the key heads, a group, the queries, the keys and a value's features, which stay whole.
 
-    It is priced as `flash` in which each key is seen by the share `seen` of the queries. A Sum stands for its merge.
+    It is priced as `flash` in which each key is seen by the share `seen` of the queries.
     """
 
     seen: float = 1
     room: int = 0  # for scores
     is_flash: bool = True
 
+    joined_by: ClassVar[str] = "merge_keys"
+    doubt: ClassVar[float] = 0.25
+
     def head(self, space: Shards, dtype: DType) -> Head:
         queries, keys = space.sizes[3:5]
         blocks = -(-keys // np.clip(self.room // math.prod(space.sizes[:4]), BLOCKS[-1], BLOCKS[0]))
-        return super().head(space, dtype)._replace(arguments=(blocks, np.ceil(blocks * queries * self.seen), keys))
+        return (
+            super()
+            .head(space, dtype)
+            ._replace(arguments=(blocks, np.ceil(queries * (blocks * self.seen + 1 - self.seen)), keys))
+        )
 
     def besides(self, machine: Machine, space: Shards) -> Quote:
         *rows, keys, features = space.sizes

@@ -1,5 +1,7 @@
 """Quotes for a Sum: each way to join partial results, with all that follows, for many grids at once."""
 
+import math
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,58 +19,69 @@ from tilewright.ops.kernel import Input, one_stage, stage
 
 
 class Summing(NamedTuple):
-    """A Sum of partials of this type and order, whose result has these `grains` and starts a `chain`."""
+    """A Sum of partials of this type and order, whose result has these `grains` and starts a `chain`.
+
+    Attention's partials are joined by another `routine`, in one stage.
+    """
 
     partials: DType
     panel: int
     grains: Shape
     monoid: Monoid
     chain: Chain
+    routine: str = "combine"
 
     def last_stage(self, machine: Machine, fan_in: Any, sizes: tuple[Any, ...], parts: tuple[Any, ...]) -> Any:
         """The cycles of its call on blocks of these sizes, and of the chain."""
-        combine = stage("combine", [Input(0)], self.chain.dtype, method=self.monoid, divisor=1, streamed=False)
-        head = Head(combine, (Block(self.partials, (fan_in, *sizes), self.panel),))
+        joining = stage(self.routine, [Input(0)], self.chain.dtype, method=self.monoid, divisor=1, streamed=False)
+        head = Head(joining, (Block(self.partials, (fan_in, *sizes), self.panel),))
         return finish(machine, self.chain, head, Block(self.chain.dtype, sizes, self.panel), parts)
 
-    def combining(self, machine: Machine, fan_in: Any, elements: Any, streamed: bool = False) -> Any:
+    def combining(self, machine: Machine, fan_in: Any, sizes: Sequence[Any], streamed: bool = False) -> Any:
         kernel = one_stage("combine", 1, self.partials, method=self.monoid, divisor=1, streamed=streamed)
-        return rough.call(
-            machine, kernel, (Block(self.partials, (fan_in, elements)),), Block(self.partials, (elements,))
+        stack, made = (Block(self.partials, shape, self.panel) for shape in ((fan_in, *sizes), tuple(sizes)))
+        return rough.call(machine, kernel, (stack,), made)
+
+    def shares(self, blocks: Shards, among: Any) -> tuple[list[Any], list[Any]]:
+        """The sizes of a block's pieces and their numbers, if the tiles that hold its partials share it out."""
+        return shared_out(
+            blocks.sizes, (*(1 for _ in self.grains[1:]), *self.grains[-1:]), among, range(len(self.grains))
         )
 
     def scattering(self, machine: Machine, blocks: Shards, fan_in: Any, before: Any = 1) -> Any:
         """The cycles of a stage's move and of its call, after stages that joined so many."""
-        share = -(-blocks.elements // (before * fan_in))
-        moving = rough.reduce_scatter(machine, blocks, share * self.partials.size, fan_in, before)
-        return moving + self.combining(machine, fan_in, share)
+        sizes, _ = self.shares(blocks, before * fan_in)
+        moving = rough.reduce_scatter(machine, blocks, math.prod(sizes) * self.partials.size, fan_in, before)
+        return moving + self.combining(machine, fan_in, sizes)
 
 
 def by_collective(machine: Machine, summing: Summing, blocks: Shards) -> dict[str, Any]:
-    """Each of the copies of a block is a partial."""
+    """Each of the copies of a block is a partial. A scatter cuts rows first or columns first, or takes two stages."""
     count, axes = blocks.copies + np.zeros(1, np.int64), range(len(blocks.axes))
-    among = count if machine.topology else machine.tile_count // blocks.count + 0 * count  # or wherever tiles are idle
-    ways = [(*shared_out(blocks.sizes, summing.grains, among, order), count) for order in (axes, axes[::-1])]
-    ways += [(list(blocks.sizes), [1] * len(axes), np.minimum(count, 2))] * bool(machine.topology)
+    among = count if machine.topology else machine.tile_count // blocks.count + 0 * count  # idle tiles may help
+    side, is_staged = np.ceil(np.sqrt(count)).astype(np.int64), summing.routine == "combine"
+    by_rows, by_columns = (shared_out(blocks.sizes, summing.grains, among, order) for order in (axes, axes[::-1]))
+    ways = [(*by_rows, count), (*by_columns, count), (*by_rows, -(-count // side))]
+    ways += [(list(blocks.sizes), [1] * len(axes), np.minimum(count, 2))] * bool(machine.topology and is_staged)
 
-    def stacked(figures: Any) -> Any:
+    def stacked(figures: Iterable[Any]) -> Any:
         return np.stack([figure + 0 * count for figure in figures])
 
     sizes = tuple(stacked(pieces[axis] for pieces, _, _ in ways) for axis in axes)
     parts = tuple(stacked(factors[axis] * blocks.parts[axis] for _, factors, _ in ways) for axis in axes)
-    last = summing.last_stage(machine, stacked(fan_in for _, _, fan_in in ways), sizes, parts) + np.zeros(
-        (len(ways), 1)
+    fan_in = stacked(own for _, _, own in ways)
+    last = summing.last_stage(machine, fan_in, sizes, parts) + 0 * fan_in
+    size = np.maximum(math.prod(sizes) + 0 * fan_in, blocks.elements / count) * summing.partials.size
+    first, second = (last[at] + rough.reduce_scatter(machine, blocks, size[at], count) for at in (0, 1))
+    found = {"scatter": np.minimum(first, second)}
+    if is_staged:
+        in_two = summing.scattering(machine, blocks, side) + rough.reduce_scatter(
+            machine, blocks, size[2], fan_in[2], side
+        )
+        found["scatter"] = np.where(count > 3, np.minimum(found["scatter"], in_two + last[2]), found["scatter"])
+    return (
+        found | {name: last[3] + own for name, own in _lanes(machine, summing, blocks).items()} if ways[3:] else found
     )
-    shares = np.prod(sizes, axis=0) + np.zeros(last.shape, np.int64)
-    share, side = np.where(last[0] <= last[1], shares[0], shares[1]), np.ceil(np.sqrt(count)).astype(np.int64)
-    in_one = rough.reduce_scatter(
-        machine, blocks, np.maximum(share, blocks.elements / count) * summing.partials.size, count
-    )
-    plainly, second = summing.combining(machine, stacked([count, -(-count // side)]), share)
-    in_two = rough.reduce_scatter(machine, blocks, share * summing.partials.size, -(-count // side), side)
-    in_two = in_two + summing.scattering(machine, blocks, side) + second - plainly
-    found = {"scatter": np.minimum(last[0], last[1]) + np.minimum(in_one, np.where(count > 3, in_two, np.inf))}
-    return found | ({name: last[2] + own for name, own in _lanes(machine, summing, blocks).items()} if ways[2:] else {})
 
 
 def _lanes(machine: Machine, summing: Summing, blocks: Shards) -> dict[str, Any]:
@@ -84,7 +97,7 @@ def _lanes(machine: Machine, summing: Summing, blocks: Shards) -> dict[str, Any]
         )
         return machine.fabric.rough_cycles(shuffle)
 
-    pair, stream = summing.combining(machine, 2, elements), summing.combining(machine, 2, elements, streamed=True)
+    pair, stream = (summing.combining(machine, 2, blocks.sizes, streamed) for streamed in (False, True))
     word, passing = hop(1), np.maximum(hop(size), stream)
     if not machine.fabric.palette:  # only along a static route can a call start at the first word
         word = passing + stream

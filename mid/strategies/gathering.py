@@ -15,7 +15,7 @@ from tilewright.mid.cost.quotes import Quote
 from tilewright.mid.emit.draft import Draft
 from tilewright.mid.ir import grids
 from tilewright.mid.ir.layout import Layout, Partition, arranged, project, split, spread
-from tilewright.mid.ir.shards import Axis, Shards, on_first_tiles, pattern, shards_of, shared_out
+from tilewright.mid.ir.shards import Axis, Shards, on_first_tiles, pattern, shards_of
 from tilewright.mid.ir.view import identity
 from tilewright.mid.strategies.collectives import Summing
 from tilewright.mid.strategies.owners import grid_fault, grid_partition, names_of_axes
@@ -60,7 +60,7 @@ def _quote(machine: Machine, partials: Layout, summing: Summing) -> Quote:
     elsewhere = rough.move(machine, source, gathered, summing.partials, partials.panel) + Quote(cycles)
     kinds = np.where(np.arange(len(cycles)) < len(first), _SUBDIVIDED, pattern(shares.parts[-2:]))
     blocks = shards_of(partition, width, is_stack=True)
-    sizes, factors = shared_out(blocks.sizes, (*(1 for _ in grains[1:]), *grains[-1:]), count, range(len(grains)))
+    sizes, factors = summing.shares(blocks, count)
     size = math.prod(sizes) * summing.partials.size
     call = summing.last_stage(machine, count, tuple(sizes), tuple(map(mul, factors, blocks.parts)))
     in_place = Quote(call + rough.reduce_scatter(machine, blocks, size, count) * (count > 1), 0, size * count)

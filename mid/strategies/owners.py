@@ -3,13 +3,16 @@
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from tilewright.base.arrays import Shape
+from tilewright.base.arrays import Shape, ceil_div
 from tilewright.frontend.graph.ir import Node, Value
+from tilewright.mid.cost.quotes import Quote
+from tilewright.mid.emit.arrival import arrival
 from tilewright.mid.emit.draft import Draft
 from tilewright.mid.ir import grids
 from tilewright.mid.ir.layout import Layout, Partition, even
+from tilewright.mid.ir.shards import on_first_tiles, pattern
 from tilewright.mid.ir.view import View, compose
-from tilewright.ops.views import ShapeOps, with_rank
+from tilewright.ops.views import Reshape, ShapeOps, with_rank
 
 
 def choose_grid(
@@ -30,6 +33,21 @@ def choose_grid(
     options = tuple(filter(is_worthwhile, options)) or options[:1]
     fault = partial(grid_fault, shape=shape, grains=grains, tiles=tiles)
     return draft.chooser.decide(key, options, fault=fault, rounding=rounding, axes=names_of_axes(shape))
+
+
+def choose_destination(draft: Draft, key: str, value: Value, grains: Shape) -> str:
+    """An even grid for a copy of a value that no tile reads, so that only the move counts."""
+    shape, machine = value.shape or (1,), draft.machine
+    table = grids.all_grids(tuple(map(ceil_div, shape, grains or (1,))), machine.tile_count)
+
+    def quote() -> Quote:
+        shards = on_first_tiles(shape, grains or (1,), list(table.T), machine.grid[0])
+        return arrival(draft, value, (Reshape(shape),), shards) + Quote(
+            0 * table[:, 0], kinds=pattern(shards.parts), doubt=0.5
+        )
+
+    fault = partial(grid_fault, shape=value.shape, grains=grains, tiles=machine.tile_count)
+    return draft.choose(key, grids.Grids(table), quote, fault=fault, axes=names_of_axes(value.shape))
 
 
 def names_of_axes(shape: Shape) -> tuple[str, ...]:

@@ -58,6 +58,8 @@ class Work:
     attrs: tuple[tuple[str, Any], ...]
 
     is_placed: ClassVar[bool] = True  # whether its placement is a decision
+    joined_by: ClassVar[str] = "combine"
+    doubt: ClassVar[float] = 0.1
 
     @property
     def shape(self) -> Shape:
@@ -86,6 +88,9 @@ class Work:
     def besides(self, machine: Machine, space: Shards) -> Quote:
         """Any calls that come first, and working memory."""
         return Quote()
+
+    def parts_named(self, space: Shards) -> list[Any]:
+        return [space.parts[axis] for axis, _ in self.named]
 
     def parts(self, text: str) -> Shape:
         given = dict(zip((axis for axis, _ in self.named), grids.read(text), strict=False))
@@ -256,11 +261,11 @@ def _rest(machine: Machine, work: Work, chain: Chain, space: Shards) -> Quote:
         working[~is_split] = rough.bytes_of(domain)
     if is_split.any():
         made = work.result(own := space.take(is_split))
-        summing = Summing(work.partials, work.panel, work.result_grains, work.monoid, chain)
+        summing = Summing(work.partials, work.panel, work.result_grains, work.monoid, chain, work.joined_by)
         joined = reduce(np.minimum, by_collective(machine, summing, made).values())
         cycles[..., is_split] = _first_call(machine, work, own, work.partials) + joined
         working[is_split] = rough.bytes_of(made.block(work.partials, work.panel))
-    return Quote(cycles, 0, working, pattern(space.parts[-3:])) + work.besides(machine, space)
+    return Quote(cycles, 0, working, pattern(work.parts_named(space)[-3:]), work.doubt) + work.besides(machine, space)
 
 
 def _price(machine: Machine, work: Work, chain: Chain, table: Ints) -> _Priced:
@@ -288,5 +293,5 @@ def _every_grid(machine: Machine, work: Work, chain: Chain, breadth: int) -> _Pr
     least = _first_call(machine, work, space, work.dtype) + (copied + partials) / machine.fabric.bytes_per_cycle
     memory = sum(sizes) + np.maximum(partials, made.elements * work.dtype.size)
     fits = memory <= max(machine.tensor_bytes, memory.min())
-    kept = rough.most_promising(least[fits], memory[fits], pattern(space.parts[-3:])[fits], breadth)
+    kept = rough.most_promising(least[fits], memory[fits], pattern(work.parts_named(space)[-3:])[fits], breadth)
     return _price(machine, work, chain, table[fits][kept])

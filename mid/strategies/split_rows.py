@@ -98,8 +98,8 @@ def _quote(draft: Draft, node: Node, axis: int, parts: Sequence[Any], first: Any
     own, nearby, joined = (Block(F32, (count, rows.elements, moments.words)) for count in (1, first, last))
     cycles = rough.call(machine, one_stage(moments.measure, 1, F32, axis=axis), (x,), own)
     joining = rough.call(machine, one_stage(moments.join, 1, F32, stages=2), (nearby,), own)
-    cycles += (first > 1) * (joining + rough.all_gather(machine, rows, rough.bytes_of(nearby)))
-    cycles += rough.all_gather(machine, rows, rough.bytes_of(joined))
+    cycles += (first > 1) * (joining + rough.all_gather(machine, rows, rough.bytes_of(nearby), first))
+    cycles += rough.all_gather(machine, rows, rough.bytes_of(joined), last)
     weights = [Block(value.dtype, x.shape[-1:]) for value in node.operands[1:]]
     apply = stage(moments.apply, list(map(Input, range(2 + len(weights)))), dtype, **{**node.attrs, "axis": axis})
     cycles += finish(machine, chain_after(draft, node, shape, ()), Head(apply, (x, joined, *weights)), x, shards.parts)

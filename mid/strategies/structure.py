@@ -15,7 +15,7 @@ from tilewright.mid.ir.layout import Layout, Partition, split
 from tilewright.mid.ir.steps import Tensor
 from tilewright.mid.ir.view import compose
 from tilewright.mid.sites.regions import carried
-from tilewright.mid.strategies.owners import choose_grid, grid_partition
+from tilewright.mid.strategies.owners import choose_destination, choose_grid, grid_partition
 from tilewright.ops.views import Reshape, ShapeOps, Slice
 
 
@@ -137,7 +137,7 @@ def ready_output(draft: Draft, value: Value) -> Tensor:
         fill(draft, array, value, site.labels.makers[value])
         return array
     grains = row_grains(len(value.shape))
-    grid = choose_grid(draft, f"{name}.readout", value.shape, grains)
+    grid = choose_destination(draft, f"{name}.readout", value, grains)
     layout = Layout(grid_partition(grid, value.shape, grains))
     if is_overwritten:
         draft.copy_into(value, tensor := draft.tensor(f"{value.name} for output {name}", value.dtype.plain, layout))

@@ -184,7 +184,7 @@ def priced_grids(machine: Machine, method: Method, sample: Sample | None) -> tup
     moved, resident, kept = 0, 0, 0
     for (read, _), size, is_constant in zip(reads, operand_bytes, method.constant, strict=False):
         own = shards.project(read.axes)
-        moving = (rough.all_gather(machine, own, size) - rough.latency(machine)) * (own.copies > 1)
+        moving = (rough.all_gather(machine, own, size, own.copies) - rough.latency(machine)) * (own.copies > 1)
         moved, resident = moved + moving, resident + moving * (not is_constant)
         kept += size * (1 - 1 / own.copies) * is_constant
     moved, resident = (cycles + each + rough.latency(machine) * (each > 0) for each in (moved, resident))
