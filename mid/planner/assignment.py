@@ -31,6 +31,11 @@ class Score(NamedTuple):
         """With each permanent byte charged `price` cycles."""
         return self.broken_pins, self.broken_entries, self.overflow, self.cycles + price * self.permanent
 
+    def beats(self, other: "Score", price: float, penalty: float) -> bool:
+        """Less overflow counts only if it costs under `penalty` cycles a byte."""
+        own, its, relief = self.at(price), other.at(price), other.overflow - self.overflow
+        return own < its and (own[:2] < its[:2] or not relief or own[-1] - its[-1] < penalty * relief)
+
 
 class Trial(NamedTuple):
     """The rows of the sites that a change reaches, and the score of the whole plan with them."""

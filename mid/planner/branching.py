@@ -43,11 +43,15 @@ class Step(NamedTuple):
 
 @dataclass
 class Branching:
-    """`price` is that of a permanent byte. More `patience` keeps up the hope in a decision through more failures."""
+    """`price` is that of a permanent byte, and `penalty` of an overflowing one.
+
+    More `patience` keeps up the hope in a decision through more failures.
+    """
 
     plan: Assignment
     index: int
     price: float
+    penalty: float
     margin: float
     patience: float
     records: Mapping[tuple[Table, str], Record]
@@ -72,7 +76,7 @@ class Branching:
     def _take(self, step: Step) -> None:
         parent, site, question, option, reason = step
         trial, record = self.plan.trial(self._picks(step)), self._record(step)
-        if has_improved := trial.score.at(self.price) < self._best.score.at(self.price):
+        if has_improved := trial.score.beats(self._best.score, self.price, self.penalty):
             self._best = trial
         old, key = parent.rows[site].picks[question.key], question.key
         if reason is not Reason.REQUOTE:
@@ -186,9 +190,7 @@ class Branching:
     def _bound(self, step: Step) -> float:
         if step.reason is Reason.RESCUE and step.trial.score.faults == self._best.score.faults:
             return -math.inf
-        if step.trial.score.faults > self._best.score.faults and (
-            step.reason is not Reason.RESCUE or not self.plan.is_legal
-        ):
+        if step.trial.score.faults > self._best.score.faults and step.reason is not Reason.RESCUE:
             return math.inf
         return self._cost(step.trial) + self._forecast(step) - self._doubt(step)
 

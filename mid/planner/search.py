@@ -1,5 +1,6 @@
 """The search for a plan on one area: it follows the quotes, branches around each site, and solves what it drafted."""
 
+import math
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 
@@ -17,7 +18,17 @@ from tilewright.mid.sites.graph import SiteGraph
 TOLERANCE = 0.02  # of the average site's cycles: at an effort of 0, a smaller gain is not worth a draft
 BREADTH = 256  # grids that are quoted in full, up to an effort of 1
 MOST_PATIENCE = 1 << 12
-BYTE_PRICES = range(-8, 5, 3)  # powers of two, times the plan's cycles over a tile's bytes
+NEARLY = 1.1  # times its SRAM: a first plan that needs no more is left for the search to mend
+
+# As shares of the plan's cycles for all of a tile's SRAM: what permanent bytes are quoted at, and those that overflow.
+BYTE_PRICES = (1 / 16, 1 / 4, 1)
+PENALTIES = (1, 16)
+
+
+def _promise(plan: Assignment) -> tuple[int, int, float]:
+    """What does not fit is taken to cost cycles to mend."""
+    excess = max(plan.peak_bytes / plan.capacity - 1, 0)
+    return plan.score.broken_pins, plan.score.broken_entries, plan.score.cycles * (1 + excess) ** 4
 
 
 class Search:
@@ -54,44 +65,45 @@ class Search:
         return any(question.is_open for row in set(self.plan.rows) for question in row.questions.values())
 
     def start(self, choices: Mapping[str, str] = {}, capacity: int | None = None) -> None:
-        """Takes the best quote of each decision that has no choice given, at the least price of memory that fits."""
+        """Takes the best quote of each decision that has no choice given, at about the price of memory that fits."""
         machine, tables = self.machine, self.tables
         pairs = (zip(own, table.keys, strict=True) for own, table in zip(self.keys.by_site, tables, strict=True))
         picks = [{shared: choices[key] for key, shared in own if key in choices} if choices else {} for own in pairs]
-        capacity = machine.tensor_bytes if capacity is None else capacity
+        capacity, plans = max(machine.tensor_bytes if capacity is None else capacity, 1), list[Assignment]()
 
-        def following(tariff: Tariff) -> Assignment:
-            return Assignment.of_picks(self.graph, tables, picks, capacity, tariff)
+        def follow(byte: float, room: int) -> bool:
+            """Says whether the plan fits, or nearly."""
+            plans.append(Assignment.of_picks(self.graph, tables, picks, capacity, Tariff(byte, room, self._breadth)))
+            plans.sort(key=_promise)
+            return plans[0].peak_bytes <= NEARLY * capacity
 
         room = max(capacity - (0 if machine.dram else self.graph.facts.all_loaded // machine.tile_count), 1)
-        self.plan, self._patience = following(Tariff(0, room, self._breadth)), 0.0
+        fits = follow(self._price if choices else 0, room)
+        self.plan = plans[0]
+        if not (fits or choices) and self.has_open_decisions:
+            prices = [share * self.plan.score.cycles / capacity for share in BYTE_PRICES]
+            if not any(follow(price, room) for price in prices):
+                any(follow(plans[0].tariff.byte, room >> halvings) for halvings in (1, 2, 3))
+        self.plan, self._price, self._patience = plans[0], plans[0].tariff.byte, 0.0
         self.trials: dict[int, list[Trial]] = {}
         self._outcomes: dict[Hashable, dict[int, tuple[Table, Picks]]] = {}
-        prices = [2.0**power * self.plan.score.cycles / max(capacity, 1) for power in BYTE_PRICES]
-        for halvings in range(4 if self.has_open_decisions else 0):
-            if self.plan.score.overflow:
-                self.plan = min(
-                    self.plan,
-                    following(Tariff(prices[-1], room >> halvings, self._breadth)),
-                    key=lambda plan: plan.score,
-                )
-        while self.plan.tariff.byte and prices[1:]:
-            middle = (len(prices) - 1) // 2
-            plan = following(self.plan.tariff._replace(byte=prices[middle]))
-            fits = plan.score.faults <= self.plan.score.faults
-            self.plan, prices = (plan, prices[: middle + 1]) if fits else (self.plan, prices[middle + 1 :])
-        self._price = self.plan.tariff.byte
 
     def run(self, effort: float) -> None:
         """In rounds of twice the patience, so that more effort only goes on from where less would stop."""
         while self.has_open_decisions and self._patience < min(1 + effort, MOST_PATIENCE):
             self._patience = min(max(2 * self._patience, 1), 1 + effort)
-            pending: Sequence[int] = range(len(self.tables))
-            while pending:
-                self._sweep(pending, self._price)
-                pending = self._solve()
+            everywhere, kept = range(len(self.tables)), self.plan.with_rows(self.plan.rows)
+            # The price of an overflow rises until it is gone, so that the sites which can spare memory give it first.
+            for penalty in (*(share * self.plan.score.cycles / self.plan.capacity for share in PENALTIES), math.inf):
+                pending: Sequence[int] = everywhere
+                while pending:
+                    self._sweep(pending, self._price, penalty / len(everywhere))
+                    pending = self._solve()
+                if not self.plan.score.overflow:
+                    break
             if self._price:  # whole rows leave some memory over, which single changes may still use
-                self._sweep(range(len(self.tables)), 0)
+                self._sweep(everywhere, 0, math.inf)
+            self.plan = min(self.plan, kept, key=lambda plan: plan.score)
 
     def _solve(self) -> list[int]:
         """Gives the sites that it changed."""
@@ -101,21 +113,21 @@ class Search:
             self._price = price
         return changed
 
-    def _sweep(self, sites: Iterable[int], price: float) -> None:
+    def _sweep(self, sites: Iterable[int], price: float, penalty: float) -> None:
         plan, graph, pending = self.plan, self.graph, dict.fromkeys(sites)
         margin = TOLERANCE / self._patience * plan.score.cycles / max(sum(row.cycles > 0 for row in plan.rows), 1)
         while pending:
             self._progress(max(0, len(plan.rows) - len(pending)), len(plan.rows))
             del pending[index := next(iter(pending))]
-            trial, (*faults, cost) = self._best_around(index, price, margin), plan.score.at(price)
-            if trial.score.at(price) < (*faults, cost):
+            trial, (*faults, cost) = self._best_around(index, price, penalty, margin), plan.score.at(price)
+            if trial.score.beats(plan.score, price, penalty):
                 changed = [site for site, row in trial.rows.items() if row is not plan.rows[site]]
                 plan.adopt(trial)
                 if trial.score.at(price) < (*faults, cost - margin):
                     near = (other for site in changed for other in (*graph.producers[site], site))
                     pending |= dict.fromkeys(other for other in near if other != index)
 
-    def _best_around(self, index: int, price: float, margin: float) -> Trial:
+    def _best_around(self, index: int, price: float, penalty: float, margin: float) -> Trial:
         """A site with the same row and readers as one before takes its outcome."""
         plan, wiring = self.plan, self.graph.wiring
         is_full = plan.need[index] + plan.score.permanent > plan.capacity
@@ -127,10 +139,11 @@ class Search:
             is_full,
             tuple(map(bool, plan.score.faults)),
             price,
+            plan.score.overflow and penalty,
             self._patience,
         )
         if key not in self._outcomes:
-            best, *others = Branching(plan, index, price, margin, self._patience, self.records).run()
+            best, *others = Branching(plan, index, price, penalty, margin, self._patience, self.records).run()
             self._outcomes[key] = {site - index: (plan.tables[site], row.firm) for site, row in best.rows.items()}
             self.trials[index] = [best, *others]
             return best

@@ -48,6 +48,11 @@ def rectangles(machine: Machine, most: Shape, square: bool = False) -> Ints:
     return np.vstack([largest, table[(table != largest).any(axis=1)]])
 
 
+def _shrinking(largest: Shape) -> Ints:
+    sides = (tuple(max(1, round(parts / 2 ** (step / 2))) for parts in largest) for step in (0, 1, 2, 5))
+    return np.array(list(dict.fromkeys(sides)))
+
+
 def tiles_of(machine: Machine, rows: int, columns: int) -> Ints:
     return np.arange(rows)[:, None] * (machine.grid[0] if machine.topology else columns) + np.arange(columns)
 
@@ -59,8 +64,9 @@ def choose_rectangle(
     square: bool = False,
     rounding: bool = False,
     quote: Callable[[Ints], Quote] | None = None,
+    is_thorough: bool = True,
 ) -> Ints:
-    """`[row, column]`: the tiles of one of the `rectangles`, or else of a few that shrink. `all` is the largest."""
+    """`[row, column]`: the tiles of a rectangle. `all` is the largest. A quote that `is_thorough` prices them all."""
     machine = draft.machine
     room, largest = _room(machine), largest_rectangle(machine, most, square)
 
@@ -76,13 +82,10 @@ def choose_rectangle(
 
     rest: dict[str, Any] = {"fault": fault, "rounding": rounding, "axes": ("rows", "columns")}
     if quote:
-        table = rectangles(machine, most, square)
+        table = rectangles(machine, most, square) if is_thorough else _shrinking(largest)
         chosen = draft.choose(key, lambda: grids.Grids(table[1:], ("all",)), lambda: quote(table), **rest)
     else:
-        smaller = (tuple(max(1, round(parts / 2 ** (step / 2))) for parts in largest) for step in (1, 2, 5))
-        chosen = draft.chooser.decide(
-            key, ("all", *(grids.spell(n) for n in dict.fromkeys(smaller) if n != largest)), **rest
-        )
+        chosen = draft.chooser.decide(key, ("all", *map(grids.spell, _shrinking(largest)[1:])), **rest)
     return tiles_of(machine, *(largest if chosen == "all" else grids.read(chosen)))
 
 

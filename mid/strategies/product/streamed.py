@@ -17,6 +17,7 @@ from tilewright.frontend.graph.ir import Node
 from tilewright.machine.description import Machine
 from tilewright.machine.fabrics.patterns import Multicast, area
 from tilewright.mid.cost import costs
+from tilewright.mid.cost.quotes import Quote
 from tilewright.mid.emit.draft import Draft
 from tilewright.mid.emit.epilogue import OpenKernel
 from tilewright.mid.emit.paging import READS, WRITES
@@ -47,8 +48,11 @@ class _Feed(NamedTuple):
 
 
 def open_streamed(draft: Draft, node: Node, method: str, partials: DType, phases: Phases | None) -> OpenKernel | Tiling:
-    name, space, tiles = node.result.name, node.index_map.extents, _choose_tiles(draft, node, method)
-    blocks = Blocks(draft, node, tiles.shape, partials, (("phases", phases),), method == "dram-sharded")
+    def blocks_on(tiles: Ints) -> Blocks:
+        return Blocks(draft, node, tiles.shape, partials, (("phases", phases),), method == "dram-sharded")
+
+    name, space = node.result.name, node.index_map.extents
+    blocks = blocks_on(tiles := _choose_tiles(draft, node, method, blocks_on))
     grain, shares = blocks.grain, blocks.shares
 
     def in_full(text: str) -> str:
@@ -94,12 +98,18 @@ def arranged_for(machine: Machine, node: Node, method: str, tiles: Ints | None =
     return tiles if method == "multicast-2d" else tiles.reshape(1, -1) if rows <= columns else tiles.reshape(-1, 1)
 
 
-def _choose_tiles(draft: Draft, node: Node, method: str) -> Ints:
+def _choose_tiles(draft: Draft, node: Node, method: str, blocks_on: Callable[[Ints], Blocks]) -> Ints:
     machine, key = draft.machine, f"{node.result.name}.grid"
     if method == "dram-sharded":
         draft.chooser.decide(key, ["all"], rounding=True)
         return arranged_for(machine, node, method)
-    return arranged_for(machine, node, method, choose_rectangle(draft, key, (machine.tile_count,) * 2, rounding=True))
+
+    def quote(table: Ints) -> Quote:
+        tiles = (arranged_for(machine, node, method, tiles_of(machine, *sides)) for sides in table)
+        return Quote.of_each(*(draft.tariff.best(blocks_on(own).quote()) for own in tiles))
+
+    tiles = choose_rectangle(draft, key, (machine.tile_count,) * 2, rounding=True, quote=quote, is_thorough=False)
+    return arranged_for(machine, node, method, tiles)
 
 
 @dataclass

@@ -58,7 +58,8 @@ class Blocks:
                 is_paged = ~is_whole | (~is_dealt & (size * steps > HELD_WHOLE * machine.tensor_bytes))
                 held = self._held(at, sizes[at], used, np.where(is_dealt, holders, 1))
                 share = value.type.elements * value.dtype.size / machine.tile_count
-                total += held.unless(is_paged, Quote(spilling(draft, value), held.permanent, share))
+                is_kept = draft.site[value].is_constant
+                total += held.unless(is_paged, Quote(spilling(draft, value), share * is_kept, share * (not is_kept)))
                 feed, bank = (
                     np.where(is_paged, feed, rough.multicast(machine, size, holders) * is_dealt),
                     bank * is_paged,
