@@ -285,7 +285,7 @@ def _every_grid(machine: Machine, work: Work, chain: Chain, breadth: int) -> _Pr
         return _price(machine, work, chain, table)
     space = on_first_tiles(work.extents, work.grains, list(np.ascontiguousarray(table.T)), machine.grid[0])
     made, operands = work.result(space), work.operands(space)
-    sizes = [own.elements * read.dtype.size for read, own in zip(work.reads, operands, strict=True)]
+    sizes = [rough.bytes_of(own.block(read.dtype)) for read, own in zip(work.reads, operands, strict=True)]
     partials = made.elements * work.partials.size * (made.copies > 1)
     copied = sum(
         size * (own.copies > 1) for size, own, r in zip(sizes, operands, work.reads, strict=True) if not r.is_constant
