@@ -51,24 +51,18 @@ def walk(areas: Sequence[str], points: int, search_on: Callable[[str], Search]) 
     best = max(busy, sum(count <= FIRST_TILES for count in tiles) - 1)
 
     def plan(at: int) -> Assignment:
-        if not (search := search_on(areas[at])).plan.is_legal:
-            search.run(0)
-        return search.plan
+        return search_on(areas[at]).plan
 
-    def may_beat(at: int, other: Assignment, cycles: float) -> bool:
+    def may_beat(at: int, cycles: float) -> bool:
         """More tiles shorten nothing but the calls."""
-        computing = sum(row.cycles - row.moving for row in other.rows)
-        is_hopeless = (
-            other.is_legal
-            and at > best
-            and computing * (1 - tiles[best] / tiles[at]) < DOUBT * (tiles[at] > LARGE_MACHINE) * cycles
-        )
-        return not is_hopeless and plan(at).score < other.score._replace(cycles=math.ceil(cycles))
+        now, is_large = plan(best), tiles[at] > LARGE_MACHINE
+        saving = sum(row.cycles - row.moving for row in now.rows) * (1 - tiles[best] / tiles[at])
+        return not (is_large and at > best and saving < DOUBT * cycles) and plan(at).promise < (*now.score[:2], cycles)
 
     while best + 1 < len(areas):
         now = plan(best)
-        if now.is_legal and not may_beat(
-            best + 1, now, now.score.cycles - AVOIDABLE * sum(row.moving for row in now.rows)
+        if now.nearly_fits and not may_beat(
+            best + 1, now.score.cycles - AVOIDABLE * sum(row.moving for row in now.rows)
         ):
             break
         best += 1
@@ -77,9 +71,11 @@ def walk(areas: Sequence[str], points: int, search_on: Callable[[str], Search]) 
         search_on(areas[at := pending.pop()]).run(0)
         searched.append(at)
         best = min(searched, key=lambda each: plan(each).score)
-        for near in (best - 1, best + 1) if at == best else ():
-            if 0 <= near < len(areas) and near not in searched:
-                cycles = plan(best).score.cycles * (1 + DOUBT * (tiles[near] <= LARGE_MACHINE))
-                is_promising = search_on(areas[near]).plan.score.cycles < cycles if near < best else True
-                pending += [near] * (is_promising and may_beat(near, plan(best), cycles))
+        if not plan(best).is_legal:
+            pending += [max(searched) + 1] * (max(searched) + 1 < len(areas) and not pending)
+        for near in (best - 1, best + 1) if at == best and plan(best).is_legal else ():
+            if 0 <= near < len(areas) and near not in searched + pending:
+                pending += [near] * may_beat(
+                    near, plan(best).score.cycles * (1 + DOUBT * (tiles[near] <= LARGE_MACHINE))
+                )
     return [areas[at] for at in sorted(searched, key=lambda each: plan(each).score)]

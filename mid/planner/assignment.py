@@ -13,6 +13,8 @@ from tilewright.mid.emit.choices import Answers
 from tilewright.mid.planner.tables import Picks, Row, Table
 from tilewright.mid.sites.graph import SiteGraph
 
+NEARLY = 1.1  # times its SRAM: a first plan that needs no more is left for the search to mend
+
 
 class Score(NamedTuple):
     """Smaller is better, field by field. `overflow` is summed over the sites, so that relief for one counts."""
@@ -88,6 +90,15 @@ class Assignment:
     @property
     def is_legal(self) -> bool:
         return not any(self.score.faults)
+
+    @property
+    def nearly_fits(self) -> bool:
+        return self.peak_bytes <= NEARLY * self.capacity
+
+    @property
+    def promise(self) -> tuple[int, int, float]:
+        """What a search is likely to make of it, as an overflow costs cycles to mend."""
+        return *self.score[:2], self.score.cycles * max(self.peak_bytes / self.capacity, 1) ** 4
 
     def stake(self, index: int) -> float:
         """The most that the readers of a site's results could gain if those lay elsewhere."""

@@ -12,17 +12,20 @@ class Record:
     bias: dict[str, float] = field(default_factory=dict)
     surprise: dict[str, float] = field(default_factory=dict)
     tries: dict[str, int] = field(default_factory=dict)
-    errors: list[float] = field(default_factory=list)  # of options at their first draft
+    misses: list[float] = field(default_factory=list)  # of the quotes, at each option's first draft
     gain: float = 0  # the most that a first draft has beaten its forecast by
     failures: int = 0  # first drafts since one improved the plan
 
     def forecast(self, old: str, new: str, quoted: float) -> float:
-        """What a change of option will add, if the quotes say this much."""
-        return quoted + (self.bias[new] - self.bias.get(old, 0) if new in self.bias else 0)
+        """What a change of option will add, if the quotes say this much. They are corrected where they keep failing."""
+        if new in self.bias:
+            return quoted + self.bias[new] - self.bias.get(old, 0)
+        return quoted + (max(min(self.misses[-3:]), 0) if self.failures >= 3 else 0)
 
     def learn(self, old: str, new: str, surprise: float, has_improved: bool) -> None:
         if new not in self.tries:
-            self.errors.append(abs(surprise))
+            surprise += self.forecast(old, new, 0)
+            self.misses.append(surprise)
             self.gain, self.failures = max(self.gain, -surprise), 0 if has_improved else self.failures + 1
         self.bias[new], self.surprise[new] = self.bias.get(new, self.bias.setdefault(old, 0)) + surprise, abs(surprise)
         self.tries[new] = self.tries.get(new, 0) + 1
@@ -30,7 +33,7 @@ class Record:
 
     def error(self, prior: float) -> float:
         """To expect of a new option's quote. The `prior` counts as one draft, and so bounds what any other adds."""
-        return (prior + sum(min(error, 3 * prior) for error in self.errors)) / (1 + len(self.errors))
+        return (prior + sum(min(abs(miss), 3 * prior) for miss in self.misses)) / (1 + len(self.misses))
 
     def drift(self, option: str, cycles: int) -> float:
         """To expect of an option that was drafted before, at a site of so many cycles."""

@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tilewright.base.arrays import Ints
 from tilewright.mid.cost.quotes import Ranking
 from tilewright.mid.emit.choices import Question
 from tilewright.mid.planner.assignment import Assignment, Trial
@@ -112,13 +113,20 @@ class Branching:
             return
         if is_best and any(question.is_open for question in trial.rows[self.index].questions.values()):
             self.plan.tables[self.index].quote(trial.rows[self.index], self.plan.tariff)
+        excess = (
+            self.plan.need_with(trial.rows) + trial.score.permanent - self.plan.capacity
+            if trial.score.overflow
+            else None
+        )
         for site, row in trial.rows.items():
+            is_to_blame = any(row.breaches) or (excess is not None and excess[site] > row.permanent)
+            is_needed = any(trial.score.faults[:2]) or (excess is not None and self._could_relieve(site, row, excess))
             before, is_later = self.plan.rows[site], is_best and site == self.index
             for question in row.questions.values():
                 is_raised = question.key not in before.picks
                 has_changed = site > changed and row.picks != before.picks and question.is_quoted
                 if question.is_open and (is_later or is_raised or has_changed):
-                    may_rescue = any(trial.score.faults) and (is_best or is_raised or trial.score.faults > faults)
+                    may_rescue = is_needed and (is_best or trial.score.faults > faults or (is_raised and is_to_blame))
                     rescues = self._rescues(trial, site, question) if may_rescue else ()
                     for step in (
                         *rescues,
@@ -126,6 +134,15 @@ class Branching:
                     ):
                         self._offer(step)
                 is_later |= site == changed and question.key == key
+
+    def _could_relieve(self, site: int, row: Row, excess: Ints) -> bool:
+        """Whether the row holds a noticeable share of the memory at some site that overflows."""
+        held = (
+            size
+            for size, (first, last) in zip(row.lasting, self.plan.graph.spans[site], strict=True)
+            if (excess[first : last + 1] > 0).any()
+        )
+        return bool(len(excess) * (row.permanent + row.working * (excess[site] > 0) + sum(held)) >= excess.max())
 
     def _steps(self, trial: Trial, site: int, question: Question) -> Iterator[Step | None]:
         tried = self.records[self.plan.tables[site], question.key].tries
@@ -226,7 +243,7 @@ class Branching:
                 record.drift(option, row.cycles) * max(self.patience / 2, 1) if reason is not Reason.NEXT else -math.inf
             )
         if not ranking:
-            most = row.cycles + self._stake if is_best else record.gain if record.errors else UNEXPLORED * row.cycles
+            most = row.cycles + self._stake if is_best else record.gain if record.misses else UNEXPLORED * row.cycles
             if stake := question.stake:
                 return min(most, stake.cycles + self.price * stake.bytes + self._stake * (not stake.is_local) * is_best)
             return most

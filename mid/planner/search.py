@@ -18,17 +18,10 @@ from tilewright.mid.sites.graph import SiteGraph
 TOLERANCE = 0.02  # of the average site's cycles: at an effort of 0, a smaller gain is not worth a draft
 BREADTH = 256  # grids that are quoted in full, up to an effort of 1
 MOST_PATIENCE = 1 << 12
-NEARLY = 1.1  # times its SRAM: a first plan that needs no more is left for the search to mend
 
 # As shares of the plan's cycles for all of a tile's SRAM: what permanent bytes are quoted at, and those that overflow.
 BYTE_PRICES = (1 / 16, 1 / 4, 1)
 PENALTIES = (1, 16)
-
-
-def _promise(plan: Assignment) -> tuple[int, int, float]:
-    """What does not fit is taken to cost cycles to mend."""
-    excess = max(plan.peak_bytes / plan.capacity - 1, 0)
-    return plan.score.broken_pins, plan.score.broken_entries, plan.score.cycles * (1 + excess) ** 4
 
 
 class Search:
@@ -74,13 +67,13 @@ class Search:
         def follow(byte: float, room: int) -> bool:
             """Says whether the plan fits, or nearly."""
             plans.append(Assignment.of_picks(self.graph, tables, picks, capacity, Tariff(byte, room, self._breadth)))
-            plans.sort(key=_promise)
-            return plans[0].peak_bytes <= NEARLY * capacity
+            plans.sort(key=lambda plan: plan.promise)
+            return plans[0].nearly_fits
 
         room = max(capacity - (0 if machine.dram else self.graph.facts.all_loaded // machine.tile_count), 1)
-        fits = follow(self._price if choices else 0, room)
+        follow(self._price if choices else 0, room)
         self.plan = plans[0]
-        if not (fits or choices) and self.has_open_decisions:
+        if self.plan.score.overflow and not choices and self.has_open_decisions:
             prices = [share * self.plan.score.cycles / capacity for share in BYTE_PRICES]
             if not any(follow(price, room) for price in prices):
                 any(follow(plans[0].tariff.byte, room >> halvings) for halvings in (1, 2, 3))
