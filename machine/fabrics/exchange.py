@@ -14,6 +14,9 @@ from tilewright.machine.fabrics.patterns import Pattern, messages_coded
 from tilewright.machine.fabrics.protocol import Extent, FabricTable, Hops, MoveCost, Shuffle, Traffic
 from tilewright.machine.fields import Whole
 
+# Of its time, what a port loses in the simulator's schedule where all are about as busy, and uneven at both ends.
+OUT_OF_STEP = 0.1
+
 
 class ExchangeFabric(FabricTable, frozen=True, kw_only=True, tag="exchange"):
     efficiency: Annotated[float, Meta(ge=0.001, le=1)]
@@ -34,7 +37,9 @@ class ExchangeFabric(FabricTable, frozen=True, kw_only=True, tag="exchange"):
 
     def rough_cycles(self, shuffle: Shuffle) -> Any:
         pace = np.maximum(1 / self.bytes_per_cycle, self.message_cycles / shuffle.message) / self.efficiency
-        return self.sync_cycles + np.maximum(shuffle.sent, shuffle.received) * pace
+        return self.sync_cycles + np.maximum(shuffle.sent, shuffle.received) * pace * (
+            1 + OUT_OF_STEP * shuffle.is_uneven
+        )
 
     def relay_cost(self, extent: Extent, tiles: Ints, legs: Sequence[tuple[Pattern, int]]) -> MoveCost:
         cycles = sum(math.ceil(size / self.bytes_per_cycle) for _, size in legs)
@@ -54,8 +59,9 @@ def _busiest_tile(fabric: ExchangeFabric, traffic: Traffic) -> tuple[int, int]:
     sent, received = traffic.port_loads(WORD / fabric.bytes_per_cycle, fabric.message_cycles)
     lighter, busier = sorted((sent.cycles, received.cycles))
     if not (sent.is_even and received.is_even):
-        flows = min(sent.flows, received.flows)
-        busier += round(busier / flows * _idle_turns(flows, lighter / busier))
+        flows, utilization = min(sent.flows, received.flows), lighter / busier
+        clashes = OUT_OF_STEP * (flows - 1) * utilization**16 * (not sent.is_even and not received.is_even)
+        busier += round(busier / flows * (_idle_turns(flows, utilization) + clashes))
     return busier, sent.messages + received.messages
 
 

@@ -84,6 +84,7 @@ class Shuffle(NamedTuple):
 
     The busiest ports carry `sent` and `received`, and the busiest link of a mesh `crossing`. A `flow` goes from one
     tile to an `audience` of so many, in contiguous pieces of `message` bytes. Up to `routes` routes share a router.
+    It `is_uneven` if the cuts of one end fall between those of the other.
     """
 
     sent: Any
@@ -94,6 +95,7 @@ class Shuffle(NamedTuple):
     crossing: Any = 0
     hops: Any = 1
     routes: Any = 1
+    is_uneven: Any = False
 
 
 class BankAccess(NamedTuple):

@@ -15,7 +15,8 @@ OVERFLOW = 1e9  # cycles for a byte too many, which is more than any option coul
 class Quote:
     """Each figure is a number, or an array whose last axis is the options. Bytes are those of the fullest tile.
 
-    Options of different `kinds` leave their results in unlike layouts, which may suit the readers or not. Until some
+    Options of different `kinds` leave their results in unlike layouts, which may suit the readers or not, and
+    those of the options that are words are negative. Until some
     options have been drafted, the cycles are taken to be wrong by the share `doubt`. Wherever the operands lay, no
     option would take less than `least`.
     """
@@ -100,6 +101,10 @@ class Ranking:
     @lazy
     def order(self) -> Ints:
         return np.argsort(self._cost, kind="stable")
+
+    def is_word(self, position: int) -> bool:
+        """Such an option has a closed form of its own, whose errors do not cancel against the others'."""
+        return self._kinds is not None and bool(self._kinds[position] < 0)
 
     @lazy
     def leaders(self) -> list[int]:

@@ -122,6 +122,9 @@ def _direct(machine: Machine, source: Source, target: Shards, dtype: DType, pane
         # A shard with fewer pieces than copies has them on its first tiles.
         crowding = np.clip(target.copies * elements / target.elements, 1, target.audience[0]) if pieces else 1
         shuffle = _across_the_grid(shuffle, source, target, total, (crowding, 1) if pieces else target.audience)
+    elif not pieces:
+        misfits = sum(np.maximum(a, b) % least for a, b, least in zip(source.sizes, sizes, overlaps, strict=True))
+        shuffle = shuffle._replace(is_uneven=(misfits > 0) & (target.copies == 1))
     cycles = machine.fabric.rough_cycles(shuffle)
     if source.is_transposed:
         cycles = cycles + copy_cycles(machine, ("reorder_transposed", "reorder"), dtype, elements)

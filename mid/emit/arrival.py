@@ -47,9 +47,17 @@ def _loaded(draft: Draft, value: Value, target: Shards, size: Any) -> Quote:
     if not draft.site[value].is_constant:
         return Quote(cycles, 0, size + share * is_shared)
     once = Quote(cycles, share * slices, size * is_shared)
+    resident = Quote(reading_again(draft, value, size * is_shared), size * slices)
     if storage := draft.chooser.expected(f"{draft.site.storage_name(value)}.storage"):
-        return Quote(0, size * slices) if storage == "resident" else once
-    return draft.tariff.cheaper(Quote(0, size * slices), once)
+        return resident if storage == "resident" else once
+    return draft.tariff.cheaper(resident, once)
+
+
+def reading_again(draft: Draft, value: Value, size: Any) -> Any:
+    """Any later site gets a resident shard from its first copy alone. `size` is 0 where there is no other."""
+    if not any(isinstance(reader, str) for reader in draft.site[value].readers):
+        return 0
+    return rough.from_nearby(draft.machine, size) * (size > 0)
 
 
 def together(draft: Draft, *arrivals: Quote) -> Quote:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tilewright.base.arrays import Shape, ceil_div
-from tilewright.base.dtypes import DType
+from tilewright.base.dtypes import WORD, DType
 from tilewright.frontend.graph.ir import Node
 from tilewright.machine.description import Machine
 from tilewright.mid.cost import rough
@@ -91,9 +91,12 @@ def chain_after(draft: Draft, node: Node, shape: Shape, space: ShapeOps) -> Chai
 def finish(machine: Machine, chain: Chain, head: Head, domain: Block, parts: tuple[Any, ...]) -> Any:
     """The least cycles of the producer's last call and all that follows, where each tile has a block of `domain`."""
     cycles = reduce(np.minimum, by_length(machine, chain, head, domain, parts, chain.lengths))
-    if 0 in chain.lengths or np.isfinite(cycles).all():
+    if 0 not in chain.lengths and not np.isfinite(cycles).all():
+        cycles = np.where(np.isfinite(cycles), cycles, by_length(machine, chain, head, domain, parts, (0,))[0])
+    if not parts or chain.dtype.size >= WORD:
         return cycles
-    return np.where(np.isfinite(cycles), cycles, by_length(machine, chain, head, domain, parts, (0,))[0])
+    # A reader has to stage shards that share a word.
+    return cycles + 2 * rough.latency(machine) * ((domain.shape[-1] * chain.dtype.size % WORD > 0) & (parts[-1] > 1))
 
 
 def by_length(

@@ -51,8 +51,14 @@ class Side(NamedTuple):
     room: Ints  # the length of the part, along the innermost axis
 
 
+NEARLY_AS_BUSY = 15 / 16  # as the busiest port: one with less to do can fall out of step and still end in time
+
+
 class _Share(NamedTuple):
-    """The most that one shard has of a group's elements, segments and flows, and whether all have as many flows."""
+    """The most that one shard has of a group's elements, segments and flows.
+
+    It `is_even` if all shards have as many flows, and those of each busy shard are equally long.
+    """
 
     elements: int
     segments: int
@@ -87,8 +93,11 @@ class Segments:
     def _share(self, shard: Ints) -> _Share:
         pairs, by_shard = self.by_pair[0], np.bincount(shard)
         flows = by_shard if len(pairs) == len(shard) else np.bincount(shard[pairs])
-        is_even = most(flows) * len(flows.nonzero()[0]) == len(pairs)
-        return _Share(most(np.bincount(shard, self.length)), most(by_shard), most(flows), is_even)
+        elements, is_even = np.bincount(shard, self.length), most(flows) * len(flows.nonzero()[0]) == len(pairs)
+        if is_even and most(flows) > 1 and len(pairs) == len(shard):
+            is_busy = elements[shard] > NEARLY_AS_BUSY * most(elements)
+            is_even = bool((self.length * most(flows) == elements[shard])[is_busy].all())
+        return _Share(most(elements), most(by_shard), most(flows), is_even)
 
 
 @lru_cache(maxsize=1 << 13)

@@ -247,11 +247,11 @@ class Branching:
             if stake := question.stake:
                 return min(most, stake.cycles + self.price * stake.bytes + self._stake * (not stake.is_local) * is_best)
             return most
-        prior = min(ranking.cycles[self._position(row, question)], row.cycles) * (
-            ranking.doubt if is_best else min(ranking.doubt, 0.1)
-        )
+        quoted = min(ranking.cycles[own := self._position(row, question)], row.cycles)
+        prior = quoted * (ranking.doubt if is_best else min(ranking.doubt, 0.1))
         if reason is Reason.LEADER:
-            return prior + self._stake * UNEXPLORED if is_best else -math.inf
+            missed = (row.cycles - quoted) * ranking.is_word(own)
+            return prior + missed + self._stake * UNEXPLORED if is_best else -math.inf
         return (prior if is_best and ranking.doubt >= 1 else record.error(prior) * hope) / (1 if is_best else 2)
 
     def _cost(self, trial: Trial) -> float:

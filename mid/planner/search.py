@@ -16,6 +16,7 @@ from tilewright.mid.planner.tables import Picks, Placements, Table
 from tilewright.mid.sites.graph import SiteGraph
 
 TOLERANCE = 0.02  # of the average site's cycles: at an effort of 0, a smaller gain is not worth a draft
+FEW = 4  # sites: a model with fewer is searched as closely, which takes little time
 BREADTH = 256  # grids that are quoted in full, up to an effort of 1
 MOST_PATIENCE = 1 << 12
 
@@ -108,7 +109,7 @@ class Search:
 
     def _sweep(self, sites: Iterable[int], price: float, penalty: float) -> None:
         plan, graph, pending = self.plan, self.graph, dict.fromkeys(sites)
-        margin = TOLERANCE / self._patience * plan.score.cycles / max(sum(row.cycles > 0 for row in plan.rows), 1)
+        margin = TOLERANCE / self._patience * plan.score.cycles / max(sum(row.cycles > 0 for row in plan.rows), FEW)
         while pending:
             self._progress(max(0, len(plan.rows) - len(pending)), len(plan.rows))
             del pending[index := next(iter(pending))]

@@ -12,6 +12,7 @@ from tilewright.frontend.graph.ir import Node
 from tilewright.machine.description import Machine
 from tilewright.mid.cost import rough
 from tilewright.mid.cost.quotes import Quote
+from tilewright.mid.emit.arrival import reading_again
 from tilewright.mid.emit.draft import Draft
 from tilewright.mid.emit.lookahead import Chain
 from tilewright.mid.ir import grids
@@ -195,8 +196,9 @@ def priced_grids(machine: Machine, method: Method, sample: Sample | None) -> tup
 def quote_grids(draft: Draft, node: Node, method: Method) -> Quote:
     """The grid of a tied table that has no room for a copy is its product's too, so that one's memory counts."""
     machine, site, table = draft.machine, draft.site, node.operands[0]
-    options, *quotes = priced_grids(machine, method, site.samples.get(node))
-    quote, rows = draft.tariff.cheaper(*quotes), site[table].tied_rows * ("picks" in node.record.traits)
+    options, moved, resident = priced_grids(machine, method, site.samples.get(node))
+    resident += Quote(reading_again(draft, site.resolve(table)[0], resident.permanent))
+    quote, rows = draft.tariff.cheaper(moved, resident), site[table].tied_rows * ("picks" in node.record.traits)
     if (
         not rows
         or site.loaded_bytes + table.type.elements * table.dtype.size < machine.tile_count * machine.tensor_bytes
