@@ -20,6 +20,8 @@ from tilewright.ops.blocks import Block
 from tilewright.ops.kernel import Input, Kernel, Ref, Scalar, Stage, StageResult, stage
 from tilewright.ops.views import ShapeOps
 
+SPLIT_CALLS = 1.5  # what the two calls of a split row take, in calls on the same block as a whole row
+
 
 class Operand(NamedTuple):
     dtype: DType
@@ -28,11 +30,12 @@ class Operand(NamedTuple):
 
 
 class Follower(NamedTuple):
-    """Its arguments are values of the chain, or its own `operands`. It may need one axis `whole`."""
+    """Its arguments are values of the chain, or its own `operands`. It may need one axis `whole`, unless it `splits`."""
 
     stage: Stage
     operands: tuple[Operand, ...]
     whole: int | None
+    splits: bool
 
 
 class Chain(NamedTuple):
@@ -78,7 +81,7 @@ def chain_after(draft: Draft, node: Node, shape: Shape, space: ShapeOps) -> Chai
                 operands.append(Operand(value.dtype, seen_from(view, value)[1], not site[value].is_constant))
         attrs = {**follower.attrs, **({"axis": whole} if "axis" in follower.attrs else {})}
         own = stage(follower.record.routine(attrs), args, follower.result.dtype, **attrs)
-        followers.append(Follower(own, tuple(operands), whole))
+        followers.append(Follower(own, tuple(operands), whole, bool(follower.record.moments)))
         nodes.append(follower)
     kept = tuple(len(site[each.result].readers) > 1 for each in nodes)
     asked, every = draft.chooser.expected(f"{node.result.name}.fusion") or "auto", tuple(range(len(nodes)))
@@ -142,10 +145,11 @@ def _elsewhere(machine: Machine, chain: Chain) -> dict[int, float]:
 def _call(
     machine: Machine, chain: Chain, head: Head | None, first: int, last: int, domain: Block, parts: tuple[Any, ...]
 ) -> Any:
-    """Of one kernel that makes the chain's values `first` to `last`. It is infinite where rows would be cut."""
+    """Of one kernel that makes the chain's values `first` to `last`. It is infinite where it cannot run."""
     kernel, operands, wholes = _kernel(chain, head and head.stage, len(head.operands) if head else 0, first, last)
     is_cut = reduce(np.logical_or, (parts[axis] > 1 for axis in wholes), np.False_)
-    if is_cut.all():
+    splits = not head and first == last and chain.followers[first - 1].splits
+    if is_cut.all() and not splits:
         return np.where(is_cut, np.inf, 0)
     own = [
         Block(dtype, tuple(1 if axis is None else domain.shape[axis] for axis in axes), domain.panel)
@@ -155,7 +159,14 @@ def _call(
     cycles = rough.call(machine, kernel, blocks, domain, arguments)
     if moved := [block.elements * block.dtype.size for block, each in zip(own, operands, strict=True) if each.moves]:
         cycles = cycles + rough.from_nearby(machine, sum(moved))
-    return np.where(is_cut, np.inf, cycles) if wholes else cycles
+    if not wholes:
+        return cycles
+    if not splits:
+        return np.where(is_cut, np.inf, cycles)
+    # Each row's moments are found, shared and then used.
+    (axis,) = wholes
+    sharing = rough.from_nearby(machine, 2 * WORD * domain.elements / domain.shape[axis] * parts[axis])
+    return np.where(is_cut, SPLIT_CALLS * cycles + sharing, cycles)
 
 
 @lru_cache(maxsize=1 << 10)

@@ -4,14 +4,14 @@ The options that could matter are drafted. The others are listed by their quotes
 """
 
 import math
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Mapping
 from typing import NamedTuple
 
 from tilewright.base.decisions import Option, Rejection
 from tilewright.mid.emit.choices import Question
-from tilewright.mid.planner.assignment import Trial
-from tilewright.mid.planner.search import Search
-from tilewright.mid.planner.tables import Row
+from tilewright.mid.planner.assignment import Assignment, Trial
+from tilewright.mid.planner.bounds import Record
+from tilewright.mid.planner.tables import Row, Table
 
 LISTED = 6  # of a long list of options, besides the best of each kind
 DRAFTED = 2  # of those
@@ -29,17 +29,15 @@ class _Change(NamedTuple):
 class Listing:
     """Equal layers in equal surroundings have equal trials, which are worked out once."""
 
-    def __init__(self, search: Search) -> None:
-        self._plan, self._records = search.plan, search.records
+    def __init__(self, plan: Assignment, records: Mapping[tuple[Table, str], Record]) -> None:
+        self._plan, self._records = plan, records
         self._changes: dict[tuple[Row, str, str], list[list[_Change]]] = {}
         self._quoted: dict[tuple[Row, str], dict[str, Option | None]] = {}
 
     def priced(self, index: int, question: Question) -> Iterator[Option | Rejection]:
         plan, now = self._plan, self._plan.score
-        if (key := (plan.rows[index], question.key)) not in self._quoted:
-            self._quoted[key] = dict(self._by_quote(index, question))
         yield Option(plan.rows[index].picks[question.key], now.cycles)
-        for value, quoted in self._quoted[key].items():
+        for value, quoted in self._options(index, question).items():
             if quoted:
                 yield quoted
                 continue
@@ -51,6 +49,18 @@ class Listing:
                 yield Rejection(value, f"it needs about {needed:,} bytes on a tile, of {plan.capacity:,}")
             else:
                 yield Option(value, trial.score.cycles, doubt=self._doubt(trial, index, question.key))
+
+    def trials(self, index: int) -> Iterator[Trial]:
+        """Of each option that the search may take, and that is listed by its draft."""
+        for key, question in self._plan.rows[index].questions.items():
+            for value, quoted in self._options(index, question).items() if question.is_open else ():
+                if not quoted and value in question.open:
+                    yield self._trial(index, key, value)
+
+    def _options(self, index: int, question: Question) -> dict[str, Option | None]:
+        if (key := (self._plan.rows[index], question.key)) not in self._quoted:
+            self._quoted[key] = dict(self._by_quote(index, question))
+        return self._quoted[key]
 
     def _by_quote(self, index: int, question: Question) -> Iterator[tuple[str, Option | None]]:
         """The options other than the chosen one, with None for those that are to be drafted."""

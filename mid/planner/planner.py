@@ -170,7 +170,7 @@ class Planner:
 
 def decisions_of(search: Search, progress: Callable[[int, int], None] | None = None) -> Iterator[Decision]:
     """With their options priced, if there is a `progress` to report that to."""
-    prices = Listing(search)
+    prices = Listing(search.plan, search.records)
     for index, row in enumerate(search.plan.rows):
         own = own_keys(search, index)
         if progress:

@@ -11,6 +11,7 @@ from tilewright.mid.planner.assignment import Assignment, Trial
 from tilewright.mid.planner.bounds import Record
 from tilewright.mid.planner.branching import Branching
 from tilewright.mid.planner.keys import Keys
+from tilewright.mid.planner.listing import Listing
 from tilewright.mid.planner.solver import best_of
 from tilewright.mid.planner.tables import Picks, Placements, Table
 from tilewright.mid.sites.graph import SiteGraph
@@ -97,7 +98,25 @@ class Search:
                     break
             if self._price:  # whole rows leave some memory over, which single changes may still use
                 self._sweep(everywhere, 0, math.inf)
+            if self._patience > 1:
+                self._sweep(self._take_listed(), 0, math.inf)
             self.plan = min(self.plan, kept, key=lambda plan: plan.score)
+
+    def _take_listed(self) -> list[int]:
+        """No option is listed as cheaper than the chosen one, however its quote misled. Gives the sites it changed."""
+        plan, changed, settled = self.plan, list[int](), set[Hashable]()
+        for index in range(len(plan.rows)) if plan.is_legal else ():
+            if (key := (plan.rows[index], *map(plan.rows.__getitem__, self.graph.consumers[index]))) in settled:
+                continue
+            trials = sorted(Listing(plan, self.records).trials(index), key=lambda trial: trial.score)
+            if trials and (best := plan.trial(trials[0].picks)).score[:4] < plan.score[:4]:
+                plan.adopt(best)
+                changed.append(index)
+            else:
+                settled.add(key)
+                if own := self.trials.get(index):
+                    own += trials
+        return changed
 
     def _solve(self) -> list[int]:
         """Gives the sites that it changed."""
