@@ -29,7 +29,6 @@ BENCHMARKS = {
     "mlp-speed": (PERFORMANCE, "mlp.speed"),
     "mlp-zigzag": (PERFORMANCE, "mlp.against_zigzag"),
     "mlp-plans": (RESULTS, "mlp.plans"),
-    "fusion-plans": (RESULTS, "fusion.every_plan"),
     "fusion-shapes": (RESULTS, "fusion.shapes"),
     "attention-methods": (RESULTS, "attention.methods"),
     "attention-rows": (RESULTS, "attention.long_rows"),

@@ -110,14 +110,18 @@ def rival(decision: Row) -> Row:
     return other
 
 
+def added(option: Row, own: int) -> str:
+    """The cycles that an option adds to the estimate, and how unsure that is."""
+    return f"{option['estimate'] - own:+,}" + f" (+/-{option['doubt']:,})" * bool(option["doubt"])
+
+
 def choices(sheet: Sheet, decisions: Sequence[Row], folds: Sequence[Fold]) -> None:
     keys, rows, grids = [decision["key"] for decision in decisions], [], dict[str, str]()
     for same in contested(decisions, folds)[: sheet.room]:
         first, other = same[0], rival(same[0])
         own = next(option["estimate"] for option in first["options"] if option["value"] == first["chosen"])
         key = one_key([decision["key"] for decision in same], keys, KEY_WIDTH)
-        change = f"{other['estimate'] - own:+,}"
-        rows.append((key, first["chosen"], other["value"], change))
+        rows.append((key, first["chosen"], other["value"], added(other, own)))
         if labelled(first["chosen"], first["axes"]):
             grids.setdefault(" x ".join(first["axes"]), first["chosen"])
     if rows:

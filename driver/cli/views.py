@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
 
-from tilewright.cli.briefs import rivals_timed, shares
+from tilewright.cli.briefs import added, rivals_timed, shares
 from tilewright.cli.terminal import heading, say, table
 from tilewright.runtime.profile.diff import balance
 from tilewright.runtime.profile.naming import labelled
@@ -26,7 +26,7 @@ def show_decisions(decisions: Sequence[Row]) -> None:
         origin = "chosen" if decision["origin"] in ("search", "held") else f"chosen by the {decision['origin']}"
         for option in decision["options"]:
             note = origin + "; may change rounding" * decision["rounding"] if option["value"] == chosen else ""
-            change = "" if note else f"{option['estimate'] - base:+,}"
+            change = "" if note else added(option, base)
             note = "; ".join(filter(None, (labelled(option["value"], decision["axes"]), note)))
             rows.append((key, option["value"], option["estimate"], change, option["simulated"] or "", note))
             key = ""
