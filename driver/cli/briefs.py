@@ -111,8 +111,9 @@ def rival(decision: Row) -> Row:
 
 
 def added(option: Row, own: int) -> str:
-    """The cycles that an option adds to the estimate, and how unsure that is."""
-    return f"{option['estimate'] - own:+,}" + f" (+/-{option['doubt']:,})" * bool(option["doubt"])
+    """The cycles that an option adds to the estimate, and how unsure that is, if by over a quarter."""
+    change = option["estimate"] - own
+    return f"{change:+,}" + f" (+/-{option['doubt']:,})" * (4 * option["doubt"] > abs(change))
 
 
 def choices(sheet: Sheet, decisions: Sequence[Row], folds: Sequence[Fold]) -> None:

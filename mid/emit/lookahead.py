@@ -30,7 +30,7 @@ class Operand(NamedTuple):
 
 
 class Follower(NamedTuple):
-    """Its arguments are values of the chain, or its own `operands`. It may need one axis `whole`, unless it `splits`."""
+    """It reads values of the chain, and its own `operands`. Unless it `splits`, it may need an axis `whole`."""
 
     stage: Stage
     operands: tuple[Operand, ...]

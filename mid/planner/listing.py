@@ -98,10 +98,12 @@ class Listing:
         """A pin has the search settle the decisions that it raises or upsets, which here have their first answers."""
         doubt = 0.0
         for site, row in trial.rows.items():
-            held = self._plan.rows[site].picks
-            fresh = (own for own, pick in row.picks.items() if held.get(own) != pick and (site, own) != (index, key))
+            old = self._plan.rows[site]
+            fresh = (
+                own for own, pick in row.picks.items() if old.picks.get(own) != pick and (site, own) != (index, key)
+            )
             if any(len(row.questions[own].options) != 1 for own in fresh):
-                doubt += max(row.moving / 4, 1)
+                doubt += max(row.moving - old.moving, 0) / 4
         return math.ceil(doubt)
 
     def _trial(self, index: int, key: str, value: str) -> Trial:

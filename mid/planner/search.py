@@ -48,6 +48,7 @@ class Search:
                     site, own, machine, {k: constraints[k] for k in own if k in constraints}, placements
                 )
             self.tables.append(shared[key])
+        self._price = 0.0
         self.records: dict[tuple[Table, str], Record] = defaultdict(Record)
         self.start()
 

@@ -84,7 +84,7 @@ def test_a_folded_key_stands_for_just_its_layers(keys, shown):
 
 def test_the_next_command_runs_and_a_listed_key_pins(cli):
     plan = printed(cli, "compile bert.onnx --dim tokens=8 --tiles 4 --effort 0 --float16")
-    key, rival = re.search(r"(?m)^(\S+\.grid) .* (\S+) +\+\d+$", plan).groups()
+    key, rival = re.search(r"(?m)^(\S+\.grid) .* (\S+) +\+\d+( \(.*\))?$", plan).group(1, 2)
     assert re.search(r"\d+x\d+x\d+ is rows x columns x K", plan) and not key.startswith("bert")
     _, *words = shlex.split(plan.partition("values:\n")[2].replace("\\\n", ""))
     run = cli(*words, *(pins := expanded(f"--pin={key}={rival}")), "--json").json

@@ -42,7 +42,7 @@ def test_the_mlp_pair_explains_itself(open_report, pair):
     move.get_by_role("button").click()
     expect(page.locator("#range")).not_to_contain_text("cycles 0 ")
     expect(page.locator(".source .marked")).to_contain_text("act = gelu")
-    page.locator("summary", has_text="up.grid").first.click()
+    page.locator("summary", has_text="x.storage").first.click()
     expect(page.locator("details[open]").get_by_text("Rejected:").first).to_be_visible()
     expect(page.locator("#memory")).to_contain_text(f"{pair[0].tile_bytes.max():,} of 638,976 bytes")
 

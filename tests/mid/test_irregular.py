@@ -219,7 +219,8 @@ def test_a_sample_changes_the_price_and_other_data_stays_right(machine, method):
     x, spread = whole(240, 4), i32(np.arange(240) % 12)
     sample = {"x": x, "keys": 0 * spread}
     graph, pins = graph_of("y = reduce_by_key(x, keys, num_keys=12)", sample), {"y.method": method, "y.grid": "1x12x1"}
-    plain, informed = (tw.compile(graph, machine, pins, effort=0, data=data) for data in (None, sample))
+    plain = tw.compile(graph, machine, pins, effort=0)
+    informed = tw.compile(graph, machine, recipe=plain.recipe, effort=0, data=sample)
     assert informed.estimate > plain.estimate
     even = tw.run(informed, {"x": x, "keys": spread})
     assert_array_equal(even.outputs["y"], x.reshape(20, 12, 4).sum(axis=0))

@@ -89,7 +89,7 @@ def test_an_impossible_area_is_refused(machine, tiles, area, message):
 
 def test_more_tiles_do_not_slow_a_merge(examples):
     graph = tw.load(examples / "knn.tw")
-    estimates = [tw.compile(graph, tw.load_machine("ipu21", tiles), effort=0).estimate for tiles in (512, 736, 1472)]
+    estimates = [tw.compile(graph, tw.load_machine("ipu21", tiles)).estimate for tiles in (512, 736, 1472)]
     assert estimates == sorted(estimates, reverse=True)
 
 

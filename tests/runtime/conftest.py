@@ -17,7 +17,8 @@ output h
 @pytest.fixture(scope="package", params=[("ipu21", 6), ("wse2", "3x2")], ids=["ipu21", "wse2"])
 def program(request):
     """A loop with uneven shards and a K split."""
-    return tw.compile(tw.parse(MODEL), tw.load_machine(*request.param), {"up.grid": "2x1x3", "fusion": "off"}, effort=0)
+    pins = {"up.grid": "2x1x3", "up.stages": "3", "fusion": "off"}
+    return tw.compile(tw.parse(MODEL), tw.load_machine(*request.param), pins, effort=0)
 
 
 @pytest.fixture(scope="package")

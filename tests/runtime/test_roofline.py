@@ -31,11 +31,11 @@ def parts_have_known_names(monkeypatch):
     """These models price many kinds of part, and a machine file must be able to name each, and its sizes."""
     best_term = pricing._best_term
 
-    def watched(machine, work):
+    def watched(machine, work, *rest):
         for item in work:
             for name in item.part.traits:
                 assert set(item.sizes) <= {*PARTS[name], *COMMON_SIZES, *machine.rates}
-        return best_term(machine, work)
+        return best_term(machine, work, *rest)
 
     monkeypatch.setattr(pricing, "_best_term", watched)
 
