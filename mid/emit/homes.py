@@ -11,7 +11,7 @@ from tilewright.base.arrays import Shape
 from tilewright.base.contents import Content
 from tilewright.base.cursors import Cursor
 from tilewright.base.dtypes import F32, DType
-from tilewright.frontend.graph.ir import Value
+from tilewright.frontend.graph.ir import Node, Value
 from tilewright.machine.description import Machine
 from tilewright.mid.cost import rough
 from tilewright.mid.cost.quotes import Quote
@@ -93,7 +93,12 @@ def choose_home(
 
 def home_in_dram(site: Site, value: Value, sharded: bool = False) -> Home:
     load, back = _as_packed(site, value)
-    if site[value].tied_rows:  # it is read by rows and by columns
+    convolutions = (node for node in site[value].readers if isinstance(node, Node) and node.family == "window")
+    if not load.ops and any(value in node.operands[1:] for node in convolutions):
+        # Each filter is one row, as its window's few columns would leave most of a page empty.
+        rows = in_dram("", value.dtype, (value.shape[0], math.prod(value.shape[1:]))).layout
+        load = replace(load, tensor=replace(load.tensor, layout=rows))
+    elif site[value].tied_rows:  # it is read by rows and by columns
         load = replace(load, tensor=replace(load.tensor, in_dram="skewed"))
     elif sharded and not load.ops:
         load = replace(load, tensor=replace(load.tensor, in_dram="sharded"))
