@@ -19,6 +19,8 @@ from tilewright.mid.emit.epilogue import OpenKernel, Strategy
 from tilewright.mid.emit.followers import broadcasts, view_of
 from tilewright.mid.emit.homes import page_grains
 from tilewright.mid.emit.lookahead import Head
+from tilewright.mid.emit.strides import window_on
+from tilewright.mid.emit.tiling.copies import whole_pages
 from tilewright.mid.emit.tiling.cuts import Started, Tiling, block_of, cuts_by_broadcasting
 from tilewright.mid.ir import grids
 from tilewright.mid.ir.layout import Layout
@@ -163,7 +165,12 @@ def _start(draft: Draft, node: Node) -> Started:
 
 def _streamed(draft: Draft, node: Node, grains: Shape) -> Tiling:
     """The leading axes are cut into passes, until a tile has about the chosen number of elements in each."""
-    machine, result, least = draft.machine, node.result, math.prod(map(min, grains, node.result.shape))
+    machine, result = draft.machine, node.result
+    if _whole_axis(node) is None and not any(value.dtype.format.block for value in (*node.operands, result)):
+        lying = (draft.locate_in_dram(value) for value in node.operands if value.shape == result.shape)
+        own = (whole_pages(machine, each) for each in lying if each and window_on(each.tensor, each.ops))
+        grains = next((each for each in own if each != grains), grains)
+    least = math.prod(map(min, grains, result.shape))
     element_bytes = 2 * sum(v.dtype.size for v in (*node.operands, result) if v.type.elements == result.type.elements)
     sizes = dict.fromkeys(sorted((*BLOCKS, least), key=lambda n: (n * element_bytes > machine.tensor_bytes, n < least)))
     options = [str(n) for n in sizes if machine.tile_count * n < result.type.elements] or [str(least)]

@@ -128,6 +128,7 @@ STEM = "input x: bf16[32, 3, 224, 224]\nparam w: bf16[64, 3, 7, 7]\nstem = conv(
         ("input a: bf16[64, 512, 512]\ninput b: bf16[64, 512, 512]\ny = a @ b", 7e5),
         (STEM + "y = transpose(stem, axes=[0, 2, 3, 1])", 2.5e6),
         (STEM + "y = stem", 1e6),
+        (STEM + "y = stem + stem[::-1]", 1.5e6),
         ("input x: bf16[256, 512, 256]\ny = transpose(x)", 6e5),
         (SQUARE + "y = mean(x, axis=0)", 7e5),
         (SQUARE + "y = argmax(x, axis=1)", 1.1e7),

@@ -103,7 +103,7 @@ def _dense_copy(draft: Draft, source: Placed, node: Node) -> Tensor:
     return array
 
 
-def _whole_pages(machine: Machine, source: Placed) -> Shape:
+def whole_pages(machine: Machine, source: Placed) -> Shape:
     """Grains that keep a page's width together, both as the array is read and as its copy is written."""
     window = window_on(source.tensor, source.ops)
     assert window
@@ -116,7 +116,7 @@ def _whole_pages(machine: Machine, source: Placed) -> Shape:
 def _copy_in_passes(draft: Draft, source: Placed, node: Node, write: Writer) -> None:
     machine, dtype = draft.machine, source.tensor.dtype
     shape = shape_after(source.tensor.partition.shape, source.ops)
-    grains = _whole_pages(machine, source)
+    grains = whole_pages(machine, source)
     if dtype.format.block:  # whose blocks may run along any axis of a view
         grains = tuple(math.lcm(grain, dtype.format.block) for grain in grains)
     block = block_of(shape, grains, _passes(draft, shape, dtype.size))
