@@ -77,6 +77,7 @@ class Branching:
     def _take(self, step: Step) -> None:
         parent, site, question, option, reason = step
         trial, record = self.plan.trial(self._picks(step)), self._record(step)
+        is_near = parent is self._best
         if has_improved := trial.score.beats(self._best.score, self.price, self.penalty):
             self._best = trial
         old, key = parent.rows[site].picks[question.key], question.key
@@ -87,7 +88,7 @@ class Branching:
             if footprint > ranking.footprint[self._position(parent.rows[site], question)]:
                 self._ceilings[site, key] = min(footprint, self._ceilings.get((site, key), math.inf))
         if self._trials.setdefault(self._identity(trial), trial) is trial:
-            self._branch(trial, site, key)
+            self._branch(trial, site, key, is_near)
             if reason is not Reason.REQUOTE and trial.score.faults <= self._best.score.faults:
                 self._offer(Step(trial, site, question, "", Reason.REQUOTE))
 
@@ -104,7 +105,7 @@ class Branching:
             picks |= {at: _unquoted(trial.rows.get(at, self.plan.rows[at]), "") for at in readers if at > step.site}
         return picks if is_requote else picks | {step.site: {**picks[step.site], step.question.key: step.option}}
 
-    def _branch(self, trial: Trial, changed: int, key: str) -> None:
+    def _branch(self, trial: Trial, changed: int, key: str, is_near: bool = False) -> None:
         """The best trial is varied in all its site's decisions, and any other in those that follow the change."""
         is_best, faults = trial is self._best, self._best.score.faults
         if trial.score.faults[:2] > faults[:2] or (
@@ -126,7 +127,9 @@ class Branching:
                 is_raised = question.key not in before.picks
                 has_changed = site > changed and row.picks != before.picks and question.is_quoted
                 if question.is_open and (is_later or is_raised or has_changed):
-                    may_rescue = is_needed and (is_best or trial.score.faults > faults or (is_raised and is_to_blame))
+                    may_rescue = is_needed and (
+                        is_best or trial.score.faults > faults or (is_near and is_raised and is_to_blame)
+                    )
                     rescues = self._rescues(trial, site, question) if may_rescue else ()
                     for step in (
                         *rescues,
