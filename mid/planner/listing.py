@@ -76,7 +76,7 @@ class Listing:
             self._records[plan.tables[index], question.key],
         )
         own, room = options.index(chosen) if chosen in options else ranking.best, plan.capacity
-        stake = plan.stake(index)
+        stake, may_break_pin = plan.stake(index), self._has_pins_near(index, question.key)
         positions = ranking.order.tolist() if isinstance(options, list | tuple) else ranking.order[:LISTED].tolist()
         listed = {options[at]: at for at in reversed([*positions, *ranking.leaders]) if options[at] != chosen}
         changes = {
@@ -89,10 +89,14 @@ class Listing:
             if (rank < DRAFTED or ranking.doubt >= 1) and changes[value] < max(doubt, row.cycles / 4):
                 yield value, None
             elif math.isfinite(cycles) and ranking.footprint[listed[value]] <= room:
-                yield (
-                    value,
-                    Option(value, plan.score.cycles + max(round(changes[value]), 0), doubt=max(math.ceil(doubt), 1)),
-                )
+                estimate = plan.score.cycles + max(round(changes[value]), 0)
+                yield value, None if may_break_pin else Option(value, estimate, doubt=max(math.ceil(doubt), 1))
+
+    def _has_pins_near(self, index: int, key: str) -> bool:
+        """On another decision of the site, or of one that reads it. Only a draft shows if an option rules that out."""
+        tables = self._plan.tables
+        pins = (pair for at in (index, *self._plan.graph.consumers[index]) for pair in tables[at].constraints.items())
+        return any(own != key and pin.origin == "pin" and not pin.general and pin.value != "off" for own, pin in pins)
 
     def _doubt(self, trial: Trial, index: int, key: str) -> int:
         """A pin has the search settle the decisions that it raises or upsets, which here have their first answers."""

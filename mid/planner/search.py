@@ -91,10 +91,7 @@ class Search:
             everywhere, kept = range(len(self.tables)), self.plan.with_rows(self.plan.rows)
             # The price of an overflow rises until it is gone, so that the sites which can spare memory give it first.
             for penalty in (*(share * self.plan.score.cycles / self.plan.capacity for share in PENALTIES), math.inf):
-                pending: Sequence[int] = everywhere
-                while pending:
-                    self._sweep(pending, self._price, penalty / len(everywhere))
-                    pending = self._solve()
+                self._settle(penalty / len(everywhere))
                 if not self.plan.score.overflow:
                     break
             if self._price:  # whole rows leave some memory over, which single changes may still use
@@ -102,6 +99,18 @@ class Search:
             if self._patience > 1:
                 self._sweep(self._take_listed(), 0, math.inf)
             self.plan = min(self.plan, kept, key=lambda plan: plan.score)
+
+    def _settle(self, penalty: float) -> None:
+        """Under a price, a sweep may undo what was solved, so this ends once a solution is no better than the last."""
+        pending: Sequence[int] = range(len(self.tables))
+        last: Assignment | None = None
+        while pending:
+            self._sweep(pending, self._price, penalty)
+            pending = self._solve()
+            if last and last.score <= self.plan.score:
+                self.plan = last
+                return
+            last = self.plan.with_rows(self.plan.rows)
 
     def _take_listed(self) -> list[int]:
         """No option is listed as cheaper than the chosen one, however its quote misled. Gives the sites it changed."""
