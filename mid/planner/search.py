@@ -106,7 +106,7 @@ class Search:
         last: Assignment | None = None
         while pending:
             self._sweep(pending, self._price, penalty)
-            pending = self._solve()
+            pending = [] if last and last.score == self.plan.score else self._solve()
             if last and last.score <= self.plan.score:
                 self.plan = last
                 return

@@ -7,14 +7,16 @@ once, and each of their plans is then scored exactly.
 
 import math
 from collections.abc import Iterable, Sequence
+from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 
-from tilewright.base.arrays import Array
+from tilewright.base.arrays import Array, Ints
 from tilewright.frontend.graph.ir import Value
 from tilewright.mid.planner.assignment import Assignment
 from tilewright.mid.planner.elimination import Factor, solve
-from tilewright.mid.planner.tables import Row
+from tilewright.mid.planner.tables import Row, Table
 
 PRICES = 2.0 ** np.arange(-9, 6, 2)  # as shares of the plan's cycles over a tile's bytes
 FINER = 2.0 ** np.linspace(-2, 0, 8)[:-1]
@@ -66,29 +68,46 @@ def _front(rows: Iterable[Row], weighs_memory: bool) -> list[Row]:
     return [row for front in fronts.values() for row in front]
 
 
+class _Columns(NamedTuple):
+    """Of some rows. Each input and output has its distinct `placements`, and the place of each row's among them."""
+
+    placements: list[tuple[list[int], Ints]]
+    figures: Array
+
+
+def _columns(rows: Sequence[Row], table: Table) -> _Columns:
+    """The figures are cycles, permanent bytes, and how the need and the breaches differ from the first row's."""
+    placements = []
+    for column in zip(*(row.inputs + row.outputs for row in rows), strict=True):
+        numbers: dict[int, int] = {}
+        places = np.array([numbers.setdefault(placement, len(numbers)) for placement in column])
+        placements.append((list(numbers), places))
+    need = np.array([row.working + sum(map(table.placements.bytes_of, row.inputs)) for row in rows])
+    breaches = np.array([row.breaches.pins * 2**8 + row.breaches.entries for row in rows])
+    cycles, permanent = [row.cycles for row in rows], [row.permanent for row in rows]
+    return _Columns(placements, np.array([cycles, permanent, need - need[0], breaches - breaches[0]], float))
+
+
 class _Problem:
+    """A breach costs more than any plan. A site needs what it does now, but for its own tensors and its inputs."""
+
     def __init__(self, candidates: Sequence[Sequence[Row]], current: Assignment) -> None:
         self._candidates, self._current = candidates, current
-        sites = current.graph.sites
+        sites, columns_of = current.graph.sites, cache(_columns)
         variables = {value: number for number, value in enumerate(v for site in sites for v in site.outputs)}
         domains: dict[Value, dict[int, int]] = {value: {} for value in variables}
         self._scopes, self._values, self._figures = [], [], []
-        for index, (site, rows) in enumerate(zip(sites, candidates, strict=True)):
-            own = [domains[value] for value in (*site.inputs, *site.outputs)]
-            values = [[d.setdefault(p, len(d)) for d, p in zip(own, r.inputs + r.outputs, strict=True)] for r in rows]
-            self._scopes.append(tuple(variables[value] for value in (*site.inputs, *site.outputs)))
-            self._values.append(np.array(values, np.int64).reshape(len(rows), len(own)))
-            self._figures.append(np.array([self._figures_of(index, row) for row in rows], float).T)
+        for site, table, rows, need in zip(sites, current.tables, candidates, current.need, strict=True):
+            (placements, figures), own = columns_of(tuple(rows), table), (*site.inputs, *site.outputs)
+            values = np.empty((len(rows), len(own)), np.int64)
+            for at, (domain, (distinct, places)) in enumerate(
+                zip(map(domains.__getitem__, own), placements, strict=True)
+            ):
+                values[:, at] = np.array([domain.setdefault(each, len(domain)) for each in distinct])[places]
+            self._scopes.append(tuple(map(variables.__getitem__, own)))
+            self._values.append(values)
+            self._figures.append((figures[0], figures[1], figures[2] + need, figures[3]))
         self._sizes = [len(domain) for domain in domains.values()]
-
-    def _figures_of(self, index: int, row: Row) -> tuple[float, ...]:
-        """A breach costs more than any plan. A site needs what it does now, but for its own tensors and its inputs."""
-        now, bytes_of = self._current.rows[index], self._current.tables[index].placements.bytes_of
-        need = self._current.need[index] + row.working - now.working
-        if row.inputs != now.inputs:
-            need += sum(map(bytes_of, row.inputs)) - sum(map(bytes_of, now.inputs))
-        breaches = (row.breaches.pins - now.breaches.pins) * 2**8 + row.breaches.entries - now.breaches.entries
-        return row.cycles, row.permanent, need, breaches
 
     def solve(self, prices: Sequence[float] | Array, ceilings: Sequence[float]) -> list[Assignment]:
         """A plan for each price and ceiling."""
