@@ -17,6 +17,7 @@ from tilewright.compiling.first_draft import first_decisions
 from tilewright.compiling.least_work import least_work
 from tilewright.frontend.graph import verifier as graph_verifier
 from tilewright.frontend.graph.ir import Graph
+from tilewright.frontend.graph.long_rows import with_short_rows
 from tilewright.low import verifier as low_verifier
 from tilewright.low.buffers import require_room_for_loads
 from tilewright.low.placement import DoesNotFit
@@ -162,9 +163,10 @@ def _replay(order: Order, recipe: dict[str, str]) -> Program:
 def compile_graph(
     graph: Graph, machine: Machine, constraints: Constraints, effort: float = 1.0, progress: Progress = silent
 ) -> Program:
-    graph_verifier.verify(graph)
+    streamable = with_short_rows(graph, machine.tile_count * machine.tensor_bytes) if machine.dram else graph
+    graph_verifier.verify(streamable)
     settings = _settings(constraints, effort)
-    facts = Facts(graph, constraints.samples)
+    facts = Facts(streamable, constraints.samples)
     _require_room(facts, machine, constraints, settings)
     planner = Planner(facts, machine, constraints, effort, partial(progress, "planning"))
     try:

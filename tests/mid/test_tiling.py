@@ -3,6 +3,7 @@
 import random
 from contextlib import suppress
 
+import numpy as np
 import pytest
 from random_graphs import random_model
 
@@ -187,3 +188,21 @@ def in_random_passes(seed):
 @pytest.mark.broad
 def test_random_models_in_random_passes_agree_with_the_reference():
     assert sum(map(in_random_passes, range(12))) > 12
+
+
+@pytest.mark.parametrize(
+    ("shape", "selection"),
+    [
+        ([500, 420], "y = argmax(x)"),
+        ([100_000, 2], "y = argmin(x, axis=0, keepdims=true)"),
+        ([2, 1, 100_000], "y, z = topk(x, k=5)\noutput z"),
+        ([100_000], "y = argmax(x)\nrepeat i in 2 {\ny = y + argmin(x * cast(i, bf16))\n}"),
+    ],
+)
+def test_a_selection_along_a_row_larger_than_sram_keeps_its_ties_and_nan(shape, selection):
+    graph, rng = tw.parse(f"input x: bf16{shape}\n{selection}\noutput y"), np.random.default_rng(0)
+    x = rng.integers(-20, 20, shape).astype(np.float32)
+    x.flat[rng.integers(x.size, size=2)] = np.nan
+    outputs = tw.run(tw.compile(graph, small(), effort=0), {"x": x}).outputs
+    for name, expected in tw.evaluate(graph, {"x": x}).items():
+        np.testing.assert_array_equal(outputs[name].astype(np.float32), expected.astype(np.float32))
