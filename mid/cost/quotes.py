@@ -18,7 +18,7 @@ class Quote:
     Options of different `kinds` leave their results in unlike layouts, which may suit the readers or not, and
     those of the options that are words are negative. Until some
     options have been drafted, the cycles are taken to be wrong by the share `doubt`. Wherever the operands lay, no
-    option would take less than `least`.
+    option would take less than `least`. The option that comes closest has its first operand on the grid `wish`.
     """
 
     cycles: Any = 0
@@ -27,11 +27,12 @@ class Quote:
     kinds: Ints | None = None
     doubt: float = 0.1
     least: float = 0
+    wish: str = ""
 
     def __add__(self, other: "Quote") -> "Quote":
         sums = (self.cycles + other.cycles, self.permanent + other.permanent, self.working + other.working)
         kinds = other.kinds if self.kinds is None else self.kinds
-        return Quote(*sums, kinds, max(self.doubt, other.doubt), self.least + other.least)
+        return Quote(*sums, kinds, max(self.doubt, other.doubt), self.least + other.least, self.wish or other.wish)
 
     @property
     def columns(self) -> list[Array]:
@@ -46,7 +47,8 @@ class Quote:
     def of_each(*quotes: "Quote", kinds: Ints | None = None, doubt: float = 0.1) -> "Quote":
         """The options of one after those of another."""
         cycles, permanent, working = map(np.hstack, zip(*(quote.columns for quote in quotes), strict=True))
-        return Quote(cycles, permanent, working, kinds, doubt, max(quote.least for quote in quotes))
+        least, wish = max(quote.least for quote in quotes), max(quote.wish for quote in quotes)
+        return Quote(cycles, permanent, working, kinds, doubt, least, wish)
 
 
 class Stake(NamedTuple):
@@ -85,7 +87,7 @@ class Tariff(NamedTuple):
         best = np.argmin(self.cost(Quote(cycles, permanent, working)), axis=0)
         at = (best, np.arange(len(best))) if best.ndim else best
         cycles, permanent, working = cycles[at], permanent[at], working[at]
-        return Quote(cycles, permanent, working, quote.kinds, quote.doubt, quote.least)
+        return Quote(cycles, permanent, working, quote.kinds, quote.doubt, quote.least, quote.wish)
 
 
 class Ranking:
@@ -94,7 +96,7 @@ class Ranking:
     def __init__(self, quote: Quote, tariff: Tariff, passes: int, limited: list[int]) -> None:
         cycles, self.permanent, working = quote.columns
         self.cycles, self.footprint, self.doubt = cycles * passes, self.permanent + working, quote.doubt
-        self.least = quote.least * passes
+        self.least, self.wish = quote.least * passes, quote.wish
         self._cost, self._kinds = tariff.cost(Quote(self.cycles, self.permanent, working)), quote.kinds
         self.best = min(limited, key=self._cost.__getitem__) if limited else int(self._cost.argmin())
 

@@ -20,8 +20,6 @@ from tilewright.ops.blocks import Block
 from tilewright.ops.kernel import Input, Kernel, Ref, Scalar, Stage, StageResult, stage
 from tilewright.ops.views import ShapeOps
 
-SPLIT_CALLS = 1.5  # what the two calls of a split row take, in calls on the same block as a whole row
-
 
 class Operand(NamedTuple):
     dtype: DType
@@ -165,8 +163,8 @@ def _call(
         return np.where(is_cut, np.inf, cycles)
     # Each row's moments are found, shared and then used.
     (axis,) = wholes
-    sharing = rough.from_nearby(machine, 2 * WORD * domain.elements / domain.shape[axis] * parts[axis])
-    return np.where(is_cut, SPLIT_CALLS * cycles + sharing, cycles)
+    sharing = rough.multicast(machine, 2 * WORD * domain.elements / domain.shape[axis] * parts[axis], parts[axis])
+    return np.where(is_cut, 2 * (cycles + sharing), cycles)
 
 
 @lru_cache(maxsize=1 << 10)

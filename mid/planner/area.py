@@ -44,7 +44,8 @@ def walk(areas: Sequence[str], points: int, search_on: Callable[[str], Search]) 
     """The areas that were worth a search at an effort of 0, the best first. `points` are those of the largest op.
 
     It climbs while the plan that only follows the quotes beats all that a search could make of the smaller area. It
-    then searches there, and goes on to each neighbour whose first plan is close to the outcome.
+    then searches there, and goes on to each neighbour whose first plan is close to the outcome. A first plan can be
+    poor, so a larger area is searched in any case where that is quick, and the calls leave room for a gain.
     """
     tiles = [math.prod(grids.read(area)) for area in areas]
     busy = sum(points > MOST_POINTS_PER_HOP * count * math.sqrt(count) for count in tiles[:-1])
@@ -54,10 +55,14 @@ def walk(areas: Sequence[str], points: int, search_on: Callable[[str], Search]) 
         return search_on(areas[at]).plan
 
     def may_beat(at: int, cycles: float) -> bool:
+        return not (tiles[at] > LARGE_MACHINE and at > best and not has_room(at)) and (
+            plan(at).promise < (*plan(best).score[:2], cycles)
+        )
+
+    def has_room(at: int) -> bool:
         """More tiles shorten nothing but the calls."""
-        now, is_large = plan(best), tiles[at] > LARGE_MACHINE
-        saving = sum(row.cycles - row.moving for row in now.rows) * (1 - tiles[best] / tiles[at])
-        return not (is_large and at > best and saving < DOUBT * cycles) and plan(at).promise < (*now.score[:2], cycles)
+        computing = sum(row.cycles - row.moving for row in plan(best).rows)
+        return computing * (1 - tiles[best] / tiles[at]) >= DOUBT * plan(best).score.cycles
 
     while best + 1 < len(areas):
         now = plan(best)
@@ -66,16 +71,16 @@ def walk(areas: Sequence[str], points: int, search_on: Callable[[str], Search]) 
         ):
             break
         best += 1
-    searched, pending = list[int](), [best]
+    searched, pending = list[int](), {best: None}
     while pending:
-        search_on(areas[at := pending.pop()]).run(0)
+        search_on(areas[at := pending.popitem()[0]]).run(0)
         searched.append(at)
         best = min(searched, key=lambda each: plan(each).score)
-        if not plan(best).is_legal:
-            pending += [max(searched) + 1] * (max(searched) + 1 < len(areas) and not pending)
-        for near in (best - 1, best + 1) if at == best and plan(best).is_legal else ():
-            if 0 <= near < len(areas) and near not in searched + pending:
-                pending += [near] * may_beat(
-                    near, plan(best).score.cycles * (1 + DOUBT * (tiles[near] <= LARGE_MACHINE))
-                )
+        above, is_legal = max(searched) + 1, plan(best).is_legal
+        if above < len(areas) and (not is_legal or (tiles[above] <= LARGE_MACHINE and has_room(above))):
+            pending[above] = None
+        for near in (best - 1, best + 1) if at == best and is_legal else ():
+            if 0 <= near < len(areas) and near not in searched:
+                if may_beat(near, plan(best).score.cycles * (1 + DOUBT * (tiles[near] <= LARGE_MACHINE))):
+                    pending[near] = None
     return [areas[at] for at in sorted(searched, key=lambda each: plan(each).score)]

@@ -106,8 +106,14 @@ class Assignment:
         for row in map(self.rows.__getitem__, self.graph.consumers[index]):
             rankings = (question.rankings.get(self.tariff) for question in row.questions.values())
             least = next((ranking.least for ranking in rankings if ranking and ranking.least), 0)
-            stake += min(max(row.cycles - least, 0), row.moving)
+            stake += max(row.cycles - least, 0) if least else row.moving
         return stake
+
+    def wishes(self, index: int) -> dict[str, None]:
+        """The grids on which the readers of a site's results would like them, and the parts of their last axes."""
+        questions = (each for reader in self.graph.consumers[index] for each in self.rows[reader].questions.values())
+        wishes = (ranking.wish for each in questions if (ranking := each.rankings.get(self.tariff)) and ranking.wish)
+        return {each: None for wish in wishes for each in (wish, wish.rpartition("x")[2])}
 
     def trial(self, picks: Mapping[int, Picks], forced: tuple[int, str] = (-1, "")) -> Trial:
         """Each site that then finds an input somewhere else keeps its own picks, as far as they stay legal.

@@ -28,7 +28,7 @@ class Reason(Enum):
     """Why an option is worth a draft."""
 
     NEXT = auto()  # its quote is the best of those that were never drafted, or it has none
-    LEADER = auto()  # its quote is the best of its kind
+    LEADER = auto()  # its quote is the best of its kind, or a reader wishes for it
     KNOWN = auto()  # it was drafted beside other decisions
     RESCUE = auto()  # it may mend a broken constraint, or an overflow
     REQUOTE = auto()  # it is no option, but all those that the quotes favour after a change
@@ -158,6 +158,9 @@ class Branching:
             yield from (Step(trial, site, question, each, Reason.KNOWN) for each in tried if each in question.open)
             leaders = map(question.options.__getitem__, ranking.leaders if trial is self._best else ())
             yield from (Step(trial, site, question, each, Reason.LEADER) for each in leaders if each not in tried)
+            if trial is self._best and site == self.index and question.key.endswith((".owners", ".split")):
+                wished = (each for each in self.plan.wishes(site) if each not in tried and each in question.open)
+                yield from (Step(trial, site, question, each, Reason.LEADER) for each in wished)
             yield self._next(trial, site, question)
 
     def _next(self, trial: Trial, site: int, question: Question) -> Step | None:
@@ -247,7 +250,7 @@ class Branching:
             )
         if not ranking:
             most = row.cycles + self._stake if is_best else record.gain if record.misses else UNEXPLORED * row.cycles
-            if stake := question.stake:
+            if (stake := question.stake) and row.picks[question.key] == question.options[0]:
                 return min(most, stake.cycles + self.price * stake.bytes + self._stake * (not stake.is_local) * is_best)
             return most
         quoted = min(ranking.cycles[own := self._position(row, question)], row.cycles)

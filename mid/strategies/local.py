@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import ClassVar
 
+import numpy as np
 from msgspec.structs import replace
 
 from tilewright.base.arrays import Shape, ceil_div
@@ -111,7 +112,10 @@ def _quote_streamed(draft: Draft, node: Node, grains: Shape, full: list[Value]) 
     paging = sum(spilling(draft, value) for value in values)
     detours = sum(spilling(draft, value) for value in values if not draft.is_paged(draft.site.resolve(value)[0]))
     storing = spilling(draft, node.result) * draft.is_paged(node.result)  # which the other options leave out
-    return Quote(max(Space(draft, node, "", work).least_cycles, paging) + detours - storing)
+    choices = Space(draft, node, "", work)
+    if detours == paging:  # it only adds to the best way in SRAM, for which there may be no room
+        return Quote(np.min(choices.quote().cycles) + detours)
+    return Quote(max(choices.least_cycles, paging) + detours - storing)
 
 
 def _start(draft: Draft, node: Node) -> Started:

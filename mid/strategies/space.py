@@ -273,8 +273,10 @@ def _price(machine: Machine, work: Work, chain: Chain, table: Ints) -> _Priced:
     quote = _rest(machine, work, chain, space)
     changing = (pair for pair in zip(work.reads, work.operands(space), strict=True) if not pair[0].is_constant)
     copied = sum(shards.elements * read.dtype.size * (shards.copies > 1) for read, shards in changing)
-    least = np.min(quote.cycles + rough.from_nearby(machine, copied) * (copied > 0))
-    return _Priced(options, space, replace(quote, least=float(least)))
+    least = np.atleast_2d(quote.cycles + rough.from_nearby(machine, copied) * (copied > 0)).min(axis=0)
+    best = int(least.argmin())
+    wish = [np.broadcast_to(n, least.shape)[best] for own in work.operands(space)[:1] for n in own.parts]
+    return _Priced(options, space, replace(quote, least=float(least[best]), wish=grids.spell(list(map(int, wish)))))
 
 
 @lru_cache(maxsize=1 << 8)
