@@ -79,8 +79,8 @@ def walk(areas: Sequence[str], points: int, search_on: Callable[[str], Search]) 
         above, is_legal = max(searched) + 1, plan(best).is_legal
         if above < len(areas) and (not is_legal or (tiles[above] <= LARGE_MACHINE and has_room(above))):
             pending[above] = None
-        for near in (best - 1, best + 1) if at == best and is_legal else ():
-            if 0 <= near < len(areas) and near not in searched:
-                if may_beat(near, plan(best).score.cycles * (1 + DOUBT * (tiles[near] <= LARGE_MACHINE))):
-                    pending[near] = None
+        nearby = (near for near in (best - 1, best + 1) if 0 <= near < len(areas) and near not in searched)
+        for near in nearby if at == best and is_legal else ():
+            if may_beat(near, plan(best).score.cycles * (1 + DOUBT * (tiles[near] <= LARGE_MACHINE))):
+                pending[near] = None
     return [areas[at] for at in sorted(searched, key=lambda each: plan(each).score)]
