@@ -112,8 +112,8 @@ def rival(decision: Row) -> Row:
 
 def added(option: Row, own: int) -> str:
     """The cycles that an option adds to the estimate, and how unsure that is, if by over a quarter."""
-    change = option["estimate"] - own
-    return f"{change:+,}" + f" (+/-{option['doubt']:,})" * (4 * option["doubt"] > abs(change))
+    change, doubt = option["estimate"] - own, int(option["doubt"])
+    return f"{change:+,}" + (f" (+/-{doubt:,})" if 4 * doubt > abs(change) else "")
 
 
 def choices(sheet: Sheet, decisions: Sequence[Row], folds: Sequence[Fold]) -> None:
