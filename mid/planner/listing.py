@@ -107,7 +107,7 @@ class Listing:
                 own for own, pick in row.picks.items() if old.picks.get(own) != pick and (site, own) != (index, key)
             )
             if any(len(row.questions[own].options) != 1 for own in fresh):
-                doubt += max(row.moving - old.moving, 0) / 4
+                doubt += max(row.moving - old.moving, row.moving / 10, 1) / 4
         return math.ceil(doubt)
 
     def _trial(self, index: int, key: str, value: str) -> Trial:
