@@ -28,7 +28,7 @@ ROWS = 600_000
 ROWS_PER_STEP = 1_500  # what a step costs to lower and time, however small
 PASSES_PER_ROW = 2
 
-RIVALS = 3  # that are timed, at an effort of 1
+RIVALS = 3  # that are timed, at an effort of 1; more if the estimate proves wrong
 WINDOW = 1.1  # rivals are timed if their estimates are within this ratio of the best simulated cycles
 MARGIN = 0.995  # and taken if they simulate faster by this one
 
@@ -70,7 +70,9 @@ class Confirmation:
 
     def __init__(self, planner: Planner, built: Built, effort: float, progress: Callable[[int, int], None]) -> None:
         self.best, self._cycles = built, dict[tuple[str, str], int]()
-        most = min(math.ceil(effort * RIVALS), int(effort * ROWS) // max(built.rows, 1))
+        affordable = int(effort * ROWS) // max(built.rows, 1)
+        is_misjudged = affordable > RIVALS and self._best_cycles > WINDOW * built.plan.estimate
+        most = min(math.ceil(effort * RIVALS) * (4 if is_misjudged else 1), affordable)
         seen = {_traffic(built.plan)}
         for rival in islice(planner.rivals(), RIVALS * most):
             if len(seen) > most or rival.trial.score.cycles > WINDOW * max(self._best_cycles, self.best.plan.estimate):

@@ -12,6 +12,8 @@ from tilewright.base.dtypes import I32, TensorType
 from tilewright.frontend.graph.ir import Graph, Node, Value, walk
 from tilewright.ops.catalogue import result_types
 
+PARTS_IN_SRAM = 256  # a pass takes a page's height of parts, in two buffers, and needs room to work
+
 
 def with_short_rows(graph: Graph, most_bytes: int) -> Graph:
     """Its results are the same, ties and NaN included."""
@@ -27,15 +29,16 @@ def with_short_rows(graph: Graph, most_bytes: int) -> Graph:
             if node.body:
                 yield replace(node, body=replace(node.body, nodes=tuple(rewritten(node.body.nodes))))
             else:
-                yield from _in_two_levels(node) if is_long(node) else [node]
+                yield from _in_two_levels(node, most_bytes) if is_long(node) else [node]
 
     return replace(graph, nodes=tuple(rewritten(graph.nodes))) if any(map(is_long, walk(graph.nodes))) else graph
 
 
-def _in_two_levels(node: Node) -> list[Node]:
+def _in_two_levels(node: Node, most_bytes: int) -> list[Node]:
     (x,), axis, k, nodes = node.operands, node.attrs["axis"], node.attrs.get("k", 1), list[Node]()
     length, rank = x.shape[axis], len(x.shape)
-    parts = next((n for n in range(math.isqrt(length // k), 1, -1) if length % n == 0), 0)
+    longest = min(math.isqrt(length * k), most_bytes // (x.dtype.size * PARTS_IN_SRAM), length - 1)
+    parts = next((length // n for n in range(longest, k, -1) if length % n == 0), 0)
     if not parts:
         return [node]
 

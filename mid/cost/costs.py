@@ -18,7 +18,7 @@ from tilewright.machine.pricing import Price, copy_price, expected_price, price
 from tilewright.mid.ir.layout import Layout, Partition, largest_shard
 from tilewright.mid.ir.steps import Chain, Cost, Dma, Move, Paging, Relay, Step, Tensor
 from tilewright.mid.ir.traffic import Traffic
-from tilewright.ops.catalogue import priced_arguments
+from tilewright.ops.catalogue import ROUTINES, priced_arguments
 from tilewright.ops.kernel import Kernel, Signature
 
 
@@ -121,6 +121,25 @@ def heaviest_arguments(kernel: Kernel, arguments: Ints) -> tuple[int, ...]:
     if len(priced) > 100 * priced.shape[1]:  # NumPy reduces a tall, narrow table many times faster column by column
         return tuple(int(column.max()) for column in priced.T)
     return tuple(priced.max(axis=0).tolist())
+
+
+def slowest_call(
+    machine: Machine,
+    kernel: Kernel,
+    operands: Sequence[Tensor],
+    results: Sequence[Tensor],
+    domain: Layout,
+    arguments: Ints | None,
+) -> int:
+    """Tiles that have one block fewer than the most are priced apart, as their blocks may be the fuller ones."""
+    if arguments is None:
+        return int(call_price(machine, kernel, operands, results, domain).cycles)
+    groups = [arguments]
+    if ROUTINES[kernel.stages[0].routine].counts_blocks:
+        fewer = arguments[:, 0].max() - arguments[:, 0]
+        groups = [own for own in (arguments[fewer == 0], arguments[fewer == 1]) if len(own)]
+    heaviest = (heaviest_arguments(kernel, own) for own in groups)
+    return int(max(call_price(machine, kernel, operands, results, domain, most).cycles for most in heaviest))
 
 
 def shifted_cycles(

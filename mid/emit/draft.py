@@ -382,7 +382,6 @@ class Draft:
         scratch: Sequence[Tensor] = (),
         probes: Sequence[Probe] = (),
     ) -> Compute:
-        most = () if arguments is None else costs.heaviest_arguments(kernel, arguments)
-        cost = Cost(compute=costs.call_price(self.machine, kernel, operands, results, domain, most).cycles)
+        cost = Cost(compute=costs.slowest_call(self.machine, kernel, operands, results, domain, arguments))
         parts = (kernel, tuple(operands), tuple(results), domain, arguments, tuple(scratch), tuple(probes))
         return Compute(*parts, nodes=self.site.members(nodes), cost=cost)

@@ -89,8 +89,10 @@ class Listing:
             if (rank < DRAFTED or ranking.doubt >= 1) and changes[value] < max(doubt, row.cycles / 4):
                 yield value, None
             elif math.isfinite(cycles) and ranking.footprint[listed[value]] <= room:
-                estimate = plan.score.cycles + max(round(changes[value]), 0)
-                yield value, None if may_break_pin else Option(value, estimate, doubt=max(math.ceil(doubt), 1))
+                # A quote counts on the best of the later decisions. The held ones may suit it far worse.
+                added = max(round(changes[value]), 0)
+                rough = Option(value, plan.score.cycles + added, doubt=max(math.ceil(doubt) + added, 1))
+                yield value, None if may_break_pin else rough
 
     def _has_pins_near(self, index: int, key: str) -> bool:
         """On another decision of the site, or of one that reads it. Only a draft shows if an option rules that out."""

@@ -68,16 +68,23 @@ class Planner:
         return True
 
     def rivals(self) -> Iterator[Rival]:
-        """The other areas that came close, and then the trials that came closest at their sites."""
+        """The other areas that came close, and then the closest trials, one for each decision first."""
         for other in self._finalists[1:]:
             yield Rival(AREA, other, other, Trial(self._searches[other].plan.score, {}))
         where, search = self.area, self.search
         close = ((t.score.cycles - own[0].score.cycles, i, t) for i, own in search.trials.items() for t in own[1:])
+        seen, later = set[tuple[int, str]](), list[Rival]()
         for _, index, old in sorted(close, key=lambda each: each[0]):
             trial, now = search.plan.trial(old.picks), search.plan.rows[index].picks
             changed = (key for key, value in trial.rows[index].picks.items() if now.get(key, value) != value)
             if (key := next(changed, None)) and trial.score.faults <= search.plan.score.faults:
-                yield Rival(own_keys(search, index)[key], trial.rows[index].picks[key], where, trial)
+                rival = Rival(own_keys(search, index)[key], trial.rows[index].picks[key], where, trial)
+                if (index, key) in seen:
+                    later.append(rival)
+                else:
+                    seen.add((index, key))
+                    yield rival
+        yield from later
 
     def adopt(self, rival: Rival) -> None:
         self.area = rival.area

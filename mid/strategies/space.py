@@ -18,6 +18,7 @@ from tilewright.mid.cost import rough
 from tilewright.mid.cost.quotes import Quote
 from tilewright.mid.emit.arrival import arrival, together
 from tilewright.mid.emit.draft import Draft
+from tilewright.mid.emit.homes import COLUMN_GRAIN
 from tilewright.mid.emit.lookahead import Chain, Head, chain_after, finish
 from tilewright.mid.ir import grids
 from tilewright.mid.ir.layout import Owners, first_tiles, on_rectangle
@@ -273,10 +274,16 @@ def _price(machine: Machine, work: Work, chain: Chain, table: Ints) -> _Priced:
     quote = _rest(machine, work, chain, space)
     changing = (pair for pair in zip(work.reads, work.operands(space), strict=True) if not pair[0].is_constant)
     copied = sum(shards.elements * read.dtype.size * (shards.copies > 1) for read, shards in changing)
-    least = np.atleast_2d(quote.cycles + rough.from_nearby(machine, copied) * (copied > 0)).min(axis=0)
-    best = int(least.argmin())
-    wish = [np.broadcast_to(n, least.shape)[best] for own in work.operands(space)[:1] for n in own.parts]
-    return _Priced(options, space, replace(quote, least=float(least[best]), wish=grids.spell(list(map(int, wish)))))
+    least = np.atleast_2d(quote.cycles + rough.from_nearby(machine, copied) * (copied > 0))
+    wish = "".join(_wish(first, least[0]) for first in work.operands(space)[:1] if first.axes)
+    return _Priced(options, space, replace(quote, least=float(least.min()), wish=wish))
+
+
+def _wish(operand: Shards, cycles: Any) -> str:
+    """The operand's grid in the fastest option that an elementwise op could follow, on the first tiles."""
+    is_offered = (operand.sizes[-1] % COLUMN_GRAIN == 0) | (operand.parts[-1] == 1)
+    best = np.where(is_offered, cycles, np.inf).argmin()
+    return grids.spell([int(np.broadcast_to(parts, cycles.shape)[best]) for parts in operand.parts])
 
 
 @lru_cache(maxsize=1 << 8)

@@ -247,7 +247,7 @@ def _merge_parts(stage: Stage, args: Sequence[Block], result: Block, seen: Seque
 
 _EFFORT = slice(3)
 ROUTINES = {
-    "flash": Routine(_flash, _flash_parts, priced_arguments=_EFFORT),
+    "flash": Routine(_flash, _flash_parts, priced_arguments=_EFFORT, counts_blocks=True),
     "scores": Routine(_scores, _scores_parts, priced_arguments=_EFFORT),
     "weights": Routine(_weights, _weights_parts, priced_arguments=_EFFORT),
     "weighted_values": Routine(_values, _values_parts, priced_arguments=_EFFORT),

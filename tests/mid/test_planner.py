@@ -181,3 +181,10 @@ def test_on_an_exchange_machine_a_grids_quote_is_what_its_draft_costs(text, tile
         for at in ranking.order[:40]
     ]
     assert np.median(np.abs(errors)) < 0.02 and np.abs(errors).max() < 0.15
+
+
+def test_causal_attention_is_estimated_by_the_tile_with_the_fullest_blocks():
+    text = "input q: f16[4, 40, 32]\ninput k: f16[4, 40, 32]\na = attention(q, k, k, causal=true)\noutput a"
+    pins = {"a.method": "flash", "a.tiles": "1x4x1x14x1", "a.rounds": "4", "a.block": "32"}
+    program = tw.compile(tw.parse(text), tw.load_machine("wse2", "8x8"), pins, effort=0)
+    assert program.estimate == pytest.approx(tw.run(program, timing_only=True).cycles, rel=0.02)

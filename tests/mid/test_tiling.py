@@ -193,7 +193,7 @@ def test_random_models_in_random_passes_agree_with_the_reference():
 @pytest.mark.parametrize(
     ("shape", "selection"),
     [
-        ([500, 420], "y = argmax(x)"),
+        ([1200, 1000], "y = argmax(x)"),
         ([100_000, 2], "y = argmin(x, axis=0, keepdims=true)"),
         ([2, 1, 100_000], "y, z = topk(x, k=5)\noutput z"),
         ([100_000], "y = argmax(x)\nrepeat i in 2 {\ny = y + argmin(x * cast(i, bf16))\n}"),
