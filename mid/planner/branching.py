@@ -21,6 +21,7 @@ from tilewright.mid.planner.assignment import Assignment, Trial
 from tilewright.mid.planner.bounds import Record
 from tilewright.mid.planner.tables import Picks, Row, Table
 
+RESCUES = 64  # drafts around one site that try to free memory; no bound ends those where nothing can fit
 UNEXPLORED = 0.5  # of a site's cycles, what a decision with no quote may gain until one of its options is drafted
 
 
@@ -66,10 +67,12 @@ class Branching:
         self._numbers, self._ceilings = itertools.count(), dict[tuple[int, str], float]()
         self._trials = {self._identity(self._best): self._best}
         self._branch(self._best, self.index, "")
+        rescues = RESCUES * self.patience
         while self._queue:
             step = heapq.heappop(self._queue)[-1]
-            if self._is_promising(self._bound(step)):
+            if (step.reason is not Reason.RESCUE or rescues > 0) and self._is_promising(self._bound(step)):
                 self._take(step)
+                rescues -= step.reason is Reason.RESCUE and not any(self._best.score.faults[:2])
             if step.reason is Reason.NEXT and step.question.is_quoted and self._is_spent(step):
                 self._offer(self._next(step.trial, step.site, step.question))
         return sorted(self._trials.values(), key=lambda trial: (trial is not self._best, trial.score.at(self.price)))

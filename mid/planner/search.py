@@ -18,6 +18,7 @@ from tilewright.mid.sites.graph import SiteGraph
 
 TOLERANCE = 0.02  # of the average site's cycles: at an effort of 0, a smaller gain is not worth a draft
 FEW = 4  # sites: a model with fewer is searched as closely, which takes little time
+HOPELESS = 2  # times its SRAM: if a searched plan needs more, the default effort does not go on
 BREADTH = 256  # grids that are quoted in full, up to an effort of 1
 MOST_PATIENCE = 1 << 12
 
@@ -99,6 +100,8 @@ class Search:
             if self._patience > 1:
                 self._sweep(self._take_listed(), 0, math.inf)
             self.plan = min(self.plan, kept, key=lambda plan: plan.score)
+            if self.plan.peak_bytes > HOPELESS * self.plan.capacity:
+                self._patience = max(self._patience, min(1 + effort, 2))
 
     def _settle(self, penalty: float) -> None:
         """Under a price, a sweep may undo what was solved, so this ends once a solution is no better than the last."""
@@ -146,7 +149,7 @@ class Search:
             if trial.score.beats(plan.score, price, penalty):
                 changed = [site for site, row in trial.rows.items() if row is not plan.rows[site]]
                 plan.adopt(trial)
-                if trial.score.at(price) < (*faults, cost - margin):
+                if trial.score.at(price) < (*faults[:2], faults[2] * (1 - TOLERANCE), cost - margin):
                     near = (other for site in changed for other in (*graph.producers[site], site))
                     pending |= dict.fromkeys(other for other in near if other != index)
 
