@@ -13,7 +13,7 @@ from tilewright.mid.planner.branching import Branching
 from tilewright.mid.planner.keys import Keys
 from tilewright.mid.planner.listing import Listing
 from tilewright.mid.planner.solver import best_of
-from tilewright.mid.planner.tables import Picks, Placements, Table
+from tilewright.mid.planner.tables import Picks, Placements, Row, Table
 from tilewright.mid.sites.graph import SiteGraph
 
 TOLERANCE = 0.02  # of the average site's cycles: at an effort of 0, a smaller gain is not worth a draft
@@ -25,6 +25,11 @@ MOST_PATIENCE = 1 << 12
 # As shares of the plan's cycles for all of a tile's SRAM: what permanent bytes are quoted at, and those that overflow.
 BYTE_PRICES = (1 / 16, 1 / 4, 1)
 PENALTIES = (1, 16)
+
+
+def _in_dram(row: Row) -> dict[str, str]:
+    """The picks that put each of its large values there."""
+    return {key: "dram" for key, own in row.questions.items() if key.endswith(".memory") and not own.stake}
 
 
 class Search:
@@ -81,6 +86,9 @@ class Search:
             prices = [share * self.plan.score.cycles / capacity for share in BYTE_PRICES]
             if not any(follow(price, room) for price in prices):
                 any(follow(plans[0].tariff.byte, room >> halvings) for halvings in (1, 2, 3))
+            if machine.dram:  # streaming pays only once several values have left SRAM together
+                picks[:] = map(_in_dram, self.plan.rows)
+                follow(0, room)
         self.plan, self._price, self._patience = plans[0], plans[0].tariff.byte, 0.0
         self.trials: dict[int, list[Trial]] = {}
         self._outcomes: dict[Hashable, dict[int, tuple[Table, Picks]]] = {}
