@@ -87,8 +87,10 @@ class Search:
             if not any(follow(price, room) for price in prices):
                 any(follow(plans[0].tariff.byte, room >> halvings) for halvings in (1, 2, 3))
             if machine.dram:  # streaming pays only once several values have left SRAM together
-                picks[:] = map(_in_dram, self.plan.rows)
+                picks[:], others = map(_in_dram, self.plan.rows), list(plans)
                 follow(0, room)
+                if plans[0].score.cycles > others[0].score.cycles:
+                    plans[:] = others
         self.plan, self._price, self._patience = plans[0], plans[0].tariff.byte, 0.0
         self.trials: dict[int, list[Trial]] = {}
         self._outcomes: dict[Hashable, dict[int, tuple[Table, Picks]]] = {}
