@@ -76,12 +76,17 @@ def needed_buffers(plan: Plan, shards_of: ShardsOf) -> list[Buffer]:
     roles: dict[str, Role] = {tensor.name: "output" for tensor in plan.outputs.values()}
     roles |= {load.tensor.name: load.role for load in plan.loads}
     loaded = [load.tensor for load in plan.loads]
-    buffers, arrays = [], []
+    buffers, arrays, everywhere = [], [], np.arange(plan.machine.tile_count)
     for name, life in lifetimes(plan.steps, loaded, [*kept, *plan.outputs.values()]).items():
-        if life.tensor.in_dram:
+        tensor, role = life.tensor, roles.get(name, "temporary")
+        if tensor.banking == "sram":
+            sizes = tensor.bytes_by_tile(plan.machine)
+            buffers.append(Buffer(name, role, everywhere, sizes, UNPLACED, life.first, life.last, tensor.holds))
+            continue
+        if tensor.banking:
             arrays.append(life)
             continue
-        tensor, shards, role = life.tensor, shards_of(life.tensor), roles.get(name, "temporary")
+        shards = shards_of(tensor)
         tiles, sizes = shards.ascending, shards.ascending_sizes
         sizes = sizes * tensor.slices if tensor.stack else sizes
         buffers.append(Buffer(name, role, tiles, sizes, UNPLACED, life.first, life.last, tensor.holds))
@@ -116,7 +121,7 @@ def address(buffers: Mapping[str, Buffer], tensor: Tensor, tiles: Ints) -> Addre
 
 
 def host_copy(buffers: Mapping[str, Buffer], name: str, tensor: Tensor, shards: Shards, ops: ShapeOps = ()) -> HostCopy:
-    if tensor.in_dram:
+    if tensor.banking:
         none, shape = np.zeros((0, 1), np.int64), tensor.partition.shape
         return HostCopy(
             name, tensor.dtype, shape, none, (), none, none, Address("", none), tensor.stack, ops, tensor.paged

@@ -3,6 +3,7 @@
 import functools
 import itertools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -28,6 +29,7 @@ from tilewright.low.program import (
     HostCopy,
     Indices,
     Label,
+    Launch,
     LegMessages,
     Loop,
     RelayExchange,
@@ -132,7 +134,10 @@ class _Lowering:
                 case mid.Relay():
                     yield self.palette.paint_relay(self._relay(label, step))
                 case mid.Dma():
-                    yield DramExchange(label, self.plan.machine, tuple(map(self._access, step.parts)), token=step.token)
+                    accesses = tuple(map(self._access, step.parts))
+                    yield DramExchange(label, self.plan.machine, accesses, step.pieces, token=step.token)
+                case mid.Launch():
+                    yield Launch(label, np.array(step.tiles))
                 case mid.Chain():
                     yield from self._chain(label, step)
 
@@ -145,8 +150,8 @@ class _Lowering:
     def _access(self, part: mid.Paging) -> DramAccess:
         indices = tuple(Indices(self._whole(each.tensor.name, each.tensor), *each[1:]) for each in part.indices)
         shards, extents = self._whole(part.tensor.name, part.tensor), part.tensor.partition.extents()
-        scattered = bool(part.indexings)
-        return DramAccess(part.array.paged, part.window, shards, extents, part.writes, part.network, indices, scattered)
+        held = None if part.array.banking else self._whole(part.array.name, part.array)
+        return DramAccess(part.asking, shards, extents, indices, held)
 
     def _transfers(self, part: int, delivery: mid.Delivery) -> Transfers:
         table = self.messages[delivery.traffic]
@@ -189,7 +194,8 @@ class _Lowering:
         )
         table = (tiles, *forms(arguments), arguments, operands, results)
         shifted = list(map(forms, step.shift.arguments)) if step.shift else ()
-        return Call(label, step.kernel, *table, watches, replicas, step.turns, shift=step.shift, shifted_forms=shifted)
+        varying: dict[str, Any] = {"turns": step.turns, "shift": step.shift, "shifted_forms": shifted}
+        return Call(label, step.kernel, *table, watches, replicas, **varying, pieces=step.pieces)
 
     def _chain(self, label: Label, chain: mid.Chain) -> Iterator[Step | Wait]:
         """Gives a call and an exchange for each position in the lanes, from their far ends.

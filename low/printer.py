@@ -16,6 +16,7 @@ from tilewright.low.program import (
     DramExchange,
     Exchange,
     Form,
+    Launch,
     Loop,
     RelayExchange,
     Step,
@@ -55,8 +56,11 @@ def fingerprint(program: TileProgram) -> str:
         elif isinstance(step, RelayExchange):
             columns = [step.tiles, *(end.start for leg in step.legs for end in (leg.source, leg.target))]
         elif isinstance(step, DramExchange):
-            digest.update(repr([(part.array.shape, part.window, part.network) for part in step.parts]).encode())
+            askings = (part.asking for part in step.parts)
+            digest.update(repr([(a.array.shape, a.window, a.network, *(a.pace or ())) for a in askings]).encode())
             columns = [column for part in step.parts for column in (part.shards.tiles, part.shards.address.start)]
+        elif isinstance(step, Launch):
+            columns = [step.tiles]
         elif isinstance(step, Copy):
             columns = [step.tiles, step.source.start, step.target.start, step.group, *step.reads, *step.writes]
         else:
@@ -111,8 +115,10 @@ def _summary(step: Step) -> Iterator[str]:
             yield f"{type(pattern).__name__.lower()}s of {size:,} bytes: `{source.buffer}` -> `{target.buffer}`"
     elif isinstance(step, DramExchange):
         for access in step.parts:
-            way = "from" if access.writes else "into"
+            way = "from" if access.asking.writes else "into"
             yield f"{len(access.shards.tiles):,} tiles {_paging(access)}, {way} `{access.shards.name}`"
+    elif isinstance(step, Launch):
+        yield f"{len(step.tiles):,} tiles start"
     elif isinstance(step, Copy):
         yield f"{step.tiles.size:,} tiles copy up to {step.elements.max():,} elements"
     else:
@@ -124,7 +130,9 @@ def _summary(step: Step) -> Iterator[str]:
 
 
 def _paging(part: DramAccess) -> str:
-    return f"{'write' if part.writes else 'read'} `{part.array.name}` in DRAM, on network {part.network}"
+    array, _, writes, network, *_ = part.asking
+    memory = "SRAM" if array.in_sram else "DRAM"
+    return f"{'write' if writes else 'read'} `{array.name}` in {memory}, on network {network}"
 
 
 def _at(address: Address, row: int | tuple[int, int], offset: int = 0) -> str:
@@ -145,8 +153,11 @@ def _projection(step: Step, tile: int, synced: bool) -> Iterator[str]:
         for access in step.parts:
             shards = access.shards
             for shard, replica in np.argwhere(shards.tiles == tile):
-                what = f"receive from tile {shards.tiles[shard, 0]}" if replica else _paging(access)
+                is_passed_on = replica and (not access.asking.pace or access.asking.pace.shared)
+                what = f"receive from tile {shards.tiles[shard, 0]}" if is_passed_on else _paging(access)
                 yield f"{what}: {shards.blocks[shards.block[shard]]} @ {_at(shards.address, (shard, replica))}"
+    elif isinstance(step, Launch):
+        yield from ["start"] if tile in step.tiles else []
     elif isinstance(step, Copy):
         for group, replica in np.argwhere(step.tiles == tile):
             source, target = (_at(address, (group, replica)) for address in (step.source, step.target))

@@ -19,9 +19,10 @@ from tilewright.base.sharing import once_per_table
 from tilewright.base.tokens import Start, Wait
 from tilewright.low.messages import Messages, Receives, Sends, bank_bytes, through_ports
 from tilewright.machine.description import Machine
-from tilewright.machine.dram import Paged, Window, requests
+from tilewright.machine.dram import Paged
 from tilewright.machine.fabrics.patterns import Pattern, Turns
 from tilewright.machine.fabrics.protocol import BankAccess, network_of
+from tilewright.machine.paging import Asking, bank_accesses
 from tilewright.ops.blocks import Block
 from tilewright.ops.index_map import IndexRule
 from tilewright.ops.kernel import Kernel, Signature, StageResult
@@ -89,7 +90,7 @@ class Label(NamedTuple):
     """A label names the step of the plan that a step comes from. `values` and `lines` are those of the source."""
 
     number: int
-    kind: Literal["compute", "move", "copy", "chain"]
+    kind: Literal["compute", "move", "copy", "chain", "launch"]
     name: str
     values: tuple[str, ...]
     lines: tuple[int, ...]
@@ -121,7 +122,8 @@ class Call:
     """A kernel is called on each of `tiles`. Runs of `replicas` rows do the same work.
 
     With `turns`, each pass of a loop has its own rows and arguments, which `at` looks up. With a `shift`, it has its
-    own arguments and one of the `shifted_forms`, and the call of a pass names this one as its `whole`.
+    own arguments and one of the `shifted_forms`, and the call of a pass names this one as its `whole`. In several
+    `pieces`, it works on its operands while they arrive.
     """
 
     label: Label
@@ -139,6 +141,7 @@ class Call:
     shift: Shift | None = None
     shifted_forms: Sequence[tuple[tuple[Form, ...], Ints]] = ()
     whole: "Call | None" = None
+    pieces: int = 1
     _shifted: dict[int, "Call"] = field(default_factory=dict, init=False, repr=False)
 
     def take(self, rows: Ints) -> "Call":
@@ -352,40 +355,38 @@ class Indices(NamedTuple):
 
 
 class DramAccess(NamedTuple):
-    """The `shards` are read from a window on an array, or written there."""
+    """The `shards` are read from a window on an array, or written there. One with a sharding is `held` by tiles."""
 
-    array: Paged
-    window: Window
+    asking: Asking
     shards: HostCopy
     extents: Ints
-    writes: bool
-    network: int
     indices: tuple[Indices, ...]
-    scattered: bool
+    held: HostCopy | None = None
 
 
 @dataclass(frozen=True, eq=False)
 class DramExchange(Start):
-    """Data moves between the tiles and the banks. Which banks depends on the passes of the loops around it."""
+    """Data moves between the tiles and the banks. Which banks depends on the passes of the loops around it.
+
+    A write in several `pieces` begins with the first piece of the call before it.
+    """
 
     label: Label
     machine: Machine
     parts: tuple[DramAccess, ...]
+    pieces: int = 1
     _known: dict[bytes, Any] = field(default_factory=dict, init=False, repr=False)
 
     @cached_property
     def tiles(self) -> Ints:
         return np.unique(np.concatenate([part.shards.tiles.ravel() for part in self.parts]))
 
-    def access(self, part: DramAccess, passes: Passes) -> BankAccess:
-        assert self.machine.dram
-        shards, scattered = part.shards, part.scattered
-        asked = requests(self.machine.dram, part.array, part.window, shards.origins, part.extents, passes, scattered)
-        return BankAccess(shards.tiles, asked, part.writes, part.network)
+    def access(self, part: DramAccess, passes: Passes) -> list[BankAccess]:
+        return bank_accesses(self.machine, part.asking, part.shards.tiles, part.shards.origins, part.extents, passes)
 
     def accesses(self, passes: Passes) -> tuple[BankAccess, ...]:
         """Passes that are alike get the same object."""
-        own = tuple(self.access(part, passes) for part in self.parts)
+        own = tuple(access for part in self.parts for access in self.access(part, passes))
         known: tuple[BankAccess, ...] = self._known.setdefault(b"".join(a.requests.bytes.tobytes() for a in own), own)
         return known
 
@@ -405,7 +406,18 @@ class DramExchange(Start):
         return exchange
 
 
-Step: TypeAlias = Call | Exchange | Copy | RelayExchange | DramExchange
+@dataclass(frozen=True, eq=False)
+class Launch:
+    """The runtime starts a program on these `tiles`, in their order, once every tile has finished the one before."""
+
+    label: Label
+    tiles: Ints
+
+    def at(self, passes: Passes) -> "Launch":
+        return self
+
+
+Step: TypeAlias = Call | Exchange | Copy | RelayExchange | DramExchange | Launch
 
 
 @dataclass(frozen=True, eq=False)

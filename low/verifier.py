@@ -71,7 +71,7 @@ class _Walk:
     def _step(self, step: Step, last_passes: Passes) -> None:
         where, touched = f"step {step.label.number} ({step.label.name})", list(accesses(step))
         self._latest = step.label.number
-        self._flights.enter(isinstance(step, Call) and step.kernel.streamed, where)
+        self._flights.enter(isinstance(step, Call) and (step.kernel.streamed or step.pieces > 1), where)
         for access in touched:
             self._check_bounds(access, last_passes, where)
             for lacking, busy in self._flights.barred(access.writes):
@@ -106,25 +106,26 @@ def _first_outside(
 
 def accesses(step: Step) -> Iterator[Access]:
     if isinstance(step, Call):
-        sizes = _call_reach(step.forms, step.form)
+        reaches = _call_reach(step.forms, step.form)
         for index, address in enumerate((*step.operands, *step.results)):
-            yield Access(address, step.tiles, 0, sizes[index], writes=index >= len(step.operands))
+            yield Access(address, step.tiles, 0, reaches[index], writes=index >= len(step.operands))
     elif isinstance(step, Copy):
         for address, walk, writes in ((step.source, step.reads, False), (step.target, step.writes, True)):
             reach = _copy_reach(len(step.tiles), step.dtype.size, step.group, step.length, step.count, *walk)
             yield Access(address, step.tiles, *reach, writes)
     elif isinstance(step, DramExchange):
         for own in step.parts:
-            for copy, writes in ((own.shards, not own.writes), *((each.held, False) for each in own.indices)):
-                yield Access(
-                    copy.address, copy.tiles, 0, np.array([b.bytes for b in copy.blocks])[copy.block, None], writes
-                )
+            read = (*(each.held for each in own.indices), own.held)
+            for copy, writes in ((own.shards, not own.asking.writes), *((each, False) for each in read)):
+                if copy and not copy.array:
+                    sizes = np.array([block.bytes for block in copy.blocks])[copy.block, None]
+                    yield Access(copy.address, copy.tiles, 0, sizes, writes)
     elif isinstance(step, RelayExchange):
         tiles = step.tiles.ravel()
         for leg in step.legs:
             yield Access(leg.source, tiles, 0, np.full(len(tiles), leg.size))
             yield Access(leg.target, tiles, 0, np.full(len(tiles), leg.size), writes=True)
-    else:
+    elif isinstance(step, Exchange):
         for part in step.parts:
             read, written = _message_reach(part.messages)
             yield Access(part.source, part.messages.senders, *read)

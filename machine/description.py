@@ -12,6 +12,7 @@ from tilewright.machine.dram import Dram
 from tilewright.machine.fabrics.protocol import Fabric
 from tilewright.machine.fabrics.topology import Topology
 from tilewright.machine.fields import Basis, Positive, Rate, Section, Spread, Whole, check_spreads
+from tilewright.machine.runtime import Runtime
 
 MAX_TILES = 1 << 21
 LARGE_MACHINE = 5_000  # tiles, from which drafting takes longer in proportion
@@ -111,6 +112,7 @@ class Machine(Section, frozen=True, kw_only=True, eq=False, dict=True):
     fabric: Fabric
     dram: Dram | None = None
     multiplier: Multiplier | None = None
+    runtime: Runtime | None = None
     host: Host
     fidelity: Fidelity | None = None
     rates: dict[str, Annotated[float, Meta(ge=0, le=1e12)]] = field(default_factory=dict)
@@ -142,6 +144,20 @@ class Machine(Section, frozen=True, kw_only=True, eq=False, dict=True):
     @cached_property
     def tile_count(self) -> int:
         return math.prod(self.grid)
+
+    @property
+    def dispatcher(self) -> Runtime | None:
+        """The runtime, if it starts a program for each op."""
+        return self.runtime if self.runtime and self.runtime.dispatch == "each" else None
+
+    @property
+    def resident_launch_cycles(self) -> int:
+        """What it takes to start a model that is one program."""
+        return 0 if self.dispatcher else self.launch_cycles
+
+    def kernel_cycles(self, cycles: int, programs: int) -> int:
+        """Of a run, without the gaps between its programs."""
+        return cycles - max(programs - 1, 0) * (self.runtime.gap_cycles if self.runtime else 0)
 
     @property
     def first_address(self) -> int:

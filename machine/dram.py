@@ -2,7 +2,8 @@
 
 An array is a matrix, with all its leading axes as rows, and is cut into pages. Interleaved, page i is in bank i modulo
 their number. Sharded, each bank has a run of the columns. Skewed, each row of pages starts one bank after the one
-before, so that a column of pages lies in all the banks too.
+before, so that a column of pages lies in all the banks too. A library may also keep an array in SRAM, where the tiles
+stand in for the banks.
 """
 
 import math
@@ -19,7 +20,7 @@ from tilewright.base.dtypes import DType
 from tilewright.machine.fields import Positive, Rate, Section, Whole
 
 Place = tuple[Whole, Whole]
-Banking = Literal["interleaved", "sharded", "skewed"]
+Banking = Literal["interleaved", "sharded", "skewed", "sram"]
 MOST_BANKS = 64
 
 
@@ -31,19 +32,34 @@ class Dram(Section, frozen=True, kw_only=True):
     bytes_per_cycle: Rate
     latency_cycles: Whole
     page: tuple[Positive, Positive] = (32, 32)  # rows and columns
+    read_cycles: Whole = 0  # that each request takes of its bank, besides its bytes
+    write_cycles: Whole = 0
 
     @property
     def banks(self) -> int:
         return len(self.places)
 
 
+class Sharding(NamedTuple):
+    """A matrix in blocks of one `height` and `width`, which some `tiles` hold in row-major order."""
+
+    height: int
+    width: int
+    tiles: tuple[int, ...]
+
+
 class Paged(Struct, frozen=True, cache_hash=True):
-    """An array in DRAM."""
+    """An array. One in SRAM is interleaved over all the tiles, unless it has a `sharding`."""
 
     name: str
     dtype: DType
     shape: Shape
     banking: Banking = "interleaved"
+    sharding: Sharding | None = None
+
+    @property
+    def in_sram(self) -> bool:
+        return self.banking == "sram"
 
     @property
     def columns(self) -> int:
@@ -54,6 +70,10 @@ class Paged(Struct, frozen=True, cache_hash=True):
 
     def page_bytes(self, dram: Dram) -> int:
         return int(dram.page[0] * self.dtype.row_bytes(dram.page[1]))
+
+    def bytes_on_a_tile(self, dram: Dram, tiles: int) -> int:
+        """Of one that is interleaved in SRAM."""
+        return ceil_div(math.prod(self.pages(dram)), tiles) * self.page_bytes(dram)
 
     def bytes_in_a_bank(self, dram: Dram) -> int:
         down, across = self.pages(dram)
@@ -97,13 +117,18 @@ class Requests(NamedTuple):
     bytes: Ints
 
 
-def requests(
-    dram: Dram, array: Paged, window: Window, origins: Ints, extents: Ints, passes: Mapping[str, int], scattered: bool
-) -> Requests:
-    """Of the shards with these `origins` and `extents`. A box of the matrix takes the whole pages that it touches.
+class _Blocks(NamedTuple):
+    """By shard, the `extents` of its block inside the view, and the box of the matrix that has as many elements."""
 
-    Rows that are not neighbours, or are `scattered` by data, take a request for each page's width, from any bank alike.
-    """
+    extents: Ints
+    top: Ints
+    height: Ints
+    left: Ints
+    width: Ints
+    are_boxes: bool
+
+
+def _blocks(array: Paged, window: Window, origins: Ints, extents: Ints, passes: Mapping[str, int]) -> _Blocks:
     start, corner = window.at(passes)
     origins = origins + np.array(corner, np.int64)
     ends, origins = np.minimum(origins + extents, np.array(window.shape, np.int64)), np.maximum(origins, 0)
@@ -113,14 +138,55 @@ def requests(
     height, width = (extents[:, axes].prod(axis=1) * extents.all(axis=1) for axes in (is_down, is_across))
     top, left = np.divmod(start + origins @ strides, columns)
     is_box = _is_dense(extents, strides, is_down, columns) and _is_dense(extents, strides, is_across, 1)
-    if is_box and not scattered and (left + width <= columns).all():
+    return _Blocks(extents, top, height, left, width, bool(is_box and (left + width <= columns).all()))
+
+
+def _in_turn(pieces: Ints, places: int) -> Ints:
+    """`[shard, place]`: the shards' pieces, one after the other, go round the places."""
+    turn = (np.arange(places) - (np.cumsum(pieces) - pieces)[:, None]) % places
+    return np.asarray(pieces[:, None] // places + (turn < pieces[:, None] % places))
+
+
+def requests(
+    dram: Dram, array: Paged, window: Window, origins: Ints, extents: Ints, passes: Mapping[str, int], scattered: bool
+) -> Requests:
+    """Of the shards with these `origins` and `extents`. A box of the matrix takes the whole pages that it touches.
+
+    Rows that are not neighbours, or are `scattered` by data, take a request for each page's width, from any bank alike.
+    """
+    _, top, height, left, width, are_boxes = _blocks(array, window, origins, extents, passes)
+    if are_boxes and not scattered:
         count = _pages_by_bank(dram, array, top, height, left, width)
         return Requests(count, count * array.page_bytes(dram))
-    pieces = height * ceil_div(width, dram.page[1]) if 1 in strides or columns == 1 else height * width
-    turn = (np.arange(dram.banks) - (np.cumsum(pieces) - pieces)[:, None]) % dram.banks
-    count = pieces[:, None] // dram.banks + (turn < pieces[:, None] % dram.banks)
-    each = ceil_div(height * array.dtype.row_bytes(width), np.maximum(pieces, 1))
+    pieces = height * ceil_div(width, dram.page[1]) if 1 in window.strides or array.columns == 1 else height * width
+    count, each = _in_turn(pieces, dram.banks), ceil_div(height * array.dtype.row_bytes(width), np.maximum(pieces, 1))
     return Requests(count, count * each[:, None])
+
+
+def page_requests(
+    dram: Dram,
+    array: Paged,
+    window: Window,
+    origins: Ints,
+    extents: Ints,
+    passes: Mapping[str, int],
+    scattered: bool,
+    places: int,
+    times: float,
+) -> Ints:
+    """`[shard, place]`: the whole pages that a library asks of each bank or tile, each so many `times`.
+
+    It pads every matrix of a block to whole pages. Where those are no box of the array, all places give alike.
+    """
+    extents, *box, are_boxes = _blocks(array, window, origins, extents, passes)
+    real = [axis for axis, length in enumerate(window.shape) if length > 1 or axis == len(window.shape) - 1]
+    matrices = np.column_stack([np.ones((len(extents), 2), np.int64), extents[:, real]]) * extents.all(axis=1)[:, None]
+    pages = matrices[:, :-2].prod(axis=1) * ceil_div(matrices[:, -2:], np.array(dram.page)).prod(axis=1)
+    if are_boxes and not scattered and times == 1 and (array.sharding or not array.in_sram):
+        count = _pages_by_holder(dram, array, *box) if array.sharding else _pages_by_bank(dram, array, *box)
+        if array.sharding or np.array_equal(count.sum(axis=1), pages):
+            return count
+    return _in_turn(np.ceil(pages * times).astype(np.int64), places)
 
 
 def request_keys(
@@ -132,7 +198,10 @@ def request_keys(
     """
     start, corner = window.at(passes)
     offset = start + sum(place * stride for place, stride in zip(corner, window.strides, strict=True))
-    keys = [np.asarray(offset % (array.columns * dram.page[0] * dram.banks))]
+    if array.in_sram:
+        keys = [np.asarray(offset * bool(array.sharding))]
+    else:
+        keys = [np.asarray(offset % (array.columns * dram.page[0] * dram.banks))]
     for axis in {axis for _, axis, _ in window.moves}:
         lowest, highest = -origins[:, axis].min(), window.shape[axis] - (origins + extents)[:, axis].max()
         keys += [np.maximum(lowest - corner[axis], 0), np.maximum(corner[axis] - highest, 0)]
@@ -165,6 +234,17 @@ def _pages_by_bank(dram: Dram, array: Paged, top: Ints, height: Ints, left: Ints
     )
     pitch = 1 if array.banking == "skewed" else across % dram.banks
     return np.asarray((rows[:, :, None] * columns[:, None]).reshape(len(rows), -1) @ _bank_of(dram.banks, pitch))
+
+
+def _pages_by_holder(dram: Dram, array: Paged, top: Ints, height: Ints, left: Ints, width: Ints) -> Ints:
+    assert array.sharding
+    shares = []
+    for first, length, own, side, pages in zip(
+        (top, left), (height, width), array.sharding[:2], dram.page, array.pages(dram), strict=True
+    ):
+        edges, end = np.arange(0, pages, each := ceil_div(own, side)), ceil_div(first + length, side) * (length > 0)
+        shares.append(np.maximum(np.minimum(end[:, None], edges + each) - np.maximum(first[:, None] // side, edges), 0))
+    return np.asarray((shares[0][:, :, None] * shares[1][:, None]).reshape(len(top), -1))
 
 
 @lru_cache(maxsize=1 << 6)

@@ -121,6 +121,8 @@ def _check(machine: Machine) -> None:
     if machine.topology and len(_tile_counts(machine.tiles)) == 1:
         raise Error("a mesh needs a width and a height", help='write them as tiles = "16x8"')
     machine.fabric.check(machine.grid, machine.dram)
+    if machine.runtime and not (machine.dram and machine.fabric.engine == "torus"):
+        raise Error("a runtime needs a torus with DRAM", help="delete the table [runtime]")
     if machine.tensor_bytes <= 0:
         raise Error(
             f"reserved_bytes ({machine.reserved_bytes:,}) leaves none of sram_bytes ({machine.sram_bytes:,})",

@@ -131,6 +131,11 @@ def _of_types(machine: Machine, *dtypes: DType) -> dict[str, Any]:
         "left_bits": dtypes[-1].format.packed_bits,
         "right_bits": dtypes[-1].format.packed_bits,
         "phases": MOST,
+        "subblock_rows": 64,
+        "subblock_columns": 128,
+        "reloaded_bytes": 0,
+        "in_epilogue": 0,
+        "operand_tensors": 0,
     }
 
 
@@ -156,7 +161,9 @@ def _work(
         for part in ROUTINES[stage.routine].parts(stage, args, result, arguments):
             reads, makes = part.reads or args[0].dtype, part.makes or result
             sizes = _sizes(machine, makes, [makes.dtype, reads]) if part.makes else common
-            yield _Work(part, reads, makes.dtype, {**sizes, **part.sizes, **counts.get(index, {})})
+            yield _Work(
+                part, reads, makes.dtype, {**sizes, "in_epilogue": index > 0, **part.sizes, **counts.get(index, {})}
+            )
     for ref, result in stored.items():
         if ref.stage < len(kernel.stages) - 1:
             yield _Work(Part(("store",)), result.dtype, result.dtype, _sizes(machine, result, [result.dtype]))

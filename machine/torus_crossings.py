@@ -29,6 +29,8 @@ class Network(NamedTuple):
     write_issue_cycles: int
     read_issue_cycles: int
     bank_latency: int
+    bank_read_cycles: int
+    bank_write_cycles: int
     link_rate: float
     write_rate: float
     read_rate: float
@@ -38,9 +40,13 @@ class Network(NamedTuple):
 
 @jit
 def crossings(
-    network: Network, sources: Ints, targets: Ints, sizes: Ints, counts: Ints, reads: bool, linked: bool
+    network: Network, sources: Ints, targets: Ints, sizes: Ints, counts: Ints, reads: bool, linked: bool, waiting: Ints
 ) -> tuple[Ints, Ints, Ints]:
-    """Gives the resources and the cycles of each flow's uses, and a row each of signals, arrivals and replies."""
+    """Gives the resources and the cycles of each flow's uses, and a row each of signals, arrivals and replies.
+
+    `waiting` has the fields of a `Waiting`. A core that waits is held for the round trips of its requests.
+    """
+    (in_flight, wait_cycles, request_cycles), has_waited = waiting, np.zeros(network.tiles, np.bool_)
     flows, members = len(sources), targets.shape[1]
     width = IN + members + min(network.links, members * network.routes.shape[2])
     resources, cycles = np.zeros((flows, width), np.int64), np.zeros((flows, width), np.int64)
@@ -67,11 +73,17 @@ def crossings(
         resources[flow, OUT], cycles[flow, OUT] = network.first_out + source, _whole(port)
         issuer, far_end = (targets[flow, 0], source) if reads else (source, targets[flow, 0])
         resources[flow, ISSUE] = network.first_issue + issuer
-        cycles[flow, ISSUE] = count * (network.read_issue_cycles if reads else network.write_issue_cycles)
-        reply = network.end_cycles + network.hop_cycles * round_trip
+        issuing = count * max(network.read_issue_cycles if reads else network.write_issue_cycles, request_cycles)
+        reply, slowest = network.end_cycles + network.hop_cycles * round_trip, rate
         if far_end >= network.tiles:
             resources[flow, BANK] = network.first_bank + far_end - network.tiles
-            cycles[flow, BANK], reply = _whole(size / network.bank_rate), reply + network.bank_latency
+            opening = network.bank_read_cycles if reads else network.bank_write_cycles
+            cycles[flow, BANK] = _whole(size / network.bank_rate) + count * opening
+            reply, slowest = reply + network.bank_latency, min(rate, network.bank_rate)
+        if in_flight:  # a core's last round trip is the flow's own delay
+            trips = (count * (reply + wait_cycles) - reply * (not has_waited[issuer])) / in_flight
+            issuing, has_waited[issuer] = max(issuing, _whole(trips + size / slowest)), True
+        cycles[flow, ISSUE] = issuing
         delays[1, flow] = delays[2, flow] = reply
         if not reads and far_end < network.tiles:
             delays[0, flow], delays[1, flow] = half + network.hop_cycles * back, half + network.hop_cycles * there

@@ -8,14 +8,20 @@ from tilewright.machine.description import Law, Machine
 from tilewright.machine.formula import formula
 from tilewright.ops.catalogue import OPS
 
-COMMON_SIZES = ("n", "bytes", "R", "W", "rows", "columns", "B", "lanes", "panels", "left_bits", "right_bits", "phases")
+COMMON_SIZES = (
+    *("n", "bytes", "R", "W", "rows", "columns", "B", "lanes", "panels", "in_epilogue", "operand_tensors"),
+    *("left_bits", "right_bits", "phases", "subblock_rows", "subblock_columns", "reloaded_bytes"),
+)
 
-_ELEMENTWISE = [name for op in OPS.values() if op.family == "elementwise" for name in op.routines]
+_ELEMENTWISE = [name for op in OPS.values() if op.family == "elementwise" for name in op.routines if name != "repage"]
 _GROUPS: dict[tuple[str, ...], tuple[str, ...]] = {
     (*_ELEMENTWISE, "bias", "repeated_mul", "divide", "square_root", "transcendental", "widen", "store"): (),
-    ("reduce", "cumsum", "softmax", "layernorm", "rmsnorm", "layernorm_moments", "rmsnorm_moments"): (),
+    ("reduce", "cumsum", "softmax", "layernorm", "rmsnorm", "rotary", "layernorm_moments", "rmsnorm_moments"): (),
     ("reorder", "reorder_rows", "reorder_transposed"): (),
-    ("gemm", "matvec"): ("G", "K"),
+    ("forward", "regroup", "reshape", "halo"): (),
+    ("gemm", "matvec", "convolution"): ("G", "K"),
+    ("attention",): ("G", "K", "E", "masked"),
+    ("pooling",): ("P",),
     ("sum", "max", "min", "pick", "combine", "combine_stream"): ("P",),
     ("layernorm_apply", "rmsnorm_apply", "arithmetic"): ("P",),
     ("sqdist", "sqdist_expanded"): ("Q", "block"),

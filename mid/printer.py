@@ -8,6 +8,7 @@ from tilewright.mid.ir.steps import (
     Compute,
     Delivery,
     Dma,
+    Launch,
     Move,
     Plan,
     Relay,
@@ -28,7 +29,9 @@ def print_plan(plan: Plan) -> str:
 def _declared(tensor: Tensor) -> str:
     stack = "".join(f", one for each {loop}" for loop, _ in tensor.stack)
     shape = ", ".join(map(str, tensor.partition.shape))
-    where = f"in DRAM, {tensor.in_dram}" if tensor.in_dram else f"on {tensor.layout}"
+    where = {"": f"on {tensor.layout}", "sram": "in SRAM, interleaved"}.get(
+        tensor.banking, f"in DRAM, {tensor.banking}"
+    )
     return f"`{tensor.name}`: {tensor.dtype}[{shape}] {where}{stack}"
 
 
@@ -60,6 +63,8 @@ def _block(steps: Sequence[Statement], numbers: Iterator[tuple[int, int]]) -> It
             for array, window, tensor, writes, *_ in step.parts:
                 moves = "".join(f", axis {axis} from {length}*{cursor}" for cursor, axis, length in window.moves)
                 yield f"    {_declared(array if writes else tensor)} = `{(tensor if writes else array).name}`{moves}"
+        elif isinstance(step, Launch):
+            yield f"    {step.name}, on {len(step.tiles):,} tiles"
         elif isinstance(step, Relay):
             for pattern, source, target, _ in step.legs:
                 yield f"    {_declared(target)} = `{source.name}`, by {type(pattern).__name__.lower()}"

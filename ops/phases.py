@@ -4,6 +4,7 @@ Each operand's significand is cut into a high and a low part, and any bits beyon
 high by high, then by the right operand's low part, then the left's low part by high, and last low by low.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -25,6 +26,15 @@ class Phases(NamedTuple):
         """The fewest that give what all four would."""
         return 1 + (right.mantissa >= self.right[0]) + 2 * (left.mantissa >= self.left[0])
 
+    def loss(self, left: Format, right: Format) -> float:
+        """The most that they take off a product of two such numbers, as a share of it."""
+        kept = (
+            sum(self.left) if self.count > 2 else self.left[0],
+            sum(self.right) if self.count > 1 else self.right[0],
+        )
+        cut = sum(2.0 ** (1 - bits) for bits, own in zip(kept, (left, right), strict=True) if bits <= own.mantissa)
+        return cut + 2.0 ** (2 - self.left[0] - self.right[0]) * (self.count == 3)
+
     def multiply(self, a: Array, b: Array) -> Array:
         """As a tile does, by masks. Phases that share a factor are one call of BLAS."""
         a_high, a_all, b_high, b_all = (
@@ -35,10 +45,11 @@ class Phases(NamedTuple):
         return np.asarray((a_all if self.count == MOST else a_high) @ (b_all if self.count > 1 else b_high))
 
     @np.errstate(all="ignore")
-    def reference(self, a: Array, b: Array) -> Array:
+    def reference(self, a: Array, b: Array, times: Callable[[Array, Array], Array] = np.matmul) -> Array:
         (a_high, a_low), (b_high, b_low) = _parts(a, self.left), _parts(b, self.right)
         later = [(a_high, b_low), (a_low, b_high), (a_low, b_low)][: self.count - 1]
-        return np.asarray(sum((left @ right for left, right in later if left.any() and right.any()), a_high @ b_high))
+        terms = (times(left, right) for left, right in later if left.any() and right.any())
+        return np.asarray(sum(terms, times(a_high, b_high)))
 
 
 def _cut(x: Array, bits: int) -> Array:

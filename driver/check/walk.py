@@ -119,7 +119,7 @@ class Walk:
             roundings, aim = self._probes[value].roundings, expected[0]
             if roundings.phases and node.record.in_phases:
                 store = value.dtype.round_away if value.dtype.format.block else value.dtype.round
-                aim = store(node.record.in_phases(roundings.phases, *operands))
+                aim = store(node.record.in_phases(roundings.phases, *operands, **node.attrs))
             self.ops.result(what, node, operands, found, aim, roundings)
         return tuple(results), expected
 

@@ -82,7 +82,9 @@ def show(
 @app.command()
 def validate(
     name: Name = "ipu21",
-    measurements: Annotated[list[Path] | None, typer.Option(metavar="FILE.csv", help="Add your own points.")] = None,
+    measurements: Annotated[
+        list[Path] | None, typer.Option(metavar="FILE.csv", help="Add your own points, or a profiler's file.")
+    ] = None,
     only: Annotated[
         list[str] | None, typer.Option(metavar="TEXT", help="Only points with this in their id, class or file name.")
     ] = None,
@@ -92,18 +94,20 @@ def validate(
     """Rerun the measurements that a machine carries, and print simulated against published."""
     machine = load_machine(name)
     from tilewright.studies.validate import differences, sizing, validation
-    from tilewright.studies.validate.measurements import read_measurements
+    from tilewright.studies.validate.profiled import read_points
 
     carried = validation.carried(name)
     points = list(carried)
     for path in measurements or ():
-        if not (own := read_measurements(path)):
+        if not (own := read_points(path, machine)):
             warn(f"{path} has no rows")
         points += own
     if not points:
         help = 'give --measurements FILE.csv, or write measurements = ["FILE.csv"] in its file'
         raise Error(f"{machine.name} carries no measurements", help=help)
     differences.require_baselines(points)
+    if not only and any(point.is_profiled for point in points):  # whoever brings a profile asks about that
+        points = points[len(carried) :]
     for text in only or ():
         if not any(point.mentions(text) for point in points):
             classes = dict.fromkeys(point.group for point in points)
@@ -119,6 +123,7 @@ def validate(
         "credit": machine.credit,
         "points": [comparison.as_row() for comparison in comparisons],
         "classes": validation.by_class(comparisons),
+        "totals": validation.totals(comparisons),
         "fidelity": sizing.by_figure(comparisons, machine),
         "rates": sizing.fitted_rates(comparisons, machine),
         "differences": pairs,
@@ -129,7 +134,7 @@ def validate(
         print_json(report)
     else:
         show_validation(report, verbose)
-    if failed := sum(comparison.simulated is None for comparison in comparisons):
+    if failed := sum(each.simulated is None and not each.point.is_profiled for each in comparisons):
         raise Error(f"{failed} of {len(points)} points could not be run", help="the report gives the reason for each")
 
 

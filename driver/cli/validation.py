@@ -30,11 +30,18 @@ def show_validation(report: dict[str, Any], verbose: bool) -> None:
             say(f"{number:>3}  {text}")
     say(report["credit"])
     heading("Errors by class: rates were fitted to the calibration points, so only the others test the simulator")
+    errors = ("median", "median_by_time", "worst")
     rows = [
-        (c["class"], c["calibration"], c["points"], c["not_run"], _percent(c["median"]), _percent(c["worst"]))
+        (c["class"], c["calibration"], c["points"], c["not_run"], *(_percent(c[name]) for name in errors))
         for c in report["classes"]
     ]
-    table(("class", "calibration", "points", "not run", "median", "worst"), rows, ["median", "worst"])
+    table(
+        ("class", "calibration", "points", "not run", "median", "by time", "worst"),
+        rows,
+        ["median", "by time", "worst"],
+    )
+    if report["totals"]:
+        _show_profiles(report)
     if report["rates"]:
         heading("Rates, as least squares fits them to these points")
         rows = [(r["rate"], f"{r['stated']:.3g}", f"{r['fitted']:.3g}") for r in report["rates"]]
@@ -53,6 +60,32 @@ def show_validation(report: dict[str, Any], verbose: bool) -> None:
         heading("Coverage: only pairs that were left out of the fit, and of the sizing of errors, test the interval")
         counts = ("rows", "pairs", "held", "unknown", "called", "called_wrongly")
         table([name.replace("_", " ") for name in counts], ([c[name] for name in counts] for c in report["coverage"]))
+
+
+def _show_profiles(report: dict[str, Any]) -> None:
+    def apart(point: dict[str, Any]) -> int:
+        return int(abs(point["simulated"] - point["published"]) * point["count"])
+
+    heading("The ops that add most to the difference")
+    ops = sorted((p for p in report["points"] if p["op"] and p["simulated"]), key=apart, reverse=True)[: MOST_ROWS // 2]
+    rows = [
+        (
+            p["id"],
+            p["count"],
+            p["simulated"],
+            p["published"],
+            _percent(p["error"], "+"),
+            p["op"].partition(" >")[0].partition(" ")[2],
+        )
+        for p in ops
+    ]
+    table(("point", "calls", "simulated", "card", "error", "operands"), rows, ["error"])
+    heading("In total, of the ops that are modelled")
+    sums = [
+        (t["file"], t["calls"], _percent(t["modelled"]), t["simulated"], t["published"], _percent(t["error"], "+"))
+        for t in report["totals"]
+    ]
+    table(("profile", "calls", "modelled", "simulated", "card", "error"), sums, ["modelled", "error"])
 
 
 def _show_differences(report: dict[str, Any]) -> None:

@@ -106,9 +106,12 @@ class Program:
     def _least_work(self) -> LeastWork:
         return least_work(self.planner.facts, self.planner.machine)
 
-    def about(self) -> Manifest:
-        about = _about(self.planner, self.settings)
-        return replace(about, decisions=self.decisions, program=self.built.fingerprint, least_work=self._least_work)
+    def about(self, priced: bool = True) -> Manifest:
+        about, decisions = (
+            _about(self.planner, self.settings),
+            self.decisions if priced else tuple(self.planner.decisions(False)),
+        )
+        return replace(about, decisions=decisions, program=self.built.fingerprint, least_work=self._least_work)
 
     def estimated_steps(self) -> list[dict[str, Any]]:
         return [label._asdict() | {"estimate": label.estimate * label.passes} for label in self.built.low.labels]
@@ -146,8 +149,8 @@ class Replayed(Program):
     def decisions(self) -> tuple[Decision, ...]:
         return self._searched.decisions
 
-    def about(self) -> Manifest:
-        return self._searched.about()
+    def about(self, priced: bool = True) -> Manifest:
+        return self._searched.about(priced)
 
 
 def _replay(order: Order, recipe: dict[str, str]) -> Program:

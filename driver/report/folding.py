@@ -5,8 +5,9 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from tilewright.base.decisions import Decision, Option
+from tilewright.base.grouping import grouped
 from tilewright.runtime.profile.diff import Row
-from tilewright.runtime.profile.naming import Fold, Naming, Place, action, grouped, labelled, merged, pattern
+from tilewright.runtime.profile.naming import Fold, Naming, Place, action, labelled, merged, pattern
 from tilewright.runtime.profile.summary import CAUSES
 
 

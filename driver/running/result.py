@@ -29,6 +29,11 @@ class Result:
         """Simulated device time, at the machine's clock."""
         return self.cycles / self.clock_hz
 
+    @property
+    def kernel_seconds(self) -> float:
+        """Without the gaps between its programs, as a vendor's profiler counts it."""
+        return self.profile.kernel_seconds or 0.0
+
     @cached_property
     def profile(self) -> Profile:
         """Made when it is asked for: it prices every listed option, which can take longer than the run."""

@@ -17,7 +17,7 @@ from tilewright.base.progress import Progress, silent
 from tilewright.compiling.compiler import PlanTooBig, Program, compile_graph
 from tilewright.frontend.graph.ir import Graph
 from tilewright.machine.description import LARGE_MACHINE, Machine
-from tilewright.mid.emit.constraints import Constraints
+from tilewright.mid.emit.constraints import KERNELS, Constraints
 from tilewright.running.result import Result
 from tilewright.runtime.profile import cards
 from tilewright.runtime.profile.diff import balance, compare
@@ -135,7 +135,7 @@ def ab(
 
 def run_pair(pair: Pair, run: Callable[[Program], Result]) -> Contest:
     a, b = run(pair.a), run(pair.b)
-    left, right = exposure_of(pair.a.built.low, a), exposure_of(pair.b.built.low, b)
+    left, right = (exposure_of(own.built.low, r.profile, r.counted) for own, r in ((pair.a, a), (pair.b, b)))
     of_cycles = judge(left, right)
     of_time = of_cycles if a.clock_hz == b.clock_hz else judge(left, at_clock(right, a.clock_hz))
     return Contest(a, b, pair, of_time, of_cycles)
@@ -176,6 +176,9 @@ def compile_pair(
         wanted = replace(constraints, pins={**constraints.pins, **pins}, held=held)
         return compile_graph(graph, machine, wanted, effort, progress)
 
+    if a.get(KERNELS) != b.get(KERNELS):  # one side's choices would be no options of the other, or would handicap it
+        return Pair(compiled(a, {}), compiled(b, {}), None)
+
     def side(pins: Mapping[str, str], decisions: Sequence[Decision]) -> Program:
         # Where holding everything does not fit, what may change the bits is still held.
         for kept in (decisions, [decision for decision in decisions if decision.rounding]):
@@ -187,7 +190,7 @@ def compile_pair(
     auto = None
     if not _opens_a_wide_search([*a, *b], machine):
         with suppress(Error):  # if it is a side's fault too, that side reports it
-            auto = compiled(dict.fromkeys([*a, *b], "auto"), {})
+            auto = compiled({key: a[key] if key == KERNELS else "auto" for key in (*a, *b)}, {})
     shared = auto.planner.decisions(priced=False) if auto else []
     first = side(a, shared)
     # What A pins is not held for B: a side that does not name a choice has it as it would be without `ab`.

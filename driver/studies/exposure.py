@@ -15,7 +15,6 @@ from tilewright.base.arrays import Array, Ints, sum_by
 from tilewright.low.program import Call, Copy, DramExchange, Exchange, Label, Passes, TileProgram, written
 from tilewright.machine.description import Machine
 from tilewright.machine.pricing import SAVED_LAUNCHES, ErrorSource
-from tilewright.running.result import Result
 from tilewright.runtime.profile.profile import Profile
 from tilewright.runtime.timing.charges import Charges, Work
 from tilewright.runtime.timing.engines import time_program
@@ -129,8 +128,10 @@ def _variants(step: Call | Copy, last: Passes) -> Counter[Call | Copy | None]:
     return found
 
 
-def exposure_of(program: TileProgram, result: Result, calls: Mapping[int, LongestCalls] | None = None) -> Exposure:
-    profile, machine, labels = result.profile, program.machine, program.labels
+def exposure_of(
+    program: TileProgram, profile: Profile, counted: Counted, calls: Mapping[int, LongestCalls] | None = None
+) -> Exposure:
+    machine, labels, total = program.machine, program.labels, profile.cycles or 0
     calls = longest_calls(program) if calls is None else calls
     path = profile.path
     lengths, is_call, is_sync = path["end"] - path["start"], path["kind"] == COMPUTE, path["kind"] == SYNC
@@ -158,8 +159,8 @@ def exposure_of(program: TileProgram, result: Result, calls: Mapping[int, Longes
             whole = Piece(SYNCS, 0, op, label, own, variant, fused, calls[number].size)
             pieces += _shared_out(machine, whole, sources, count, launches[number], computing[number])
     small = profile.spans["count"].sum() <= MOST_RETIMED_SPANS
-    retime = partial(_retimed, program, result.counted, result.cycles) if small else None
-    return Exposure(machine, result.cycles, [*pieces, *_starts(machine, pieces)], anywhere, retime)
+    retime = partial(_retimed, program, counted, total) if small else None
+    return Exposure(machine, total, [*pieces, *_starts(machine, pieces)], anywhere, retime)
 
 
 def kernel_pieces(machine: Machine, sources: Mapping[ErrorSource, float], name: str, size: int) -> list[Piece]:
@@ -217,12 +218,12 @@ def _methods(program: TileProgram, profile: Profile) -> Iterator[tuple[str, str]
 
 
 def _starts(machine: Machine, pieces: Sequence[Piece]) -> Iterator[Piece]:
-    """The simulator runs one program, where a vendor's library starts one for each op or fusion."""
+    """Of a machine whose file has no runtime, though a vendor's library starts a program for each op or fusion."""
     calls: dict[str, list[tuple[int, Piece]]] = defaultdict(list)
     for piece in pieces:
         if piece.step and piece.step.kind == "compute" and piece.source.aspect == "work" and not piece.fused:
             calls[piece.op].append((piece.step.passes, piece))
-    if machine.fidelity and machine.fidelity.op_cycles:
+    if machine.fidelity and machine.fidelity.op_cycles and not machine.runtime:
         for own in calls.values():
             runs, first = min(passes for passes, _ in own), own[0][1]
             yield first._replace(source=PROGRAMS, cycles=runs * machine.fidelity.op_cycles, busy=0)

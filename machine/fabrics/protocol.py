@@ -98,13 +98,26 @@ class Shuffle(NamedTuple):
     is_uneven: Any = False
 
 
+class Waiting(NamedTuple):
+    """A core spends `request_cycles` on each request, and `wait_cycles` on a barrier after so many `in_flight`."""
+
+    in_flight: int = 0
+    wait_cycles: int = 0
+    request_cycles: int = 0
+
+
 class BankAccess(NamedTuple):
-    """Tiles that read from the banks, or write to them. Each row of `tiles` shares the `requests` of one shard."""
+    """Tiles that read from the banks, or write to them. Each row of `tiles` shares the `requests` of one shard.
+
+    For an array in SRAM, the tiles that are its `holders` take the place of the banks.
+    """
 
     tiles: Ints
     requests: Requests
     writes: bool
     network: int
+    holders: Ints | None = None
+    waiting: Waiting = Waiting()
 
 
 class Colours(NamedTuple):

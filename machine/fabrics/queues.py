@@ -34,6 +34,10 @@ class Clocks(NamedTuple):
     def after(self, cycles: int) -> "Clocks":
         return Clocks(self.first + cycles, self.last + cycles)
 
+    def towards(self, other: "Clocks", parts: int) -> "Clocks":
+        """After the first of so many equal parts of the time until `other`."""
+        return Clocks(*(own + (later - own) // parts for own, later in zip(self, other, strict=True)))
+
     def until(self, other: "Clocks") -> "Clocks":
         return Clocks(max(self.first, other.first), max(self.last, other.last))
 

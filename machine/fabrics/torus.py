@@ -86,7 +86,10 @@ class TorusFabric(TorusFigures, frozen=True, kw_only=True, tag="torus"):
     def dram_cost(self, extent: Extent, dram: Dram, accesses: Sequence[BankAccess]) -> MoveCost:
         networks = networks_of(self, extent, dram)
         stages = [(stage, turn > 0) for each in accesses for turn, stage in enumerate(networks.access(each)[0])]
-        return _queued([networks.load(flows, forwards, forwards) for flows, forwards in stages])
+        loads = list[Load]()
+        for flows, is_second in stages:
+            loads.append(networks.load(flows, is_second, is_second and len(loads[-1].resources) > 0))
+        return _queued(loads)
 
 
 def _queued(loads: Sequence[Load]) -> MoveCost:

@@ -13,7 +13,7 @@ from msgspec import Meta
 from tilewright.base.arrays import Ints, most
 from tilewright.base.lazy import lazy
 from tilewright.machine.dram import MOST_BANKS, Dram
-from tilewright.machine.fabrics.protocol import BankAccess, Extent, FabricTable
+from tilewright.machine.fabrics.protocol import BankAccess, Extent, FabricTable, Waiting
 from tilewright.machine.fabrics.queues import Load
 from tilewright.machine.fields import Positive, Rate, Whole
 
@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from tilewright.machine.torus_crossings import Network
 
 Side = Annotated[int, Meta(gt=0, le=24)]
+AT_ONCE = Waiting()
 
 
 class TorusFigures(FabricTable, frozen=True, kw_only=True):
@@ -100,42 +101,57 @@ class Networks:
         return Load(resources, loads[resources], own, arrived - busiest, replied - arrived, between_tiles, forwards)
 
     def writes(
-        self, senders: Ints, receivers: Ints, size: Ints, count: Ints, network: int, linked: bool = True
+        self,
+        senders: Ints,
+        receivers: Ints,
+        size: Ints,
+        count: Ints,
+        network: int,
+        waiting: Waiting = AT_ONCE,
+        linked: bool = True,
     ) -> Crossings:
         """`count` requests of `size` bytes in all, from each sender to its row of `receivers`.
 
         A multicast reserves its tree by a round trip to the far corner: once if it is `linked`, else for each packet.
         """
-        return self._crossings(network, (senders, receivers, size, count), False, linked)
+        return self._crossings(network, (senders, receivers, size, count), False, linked, waiting)
 
-    def reads(self, sources: Ints, readers: Ints, size: Ints, count: Ints, network: int) -> Crossings:
+    def reads(
+        self, sources: Ints, readers: Ints, size: Ints, count: Ints, network: int, waiting: Waiting = AT_ONCE
+    ) -> Crossings:
         """A request and its reply go the same way round. Requests are too small to load the links."""
-        return self._crossings(network, (sources, readers[:, None], size, count), True, True)
+        return self._crossings(network, (sources, readers[:, None], size, count), True, True, waiting)
 
     def access(self, access: BankAccess) -> tuple[list[Crossings], Ints]:
         """The flows to or from the banks, with the shard of each. Of the tiles that share a shard to read, the first
         reads it and then multicasts it, which is a second stage.
         """
-        tiles, (count, size), writes, network = access
-        shard, bank = np.nonzero(count)
-        amounts = size[shard, bank], count[shard, bank], network
+        tiles, (count, size), writes, network, holders, waiting = access
+        ends = self.tiles + np.arange(count.shape[1]) if holders is None else holders
+        shard, bank = np.nonzero((count > 0) & (ends != tiles[:, :1]))  # what a tile holds itself does not travel
+        amounts = size[shard, bank], count[shard, bank], network, waiting
         if writes:
-            return [self.writes(tiles[shard, 0], self.tiles + bank[:, None], *amounts)], shard
-        stages = [self.reads(self.tiles + bank, tiles[shard, 0], *amounts)]
+            return [self.writes(tiles[shard, 0], ends[bank, None], *amounts)], shard
+        stages = [self.reads(ends[bank], tiles[shard, 0], *amounts)]
         if tiles.shape[1] > 1:
             stages.append(self.writes(tiles[:, 0], tiles[:, 1:], size.sum(axis=1), np.sign(count.sum(axis=1)), network))
         return stages, shard
 
-    def _crossings(self, network: int, flows: Sequence[Ints], reads: bool, linked: bool) -> Crossings:
+    def _crossings(self, network: int, flows: Sequence[Ints], reads: bool, linked: bool, waiting: Waiting) -> Crossings:
         columns = [np.ascontiguousarray(column, np.int64) for column in flows]
-        resources, cycles, delays = _compiled().crossings(self._tables[network], *columns, reads, linked)
+        resources, cycles, delays = _compiled().crossings(
+            self._tables[network], *columns, reads, linked, np.array(waiting)
+        )
         return Crossings(resources, cycles, delays[0], delays[1], delays[2], columns[2])
 
     @lazy
     def _tables(self) -> list["Network"]:
         fabric, dram = self._fabric, self._dram
         delays = [fabric.hop_cycles, fabric.end_cycles, fabric.packet_bytes, fabric.write_issue_cycles]
-        delays += [fabric.read_issue_cycles, dram.latency_cycles if dram else 0]
+        delays += [
+            fabric.read_issue_cycles,
+            *((dram.latency_cycles, dram.read_cycles, dram.write_cycles) if dram else (0, 0, 0)),
+        ]
         rates = [fabric.bytes_per_cycle, fabric.write_bytes_per_cycle, fabric.read_bytes_per_cycle]
         rates += [dram.bytes_per_cycle if dram else 0, fabric.acknowledge_cycles]
         tables = []

@@ -2,8 +2,7 @@
 
 import math
 from collections.abc import Hashable, Sequence
-from functools import lru_cache, reduce
-from typing import NamedTuple
+from functools import lru_cache
 
 import numpy as np
 from msgspec.structs import replace
@@ -11,9 +10,9 @@ from msgspec.structs import replace
 from tilewright.base.arrays import Ints
 from tilewright.base.cursors import Shift
 from tilewright.machine.description import Machine
-from tilewright.machine.dram import Paged, Window, requests
 from tilewright.machine.fabrics.protocol import BankAccess, Hops, MoveCost
 from tilewright.machine.fabrics.queues import Load
+from tilewright.machine.paging import Asking, bank_accesses
 from tilewright.machine.pricing import Price, copy_price, expected_price, price
 from tilewright.mid.ir.layout import Layout, Partition, largest_shard
 from tilewright.mid.ir.steps import Chain, Cost, Dma, Move, Paging, Relay, Step, Tensor
@@ -60,35 +59,22 @@ def loads_of(machine: Machine, step: Step) -> tuple[Load, ...]:
     return ()
 
 
-class _Access(NamedTuple):
-    """All that the price of a `Paging` depends on."""
-
-    array: Paged
-    window: Window
-    shards: Partition
-    writes: bool
-    network: int
-    scattered: bool
-
-
-def _at_rest(part: Paging) -> _Access:
+def _at_rest(part: Paging) -> tuple[Asking, Partition]:
     """A window that moves may begin in an image's padding, where it reads less than in any later pass."""
     moved = {axis for _, axis, _ in part.window.moves}
     corner = tuple(max(place, 0) if axis in moved else place for axis, place in enumerate(part.window.corner))
-    array, window = replace(part.array.paged, name=""), replace(part.window, moves=(), slices=(), corner=corner)
-    return _Access(array, window, part.tensor.partition, part.writes, part.network, bool(part.indexings))
+    asking, window = part.asking, replace(part.window, moves=(), slices=(), corner=corner)
+    return asking._replace(array=replace(asking.array, name=""), window=window), part.tensor.partition
 
 
 @lru_cache(maxsize=1 << 12)
-def _dram_cost(machine: Machine, *parts: _Access) -> tuple[MoveCost, int]:
+def _dram_cost(machine: Machine, *parts: tuple[Asking, Partition]) -> tuple[MoveCost, int]:
     """The cost in the fabric, and the cycles of the busiest bank."""
-    dram = machine.dram
+    dram, accesses = machine.dram, list[BankAccess]()
     assert dram
-    accesses = []
-    for array, window, shards, writes, network, scattered in parts:
-        asked = requests(dram, array, window, shards.origins(), shards.extents(), {}, scattered)
-        accesses.append(BankAccess(shards.tiles, asked, writes, network))
-    busiest = reduce(np.add, [each.requests.bytes.sum(axis=0) for each in accesses]).max()
+    for asking, shards in parts:
+        accesses += bank_accesses(machine, asking, shards.tiles, shards.origins(), shards.extents(), {})
+    busiest = np.max(sum(each.requests.bytes.sum(axis=0) for each in accesses if each.holders is None))
     return machine.fabric.dram_cost(machine.grid, dram, accesses), math.ceil(busiest / dram.bytes_per_cycle)
 
 

@@ -8,7 +8,7 @@ from tilewright.base.tokens import Start, Wait
 from tilewright.machine.description import Machine
 from tilewright.machine.fabrics.queues import Clocks, Queues
 from tilewright.mid.cost.costs import loads_of
-from tilewright.mid.ir.steps import Compute, Repeat, Statement, Step, Tensor, each_step
+from tilewright.mid.ir.steps import Compute, Dma, Launch, Repeat, Statement, Step, Tensor, each_step
 
 
 def with_sends_overlapped(steps: Sequence[Statement], machine: Machine) -> tuple[Statement, ...]:
@@ -47,6 +47,8 @@ class _Timeline:
         self._unanswered: list[tuple[int, Clocks]] = []
         # Where no loads are listed, transfers between tiles follow one another, and so do those of DRAM.
         self._free = {False: 0, True: 0}
+        self._stream: tuple[int, Clocks, Clocks] | None = None  # what the next call works on: its start and its end
+        self._began, self._first_piece = dict[str, Clocks](), self._now
 
     def play(self, block: Sequence[Statement], number: int = 0, weight: int = 1) -> int:
         """Counts the block `weight` times, with its steps numbered from `number` on. Gives the next number."""
@@ -60,21 +62,49 @@ class _Timeline:
                 starter, arrived, sent = self._flights[step.token]
                 if step.until == "sent":  # which `with_sends_overlapped` puts off until after the calls
                     self._unanswered.append((starter, sent))
+                elif step.until == "first word" and self._machine.dispatcher:
+                    self._stream = starter, self._began[step.token], arrived
                 else:
                     self._advance(starter, arrived, weight)
             else:
+                while self._unanswered and isinstance(step, Start | Launch):
+                    self._advance(*self._unanswered.pop(), weight)
                 if isinstance(step, Start):
-                    while self._unanswered:
-                        self._advance(*self._unanswered.pop(), weight)
+                    self._began[step.token] = self._now
                     self._flights[step.token] = number, *self._serve(step)
+                elif isinstance(step, Launch):
+                    self._launch(step, number, weight)
                 else:
-                    self._advance(number, self._now.after(step.cost.compute), weight)
+                    self._call(step, number, weight)
                 number += 1
         return number
 
+    def _launch(self, step: Launch, number: int, weight: int) -> None:
+        assert self._machine.runtime
+        starts = self._machine.runtime.starts(len(step.tiles)) + self._machine.runtime.gap_cycles + self._now.last
+        self._advance(number, Clocks(int(starts[0]), int(starts[-1])), weight)
+
+    def _call(self, step: Step, number: int, weight: int) -> None:
+        """In pieces, it begins with the first that arrives, and ends a piece after the last."""
+        cycles, pieces, begins = step.cost.compute, step.pieces if isinstance(step, Compute) else 1, self._now
+        if self._stream:
+            (starter, began, arrived), self._stream = self._stream, None
+            begins = begins.until(began.towards(arrived, pieces))
+            self._advance(starter, begins.until(arrived.after(cycles // pieces - cycles)), weight)
+        self._first_piece = begins.after(cycles // pieces)
+        self._advance(number, self._now.after(cycles), weight)
+
     def _serve(self, step: Step) -> tuple[Clocks, Clocks]:
-        if loads := loads_of(self._machine, step):
+        if (loads := loads_of(self._machine, step)) and isinstance(step, Dma) and step.pieces > 1:
+            early, (_, done) = self._first_piece, self._queues.serve(loads, self._first_piece)
+            last_piece = Clocks(
+                *(now + (end - start) // step.pieces for now, start, end in zip(self._now, early, done, strict=True))
+            )
+            return done.until(last_piece), done.until(last_piece)
+        if loads:
             return self._queues.serve(loads, self._now)
+        if not max(step.cost):
+            return self._now, self._now
         is_dram = step.cost.dram > 0
         self._free[is_dram] = end = max(self._free[is_dram], self._now.last) + max(step.cost)
         return Clocks(end, end), self._now
@@ -99,3 +129,8 @@ def exposed(steps: Sequence[Statement], machine: Machine) -> list[int]:
 
 def estimate(steps: Sequence[Statement], machine: Machine) -> int:
     return sum(cycles * passes for cycles, (_, passes) in zip(exposed(steps, machine), each_step(steps), strict=True))
+
+
+def whole_run(machine: Machine, cycles: int) -> int:
+    """Of steps that take so many. A resident program has its launch, and the first of a runtime's has no gap."""
+    return max(cycles - machine.dispatcher.gap_cycles, 0) if machine.dispatcher else cycles + machine.launch_cycles

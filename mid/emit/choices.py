@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, TypeAlias
 from tilewright.base.decisions import Origin
 from tilewright.base.errors import listing
 from tilewright.mid.cost.quotes import Quote, Ranking, Stake, Tariff
-from tilewright.mid.emit.constraints import Constraint, Violation
+from tilewright.mid.emit.constraints import KERNELS, Constraint, Violation
 
 Fault: TypeAlias = Callable[[str], str | None]
 ILLEGAL, PINNABLE, OPEN = range(3)
@@ -144,6 +144,11 @@ class Chooser:
             self.firm[key] = chosen
         self._branches, self._last = question.branches, chosen
         return chosen
+
+    @property
+    def kernels(self) -> str:
+        """Whose kernels the plan has. Without a runtime, they are all our own."""
+        return asked.value if (asked := self.constraints.get(KERNELS)) else "custom"
 
     def expected(self, key: str) -> str | None:
         """The answer that a decision has had, or is constrained to have."""

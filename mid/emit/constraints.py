@@ -22,10 +22,19 @@ GENERAL = {
     "partials": ("auto", *(name for name, format in FORMATS.items() if format.is_float and not format.is_for_products)),
     "attention": ("auto", "plain", "flash"),
     "norms": ("auto", "plain", "kernel"),
+    "memory": ("auto", "dram", "sram", "sram-interleaved"),
+    "phases": ("auto", "1", "2", "3", "4"),
+    "kernels": ("auto", "library", "stock", "custom"),
 }
-AREA = "area"  # the one decision that belongs to no value
+AREA, KERNELS = "area", "kernels"  # the decisions that belong to no value
 NO_SUCH_DECISION, NO_SUCH_EPILOGUE = "there is no such decision", "there is no such epilogue"
-_PROBLEMS = {"fusion": "is not a way to fuse", "partials": "names no type for partial sums"}
+_PROBLEMS = {
+    "fusion": "is not a way to fuse",
+    "partials": "names no type for partial sums",
+    "memory": "names no memory",
+    "phases": "is no number of phases",
+    KERNELS: "names no set of kernels",
+}
 
 
 class Constraint(NamedTuple):
@@ -76,7 +85,7 @@ class Constraints:
                 if (value := entries[choice]) not in GENERAL[choice]:
                     problem = _PROBLEMS.get(choice, "names no method")
                     raise Error(f"`{choice}={value}` {problem}", help=suggest(value, GENERAL[choice], "valid values"))
-                meant = (key for key in known if key.endswith(f".{choice}") or kinds.get(key) == choice)
+                meant = (key for key in known if f".{key}".endswith(f".{choice}") or kinds.get(key) == choice)
                 constraints |= dict.fromkeys(meant, Constraint(value, origin, general=True))
             skipped = {*GENERAL, *(self.unknown_entries(known) if origin == "recipe" else ())}
             constraints |= {

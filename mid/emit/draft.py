@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, TypeAlias
 
 from msgspec import Struct, structs
 
@@ -14,16 +14,16 @@ from tilewright.base.dtypes import I32, DType
 from tilewright.base.tokens import Wait
 from tilewright.frontend.graph.ir import Idiom, Node, Value
 from tilewright.machine.description import Machine
-from tilewright.machine.dram import Window
+from tilewright.machine.dram import Banking, Window
 from tilewright.machine.fabrics.protocol import MoveCost
 from tilewright.mid.cost import costs
 from tilewright.mid.cost.quotes import Quote, Tariff
 from tilewright.mid.emit.choices import Chooser
-from tilewright.mid.emit.homes import Home, choose_home, default_layout, home_in_dram
+from tilewright.mid.emit.homes import Home, choose_home, default_layout, home_in_array
 from tilewright.mid.emit.names import Names
-from tilewright.mid.emit.paging import READS, WRITES, choose_memory, expects_dram, in_dram
+from tilewright.mid.emit.paging import READS, WRITES, choose_memory, expects_dram, new_array
 from tilewright.mid.emit.routes import Router
-from tilewright.mid.emit.strides import as_it_lies, keeps_blocks, skips_columns, whole_window, window_on
+from tilewright.mid.emit.strides import as_it_lies, direct_window, keeps_blocks, whole_window, window_on
 from tilewright.mid.ir.layout import Layout, Owners, Partition, split
 from tilewright.mid.ir.steps import (
     Chain,
@@ -31,6 +31,7 @@ from tilewright.mid.ir.steps import (
     Cost,
     Delivery,
     Dma,
+    Launch,
     Load,
     Move,
     Paging,
@@ -53,6 +54,10 @@ class Placed(Struct, frozen=True):
     tensor: Tensor
     ops: ShapeOps = ()
     cast: Node | None = None
+
+
+# Gives one of so many parts of a transfer the pace of a library's reader or writer.
+Pacer: TypeAlias = Callable[[Paging, int], Paging]
 
 
 @dataclass
@@ -80,6 +85,7 @@ class Draft:
         self.names = names
         self.passes = passes  # how often its steps run
         self.buffers = 1  # for each block that comes from DRAM
+        self.pacer: Pacer | None = None  # of the library's program that is being drafted
         self.head: Node | None = None  # the op that is being drafted, and those that could be its epilogue
         self.followers: Sequence[Node] = ()
         self._router = Router(machine, chooser, names, self.passes)
@@ -99,7 +105,11 @@ class Draft:
         return self.chooser.tariff._replace(byte=self.chooser.tariff.byte / max(self.passes, 1))
 
     def choose(
-        self, key: str, options: Sequence[str] | Callable[[], Sequence[str]], quote: Callable[[], Quote], **rest: Any
+        self,
+        key: str,
+        options: Sequence[str] | Callable[[], Sequence[str]],
+        quote: Callable[[], Quote] | None,
+        **rest: Any,
     ) -> str:
         """As the chooser's `decide`, for options that are quoted by the pass."""
         return self.chooser.decide(key, options, quote=quote, passes=self.passes, **rest)
@@ -112,12 +122,14 @@ class Draft:
     def is_paged(self, base: Value) -> bool:
         """Whether a stored value lies in DRAM, or is likely to be put there."""
         if placed := self.placed.get(base):
-            return bool(placed.tensor.in_dram)
+            return bool(placed.tensor.banking)
         return expects_dram(self.site, self.machine, self.chooser, base)
 
-    def array(self, name: str, dtype: DType, shape: Shape, holds: Content | None = None) -> Tensor:
-        """A new tensor in DRAM."""
-        return in_dram(self.names.fresh(name), dtype, shape, holds=holds)
+    def array(
+        self, name: str, dtype: DType, shape: Shape, holds: Content | None = None, banking: Banking = "interleaved"
+    ) -> Tensor:
+        """A new array, by default in DRAM."""
+        return new_array(self.names.fresh(name), dtype, shape, (), holds, banking)
 
     def scratch(self, name: str, words: int, owners: Owners) -> Tensor:
         """Working memory of a kernel."""
@@ -128,20 +140,28 @@ class Draft:
         """The draft that fetches a value, and the value as ops of one that this draft knows."""
         return self, value, ()
 
-    def locate(self, value: Value, in_dram: bool = False) -> Placed | None:
+    def locate(self, value: Value, or_array: bool = False) -> Placed | None:
         """None for what the host provides, until someone has fetched it, and by default for what no tile holds."""
         base, ops = self.site.resolve(value)
-        if (placed := self.placed.get(base)) is None or (placed.tensor.in_dram and not in_dram):
+        if (placed := self.placed.get(base)) is None or (placed.tensor.banking and not or_array):
             return None
         return Placed(placed.tensor, placed.ops + ops, placed.cast)
 
-    def locate_in_dram(self, value: Value, sharded: bool = False) -> Placed | None:
-        """If it is there, or is for the host to load and is to go there."""
+    def locate_array(self, value: Value, sharded: bool = False) -> Placed | None:
+        """If its pages can be asked for, or it is for the host to load and is to be an array."""
         base = self.site.resolve(value)[0]
-        if base not in self.placed and choose_memory(self.site, self.machine, self.chooser, base):
-            self._settle(home_in_dram(self.site, base, sharded))
-        placed = self.locate(value, in_dram=True)
-        return placed if placed and placed.tensor.in_dram else None
+        if base not in self.placed and (banking := choose_memory(self.site, self.machine, self.chooser, base)):
+            self.settle(home_in_array(self.site, base, banking, sharded, self._may_tie))
+        placed = self.locate(value, or_array=True)
+        return placed if placed and (placed.tensor.banking or self._is_lent(placed)) else None
+
+    @property
+    def _may_tie(self) -> bool:
+        return self.chooser.kernels == "custom"
+
+    def _is_lent(self, placed: Placed) -> bool:
+        """Whether a library's reader can ask the tiles that hold its shards for their pages."""
+        return bool(self.pacer and placed.tensor.sharding and not placed.cast)
 
     def tied(self, value: Value) -> Placed | None:
         """A constant as ops of the table that it is the transpose of, if that has its place."""
@@ -174,6 +194,9 @@ class Draft:
             fetched = self.tensor(name, placed.cast.result.dtype, layout, holds)
             kernel = one_stage(placed.cast.record.routine(placed.cast.attrs), 1, fetched.dtype)
             self._pending.casts.append(self._call(kernel, [operand], [fetched], layout, [placed.cast]))
+        elif self._is_lent(placed) and (window := direct_window(source, ops, layout.partition)):
+            is_in_place = source.layout == layout and window == whole_window(source)
+            fetched = source if is_in_place else self._read(source, window, layout, name, holds)
         else:
             fetched = self._bring(source, ops, layout, name, route, may_relay, holds)
         self.fetched[request] = fetched
@@ -221,9 +244,17 @@ class Draft:
         return self.converted(source, self.tensor(name, dtype, source.layout))
 
     def start_dma(self, parts: Sequence[Paging], nodes: Sequence[Node]) -> str:
+        if self.pacer:
+            parts = [part if part.pace else self.pacer(part, len(parts)) for part in parts]
         step = Dma(tuple(parts), nodes=self.site.members(nodes), cost=costs.dram_cost(self.machine, parts))
         self._steps.append(replace(step, token=step.writes[0].name))
         return step.writes[0].name
+
+    def launch(self, name: str, nodes: Sequence[Node], pacer: Pacer | None = None) -> None:
+        """What is drafted from here on is another program. `with_programs` finds its tiles."""
+        self.flush(nodes)
+        self._steps.append(Launch(name, (), nodes=self.site.members(nodes)))
+        self.pacer = pacer
 
     def chain(self, chain: Chain) -> None:
         """It runs right before the next kernel, which ends it."""
@@ -300,10 +331,11 @@ class Draft:
         self._steps = [*outside, Repeat(index, count, tuple(self._steps))] if count else outside
 
     def _load(self, value: Value, ops: ShapeOps, wanted: Layout, rearranges: bool = False) -> Placed:
-        return self._settle(choose_home(self.site, self.machine, self.chooser, value, ops, wanted, rearranges))
+        return self.settle(choose_home(self.site, self.machine, self.chooser, value, ops, wanted, rearranges))
 
-    def _settle(self, home: Home) -> Placed:
-        if home.load.tensor.in_dram and (tied := self.tied(home.load.value)) and tied.tensor.in_dram:
+    def settle(self, home: Home) -> Placed:
+        """Has the host load a value."""
+        if self._may_tie and home.load.tensor.banking and (tied := self.tied(home.load.value)) and tied.tensor.banking:
             return self.placed.setdefault(home.load.value, tied)
         tensor = structs.replace(home.load.tensor, name=self.names.fresh(home.load.tensor.name))
         self.loads.append(structs.replace(home.load, tensor=tensor))
@@ -317,7 +349,7 @@ class Draft:
 
     def _movable(self, source: Tensor, ops: ShapeOps) -> tuple[Tensor, ShapeOps]:
         """A move takes plain elements from tiles. Gives those, and the ops that remain."""
-        if source.in_dram:
+        if source.banking:
             window, shape, rest = as_it_lies(source, ops)
             layout = default_layout(shape, self.machine, source.dtype)
             if not keeps_blocks(source, window, layout.partition):
@@ -338,12 +370,10 @@ class Draft:
         may_relay: bool = False,
         holds: Content | None = None,
     ) -> Tensor:
-        if source.in_dram or source.dtype.format.block:
-            window = window_on(source, ops)
-            is_direct = window and keeps_blocks(source, window, layout.partition) and not skips_columns(source, window)
-            if source.in_dram and window and is_direct:
+        if source.banking or source.dtype.format.block:
+            if source.banking and (window := direct_window(source, ops, layout.partition)):
                 return self._read(source, window, layout, name, holds)
-            if source.in_dram or window != whole_window(source) or source.partition != layout.partition:
+            if source.banking or window_on(source, ops) != whole_window(source) or source.partition != layout.partition:
                 source, ops = self._movable(source, ops)
             else:
                 return source

@@ -50,6 +50,7 @@ class OpenKernel:
     arguments: Ints | None = None
     shift: Shift | None = None
     writes_panels: bool = False
+    overwrites: Tensor | None = None  # an operand, whose memory the last result takes if their types agree
     afterwards: Callable[[], None] | None = None
 
     def read(self, tensor: Tensor) -> Input:
@@ -85,6 +86,8 @@ class OpenKernel:
             if any(reader not in self.nodes for reader in draft.site[value].readers):
                 panel = draft.machine.panel(value.dtype) if self.writes_panels else self._panel(value.dtype)
                 tensor = draft.tensor(value.name, value.dtype, Layout(self.domain.partition, panel))
+                if self.overwrites and self.overwrites.dtype == value.dtype and value is self.nodes[-1].result:
+                    tensor = self.overwrites
                 self.stored[self.probes[value].result], draft.placed[value] = tensor, Placed(tensor, space)
         kernel, results = Kernel(tuple(self.stages), tuple(self.stored)), tuple(self.stored.values())
         extras: dict[str, Any] = {"arguments": self.arguments, "scratch": self.scratch, "shift": self.shift}
@@ -126,14 +129,31 @@ def choose_epilogue(
     kernel: OpenKernel, followers: Sequence[Node], strategies: Mapping[str, Strategy], refusals: Mapping[Node, str]
 ) -> int:
     """Attaches some of the ops that follow, and says how many. `refusals` has reasons against some of them."""
-    chooser, key = kernel.draft.chooser, f"{kernel.nodes[0].result.name}.fusion"
-    if not followers and not (key in chooser.constraints and chooser.constraints[key].insists):
-        return 0
-    chains: dict[str, Sequence[Node]] = {"off": ()}
-    spaces, rejected, free, fault = [], {}, ["off"], None
     if kernel.arguments is not None:
         text = "`{}` and its producer would each need the call's arguments"
         refusals = {**refusals, **{n: text.format(n.result.name) for n in followers if n.family == "selection"}}
+    attached = decide_epilogue(kernel, followers, strategies, refusals)
+    for node, space in attached.items():
+        attach = strategies[node.family].attach
+        assert attach
+        attach(kernel, node, space)
+        kernel.draft.chooser.settle(f"{node.result.name}.fusion")
+    return len(attached)
+
+
+def decide_epilogue(
+    kernel: OpenKernel,
+    followers: Sequence[Node],
+    strategies: Mapping[str, Strategy],
+    refusals: Mapping[Node, str],
+    usual: int | None = None,
+) -> dict[Node, ShapeOps]:
+    """The ops to attach, with how each sees the domain. If some number is `usual`, the search takes no other."""
+    chooser, key = kernel.draft.chooser, f"{kernel.nodes[0].result.name}.fusion"
+    if not followers and not (key in chooser.constraints and chooser.constraints[key].insists):
+        return {}
+    chains: dict[str, Sequence[Node]] = {"off": ()}
+    spaces, rejected, free, fault = [], {}, ["off"], None
     seen = follower_spaces(kernel.draft.site, kernel.spaces, kernel.domain, followers, strategies, refusals)
     for length, (space, own_fault) in enumerate(seen, start=1):
         spaces.append(space)
@@ -151,17 +171,12 @@ def choose_epilogue(
         key,
         list(chains),
         rejected=rejected,
-        modes={"auto": free[::-1], "force": forced[::-1]},
+        modes={"auto": free[::-1] if usual is None else free[: usual + 1][-1:], "force": forced[::-1]},
         fault=lambda text: "no op can be attached here" if text == "force" else NO_SUCH_EPILOGUE,
         quote=partial(_quote, kernel, tuple(map(len, chains.values()))) if _is_quotable(kernel, followers) else None,
         passes=kernel.draft.passes,
     )
-    for node, space in zip(chains[chosen], spaces, strict=False):
-        attach = strategies[node.family].attach
-        assert attach
-        attach(kernel, node, space)
-        chooser.settle(f"{node.result.name}.fusion")
-    return len(chains[chosen])
+    return dict(zip(chains[chosen], spaces, strict=False))
 
 
 def _is_quotable(kernel: OpenKernel, followers: Sequence[Node]) -> bool:

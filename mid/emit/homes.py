@@ -13,10 +13,11 @@ from tilewright.base.cursors import Cursor
 from tilewright.base.dtypes import F32, DType
 from tilewright.frontend.graph.ir import Node, Value
 from tilewright.machine.description import Machine
+from tilewright.machine.dram import Banking
 from tilewright.mid.cost import rough
 from tilewright.mid.cost.quotes import Quote
 from tilewright.mid.emit.choices import Chooser
-from tilewright.mid.emit.paging import choose_memory, in_dram
+from tilewright.mid.emit.paging import choose_memory, new_array
 from tilewright.mid.emit.strides import keeps_blocks, window_on
 from tilewright.mid.ir import grids
 from tilewright.mid.ir.layout import SHORTEST_RUN, Layout, even, first_replica, largest_shard, spread
@@ -70,8 +71,8 @@ def choose_home(
     site: Site, machine: Machine, chooser: Chooser, value: Value, ops: ShapeOps, wanted: Layout, rearranges: bool
 ) -> Home:
     """For a value that is first wanted as `ops` of it in `wanted`. Unless it `rearranges`, the host only reshapes."""
-    if choose_memory(site, machine, chooser, value):
-        return home_in_dram(site, value)
+    if banking := choose_memory(site, machine, chooser, value):
+        return home_in_array(site, value, banking, may_tie=chooser.kernels == "custom")
     (stored, back), (view, remaining) = _as_packed(site, value), compose(value.shape, ops)
     is_direct = not remaining and (view.is_reshape or (rearranges and view.is_one_to_one))
     if stored.tensor.dtype.format.block:
@@ -88,21 +89,21 @@ def choose_home(
         home = _choose_storage(site, machine, chooser, stored, wanted)
         if not view.is_reshape and (inverse := view.inverse(view.shape)):
             stored, back = replace(stored, ops=ops), inverse.as_ops
-    return Home(replace(stored, tensor=replace(stored.tensor, layout=home, in_dram="")), back)
+    return Home(replace(stored, tensor=replace(stored.tensor, layout=home, banking="")), back)
 
 
-def home_in_dram(site: Site, value: Value, sharded: bool = False) -> Home:
+def home_in_array(site: Site, value: Value, banking: Banking, sharded: bool = False, may_tie: bool = True) -> Home:
     load, back = _as_packed(site, value)
     convolutions = (node for node in site[value].readers if isinstance(node, Node) and node.family == "window")
     if not load.ops and any(value in node.operands[1:] for node in convolutions):
         # Each filter is one row, as its window's few columns would leave most of a page empty.
-        rows = in_dram("", value.dtype, (value.shape[0], math.prod(value.shape[1:]))).layout
+        rows = new_array("", value.dtype, (value.shape[0], math.prod(value.shape[1:]))).layout
         load = replace(load, tensor=replace(load.tensor, layout=rows))
-    elif site[value].tied_rows:  # it is read by rows and by columns
-        load = replace(load, tensor=replace(load.tensor, in_dram="skewed"))
-    elif sharded and not load.ops:
-        load = replace(load, tensor=replace(load.tensor, in_dram="sharded"))
-    return Home(load, back)
+    elif banking != "sram" and may_tie and site[value].tied_rows:  # it is read by rows and by columns
+        banking = "skewed"
+    elif banking != "sram" and sharded and not load.ops:
+        banking = "sharded"
+    return Home(replace(load, tensor=replace(load.tensor, banking=banking)), back)
 
 
 def _as_packed(site: Site, value: Value) -> Home:
@@ -112,7 +113,7 @@ def _as_packed(site: Site, value: Value) -> Home:
     axis = site[value].blocked_axis
     flip: ShapeOps = (swapped(rank),) if axis == -2 else ()
     shape = (*value.shape[:-2], *value.shape[:-3:-1]) if flip else value.shape
-    tensor = in_dram(name, dtype if axis in (-1, -2) else dtype.plain, shape, loops, Content(name, "stored"))
+    tensor = new_array(name, dtype if axis in (-1, -2) else dtype.plain, shape, loops, Content(name, "stored"))
     return Home(
         Load(value, tensor, "constant" if site[value].is_constant else "input", flip), flip or (Reshape(value.shape),)
     )

@@ -45,4 +45,5 @@ def _decide(draft: Draft, idiom: Idiom, strategies: Mapping[str, Strategy]) -> b
     # Runtimes of ONNX compute a spelled-out norm in f32, and models rely on that: in f16, 256 has no square.
     is_f16_norm = idiom.whole.family == "rowwise" and idiom.whole.result.dtype == F16
     modes = {"auto": options[1:]} if is_f16_norm and draft.site.is_imported else {}
+    modes = modes or ({"auto": options[:1]} if draft.chooser.kernels == "stock" else {})
     return draft.chooser.decide(key, options, modes=modes, rounding=True) != PLAIN

@@ -161,6 +161,12 @@ def keeps_blocks(tensor: Tensor, window: Window, partition: Partition) -> bool:
     return ends_well and not any(start % block for start in starts) and not any(step % unit for step in steps)
 
 
+def direct_window(tensor: Tensor, ops: ShapeOps, partition: Partition) -> Window | None:
+    """`ops` of a tensor, if each shard of that can be read as it is."""
+    window = window_on(tensor, ops)
+    return window if window and keeps_blocks(tensor, window, partition) and not skips_columns(tensor, window) else None
+
+
 def moved(window: Window, *moves: tuple[Cursor, int, int]) -> Window:
     """With its block moved further, each time by a cursor's steps along an axis."""
     return replace(window, moves=window.moves + moves)

@@ -13,6 +13,7 @@ from msgspec import Struct
 from tilewright.base.arrays import Ints, Shape, ceil_div
 from tilewright.base.dtypes import DType
 from tilewright.base.lazy import lazy
+from tilewright.machine.dram import Sharding
 from tilewright.ops.blocks import Block, Geometry, geometry
 
 SHORTEST_RUN = 32  # bytes of a row that a spread tensor keeps together, to bound the number of messages
@@ -193,6 +194,16 @@ def spread(partition: Partition, column_grain: int, fixed_axes: int = 0) -> Part
 @lru_cache(maxsize=1 << 10)
 def first_replica(partition: Partition) -> Partition:
     return arranged(partition.cuts, partition.tiles[:, 0])
+
+
+@lru_cache(maxsize=1 << 10)
+def sharding_of(partition: Partition) -> Sharding | None:
+    """Of a matrix that is stored once, in shards of which only the last on each axis may be smaller."""
+    if len(partition.cuts) != 2 or partition.replicas > 1:
+        return None
+    if any((cuts.sizes[:-1] != cuts.largest).any() for cuts in partition.cuts):
+        return None
+    return Sharding(partition.cuts[0].largest, partition.cuts[1].largest, tuple(partition.tiles.ravel().tolist()))
 
 
 class Layout(Struct, frozen=True, cache_hash=True, dict=True):

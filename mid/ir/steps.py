@@ -16,10 +16,11 @@ from tilewright.base.dtypes import DType
 from tilewright.base.tokens import Start, Wait
 from tilewright.frontend.graph.ir import Graph, Idiom, Node, Value
 from tilewright.machine.description import Machine
-from tilewright.machine.dram import Banking, Paged, Window
+from tilewright.machine.dram import Banking, Paged, Sharding, Window
 from tilewright.machine.fabrics.patterns import Pattern, Turns
 from tilewright.machine.fabrics.topology import Topology
-from tilewright.mid.ir.layout import Layout, Partition, bytes_by_tile, largest_shard
+from tilewright.machine.paging import Asking, Pace
+from tilewright.mid.ir.layout import Layout, Partition, bytes_by_tile, largest_shard, sharding_of
 from tilewright.mid.ir.traffic import Traffic
 from tilewright.ops.blocks import Block
 from tilewright.ops.index_map import IndexRule
@@ -40,12 +41,17 @@ class Tensor(Struct, frozen=True):
     layout: Layout
     stack: tuple[tuple[Cursor, int], ...] = ()
     holds: Content | None = None
-    in_dram: Banking | Literal[""] = ""  # then its layout has only its shape
+    banking: Banking | Literal[""] = ""  # of an array of pages, whose layout has only its shape
 
     @property
     def paged(self) -> Paged:
         shape = (*(count for _, count in self.stack), *self.partition.shape)
-        return Paged(self.name, self.dtype, shape, self.in_dram or "interleaved")
+        return Paged(self.name, self.dtype, shape, self.banking or "sram", self.sharding)
+
+    @property
+    def sharding(self) -> Sharding | None:
+        """If it is a matrix in equal shards, whose pages other tiles can find."""
+        return None if self.banking or self.stack else sharding_of(self.partition)
 
     @property
     def partition(self) -> Partition:
@@ -59,10 +65,16 @@ class Tensor(Struct, frozen=True):
     def largest(self) -> Block:
         return largest_shard(self.layout, self.dtype)[0]
 
+    def most_bytes_on(self, machine: Machine) -> int:
+        """Of SRAM, on one tile."""
+        if self.banking == "sram" and machine.dram:
+            return self.paged.bytes_on_a_tile(machine.dram, machine.tile_count)
+        return self.most_bytes
+
     @property
     def most_bytes(self) -> int:
-        """Of SRAM, on one tile."""
-        size = 0 if self.in_dram else largest_shard(self.layout, self.dtype)[1]
+        """Of its largest shard, in all its slices."""
+        size = 0 if self.banking else largest_shard(self.layout, self.dtype)[1]
         return size * self.slices if self.stack else size
 
     def slice_at(self, cursor: Cursor) -> "Tensor":
@@ -76,8 +88,10 @@ class Tensor(Struct, frozen=True):
         sizes: Ints = self.layout.geometry(self.dtype).bytes(self.dtype)
         return sizes
 
-    def bytes_by_tile(self, tile_count: int) -> Ints:
-        return bytes_by_tile(self.layout, self.dtype, tile_count) * (self.slices * (not self.in_dram))
+    def bytes_by_tile(self, machine: Machine) -> Ints:
+        if self.banking:
+            return np.full(machine.tile_count, self.most_bytes_on(machine))
+        return bytes_by_tile(self.layout, self.dtype, machine.tile_count) * self.slices
 
 
 class Delivery(Struct, frozen=True):
@@ -163,7 +177,7 @@ class Compute(_Step):
     """One call on every owner of `domain`, with the integer `arguments` of its shard.
 
     With `turns`, which owners call and with what arguments depends on the pass of a loop. With a `shift`, only the
-    arguments do.
+    arguments do. In several `pieces`, it takes its operands as they arrive, and its results can leave as it goes.
     """
 
     kind: ClassVar[Literal["compute"]] = "compute"
@@ -176,6 +190,7 @@ class Compute(_Step):
     probes: tuple[Probe, ...] = ()
     turns: Turns | None = None
     shift: Shift | None = field(default=None, compare=False)
+    pieces: int = 1
 
     @property
     def reads(self) -> tuple[Tensor, ...]:
@@ -262,9 +277,10 @@ class Indexing(NamedTuple):
 
 
 class Paging(NamedTuple):
-    """The tiles of `tensor` read it from a window on an `array` in DRAM, or write it there.
+    """The tiles of `tensor` read it from a window on an `array`, or write it there.
 
-    Its `indexings` scatter the window's rows over pages. A `pick` moves the window by whole pages.
+    Its `indexings` scatter the window's rows over pages. A `pick` moves the window by whole pages. With a `pace` it is
+    a library's, which can also read a tensor that has a `sharding`.
     """
 
     array: Tensor
@@ -274,6 +290,11 @@ class Paging(NamedTuple):
     network: int = 0
     indexings: tuple[Indexing, ...] = ()
     pick: Indexing | None = None
+    pace: Pace | None = None
+
+    @property
+    def asking(self) -> Asking:
+        return Asking(self.array.paged, self.window, self.writes, self.network, bool(self.indexings), self.pace)
 
     @property
     def indices(self) -> tuple[Indexing, ...]:
@@ -282,8 +303,11 @@ class Paging(NamedTuple):
 
 @dataclass(frozen=True)
 class Dma(_Step, Start):
+    """A write in several `pieces` begins with the first piece of the call before it."""
+
     kind: ClassVar[Literal["move"]] = "move"
     parts: tuple[Paging, ...]
+    pieces: int = 1
 
     @property
     def reads(self) -> tuple[Tensor, ...]:
@@ -296,13 +320,24 @@ class Dma(_Step, Start):
 
 
 @dataclass(frozen=True)
+class Launch(_Step):
+    """The runtime starts a program on some `tiles`, once every tile has finished the one before."""
+
+    kind: ClassVar[Literal["launch"]] = "launch"
+    reads: ClassVar[tuple[Tensor, ...]] = ()
+    writes: ClassVar[tuple[Tensor, ...]] = ()
+    name: str
+    tiles: tuple[int, ...]
+
+
+@dataclass(frozen=True)
 class Repeat:
     index: str
     count: int
     body: tuple["Statement", ...]
 
 
-Step: TypeAlias = Move | Reorder | Compute | Chain | Relay | Dma
+Step: TypeAlias = Move | Reorder | Compute | Chain | Relay | Dma | Launch
 Statement: TypeAlias = Step | Wait | Repeat
 
 
@@ -335,6 +370,8 @@ def step_name(step: Step) -> str:
             return "relay " + " and ".join(dict.fromkeys(tensor.name for tensor in step.writes))
         case Dma():
             return " and ".join(dict.fromkeys(f"{'write' if p.writes else 'read'} {p.array.name}" for p in step.parts))
+        case Launch():
+            return f"launch {step.name}"
         case Reorder():
             return f"reorder {step.delivery.target.name}"
         case Chain():

@@ -14,6 +14,7 @@ from tilewright.mid.ir.steps import (
     Delivery,
     Dma,
     Indexing,
+    Launch,
     Move,
     Paging,
     Relay,
@@ -39,7 +40,7 @@ class Substitution:
 
     def _step(self, step: Statement) -> Statement:
         match step:
-            case Wait():
+            case Wait() | Launch():
                 return step
             case Repeat():
                 return replace(step, body=self.of(step.body))

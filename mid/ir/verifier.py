@@ -71,7 +71,7 @@ def _check_flights(steps: Sequence[Statement], flights: InFlight[tuple[Tensor, .
             _check_flights(step.body, flights, f"the loop over {step.index}")
         else:
             where = f"the step `{step_name(step)}`"
-            flights.enter(isinstance(step, Compute) and step.kernel.streamed, where)
+            flights.enter(isinstance(step, Compute) and (step.kernel.streamed or step.pieces > 1), where)
             for verb, tensors in (("reads", step.reads), ("writes", step.writes)):
                 for lacking, busy in flights.barred(verb == "writes"):
                     for name in {tensor.name for tensor in tensors} & {tensor.name for tensor in busy}:

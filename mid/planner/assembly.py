@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from tilewright.base.errors import InvalidProgram
 from tilewright.frontend.graph.ir import Value
-from tilewright.mid.cost.schedule import with_sends_overlapped
+from tilewright.mid.cost.schedule import whole_run, with_sends_overlapped
 from tilewright.mid.emit.choices import Answers, Chooser
 from tilewright.mid.emit.draft import Placed
 from tilewright.mid.emit.names import Names
@@ -47,7 +47,7 @@ def assemble(search: Search, drafts: Sequence[Drafted]) -> Plan:
             outputs[draft.site.labels.output] = output
     loads = tuple(load for each in drafts for load in each.draft.loads)
     idioms = tuple(idiom for each in drafts for idiom in each.draft.idioms)
-    cycles = sum(each.cycles for each in drafts) + machine.launch_cycles * bool(drafts)
+    cycles = whole_run(machine, sum(each.cycles for each in drafts)) if drafts else 0
     return Plan(
         search.graph.facts.graph, machine, loads, with_sends_overlapped(blocks[0], machine), outputs, cycles, idioms
     )

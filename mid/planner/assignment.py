@@ -9,6 +9,7 @@ import numpy as np
 from tilewright.base.arrays import Ints
 from tilewright.frontend.graph.ir import Value
 from tilewright.mid.cost.quotes import Tariff
+from tilewright.mid.cost.schedule import whole_run
 from tilewright.mid.emit.choices import Answers
 from tilewright.mid.planner.tables import Picks, Row, Table
 from tilewright.mid.sites.graph import SiteGraph
@@ -67,7 +68,7 @@ class Assignment:
         self._peak = int(self.need.max(initial=0))
         pins, entries = (sum(row.breaches[field] for row in rows) for field in (0, 1))
         permanent = sum(row.permanent for row in rows)
-        cycles = sum(row.cycles for row in rows) + (tables[0].machine.launch_cycles if tables else 0)
+        cycles = whole_run(tables[0].machine, sum(row.cycles for row in rows)) if tables else 0
         self.score = Score(pins, entries, self._overflow(self.need, permanent), cycles, permanent)
 
     @classmethod

@@ -16,6 +16,7 @@ from tilewright.mid.emit.tiling.copies import spill
 from tilewright.mid.emit.tiling.passes import finish_chain
 from tilewright.mid.ir.liveness import Lifetime, lifetimes
 from tilewright.mid.ir.steps import Compute, Tensor, each_step
+from tilewright.mid.runtimes import library_of
 from tilewright.mid.sites.site import Site
 from tilewright.mid.strategies import STRATEGIES, structure
 
@@ -38,7 +39,7 @@ class Drafted:
 
     @property
     def permanent_bytes(self) -> int:
-        return self.draft.code_bytes + sum(load.tensor.most_bytes for load in self.draft.loads if load.role != "input")
+        return self.draft.code_bytes + sum(self._size(load.tensor) for load in self.draft.loads if load.role != "input")
 
     @property
     def working_bytes(self) -> int:
@@ -51,22 +52,25 @@ class Drafted:
         for value in site.inputs:
             if value in placed:
                 lives.pop(placed[value].tensor.name, None)
-        most = _peak(lives.values(), lambda tensor: tensor.most_bytes)
+        most = _peak(lives.values(), self._size)
         machine = self.draft.machine
         # The largest shards may lie on different tiles. That is worth finding out for a site that fills a tile.
         if 2 * most > machine.tensor_bytes and machine.tile_count <= LARGE_MACHINE:
-            return _peak(lives.values(), lambda tensor: tensor.bytes_by_tile(machine.tile_count))
+            return _peak(lives.values(), lambda tensor: tensor.bytes_by_tile(machine))
         return most
 
     @property
     def lasting_bytes(self) -> tuple[int, ...]:
         """Of each of the site's `lasting` values."""
         tensors = {value: where.tensor for value, where in self.draft.placed.items()}
-        copied = self.output.most_bytes if self.output and self.draft.steps else 0
+        copied = self._size(self.output) if self.output and self.draft.steps else 0
         return tuple(
-            copied if value is None else tensors[value].most_bytes if value in tensors else 0
+            copied if value is None else self._size(tensors[value]) if value in tensors else 0
             for value in self.draft.site.lasting
         )
+
+    def _size(self, tensor: Tensor) -> int:
+        return tensor.most_bytes_on(self.draft.machine)
 
 
 def _peak(lives: Collection[Lifetime], size: Callable[[Tensor], Any]) -> int:
@@ -80,6 +84,8 @@ def _peak(lives: Collection[Lifetime], size: Callable[[Tensor], Any]) -> int:
 
 def draft_site(site: Site, machine: Machine, placed: Mapping[Value, Placed], chooser: Chooser, names: Names) -> Drafted:
     draft, output = Draft(site, machine, chooser, placed, names, site.passes), None
+    if machine.dispatcher:
+        return Drafted(draft, library_of(machine).draft_site(draft))
     if site.kind == "chain":
         _draft_chain(draft, site)
     elif site.kind == "enter":

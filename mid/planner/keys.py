@@ -3,8 +3,9 @@
 from collections.abc import Mapping
 
 from tilewright.frontend.graph.ir import Graph, Node, walk
-from tilewright.mid.emit.constraints import AREA, Constraint, overrules
+from tilewright.mid.emit.constraints import AREA, KERNELS, Constraint, overrules
 from tilewright.mid.emit.spelled_out import PLAIN, key_of
+from tilewright.mid.runtimes import choices_of
 from tilewright.mid.sites.facts import Facts
 from tilewright.mid.sites.graph import SiteGraph
 from tilewright.mid.sites.regions import carried
@@ -54,7 +55,7 @@ class Keys:
         elif site.kind == "enter":
             keys = [f"{inside.name}.owners" for _, inside, _, _ in carried(site.nodes[0])]
         storage = (f"{site.storage_name(value)}.storage" for value in own if site[value].is_loaded)
-        return (*keys, *storage, *(f"{site.storage_name(value)}.memory" for value in own))
+        return (*keys, *storage, *(f"{site.storage_name(value)}.memory" for value in own), KERNELS)
 
 
 def valid_keys(graph: Graph) -> list[str]:
@@ -62,4 +63,4 @@ def valid_keys(graph: Graph) -> list[str]:
 
 
 def _of_node(node: Node) -> list[str]:
-    return [f"{node.result.name}.{choice}" for choice in STRATEGIES[node.family].choices]
+    return [f"{node.result.name}.{choice}" for choice in (*STRATEGIES[node.family].choices, *choices_of(node.family))]

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from tilewright.base.decisions import Decision, Option, Rejection
 from tilewright.base.errors import Error, listing
 from tilewright.machine.description import LARGE_MACHINE, Machine
-from tilewright.mid.emit.constraints import AREA, GENERAL, Constraint, Constraints, Violation
+from tilewright.mid.emit.constraints import AREA, GENERAL, KERNELS, Constraint, Constraints, Violation
 from tilewright.mid.ir.steps import Plan
 from tilewright.mid.ir.traffic import forget_overlays
 from tilewright.mid.planner import area
@@ -40,8 +40,12 @@ class Planner:
         self._constraints = asked.by_key(valid := self._keys.valid, self._keys.methods)
         self._constraints |= self._keys.implied(self._constraints)
         self._area_asked, self._unknown = self._constraints.pop(AREA, None), asked.unknown_entries(valid)
+        self._settle_kernels()
         self._searches: dict[str, Search] = {}
+        self._require_hardware(asked.pins)
         areas = self._areas()
+        if self._needs_own_kernels(areas[0]):
+            self._constraints[KERNELS], self._searches = Constraint("custom", "recipe", general=True), {}
         close = (each for each in areas if self._search(each).plan.score <= self._nearly(areas[0]))
         self._finalists = sorted(close if areas[1:] else areas, key=self._finished)
         self.area = self._finalists[0]
@@ -104,7 +108,34 @@ class Planner:
             origin = self._area_asked.origin if self._area_asked and is_followed else "search"
             options = sorted(self._area_options(), key=lambda option: option.estimate) if priced else ()
             decisions.insert(0, Decision(AREA, self.area, tuple(options), origin=origin))
+        if kernels := self._constraints.get(KERNELS):
+            options = [Option(kernels.value, self.search.plan.score.cycles)] if priced else []
+            decisions.insert(0, Decision(KERNELS, kernels.value, tuple(options), rounding=True, origin=kernels.origin))
         return decisions
+
+    def _settle_kernels(self) -> None:
+        """Under a runtime the plan is by default one that its library can express. Without one it is all our own."""
+        asked = self._constraints.pop(KERNELS, None)
+        if self.machine.dispatcher:
+            self._constraints[KERNELS] = (asked or Constraint("library", "search"))._replace(general=True)
+        elif asked and asked.value != "custom" and asked.origin != "held":
+            reason = f"{self.machine.name} runs a model as one program of Tilewright's own kernels"
+            self._unknown[KERNELS] = Violation(asked, reason)
+
+    def _needs_own_kernels(self, where: str) -> bool:
+        """Whether a recipe that does not say whose kernels it has asks for what the library lacks."""
+        if not (self._asked.recipe and self.machine.dispatcher) or self._constraints[KERNELS].origin != "search":
+            return False
+        violations = _violations(self._search(where)).values()
+        return any(each.constraint.origin == "recipe" and each.valid is not None for each in violations)
+
+    def _require_hardware(self, pins: Mapping[str, str]) -> None:
+        """A plain pin yields where an op cannot follow it, but not to a machine on which none could."""
+        machine, memory = self.machine, pins.get("memory")
+        if (memory == "dram" and not machine.dram) or (memory == "sram-interleaved" and not machine.dispatcher):
+            raise Error(f"the pin asks for `memory={memory}`, which {machine.name} does not have", help="use `sram`")
+        if pins.get("phases", "auto") != "auto" and not machine.multiplier:
+            raise Error(f"the pin asks for `phases={pins['phases']}`, but {machine.name} multiplies in one go")
 
     def _require_partials(self, kind: str) -> None:
         """The plain pin yields where a product cannot follow it. If none can, it is a mistake."""

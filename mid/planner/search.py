@@ -46,7 +46,7 @@ class Search:
     ) -> None:
         self.graph, self.keys, self.machine, self._progress = graph, keys, machine, progress
         self._breadth = round(BREADTH * min(max(effort, 1), MOST_PATIENCE))
-        placements, shared = Placements(), dict[Hashable, Table]()
+        placements, shared = Placements(machine), dict[Hashable, Table]()
         self.tables: list[Table] = []
         for site, kind, own in zip(graph.sites, graph.kinds, keys.by_site, strict=True):
             if (key := (kind, tuple(map(constraints.get, own)))) not in shared:

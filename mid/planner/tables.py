@@ -46,7 +46,8 @@ class Row:
 class Placements:
     """A number for each way in which a value can lie."""
 
-    def __init__(self) -> None:
+    def __init__(self, machine: Machine) -> None:
+        self._machine = machine
         self._placed: list[Placed | None] = [None]
         self._numbers: dict[Hashable, int] = {}
         self._as_inputs: dict[tuple[int, int], Placed] = {}
@@ -55,13 +56,13 @@ class Placements:
         if placed is None:
             return NOWHERE
         tensor, cast = placed.tensor, placed.cast and placed.cast.result.dtype
-        key = (tensor.dtype, tensor.layout, tuple(count for _, count in tensor.stack), tensor.in_dram, placed.ops, cast)
+        key = (tensor.dtype, tensor.layout, tuple(count for _, count in tensor.stack), tensor.banking, placed.ops, cast)
         if (number := self._numbers.setdefault(key, len(self._placed))) == len(self._placed):
             self._placed.append(placed)
         return number
 
     def bytes_of(self, number: int) -> int:
-        return placed.tensor.most_bytes if (placed := self._placed[number]) else 0
+        return placed.tensor.most_bytes_on(self._machine) if (placed := self._placed[number]) else 0
 
     def as_input(self, number: int, position: int) -> Placed:
         """Under a name that no tensor of a site can have."""

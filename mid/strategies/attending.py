@@ -19,12 +19,13 @@ from tilewright.mid.emit.lookahead import chain_after
 from tilewright.mid.emit.paging import CROWDED
 from tilewright.mid.emit.tiling.body import Body
 from tilewright.mid.ir import grids
-from tilewright.mid.ir.layout import Layout, Partition, project, split, stacked, widened, with_cuts
+from tilewright.mid.ir.layout import Layout, Partition, arranged, project, split, stacked, widened, with_cuts
 from tilewright.mid.ir.steps import Tensor
 from tilewright.mid.strategies.collectives import Summing
 from tilewright.mid.strategies.gathering import choose_gatherers
 from tilewright.mid.strategies.precision import choose_partials
 from tilewright.ops.kernel import Input, one_stage
+from tilewright.ops.phases import Phases
 from tilewright.ops.rowwise.attention_routines import Dealt, Sight
 from tilewright.ops.tolerance import Joining, Roundings
 from tilewright.ops.views import Broadcast, Reshape, ShapeOps, Transpose, with_rank
@@ -62,6 +63,14 @@ class Progress(NamedTuple):
     sweeps: tuple[tuple[Cursor, int, int], ...] = ()
 
 
+class Chunks(NamedTuple):
+    """Of a library's kernel: the `queries` and the `keys` that it takes at once, and the `phases` of its products."""
+
+    queries: int
+    keys: int
+    phases: Phases
+
+
 @dataclass
 class Attending:
     draft: Draft
@@ -70,6 +79,7 @@ class Attending:
     space: Partition
     stored: KeyStore
     progress: Progress
+    chunks: Chunks | None = None
 
     def open(self, is_flash: bool) -> OpenKernel:
         """Emits every call but the last."""
@@ -96,10 +106,10 @@ class Attending:
         if is_split:
             results = draft.tensor(f"{name}, partials", partials, domain)
             self._call(routine, operands, [results, *totals] if is_flash else [results], attrs, call)
-            return merged(draft, node, Partials(results, totals[0], stores, bool(offset)))
+            return merged(draft, node, Partials(results, totals[0], stores, bool(offset), self._phases))
         kernel = OpenKernel(draft, domain, **call)
         made = kernel.add(routine, [kernel.read(tensor) for tensor in operands], dtype, **attrs)
-        kernel.define(node, made, (Reshape(node.result.shape),), _roundings(node, partials, stores))
+        kernel.define(node, made, (Reshape(node.result.shape),), _roundings(node, partials, stores, self._phases))
         return kernel
 
     def accumulate(self, body: Body, whole: Node) -> "Partials":
@@ -115,7 +125,12 @@ class Attending:
         call = self._call_fields(sight) | {"scratch": [self._scratch(sight.block, partials, keeps_result=False)]}
         attrs = self._attrs(sight, partials, offset) | {"carries": True}
         self._call("flash", [q, k, v, *carried, *offset, *mask], carried, attrs, call)
-        return Partials(carried[0], carried[1], (ceil_div(self._keys, sight.block) + 1) * body.count, bool(offset))
+        stores = (ceil_div(self._keys, sight.block) + 1) * body.count
+        return Partials(carried[0], carried[1], stores, bool(offset), self._phases)
+
+    @property
+    def _phases(self) -> Phases | None:
+        return self.chunks.phases if self.chunks else None
 
     @property
     def _keys(self) -> int:
@@ -124,7 +139,9 @@ class Attending:
 
     def _attrs(self, sight: Sight, partials: DType, offset: list[Tensor]) -> dict[str, Any]:
         types = {"reads": self.problem.dtype, "partials": partials}
-        kinds = {"follows_data": bool(offset), "carries": False}
+        kinds: dict[str, Any] = {"follows_data": bool(offset), "carries": False}
+        if self.chunks:
+            kinds |= {"chunk": self.chunks.queries, "phases": self.chunks.phases}
         return {"order": self.stored.order, "scale": self.node.attrs["scale"], "sight": sight, **types, **kinds}
 
     def _call_fields(self, sight: Sight) -> dict[str, Any]:
@@ -149,6 +166,8 @@ class Attending:
 
     def _choose_block(self) -> int:
         """The first guess has scores that leave most of a tile to the operands."""
+        if self.chunks:
+            return self.chunks.keys
         rows = math.prod(cuts.largest for cuts in self.space.cuts[:5])
         blocks = sorted(BLOCKS, key=lambda block: max(CROWDED * rows * block * F32.size, self.draft.tariff.room))
         options = list(dict.fromkeys(str(min(block, self._keys)) for block in blocks))
@@ -215,6 +234,7 @@ class Partials(NamedTuple):
     totals: Tensor
     times: int
     follows_data: bool
+    phases: Phases | None
 
 
 def merged(draft: Draft, node: Node, partials: Partials) -> OpenKernel:
@@ -225,18 +245,23 @@ def merged(draft: Draft, node: Node, partials: Partials) -> OpenKernel:
         chain = chain_after(draft, node, tuple(shape), (Reshape(node.result.shape),))
         return Summing(results.dtype, results.layout.panel, grains, "sum", chain, "merge_keys")
 
-    owners = choose_gatherers(draft, name, results.layout, grains, summing)
+    if partials.phases:  # a library's first tile of each head gathers
+        tiles = results.partition.tile_grid[0]
+        owners = arranged(results.partition.cuts[1:], tiles)
+    else:
+        owners = choose_gatherers(draft, name, results.layout, grains, summing)
     kernel = OpenKernel(draft, Layout(owners, results.layout.panel))
     for tensor, own in ((results, owners), (partials.totals, widened(project(owners, QUERY_AXES), 2))):
         layout = Layout(Partition((split(count), *own.cuts), own.owners), tensor.layout.panel)
         kernel.read(draft.move(tensor, layout, f"{tensor.name} gathered"))
     made = kernel.add("merge_keys", [Input(0), Input(1)], node.result.dtype, follows_data=partials.follows_data)
-    kernel.define(node, made, (Reshape(node.result.shape),), _roundings(node, results.dtype, partials.times + 1))
+    roundings = _roundings(node, results.dtype, partials.times + 1, partials.phases)
+    kernel.define(node, made, (Reshape(node.result.shape),), roundings)
     return kernel
 
 
-def _roundings(node: Node, partials: DType, times: int) -> Roundings:
-    return Roundings(partials, (), (Joining((times,), chained=True),), node.result.name)
+def _roundings(node: Node, partials: DType, times: int, phases: Phases | None) -> Roundings:
+    return Roundings(partials, (), (Joining((times,), chained=True),), node.result.name, phases)
 
 
 @lru_cache(maxsize=1 << 8)

@@ -1,7 +1,7 @@
 """Attention, partitioned over batch, key heads, their groups, queries and keys, and merged where the keys are split."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import ClassVar
@@ -36,7 +36,7 @@ ROUNDS = (8, 1, 4, 16, 32)
 _MASK, _RESULT = -2, -1  # their positions among the operands and the result
 
 
-def _describe(node: Node) -> Heads:
+def describe(node: Node) -> Heads:
     q, k, v = (with_rank(value.shape, max(3, len(value.shape))).shape for value in node.operands[:3])
     return Heads(math.prod(q[:-3]), k[-3], q[-3] // k[-3], q[-2], k[-2], (k[-1], v[-1]), node.result.dtype)
 
@@ -46,14 +46,26 @@ def _start(draft: Draft, node: Node) -> OpenKernel | Tiling:
 
     With DRAM, passes cut the batch, then the key heads, and then the queries.
     """
-    name, whole, (q, k, *_) = node.result.name, _describe(node), node.operands
+    name, whole, k = node.result.name, describe(node), node.operands[1]
     is_found = node in draft.site.idioms
     is_flash = is_found or draft.chooser.decide(f"{name}.method", METHODS[::-1], rounding=True) == "flash"
     extents, page = (*k.shape[:-2], whole.queries), draft.machine.dram.page[0] if draft.machine.dram else 1
-    *heads, queries = choose_block(draft, node, extents, (*(1 for _ in extents[1:]), page))
-    if (*heads, queries) == extents:
-        return _attend(draft, node, is_flash, Progress(whole))
-    cuts = []
+
+    def start(draft: Draft, own: Node, progress: Progress) -> OpenKernel:
+        def attending(draft: Draft, block: Node, problem: Heads, progress: Progress) -> Attending:
+            return Attending(draft, block, problem, *_choose_tiles(draft, block, problem, is_flash, whole), progress)
+
+        keys = _choose_keys(draft, own, describe(own)) if is_flash else whole.keys
+        return attend(draft, own, is_flash, progress, keys, attending)
+
+    return in_blocks(draft, node, choose_block(draft, node, extents, (*(1 for _ in extents[1:]), page)), start)
+
+
+def in_blocks(
+    draft: Draft, node: Node, lengths: Shape, start: Callable[[Draft, Node, Progress], OpenKernel]
+) -> OpenKernel | Tiling:
+    """With these `lengths` of the batch, of the key heads and of the queries in each pass."""
+    (*heads, queries), whole, (q, k, *_), cuts = lengths, describe(node), node.operands, []
     for axis, length in enumerate(heads, start=-len(q.shape)):
         if length < k.shape[axis]:
             own = length * (whole.group if axis == -3 else 1)
@@ -61,11 +73,11 @@ def _start(draft: Draft, node: Node) -> OpenKernel | Tiling:
     if queries < whole.queries:
         cuts.append(_cut(node, -2, dict.fromkeys((0, _MASK, _RESULT), queries)))
 
-    def start(body: Body, block: Node) -> OpenKernel:
+    def start_pass(body: Body, block: Node) -> OpenKernel:
         sweeps = [(body.cursors[-1], cuts[-1].count, queries)] if queries < whole.queries else []
-        return _attend(body, block, is_flash, Progress(whole, tuple(sweeps)))
+        return start(body, block, Progress(whole, tuple(sweeps)))
 
-    return Tiling(cuts, start)
+    return Tiling(cuts, start_pass) if cuts else start(draft, node, Progress(whole))
 
 
 def _cut(node: Node, axis: int, lengths: Mapping[int, int], of_mask: int | None = None) -> Cut:
@@ -79,20 +91,24 @@ def _cut(node: Node, axis: int, lengths: Mapping[int, int], of_mask: int | None 
     return Cut(ceil_div(values[position].shape[axis], length), along)
 
 
-def _attend(draft: Draft, node: Node, is_flash: bool, progress: Progress) -> OpenKernel:
-    problem = _describe(node)
-    keys = _choose_keys(draft, node, problem) if is_flash else problem.keys
+def attend(
+    draft: Draft,
+    node: Node,
+    is_flash: bool,
+    progress: Progress,
+    keys: int,
+    attending: Callable[[Draft, Node, Heads, Progress], Attending],
+) -> OpenKernel:
+    """With so many `keys` in SRAM at once."""
+    problem = describe(node)
     if keys == problem.keys:
-        return Attending(
-            draft, node, problem, *_choose_tiles(draft, node, problem, is_flash, progress.whole), progress
-        ).open(is_flash)
-    passes = Passes(draft, node, Tiling([_cut(node, -2, dict.fromkeys((1, 2, _MASK), keys), of_mask=-1)]))
+        return attending(draft, node, problem, progress).open(is_flash)
+    passes = Passes(
+        draft, node, Tiling([_cut(node, -2, dict.fromkeys((1, 2, _MASK), keys), of_mask=-1)], overlaps=not draft.pacer)
+    )
     body, block, problem = passes.body, passes.head, problem._replace(keys=keys)
     progress = progress._replace(sweeps=(*progress.sweeps, (body.cursors[0], body.count, -keys)))
-    attending = Attending(
-        body, block, problem, *_choose_tiles(body, block, problem, is_flash, progress.whole), progress
-    )
-    partials = attending.accumulate(body, node)
+    partials = attending(body, block, problem, progress).accumulate(body, node)
     passes.repeat()
     return merged(draft, node, partials)
 

@@ -42,7 +42,7 @@ def _whole_axis(node: Node) -> int | None:
     return node.index_map.whole[0] if node.record.index_map else None
 
 
-def _refusal(domain: Layout, view: View, node: Node) -> str | None:
+def refusal(domain: Layout, view: View, node: Node) -> str | None:
     name = node.result.name
     for value in node.operands:
         if not broadcasts(view, value):
@@ -126,7 +126,7 @@ def _start(draft: Draft, node: Node) -> Started:
     full = [value for value in node.operands if value.type.elements == result.type.elements]
     recency = {value: position for position, value in enumerate(draft.placed)}
     full.sort(key=lambda value: -recency.get(draft.site.resolve(value)[0], -1))
-    produced, words = where_produced(draft, node, full, _refusal), dict[str, Callable[[], Quote]]()
+    produced, words = where_produced(draft, node, full, refusal), dict[str, Callable[[], Quote]]()
     choices = Space(draft, node, result.name, _describe(draft, node, grains))
     if produced:
         words["producer"] = partial(_quote_in_place, draft, node, grains, *produced)
@@ -163,7 +163,7 @@ def _start(draft: Draft, node: Node) -> Started:
     if in_panels and not node.record.converts:
         domain = Layout(domain.partition, panel)
     kernel = OpenKernel(draft, domain, writes_panels=in_panels)
-    _add(kernel, node, space)
+    add_stage(kernel, node, space)
     return kernel
 
 
@@ -171,7 +171,7 @@ def _streamed(draft: Draft, node: Node, grains: Shape) -> Tiling:
     """The leading axes are cut into passes, until a tile has about the chosen number of elements in each."""
     machine, result = draft.machine, node.result
     if _whole_axis(node) is None and not any(value.dtype.format.block for value in (*node.operands, result)):
-        lying = (draft.locate_in_dram(value) for value in node.operands if value.shape == result.shape)
+        lying = (draft.locate_array(value) for value in node.operands if value.shape == result.shape)
         own = (whole_pages(machine, each) for each in lying if each and window_on(each.tensor, each.ops))
         grains = next((each for each in own if each != grains), grains)
     least = math.prod(map(min, grains, result.shape))
@@ -186,7 +186,7 @@ def _streamed(draft: Draft, node: Node, grains: Shape) -> Tiling:
     def start(body: Draft, own: Node) -> OpenKernel:
         grid = grids.even_grids(block, grains, machine.tile_count)[0]
         kernel = OpenKernel(body, Layout(grid_partition(grid, block, grains)))
-        _add(kernel, own, ())
+        add_stage(kernel, own, ())
         return kernel
 
     return Tiling(cuts_by_broadcasting(node, block), start)
@@ -195,10 +195,10 @@ def _streamed(draft: Draft, node: Node, grains: Shape) -> Tiling:
 def _attach(kernel: OpenKernel, node: Node, space: ShapeOps) -> None:
     if node.record.moments:  # on record, so that a plan which is held to this one keeps its bits
         choose_split(kernel.draft, node, node.index_map.whole[0], None)
-    _add(kernel, node, space)
+    add_stage(kernel, node, space)
 
 
-def _add(kernel: OpenKernel, node: Node, space: ShapeOps) -> None:
+def add_stage(kernel: OpenKernel, node: Node, space: ShapeOps) -> None:
     args = [kernel.operand(node, position, space) for position in range(len(node.operands))]
     attrs = dict(node.attrs)
     if "axis" in attrs:
@@ -206,5 +206,5 @@ def _add(kernel: OpenKernel, node: Node, space: ShapeOps) -> None:
     kernel.define(node, kernel.add(node.record.routine(attrs), args, node.result.dtype, **attrs), space)
 
 
-_LOCAL = Strategy(("owners", "block", "order", "fusion", "route1", "route2", "route3"), _start, _attach, _refusal)
+_LOCAL = Strategy(("owners", "block", "order", "fusion", "route1", "route2", "route3"), _start, _attach, refusal)
 STRATEGIES = {"elementwise": _LOCAL, "rowwise": _LOCAL._replace(choices=("split", *_LOCAL.choices))}

@@ -39,7 +39,8 @@ def _needed_phases(machine: Machine, node: Node) -> Phases | None:
     if not (multiplier := machine.multiplier) or not node.result.dtype.is_float:
         return None
     phases = Phases(MOST, multiplier.left_bits, multiplier.right_bits)
-    return phases._replace(count=phases.needed(*(value.dtype.format for value in node.operands)))
+    left, right = node.operands[:2]
+    return phases._replace(count=phases.needed(left.dtype.format, right.dtype.format))
 
 
 def expected_phases(draft: Draft, node: Node, name: str) -> Phases | None:

@@ -109,10 +109,13 @@ def _quote(draft: Draft, node: Node, axis: int, parts: Sequence[Any], first: Any
 
 
 def start_split(draft: Draft, node: Node, axis: int, stages: Shape) -> OpenKernel:
+    return open_split(draft, node, axis, stages, *_choose_owners(draft, node, axis, stages))
+
+
+def open_split(draft: Draft, node: Node, axis: int, stages: Shape, domain: Layout, space: ShapeOps) -> OpenKernel:
     """Emits every call but the one that applies the moments."""
     result, moments = node.result, node.record.moments
     assert moments
-    domain, space = _choose_owners(draft, node, axis, stages)
     own_axis, kernel = view_of(domain, space).source_axis(axis), OpenKernel(draft, domain)
     assert own_axis is not None
     x, *weights = (kernel.operand(node, position, space) for position in range(len(node.operands)))

@@ -31,8 +31,9 @@ KEYS_ON_A_TILE = 16  # the first guess: one block of a matrix unit
 def _place(draft: Draft, node: Node) -> None:
     """The axis that fills up is dealt to its tiles in rounds, so that a short cache still keeps them all at work."""
     state, usage = node.result, draft.site[node.result].usage
-    if choose_memory(draft.site, draft.machine, draft.chooser, state):
-        _settle(draft, state, draft.array(state.name, state.dtype, state.shape, Content(state.name, "stored")))
+    if banking := choose_memory(draft.site, draft.machine, draft.chooser, state):
+        holds = Content(state.name, "stored")
+        _settle(draft, state, draft.array(state.name, state.dtype, state.shape, holds, banking))
         return
     shape, grains, filled = state.shape, list(block_grains(state.shape, state.dtype)), usage.filled
     grains[: usage.looped] = shape[: usage.looped]
@@ -83,7 +84,7 @@ def _update(draft: Draft, node: Node) -> None:
             break
         tensor = own
     if block.type.elements:
-        (_write_to_dram if tensor.in_dram else _write)(draft, node, tensor)
+        (_write_to_dram if tensor.banking else _write)(draft, node, tensor)
 
 
 def _write_to_dram(draft: Draft, node: Node, array: Tensor) -> None:

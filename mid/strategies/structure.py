@@ -9,7 +9,7 @@ from tilewright.frontend.graph.ir import Node, Value
 from tilewright.mid.emit.draft import Draft, Placed
 from tilewright.mid.emit.epilogue import Strategy
 from tilewright.mid.emit.homes import block_grains, row_grains
-from tilewright.mid.emit.paging import choose_memory, in_dram
+from tilewright.mid.emit.paging import choose_memory, new_array
 from tilewright.mid.emit.tiling.copies import copy_to_array, is_large, paged
 from tilewright.mid.ir.layout import Layout, Partition, split
 from tilewright.mid.ir.steps import Tensor
@@ -27,14 +27,15 @@ def chosen_layout(draft: Draft, value: Value) -> Layout:
 def new_home(draft: Draft, value: Value, dtype: DType | None = None) -> Tensor:
     """Memory that copies are to fill. Where it lives is a decision only for a value that would crowd SRAM."""
     dtype = dtype or value.dtype
-    if is_large(draft, value) and choose_memory(draft.site, draft.machine, draft.chooser, value):
-        return draft.array(value.name, dtype, value.shape)
+    is_decided = is_large(draft, value) or draft.machine.dispatcher
+    if is_decided and (banking := choose_memory(draft.site, draft.machine, draft.chooser, value)):
+        return draft.array(value.name, dtype, value.shape, None, banking)
     return draft.tensor(value.name, dtype, chosen_layout(draft, value))
 
 
 def fill(draft: Draft, target: Tensor, value: Value, node: Node, origin: Shape | None = None) -> None:
     """Copies a value into all of a tensor, or into the part that starts at `origin`."""
-    if not target.in_dram:
+    if not target.banking:
         draft.copy_into(value, target, origin)
     elif origin is None:
         copy_to_array(draft, value, (Reshape(target.partition.shape),), target, (), node)
@@ -59,9 +60,9 @@ def _index(draft: Draft, node: Node) -> None:
     if draft.site[value].lies_in_state and (own := sliced(draft.placed[value].tensor, value, index)):
         draft.placed[result] = Placed(own, (Reshape(result.shape),))
         return
-    if result.shape and is_large(draft, value) and draft.locate_in_dram(value):
+    if result.shape and is_large(draft, value) and draft.locate_array(value):
         array = paged(draft, value, (), node, _keeps_rows).tensor
-        array = replace(array, layout=in_dram(array.name, array.dtype, value.shape).layout)
+        array = replace(array, layout=new_array(array.name, array.dtype, value.shape).layout)
         draft.placed[result] = Placed(array.slice_at(Cursor(index.name)))
         return
     one = chosen_layout(draft, result).partition
@@ -108,16 +109,16 @@ def write_back(draft: Draft) -> None:
         if is_set_aside:
             home, name = draft.placed[old].tensor, f"{old.name}, next"
             aside[old] = (
-                draft.array(name, old.dtype, old.shape) if home.in_dram else draft.tensor(name, old.dtype, home.layout)
+                draft.array(name, old.dtype, old.shape) if home.banking else draft.tensor(name, old.dtype, home.layout)
             )
             fill(draft, aside[old], new, nodes[0])
     draft.flush(nodes)
     for old, (new, _) in successors.items():
         home = draft.placed[old].tensor
-        if old in aside and home.in_dram:
+        if old in aside and home.banking:
             new = Value(aside[old].name, old.type)
             draft.placed[new] = Placed(aside[old])
-        if old in aside and not home.in_dram:
+        if old in aside and not home.banking:
             draft.overwrite(home, aside[old])
         else:
             fill(draft, home, new, nodes[0])
@@ -128,11 +129,11 @@ def ready_output(draft: Draft, value: Value) -> Tensor:
     """The host reads shards and reshapes them; any other rearranging is the device's work."""
     site = draft.site
     name, is_overwritten = site.labels.output, site[value].is_overwritten
-    if (placed := draft.locate(value, in_dram=True)) and not is_overwritten:
+    if (placed := draft.locate(value, or_array=True)) and not is_overwritten:
         view, remaining = compose(placed.tensor.partition.shape, placed.ops)
         if view.is_reshape and not remaining:
             return placed.tensor
-    if is_large(draft, value) and draft.locate_in_dram(value):
+    if is_large(draft, value) and draft.locate_array(value):
         array = draft.array(f"{value.name} for output {name}", value.dtype.plain, value.shape)
         fill(draft, array, value, site.labels.makers[value])
         return array

@@ -4,7 +4,10 @@ On the device the channels come last, so that a halo is whole words, and one lay
 """
 
 import math
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -118,13 +121,13 @@ def _panel(machine: Machine, dtype: DType, channels: int) -> int:
     return machine.panel(dtype) * (channels >= machine.panel(dtype))
 
 
-def _describe(draft: Draft, node: Node, method: str) -> _Layer:
+def _describe(draft: Draft, node: Node, method: str, more: Mapping[str, Any] = {}) -> _Layer:
     x, slides, machine, dtype = node.operands[0], slides_in(node.use), draft.machine, node.result.dtype
     (*places, filters, channels), rank = node.index_map.extents, len(x.shape)
     groups = node.attrs["groups"] if method else filters
     names = ["batch", *(f"axis {axis}" for axis in range(2, rank))]
     names += ["groups" * (groups > 1), "filters", "channels"] if method else ["channels"]
-    attrs = {**node.attrs, "slides": tuple(slide.on_a_tile for slide in slides)}
+    attrs = {**node.attrs, "slides": tuple(slide.on_a_tile for slide in slides), **more}
     image = Projection(0, (Transpose((0, *range(2, rank), 1)),), ())
     reads = [Read(image, x.dtype, _panel(machine, x.dtype, x.shape[1]), draft.site[x].is_constant)]
     if method:
@@ -150,7 +153,7 @@ def _describe(draft: Draft, node: Node, method: str) -> _Layer:
     )
 
 
-def _start(draft: Draft, node: Node) -> OpenKernel | Tiling:
+def in_blocks(draft: Draft, node: Node, start: Callable[[Draft, Node], OpenKernel]) -> OpenKernel | Tiling:
     """Passes cut the batch, then the lines of an image with their halos, and then the filters."""
     (batch, filters, lines, *_), last, slide = node.result.shape, len(node.operands), slides_in(node.use)[0]
     has_filters, is_padded = last > 1, bool(slide.before or slide.after)
@@ -165,13 +168,13 @@ def _start(draft: Draft, node: Node) -> OpenKernel | Tiling:
         cut(filters, width, {1: 0, last: 1} if has_filters else {0: 1, last: 1}),
     ]
     if not (cuts := [each for each in cuts if each.count > 1]):
-        return _open(draft, node)
+        return start(draft, node)
     attrs = {"padding": ((0, 0), *node.attrs["padding"][1:])} if height < lines else {}
-    return Tiling(cuts, _open, attrs=attrs, fill=neutral_of(node.index_map.monoid, node.operands[0].dtype))
+    return Tiling(cuts, start, attrs=attrs, fill=neutral_of(node.index_map.monoid, node.operands[0].dtype))
 
 
 def _open(draft: Draft, node: Node) -> OpenKernel:
-    machine, name, method = draft.machine, node.result.name, ""
+    name, method = node.result.name, ""
 
     def quote() -> Quote:
         spaces = (Space(draft, node, name, _describe(draft, node, method)) for method in METHODS)
@@ -179,13 +182,25 @@ def _open(draft: Draft, node: Node) -> OpenKernel:
 
     if "convolves" in node.record.traits:
         method = draft.choose(f"{name}.method", METHODS, quote, rounding=True)
-    space = Space(draft, node, name, layer := _describe(draft, node, method))
+    return open_layer(draft, node, method)
+
+
+def open_layer(
+    draft: Draft,
+    node: Node,
+    method: str,
+    attrs: Mapping[str, Any] = {},
+    gathered: Callable[[Tensor], Tensor] = lambda image: image,
+) -> OpenKernel:
+    """`gathered` is given the tiles' blocks of the image, with their halos, and gives what the kernel reads."""
+    machine, name = draft.machine, node.result.name
+    space = Space(draft, node, name, layer := _describe(draft, node, method, attrs))
     parts = layer.parts(space.choose("grid", rounding=bool(method)))
     by_group = Partition(tuple(map(split, layer.extents, parts, layer.grains)), space.choose_owners(parts, "grid"))
     *places, groups, filters, channels = by_group.cuts
     partition = Partition((*places, _within(groups, filters), channels), by_group.owners)
     image, padding = _fetch_image(draft, node, layer, by_group)
-    operands, stored = [image], None
+    operands, stored = [gathered(image)], None
     if method:
         own = with_cuts(project(partition, (len(places), len(places) + 1)), 1, Cuts(channels.array * layer.taps))
         operands.append(
@@ -239,6 +254,7 @@ def _arguments(results: Partition, padding: list[Ints], first: int) -> Ints:
 
 STRATEGIES = {
     "window": Strategy(
-        ("passes", "method", "grid", "placement", "partials", "route1", "route2", *partials.CHOICES), _start
+        ("passes", "method", "grid", "placement", "partials", "route1", "route2", *partials.CHOICES),
+        partial(in_blocks, start=_open),
     )
 }

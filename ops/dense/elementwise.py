@@ -29,9 +29,18 @@ def each_element(function: Callable[..., Array], *classes: str, by_rows: bool = 
         is_bias = function is np.add and len(tensors) == 2 and adds_row
         dense = not by_rows and all(always(arg.elements == result.elements) for arg in tensors)
         sizes = {"R": 1, "W": result.elements} if dense else {}
+        sizes["operand_tensors"] = len(tensors)
         return [Part(("bias", *classes) if is_bias else classes, sizes, result.elements, passes)]
 
     return Routine(compute, parts)
+
+
+def _repaging_parts(stage: Stage, args: Sequence[Block], result: Block, arguments: Sequence[int]) -> list[Part]:
+    return [Part((stage["name"], "reorder"))]
+
+
+# A library's copy from pages to pages. Its transfers move the elements, and its stage's name says what that takes.
+_REPAGING = Routine(lambda stage, args, arguments: Computed((args[0],)), _repaging_parts)
 
 
 def same_type(use: Use) -> Types:
@@ -113,6 +122,6 @@ OPS = (
         lambda use: (TensorType(use.attrs["dtype"], use.operands[0].shape),),
         lambda x, dtype: x,
         traits=("converts",),
-        routines={"cast": each_element(lambda x: x, "cast", by_rows=True)},
+        routines={"cast": each_element(lambda x: x, "cast", by_rows=True), "repage": _REPAGING},
     ),
 )

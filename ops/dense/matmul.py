@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from itertools import accumulate, pairwise
+from typing import Any
 
 import numpy as np
 
@@ -61,11 +62,15 @@ def _gemm(stage: Stage, args: Sequence[Array], arguments: Ints) -> Computed:
 
 def _gemm_parts(stage: Stage, args: Sequence[Block], result: Block, arguments: Sequence[int]) -> list[Part]:
     (*batch, rows, _), (left, right, *_), attrs = result.shape, args, dict(stage.attrs)
-    depth = left.rows if attrs.get("flipped", [False])[0] else left.columns
-    sizes = {"G": math.prod(batch), "R": rows, "K": depth}
+    depth = left.shape[-2] if attrs.get("flipped", [False])[0] else left.columns
+    sizes: dict[str, Any] = {"G": math.prod(batch), "R": rows, "K": depth}
     sizes |= {"left_bits": left.dtype.format.packed_bits, "right_bits": right.dtype.format.packed_bits}
     if phases := attrs.get("phases"):
         sizes["phases"] = phases.count
+    if subblock := attrs.get("subblock"):
+        sizes["subblock_rows"], sizes["subblock_columns"] = subblock
+    if attrs.get("reloads"):  # the total goes back into the registers, where otherwise the packer would add to it
+        sizes["reloaded_bytes"] = args[2].dtype.size
     names = ("matvec",) * (stage.name == "matvec") + ("gemm",)
     widening = Part(("widen", "cast"), reads=right.dtype, makes=right._replace(dtype=left.dtype))
     return [widening] * (left.dtype.kind != right.dtype.kind) + [Part(names, sizes, 2 * result.elements * depth)]
@@ -143,6 +148,6 @@ OPS = (
         routines=_ROUTINES,
         tolerance=_tolerance,
         reach=_reach,
-        in_phases=lambda phases, a, b: phases.reference(a, b),
+        in_phases=lambda phases, a, b, out=None: phases.reference(a, b),
     ),
 )

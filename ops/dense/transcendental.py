@@ -13,6 +13,11 @@ from tilewright.ops.record import Op, Parameter, floats
 from tilewright.ops.rules import wide
 from tilewright.ops.tolerance import UNIT, Specimen
 
+# GELU less x / 2 is even. Tenstorrent's vector unit has it as a slope and an offset for each stretch of |x|, and as
+# |x| / 2 past the last (tt-metal, ckernel_sfpu_gelu.h).
+_GELU_KNOTS = (0.5, 1, 1.5, 2, 3)
+_GELU_TABLE = ((0.1928, -1e-4), (0.4939, -0.1605), (0.6189, -0.2797), (0.6099, -0.2635), (0.5402, -0.1194), (0.5, 0))
+
 
 def _special(name: str, x: Array) -> Array:
     import scipy.special  # slow to import
@@ -30,6 +35,13 @@ def _of_gate(trial: Specimen) -> Array:
     return np.asarray(16 * UNIT * stretch * trial.size + 128 * F32.format.smallest_normal)
 
 
+def _of_gelu(trial: Specimen) -> Array:
+    """A table's terms cancel for negative x."""
+    return _of_gate(trial) + 8 * UNIT * np.minimum(np.abs(trial.operands[0]), 3) * (
+        trial.attrs["approximate"] == "table"
+    )
+
+
 def _function(name: str, reference: Callable[..., Any], on_tile: Callable[[Array], Array], **rest: Any) -> Op:
     def in_float64(x: Array, **attrs: Any) -> Any:
         return reference(wide(x), **attrs)
@@ -41,6 +53,9 @@ def _function(name: str, reference: Callable[..., Any], on_tile: Callable[[Array
 def _gelu(x: Array, approximate: str) -> Any:
     if approximate == "none":
         return 0.5 * x * _special("erfc", -x / math.sqrt(2))
+    if approximate == "table":
+        slope, offset = np.array(_GELU_TABLE)[np.digitize(np.abs(x), _GELU_KNOTS)].transpose(-1, *range(x.ndim))
+        return np.where(np.abs(x) < _GELU_KNOTS[-1], x / 2 + slope * np.abs(x) + offset, np.maximum(x, 0))
     # This is x * (1 + tanh(inner)) / 2, in a form that keeps the small results of negative x.
     inner = math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x)
     return x / (1 + np.exp(-2 * inner))
@@ -53,6 +68,13 @@ def _tile_sigmoid(x: Array) -> Array:
 def _tile_gelu(x: Array) -> Array:
     # (1 + tanh(u)) / 2 is sigmoid(2u), which does not cancel for negative x.
     return x * _tile_sigmoid(x * (1 + 0.044715 * x * x) * math.sqrt(8 / math.pi))
+
+
+def _tile_gelu_table(x: Array) -> Array:
+    size, result = np.abs(x), np.maximum(x, 0)
+    for knot, (slope, offset) in reversed(list(zip(_GELU_KNOTS, _GELU_TABLE, strict=False))):
+        np.copyto(result, x / 2 + slope * size + offset, where=size < knot)
+    return np.asarray(result)
 
 
 def _tile_softplus(x: Array) -> Array:
@@ -78,9 +100,12 @@ OPS = (
         "gelu",
         _gelu,
         _tile_gelu,
-        parameters=(Parameter("approximate", "choice", "tanh", ("tanh", "none")),),
-        routines={"gelu_exact": each_element(lambda x: x * _special("ndtr", x), "gelu_exact", "transcendental")},
-        routine_for=lambda attrs: "gelu_exact" if attrs["approximate"] == "none" else "gelu",
-        tolerance=_of_gate,
+        parameters=(Parameter("approximate", "choice", "tanh", ("tanh", "none", "table")),),
+        routines={
+            "gelu_exact": each_element(lambda x: x * _special("ndtr", x), "gelu_exact", "transcendental"),
+            "gelu_table": each_element(_tile_gelu_table, "gelu_table", "transcendental"),
+        },
+        routine_for=lambda attrs: {"none": "gelu_exact", "table": "gelu_table"}.get(attrs["approximate"], "gelu"),
+        tolerance=_of_gelu,
     ),
 )

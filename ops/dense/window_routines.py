@@ -14,10 +14,16 @@ from tilewright.base.arrays import Array, Ints
 from tilewright.ops.blocks import Block
 from tilewright.ops.dense.sliding import taps_on_tiles
 from tilewright.ops.kernel import Computed, Part, Routine, Stage
+from tilewright.ops.phases import MOST, Phases
 
 
 def _tap_count(stage: Stage) -> int:
     return math.prod(slide.size for slide in stage["slides"])
+
+
+def _is_library(stage: Stage) -> bool:
+    """Whether it is a library's kernel, which has a law of its own."""
+    return "library" in dict(stage.attrs)
 
 
 def _by_tap(filters: Array, taps: int, groups: int) -> Array:
@@ -28,11 +34,12 @@ def _by_tap(filters: Array, taps: int, groups: int) -> Array:
     )
 
 
-def _times(rows: Array, matrices: Array) -> Array:
+def _times(rows: Array, matrices: Array, phases: Phases | None = None) -> Array:
     """Each group of the last axis by its own matrix, of `[tile, group, K, filter]`."""
     tiles, groups, depth, _ = matrices.shape
     left = np.ascontiguousarray(rows.reshape(tiles, -1, groups, depth).swapaxes(1, 2))
-    return np.asarray(np.matmul(left, matrices).swapaxes(1, 2).reshape(*rows.shape[:-1], -1))
+    products = phases.multiply(left, matrices) if phases else np.matmul(left, matrices)
+    return np.asarray(products.swapaxes(1, 2).reshape(*rows.shape[:-1], -1))
 
 
 def _products(calls: int, rows: int, depth: int, result: Block, groups: int, flops: int) -> Part:
@@ -47,13 +54,16 @@ def _packing(stage: Stage, filters: Block) -> list[Part]:
 def _direct(stage: Stage, args: Sequence[Array], arguments: Ints) -> Computed:
     (x, filters), taps = args, _tap_count(stage)
     matrices = _by_tap(filters, taps, x.shape[-1] * taps // filters.shape[-1])
-    reads = enumerate(taps_on_tiles(x, stage["slides"], arguments, 0))
-    return Computed((reduce(np.add, (_times(read, matrices[:, :, tap]) for tap, read in reads)),))
+    reads, phases = enumerate(taps_on_tiles(x, stage["slides"], arguments, 0)), dict(stage.attrs).get("phases")
+    return Computed((reduce(np.add, (_times(read, matrices[:, :, tap], phases) for tap, read in reads)),))
 
 
 def _direct_parts(stage: Stage, args: Sequence[Block], result: Block, _: Sequence[int]) -> list[Part]:
     """A product for each tap. It runs on from line to line, and so also over the halo between them."""
     (x, filters), taps, last = args, _tap_count(stage), stage["slides"][-1]
+    if _is_library(stage):  # whose filters are dense, whatever their groups
+        sizes = {"G": taps, "K": x.columns, "phases": phases.count if (phases := stage["phases"]) else MOST}
+        return [Part(("convolution",), sizes, 2 * result.elements * filters.columns)]
     if stage["depthwise"]:  # each tap scales the channels, on the vector unit
         dense = {"R": 1, "W": result.elements}
         return [
@@ -108,6 +118,8 @@ def _avg_pool(stage: Stage, args: Sequence[Array], arguments: Ints) -> Computed:
 def _joining(method: str, stage: Stage, result: Block) -> Part:
     """The taps are joined as partial results are, in one call for each stretch that lies without a gap."""
     taps, per_call = _tap_count(stage), result.shape[-2] if stage["slides"][-1].stride == 1 else 1
+    if _is_library(stage):
+        return Part(("pooling",), {"P": taps}, (taps - 1) * result.elements)
     made = Block(result.dtype, (per_call * result.columns,))
     flops = (taps - 1) * result.elements
     return Part((method, "combine"), {"P": taps}, flops, calls=result.rows // per_call, makes=made)

@@ -5,6 +5,7 @@ Their space has the batch, the windows on each spatial axis, the result's channe
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -154,6 +155,7 @@ OPS = (
         routines=window_routines.CONV,
         tolerance=_conv_tolerance,
         reach=_conv_reach,
+        in_phases=lambda phases, x, w, **attrs: phases.reference(x, w, partial(_conv, **attrs)),
     ),
     Op(
         "max_pool",

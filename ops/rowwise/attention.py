@@ -90,12 +90,13 @@ def _tolerance(trial: Specimen) -> Array:
     """An error in a score is a factor on its weight. Weights are rounded as the result is, and the rest as partials."""
     allowed, scale = np.zeros(trial.size.shape), abs(trial.attrs["scale"])
     format, partial_unit = trial.dtype.format, trial.roundings.dtype.format.unit
+    lost = phases.loss(format, format) if (phases := trial.roundings.phases) else 0
     for at, q, k, v, scores, weights in _in_rows(*trial.operands, **trial.attrs):
-        slip = scale * (partial_unit * np.abs(q @ k.T) + adding(q.shape[1]) * (np.abs(q) @ np.abs(k).T))
+        slip = scale * (partial_unit * np.abs(q @ k.T) + (adding(q.shape[1]) + lost) * (np.abs(q) @ np.abs(k).T))
         slip = np.minimum(slip + 4 * UNIT * (np.abs(scores) + 32) + format.unit, _LARGEST_SLIP)
         moved, least = weights * np.expm1(slip), (weights * np.exp(-slip)).sum(axis=1, keepdims=True)
         by_weights = (moved @ np.abs(v) + moved.sum(axis=1, keepdims=True) * trial.size[at]) / np.where(least, least, 1)
-        by_totals = format.unit + math.sqrt(trial.roundings.times) * partial_unit + adding(len(v))
+        by_totals = format.unit + math.sqrt(trial.roundings.times) * partial_unit + adding(len(v)) + lost
         allowed[at] = by_weights + by_totals * (weights @ np.abs(v)) + format.smallest * np.abs(v).sum(axis=0)
     return allowed
 

@@ -128,17 +128,18 @@ def _flash(stage: Stage, args: Sequence[Array], arguments: Ints) -> Computed:
     q, k, v, partials, narrow = tiles.by_head(q), tiles.keyed(k), tiles.keyed(v), stage["partials"], stage["reads"]
     top, total = np.full((*q.shape[:-1], 1), -np.inf, np.float32), np.zeros((*q.shape[:-1], 1), np.float32)
     result = np.zeros((*q.shape[:-1], v.shape[-1]), np.float32)
+    times = phases.multiply if (phases := dict(stage.attrs).get("phases")) else np.matmul
     if carried:
         earlier, moments = map(tiles.by_head, carried)
         total = moments[..., 1:]
         top, result = np.where(total == 0, top, moments[..., :1]), earlier * total
     for first in range(0, tiles.keys, tiles.sight.block):
         keys = slice(first, min(first + tiles.sight.block, tiles.keys))
-        scores = tiles.masked(_stored(partials, q @ k[..., keys, :].swapaxes(-1, -2)), keys)
+        scores = tiles.masked(_stored(partials, times(q, k[..., keys, :].swapaxes(-1, -2))), keys)
         before, top = top, np.maximum(top, scores.max(axis=-1, keepdims=True))
         weights, kept = narrow.round(np.exp(scores - _finite(top))), np.exp(before - _finite(top))
         total = total * kept + weights.sum(axis=-1, keepdims=True)
-        result = _stored(partials, result * kept + weights @ v[..., keys, :])
+        result = _stored(partials, result * kept + times(weights, v[..., keys, :]))
     return tiles.computed(result * _share(total), top, total)
 
 
@@ -217,7 +218,21 @@ class _Blocks:
         return [Part(("exp", "transcendental"), calls=self.count, reads=F32, makes=block)]
 
 
+def _chunked(stage: Stage, args: Sequence[Block], effort: Sequence[Any]) -> Part:
+    """A library's kernel, which has a law of its own. Each pair of chunks costs as a full one does."""
+    (q, k, v, *_), (count, rows, keys), chunk, sight = args, effort, stage["chunk"], stage["sight"]
+    (batch, heads, group), features = q.shape[:3], q.columns + v.columns
+    each = ceil_div(rows, np.maximum(count, 1))
+    chunks = ceil_div(each * group, chunk) if sight.queries.period == 1 else ceil_div(each, chunk) * group
+    sizes = {"G": batch * heads * chunks * count, "R": chunk, "K": sight.block, "W": v.columns, "E": q.columns}
+    sizes |= {"masked": sight.masked, "phases": stage["phases"].count, "B": max(stage["partials"].size, 2)}
+    sizes |= {"left_bits": q.dtype.format.packed_bits, "right_bits": k.dtype.format.packed_bits}
+    return Part(("attention",), sizes, batch * heads * group * each * keys * (2 * features + 4))
+
+
 def _flash_parts(stage: Stage, args: Sequence[Block], result: Block, effort: Sequence[int]) -> list[Part]:
+    if "chunk" in dict(stage.attrs):
+        return [_chunked(stage, args, effort)]
     blocks, features = _Blocks(stage, args[0], effort), args[2].columns
     weights = blocks.scores(args[0].columns) + blocks.weights(args[-1]) + blocks.running_maximum()
     return weights + blocks.values(features, stage["partials"]) + blocks.scaling(features)

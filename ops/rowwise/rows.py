@@ -14,8 +14,9 @@ from tilewright.ops.kernel import Computed, Part, Routine, Stage
 from tilewright.ops.record import Op, Parameter, Types, Use, floats
 from tilewright.ops.rowwise.moments import LAYERNORM, RMSNORM, SOFTMAX, Statistic, split_rows
 from tilewright.ops.rowwise.reductions import as_rows, mean
-from tilewright.ops.rules import common_dtype, length_of, wide
+from tilewright.ops.rules import broadcast_shapes, common_dtype, length_of, require, wide
 from tilewright.ops.tolerance import UNIT, Specimen, adding, adding_in_pairs
+from tilewright.ops.views import with_rank
 
 _FAR = 8  # standard deviations
 
@@ -120,6 +121,52 @@ def _rmsnorm_parts(stage: Stage, args: Sequence[Block], result: Block, _: Sequen
     return [Part(("rmsnorm", "layernorm"), {}, 4 * result.elements)]
 
 
+def _rotary_rule(use: Use) -> Types:
+    x, *tables = use.operands
+    fits = (
+        all(each.shape[-1:] == x.shape[-1:] for each in tables)
+        and broadcast_shapes(use, [each.shape for each in use.operands]) == x.shape
+    )
+    require(
+        use,
+        fits and bool(x.shape) and not x.shape[-1] % 2,
+        "x with rows of an even length, and tables of such rows that broadcast to it",
+    )
+    return (TensorType(common_dtype(use, use.operands), x.shape),)
+
+
+def _rotary_map(use: Use) -> IndexMap:
+    shape = use.result.shape
+    padded = (with_rank(each.shape, len(shape)).shape for each in use.operands)
+    reads = (
+        reshaped(at, shape, *(axis if n == shape[axis] else None for axis, n in enumerate(own)))
+        for at, own in enumerate(padded)
+    )
+    return IndexMap(shape, tuple(reads), tuple(range(len(shape))), whole=(len(shape) - 1,))
+
+
+def _rotary(x: Array, cosines: Array, sines: Array) -> Any:
+    first, second = np.split(wide(x), 2, axis=-1)
+    return wide(x) * cosines + np.concatenate([-second, first], axis=-1) * sines
+
+
+def _tile_rotary(stage: Stage, args: Sequence[Array], arguments: Ints) -> Computed:
+    (x, cosines, sines), half = args, args[0].shape[-1] // 2
+    result, turned = x * cosines, np.roll(x, half, axis=-1) * sines
+    result[..., :half] -= turned[..., :half]
+    result[..., half:] += turned[..., half:]
+    return Computed((result,))
+
+
+def _rotary_parts(stage: Stage, args: Sequence[Block], result: Block, _: Sequence[int]) -> list[Part]:
+    return [Part(("rotary", "arithmetic"), {}, 3 * result.elements, passes=4)]
+
+
+def _rotary_tolerance(trial: Specimen) -> Array:
+    x, cosines, sines = map(np.abs, trial.operands)
+    return np.asarray(4 * UNIT * (x * cosines + np.roll(x, x.shape[-1] // 2, axis=-1) * sines))
+
+
 def _on_rows(
     name: str, operands: tuple[str, ...], routine: Routine, statistic: Statistic, *meaning: Any, **rest: Any
 ) -> Op:
@@ -159,5 +206,16 @@ OPS = (
         _rmsnorm,
         parameters=(_EPS,),
         tolerance=lambda trial: adding_in_pairs(trial.operands[0].shape[-1]) * trial.size,
+    ),
+    Op(
+        "rotary",
+        "rowwise",
+        ("x", "cos", "sin"),
+        floats,
+        _rotary_rule,
+        _rotary,
+        index_map=_rotary_map,
+        routines={"rotary": Routine(_tile_rotary, _rotary_parts)},
+        tolerance=_rotary_tolerance,
     ),
 )

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from tilewright.base.arrays import Array
+from tilewright.base.grouping import grouped
 from tilewright.machine.description import Machine
 from tilewright.runtime.profile.manifest import LeastWork, StepRecord
-from tilewright.runtime.profile.naming import grouped
 
 BOUNDS = ("compute", "links", "dram")
 
@@ -59,7 +59,9 @@ def bounds(rows: Sequence[Mapping[str, Any]], machine: Machine) -> list[dict[str
 def _verdict(rows: Sequence[Mapping[str, Any]], machine: Machine) -> dict[str, Any]:
     compute, links, exposed, by_bank = 0, 0, 0, Counter[int]()
     for row in rows:
-        moving = max(row["move"] + row["waiting"] - machine.launch_cycles * (row["step"] == 0), 0)
+        if row["kind"] == "launch":
+            continue
+        moving = max(row["move"] + row["waiting"] - machine.resident_launch_cycles * (row["step"] == 0), 0)
         exposed += moving
         compute += max(row["busiest"] * (row["kind"] != "move"), row["kernel"] + row["imbalance"])
         if row["link_cycles"]:
@@ -72,6 +74,6 @@ def _verdict(rows: Sequence[Mapping[str, Any]], machine: Machine) -> dict[str, A
             by_bank[bank] += sum(sizes)
     dram = round(max(by_bank.values(), default=0) / machine.dram.bytes_per_cycle) if machine.dram else 0
     # Latency is in no demand, so short transfers can take longer than any of them says.
-    computes = any(row["kind"] != "move" for row in rows) and compute >= max(links, dram, exposed)
+    computes = any(row["kind"] not in ("move", "launch") for row in rows) and compute >= max(links, dram, exposed)
     bound = "compute" if computes else "dram" if dram >= max(links, 1) else "links"
     return {"bound": bound, "demand": dict(zip(BOUNDS, (compute, links, dram), strict=True))}

@@ -35,7 +35,7 @@ class StepRecord(Struct, frozen=True, kw_only=True):
     """Figures are totals over all `passes`. `bytes` are those that tiles received."""
 
     name: str
-    kind: Literal["compute", "move", "copy", "chain"]
+    kind: Literal["compute", "move", "copy", "chain", "launch"]
     values: tuple[str, ...]
     lines: tuple[int, ...]
     passes: int

@@ -2,11 +2,12 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from typing import Any, NamedTuple, TypeAlias, TypeVar
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+from tilewright.base.grouping import grouped
 
 Row: TypeAlias = Mapping[str, Any]
-Item = TypeVar("Item")
 
 _LAYER_NUMBER = re.compile(r"(?<=[A-Za-z_.])\d+")
 _PATH_PART = re.compile(r"(?<=\.)")
@@ -69,16 +70,6 @@ def _folded(rows: Iterable[Row], place_of: Callable[[Row], Place], work: Callabl
         Fold(Place(merged([p.text for p in same]), same[0].line), len(same), [row for p in same for row in places[p]])
         for same in alike.values()
     ]
-
-
-Key = TypeVar("Key", bound=Hashable)
-
-
-def grouped(items: Iterable[Item], key: Callable[[Item], Key]) -> dict[Key, list[Item]]:
-    groups: dict[Key, list[Item]] = {}
-    for item in items:
-        groups.setdefault(key(item), []).append(item)
-    return groups
 
 
 def pattern(name: str) -> str:

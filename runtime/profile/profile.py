@@ -23,7 +23,7 @@ from tilewright.runtime.timing.spans import Columns
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Profile:
-    """`cycles`, `seconds`, `save` and `query` are public."""
+    """`cycles`, `seconds`, `kernel_seconds`, `save` and `query` are public."""
 
     manifest: Manifest
     spans: Columns
@@ -40,6 +40,14 @@ class Profile:
     def seconds(self) -> float | None:
         """Simulated device time, at the machine's clock."""
         return None if self.cycles is None else self.cycles / self.machine.clock_hz
+
+    @property
+    def kernel_seconds(self) -> float | None:
+        """Without the gaps between its programs, as a vendor's profiler counts it."""
+        launches = sum(step.passes for step in self.manifest.steps if step.kind == "launch")
+        return (
+            None if self.cycles is None else self.machine.kernel_cycles(self.cycles, launches) / self.machine.clock_hz
+        )
 
     @cached_property
     def machine(self) -> Machine:

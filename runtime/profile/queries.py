@@ -76,7 +76,7 @@ def query(profile: Recorded, table: str, by: Sequence[str] | None, where: Filter
 def _filtered(rows: Columns, steps: Sequence[StepRecord], where: Filter) -> Columns:
     keep = np.ones(len(rows["tile"]), bool)
     if where.kernel is not None:
-        kernels = dict.fromkeys(step.name for step in steps if step.kind != "move")
+        kernels = dict.fromkeys(step.name for step in steps if step.kind not in ("move", "launch"))
         if where.kernel not in kernels:
             raise Error(f"no step runs `{where.kernel}`", help=suggest(where.kernel, kernels, "kernels"))
         keep &= np.array([step.name == where.kernel for step in steps])[rows["step"]] & (rows["kind"] == COMPUTE)

@@ -25,7 +25,9 @@ def record_run(about: Manifest, program: TileProgram, timing: spans.Timing, loop
         host_cycles=host_cycles(program),
         loops=tuple(_loops(program.steps, loop_lines)),
         state=tuple(
-            StateRecord(name=copy.name, memory="dram" if copy.array else "sram", bytes=_bytes(copy))
+            StateRecord(
+                name=copy.name, memory="dram" if copy.array and not copy.array.in_sram else "sram", bytes=_bytes(copy)
+            )
             for copy in program.state
         ),
         steps=tuple(replace(step, **vars(timing.totals[number])) for number, step in enumerate(memory.manifest.steps)),

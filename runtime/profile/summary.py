@@ -52,7 +52,9 @@ def step_rows(profile: Profile) -> list[dict[str, Any]]:
     ]
     for number, spans in by_step(profile.spans):
         is_move, row = steps[number].kind == "move", rows[number]
-        if len(own := np.flatnonzero(spans["kind"] == (TRANSFER if is_move else COMPUTE))):
+        if len(
+            own := np.flatnonzero(spans["kind"] == {"move": TRANSFER, "launch": SYNC}.get(steps[number].kind, COMPUTE))
+        ):
             tile, longest, cycles, count, size = (spans[n][own] for n in ("tile", "longest", "cycles", "count", "size"))
             row |= {
                 "tiles": len(distinct(tile)),
@@ -63,6 +65,23 @@ def step_rows(profile: Profile) -> list[dict[str, Any]]:
         if is_move and (arrivals := first_pass(spans)):
             row["exchange"] = {name: getattr(arrivals, name) for name in ("span", "spread", "after_last", "last_tile")}
     return [row | verdict for row, verdict in zip(rows, bounds(rows, profile.machine), strict=True)]
+
+
+def programs(profile: Profile) -> list[dict[str, Any]]:
+    """Those that a runtime starts, each by the step that launches it. Its `cycles` are of all passes, less gaps."""
+    steps, path, machine = profile.manifest.steps, profile.path, profile.machine
+    starts = [number for number, step in enumerate(steps) if step.kind == "launch"]
+    if not (starts and machine.runtime and len(path["step"])):
+        return []
+    is_launch = np.isin(path["step"], starts)
+    owner = path["step"][np.maximum.accumulate(np.arange(len(is_launch)) * is_launch)]
+    gaps = machine.runtime.gap_cycles * is_launch * (path["start"] > 0)
+    cycles = sum_by(owner, path["end"] - path["start"] - gaps, len(steps)).tolist()
+    return [
+        {"step": number, "name": step.name.removeprefix("launch "), "values": list(step.values)}
+        | {"lines": list(step.lines), "passes": step.passes, "cycles": cycles[number]}
+        for number, step in zip(starts, map(steps.__getitem__, starts), strict=True)
+    ]
 
 
 def tile_time(profile: Profile) -> dict[str, int]:
@@ -164,6 +183,8 @@ def summarise(profile: Profile) -> dict[str, Any]:
         **{name: fields[name] for name in copied},
         "timed_rivals": timed_rivals(manifest.decisions),
         "seconds": profile.seconds,
+        "kernel_seconds": profile.kernel_seconds,
+        "programs": programs(profile),
         "peak_tile_bytes": int(profile.tile_bytes.max()),
         "critical_path": {cause: sum(step[cause] for step in steps) for cause in CAUSES},
         "bound_by": {bound: sum(step["cycles"] for step in steps if step["bound"] == bound) for bound in BOUNDS},

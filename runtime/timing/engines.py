@@ -14,7 +14,7 @@ from tilewright.runtime.timing.spans import SYNC, Columns, Timing
 def time_program(program: TileProgram, charges: Charges) -> Timing:
     # Each engine is loaded only where it is needed: compiled code is slow to import.
     timing: Timing = import_module(f"{__package__}.{program.machine.fabric.engine}").time_program(program, charges)
-    return _after_launch(timing, program) if program.machine.launch_cycles and program.labels else timing
+    return _after_launch(timing, program) if program.machine.resident_launch_cycles and program.labels else timing
 
 
 def _after_launch(timing: Timing, program: TileProgram) -> Timing:

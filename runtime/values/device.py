@@ -88,10 +88,12 @@ class Device:
 
     def _page(self, part: DramAccess, passes: Passes) -> None:
         indices = [self.read(each.held, passes) for each in part.indices]
-        if part.writes:
+        if part.asking.writes:
             self.banks.write(part, passes, indices, self._load(part.shards, passes))
-        else:
-            self._store(part.shards, self.banks.read(part, passes, indices), passes)
+            return
+        if part.held:
+            self.banks.lend(part.asking.array, self._load(part.held, passes))
+        self.write_bits(part.shards, self.banks.read(part, passes, indices), passes)
 
     def run(self, watch: bool = False, advance: Callable[[], None] = lambda: None) -> Iterator[tuple[str, Array]]:
         """Runs the program as it is iterated. With `watch` it yields each source value that a kernel computes."""

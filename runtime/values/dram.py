@@ -1,6 +1,7 @@
 """The banks' contents: the bits of each array, in the order of its elements.
 
-Which bank holds a page matters only to time. Block floats are held as the plain floats that they equal.
+Which bank holds a page, or which tile if it is interleaved in SRAM, matters only to time.
+ Block floats are held as the plain floats that they equal.
 """
 
 import math
@@ -33,14 +34,18 @@ class Banks:
         source, inside = self._window(part, passes, indices)
         if source.shape == part.shards.shape:
             return source
-        dtype = part.array.dtype.plain
-        bits = np.full(part.shards.shape, encode(dtype, np.array([part.window.fill], dtype.real))[0])
+        dtype = part.asking.array.dtype.plain
+        bits = np.full(part.shards.shape, encode(dtype, np.array([part.asking.window.fill], dtype.real))[0])
         bits[inside] = source
         return bits
 
     def write(self, part: DramAccess, passes: Passes, indices: Sequence[Array], bits: Array) -> None:
         target, inside = self._window(part, passes, indices)
         target[...] = bits[inside]
+
+    def lend(self, array: Paged, bits: Array) -> None:
+        """The bits of a tensor that lies in the tiles' shards, for a read of its pages."""
+        self._arrays[array.name] = bits.ravel()
 
     def _flat(self, array: Paged) -> Array:
         if array.name not in self._arrays:
@@ -53,10 +58,10 @@ class Banks:
 
     def _window(self, part: DramAccess, passes: Passes, indices: Sequence[Array]) -> tuple[Array, tuple[slice, ...]]:
         """The part of the block that lies inside its view, and where in the block that is."""
-        (start, corner), strides = part.window.at(passes), part.window.strides
+        (start, corner), strides = part.asking.window.at(passes), part.asking.window.strides
         inside = tuple(
             slice(min(own, max(0, -at)), max(0, min(own, whole - at)))
-            for own, whole, at in zip(part.shards.shape, part.window.shape, corner, strict=True)
+            for own, whole, at in zip(part.shards.shape, part.asking.window.shape, corner, strict=True)
         )
         shape = [max(0, each.stop - each.start) for each in inside]
         start += sum(max(at, 0) * stride for at, stride in zip(corner, strides, strict=True))
@@ -65,9 +70,9 @@ class Banks:
                 message = f"`{op}`: the {rule.noun} {places[wrong][0]} is out of range"
                 raise Error(message, help=f"it must be {rule.low} to {rule.high}")
             if by_row:
-                return self._strided(part.array, start, (rule.high + 1, *shape[1:]), strides)[places], inside
+                return self._strided(part.asking.array, start, (rule.high + 1, *shape[1:]), strides)[places], inside
             start += places.item() % (rule.high + 1) * stride
-        return self._strided(part.array, start, tuple(shape), strides), inside
+        return self._strided(part.asking.array, start, tuple(shape), strides), inside
 
     def _strided(self, array: Paged, start: int, shape: Shape, strides: Shape) -> Array:
         flat, reach = self._flat(array), [(length - 1) * stride for length, stride in zip(shape, strides, strict=True)]

@@ -185,7 +185,9 @@ def test_counting_follows_addresses_through_the_banks(hasty, monkeypatch):
     program = tw.compile(tw.parse(LAYERS), machine, effort=0).built.low
     steps = [step for step, _ in written(program.steps)]
     assert any(getattr(step, "shift", None) for step in steps)
-    assert any("layer" in part.window.loops for step in steps if isinstance(step, DramExchange) for part in step.parts)
+    assert any(
+        "layer" in part.asking.window.loops for step in steps if isinstance(step, DramExchange) for part in step.parts
+    )
     assert_counting_equals_playing(program, Charges(machine, {}), monkeypatch)
     assert hasty[0]
 

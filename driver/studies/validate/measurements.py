@@ -17,6 +17,7 @@ OPTIONAL = (
     "class",
     "kernel",
     "model",
+    "op",
     "sizes",
     "tiles",
     "recipe",
@@ -24,13 +25,14 @@ OPTIONAL = (
     "set",
     "figure",
     "steps",
+    "count",
     "against",
     "source",
     "note",
 )
 
 KERNEL_FIGURES = ("cycles", "call")
-WHOLE_RUNS = ("cycles", "cycles_with_host")
+WHOLE_RUNS = ("cycles", "cycles_with_host", "kernels")
 RUN_FIGURES = (*WHOLE_RUNS, "host_in", "host_out")
 STEP_FIGURES = ("longest", "span", "after_last")
 
@@ -40,7 +42,7 @@ _ANSWERS = {"yes": True, "true": True, "1": True, "no": False, "false": False, "
 
 @dataclass(frozen=True)
 class Measurement:
-    """Of a `kernel`, which is a call on one tile, a transfer or a launch; or of a `model`."""
+    """Of a `kernel`, which is a call on one tile, a transfer or a launch; of a `model`; or of a library's `op`."""
 
     id: str
     group: str
@@ -59,6 +61,9 @@ class Measurement:
     file: str
     against: tuple[tuple[str, ...], ...] = ()  # its baselines, each the ids of rows to add up
     unread: tuple[str, ...] = ()  # its file's other columns
+    op: str = ""
+    count: int = 1  # of the calls that `published` is the mean of
+    is_profiled: bool = False  # it comes from a vendor's profiler, so nobody has chosen it for being modelled
 
     def mentions(self, text: str) -> bool:
         return any(text.lower() in name.lower() for name in (self.id, self.group, self.file))
@@ -125,9 +130,12 @@ def _check_header(header: list[str], place: str) -> None:
 def _measurement(row: Mapping[str, str], path: Path) -> Measurement:
     if not row["id"]:
         raise Error("the row has no id", help="give it a name of its own")
-    if bool(row["kernel"]) == bool(row["model"]):
-        raise Error(f"`{row['id']}` needs either a kernel or a model", help="fill exactly one of those columns")
+    if sum(bool(row[name]) for name in ("kernel", "model", "op")) != 1:
+        raise Error(
+            f"`{row['id']}` needs either a kernel or a model, or an op", help="fill exactly one of those columns"
+        )
     figure, figures = row["figure"].lower() or "cycles", KERNEL_FIGURES if row["kernel"] else RUN_FIGURES + STEP_FIGURES
+    figure, figures = (row["figure"].lower() or "kernels", ("kernels",)) if row["op"] else (figure, figures)
     if figure not in figures:
         raise Error(f"`{figure}` is not a figure of this row", help=suggest(figure, figures, "its figures"))
     if (figure in STEP_FIGURES) != bool(row["steps"]):
@@ -140,7 +148,7 @@ def _measurement(row: Mapping[str, str], path: Path) -> Measurement:
     model, recipe = (path.parent / row[name].replace("\\", "/") if row[name] else None for name in ("model", "recipe"))
     return Measurement(
         id=row["id"],
-        group=row["class"] or (model.stem if model else "kernels"),
+        group=row["class"] or (model.stem if model else row["op"].partition(" ")[0] or "kernels"),
         kernel=row["kernel"],
         model=model,
         sizes=_pairs(row["sizes"]),
@@ -157,8 +165,16 @@ def _measurement(row: Mapping[str, str], path: Path) -> Measurement:
         against=tuple(
             tuple(name.strip() for name in baseline.split("+")) for baseline in row["against"].split("|") if baseline
         ),
+        op=row["op"],
+        count=_count(row["count"]),
         unread=tuple(name for name in row if name and name not in REQUIRED + OPTIONAL),
     )
+
+
+def _count(text: str) -> int:
+    if not re.fullmatch(r"([1-9][0-9]{0,8}([.,]0)?)?", text):
+        raise Error(f"`{text}` is not a count of calls", help="write a whole number from 1 up, or nothing")
+    return int(re.sub(r"[.,]0$", "", text) or 1)
 
 
 def _cycles(text: str) -> int:

@@ -6,8 +6,8 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
-from pathlib import Path
-from typing import Any
+from functools import cache
+from typing import Any, NamedTuple
 
 import numpy as np
 from msgspec import structs
@@ -15,15 +15,18 @@ from msgspec import structs
 from tilewright import api
 from tilewright.base.arrays import Ints, sum_by
 from tilewright.base.errors import Error, suggest
+from tilewright.base.grouping import grouped
 from tilewright.base.progress import Progress, silent
 from tilewright.compiling.compiler import Program
+from tilewright.compiling.confirm import Built
 from tilewright.machine.description import Machine
 from tilewright.machine.fields import BASES
-from tilewright.machine.loading import load_machine, machine_path
+from tilewright.machine.loading import changed, load_machine, machine_path
 from tilewright.machine.pricing import ErrorSource
-from tilewright.running.result import Result
+from tilewright.mid.runtimes import library_of
 from tilewright.runtime.profile.profile import Profile
-from tilewright.runtime.profile.summary import step_rows
+from tilewright.runtime.profile.recording import record_run
+from tilewright.runtime.profile.summary import programs, step_rows
 from tilewright.runtime.timing.spans import COMPUTE
 from tilewright.studies.exposure import SYNCS, TRANSFERS, Exposure, Piece, exposure_of, longest_calls
 from tilewright.studies.validate.kernels import kernel_exposure, price_kernel, size, unfused_price
@@ -65,6 +68,8 @@ class Comparison:
             "basis": self.basis,
             "source": self.point.source,
             "reason": self.reason,
+            "count": self.point.count,
+            "op": self.point.op,
         }
 
 
@@ -76,20 +81,21 @@ def carried(name: str) -> list[Measurement]:
 
 def validate(name: str, points: Sequence[Measurement], progress: Progress = silent) -> list[Comparison]:
     whole, comparisons = load_machine(name), []
-    last_run: dict[str, tuple[Program, Result]] = {}  # neighbouring rows often read different figures of one run
+    machines = cache(lambda tiles, *settings: changed(whole, tiles, dict(settings)))  # each keeps its prices
+    last_run: dict[str, _Run] = {}  # neighbouring rows often read different figures of one run
     paired = {name for point in points for baseline in point.against for name in (point.id, *baseline)}
     for done, point in enumerate(points):
         progress(f"{point.id} ({done + 1} of {len(points)})", done, len(points))
         try:
-            machine = load_machine(name, point.tiles, point.settings) if point.tiles or point.settings else whole
-            if point.model is None:
+            machine = machines(point.tiles, *point.settings.items())
+            if point.kernel:
                 comparisons.append(_without_model(machine, point))
                 continue
-            run = repr((point.model, point.sizes, point.tiles, point.recipe, point.pins, point.settings))
+            run = repr((point.model, point.op, point.sizes, point.tiles, point.recipe, point.pins, point.settings))
             if run not in last_run:
                 last_run.clear()
-                last_run[run] = _simulate(point.model, machine, point)
-            comparisons.append(_with_model(*last_run[run], point, is_paired=point.id in paired))
+                last_run[run] = _simulate(machine, point)
+            comparisons.append(_with_model(last_run[run], point, is_paired=point.id in paired))
         except Error as problem:
             reason = problem.message.partition("\n")[0] + (f" ({problem.help})" if problem.help else "")
             comparisons.append(Comparison(point, reason=reason))
@@ -109,7 +115,27 @@ def by_class(comparisons: Sequence[Comparison]) -> list[dict[str, Any]]:
         counts = {"points": len(errors), "not_run": len(members) - len(errors)}
         figures = {"median": statistics.median(errors) if errors else None, "worst": max(errors, default=None)}
         if members:
-            rows.append({"class": group, "calibration": calibration} | counts | figures)
+            rows.append({"class": group, "calibration": calibration} | counts | figures | _by_time(members))
+    return rows
+
+
+def _by_time(members: Sequence[Comparison]) -> dict[str, float | None]:
+    """The median error where each point counts for all the time that its calls took."""
+    weighted = sorted((abs(m.error), m.point.published * m.point.count) for m in members if m.error is not None)
+    halfway = np.searchsorted(np.cumsum([time for _, time in weighted]), sum(time for _, time in weighted) / 2)
+    return {"median_by_time": weighted[halfway][0] if weighted else None}
+
+
+def totals(comparisons: Sequence[Comparison]) -> list[dict[str, Any]]:
+    """Of each profile: its ops added up. `modelled` is the share of the card's time whose ops were simulated."""
+    rows = []
+    for file, members in grouped((c for c in comparisons if c.point.is_profiled), lambda c: c.point.file).items():
+        done = [member for member in members if member.simulated is not None]
+        whole, published = (sum(m.point.published * m.point.count for m in own) for own in (members, done))
+        simulated = sum((member.simulated or 0) * member.point.count for member in done)
+        counts = {"file": file, "calls": sum(member.point.count for member in members), "modelled": published / whole}
+        error = simulated / published - 1 if published else None
+        rows.append(counts | {"published": published, "simulated": simulated, "error": error} | _by_time(members))
     return rows
 
 
@@ -125,10 +151,18 @@ def _without_model(machine: Machine, point: Measurement) -> Comparison:
     return replace(row, unfused=kernel_exposure(machine, point, apart)) if apart else row
 
 
-def _with_model(program: Program, result: Result, point: Measurement, is_paired: bool) -> Comparison:
-    low, host = program.built.low, result.profile.manifest.host_cycles
-    (cycles, basis, steps), calls = _figure(result.profile, point), longest_calls(low)
-    whole = exposure_of(low, result, calls)
+class _Run(NamedTuple):
+    """Of its runtime's programs, those that match `programs` were measured."""
+
+    built: Built
+    profile: Profile
+    programs: str = "*"
+
+
+def _with_model(run: _Run, point: Measurement, is_paired: bool) -> Comparison:
+    low, host = run.built.low, run.profile.manifest.host_cycles
+    (cycles, basis, steps), calls = _figure(run, point), longest_calls(low)
+    whole = exposure_of(low, run.profile, {}, calls)
     copies = {"host_in": ("write", host.params + host.inputs), "host_out": ("read", host.outputs)}
     pieces = [
         Piece(ErrorSource("host", way), each, f"host {way}", size=each)
@@ -171,10 +205,20 @@ def _compared(
     return Comparison(point, cycles, basis, exposure=exposure, terms=terms)
 
 
-def _simulate(model: Path, machine: Machine, point: Measurement) -> tuple[Program, Result]:
-    graph = api.load(model, {name: size(name, text) for name, text in point.sizes.items()})
-    program = api.compile(graph, machine, point.pins, recipe=point.recipe)
-    return program, api.run(program, timing_only=True)
+def _simulate(machine: Machine, point: Measurement) -> _Run:
+    if point.model:
+        graph = api.load(point.model, {name: size(name, text) for name, text in point.sizes.items()})
+        return _timed(api.compile(graph, machine, point.pins, recipe=point.recipe))
+    if not machine.dispatcher:
+        raise Error(f"{machine.name} has no runtime that starts a program for each op")
+    source, pins, pattern = library_of(machine).replica(point.op, machine)
+    return _timed(api.compile(api.parse(source), machine, {**pins, **point.pins}, effort=0))._replace(programs=pattern)
+
+
+def _timed(program: Program) -> _Run:
+    """Without the prices of its options, which take longer than the run."""
+    built = program.built
+    return _Run(built, record_run(program.about(priced=False), built.low, built.expected_timing, {}))
 
 
 def _cycles_by_ground(profile: Profile) -> Ints:
@@ -185,8 +229,9 @@ def _cycles_by_ground(profile: Profile) -> Ints:
     return sum_by(cells, path["end"] - path["start"], math.prod(shape)).reshape(shape)
 
 
-def _figure(profile: Profile, point: Measurement) -> tuple[int, str | None, list[int]]:
+def _figure(run: _Run, point: Measurement) -> tuple[int, str | None, list[int]]:
     """Its cycles, their basis, and the numbers of the steps that it names."""
+    profile = run.profile
     host, cycles, sources = profile.manifest.host_cycles, profile.cycles or 0, _cycles_by_ground(profile)
     copies = {"host_in": host.params + host.inputs, "host_out": host.outputs}
     if point.figure in copies:
@@ -198,6 +243,13 @@ def _figure(profile: Profile, point: Measurement) -> tuple[int, str | None, list
         cycles = sum(step["longest"] if point.figure == "longest" else step["exchange"][point.figure] for step in steps)
         numbers = [step["step"] for step in steps]
         sources = sources[numbers]
+    elif point.figure == "kernels" and (own := programs(profile)):
+        ends = [*(each["step"] for each in own[1:]), len(sources)]
+        named = [(each, end) for each, end in zip(own, ends, strict=True) if fnmatchcase(each["name"], run.programs)]
+        cycles = sum(each["cycles"] for each, _ in named)
+        if len(named) < len(own):
+            numbers = [step for each, end in named for step in range(each["step"], end)]
+            sources = sources[numbers]
     elif point.figure == "cycles_with_host":
         cycles += sum(copies.values())
     return cycles, _GROUNDS[sources.sum(axis=0).argmax()] if sources.any() else None, numbers

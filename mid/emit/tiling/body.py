@@ -41,7 +41,7 @@ class Body(Draft):
         self.blocks: dict[Value, Callable[[bool], Placed]] = {}  # each is put in DRAM, sharded or not, once it is read
         self._carried: set[str] = set()
         self._picks: dict[Tensor, Indexing] = {}
-        self.buffers = 2
+        self.buffers, self.pacer = 2, outer.pacer
 
     def is_paged(self, base: Value) -> bool:
         return super().is_paged(base) if base in self.placed else True
@@ -53,14 +53,14 @@ class Body(Draft):
         draft, own, leading = self.outer.holder(base)
         return draft, own, leading + ops
 
-    def locate(self, value: Value, in_dram: bool = False) -> Placed | None:
-        return self._located(value, lambda draft, own: Draft.locate(draft, own, in_dram))
+    def locate(self, value: Value, or_array: bool = False) -> Placed | None:
+        return self._located(value, lambda draft, own: Draft.locate(draft, own, or_array))
 
-    def locate_in_dram(self, value: Value, sharded: bool = False) -> Placed | None:
+    def locate_array(self, value: Value, sharded: bool = False) -> Placed | None:
         draft, own, _ = self.holder(value)
         if isinstance(draft, Body):
             draft._page(own, sharded)
-        return self._located(value, lambda draft, own: Draft.locate_in_dram(draft, own, sharded))
+        return self._located(value, lambda draft, own: Draft.locate_array(draft, own, sharded))
 
     def fetch(
         self, value: Value, layout: Layout, reader: Value, ops: ShapeOps = (), route: str = "", rearranges: bool = False
@@ -81,7 +81,7 @@ class Body(Draft):
     def picked(self, lookup: Node, reader: Node) -> Tensor:
         """The matrix that a `gather` from DRAM picks, with one index for each pass. Every tile gets the indices."""
         (table, indices), outer = lookup.operands, self.outer
-        placed, tiles = outer.locate_in_dram(table), np.arange(self.machine.tile_count)
+        placed, tiles = outer.locate_array(table), np.arange(self.machine.tile_count)
         assert placed
         layout = Layout(arranged([split(self.count), split(1)], tiles), pads_every_row=True)
         held = outer.fetch(indices, layout, reader.result, (Reshape((self.count, 1)),))
@@ -135,7 +135,7 @@ class Body(Draft):
     def _overlap(self, steps: Sequence[Statement], node: Node) -> None:
         outer, writers = self.outer, Counter(tensor.name for step, _ in each_step(steps) for tensor in step.writes)
         read = {tensor.name for step, _ in each_step(steps) for tensor in step.reads}
-        own = {tensor.name for step, _ in each_step(steps) for tensor in step.writes if not tensor.in_dram}
+        own = {tensor.name for step, _ in each_step(steps) for tensor in step.writes if not tensor.banking}
         own -= self._carried
 
         def crosses_the_edge(part: Paging) -> bool:

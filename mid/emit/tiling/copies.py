@@ -28,13 +28,13 @@ Writer = Callable[[Draft, Tensor, ShapeOps], None]
 def spill(draft: Draft, value: Value, waits: bool) -> None:
     """Decides where a result lives, if it `waits` for another region or the user has a constraint."""
     site, placed, key = draft.site, draft.placed.get(value), f"{value.name}.memory"
-    if site[value].is_kept or not (waits or key in draft.chooser.constraints) or (placed and placed.tensor.in_dram):
+    if site[value].is_kept or not (waits or key in draft.chooser.constraints) or (placed and placed.tensor.banking):
         return
     if not placed or placed.cast or placed.tensor.stack:
         draft.chooser.settle(key)  # it takes no memory of its own, so any will do
-    elif choose_memory(site, draft.machine, draft.chooser, value):
-        source, name = placed.tensor, f"{value.name}, in DRAM"
-        array = draft.array(name, source.dtype, source.partition.shape, Content(value.name, "copy"))
+    elif banking := choose_memory(site, draft.machine, draft.chooser, value):
+        source, name = placed.tensor, f"{value.name}, {'interleaved' if banking == 'sram' else 'in DRAM'}"
+        array = draft.array(name, source.dtype, source.partition.shape, Content(value.name, "copy"), banking)
         draft.write(array, source, [site.labels.makers[value]] if value in site.labels.makers else [])
         draft.placed[value] = Placed(array, placed.ops)
 
@@ -48,7 +48,7 @@ def paged(
     sharded: bool = False,
 ) -> Placed:
     """`ops` of a value as ops of an array in DRAM that `suits` its reader. If there is none, one is written."""
-    placed = draft.locate_in_dram(value, sharded)
+    placed = draft.locate_array(value, sharded)
     if placed and suits(placed.tensor, placed.ops + ops):
         return Placed(placed.tensor, placed.ops + ops)
     draft, value, leading = draft.holder(value)
@@ -87,7 +87,7 @@ def _passes(draft: Draft, shape: Shape, element_bytes: int) -> int:
 
 def _large_array(draft: Draft, value: Value, ops: ShapeOps, node: Node) -> Placed | None:
     """As one window, if it lies in DRAM and would crowd SRAM. What strides cannot express is copied first."""
-    if not (is_large(draft, value) and (placed := draft.locate_in_dram(value))):
+    if not (is_large(draft, value) and (placed := draft.locate_array(value))):
         return None
     array, ops = placed.tensor, placed.ops + ops
     while not window_on(array, ops):

@@ -14,7 +14,7 @@ from tilewright.mid.emit.epilogue import OpenKernel
 from tilewright.mid.emit.paging import CROWDED
 from tilewright.mid.emit.tiling.body import Body
 from tilewright.mid.ir import grids
-from tilewright.ops.views import Cutout, Sweep
+from tilewright.ops.views import Cutout, ShapeOps, Sweep
 
 
 class Along(NamedTuple):
@@ -40,12 +40,14 @@ Started: TypeAlias = "OpenKernel | Tiling | None"
 class Tiling:
     """An op as the same op on one block after another. `start` drafts that, as a strategy's `start` does.
 
-    Values with an entry in `shapes` are reshaped to it before they are cut. Past its ends, an operand reads as `fill`.
+    Operands are cut after their `views`, by position. With a `frame`, the result is cut in that shape, and is those ops
+    of it. Past its ends, an operand reads as `fill`.
     """
 
     cuts: Sequence[Cut]
     start: Callable[[Body, Node], Started] = lambda body, node: None
-    shapes: Mapping[int, Shape] = field(default_factory=dict)
+    views: Mapping[int, ShapeOps] = field(default_factory=dict)
+    frame: tuple[Shape, ShapeOps] | None = None
     attrs: Mapping[str, Any] = field(default_factory=dict)  # that differ for a block
     fill: float = 0
     overlaps: bool = True

@@ -26,6 +26,8 @@ from tilewright.mid.ir.view import compose
 from tilewright.mid.sites.site import Role
 from tilewright.ops.views import Cutout, Reshape, ShapeOps, Transpose, shape_after, swapped
 
+IN_BLOCKS = "it is made a block at a time"
+
 
 def finish_chain(
     draft: Draft,
@@ -61,10 +63,11 @@ class Passes:
         self._assemblies: dict[Value, tuple[Value, Assembly]] = {}
         operands = []
         for position, value in enumerate(node.operands):
-            ops: ShapeOps = (Reshape(tiling.shapes[position]),) if position in tiling.shapes else ()
+            is_number = draft.site.is_immediate(node, value)
+            ops = () if is_number else tiling.views.get(position, ())
             operands.append(self._operand(value, ops, self._along(position), tiling.fill))
         results = [
-            self._result(value, tiling.shapes.get(at, value.shape), (Reshape(value.shape),), self._along(at))
+            self._result(value, *tiling.frame or (value.shape, (Reshape(value.shape),)), self._along(at))
             for at, value in enumerate(node.results, start=len(operands))
         ]
         self.head = self._block_node(node, operands, results, tiling.attrs)
@@ -75,7 +78,7 @@ class Passes:
         """The chain for one block. From the first follower that cannot run on blocks, it has the whole ones."""
         site, chain, refused = self._draft.site, [self.head], dict(refusals)
         made, (_, assembly) = {self._node.result: self.head.result}, self._assemblies[self.head.result]
-        along, outline = self._along(len(self._node.operands)), _outline(assembly.shape, self.head.result.shape)
+        along, outline = self._along(len(self._node.operands)), outline_of(assembly.shape, self.head.result.shape)
         spaces = follower_spaces(site, {self._node.result: assembly.ops}, outline, followers, strategies, refusals)
         for node, (space, fault) in zip(followers, spaces, strict=False):
             if fault or node.family == "selection":
@@ -103,14 +106,14 @@ class Passes:
         draft, body = self._draft, self.body
         for value in (value for value in node.results if value in body.placed):
             (whole, assembly), source = self._assemblies[value], body.placed[value].tensor
-            choose_memory(draft.site, draft.machine, draft.chooser, whole, only="it is made a block at a time")
+            banking = choose_memory(draft.site, draft.machine, draft.chooser, whole, only=IN_BLOCKS) or "interleaved"
             view, remaining = compose(source.partition.shape, (*body.placed[value].ops, Reshape(value.shape)))
-            inverse = view.inverse(view.shape) if view.is_one_to_one and not (remaining or source.in_dram) else None
+            inverse = view.inverse(view.shape) if view.is_one_to_one and not (remaining or source.banking) else None
             # The array's rows run as those of the shards do, as with an image whose channels come last.
             rank, last = len(value.shape), len(source.partition.shape) - 1
             order = sorted(range(rank), key=lambda axis: bool(inverse) and view.source_axis(axis) == last)
             back = Transpose(tuple(map(order.index, range(rank))))
-            array = draft.array(whole.name, whole.dtype, tuple(assembly.shape[axis] for axis in order))
+            array = draft.array(whole.name, whole.dtype, tuple(assembly.shape[axis] for axis in order), None, banking)
             onto: ShapeOps = (back, assembly.block)
             if inverse and source.partition.replicas == 1 and window_on(array, onto + inverse.as_ops):
                 body.write(array, source, [node], onto + inverse.as_ops)
@@ -176,7 +179,7 @@ class Passes:
         return structs.replace(probe, value=whole, assemblies=(*probe.assemblies, assembly))
 
 
-def _outline(shape: Shape, block: Shape) -> Layout:
+def outline_of(shape: Shape, block: Shape) -> Layout:
     """All that an epilogue asks of the passes: the shape, and where the first cut on each axis lies."""
     cuts = tuple(Cuts(np.unique([0, length, extent])) for length, extent in zip(block, shape, strict=True))
     return Layout(Partition(cuts, first_tiles(math.prod(axis.parts for axis in cuts))))

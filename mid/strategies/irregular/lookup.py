@@ -48,7 +48,7 @@ def _is_left_to_reader(draft: Draft, node: Node) -> bool:
 
 
 def _rows_of(draft: Draft, table: Value) -> tuple[Tensor, Window] | None:
-    placed = draft.locate_in_dram(table)
+    placed = draft.locate_array(table)
     window = placed and window_on(placed.tensor, (*placed.ops, Reshape((table.shape[0], math.prod(table.shape[1:])))))
     return (placed.tensor, window) if placed and window else None
 

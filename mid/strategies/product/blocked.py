@@ -128,7 +128,7 @@ class Tied(NamedTuple):
     def of(draft: Draft, node: Node, product: Product) -> "Tied | None":
         """Tiles that hold copies of a shard share out the rows."""
         placed = draft.tied(right := node.operands[1])
-        if not placed or placed.tensor.in_dram or draft.is_paged(right):
+        if not placed or placed.tensor.banking or draft.is_paged(right):
             return None
         if right.dtype.format.block or node.result.dtype.format.block:
             return None

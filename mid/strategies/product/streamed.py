@@ -16,6 +16,7 @@ from tilewright.base.dtypes import DType
 from tilewright.frontend.graph.ir import Node
 from tilewright.machine.description import Machine
 from tilewright.machine.fabrics.patterns import Multicast, area
+from tilewright.machine.paging import Pace
 from tilewright.mid.cost import costs
 from tilewright.mid.cost.quotes import Quote
 from tilewright.mid.emit.draft import Draft
@@ -36,10 +37,9 @@ from tilewright.ops.tolerance import Joining, Roundings
 from tilewright.ops.views import Reshape, ShapeOps, Transpose, swapped
 
 METHODS = ("multicast-2d", "multicast-1d", "dram-sharded")
-_FLIP = swapped(2)
 
 
-class _Feed(NamedTuple):
+class Feed(NamedTuple):
     """An operand's block in each slot, and what brings it there in a step of K."""
 
     block: Callable[[Cursor, int], Tensor]
@@ -82,9 +82,10 @@ def open_streamed(draft: Draft, node: Node, method: str, partials: DType, phases
     if result.shape == space[:2]:
         return start(draft, node)
     passes = [cut(space[axis], result.shape[axis], {axis: axis, 2: axis}) for axis in (0, 1)]
-    shapes = {0: space[::2], 1: space[:0:-1], 2: space[:2]}
+    views = {0: (Reshape(space[::2]),), 1: (Reshape(space[:0:-1]),)}
+    frame = space[:2], (Reshape(node.result.shape),)
     # As in the vendor's kernel, nothing of one pass overlaps the next.
-    return Tiling([each for each in passes if each.count > 1], start, shapes, overlaps=False)
+    return Tiling([each for each in passes if each.count > 1], start, views, frame, overlaps=False)
 
 
 def arranged_for(machine: Machine, node: Node, method: str, tiles: Ints | None = None) -> Ints:
@@ -149,10 +150,7 @@ class _Streamed:
 
         stream(draft, node, self.index, self.steps, load, call)
         kernel = OpenKernel(draft, layout)
-        lengths = np.diff(np.minimum(np.arange(self.steps + 1) * self.depth, node.index_map.extents[2]))
-        roundings = Roundings(
-            partials, (tuple(lengths.tolist()),), (Joining((self.steps,), True),), result.name, phases
-        )
+        roundings = step_roundings(node, node.index_map.extents[2], self.depth, partials, phases)
         made = kernel.add("cast", [kernel.read(total)], result.dtype)
         kernel.define(node, made, (Reshape(result.shape),), roundings)
         return kernel
@@ -171,15 +169,11 @@ class _Streamed:
         shared = project(self.result, (0, None) if operand == 0 else (None, 1))
         return with_cuts(shared, 1 - operand, split(self.depth))
 
-    def _buffers(self, operand: int, dtype: DType, partition: Partition) -> list[Tensor]:
-        name, panel = f"{self.node.result.name}, {('left', 'right')[operand]} block", self.draft.machine.panel(dtype)
-        return [self.draft.tensor(name, dtype, Layout(partition, panel, pads_every_row=True)) for _ in range(2)]
-
-    def _feed(self, operand: int, sharded: bool) -> _Feed:
+    def _feed(self, operand: int, sharded: bool) -> Feed:
         """What is in SRAM stays there, if it can be dealt out in whole steps."""
         draft, value = self.draft, self.node.operands[operand]
         is_whole = self.alone and not self.node.index_map.extents[2] % self.depth
-        if draft.locate_in_dram(value, sharded) or not is_whole:
+        if draft.locate_array(value, sharded) or not is_whole:
             return self._from_dram(operand)
         own, holders = self.result.cuts[operand], self.tiles.shape[1 - operand]
         if holders > 1 and not self.steps % holders and own.sizes.min() == own.largest:
@@ -187,7 +181,7 @@ class _Streamed:
         if own.largest * value.dtype.row_bytes(self.steps * self.depth) > HELD_WHOLE * draft.machine.tensor_bytes:
             return self._from_dram(operand)
         whole = self._by_step(operand, (self.steps,), self._partition(operand))
-        return _Feed(lambda step, slot: whole.slice_at(step), lambda step, slot: None)
+        return Feed(lambda step, slot: whole.slice_at(step), lambda step, slot: None)
 
     def _by_step(self, operand: int, leading: Shape, partition: Partition) -> Tensor:
         """The whole operand, with K's steps as its leading axes. The first of those is never cut."""
@@ -204,13 +198,13 @@ class _Streamed:
         route = f"{self.node.result.name}.route{operand + 1}"
         return self.draft.fetch(value, layout, self.node.result, (*read.ops, *ops), route, rearranges=True)
 
-    def _from_holders(self, operand: int, holders: int) -> _Feed:
+    def _from_holders(self, operand: int, holders: int) -> Feed:
         """The tiles of a line hold its steps in turn, and each multicasts its own."""
         block, tiles = self._partition(operand), self.tiles.T if operand == 0 else self.tiles
         held = self._by_step(
             operand, (self.steps // holders, holders), arranged([split(holders, holders), *block.cuts], tiles)
         )
-        buffers, (height, width) = self._buffers(operand, held.dtype, block), self.tiles.shape
+        buffers, (height, width) = _buffers(self.draft, self.node, operand, held.dtype, block), self.tiles.shape
 
         def transfer(step: Cursor, slot: int) -> Leg:
             turns = range(turns_of(self.steps) if step.loop else 1)
@@ -226,29 +220,51 @@ class _Streamed:
                 buffers[slot],
             )
 
-        return _Feed(lambda step, slot: buffers[slot], transfer)
+        return Feed(lambda step, slot: buffers[slot], transfer)
 
-    def _from_dram(self, operand: int) -> _Feed:
-        """Block floats that were stored transposed are read as they lie."""
-        draft, value, partition = self.draft, self.node.operands[operand], self._partition(operand)
-        ops, placed, flipped = self.node.index_map.reads[operand].ops, draft.locate_in_dram(value), False
-        if placed and placed.tensor.dtype.format.block:
-            window, turned = window_on(placed.tensor, (*placed.ops, *ops, _FLIP)), project(partition, (1, 0))
-            if window and window.shape[1] > 1 and keeps_blocks(placed.tensor, window, turned):
-                ops, partition, flipped = (*ops, _FLIP), turned, True
-
-        def suits(array: Tensor, ops: ShapeOps) -> bool:
-            window = window_on(array, ops)
-            return window is not None and keeps_blocks(array, window, partition)
-
-        placed = paged(draft, value, ops, self.node, suits)
-        array, window = placed.tensor, window_on(placed.tensor, placed.ops)
-        buffers, depth_axis = self._buffers(operand, array.dtype, partition), int(operand == flipped)
+    def _from_dram(self, operand: int) -> Feed:
         # As the vendor does, a left operand that is multicast too takes the other network.
         network = WRITES if operand == 0 and min(self.tiles.shape) > 1 else READS
+        ops = self.node.index_map.reads[operand].ops
+        return feed_of_pages(self.draft, self.node, operand, ops, self._partition(operand), network)
 
-        def transfer(step: Cursor, slot: int) -> Paging:
-            assert window
-            return Paging(array, moved(window, (step, depth_axis, self.depth)), buffers[slot], network=network)
 
-        return _Feed(lambda step, slot: buffers[slot], transfer, flipped)
+def _buffers(draft: Draft, node: Node, operand: int, dtype: DType, partition: Partition) -> list[Tensor]:
+    name, panel = f"{node.result.name}, {('left', 'right')[operand]} block", draft.machine.panel(dtype)
+    return [draft.tensor(name, dtype, Layout(partition, panel, pads_every_row=True)) for _ in range(2)]
+
+
+def feed_of_pages(
+    draft: Draft, node: Node, operand: int, ops: ShapeOps, partition: Partition, network: int, pace: Pace | None = None
+) -> Feed:
+    """Of `ops` of an operand, whose block in one step is cut as `partition`.
+
+    Block floats that were stored transposed are read as they lie.
+    """
+    value, rank, flipped = node.operands[operand], len(partition.shape), False
+    if (placed := draft.locate_array(value)) and placed.tensor.dtype.format.block:
+        flip = swapped(rank)
+        window, turned = window_on(placed.tensor, (*placed.ops, *ops, flip)), project(partition, flip.axes)
+        if window and window.shape[-1] > 1 and keeps_blocks(placed.tensor, window, turned):
+            ops, partition, flipped = (*ops, flip), turned, True
+
+    def suits(array: Tensor, ops: ShapeOps) -> bool:
+        window = window_on(array, ops)
+        return window is not None and keeps_blocks(array, window, partition)
+
+    placed = paged(draft, value, ops, node, suits)
+    array, window = placed.tensor, window_on(placed.tensor, placed.ops)
+    buffers, depth_axis = _buffers(draft, node, operand, array.dtype, partition), rank - 2 + (operand == flipped)
+
+    def transfer(step: Cursor, slot: int) -> Paging:
+        assert window
+        own = moved(window, (step, depth_axis, partition.shape[depth_axis]))
+        return Paging(array, own, buffers[slot], network=network, pace=pace)
+
+    return Feed(lambda step, slot: buffers[slot], transfer, flipped)
+
+
+def step_roundings(node: Node, extent: int, depth: int, partials: DType, phases: Phases | None) -> Roundings:
+    """Of a total that K, of this `extent`, adds to in steps of `depth`."""
+    lengths = np.diff(np.minimum(np.arange(ceil_div(extent, depth) + 1) * depth, extent)).tolist()
+    return Roundings(partials, (tuple(lengths),), (Joining((len(lengths),), True),), node.result.name, phases)

@@ -8,7 +8,7 @@ from tilewright.base.arrays import Array, Ints, ceil_div, numbered
 from tilewright.base.errors import Error
 from tilewright.base.progress import pass_progress
 from tilewright.base.tokens import Start
-from tilewright.low.program import TileProgram
+from tilewright.low.program import Launch, TileProgram
 from tilewright.machine.fabrics.topology import DIRECTIONS
 from tilewright.machine.fabrics.torus import TorusFabric
 from tilewright.machine.fabrics.torus_networks import Networks, networks_of
@@ -17,6 +17,7 @@ from tilewright.runtime.timing.path import path_of
 from tilewright.runtime.timing.spans import (
     COMPUTE,
     SPAN_COLUMNS,
+    SYNC,
     TRANSFER,
     WAIT,
     Columns,
@@ -62,7 +63,16 @@ class _Run:
         self._assembly = assembly = Assembly(program, charges, self._networks, detailed)
         self._code, tiles, slots = assembly.code(), machine.tile_count, assembly.slot_count
         depth = int(self._code.instructions[:, engine.DEPTH].max(initial=0)) + 1
-        shapes = (tiles, self._networks.count, (slots, 3, tiles), (slots, 2, 2, tiles), (slots, 3), (depth, 3), 3)
+        shapes = (
+            tiles,
+            tiles,
+            self._networks.count,
+            (slots, 3, tiles),
+            (slots, 2, 2, tiles),
+            (slots, 3),
+            (depth, 3),
+            3,
+        )
         self._state = State(*(np.zeros(shape, np.int64) for shape in shapes))
         spans = np.empty((SPAN_ROWS + 2 * tiles, len(SPAN_COLUMNS)), np.int64)
         self._output = Output(detailed, 1, 0, spans, blank_tally(assembly.tally_rows))
@@ -75,7 +85,10 @@ class _Run:
         clock, tiles = self._state.clock, np.arange(len(self._state.clock))
         for placed in self._assembly.whole.steps:
             if placed.tally is not None:
-                for turn, kind in enumerate((TRANSFER, WAIT) if isinstance(placed.step, Start) else (COMPUTE,)):
+                first = (
+                    TRANSFER if isinstance(placed.step, Start) else SYNC if isinstance(placed.step, Launch) else COMPUTE
+                )
+                for turn, kind in enumerate((first, WAIT)):
                     table = self._output.tallies[placed.tally + turn * len(tiles) :][: len(tiles)]
                     record(self._recorder, placed.step.label.number, kind, tiles, table)
         cycles, links = int(clock.max()), _links(self._networks, self._assembly.add_up())
@@ -135,7 +148,7 @@ class _Run:
         self._passes(loop, before, turn, loop.count)
 
     def _times(self) -> list[Ints]:
-        return [self._state.clock, self._state.free, self._state.times]
+        return [self._state.clock, self._state.first_piece, self._state.free, self._state.times]
 
     def _repeat(self, loop: Body, before: int, turn: int, finder: PeriodFinder, period: Period, repeats: int) -> None:
         """Plays the period once more, and counts it for all the repeats."""

@@ -21,6 +21,7 @@ from tilewright.low.program import (
     DramAccess,
     DramExchange,
     Exchange,
+    Launch,
     Loop,
     Passes,
     RelayExchange,
@@ -30,6 +31,7 @@ from tilewright.low.program import (
 from tilewright.machine.dram import request_keys
 from tilewright.machine.fabrics.torus_networks import Networks
 from tilewright.machine.fields import BASES
+from tilewright.machine.paging import HANDED_ON
 from tilewright.runtime.timing.charges import Charges, Work, refuse_deadlock
 from tilewright.runtime.timing.torus import engine
 from tilewright.runtime.timing.torus.batches import Batch, batch_of_messages, batches_of_access
@@ -76,16 +78,18 @@ class Assembly:
         self._listed = self.tally_rows = 0
         self._works: list[Work] = []
         self._transfers: dict[tuple[Batch, ...], int] = {(): 0}
-        self._accesses: dict[object, int] = {}
+        self._accesses: dict[object, tuple[Batch, ...]] = {}
         self.slot_count = max(self._slots.values(), default=-1) + 1
         self.whole = self._body(program.steps, ())
         self.transfers = list(self._transfers)
 
     def _body(self, block: Block, nest: Nest) -> Body:
         body = Body(nest[-1].count if nest else 1, len(nest) - 1, len(self._instructions))
-        for step in block:
+        for step, following in zip(block, (*block[1:], None), strict=False):
             if isinstance(step, Wait):
                 operation = engine.AWAIT_SENDS if step.until == "sent" else engine.AWAIT_ARRIVAL
+                if step.until == "first word" and isinstance(following, Call) and following.pieces > 1:
+                    operation = engine.AWAIT_PIECES
                 self._emit(operation, slot=self._slots[step.token])
             elif not isinstance(step, Loop):
                 body.steps.append(self._step(step, nest))
@@ -100,25 +104,47 @@ class Assembly:
         return body
 
     def _emit(
-        self, operation: int, step: int = 0, depth: int = 0, slot: int = 0, lookup: int = 0, tally: int = 0
+        self,
+        operation: int,
+        step: int = 0,
+        depth: int = 0,
+        slot: int = 0,
+        lookup: int = 0,
+        pieces: int = 1,
     ) -> None:
-        self._instructions.append((operation, step, depth, slot, lookup, tally))
+        self._instructions.append((operation, step, depth, slot, lookup, pieces, self.tally_rows))
         self._strides.append([])
 
     def _step(self, step: Step, nest: Nest) -> Placed:
         if isinstance(step, Call | Copy):
             operation, slot, variants = engine.CALL, 0, self._calls(step, nest)
+        elif isinstance(step, Launch):
+            operation, slot, variants = engine.LAUNCH, 0, self._launch(step, nest)
         else:
             operation, slot = engine.START, self._slots[step.token]
             variants = self._paging(step, nest) if isinstance(step, DramExchange) else self._exchanges(step, nest)
         executions = math.prod(loop.count for loop in nest)
         placed = Placed(step, executions, variants, self.tally_rows if executions > self._detailed else None)
-        self._emit(operation, step.label.number, len(nest), slot, self._listed, self.tally_rows)
+        self._emit(
+            operation,
+            step.label.number,
+            len(nest),
+            slot,
+            self._listed,
+            step.pieces if isinstance(step, Call | DramExchange) else 1,
+        )
         shape = variants.shape
         self._strides[-1] = [math.prod(shape[axis + 1 :]) * (length > 1) for axis, length in enumerate(shape)]
         self._listed += variants.size
         self.tally_rows += 0 if placed.tally is None else 2 * self._networks.tiles
         return placed
+
+    def _launch(self, step: Launch, nest: Nest) -> Array:
+        """As a call, whose cycles are those until each tile begins."""
+        assert self._program.machine.runtime
+        starts, zeros = self._program.machine.runtime.starts(len(step.tiles)), 0 * step.tiles
+        self._works.append(Work(step.tiles, starts, zeros, zeros, zeros, 0, ()))
+        return _by_pass(nest, set(), lambda passes: len(self._works))
 
     def _calls(self, step: Call | Copy, nest: Nest) -> Array:
         def variant(passes: Passes) -> int:
@@ -153,12 +179,13 @@ class Assembly:
         by_part = [
             _by_pass(
                 nest,
-                part.window.loops,
+                part.asking.window.loops,
                 partial(self._access, step, part),
-                partial(request_keys, dram, part.array, part.window, part.shards.origins, part.extents),
+                partial(request_keys, dram, *part.asking[:2], part.shards.origins, part.extents),
             )
             for part in step.parts
-        ]
+            if part.asking.pace != HANDED_ON
+        ] or [_by_pass(nest, set(), lambda passes: 0)]
         if len(by_part) == 1:
             return by_part[0]
         known, by_part = list(self._transfers), list(np.broadcast_arrays(*by_part))
@@ -167,12 +194,14 @@ class Assembly:
         return np.array(list(map(self._transfer, joined)), np.int32)[kinds].reshape(by_part[0].shape)
 
     def _access(self, step: DramExchange, part: DramAccess, passes: Passes) -> int:
-        access = step.access(part, passes)
-        tables = (access.tiles, *access.requests)
-        key = (access.writes, access.network, access.tiles.shape, *(table.tobytes() for table in tables))
-        if key not in self._accesses:
-            self._accesses[key] = self._transfer(batches_of_access(self._networks, access))
-        return self._accesses[key]
+        batches = list[Batch]()
+        for access in step.access(part, passes):
+            tables = (access.tiles, *access.requests, *([] if access.holders is None else [access.holders]))
+            key = (access.writes, access.network, access.waiting, access.tiles.shape, *(t.tobytes() for t in tables))
+            if key not in self._accesses:
+                self._accesses[key] = batches_of_access(self._networks, access)
+            batches += self._accesses[key]
+        return self._transfer(tuple(batches))
 
     def _transfer(self, batches: tuple[Batch, ...]) -> int:
         return self._transfers.setdefault(batches, len(self._transfers))
@@ -206,6 +235,7 @@ class Assembly:
             _joined([batch.flows for batch in numbers]).reshape(-1, engine.BUSY + 1),
             uses,
             BASES.index(self._program.machine.fabric.basis),
+            runtime.gap_cycles if (runtime := self._program.machine.runtime) else 0,
         )
 
     def add_up(self) -> Ints:
@@ -216,7 +246,7 @@ class Assembly:
             step, totals = placed.step, self._charges.totals[placed.step.label.number]
             banks: Any = 0
             for variant, count in _counted(placed):
-                if isinstance(step, Call | Copy):
+                if not isinstance(step, Start):
                     flops[step.label.number] += self._works[variant - 1].flops * count
                     continue
                 batches = self.transfers[variant]
@@ -231,7 +261,7 @@ class Assembly:
                 banks += figures[variant][2] * count
                 for batch in batches:
                     everywhere[batch] += count
-            if isinstance(step, DramExchange):
+            if isinstance(step, DramExchange) and np.ndim(banks):
                 totals.count_banks(banks)
         for number, total in flops.items():
             self._charges.totals[number].flops = total

@@ -43,8 +43,9 @@ def batch_of_messages(networks: Networks, messages: Messages, network: int) -> B
 def batches_of_access(networks: Networks, access: BankAccess) -> tuple[Batch, ...]:
     (first, *second), shard = networks.access(access)
     own = access.tiles[shard, :1]
+    banks = bank_bytes([access]) if access.holders is None else 0
     return (
-        _batch(networks, first, own, own[:, : not access.writes], banks=bank_bytes([access])),
+        _batch(networks, first, own, own[:, : not access.writes], banks=banks),
         *(_batch(networks, each, access.tiles, access.tiles[:, 1:], forwards=True) for each in second),
     )
 

@@ -10,13 +10,14 @@ import numpy as np
 
 from tilewright.base.arrays import Array, Ints
 from tilewright.base.jit import inlined, jit
-from tilewright.runtime.timing.spans import COMPUTE, TRANSFER, WAIT
+from tilewright.runtime.timing.spans import COMPUTE, SYNC, TRANSFER, WAIT
 from tilewright.runtime.timing.tallies import Counting, tally
 
-CALL, START, AWAIT_ARRIVAL, AWAIT_SENDS, ENTER_LOOP, NEXT_PASS = range(6)
-# By instruction: its step's number, how many loops lie around it, its token's slot, where its variants are listed, and
-# the first row of its two tallies. A loop has its count in `LOOKUP`, and the end of a pass where the body begins.
-OPERATION, STEP, DEPTH, SLOT, LOOKUP, TALLY = range(6)
+CALL, LAUNCH, START, AWAIT_ARRIVAL, AWAIT_SENDS, AWAIT_PIECES, ENTER_LOOP, NEXT_PASS = range(8)
+# By instruction: its step's number, how many loops lie around it, its token's slot, where its variants are listed, its
+# pieces, and the first row of its two tallies. A loop has its count in `LOOKUP`, and the end of a pass where the body
+# begins.
+OPERATION, STEP, DEPTH, SLOT, LOOKUP, PIECES, TALLY = range(7)
 TILE, CYCLES, SIZE, BASIS = range(4)  # by row of a call
 FIRST_FLOW, FLOWS, FIRST_STARTER, WIDTH, FORWARDS = range(5)  # by batch
 SIGNAL, ARRIVAL, REPLY, BUSY = range(4)  # by flow
@@ -54,15 +55,18 @@ class Code(NamedTuple):
     flows: Ints
     uses: Uses
     fabric_basis: int
+    gap_cycles: int
 
 
 class State(NamedTuple):
     """The rest of a run depends only on this. A flight is a transfer that has started, and is kept in its token's slot.
 
     `times` is `[slot, time, tile]`, `last_flows` is `[slot, ARRIVED or SENT, column, tile]`, and `free` is by resource.
+    `first_piece` is when each tile's last call had made that.
     """
 
     clock: Ints
+    first_piece: Ints
     free: Ints
     times: Ints
     last_flows: Ints
@@ -102,23 +106,26 @@ def play(code: Code, state: State, output: Output, events: Events, stop: int) ->
         if events.used[0] + tiles > len(events.rows):
             break
         operation, depth = code.instructions[at, OPERATION], code.instructions[at, DEPTH]
-        index, number = code.instructions[at, LOOKUP], 0
+        index, number = _lookup(code, loops, at), 0
         for loop in range(depth):
-            index += code.strides[at, loop] * loops[loop, TURN]
             number = number * loops[loop, COUNT] + loops[loop, TURN]
         if operation == CALL:
             _call(code, state, output, events, at, code.variants[index], number)
+        elif operation == LAUNCH:
+            _launch(code, state, output, events, at, code.variants[index], number)
         elif operation == START:
-            slot, variant = code.instructions[at, SLOT], code.variants[index]
+            slot, variant, pieces = code.instructions[at, SLOT], code.variants[index], code.instructions[at, PIECES]
             _take_off(state, events, slot, at, number, variant)
             for part in range(code.part_bounds[variant], code.part_bounds[variant + 1]):
                 batch = code.parts[part]
-                _make_ready(code, state.clock, batch, brought, scratch)
+                _make_ready(code, state.first_piece if pieces > 1 else state.clock, batch, brought, scratch)
                 order = np.argsort(scratch[0, : code.batches[batch, FLOWS]], kind="mergesort")
                 for flow in order:
                     own = code.batches[batch, FIRST_FLOW] + flow
                     scratch[3, flow] = _serve(code.uses, state.free, own, scratch[0, flow])
                 _deliver(code, state, slot, batch, brought, scratch)
+            if pieces > 1:
+                _await_last_piece(state, slot, pieces)
         elif operation == ENTER_LOOP:
             loops[depth, TURN], loops[depth, LIMIT], loops[depth, COUNT] = 0, index, index
         elif operation == NEXT_PASS:
@@ -127,6 +134,8 @@ def play(code: Code, state: State, output: Output, events: Events, stop: int) ->
                 at = index - 1
         else:
             side = SENT if operation == AWAIT_SENDS else ARRIVED
+            if operation == AWAIT_PIECES:
+                _overlap(code, state, code.instructions[at, SLOT], at + 1)
             _wait(code, state, output, events, code.instructions[at, SLOT], side)
         registers[STEPS_DONE] += output.weight * (operation <= START)
         at += 1
@@ -138,6 +147,54 @@ def ends_from_rest(uses: Uses, resources: int) -> Ints:
     """Says when each flow has passed, if all are ready at once and nothing else is under way."""
     free = np.zeros(resources, np.int64)
     return np.array([_serve(uses, free, flow, 0) for flow in range(len(uses.bounds) - 1)])
+
+
+@inlined
+def _lookup(code: Code, loops: Ints, at: int) -> Any:
+    index = code.instructions[at, LOOKUP]
+    for loop in range(code.instructions[at, DEPTH]):
+        index += code.strides[at, loop] * loops[loop, TURN]
+    return index
+
+
+@inlined
+def _overlap(code: Code, state: State, slot: int, call: int) -> None:
+    """A call in pieces begins with the first that arrives, and ends a piece after the last.
+
+    Its stalls are all taken before it, so that the wait for its operands ends only that much before its own end.
+    """
+    variant, pieces = code.variants[_lookup(code, state.loops, call)], code.instructions[call, PIECES]
+    for row in range(code.call_bounds[variant], code.call_bounds[variant + 1]):
+        tile, cycles = code.calls[row, TILE], code.calls[row, CYCLES]
+        began, arrived = state.times[slot, BEGAN, tile], state.times[slot, ARRIVED, tile]
+        begins = max(state.clock[tile], began + (arrived - began) // pieces)
+        state.times[slot, ARRIVED, tile] = max(begins, arrived + cycles // pieces - cycles)
+        state.first_piece[tile] = begins + cycles // pieces
+
+
+@inlined
+def _await_last_piece(state: State, slot: int, pieces: int) -> None:
+    """However early a write began, its last piece leaves only when the call has ended."""
+    for tile in range(len(state.clock)):
+        for side in range(SENT + 1):
+            done = state.times[slot, side, tile]
+            if done > 0:
+                last_piece = state.clock[tile] + (done - state.first_piece[tile]) // pieces
+                state.times[slot, side, tile] = max(done, last_piece)
+
+
+@inlined
+def _launch(code: Code, state: State, output: Output, events: Events, at: int, variant: int, number: int) -> None:
+    """No gap comes before the first program. A tile that waits for the others to finish is idle."""
+    last = state.clock.argmax()
+    ended, before = state.clock[last], events.roots[0, last]
+    for tile in range(len(state.clock)):
+        state.clock[tile], events.roots[0, tile] = ended, before
+    for row in range(code.call_bounds[variant], code.call_bounds[variant + 1]):
+        tile = code.calls[row, TILE]
+        state.clock[tile] += code.gap_cycles * (ended > 0) + code.calls[row, CYCLES]
+        _span(code, state, output, at, number, tile, SYNC, ended, state.clock[tile], 0, 0)
+        _event(events, (code.instructions[at, STEP], tile, SYNC, ended, 0, code.fabric_basis, before))
 
 
 @inlined
@@ -204,11 +261,13 @@ def _keep_last(state: State, slot: int, side: int, tile: int, done: int, cause: 
 
 @inlined
 def _call(code: Code, state: State, output: Output, events: Events, at: int, variant: int, number: int) -> None:
-    step = code.instructions[at, STEP]
+    step, pieces = code.instructions[at, STEP], code.instructions[at, PIECES]
     for row in range(code.call_bounds[variant], code.call_bounds[variant + 1]):
         tile = code.calls[row, TILE]
         began = state.clock[tile]
         end = state.clock[tile] = began + code.calls[row, CYCLES]
+        if pieces > 1 and code.instructions[at - 1, OPERATION] != AWAIT_PIECES:
+            state.first_piece[tile] = began + code.calls[row, CYCLES] // pieces
         _span(code, state, output, at, number, tile, COMPUTE, began, end, code.calls[row, SIZE], 0)
         _event(events, (step, tile, COMPUTE, began, 0, code.calls[row, BASIS], events.roots[0, tile]))
 

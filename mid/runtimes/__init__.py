@@ -1,0 +1,72 @@
+"""The libraries through which chips are used. Each is a folder here, which a machine's `[runtime]` names."""
+
+import pkgutil
+from collections.abc import Mapping, Sequence
+from functools import cache
+from importlib import import_module
+from typing import NamedTuple, Protocol, cast
+
+from tilewright.base.errors import Error, suggest
+from tilewright.machine.description import Machine
+from tilewright.mid.emit.draft import Draft
+from tilewright.mid.ir.steps import Tensor
+
+_CHOICES = {
+    "product": ("subblock", "accumulate"),
+    "attention": ("queries", "phases"),
+    "window": ("phases",),
+}
+
+
+class ProfiledOp(NamedTuple):
+    """All the calls that are the same: their `text`, their mean time, and whether most of them met an idle chip."""
+
+    name: str
+    text: str
+    ns: float
+    calls: int
+    is_idle: bool
+
+
+class Profiled(NamedTuple):
+    """A run on a card, with the `tiles` that it could use and its `chip`, where the file says."""
+
+    ops: Sequence[ProfiledOp]
+    tiles: int
+    chip: str
+
+
+class Replica(NamedTuple):
+    """A model's text, with the pins under which those of its programs that match `program` are one op of a card."""
+
+    source: str
+    pins: Mapping[str, str]
+    program: str
+
+
+class Library(Protocol):
+    def draft_site(self, draft: Draft) -> Tensor | None:
+        """Drafts the programs of a site. Of one that readies an output, it gives that."""
+
+    def read_profile(self, text: str) -> Profiled | None:
+        """Of a file that the vendor's profiler wrote, and None of any other."""
+
+    def replica(self, text: str, machine: Machine) -> Replica:
+        """Of an op, as a profile's `text` has it. Raises for one that is not modelled."""
+
+
+def choices_of(family: str) -> tuple[str, ...]:
+    """The decisions that a library may raise for an op, besides those of our own kernels."""
+    return ("kernel", *_CHOICES.get(family, ()))
+
+
+def library_of(machine: Machine) -> Library:
+    assert machine.runtime
+    return _library(machine.runtime.library)
+
+
+@cache
+def _library(name: str) -> Library:
+    if name not in (known := [module.name for module in pkgutil.iter_modules(__path__)]):
+        raise Error(f"runtime.library: there is no library `{name}`", help=suggest(name, known, "libraries"))
+    return cast(Library, import_module(f"{__name__}.{name}"))

@@ -1,0 +1,375 @@
+"""The decisions that make up the config of one product, within ttnn's rules."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tilewright.base.arrays import Ints, Shape, ceil_div
+from tilewright.base.dtypes import DType
+from tilewright.mid.cost.quotes import Quote
+from tilewright.mid.ir import grids
+from tilewright.mid.ir.layout import Layout
+from tilewright.mid.runtimes.ttnn import copies
+from tilewright.mid.runtimes.ttnn import product_configs as configs
+from tilewright.mid.runtimes.ttnn.fusion import OWN_KERNEL, Fusion
+from tilewright.mid.runtimes.ttnn.pages import PAGE, in_blocks, shard_fault, shards, spread, tiles_of
+from tilewright.mid.runtimes.ttnn.product_configs import (
+    BATCHED,
+    BY_BANKS,
+    METHODS,
+    ONE_D,
+    TWO_D,
+    Configs,
+    Memories,
+    Product,
+)
+from tilewright.mid.runtimes.ttnn.program import Program, shards_of
+from tilewright.mid.strategies.precision import choose_partials, choose_phases
+from tilewright.ops.phases import Phases
+from tilewright.ops.views import Reshape
+
+
+class Config(NamedTuple):
+    """`tiles` has an axis for each of the result's last ones. `block` and `subblock` are in pages.
+
+    The left operand is read from `left_shards`, if it has any.
+    """
+
+    method: str
+    tiles: Ints
+    block: Shape
+    subblock: Shape
+    partials: DType
+    phases: Phases | None
+    reloads: bool
+    left_shards: Layout | None
+
+
+class Choices:
+    """`shapes` are those of the operands and of the result."""
+
+    def __init__(self, program: Program, fusion: Fusion, shapes: tuple[Shape, Shape, Shape]) -> None:
+        self._program, self._machine, self._shapes = program, program.machine, shapes
+        self._node = node = fusion.nodes[0]
+        self._name, (*batch, rows, columns), (left, right) = node.result.name, shapes[2], node.operands
+        only = "ttnn shards the result of one matrix, and this is a batch" if batch else ""
+        self._stays = fusion.is_sharded(program, only)
+        self._lying, self._is_loaded_in_shards = (
+            shards_of(program.lying(left)),
+            not program.lying(left) and program.is_sharded(left),
+        )
+        partials, phases = (
+            choose_partials(program, node, self._name, arise=True),
+            choose_phases(program, node, self._name),
+        )
+        types = [placed.tensor.dtype if (placed := program.lying(value)) else value.dtype for value in (left, right)]
+        lengths = (ceil_div(n, PAGE) for n in (rows, columns, shapes[0][-1]))
+        kinds = (
+            *types,
+            fusion.nodes[-1].result.dtype,
+            partials,
+            phases,
+            self._choose_reloads(partials),
+            "add" in (n.op for n in fusion.nodes),
+        )
+        self._product = Product(math.prod(batch), *lengths, *kinds)
+        in_dram = (self._is_in_dram(value) for value in (left, right, fusion.nodes[-1].result))
+        self._memories = Memories(*in_dram, self._stays)
+
+    def _is_in_dram(self, value: Any) -> bool:
+        base = self._program.site.resolve(value)[0]
+        placed = self._program.placed.get(base)
+        return (placed.tensor.banking if placed else self._program.memory(base)) not in ("", "sram")
+
+    def _choose_reloads(self, partials: DType) -> bool:
+        """The packer can add a step to the total in SRAM. Otherwise the total goes back into the registers."""
+        assert self._machine.runtime
+        usual = self._machine.runtime.wide_sums if partials.size > 2 else "packer"
+        key = f"{self._name}.accumulate"
+        return self._program.chooser.decide(key, ("packer", "reload"), modes={"auto": [usual]}) == "reload"
+
+    def choose(self) -> Config:
+        program, product = self._program, self._product
+        if (family := program.site.siblings.get(self._node)) and self._node is family.members[0]:
+            merged = {"merged": "ttnn merges no products; write one wider weight, and slice the result"}
+            program.chooser.decide(f"{self._name}.siblings", ["apart"], rejected=merged, rounding=True)
+        method = self._choose_method()
+        if method == BATCHED:
+            tiles, block = self._choose_batched()
+        else:
+            grid = self._choose_grid(method)
+            block = self._choose_block(method, grid)
+            tiles = self._tiles(method, grid)
+        subblock = self._choose_subblock(block)
+        left = self._left_shards(method, tiles, block)
+        return Config(method, tiles, block, subblock, product.partials, product.phases, product.reloads, left)
+
+    def bring_operands(self, config: Config) -> None:
+        (left, right), (own, other, _) = self._node.operands, self._shapes
+        self._program.bring(left, (Reshape(own),), self._node, 1, config.left_shards, not config.left_shards)
+        self._program.load(right, by_banks=config.method == BY_BANKS)
+        self._program.bring(right, (Reshape(other),), self._node, 2)
+
+    def result_shards(self) -> Layout:
+        """Of a product on the tiles at the banks, which hand their columns on."""
+        shape, counts = self._shapes[2], grids.divisors(self._product.columns)
+        options = (max(n for n in counts if n <= max(self._machine.tile_count // share, 1)) for share in (1, 2, 4, 8))
+
+        def fault(text: str) -> str | None:
+            return shard_fault(self._machine, shape, text)
+
+        own = list(dict.fromkeys(f"1x{count}" for count in options))
+        return shards(
+            self._machine, shape, grids.read(self._program.chooser.decide(f"{self._name}.owners", own, fault=fault))
+        )
+
+    def _quote(self, methods: Sequence[str], grid: Shape = ()) -> tuple[Configs, Quote]:
+        """A left operand in the wrong shards, or in none where they are needed, takes a program to change that."""
+        own, cycles = configs.quoted(self._machine, self._product, self._memories, tuple(methods), grid)
+        left, by_banks = self._node.operands[0], own.method == METHODS.index(BY_BANKS)
+        needs_copy = ~self._suits_shards(own) if self._lying else by_banks & (not self._is_loaded_in_shards)
+        copying = copies.program_cycles(self._machine, left.type.elements * left.dtype.size)
+        cycles = cycles + copying * needs_copy + copies.program_cycles(self._machine) * by_banks * (not self._stays)
+        return own, Quote(cycles, 0, self._product.size(*own[3:]))
+
+    def _best_of_each(self, quote: Quote, groups: Ints) -> tuple[Ints, Quote]:
+        order = np.lexsort((self._program.tariff.cost(quote), groups))
+        rows = order[np.unique(groups[order], return_index=True)[1]]
+        return rows, Quote(quote.cycles[rows], 0, quote.working[rows])
+
+    def _suits_shards(self, own: Configs) -> Any:
+        """A shard is as high as a tile's share, and as wide as whole steps of K. Where B is shared, it has all of K."""
+        assert self._lying
+        (down, across), cuts = self._lying.partition.parts, self._lying.partition.cuts
+        height, width = (ceil_div(each.largest, PAGE) for each in cuts)
+        shares_right = (own.method == METHODS.index(ONE_D)) & (own.down > 1)
+        fits = (height == ceil_div(self._product.rows, own.down)) & (down == own.down) & (width % own.depth == 0)
+        is_block = (own.method != METHODS.index(TWO_D)) | (across == own.across)
+        return fits & is_block & (~shares_right | (across == 1)) & (len(self._shapes[2]) == 2)
+
+    def _choose_method(self) -> str:
+        product, program, right = self._product, self._program, self._node.operands[1]
+        rejected = dict.fromkeys(
+            ("cannon", "summa", "interleave", "matvec", "tied"), f"ttnn has no such config; {OWN_KERNEL}"
+        )
+        if len(self._node.index_map.extents) == 3:
+            rejected[BATCHED] = f"ttnn never splits K, and has this method only for two batches; {OWN_KERNEL}"
+        if product.rows > 1 or product.batch > 1:
+            rejected[BY_BANKS] = f"ttnn's DRAM-sharded product takes at most {PAGE} rows"
+        elif not (self._memories.right and program.site[right].is_constant):
+            rejected[BY_BANKS] = "ttnn's DRAM-sharded product needs weights that lie in DRAM"
+        elif (placed := program.lying(right)) and placed.tensor.banking != "sharded":
+            rejected[BY_BANKS] = "its weights are interleaved already, for another op"
+        methods = [method for method in METHODS if method not in rejected]
+        multicasts = [method for method in methods if method != BATCHED]
+
+        def quote() -> Quote:
+            own, whole = self._quote(multicasts)
+            quotes = [self._best_of_each(whole, own.method)[1], *[Quote(0)] * (BATCHED in methods)]
+            return Quote.of_each(*quotes, kinds=np.arange(len(methods)), doubt=0.2)
+
+        key, asked = f"{self._name}.method", program.chooser.expected(f"{self._name}.method")
+        if (
+            (idiom := program.site.idioms.get(self._node))
+            and self._node.result is idiom.whole.result
+            and asked in ("plain", "flash", None)
+        ):
+            program.chooser.settle(key)  # that of the attention which it ends
+            return BATCHED if BATCHED in methods and not program.is_stock else configs.usual_method(product)
+        modes = program.usual(configs.usual_method(product))
+        return program.choose(
+            key,
+            methods,
+            quote,
+            rejected=rejected,
+            modes=modes,
+            rounding=True,
+            fault=lambda text: f"ttnn has no such config; {OWN_KERNEL}",
+        )
+
+    def _choose_grid(self, method: str) -> Shape:
+        machine, product = self._machine, self._product
+        usual = configs.usual_grid(machine, product, method)
+        own, whole = self._quote([method])
+        rows, quote = self._best_of_each(whole, own.down * (1 << 20) + own.across)
+
+        def fault(text: str) -> str | None:
+            if text == "all":
+                return None
+            if problem := grids.fault(text, (1 << 30,) * 2, (1, 1), machine.tile_count, "rows x columns of tiles"):
+                return problem
+            if method == BY_BANKS:
+                return None if grids.read(text) == usual else f"it runs on the tiles at the banks, {grids.spell(usual)}"
+            if method == ONE_D:
+                return (
+                    None
+                    if 1 in grids.read(text)
+                    else "ttnn's 1D product runs on a line of tiles: 1xP shares A, and Px1 shares B"
+                )
+            down, across = grids.read(text)
+            fits = max(down, across) <= max(machine.grid) and tiles_of(machine, down, across) is not None
+            return None if fits else f"the tiles are {machine.grid[1]} rows of {machine.grid[0]}"
+
+        options = grids.Grids(np.column_stack(own[1:3])[rows])
+        text = self._program.choose(
+            f"{self._name}.grid",
+            options,
+            lambda: Quote(quote.cycles, 0, quote.working, doubt=0.15),
+            fault=fault,
+            modes=self._program.usual(grids.spell(usual)),
+            rounding=True,
+            axes=("rows", "columns"),
+        )
+        grid = usual if text == "all" else grids.read(text)
+        return tuple(ceil_div(n, ceil_div(n, parts)) for n, parts in zip(product[1:3], grid, strict=True))
+
+    def _tiles(self, method: str, grid: Shape) -> Ints:
+        machine = self._machine
+        if method == BY_BANKS:
+            assert machine.dram
+            return np.array(
+                [list(dict.fromkeys(machine.fabric.tiles_at_banks(machine.grid, machine.dram).tolist()))[: grid[1]]]
+            )
+        tiles = tiles_of(machine, *grid, in_line=method == ONE_D)
+        assert tiles is not None
+        return tiles
+
+    def _choose_block(self, method: str, grid: Shape) -> Shape:
+        product = self._product
+        own, quote = self._quote([method], grid)
+        shares = tuple(map(ceil_div, product[1:3], grid))
+        is_whole = "a sharded result" if self._stays else "a DRAM-sharded product" if method == BY_BANKS else ""
+        usual = configs.usual_block(self._machine, product, method, own)
+        return self._decide_block(np.column_stack(own[3:]), quote, shares, usual, is_whole)
+
+    def _decide_block(self, table: Ints, quote: Quote, shares: Shape, usual: Shape, is_whole: str) -> Shape:
+        """`is_whole` names what needs a tile to make all its share at once."""
+        product, extents = self._product, (*self._shapes[2][-2:], self._shapes[0][-1])
+
+        def read(text: str) -> Shape:
+            """K alone stands for a tile's whole share of the result."""
+            lengths = tuple(ceil_div(n, PAGE) for n in grids.read(text))
+            return lengths if lengths[1:] else (*shares, *lengths)
+
+        def fault(text: str) -> str | None:
+            if grids.fault(text if "x" in text else f"1x1x{text}", (1 << 30,) * 3, (1, 1, 1), 1 << 90, ""):
+                return "a block is 3 positive numbers joined by x, rows x columns x K, or K alone"
+            if any(n % PAGE and n != whole for n, whole in zip(grids.read(text)[::-1], extents[::-1], strict=False)):
+                return f"ttnn's blocks are whole tiles of {PAGE} x {PAGE}"
+            *sides, depth = block = read(text)
+            if product.depth % depth:
+                steps = ", ".join(str(n * PAGE) for n in grids.divisors(product.depth)[:12])
+                return (
+                    f"in ttnn the step of K (in0_block_w) must divide K, which is {product.depth} tiles: take {steps}"
+                )
+            for side, share in zip(sides, shares, strict=True):
+                if side < share and (share % side or is_whole):
+                    rule = (
+                        f"{is_whole} is made in one block" if is_whole else "in ttnn a block must divide a tile's share"
+                    )
+                    return f"{rule} of the result, and that share is {grids.spell([n * PAGE for n in shares])}"
+            return self._overflow(block, table)
+
+        options = grids.Grids(table * PAGE)
+        modes, axes = self._program.usual(grids.spell([n * PAGE for n in usual])), ("rows", "columns", "K")
+        return read(
+            self._program.choose(
+                f"{self._name}.block", options, lambda: quote, fault=fault, modes=modes, rounding=True, axes=axes
+            )
+        )
+
+    def _overflow(self, block: Shape, table: Ints) -> str | None:
+        """Lists the buffers of a block that does not fit, with the nearest blocks that do."""
+        product, room = self._product, self._machine.tensor_bytes
+        if product.size(*block) <= room or (table == block).all(axis=1).any():
+            return None
+        lines = [f"  {size:>13,}  {name}" for name, size in product.buffers(*block).items() if size]
+        fitting = [own for own in table.tolist() if product.size(*own) <= room]
+        ways = (
+            max((own for own in fitting if own[kept] == list(block[kept])), key=math.prod, default=None)
+            for kept in (slice(2), slice(2, 3))
+        )
+        blocks = [f"`{self._name}.block={grids.spell([n * PAGE for n in own])}`" for own in ways if own]
+        advice = " or ".join(blocks) or "more tiles, narrower types or an interleaved result"
+        head = f"it does not fit: its buffers need {product.size(*block):,} bytes of a tile's SRAM, of {room:,}"
+        return "\n".join([head, *lines, f"{advice} would fit"])
+
+    def _choose_batched(self) -> tuple[Ints, Shape]:
+        """Each tile makes whole rows of one matrix at a time, from operands that it reads itself."""
+        product, batch, count = self._product, self._shapes[2][:-2], self._machine.tile_count
+        heights = [
+            n
+            for n in grids.divisors(product.rows)
+            if product.size(n, product.columns, 1) <= self._machine.tensor_bytes // 2
+        ] or [1]
+
+        def passes(height: int) -> tuple[int, int]:
+            units = (*batch, product.rows // height)
+            return math.prod(map(ceil_div, units, spread(units, count))) * (height + 1), -height
+
+        def fault(text: str) -> str | None:
+            own = (*batch, product.rows, 1)
+            return grids.fault(
+                text, own, (1,) * len(own), count, "the parts of each axis of the batch, of the rows, and 1"
+            )
+
+        height = min(heights, key=passes)
+        usual = grids.spell((*spread((*batch, product.rows // height), count), 1))
+        grid = grids.read(self._program.chooser.decide(f"{self._name}.grid", [usual], fault=fault, rounding=True))
+        share = ceil_div(product.rows, grid[-2])
+        table = np.array([(min(height, share), product.columns, depth) for depth in grids.divisors(product.depth)])
+        sizes = product.size(*table.T)
+        table = table[sizes <= max(self._machine.tensor_bytes, sizes.min())]
+        quote = Quote(product.depth // table[:, 2] * 1.0, 0, product.size(*table.T))
+        block = self._decide_block(table, quote, (share, product.columns), tuple(table[-1].tolist()), "")
+        return np.arange(math.prod(grid)).reshape(grid), block
+
+    def _choose_subblock(self, block: Shape) -> Shape:
+        product, (height, width, _) = self._product, block
+        legal = configs.subblocks(height, width, product.partials, self._stays)
+
+        def quote() -> Quote:
+            """A larger one also lets the writer wait less often."""
+            steps = (
+                product.depth // block[2] * configs.step_cycles(self._machine, product, block, tuple(np.array(legal).T))
+            )
+            return Quote(steps + np.arange(len(legal)), doubt=0.01)
+
+        def fault(text: str) -> str | None:
+            if grids.fault(text, (1 << 30,) * 2, (1, 1), 1 << 60, "") or any(n % PAGE for n in grids.read(text)):
+                return f"a sub-block is rows x columns, each a multiple of {PAGE}"
+            down, across = (n // PAGE for n in grids.read(text))
+            if height % down or width % across:
+                return f"in ttnn a sub-block must divide the block, which is {height * PAGE}x{width * PAGE}"
+            if (down, across) not in configs.subblocks(height, width, product.partials, False):
+                return "in ttnn a sub-block has at most 8 tiles, or 4 with partial sums in f32"
+            return "in ttnn the sub-block of a sharded result spans the block's width, or is one tile high"
+
+        options = [grids.spell([n * PAGE for n in own]) for own in legal]
+        text = self._program.choose(
+            f"{self._name}.subblock",
+            options,
+            quote,
+            fault=fault,
+            modes=self._program.usual(options[0]),
+            axes=("rows", "columns"),
+        )
+        return tuple(n // PAGE for n in grids.read(text))
+
+    def _left_shards(self, method: str, tiles: Ints, block: Shape) -> Layout | None:
+        """Those in which it lies, if they suit. It gets new ones where the method needs some, or the host would."""
+        if method == BATCHED or len(self._shapes[2]) > 2:
+            return None
+        own = Configs(*(np.array([n]) for n in (METHODS.index(method), *tiles.shape, *block)))
+        if self._lying and self._suits_shards(own)[0]:
+            return self._lying
+        if method != BY_BANKS and not self._is_loaded_in_shards:
+            return None
+        steps, (down, across) = self._product.depth // block[2], tiles.shape
+        parts = across if method == TWO_D else 1 if down > 1 else self._machine.tile_count
+        each = ceil_div(steps, parts) * block[2] * PAGE, ceil_div(self._product.rows, down) * PAGE
+        count = ceil_div(self._shapes[0][1], each[0])
+        holders = tiles[:, :count] if method == TWO_D or down > 1 else np.arange(count)[None]
+        return Layout(in_blocks(self._shapes[0], each[::-1], holders), PAGE)

@@ -1,0 +1,80 @@
+"""ttnn's convolutions and pools, on sharded images. A program of its own first gathers the halo of each shard."""
+
+from collections.abc import Sequence
+
+from msgspec import structs
+
+from tilewright.frontend.graph.ir import Node
+from tilewright.machine.paging import Pace
+from tilewright.mid.emit.draft import Draft, Placed
+from tilewright.mid.emit.epilogue import OpenKernel
+from tilewright.mid.emit.homes import default_layout
+from tilewright.mid.emit.programs import Streaming
+from tilewright.mid.emit.tiling.passes import IN_BLOCKS
+from tilewright.mid.ir.steps import Compute, Paging, Tensor
+from tilewright.mid.runtimes.ttnn import copies
+from tilewright.mid.runtimes.ttnn.fusion import OWN_KERNEL, Fusion, choose_fusion
+from tilewright.mid.runtimes.ttnn.pages import PAGE
+from tilewright.mid.runtimes.ttnn.program import Program
+from tilewright.mid.strategies.precision import choose_phases
+from tilewright.mid.strategies.windows import in_blocks, open_layer
+from tilewright.ops.kernel import one_stage
+from tilewright.ops.views import Transpose, shape_after
+
+
+def suits(node: Node) -> bool:
+    return node.result.dtype.is_float
+
+
+def run(program: Program, chain: Sequence[Node]) -> Fusion:
+    node, rank, name = chain[0], len(chain[0].result.shape), chain[0].result.name
+    channels_last, back = Transpose((0, *range(2, rank), 1)), Transpose((0, rank - 1, *range(1, rank - 1)))
+    fusion = choose_fusion(program, chain, shape_after(node.result.shape, (channels_last,)), (back,))
+    method, phases = "", None
+    if "convolves" in node.record.traits:
+        unfolding = {"im2col": f"ttnn's reader gathers each window as it goes; {OWN_KERNEL}"}
+        method = program.chooser.decide(f"{name}.method", ["direct"], rejected=unfolding, rounding=True)
+        phases = choose_phases(program, node, name)
+    for value in node.operands:
+        program.load(value)
+    fusion.bring_operands(program)
+
+    def start(draft: Draft, block: Node) -> OpenKernel:
+        x = block.operands[0]
+        if not draft.locate(x):
+            draft.launch(f"shard {x.name}", [block], copies.AT_ONCE)
+            layout = default_layout(shape_after(x.shape, (channels_last,)), draft.machine, x.dtype)
+            sharded = draft.fetch(x, layout, block.result, (channels_last,))
+            draft.site.roles[x], draft.placed[x] = draft.site[x]._replace(view=None), Placed(sharded, (back,))
+        draft.launch("halo", [block])
+
+        def gathered(image: Tensor) -> Tensor:
+            rows = draft.tensor(f"{x.name}, with halos", image.dtype.plain, image.layout)
+            draft.compute(one_stage("repage", 1, rows.dtype, name="halo"), [image], [rows], rows.layout, [block])
+            draft.launch(node.op, [block], _shared)
+            return rows
+
+        kernel = open_layer(draft, block, method, {"library": True, "phases": phases}, gathered)
+        probe = kernel.probes[block.result]
+        kernel.probes[block.result] = structs.replace(probe, roundings=probe.roundings._replace(phases=phases))
+        return kernel
+
+    program.streaming = _by_weights
+    started = in_blocks(program, node, start)
+    if isinstance(started, OpenKernel):
+        fusion.is_sharded(program)
+    else:
+        fusion.is_sharded(program, IN_BLOCKS)
+        started = type(started)(**{**vars(started), "overlaps": False})
+    fusion.finish(program, started, unshards=True)
+    return fusion
+
+
+def _shared(part: Paging, parts: int) -> Paging:
+    return part._replace(pace=Pace(shared=True))
+
+
+def _by_weights(call: Compute) -> Streaming:
+    """The filters arrive a page of their depth at a time."""
+    is_convolution = call.kernel.stages[0].routine == "conv"
+    return Streaming(call.operands[1].largest.columns // PAGE if is_convolution else 1, writes=False)
