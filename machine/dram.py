@@ -32,7 +32,7 @@ class Dram(Section, frozen=True, kw_only=True):
     bytes_per_cycle: Rate
     latency_cycles: Whole
     page: tuple[Positive, Positive] = (32, 32)  # rows and columns
-    read_cycles: Whole = 0  # that each request takes of its bank, besides its bytes
+    read_cycles: Whole = 0  # that a request takes of its bank besides its bytes, where several tiles take turns
     write_cycles: Whole = 0
 
     @property
@@ -176,21 +176,20 @@ def page_requests(
 ) -> Ints:
     """`[shard, place]`: the whole pages that a library asks of each bank or tile, each so many `times`.
 
-    It pads every matrix of a block to whole pages. Where those are no box of the array, all places give alike.
+    It pads every matrix of a block to whole pages. Its tiles keep no step with each other, so they spread their
+    requests over all the places alike, unless they ask for a box of a sharded array.
     """
     extents, *box, are_boxes = _blocks(array, window, origins, extents, passes)
     real = [axis for axis, length in enumerate(window.shape) if length > 1 or axis == len(window.shape) - 1]
     matrices = np.column_stack([np.ones((len(extents), 2), np.int64), extents[:, real]]) * extents.all(axis=1)[:, None]
     pages = matrices[:, :-2].prod(axis=1) * ceil_div(matrices[:, -2:], np.array(dram.page)).prod(axis=1)
-    if are_boxes and not scattered and times == 1 and (array.sharding or not array.in_sram):
-        count = _pages_by_holder(dram, array, *box) if array.sharding else _pages_by_bank(dram, array, *box)
-        if array.sharding or np.array_equal(count.sum(axis=1), pages):
-            return count
+    if array.sharding and are_boxes and not scattered and times == 1:
+        return _pages_by_holder(dram, array, *box)
     return _in_turn(np.ceil(pages * times).astype(np.int64), places)
 
 
 def request_keys(
-    dram: Dram, array: Paged, window: Window, origins: Ints, extents: Ints, passes: Mapping[str, Any]
+    dram: Dram, array: Paged, window: Window, is_paced: bool, origins: Ints, extents: Ints, passes: Mapping[str, Any]
 ) -> list[Ints]:
     """Passes whose keys are all equal make the same `requests`. `passes` has arrays, which broadcast.
 
@@ -198,7 +197,7 @@ def request_keys(
     """
     start, corner = window.at(passes)
     offset = start + sum(place * stride for place, stride in zip(corner, window.strides, strict=True))
-    if array.in_sram:
+    if array.in_sram or is_paced:
         keys = [np.asarray(offset * bool(array.sharding))]
     else:
         keys = [np.asarray(offset % (array.columns * dram.page[0] * dram.banks))]

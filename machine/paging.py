@@ -45,7 +45,12 @@ def bank_accesses(
     (array, window, writes, network, scattered, pace), dram, runtime = asking, machine.dram, machine.runtime
     assert dram
     if pace is None and not array.in_sram:
-        return [BankAccess(tiles, requests(dram, array, window, origins, extents, passes, scattered), writes, network)]
+        asked = requests(dram, array, window, origins, extents, passes, scattered)
+        return [
+            BankAccess(
+                tiles, asked, writes, network, None, Waiting(opens=len(tiles) > 1 and array.banking != "sharded")
+            )
+        ]
     if pace == HANDED_ON:
         return []
     assert runtime
@@ -58,7 +63,9 @@ def bank_accesses(
     count = page_requests(dram, array, window, origins, extents, passes, scattered, places, pace.times)
     if holders is not None and array.sharding and tiles.shape[1] > 1 and (np.count_nonzero(count, axis=1) <= 1).all():
         tiles = _led_by(tiles, holders[count.argmax(axis=1)])
-    waiting = Waiting(pace.in_flight, runtime.wait_cycles, runtime.request_cycles)
+    waiting = Waiting(
+        pace.in_flight, runtime.wait_cycles, runtime.request_cycles, len(tiles) > 1, runtime.multicast_bytes_per_cycle
+    )
     is_swapped = (tiles[:, 0] % machine.grid[0] >= pace.swapped_from) & (pace.swapped_from > 0)
     return [
         BankAccess(

@@ -5,7 +5,7 @@ from typing import Literal
 import numpy as np
 
 from tilewright.base.arrays import Ints
-from tilewright.machine.fields import Positive, Section, Whole
+from tilewright.machine.fields import Positive, Rate, Section, Whole
 
 
 class Runtime(Section, frozen=True, kw_only=True):
@@ -19,6 +19,7 @@ class Runtime(Section, frozen=True, kw_only=True):
     start_cycles: Whole  # in which a tile's kernels read their arguments and set up
     wait_cycles: Whole  # that a reader or a writer spends on each wait for its pages, besides their round trip
     request_cycles: Whole  # in which it works out where a page lies, and asks for it
+    multicast_bytes_per_cycle: Rate  # of a block that a reader passes on, while other multicasts share its links
     pages_per_wait: Positive = 1  # of the kernels that take a page at a time
     wide_sums: Literal["packer", "reload"] = "packer"  # how a product adds up its steps in f32, unless that is pinned
 

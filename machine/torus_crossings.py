@@ -40,13 +40,16 @@ class Network(NamedTuple):
 
 @jit
 def crossings(
-    network: Network, sources: Ints, targets: Ints, sizes: Ints, counts: Ints, reads: bool, linked: bool, waiting: Ints
+    network: Network, sources: Ints, targets: Ints, sizes: Ints, counts: Ints, reads: bool, linked: bool, waiting: Array
 ) -> tuple[Ints, Ints, Ints]:
     """Gives the resources and the cycles of each flow's uses, and a row each of signals, arrivals and replies.
 
     `waiting` has the fields of a `Waiting`. A core that waits is held for the round trips of its requests.
     """
-    (in_flight, wait_cycles, request_cycles), has_waited = waiting, np.zeros(network.tiles, np.bool_)
+    (in_flight, wait_cycles, request_cycles, opens, multicast_rate), has_waited = (
+        waiting,
+        np.zeros(network.tiles, np.bool_),
+    )
     flows, members = len(sources), targets.shape[1]
     width = IN + members + min(network.links, members * network.routes.shape[2])
     resources, cycles = np.zeros((flows, width), np.int64), np.zeros((flows, width), np.int64)
@@ -69,6 +72,7 @@ def crossings(
                     use += 1
         port, reserving = size / rate, 2 * network.hop_cycles * there
         if members > 1:
+            port = max(port, size / multicast_rate)
             port += reserving + packets * (network.acknowledge_cycles * members) if linked else packets * reserving
         resources[flow, OUT], cycles[flow, OUT] = network.first_out + source, _whole(port)
         issuer, far_end = (targets[flow, 0], source) if reads else (source, targets[flow, 0])
@@ -78,12 +82,12 @@ def crossings(
         if far_end >= network.tiles:
             resources[flow, BANK] = network.first_bank + far_end - network.tiles
             opening = network.bank_read_cycles if reads else network.bank_write_cycles
-            cycles[flow, BANK] = _whole(size / network.bank_rate) + count * opening
+            cycles[flow, BANK] = _whole(size / network.bank_rate + count * opening * opens)
             reply, slowest = reply + network.bank_latency, min(rate, network.bank_rate)
         if in_flight:  # a core's last round trip is the flow's own delay
             trips = (count * (reply + wait_cycles) - reply * (not has_waited[issuer])) / in_flight
-            issuing, has_waited[issuer] = max(issuing, _whole(trips + size / slowest)), True
-        cycles[flow, ISSUE] = issuing
+            issuing, has_waited[issuer] = max(issuing, trips + size / slowest), True
+        cycles[flow, ISSUE] = _whole(issuing)
         delays[1, flow] = delays[2, flow] = reply
         if not reads and far_end < network.tiles:
             delays[0, flow], delays[1, flow] = half + network.hop_cycles * back, half + network.hop_cycles * there

@@ -99,11 +99,16 @@ class Shuffle(NamedTuple):
 
 
 class Waiting(NamedTuple):
-    """A core spends `request_cycles` on each request, and `wait_cycles` on a barrier after so many `in_flight`."""
+    """A core spends `request_cycles` on each request, and `wait_cycles` on a barrier after so many `in_flight`.
+
+    A bank that serves several tiles `opens` a row of its own memory for each request.
+    """
 
     in_flight: int = 0
     wait_cycles: int = 0
     request_cycles: int = 0
+    opens: bool = False
+    multicast_bytes_per_cycle: float = math.inf  # at which it passes a block on, if that is less than its port allows
 
 
 class BankAccess(NamedTuple):

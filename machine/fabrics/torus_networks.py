@@ -134,13 +134,14 @@ class Networks:
             return [self.writes(tiles[shard, 0], ends[bank, None], *amounts)], shard
         stages = [self.reads(ends[bank], tiles[shard, 0], *amounts)]
         if tiles.shape[1] > 1:
-            stages.append(self.writes(tiles[:, 0], tiles[:, 1:], size.sum(axis=1), np.sign(count.sum(axis=1)), network))
+            whole = size.sum(axis=1), np.sign(count.sum(axis=1)), network
+            stages.append(self.writes(tiles[:, 0], tiles[:, 1:], *whole, waiting._replace(in_flight=0)))
         return stages, shard
 
     def _crossings(self, network: int, flows: Sequence[Ints], reads: bool, linked: bool, waiting: Waiting) -> Crossings:
         columns = [np.ascontiguousarray(column, np.int64) for column in flows]
         resources, cycles, delays = _compiled().crossings(
-            self._tables[network], *columns, reads, linked, np.array(waiting)
+            self._tables[network], *columns, reads, linked, np.array(waiting, float)
         )
         return Crossings(resources, cycles, delays[0], delays[1], delays[2], columns[2])
 

@@ -47,7 +47,7 @@ class _Timeline:
         self._unanswered: list[tuple[int, Clocks]] = []
         # Where no loads are listed, transfers between tiles follow one another, and so do those of DRAM.
         self._free = {False: 0, True: 0}
-        self._stream: tuple[int, Clocks, Clocks] | None = None  # what the next call works on: its start and its end
+        self._streams: list[tuple[int, Clocks, Clocks]] = []  # that the next call works on, with start and end
         self._began, self._first_piece = dict[str, Clocks](), self._now
 
     def play(self, block: Sequence[Statement], number: int = 0, weight: int = 1) -> int:
@@ -63,7 +63,7 @@ class _Timeline:
                 if step.until == "sent":  # which `with_sends_overlapped` puts off until after the calls
                     self._unanswered.append((starter, sent))
                 elif step.until == "first word" and self._machine.dispatcher:
-                    self._stream = starter, self._began[step.token], arrived
+                    self._streams.append((starter, self._began[step.token], arrived))
                 else:
                     self._advance(starter, arrived, weight)
             else:
@@ -87,8 +87,8 @@ class _Timeline:
     def _call(self, step: Step, number: int, weight: int) -> None:
         """In pieces, it begins with the first that arrives, and ends a piece after the last."""
         cycles, pieces, begins = step.cost.compute, step.pieces if isinstance(step, Compute) else 1, self._now
-        if self._stream:
-            (starter, began, arrived), self._stream = self._stream, None
+        while self._streams:
+            starter, began, arrived = self._streams.pop()
             begins = begins.until(began.towards(arrived, pieces))
             self._advance(starter, begins.until(arrived.after(cycles // pieces - cycles)), weight)
         self._first_piece = begins.after(cycles // pieces)

@@ -10,7 +10,7 @@ import numpy as np
 from tilewright.base.tokens import Wait
 from tilewright.machine.description import Machine
 from tilewright.machine.paging import HANDED_ON
-from tilewright.mid.ir.steps import Compute, Cost, Dma, Launch, Repeat, Statement, each_step
+from tilewright.mid.ir.steps import Compute, Cost, Dma, Launch, Move, Repeat, Statement, each_step
 
 
 class Streaming(NamedTuple):
@@ -45,20 +45,29 @@ def _working(steps: Sequence[Statement], count: int) -> tuple[int, ...]:
 
 
 def with_streams(steps: Sequence[Statement], streaming: Callable[[Compute], Streaming]) -> list[Statement]:
-    """A call in pieces overlaps the read that comes right before it, and the write that comes right after."""
+    """A call in pieces overlaps the transfers that bring its operands, and the write that comes right after."""
     done, pieces = list[Statement](), 1
     for step in steps:
         if isinstance(step, Repeat):
             done.append(replace(step, body=tuple(with_streams(step.body, streaming))))
         elif isinstance(step, Compute) and (own := streaming(step)).pieces > 1:
             call, pieces = replace(step, pieces=own.pieces), own.pieces if own.writes else 1
-            match done[-3:]:
-                case [Dma(parts) as read, Wait(), Wait() as sent] if own.reads and not parts[0].writes:
-                    done[-2:] = [Wait(read.token, "first word"), call, sent]
-                case _:
-                    done.append(call)
+            arriving = list[Dma | Move]()
+            while own.reads and (transfer := _last_arrival(done, call)):
+                arriving.insert(0, transfer)
+                del done[-3:]
+            done += [*arriving, *(Wait(each.token, "first word") for each in arriving), call]
+            done += [Wait(each.token, "sent") for each in arriving]
             continue
         else:
             done.append(replace(step, pieces=pieces) if isinstance(step, Dma) and step.parts[0].writes else step)
         pieces = 1
     return done
+
+
+def _last_arrival(steps: Sequence[Statement], call: Compute) -> Dma | Move | None:
+    """The transfer that the steps end with, waits and all, if it brings nothing but operands of the call."""
+    match steps[-3:]:
+        case [Dma() | Move() as transfer, Wait(), Wait() as sent] if sent.token == transfer.token:
+            return transfer if set(transfer.writes) <= set(call.operands) else None
+    return None

@@ -37,11 +37,15 @@ class Profiled(NamedTuple):
 
 
 class Replica(NamedTuple):
-    """A model's text, with the pins under which those of its programs that match `program` are one op of a card."""
+    """A model's text, with the pins under which those of its programs that match `program` are one op of a card.
+
+    One that `is_roomy` holds at once what the card's kernel streams, and needs more SRAM than that.
+    """
 
     source: str
     pins: Mapping[str, str]
     program: str
+    is_roomy: bool
 
 
 class Library(Protocol):

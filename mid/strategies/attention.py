@@ -77,7 +77,7 @@ def in_blocks(
         sweeps = [(body.cursors[-1], cuts[-1].count, queries)] if queries < whole.queries else []
         return start(body, block, Progress(whole, tuple(sweeps)))
 
-    return Tiling(cuts, start_pass) if cuts else start(draft, node, Progress(whole))
+    return Tiling(cuts, start_pass, overlaps=not draft.pacer) if cuts else start(draft, node, Progress(whole))
 
 
 def _cut(node: Node, axis: int, lengths: Mapping[int, int], of_mask: int | None = None) -> Cut:

@@ -7,7 +7,7 @@ import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -37,6 +37,7 @@ from tilewright.ops.kernel import Kernel, one_stage
 from tilewright.ops.views import Reshape, ShapeOps, Transpose
 
 METHODS = ("direct", "im2col")
+Gather: TypeAlias = Callable[[Layout, ShapeOps], Tensor]  # brings those ops of an image into that layout
 
 
 @dataclass(frozen=True)
@@ -186,21 +187,17 @@ def _open(draft: Draft, node: Node) -> OpenKernel:
 
 
 def open_layer(
-    draft: Draft,
-    node: Node,
-    method: str,
-    attrs: Mapping[str, Any] = {},
-    gathered: Callable[[Tensor], Tensor] = lambda image: image,
+    draft: Draft, node: Node, method: str, attrs: Mapping[str, Any] = {}, gather: Gather | None = None
 ) -> OpenKernel:
-    """`gathered` is given the tiles' blocks of the image, with their halos, and gives what the kernel reads."""
+    """`gather` takes the place of a plain fetch of the image's blocks."""
     machine, name = draft.machine, node.result.name
     space = Space(draft, node, name, layer := _describe(draft, node, method, attrs))
     parts = layer.parts(space.choose("grid", rounding=bool(method)))
     by_group = Partition(tuple(map(split, layer.extents, parts, layer.grains)), space.choose_owners(parts, "grid"))
     *places, groups, filters, channels = by_group.cuts
     partition = Partition((*places, _within(groups, filters), channels), by_group.owners)
-    image, padding = _fetch_image(draft, node, layer, by_group)
-    operands, stored = [gathered(image)], None
+    image, padding = _fetch_image(draft, node, layer, by_group, gather)
+    operands, stored = [image], None
     if method:
         own = with_cuts(project(partition, (len(places), len(places) + 1)), 1, Cuts(channels.array * layer.taps))
         operands.append(
@@ -233,7 +230,9 @@ def _within(groups: Cuts, each: Cuts) -> Cuts:
     return Cuts(np.append(starts, groups.extent * each.extent))
 
 
-def _fetch_image(draft: Draft, node: Node, layer: _Layer, by_group: Partition) -> tuple[Tensor, list[Ints]]:
+def _fetch_image(
+    draft: Draft, node: Node, layer: _Layer, by_group: Partition, gather: Gather | None
+) -> tuple[Tensor, list[Ints]]:
     """And by part of each spatial axis, the padding that comes before its block."""
     batch, *results, groups, _, channels = by_group.cuts
     rank = len(results)
@@ -242,7 +241,8 @@ def _fetch_image(draft: Draft, node: Node, layer: _Layer, by_group: Partition) -
     partition = arranged(cuts, by_group.tile_grid[..., 0].swapaxes(-1, -2))
     layout = Layout(partition, layer.reads[0].panel)
     ops: ShapeOps = (*layer.reads[0].projection.ops, *(block.windows for block in blocks))
-    image = draft.fetch(node.operands[0], layout, node.result, ops, f"{node.result.name}.route1")
+    route = f"{node.result.name}.route1"
+    image = gather(layout, ops) if gather else draft.fetch(node.operands[0], layout, node.result, ops, route)
     return image, [block.padding for block in blocks]
 
 

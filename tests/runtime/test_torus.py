@@ -203,7 +203,7 @@ def test_passes_with_equal_keys_make_equal_requests():
         moves = (turn, 0, rng.choice([1, 2, 6])), (Cursor("i", modulus=7), 1, rng.choice([0, 1, 4]))
         window = Window(shape, (shape[1], 1), 0, moves, ((Cursor("i", modulus=3), shape[0] * shape[1]),), (-3, -1))
         tables, seen = (dram, array, window, np.array([[0, 0], [5, 2]]), np.array([[5, 3], [4, 6]])), {}
-        keys = np.transpose(np.broadcast_arrays(*request_keys(*tables, {"i": np.arange(90)})))
+        keys = np.transpose(np.broadcast_arrays(*request_keys(*tables[:3], False, *tables[3:], {"i": np.arange(90)})))
         for number, key in enumerate(keys.tolist()):
             asked = np.array(requests(*tables, {"i": number}, False)).tolist()
             assert seen.setdefault(tuple(key), asked) == asked

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -211,8 +211,14 @@ def _simulate(machine: Machine, point: Measurement) -> _Run:
         return _timed(api.compile(graph, machine, point.pins, recipe=point.recipe))
     if not machine.dispatcher:
         raise Error(f"{machine.name} has no runtime that starts a program for each op")
-    source, pins, pattern = library_of(machine).replica(point.op, machine)
+    source, pins, pattern, is_roomy = library_of(machine).replica(point.op, machine)
+    machine = _with_room(machine) if is_roomy else machine
     return _timed(api.compile(api.parse(source), machine, {**pins, **point.pins}, effort=0))._replace(programs=pattern)
+
+
+@lru_cache(maxsize=4)
+def _with_room(machine: Machine) -> Machine:
+    return structs.replace(machine, sram_bytes=16 * machine.sram_bytes)
 
 
 def _timed(program: Program) -> _Run:

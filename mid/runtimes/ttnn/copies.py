@@ -84,8 +84,8 @@ def repaging(source: Placed, target: Tensor, onto: ShapeOps, knows_heads: bool) 
     """None where strides cannot express it. A last reshape is left to the writer, if the reader cannot follow it."""
     ops, shape = source.ops, shape_after(source.tensor.partition.shape, source.ops)
     view, remaining = compose(source.tensor.partition.shape, ops)
-    if view.is_reshape and not remaining and shape[-1:] < view.source_shape[-1:]:
-        ops = (Reshape(shape),)
+    if view.is_reshape and not remaining and shape[-1:] > view.source_shape[-1:]:
+        ops = ()
     while not (read := window_on(source.tensor, ops)) and isinstance(ops[-1], Reshape):
         ops = ops[:-1]
     if not read or skips_columns(source.tensor, read):
@@ -109,6 +109,8 @@ def _in_page_order(read: Window, width: int, written: Window, own_width: int, kn
     across = [abs(own) for axis, (own, _) in strides.items() if axis != columns] + [read.start % width, written.start]
     if columns is None:
         kind = "reorder_transposed" if axes[1:] else "regroup"
+        columns = next((axis for axis in axes if strides[axis][0] == 1), None)
+        rows = next((axis for axis in axes if strides[axis][1] == 1 and axis != columns), None)
     elif (rows is not None or not has_rows) and (width == own_width or not any(n % PAGE for n in across if n < width)):
         kind = "forward"
     else:

@@ -102,7 +102,11 @@ class Choices:
             grid = self._choose_grid(method)
             block = self._choose_block(method, grid)
             tiles = self._tiles(method, grid)
-        subblock = self._choose_subblock(block)
+        subblock = (
+            tuple(map(int, configs.padded_subblock(product, block[1])))
+            if method == BY_BANKS
+            else self._choose_subblock(block)
+        )
         left = self._left_shards(method, tiles, block)
         return Config(method, tiles, block, subblock, product.partials, product.phases, product.reloads, left)
 

@@ -79,6 +79,11 @@ def subblocks(height: int, width: int, partials: DType, in_shards: bool) -> list
     return sorted(legal, key=lambda own: (-math.prod(own), abs(own[0] - own[1]), own[0]))
 
 
+def padded_subblock(product: Product, width: Any) -> tuple[Any, Any]:
+    """The DRAM-sharded config has none to set. It pads a tile's columns until a wide one divides them."""
+    return 1, np.minimum(width, REGISTER_BYTES // max(product.partials.size, 2))
+
+
 def useful_grids(machine: Machine, product: Product, method: str) -> list[Shape]:
     """Rows x columns of tiles, of which the last have work too."""
     (width, height), rows, columns = machine.grid, product.rows, product.columns
@@ -178,17 +183,28 @@ def quoted(
     _, down, across, height, width, depth = own
     pairs, which = np.unique(height * (1 << 20) + width, return_inverse=True)
     best = np.array([subblocks(*divmod(int(pair), 1 << 20), product.partials, memories.stays)[0] for pair in pairs])
-    call = step_cycles(machine, product, (height, width, depth), tuple(best[which].T))
+    by_banks = own.method == METHODS.index(BY_BANKS)
+    subblock = (best[which, 0], np.where(by_banks, padded_subblock(product, width)[1], best[which, 1]))
+    call = step_cycles(machine, product, (height, width, depth), subblock)
     pages = height * depth, width * depth
     sizes = [count * PAGE * dtype.row_bytes(PAGE) for count, dtype in zip(pages, product[4:6], strict=True)]
-    banks = rough.banks(machine, sizes[0] * down * memories.left + sizes[1] * across * memories.right)
-    banks = banks * np.where(own.method == METHODS.index(BY_BANKS), 1, 1 + down * across / machine.tile_count / 4)
+    readers = down * memories.left, across * memories.right
+    opening = (
+        (pages[0] * readers[0] + pages[1] * readers[1] * ~by_banks) * machine.dram.read_cycles / machine.dram.banks
+    )
+    banks = rough.banks(machine, sizes[0] * readers[0] + sizes[1] * readers[1]) + opening
     reading = (
         np.maximum(rough.from_nearby(machine, size), n * machine.runtime.request_cycles)
         for n, size in zip(pages, sizes, strict=True)
     )
     feeds = [
-        machine.dram.latency_cycles + np.maximum(read, banks) + rough.multicast(machine, size, audience)
+        np.maximum(
+            machine.dram.latency_cycles
+            + read
+            + (size / machine.runtime.multicast_bytes_per_cycle + rough.multicast(machine, 1, audience))
+            * (audience > 1),
+            banks + rough.latency(machine) * by_banks,
+        )
         for read, size, audience in zip(reading, sizes, (across, down), strict=True)
     ]
     feed, made = np.maximum(*feeds), height * width * PAGE * product.result.row_bytes(PAGE)

@@ -133,7 +133,7 @@ class _Steps:
         attrs["subblock"] = tuple(n * PAGE for n in config.subblock)
 
         def load(step: Cursor, slot: int) -> list[str]:
-            return [draft.start_dma([feed.transfer(step, slot) for feed in reversed(feeds)], [node])]
+            return [draft.start_dma([feed.transfer(step, slot) for feed in feeds], [node])]
 
         def operands(step: Cursor, slot: int) -> list:
             return [feed.block(step, slot) for feed in feeds] + [total] * bool(step.loop or step.first)

@@ -25,7 +25,7 @@ _NUMBERS = (
     *("out_block_w", "per_core_M", "per_core_N", "fuse_batch", "mcast_in0", "transpose_a", "transpose_b"),
     *("M_block_size", "K_block_size", "N_block_size", "subblock_h", "subblock_w", "q_chunk_size", "k_chunk_size"),
     *("is_causal", "groups", "output_channels", "batch_size", "input_hw", "window_hw", "stride_hw", "dilation_hw"),
-    *("padding", "dim", "dims", "slice_start", "step", "k"),
+    *("num_cores_nhw", "padding", "dim", "dims", "slice_start", "step", "k"),
 )
 _NUMBER = re.compile(
     rf"\b({'|'.join(_NUMBERS)})_?(?:=|': ')(?:Shape|SmallVector)?(true|false|[-\d]+|[\[({{][-\d;, ()\[\]{{}}]+)"

@@ -69,9 +69,10 @@ class Program(Draft):
         return choose_memory(self.site, self.machine, self.chooser, value, only)
 
     def lying(self, value: Value) -> Placed | None:
-        """As `locate`, for arrays too. Nothing for what the host is still to load."""
-        if (base := self.site.resolve(value)[0]) not in self.placed:
-            self.memory(base)
+        """As `locate`, for arrays too. Nothing for what the host is still to load, unless its shards are pinned."""
+        base = self.site.resolve(value)[0]
+        if base not in self.placed and not self.memory(base) and self.chooser.expected(self._storage_key(base)):
+            self.load(base)
         return self.locate(value, or_array=True)
 
     def is_sharded(self, value: Value) -> bool:
@@ -85,13 +86,16 @@ class Program(Draft):
             banking = choose_memory(self.site, self.machine, self.chooser, base) if self.memory(base) else ""
             home = home_in_array(self.site, base, banking or "sram", by_banks, may_tie=False)
             if not banking:
-                layout = self._choose_shards(f"{self.site.storage_name(base)}.storage", base, wanted)
+                layout = self._choose_shards(self._storage_key(base), base, wanted)
                 tensor = structs.replace(home.load.tensor, layout=layout, banking="")
                 home = Home(structs.replace(home.load, tensor=tensor), (Reshape(base.shape),))
             self.settle(home)
         placed = self.locate(value, or_array=True)
         assert placed
         return placed
+
+    def _storage_key(self, base: Value) -> str:
+        return f"{self.site.storage_name(base)}.storage"
 
     def _choose_shards(self, key: str, value: Value, wanted: Layout | None) -> Layout:
         shape = as_matrix(value.shape)

@@ -9,7 +9,7 @@ from tilewright.machine.description import Machine
 from tilewright.mid.ir import grids
 from tilewright.mid.runtimes import Replica
 from tilewright.mid.runtimes.ttnn.calls import SHARDINGS, Call, Operand, read_call
-from tilewright.mid.runtimes.ttnn.pages import PAGE, as_matrix, shard_fault, shard_grids
+from tilewright.mid.runtimes.ttnn.pages import PAGE, as_matrix, shard_fault, shard_grids, spread
 
 _PHASES = {"LoFi": "1", "HiFi2": "2", "HiFi3": "3", "HiFi4": "4"}
 _FUNCTIONS = {name.upper(): f"{name}({{}})" for name in ("relu", "abs", "floor", "exp", "log", "sqrt", "rsqrt", "tanh")}
@@ -19,7 +19,6 @@ _FUNCTIONS |= {
     "GELU_FAST": 'gelu({}, approximate="table")',
     "GELU_TANH": "gelu({})",
     "NEG": "-{}",
-    "RECIP": "1 / {}",
     "RELU6": "clip({}, 0, 6)",
     "CLAMP_TSS": "clip({}, -1, 1)",
     "HARDTANH": "clip({}, -1, 1)",
@@ -41,6 +40,7 @@ class _Model:
         if not call.inputs:
             raise Error("the file gives none of its tensors")
         self.call, self.machine, self.result = call, machine, (call.outputs or call.inputs)[0]
+        self.is_roomy = False
         self.lines, self.pins, self.program = list[str](), {"kernels": "stock", "fusion": "force"}, "*"
 
     def operand(
@@ -245,27 +245,36 @@ def _embedding(model: _Model) -> None:
 
 def _window(model: _Model) -> None:
     call, number = model.call, model.call.numbers
-    image, window = number("input_hw"), list(number("window_hw"))
-    if len(image) != 2 or len(window) != 2:
+    image, window = number("input_hw"), number("window_hw")
+    strides, gaps, padding = number("stride_hw", (1, 1)), number("dilation_hw", (1, 1)), number("padding", (0,) * 4)
+    if {len(image), len(window), len(strides), len(gaps), len(padding) // 2} != {2} or 0 in strides:
         raise Error("the file does not give its image and its window")
-    top, bottom, left, right = (*number("padding"), 0, 0, 0, 0)[:4]
-    channels, filters, groups = call.inputs[0].shape[-1], model.result.shape[-1], call.number("groups", 1)
-    x = model.operand(0, (call.number("batch_size", 1), channels, *image))
-    slides = f"stride={list(number('stride_hw', (1, 1)))}, padding=[[{top}, {bottom}], [{left}, {right}]]"
-    slides += f", dilation={list(number('dilation_hw', (1, 1)))}"
-    model.pins["x0.memory"] = "dram"
+    batch, channels, groups = call.number("batch_size", 1), call.inputs[0].shape[-1], call.number("groups", 1) or 1
+    x, pairs = model.operand(0, (batch, channels, *image)), [list(padding[:2]), list(padding[2:])]
+    slides, filters = f"stride={list(strides)}, padding={pairs}, dilation={list(gaps)}", model.result.shape[-1]
     if call.op == "Conv2d":
         model.lines += [f"param w: {model.plain}{[filters, channels // groups, *window]}"]
         model.lines += [f"param bias: {model.plain}[{filters}, 1, 1]"] * bool(call.inputs[2:])
-        model.precision()
-        del model.pins["c.partials"]
+        model.pins["c.phases"] = _PHASES.get(call.attrs.get("math_fidelity", ""), "2")
         model.compute(f"conv({x}, w, {slides}, groups={groups})", "c + bias" if call.inputs[2:] else "c")
     else:
-        model.compute(
-            f"{'avg' if 'AVG' in call.attrs.get('pool_type', '') else 'max'}_pool({x}, window={window}, {slides})"
-        )
-    model.program = "halo" if call.op == "Halo" else "conv" if call.op == "Conv2d" else "*_pool"
+        pool = "avg_pool" if "AVG" in call.attrs.get("pool_type", "") else "max_pool"
+        model.compute(f"{pool}({x}, window={list(window)}, {slides})")
+    axes = zip(image, pairs, gaps, window, strides, strict=True)
+    results = ((n + sum(pair) - gap * (size - 1) - 1) // stride + 1 for n, pair, gap, size, stride in axes)
+    grid = (*_window_grid(model, (batch, *results), filters), *(1,) * (2 * (groups > 1) or call.op == "Conv2d"))
     model.pins = {key: "dram" if key.endswith(".memory") else value for key, value in model.pins.items()}
+    model.pins |= {"c.passes": "1", "c.grid": grids.spell(grid)}
+    model.program, model.is_roomy = {"Halo": "halo", "Conv2d": "conv"}.get(call.op, "*_pool"), True
+
+
+def _window_grid(model: _Model, places: Shape, channels: int) -> Shape:
+    """The parts of a result's places, and of its channels."""
+    machine, sharding = model.machine, model.call.inputs[0].memory
+    down = {"height": machine.tile_count, "block": machine.grid[1]}.get(sharding, 1)
+    down = min(model.call.number("num_cores_nhw", down) or 1, machine.tile_count)
+    across = 1 if sharding == "height" else min(machine.tile_count // down, ceil_div(channels, PAGE))
+    return *spread(places, down), across
 
 
 def _copy(model: _Model) -> None:
@@ -345,7 +354,7 @@ _BUILDERS: dict[Callable[[_Model], None], tuple[str, ...]] = {
     _embedding: ("Embeddings",),
     _window: ("Conv2d", "Pool2D", "Halo"),
     _copy: (
-        *("InterleavedToSharded", "ShardedToInterleaved", "Reshard", "Copy", "Clone", "Move", "PaddedSlice"),
+        *("InterleavedToSharded", "ShardedToInterleaved", "Reshard", "Copy", "Clone", "PaddedSlice"),
         *("SliceWrite", "Tilize", "TilizeWithValPadding", "Untilize", "UntilizeWithUnpadding"),
     ),
     _reshape: ("Reshape", "ReshapeView"),
@@ -363,4 +372,4 @@ def replica(text: str, machine: Machine) -> Replica:
     if not (builder := _BY_OP.get(call.op.lower().removesuffix("op"))):
         raise Error(f"the op {call.op} is not modelled")
     builder(model := _Model(call, machine))
-    return Replica("\n".join(model.lines), model.pins, model.program)
+    return Replica("\n".join(model.lines), model.pins, model.program, model.is_roomy)

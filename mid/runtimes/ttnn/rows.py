@@ -53,7 +53,7 @@ def run(program: Program, chain: Sequence[Node]) -> Fusion:
     fusion.bring_operands(program, 0)
     program.launch(node.op, fusion.nodes, copies.paced(IN_FLIGHT))
     program.streaming = _by_blocks
-    room = program.machine.tensor_bytes // (2 * (len(node.operands) + 1) * frame[-1] * x.dtype.size)
+    room = program.machine.tensor_bytes // (4 * frame[-1] * x.dtype.size)
     grains = (*(1 for _ in frame[2:]), min(PAGE, max(room, 1)), frame[-1])
     own = deal(frame, grains, program.machine.tile_count, max(RUN // ceil_div(frame[-1], PAGE), 1))
     fusion.finish(program, in_passes(program, node, frame, space, own))

@@ -12,7 +12,7 @@ from tilewright.mid.ir import grids
 from tilewright.mid.ir.steps import Paging, Tensor
 from tilewright.mid.ir.view import compose
 from tilewright.mid.runtimes.ttnn import copies
-from tilewright.mid.runtimes.ttnn.pages import PAGE, as_matrix, shard_fault, shard_grids, shards
+from tilewright.mid.runtimes.ttnn.pages import PAGE, as_matrix, pages, shard_fault, shard_grids, shards
 from tilewright.mid.runtimes.ttnn.program import INTERLEAVED, Program, shards_of
 from tilewright.mid.sites.regions import carried
 from tilewright.mid.strategies import STRATEGIES, structure
@@ -24,8 +24,13 @@ LISTED_GRIDS = 3
 def concat(program: Program, node: Node) -> None:
     result, axis, origin = node.result, node.attrs["axis"], [0] * len(node.result.shape)
     banking = choose_memory(program.site, program.machine, program.chooser, result, "ttnn joins interleaved tensors")
-    target = program.array(result.name, result.dtype.plain, result.shape, None, banking or "sram")
     parts = [(value, program.load(value)) for value in node.operands if value.shape[axis]]
+    dtype, block = result.dtype, result.dtype.format.block
+    stays_packed = block and all(
+        source.tensor.dtype == dtype and copies.keeps_pages(source.tensor, source.ops) and not value.shape[-1] % block
+        for value, source in parts
+    )
+    target = program.array(result.name, dtype if stays_packed else dtype.plain, result.shape, None, banking or "sram")
     program.launch("concat", [node])
     for value, source in parts:
         program.copy(source, target, node, (Slice(tuple(origin), (1,) * len(origin), value.shape),), joins=True)
@@ -39,8 +44,13 @@ def update(program: Program, node: Node) -> None:
     positions = next((n for n, extent in zip(block[::-1], whole[::-1], strict=True) if n < extent), PAGE)
 
     def paced(part: Paging, parts: int) -> Paging:
-        rows = min(part.tensor.largest.rows, PAGE)
-        return part._replace(pace=Pace(times=2 * ceil_div(rows, positions) if part.writes and positions < PAGE else 1))
+        block = part.tensor.largest
+        if not part.writes or positions >= PAGE:
+            return part._replace(pace=Pace(shared=True))
+        as_cut = pages(tuple(n for n, whole in zip(block.shape, part.window.shape, strict=True) if whole > 1))
+        return part._replace(
+            pace=Pace(times=2 * ceil_div(block.rows, positions) * ceil_div(block.columns, PAGE) / as_cut)
+        )
 
     program.launch("update", [node], paced)
     STRATEGIES["update"].start(program, node)

@@ -1,16 +1,18 @@
 """ttnn's convolutions and pools, on sharded images. A program of its own first gathers the halo of each shard."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from msgspec import structs
 
+from tilewright.base.arrays import Shape
 from tilewright.frontend.graph.ir import Node
 from tilewright.machine.paging import Pace
 from tilewright.mid.emit.draft import Draft, Placed
 from tilewright.mid.emit.epilogue import OpenKernel
-from tilewright.mid.emit.homes import default_layout
 from tilewright.mid.emit.programs import Streaming
 from tilewright.mid.emit.tiling.passes import IN_BLOCKS
+from tilewright.mid.ir.layout import Layout, arranged, split, spread
 from tilewright.mid.ir.steps import Compute, Paging, Tensor
 from tilewright.mid.runtimes.ttnn import copies
 from tilewright.mid.runtimes.ttnn.fusion import OWN_KERNEL, Fusion, choose_fusion
@@ -19,7 +21,7 @@ from tilewright.mid.runtimes.ttnn.program import Program
 from tilewright.mid.strategies.precision import choose_phases
 from tilewright.mid.strategies.windows import in_blocks, open_layer
 from tilewright.ops.kernel import one_stage
-from tilewright.ops.views import Transpose, shape_after
+from tilewright.ops.views import ShapeOps, Transpose, shape_after
 
 
 def suits(node: Node) -> bool:
@@ -41,20 +43,24 @@ def run(program: Program, chain: Sequence[Node]) -> Fusion:
 
     def start(draft: Draft, block: Node) -> OpenKernel:
         x = block.operands[0]
-        if not draft.locate(x):
-            draft.launch(f"shard {x.name}", [block], copies.AT_ONCE)
-            layout = default_layout(shape_after(x.shape, (channels_last,)), draft.machine, x.dtype)
-            sharded = draft.fetch(x, layout, block.result, (channels_last,))
-            draft.site.roles[x], draft.placed[x] = draft.site[x]._replace(view=None), Placed(sharded, (back,))
-        draft.launch("halo", [block])
 
-        def gathered(image: Tensor) -> Tensor:
+        def gather(layout: Layout, ops: ShapeOps) -> Tensor:
+            """Tiles that need the same block each gather some of its channels, and the op shares those out."""
+            own = Layout(spread(layout.partition, layout.panel or PAGE, rank - 1), layout.panel)
+            if not draft.locate(x):
+                draft.launch(f"shard {x.name}", [block], copies.AT_ONCE)
+                sharded = draft.fetch(
+                    x, _without_halos(own, shape_after(x.shape, (channels_last,))), block.result, (channels_last,)
+                )
+                draft.site.roles[x], draft.placed[x] = draft.site[x]._replace(view=None), Placed(sharded, (back,))
+            draft.launch("halo", [block])
+            image = draft.fetch(x, own, block.result, ops)
             rows = draft.tensor(f"{x.name}, with halos", image.dtype.plain, image.layout)
             draft.compute(one_stage("repage", 1, rows.dtype, name="halo"), [image], [rows], rows.layout, [block])
             draft.launch(node.op, [block], _shared)
-            return rows
+            return draft.move(rows, layout, f"{rows.name}, shared")
 
-        kernel = open_layer(draft, block, method, {"library": True, "phases": phases}, gathered)
+        kernel = open_layer(draft, block, method, {"library": True, "phases": phases}, gather)
         probe = kernel.probes[block.result]
         kernel.probes[block.result] = structs.replace(probe, roundings=probe.roundings._replace(phases=phases))
         return kernel
@@ -65,9 +71,17 @@ def run(program: Program, chain: Sequence[Node]) -> Fusion:
         fusion.is_sharded(program)
     else:
         fusion.is_sharded(program, IN_BLOCKS)
-        started = type(started)(**{**vars(started), "overlaps": False})
+        started = replace(started, overlaps=False)
     fusion.finish(program, started, unshards=True)
     return fusion
+
+
+def _without_halos(layout: Layout, shape: Shape) -> Layout:
+    """Of an image of this shape on the same tiles, as far as it has a place for each."""
+    *places, channels = layout.partition.cuts
+    parts = [min(cuts.parts, n) for cuts, n in zip(places, shape, strict=False)]
+    tiles = layout.partition.tile_grid[tuple(map(slice, parts))]
+    return Layout(arranged([*map(split, shape, parts), channels], tiles), layout.panel)
 
 
 def _shared(part: Paging, parts: int) -> Paging:

@@ -85,12 +85,14 @@ class Assembly:
 
     def _body(self, block: Block, nest: Nest) -> Body:
         body = Body(nest[-1].count if nest else 1, len(nest) - 1, len(self._instructions))
-        for step, following in zip(block, (*block[1:], None), strict=False):
+        for at, step in enumerate(block):
             if isinstance(step, Wait):
-                operation = engine.AWAIT_SENDS if step.until == "sent" else engine.AWAIT_ARRIVAL
-                if step.until == "first word" and isinstance(following, Call) and following.pieces > 1:
-                    operation = engine.AWAIT_PIECES
-                self._emit(operation, slot=self._slots[step.token])
+                operation, ahead = engine.AWAIT_SENDS if step.until == "sent" else engine.AWAIT_ARRIVAL, 0
+                if step.until == "first word":
+                    ahead = next(n for n in range(len(block) - at) if not isinstance(block[at + n], Wait))
+                    if isinstance(call := block[at + ahead], Call) and call.pieces > 1:
+                        operation = engine.AWAIT_PIECES
+                self._emit(operation, slot=self._slots[step.token], lookup=ahead)
             elif not isinstance(step, Loop):
                 body.steps.append(self._step(step, nest))
                 body.length += 1
@@ -181,7 +183,9 @@ class Assembly:
                 nest,
                 part.asking.window.loops,
                 partial(self._access, step, part),
-                partial(request_keys, dram, *part.asking[:2], part.shards.origins, part.extents),
+                partial(
+                    request_keys, dram, *part.asking[:2], bool(part.asking.pace), part.shards.origins, part.extents
+                ),
             )
             for part in step.parts
             if part.asking.pace != HANDED_ON

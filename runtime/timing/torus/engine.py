@@ -16,7 +16,7 @@ from tilewright.runtime.timing.tallies import Counting, tally
 CALL, LAUNCH, START, AWAIT_ARRIVAL, AWAIT_SENDS, AWAIT_PIECES, ENTER_LOOP, NEXT_PASS = range(8)
 # By instruction: its step's number, how many loops lie around it, its token's slot, where its variants are listed, its
 # pieces, and the first row of its two tallies. A loop has its count in `LOOKUP`, and the end of a pass where the body
-# begins.
+# begins, and a wait for pieces how far ahead their call is.
 OPERATION, STEP, DEPTH, SLOT, LOOKUP, PIECES, TALLY = range(7)
 TILE, CYCLES, SIZE, BASIS = range(4)  # by row of a call
 FIRST_FLOW, FLOWS, FIRST_STARTER, WIDTH, FORWARDS = range(5)  # by batch
@@ -135,7 +135,7 @@ def play(code: Code, state: State, output: Output, events: Events, stop: int) ->
         else:
             side = SENT if operation == AWAIT_SENDS else ARRIVED
             if operation == AWAIT_PIECES:
-                _overlap(code, state, code.instructions[at, SLOT], at + 1)
+                _overlap(code, state, code.instructions[at, SLOT], at + index)
             _wait(code, state, output, events, code.instructions[at, SLOT], side)
         registers[STEPS_DONE] += output.weight * (operation <= START)
         at += 1
