@@ -41,14 +41,16 @@ def load(
     *,
     float16: bool = False,
     state: Mapping[str, str] | None = None,
+    types: Mapping[str, str] | None = None,
 ) -> Graph:
-    """The graph in a `.tw` or `.onnx` file, or in an `onnx.ModelProto`, with the given dimensions.
+    """The graph in a `.tw` or `.onnx` file, or in an `onnx.ModelProto`, with the given dimensions and `types`.
 
     `float16` gives the products of an f32 ONNX model f16 operands. `state` pairs its inputs with its outputs, as in
     `{"past_key_values.*": "present.*"}`; each pair stays on the device from one run to the next.
     """
     require_named("dims", dims)
     require_named("state", state)
+    require_named("types", types)
     if not _is_model_proto(path):
         require_path("path", path, "the path of a .tw or .onnx file, or an onnx.ModelProto")
         path = os.fspath(cast(PathLike, path))
@@ -59,14 +61,22 @@ def load(
             if state:
                 message = f"state applies to ONNX models, and {path} is not one"
                 raise Error(message, help="declare it in the model, as in `state cache: f16[S, E]`")
-            return _parsed(read_model(path), path, None, dims)
+            return _parsed(read_model(path), path, None, dims, types)
+    if types:
+        raise Error("an ONNX model names no types", help="--float16 narrows its products")
     from tilewright.frontend.onnx.importer import import_onnx
 
     return replace(import_onnx(path, dims, float16, state), reread=partial(load, path, float16=float16, state=state))
 
 
-def _parsed(text: str, name: str, imports: Mapping[str, str] | None, dims: Mapping[str, int] | None) -> Graph:
-    graph = parser.parse(text, name, dims, imports)
+def _parsed(
+    text: str,
+    name: str,
+    imports: Mapping[str, str] | None,
+    dims: Mapping[str, int] | None,
+    types: Mapping[str, str] | None = None,
+) -> Graph:
+    graph = parser.parse(text, name, dims, imports, types)
     return replace(graph, reread=partial(_parsed, text, name, dict(graph.imports)))
 
 
@@ -75,14 +85,21 @@ def _is_model_proto(source: object) -> bool:
     return "onnx" in sys.modules and isinstance(source, sys.modules["onnx"].ModelProto)
 
 
-def parse(text: str, dims: Mapping[str, int] | None = None, *, imports: Mapping[str, str] | None = None) -> Graph:
+def parse(
+    text: str,
+    dims: Mapping[str, int] | None = None,
+    *,
+    imports: Mapping[str, str] | None = None,
+    types: Mapping[str, str] | None = None,
+) -> Graph:
     """Imported files are read from the working folder, or else taken from `imports`, as a profile holds them."""
     require("text", text, str, "a model's source as a string; tw.load takes a path")
     require_named("dims", dims)
     require_named("imports", imports)
     for path, imported in (imports or {}).items():
         require(f"imports[{path!r}]", imported, str, "the file's text")
-    return _parsed(text, "<string>", imports, dims)
+    require_named("types", types)
+    return _parsed(text, "<string>", imports, dims, types)
 
 
 def compile(

@@ -149,6 +149,12 @@ def run(sheet: Sheet, summary: Row, naming: Naming) -> None:
     roof, host = summary["roofline"], sum(summary["host_cycles"][part] for part in ("inputs", "outputs"))
     sheet.say(f"{title(summary)}: {cards.timed(cycles, summary['clock_hz'])}", "bold")
     fact(sheet, "time", shares(summary["critical_path"], CAUSES))
+    if launches := sum(program["passes"] for program in summary["programs"]):
+        fact(
+            sheet,
+            "kernels",
+            f"{duration(summary['kernel_seconds'])} in {launches:,} programs, without the gaps between them",
+        )
     if roof["flops"]:
         fact(sheet, "rate", f"{roof['gflops']:,.1f} GFLOP/s, {roof['utilisation']:.1%} of these tiles' peak")
     fact(sheet, "memory", used)

@@ -18,6 +18,7 @@ from tilewright.cli.groups import with_groups
 from tilewright.cli.profiles import show_run
 from tilewright.cli.sheet import Sheet, show
 from tilewright.cli.terminal import heading, print_file, print_json, progress_bar, table
+from tilewright.compiling.advice import weights_in_sram
 from tilewright.compiling.compiler import Program, compile_graph
 from tilewright.compiling.recipes import RECIPE, write_recipe
 from tilewright.frontend.data.binding import Bound
@@ -79,6 +80,7 @@ def compile_command(
         "program": program.built.fingerprint,
         "decisions": msgspec.to_builtins(program.decisions),
         "replanned": program.planner.replanned(),
+        "notices": weights_in_sram(program.built.plan),
     }
     if as_json:
         print_json(report | ({"text": _text(program, emit, tile)} if emit else {}))
@@ -102,7 +104,9 @@ def _show_plan(program: Program, report: Mapping[str, Any], given: options.Compi
         briefs.fact(sheet, "search", briefs.rivals_timed(report["timed_rivals"]))
         briefs.costliest(sheet, folds, "estimate")
         briefs.choices(sheet, decisions, folds)
-        sheet.some(list(verdict.replanned(report["replanned"], sheet)), "notes")
+        sheet.some(
+            [*verdict.replanned(report["replanned"], sheet), *map("Note: {}.".format, report["notices"])], "notes"
+        )
         sheet.suggest("to simulate it and check its values", "run", *given.words)
 
     show(compose, verbose)

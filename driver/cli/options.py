@@ -28,7 +28,7 @@ from tilewright.runtime.profile.twp import PROFILE
 
 ARTIFACTS = Path("artifacts")
 MACHINES = f"{', '.join(BUILT_IN)}, or a TOML file."
-_FLAGS = {"sets": "set", "dims": "dim", "pins": "pin"}
+_FLAGS = {"sets": "set", "dims": "dim", "pins": "pin", "types": "type"}
 
 Model: TypeAlias = Annotated[Path, Argument(metavar="MODEL", help="A .tw or .onnx file.", show_default=False)]
 Tiles: TypeAlias = Annotated[str | None, Option("--tiles", metavar="N|WxH", help="How much of the machine to use.")]
@@ -83,6 +83,7 @@ class Compiling:
     tiles: Tiles = None
     sets: Sets = None
     dims: Dims = None
+    types: Annotated[list[str] | None, Option("--type", metavar="NAME=TYPE", help="Change a named type.")] = None
     pins: Annotated[list[str] | None, Option("--pin", metavar="KEY=VALUE", help="Fix one decision.")] = None
     recipe: Annotated[
         Path | None, Option(metavar="FILE", help="Fix many decisions: a TOML file or a saved profile.")
@@ -140,7 +141,11 @@ class Compiling:
     def job(self) -> Job:
         with progress_bar("reading the model"):
             graph = api.load(
-                self.model, dimensions(self.dims), float16=self.float16, state=pairs("--state", self.state)
+                self.model,
+                dimensions(self.dims),
+                float16=self.float16,
+                state=pairs("--state", self.state),
+                types=pairs("--type", self.types),
             )
         recipe = read_recipe(self.recipe) if self.recipe else {}
         if self.recipe and not recipe:

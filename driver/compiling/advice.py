@@ -1,12 +1,14 @@
-"""What could make a plan fit: only the ways that are open for this model on this machine."""
+"""Advice about memory: what could make a plan fit, and what would not fit once the model is whole."""
 
 import math
 from collections.abc import Iterator, Mapping
 
+from tilewright.base.errors import listing
 from tilewright.base.formats import FORMATS
 from tilewright.frontend.graph.ir import Graph, Value, walk
 from tilewright.machine.description import Machine
 from tilewright.machine.loading import BUILT_IN, load_machine
+from tilewright.mid.ir.steps import Plan
 
 
 def ways_to_fit(graph: Graph, machine: Machine, fixed: Mapping[str, str]) -> str:
@@ -15,10 +17,30 @@ def ways_to_fit(graph: Graph, machine: Machine, fixed: Mapping[str, str]) -> str
     return "try " + "; ".join([*others, "or " * bool(others) + last])
 
 
+def weights_in_sram(plan: Plan) -> list[str]:
+    """A notice, if a plan for a machine with DRAM keeps any matrices of weights out of it."""
+    machine, constants = plan.machine, (load for load in plan.loads if load.role == "constant")
+    kept = [
+        load for load in constants if load.tensor.banking in ("", "sram") and sum(n > 1 for n in load.value.shape) > 1
+    ]
+    size = sum(
+        load.value.type.elements * load.value.dtype.format.packed_bits // 8 * load.tensor.slices for load in kept
+    )
+    if not machine.dram or size <= machine.tensor_bytes:
+        return []
+    names, room = listing([f"`{load.tensor.name}`" for load in kept], 3), machine.tile_count * machine.tensor_bytes
+    return [
+        f"this plan keeps {size:,} bytes of weights in SRAM ({names}), which holds {room // size} such blocks at "
+        "most; a whole model of more could not, so pin their `memory` to `dram` to time one of its blocks"
+    ]
+
+
 def _ways(graph: Graph, machine: Machine, fixed: Mapping[str, str]) -> Iterator[str]:
     if machine.tile_count < machine.whole.tile_count:
         yield f"more tiles: {machine.tile_count:,} of {machine.whole.tile_count:,} are in use"
-    if machine.dram and "sram" in fixed.values():
+    if machine.dispatcher and any(key.endswith("block") for key in fixed):
+        yield "a smaller `block` for that op, whose buffers grow with it"
+    if machine.dram and not {"sram", "sram-interleaved"}.isdisjoint(fixed.values()):
         yield "`dram` for what is pinned to `sram`"
     elif fixed:
         yield "without the pins or the recipe, which may crowd a tile"

@@ -35,7 +35,12 @@ def command_for(profile: Profile, file: str) -> Command:
     words += ["--machine", MACHINE_FILE if settings is None else machine.name]
     if settings is not None and machine.tiles != load_machine(machine.name, None, settings).tiles:
         words += ["--tiles", str(machine.tiles)]
-    words += [*_pairs("--set", settings or {}), *_pairs("--dim", loading.dims), *["--float16"] * loading.float16]
+    words += [
+        *_pairs("--set", settings or {}),
+        *_pairs("--dim", loading.dims),
+        *_pairs("--type", loading.types),
+        *["--float16"] * loading.float16,
+    ]
     words += [*_pairs("--state", loading.state), *_run_options(manifest, file)]
     machine_file = "\n".join(_toml_lines(to_fields(machine))) if settings is None else ""
     return Command(shlex.join(words), loading.dims, settings or {}, machine_file)

@@ -44,8 +44,7 @@ def matrices(plan: Plan, tallies: Mapping[str, Sequence[Ints]]) -> Iterator[Spar
             np.sum(tallies[name], axis=0) if name in tallies else (share.hits.sum() * columns, done.sum() * columns)
         )
         index_bytes, value_bytes = (
-            sum(int(tensor.bytes_by_tile(plan.machine.tile_count).sum()) for tensor in own)
-            for own in (indices, [values])
+            sum(int(tensor.bytes_by_tile(plan.machine).sum()) for tensor in own) for own in (indices, [values])
         )
         yield SparseMatrix(
             value=name,

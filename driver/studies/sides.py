@@ -77,4 +77,4 @@ def _resized(graph: Graph, dims: Mapping[str, str]) -> Graph:
         sizes[name] = size
     if graph.reread is None:
         raise Error("this graph's dimensions cannot change", help="pass what tw.load or tw.parse returns")
-    return graph.reread(sizes)
+    return graph.reread(sizes, types=graph.loading.types)

@@ -122,7 +122,8 @@ class Graph:
     notices: tuple[str, ...] = field(default=(), repr=False)  # for every run with values to show
     state: Mapping[Value, Value] = field(default_factory=dict, repr=False)  # the last binding of every state
     loading: Loading = field(default_factory=Loading, repr=False)
-    reread: "Callable[[Mapping[str, int]], Graph] | None" = None  # the same model, with other dims
+    types: Mapping[str, str] = field(default_factory=dict, repr=False)  # that the model names
+    reread: "Callable[..., Graph] | None" = None  # the same model, with other `dims` and `types`
 
     def __repr__(self) -> str:
         dims = listing((f"{name}={size}" for name, size in self.dims.items()), 6)

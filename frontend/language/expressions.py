@@ -123,6 +123,8 @@ class ExpressionReader(ABC):
 
     def dtype(self, tree: Syntax) -> DType:
         kind, *scales = tree.children
+        if isinstance(named := self.scope.get(name_of(kind)), DType):
+            return named
         if kind not in FORMATS:
             raise Error(f"unknown type `{kind}`", self.span(kind), respelling(kind) or TYPES_HELP)
         if not scales:
@@ -134,6 +136,8 @@ class ExpressionReader(ABC):
         return DType(kind.value, scale)
 
     def _operate(self, symbol: Token, *terms: Term) -> Term:
+        if symbol in ("==", "!=") and all(isinstance(term, DType) for term in terms):
+            return (terms[0] == terms[1]) == (symbol == "==")
         with self.builder.at(self.span(symbol)):
             return apply_operator(self.builder, symbol.value, *terms)
 

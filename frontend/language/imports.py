@@ -12,7 +12,7 @@ from tilewright.base.files import read_text
 from tilewright.frontend.graph.limits import MAX_IMPORTS
 from tilewright.frontend.language.syntax import Syntax, name_of, read_syntax, span_of
 
-_IMPORTED = ("define", "dim", "const")
+_IMPORTED = ("define", "dim", "const", "type")
 
 
 @dataclass(eq=False)

@@ -1,36 +1,46 @@
 """From `.tw` text to a graph: the entry point, and the statements of the top level."""
 
+import re
 from collections.abc import Mapping
 from numbers import Integral
+from typing import cast
 
 from lark import Token
 
-from tilewright.base.dtypes import TensorType
+from tilewright.base.dtypes import MAX_SCALE, DType, TensorType
 from tilewright.base.errors import Error, Span, suggest
+from tilewright.base.formats import FORMATS, Kind
 from tilewright.base.loading import Loading
 from tilewright.frontend.graph.builder import Term, describe
 from tilewright.frontend.graph.ir import Graph, Value
 from tilewright.frontend.graph.limits import MAX_INTEGER
+from tilewright.frontend.language.habits import respelling
 from tilewright.frontend.language.imports import Files
 from tilewright.frontend.language.statements import StatementReader, ends_in_return
-from tilewright.frontend.language.syntax import Syntax, name_of, span_of
+from tilewright.frontend.language.syntax import TYPES_HELP, Syntax, name_of, span_of
 
 
 def parse(
-    text: str, name: str = "<string>", dims: Mapping[str, int] | None = None, imports: Mapping[str, str] | None = None
+    text: str,
+    name: str = "<string>",
+    dims: Mapping[str, int] | None = None,
+    imports: Mapping[str, str] | None = None,
+    types: Mapping[str, str] | None = None,
 ) -> Graph:
-    """The graph of a program. `dims` replaces the values of its `dim` statements.
+    """The graph of a program. `dims` and `types` replace the values of its `dim` and `type` statements.
 
     The files that it imports are read from the folder of `name`, unless `imports` has their texts.
     """
-    return _ProgramReader(Files(text, name, imports), dims or {}).read()
+    return _ProgramReader(Files(text, name, imports), dims or {}, types or {}).read()
 
 
 class _ProgramReader(StatementReader):
-    def __init__(self, files: Files, overrides: Mapping[str, int]) -> None:
+    def __init__(self, files: Files, overrides: Mapping[str, int], types: Mapping[str, str]) -> None:
         super().__init__(files.model)
         self._files = files
         self._overrides = overrides
+        self._given_types = {name: str(text) for name, text in types.items()}
+        self._types: dict[str, str] = {}
         self._dims: dict[str, int] = {}
         self._outputs: dict[str, Value] = {}
         self._places: dict[str, Span] = {}  # of the dims and consts
@@ -53,7 +63,7 @@ class _ProgramReader(StatementReader):
         nodes = names.applied(self.builder.nodes)
         notices = tuple(dict.fromkeys(self.builder.notices))
         imports = self._files.imported
-        loading = Loading({name: int(value) for name, value in self._overrides.items()})
+        loading = Loading({name: int(value) for name, value in self._overrides.items()}, types=self._given_types)
         return Graph(
             nodes,
             outputs,
@@ -63,6 +73,7 @@ class _ProgramReader(StatementReader):
             notices=notices,
             state=state,
             loading=loading,
+            types=self._types,
         )
 
     def bind(self, token: Token, term: Term) -> str:
@@ -85,6 +96,9 @@ class _ProgramReader(StatementReader):
             case "dim" | "const":
                 for binding in statement.children[1:]:
                     (self._dim if statement.data == "dim" else self._const)(*binding.children)
+            case "type":
+                for binding in statement.children[1:]:
+                    self._type(*binding.children)
             case "declare":
                 self._declare(*statement.children)
             case "output":
@@ -94,11 +108,13 @@ class _ProgramReader(StatementReader):
                 self.execute(statement)
 
     def _check_overrides(self) -> None:
-        statements = [statement for _, statement in self._files.statements if statement.data == "dim"]
-        declared = [name_of(binding.children[0]) for dim in statements for binding in dim.children[1:]]
+        for kind, given in (("dim", self._overrides), ("type", self._given_types)):
+            statements = [statement for _, statement in self._files.statements if statement.data == kind]
+            declared = [name_of(binding.children[0]) for each in statements for binding in each.children[1:]]
+            for name in (name for name in given if name not in declared):
+                help = suggest(str(name), declared, f"{kind}s")
+                raise Error(f"{self.model.source.name} has no {kind} `{name}`", help=help)
         for name, value in self._overrides.items():
-            if name not in declared:
-                raise Error(f"{self.model.source.name} has no dim `{name}`", help=suggest(str(name), declared, "dims"))
             if isinstance(value, bool) or not isinstance(value, Integral) or abs(int(value)) > MAX_INTEGER:
                 raise Error(f"the dim `{name}` must be an integer of 64 bits", help=f"give one, as in {name}=8")
 
@@ -127,6 +143,13 @@ class _ProgramReader(StatementReader):
         self.builder.name_intermediates(name)
         self.scope[name] = self._dims[name] = int(self._overrides.get(name, written))
         self.fixed[name], self._places[name] = "a dim", self.span(token)
+
+    def _type(self, token: Token, written: Syntax) -> None:
+        name, dtype = self._new_name(token), self.dtype(written)
+        if name in FORMATS:
+            raise Error(f"`{name}` is a type already", self.span(token), "choose another name")
+        self.scope[name] = dtype = _read_type(name, self._given_types[name]) if name in self._given_types else dtype
+        self._types[name], self.fixed[name], self._places[name] = str(dtype), "a type", self.span(token)
 
     def _const(self, token: Token, expression: Syntax) -> None:
         name, term = self._new_name(token), self.evaluate(expression)
@@ -164,3 +187,15 @@ class _ProgramReader(StatementReader):
         if name in self._outputs:
             raise Error(f"`{name}` is already an output", self.span(token), "assign it to another name first")
         self._outputs[name] = self.as_tensor(token, self.look_up(token))
+
+
+def _read_type(name: str, text: str) -> DType:
+    found = re.fullmatch(r"(\w+)(?:<(-?[0-9]{1,3})>)?", text)
+    if (
+        not found
+        or found[1] not in FORMATS
+        or (found[2] and not FORMATS[found[1]].scaled)
+        or abs(int(found[2] or 0)) > MAX_SCALE
+    ):
+        raise Error(f"the type `{name}` cannot be `{text}`", help=respelling(text) or TYPES_HELP)
+    return DType(cast(Kind, found[1]), int(found[2] or 0))

@@ -6,9 +6,9 @@ from collections.abc import Collection, Sequence
 
 from lark import Token
 
-from tilewright.base.dtypes import I32, TensorType
-from tilewright.base.errors import Error, suggest
-from tilewright.frontend.graph.builder import Term, as_integer
+from tilewright.base.dtypes import I32, DType, TensorType
+from tilewright.base.errors import Error, listing, suggest
+from tilewright.frontend.graph.builder import Term, as_integer, describe
 from tilewright.frontend.graph.ir import Body, Node, Value
 from tilewright.frontend.graph.limits import MAX_DEPTH, MAX_PASSES
 from tilewright.frontend.language.expressions import ExpressionReader
@@ -37,11 +37,34 @@ class StatementReader(ExpressionReader):
                 self._repeat(*statement.children)
             case "explicit_repeat":
                 self._explicit_repeat(*statement.children)
+            case "branch":
+                self._branch(*statement.children)
+            case "assertion":
+                self._assert(*statement.children)
             case "returns":
                 raise Error("`return` must be the last statement of a def", self.span(statement), "move it there")
             case _:
-                message = f"`{statement.children[0]}` cannot be inside a def or a loop"
+                message = f"`{statement.children[0]}` cannot be inside a def or a loop, or under an `if`"
                 raise Error(message, self.span(statement), "move it to the top level")
+
+    def _branch(self, keyword: Token, condition: Syntax, block: Syntax, otherwise: Syntax | None) -> None:
+        with self.nested(keyword):
+            taken = block if self._holds(keyword, condition) else otherwise
+            for statement in [] if taken is None else taken.children if taken.data == "block" else [taken]:
+                self.execute(statement)
+
+    def _assert(self, keyword: Token, condition: Syntax, message: Token | None) -> None:
+        if not self._holds(keyword, condition):
+            names = (name_of(tree.children[0]) for tree in condition.iter_subtrees_topdown() if tree.data == "variable")
+            known = {name: term for name in names if isinstance(term := self.scope.get(name), int | float | DType)}
+            help = f"here {listing(f'{name} is {term}' for name, term in known.items())}" if known else None
+            raise Error(message[1:-1] if message else "this assertion does not hold", self.span(keyword), help)
+
+    def _holds(self, keyword: Token, condition: Syntax) -> bool:
+        if not isinstance(term := self.evaluate(condition), int | float):
+            message = f"`{keyword}` is decided as the model is compiled, and its condition is {describe(term)}"
+            raise Error(message, self.span(condition), "compare dims, consts or types; use `where` for tensors")
+        return bool(term)
 
     def distinct(self, tokens: Sequence[Token]) -> list[str]:
         names: dict[str, None] = {}
@@ -230,13 +253,15 @@ def ends_in_return(block: Syntax) -> bool:
 
 
 def _assigned(block: Syntax) -> dict[str, Token]:
-    """The first assignment to each name in a block and in the loops inside it."""
+    """The first assignment to each name in a block and in the loops and branches inside it."""
     targets: dict[str, Token] = {}
     pending = block.children[::-1]
     while pending:
         statement = pending.pop()
         if statement.data == "repeat":
             pending += statement.children[-1].children[::-1]
+        elif statement.data in ("branch", "block"):
+            pending += [part for part in statement.children[::-1] if isinstance(part, Syntax)]
         elif statement.data in ("assign", "explicit_repeat"):
             for token in statement.children[0].children:
                 targets.setdefault(name_of(token), token)
