@@ -61,7 +61,7 @@ class Library(Protocol):
 
 def choices_of(family: str) -> tuple[str, ...]:
     """The decisions that a library may raise for an op, besides those of our own kernels."""
-    return ("kernel", *_CHOICES.get(family, ()))
+    return ("kernel", "route0", *_CHOICES.get(family, ()))
 
 
 def library_of(machine: Machine) -> Library:

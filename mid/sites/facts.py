@@ -9,6 +9,7 @@ from itertools import takewhile
 from typing import NamedTuple
 
 from tilewright.base.arrays import Array
+from tilewright.base.lazy import lazy
 from tilewright.frontend.graph.ir import Graph, Idiom, Node, Value, walk
 from tilewright.mid.ir.view import compose, identity
 from tilewright.mid.sites.siblings import Siblings
@@ -123,6 +124,12 @@ class Facts:
     def home(self, value: Value) -> Value:
         """The value that first had the memory which this one fills."""
         return self.homes.get(value, value)
+
+    @lazy
+    def updated(self) -> set[Value]:
+        return {
+            home for value, home in self.homes.items() if value in self.maker and self.maker[value].family == "update"
+        }
 
     def is_overwritten(self, value: Value) -> bool:
         """Whether it lies in the memory of a state that takes another value when the run ends."""

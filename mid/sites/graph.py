@@ -120,6 +120,7 @@ class SiteGraph:
             is_input=bool(maker and maker.family == "input"),
             is_output=is_own and value in self._results,
             is_kept=bool(maker and maker.family in ("state", "update")),
+            is_updated=value in facts.updated,
             owns_memory=facts.home(value) is value,
         )
         if not state:

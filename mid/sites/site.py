@@ -33,6 +33,7 @@ class Role(NamedTuple):
     is_output: bool = False
     is_kept: bool = False  # a state, or memory that an `update` may write in place
     is_overwritten: bool = False  # when the run ends, as it lies in a state that takes another value
+    is_updated: bool = False  # an `update` writes into its memory
     owns_memory: bool = True
     lies_in_state: bool = False
     reads_state: bool = False  # it does, or is a view, a slice or a cast of what does

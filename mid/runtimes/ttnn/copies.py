@@ -20,7 +20,7 @@ from tilewright.mid.emit.strides import direct_window, keeps_blocks, moved, skip
 from tilewright.mid.ir.layout import Layout
 from tilewright.mid.ir.steps import Paging, Tensor
 from tilewright.mid.ir.view import compose
-from tilewright.mid.runtimes.ttnn.pages import PAGE, RUN, deal, grains_of
+from tilewright.mid.runtimes.ttnn.pages import PAGE, deal, grains_of, run_pages
 from tilewright.ops.kernel import one_stage
 from tilewright.ops.views import Reshape, ShapeOps, shape_after
 
@@ -145,7 +145,7 @@ def repage(draft: Draft, source: Tensor, target: Tensor, how: Repaging, node: No
         if how.kind == "regroup" and math.prod(shape[:-1]) <= PAGE
         else grains_of(shape)
     )
-    block, layout = deal(shape, grains, draft.machine.tile_count, RUN, among)
+    block, layout = deal(shape, grains, draft.machine.tile_count, run_pages(draft.machine), among)
     counts, index = tuple(map(ceil_div, shape, block)), draft.names.fresh(f"{target.name} pass")
     loop = Cursor(index if math.prod(counts) > 1 else "")
     moves = [(loop.digit(math.prod(counts[at + 1 :]), n), at, block[at]) for at, n in enumerate(counts) if n > 1]

@@ -16,12 +16,12 @@ from tilewright.mid.ir.steps import Paging
 from tilewright.mid.ir.view import compose
 from tilewright.mid.runtimes.ttnn.fusion import Fusion, choose_fusion
 from tilewright.mid.runtimes.ttnn.pages import (
-    RUN,
     Deal,
     as_matrix,
     deal,
     grains_of,
     pages,
+    run_pages,
     shard_fault,
     shard_grids,
     shards,
@@ -44,7 +44,9 @@ def run(program: Program, chain: Sequence[Node]) -> Fusion:
     fusion.bring_operands(program, 0, domain)
     grains = (*grains_of(frame)[:-1], frame[-1]) if needs_rows else grains_of(frame)
     own = (
-        Deal(frame, domain) if domain else deal(frame, grains, program.machine.tile_count, max(RUN // pages(grains), 1))
+        Deal(frame, domain)
+        if domain
+        else deal(frame, grains, program.machine.tile_count, max(run_pages(program.machine) // pages(grains), 1))
     )
     assert program.machine.runtime
     program.launch(node.op, fusion.nodes, _pacer(own.layout, 0 if domain else program.machine.runtime.pages_per_wait))

@@ -62,10 +62,10 @@ def choose_fusion(program: Program, chain: Sequence[Node], frame: Shape, space: 
 
 
 def only_unpacks(site: Site, node: Node) -> bool:
-    """Whether it is a cast that any reader's unpacker does for nothing."""
+    """Whether it is a cast that changes nothing, or that any reader's unpacker does for nothing."""
     if not node.record.converts or "host" in site[node.result].readers:
         return False
-    return bool(node.operands[0].dtype.format.block) and node.result.dtype == node.operands[0].dtype.plain
+    return node.result.dtype in (node.operands[0].dtype, node.operands[0].dtype.plain)
 
 
 def _keeps_its_type(program: Program, head: Node, follower: Node) -> bool:

@@ -13,8 +13,12 @@ from tilewright.mid.ir import grids
 from tilewright.mid.ir.layout import Cuts, Layout, Partition, arranged, even
 
 PAGE = 32  # rows, and columns
-# A kernel holds a few pages at a time. They are simulated in runs of up to so many, which overlap as single ones do.
-RUN = 32
+LONGEST_RUN = 32  # pages
+
+
+def run_pages(machine: Machine) -> int:
+    """A kernel holds a few pages at a time. They are simulated in runs, which overlap as single ones do."""
+    return min(max(machine.tensor_bytes // (10 * PAGE * PAGE * 4), 1), LONGEST_RUN)  # room for ten runs in f32
 
 
 def pages(shape: tuple[Any, ...]) -> Any:

@@ -1,11 +1,13 @@
 """One op or fusion as ttnn runs it: first the programs that bring its operands into shape, and then its own."""
 
+import math
 from collections.abc import Callable, Sequence
 
 from msgspec import structs
 
+from tilewright.base.arrays import Shape
 from tilewright.base.contents import Content
-from tilewright.base.dtypes import DType
+from tilewright.base.dtypes import DType, TensorType
 from tilewright.frontend.graph.ir import Node, Value
 from tilewright.machine.dram import Banking
 from tilewright.mid.emit.draft import Draft, Placed
@@ -37,6 +39,7 @@ class Program(Draft):
         super().__init__(site.site.extended(), site.machine, site.chooser, site.placed, site.names, site.passes)
         self.streaming: Callable[[Compute], Streaming] = lambda call: Streaming()
         self._outer, self._loaded, self._last_copied = site, dict[Value, Placed](), ""
+        self._unsharded: dict[str, Tensor] = {}
 
     @property
     def is_stock(self) -> bool:
@@ -125,16 +128,34 @@ class Program(Draft):
             return
         target = self.tensor(name, source.tensor.dtype, layout, holds) if layout and is_ready else None
         if not (target and copies.shard(self, source, target, node)):
-            key, options = f"{node.result.name}.route{number}", INTERLEAVED
-            is_small = value.type.elements * value.dtype.size < self.machine.tile_count * self.machine.tensor_bytes // 8
-            memory = self.chooser.decide(key, options if is_small else options[::-1], modes=self.usual("dram"))
-            target = self.interleaved(name, source, BANKINGS[memory] or "sram", node, value.dtype)
+            source = self._with_heads_interleaved(source, shape, node)
+            target = self.interleaved(name, source, self._route(node, number, source.tensor), node, value.dtype)
             if layout:
                 source, target = Placed(target), self.tensor(name, target.dtype, layout, holds)
                 copies.shard(self, source, target, node)
         back = compose(value.shape, ops)[0].inverse(shape)
         assert back
         self.hold(value, Placed(target, (Reshape(shape), *back.as_ops)))
+
+    def _route(self, node: Node, number: int, tensor: Tensor) -> Banking:
+        size = math.prod(tensor.partition.shape) * tensor.dtype.size
+        options = INTERLEAVED[:: 1 if size < self.machine.tile_count * self.machine.tensor_bytes // 8 else -1]
+        memory = self.chooser.decide(f"{node.result.name}.route{number}", options, modes=self.usual("dram"))
+        return BANKINGS[memory] or "sram"
+
+    def _with_heads_interleaved(self, source: Placed, shape: Shape, node: Node) -> Placed:
+        """ttnn splits the heads of many tokens only from an interleaved tensor. Where that lies is `route0`."""
+        tensor = source.tensor
+        if tensor.banking or source.cast or not _has_shards(tensor):
+            return source
+        how = copies.repaging(source, new_array("", tensor.dtype, shape), (), True)
+        if not (how and how.by_strips):
+            return source
+        if tensor.name not in self._unsharded:
+            name, banking = f"{tensor.name}, interleaved", self._route(node, 0, tensor)
+            self._unsharded[tensor.name] = self.array(name, tensor.dtype, tensor.partition.shape, None, banking)
+            copies.unshard(self, tensor, self._unsharded[tensor.name], node)
+        return Placed(self._unsharded[tensor.name], source.ops)
 
     def hold(self, value: Value, placed: Placed) -> None:
         """From here on, the op reads this copy."""
@@ -186,9 +207,7 @@ class Program(Draft):
         how = is_paged and copies.repaging(source, target, onto, not self.is_stock)
         if not (how and copies.repage(self, tensor, target, how, node)):
             shape, self.pacer = shape_after(tensor.partition.shape, source.ops), None
-            stand_in = Value(
-                tensor.name, type(node.result.type)(source.cast.result.dtype if source.cast else tensor.dtype, shape)
-            )
+            stand_in = Value(tensor.name, TensorType(source.cast.result.dtype if source.cast else tensor.dtype, shape))
             self.placed[stand_in] = source
             copy_to_array(self, stand_in, (), target, onto or (Reshape(shape),), node)
 

@@ -18,7 +18,16 @@ from tilewright.mid.ir.steps import Compute
 from tilewright.mid.runtimes.ttnn import copies
 from tilewright.mid.runtimes.ttnn.elementwise import in_passes
 from tilewright.mid.runtimes.ttnn.fusion import Fusion, choose_fusion
-from tilewright.mid.runtimes.ttnn.pages import PAGE, RUN, as_matrix, deal, shard_fault, shard_grids, shards, squeezed
+from tilewright.mid.runtimes.ttnn.pages import (
+    PAGE,
+    as_matrix,
+    deal,
+    run_pages,
+    shard_fault,
+    shard_grids,
+    shards,
+    squeezed,
+)
 from tilewright.mid.runtimes.ttnn.program import Program, by_pages, shards_of
 from tilewright.mid.strategies.split_rows import open_split
 from tilewright.ops.blocks import Block
@@ -55,7 +64,9 @@ def run(program: Program, chain: Sequence[Node]) -> Fusion:
     program.streaming = _by_blocks
     room = program.machine.tensor_bytes // (4 * frame[-1] * x.dtype.size)
     grains = (*(1 for _ in frame[2:]), min(PAGE, max(room, 1)), frame[-1])
-    own = deal(frame, grains, program.machine.tile_count, max(RUN // ceil_div(frame[-1], PAGE), 1))
+    own = deal(
+        frame, grains, program.machine.tile_count, max(run_pages(program.machine) // ceil_div(frame[-1], PAGE), 1)
+    )
     fusion.finish(program, in_passes(program, node, frame, space, own))
     return fusion
 

@@ -69,7 +69,8 @@ def enter_loop(program: Program, node: Node) -> list[Value]:
 
 def _home(program: Program, value: Value) -> Tensor:
     machine, matrix = program.machine, as_matrix(value.shape)
-    if banking := choose_memory(program.site, machine, program.chooser, value):
+    only = "ttnn's caches are interleaved" if program.site[value].is_updated else ""
+    if banking := choose_memory(program.site, machine, program.chooser, value, only):
         return program.array(value.name, value.dtype, value.shape, None, banking)
     table = shard_grids(machine, matrix)
     options = list(map(grids.spell, table[:LISTED_GRIDS]))
