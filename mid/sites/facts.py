@@ -9,7 +9,6 @@ from itertools import takewhile
 from typing import NamedTuple
 
 from tilewright.base.arrays import Array
-from tilewright.base.lazy import lazy
 from tilewright.frontend.graph.ir import Graph, Idiom, Node, Value, walk
 from tilewright.mid.ir.view import compose, identity
 from tilewright.mid.sites.siblings import Siblings
@@ -125,7 +124,7 @@ class Facts:
         """The value that first had the memory which this one fills."""
         return self.homes.get(value, value)
 
-    @lazy
+    @cached_property
     def updated(self) -> set[Value]:
         return {
             home for value, home in self.homes.items() if value in self.maker and self.maker[value].family == "update"
