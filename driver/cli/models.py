@@ -15,6 +15,7 @@ from tilewright.base.decisions import timed_rivals
 from tilewright.base.errors import Error, listing
 from tilewright.cli import briefs, options, verdict, views
 from tilewright.cli.groups import with_groups
+from tilewright.cli.listing import tile_listing
 from tilewright.cli.profiles import show_run
 from tilewright.cli.sheet import Sheet, show
 from tilewright.cli.terminal import heading, print_file, print_json, progress_bar, table
@@ -25,7 +26,7 @@ from tilewright.frontend.data.binding import Bound
 from tilewright.frontend.data.numpy_files import OUTPUTS, write_outputs
 from tilewright.frontend.graph.ir import Graph
 from tilewright.frontend.language.printer import print_graph
-from tilewright.low.printer import print_program, print_tile
+from tilewright.low.printer import print_program
 from tilewright.mid.printer import print_plan
 from tilewright.running.result import Result
 from tilewright.runtime.profile.diff import balance, compare
@@ -90,7 +91,7 @@ def compile_command(
 
 def _text(program: Program, level: Level, tile: int | None) -> str:
     if level == Level.low:
-        return print_program(program.built.low) if tile is None else print_tile(program.built.low, tile)
+        return print_program(program.built.low) if tile is None else tile_listing(program, tile)
     return print_graph(program.graph) if level == Level.graph else print_plan(program.built.plan)
 
 

@@ -4,9 +4,9 @@ from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
 
 from tilewright.cli.briefs import added, rivals_timed, shares
-from tilewright.cli.terminal import heading, say, table
+from tilewright.cli.terminal import cell, heading, say, table
 from tilewright.runtime.profile.diff import balance
-from tilewright.runtime.profile.naming import labelled
+from tilewright.runtime.profile.naming import clipped, labelled
 from tilewright.runtime.profile.summary import CAUSES
 
 Row: TypeAlias = Mapping[str, Any]
@@ -14,6 +14,7 @@ Row: TypeAlias = Mapping[str, Any]
 COSTLIEST_STEPS = 15
 LARGEST_BUFFERS = 5
 MOST_GROUPS = 12
+VALUE_WIDTH = 24
 
 
 def show_decisions(decisions: Sequence[Row]) -> None:
@@ -124,13 +125,18 @@ def show_diff(diff: dict[str, Any]) -> None:
     for name, what in (("decisions", "Decisions"), ("machine", "Machine parameters"), ("dims", "Dimensions")):
         if diff[name]:
             heading(f"{what} that differ")
-            table(("key", "A", "B"), ((row["key"], row["a"], row["b"]) for row in diff[name]))
+            table(("key", "A", "B"), ((row["key"], *(_brief(row[side]) for side in "ab")) for row in diff[name]))
     _show_groups(times.groups, unit)
     heading("Traffic and memory, in bytes")
     rows = [("received by all tiles", *(side["roofline"]["traffic_bytes"] for side in (a, b)))]
     rows.append(("fullest tile", a["peak_tile_bytes"], b["peak_tile_bytes"]))
     buffers = sorted(diff["buffers"], key=lambda row: -abs((row["a"] or 0) - (row["b"] or 0)))[:LARGEST_BUFFERS]
     table(("", "A", "B"), rows + [(row["key"], row["a"], row["b"]) for row in buffers])
+
+
+def _brief(value: object) -> str:
+    """As text: a column of numbers is never folded, and a long one would leave no room for the keys."""
+    return clipped(cell(int(value) if isinstance(value, float) and value.is_integer() else value), VALUE_WIDTH)
 
 
 def _show_groups(groups: Sequence[Row], unit: str) -> None:

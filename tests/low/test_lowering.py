@@ -1,14 +1,12 @@
 """Placement, colours and the text of tile programs."""
 
 import itertools
-import re
 
 import pytest
 import witness
 from witness_routed import path
 
 import tilewright as tw
-from tilewright.low.printer import print_tile
 from tilewright.low.program import Exchange, written
 
 PRODUCT = "input x: f32[16, 16]\nparam w: f32[16, 16]\ny = x @ w\noutput y"
@@ -52,10 +50,3 @@ def test_routes_that_share_a_colour_share_no_link_unless_they_are_switched(colou
         assert all(0 <= colour < colours - 3 for _, colour, _ in routes)
         for a, b in itertools.combinations(routes, 2):
             assert move.switched or a[0] == b[0] or a[1] != b[1] or not a[2] & b[2]
-
-
-def test_one_tiles_program_lists_its_buffers_and_steps():
-    program = tw.compile(tw.parse(PRODUCT), tw.load_machine("ipu21", 2), {"y.grid": "2x1x1", "w.storage": "once"})
-    text = print_tile(program.built.low, 1)
-    assert re.search(r"0x[0-9a-f]+ +512 +input `x`", text)
-    assert re.search(r"sync.*receive.*gemm", text, re.DOTALL)
