@@ -60,6 +60,7 @@ def query(
     kernel: Annotated[str | None, Option(metavar="NAME", help="Only calls of this kernel.")] = None,
     step: Annotated[int | None, Option(metavar="N", help="Only this step.")] = None,
     value: Annotated[str | None, Option(metavar="NAME", help="Only the steps for this source value.")] = None,
+    line: Annotated[int | None, Option(metavar="N", help="Only the steps for this source line.")] = None,
     kind: Annotated[str | None, Option(metavar="NAME", help=f"Only {', '.join(KINDS)}.")] = None,
     tile: Annotated[str | None, Option(metavar="N|A:B", help="Only this tile, or those from A up to B.")] = None,
     cycles: Annotated[str | None, Option(metavar="A:B", help="Only spans that touch this time.")] = None,
@@ -70,10 +71,12 @@ def query(
     as_json: options.Json = False,
     verbose: options.Verbose = False,
 ) -> None:
-    """Filter and group the spans, or list the exchanges, the hottest links, the banks of DRAM or the critical path."""
+    """Filter and group a table: the spans, the critical path, the steps, the buffers, the decisions and more."""
     keys = [key.strip() for keys in by for key in keys.split(",") if key] if by else None
     ranges = {"tile": _range("--tile", tile), "cycles": _range("--cycles", cycles)}
-    columns = load_profile(file).query(table, by=keys, kernel=kernel, step=step, value=value, kind=kind, **ranges)
+    columns = load_profile(file).query(
+        table, by=keys, kernel=kernel, step=step, value=value, line=line, kind=kind, **ranges
+    )
     total = len(next(iter(columns.values())))
     shown = limit if limit is not None or as_csv or as_json or verbose else SHOWN_ROWS
     rows = list(zip(*(column[:shown].tolist() for column in columns.values()), strict=True))

@@ -92,17 +92,19 @@ class Profile:
         kernel: str | None = None,
         step: int | None = None,
         value: str | None = None,
+        line: int | None = None,
         kind: str | None = None,
         tile: int | range | None = None,
         cycles: range | None = None,
     ) -> queries.Table:
-        """Named NumPy columns of `spans`, `exchanges`, `links`, `banks` or `path`, filtered and grouped."""
+        """Named NumPy columns of a table, such as `spans`, `path` or `steps`, filtered and grouped."""
         require("table", table, str, "a table's name")
         require("by", by, Iterable | None, "a key, or a list of them")
         keys = None if by is None else list(map(str, by.split(",") if isinstance(by, str) else by))
         for name, text in (("kernel", kernel), ("value", value), ("kind", kind)):
             require(name, text, str | None, "a name")
         require("step", step, Integral | None, "a step's number")
+        require("line", line, Integral | None, "a line's number")
         require("tile", tile, Integral | range | None, "a tile's number, or a range")
         require("cycles", cycles, range | None, "a range")
         where = queries.Filter(
@@ -112,6 +114,7 @@ class Profile:
             kind,
             tile if tile is None or isinstance(tile, range) else range(tile, tile + 1),
             cycles,
+            line,
         )
         return queries.query(self, table, keys, where)
 

@@ -24,3 +24,10 @@ def program(request):
 @pytest.fixture(scope="package")
 def profile(program):
     return tw.run(program, timing_only=True).profile
+
+
+@pytest.fixture(scope="package")
+def dispatched():
+    """The profile of the same loop, where each op is a program."""
+    program = tw.compile(tw.parse(MODEL), tw.load_machine("wormhole", "2x2"), {"fusion": "off"}, effort=0)
+    return tw.run(program, timing_only=True).profile

@@ -20,12 +20,17 @@ def rows(table):
 def spans(profile):
     def named(span):
         step = profile.manifest.steps[span["step"]]
-        return span | {"kind": KINDS[span["kind"]], "kernel": step.name, "value": " ".join(step.values)}
+        return span | {
+            "kind": KINDS[span["kind"]],
+            "kernel": step.name,
+            "value": " ".join(step.values),
+            "line": step.lines[0],
+        }
 
     return list(map(named, rows(profile.spans)))
 
 
-@pytest.mark.parametrize("by", ["kernel", "step", "value", "kind", "tile", "size", "pass", "kernel,kind,tile"])
+@pytest.mark.parametrize("by", ["kernel", "step", "value", "line", "kind", "tile", "size", "pass", "kernel,kind,tile"])
 def test_each_grouping_gives_the_statistics_of_its_spans(profile, spans, by):
     groups, keys = defaultdict(list), by.split(",")
     for span in spans:
@@ -51,6 +56,7 @@ def test_each_grouping_gives_the_statistics_of_its_spans(profile, spans, by):
     ("where", "passes"),
     [
         ({"kernel": "gemm"}, lambda span: (span["kernel"], span["kind"]) == ("gemm", "compute")),
+        ({"line": 6}, lambda span: span["line"] == 6),
         ({"step": 1}, lambda span: span["step"] == 1),
         ({"value": "up"}, lambda span: "up" in span["value"].replace(".", " ").split()),
         ({"kind": "wait", "tile": 4}, lambda span: (span["kind"], span["tile"]) == ("wait", 4)),
@@ -80,7 +86,12 @@ def test_a_filter_that_nothing_passes_gives_empty_columns(profile, table):
         ({"step": 99}, "there is no step 99"),
         ({"kind": "waiting"}, "did you mean `wait`"),
         ({"table": "links", "step": 0}, "by tile only"),
-        ({"table": "exchanges", "by": "tile"}, "a row for each move"),
+        ({"table": "exchanges", "by": "tile"}, "cannot be grouped"),
+        ({"table": "decisions", "tile": 0}, "by value only"),
+        ({"table": "decisions", "value": "upp"}, "no key belongs to `upp`"),
+        ({"table": "memory", "step": 99}, "there is no step 99"),
+        ({"table": "steps", "by": "tile"}, "keys: kernel, value, line"),
+        ({"line": 2}, "lines with steps: .*6, 7"),
     ],
 )
 def test_a_query_that_makes_no_sense_is_refused(profile, arguments, cause):
@@ -95,6 +106,47 @@ def test_an_exchange_names_the_last_tile_in_and_the_time_after_it(profile, spans
     assert arrivals[move["last_tile"]] == move["last_arrival"] == max(arrivals.values())
     assert move["spread"] == max(arrivals.values()) - min(arrivals.values()) > 0
     assert move["after_last"] == end - move["last_arrival"]
+
+
+def test_the_steps_add_up_to_the_total_by_any_key(profile):
+    steps = rows(profile.query("steps"))
+    assert [(row["cycles"], row["flops"]) for row in steps] == [
+        (step["cycles"], step["flops"]) for step in summarise(profile)["steps"]
+    ]
+    for by in ("line", "kernel", "value", "line,kernel"):
+        assert profile.query("steps", by=by)["cycles"].sum() == profile.cycles
+    [product] = rows(profile.query("steps", by="line", line=6))
+    assert product["source"] == "up = h @ w[i]"
+    assert product["cycles"] == sum(row["cycles"] for row in steps if row["line"] == 6)
+    assert product["cycles"] == profile.query("path", by="line", line=6)["cycles"][0]
+
+
+def test_the_buffers_of_a_step_are_those_live_in_it(profile):
+    memory, buffers = summarise(profile)["memory"], rows(profile.query("memory"))
+    live = [profile.query("memory", step=step)["on_fullest_tile"].sum() for step in range(len(profile.manifest.steps))]
+    assert live == memory["live_by_step"][: len(live)]
+    assert sum(row["on_fullest_tile"] for row in buffers if row["at_peak"]) == max(live) > 0
+    assert {name[0] for name in profile.query("memory", value="w")["buffer"]} == {"w"}
+
+
+def test_each_option_of_a_decision_is_a_row(profile):
+    options = rows(profile.query("decisions"))
+    chosen = {row["key"]: row["option"] for row in options if row["chosen"]}
+    assert chosen == {decision.key: decision.chosen for decision in profile.manifest.decisions}
+    assert all((row["estimate"] is None) == bool(row["refusal"]) for row in options)
+    priced = [
+        row for row in rows(profile.query("decisions", value="up")) if row["key"] == "up.grid" and row["estimate"]
+    ]
+    assert len(priced) > 1 and {row["estimate"] - row["change"] for row in priced} == {profile.manifest.estimate}
+
+
+def test_programs_and_their_gaps_add_up(profile, dispatched):
+    programs = dispatched.query("programs")
+    assert programs["passes"].max() == 3
+    assert programs["cycles"].tolist() == [program["cycles"] for program in summarise(dispatched)["programs"]]
+    assert programs["gaps"].sum() == (programs["passes"].sum() - 1) * dispatched.machine.runtime.gap_cycles
+    assert programs["cycles"].sum() + programs["gaps"].sum() == dispatched.cycles
+    assert not len(profile.query("programs")["step"])
 
 
 def test_a_tile_does_one_thing_at_a_time(spans):
