@@ -15,13 +15,12 @@ class Pace(NamedTuple):
     """How a library's reader or writer goes through its block: in whole pages, with so many `in_flight`, or all.
 
     Each page is asked for so many `times` on average. Tiles that want the same block each read it, unless it is
-    `shared`. The tiles from the column `swapped_from` on take the other network.
+    `shared`.
     """
 
     in_flight: int = 0
     times: float = 1
     shared: bool = False
-    swapped_from: int = 0
 
 
 HANDED_ON = Pace(times=0)  # the tensor only takes another's place, so nothing moves
@@ -66,14 +65,7 @@ def bank_accesses(
     waiting = Waiting(
         pace.in_flight, runtime.wait_cycles, runtime.request_cycles, len(tiles) > 1, runtime.multicast_bytes_per_cycle
     )
-    is_swapped = (tiles[:, 0] % machine.grid[0] >= pace.swapped_from) & (pace.swapped_from > 0)
-    return [
-        BankAccess(
-            tiles[rows], Requests(count[rows], count[rows] * array.page_bytes(dram)), writes, own, holders, waiting
-        )
-        for own, rows in ((network, ~is_swapped), (1 - network, is_swapped))
-        if rows.any()
-    ]
+    return [BankAccess(tiles, Requests(count, count * array.page_bytes(dram)), writes, network, holders, waiting)]
 
 
 def _led_by(tiles: Ints, senders: Ints) -> Ints:

@@ -136,6 +136,7 @@ def _of_types(machine: Machine, *dtypes: DType) -> dict[str, Any]:
         "reloaded_bytes": 0,
         "in_epilogue": 0,
         "operand_tensors": 0,
+        "in_library": 0,
     }
 
 

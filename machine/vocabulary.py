@@ -10,7 +10,7 @@ from tilewright.ops.catalogue import OPS
 
 COMMON_SIZES = (
     *("n", "bytes", "R", "W", "rows", "columns", "B", "lanes", "panels", "in_epilogue", "operand_tensors"),
-    *("left_bits", "right_bits", "phases", "subblock_rows", "subblock_columns", "reloaded_bytes"),
+    *("left_bits", "right_bits", "phases", "subblock_rows", "subblock_columns", "reloaded_bytes", "in_library"),
 )
 
 _ELEMENTWISE = [name for op in OPS.values() if op.family == "elementwise" for name in op.routines if name != "repage"]

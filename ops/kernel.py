@@ -47,6 +47,11 @@ class Stage(Struct, frozen=True, cache_hash=True):
         return bool(dict(self.attrs).get("follows_data"))
 
     @property
+    def in_library(self) -> bool:
+        """Whether it is a library's way to do this, which a kernel of one's own need not follow."""
+        return bool(dict(self.attrs).get("in_library"))
+
+    @property
     def name(self) -> str:
         attrs = dict(self.attrs)
         return str(attrs.get("name") or attrs.get("method", self.routine))

@@ -29,7 +29,7 @@ def each_element(function: Callable[..., Array], *classes: str, by_rows: bool = 
         is_bias = function is np.add and len(tensors) == 2 and adds_row
         dense = not by_rows and all(always(arg.elements == result.elements) for arg in tensors)
         sizes = {"R": 1, "W": result.elements} if dense else {}
-        sizes["operand_tensors"] = len(tensors)
+        sizes |= {"operand_tensors": len(tensors), "in_library": stage.in_library}
         return [Part(("bias", *classes) if is_bias else classes, sizes, result.elements, passes)]
 
     return Routine(compute, parts)

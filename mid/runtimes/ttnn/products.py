@@ -24,7 +24,7 @@ from tilewright.mid.ir.steps import Compute, Paging
 from tilewright.mid.runtimes.ttnn.fusion import Fusion, choose_fusion
 from tilewright.mid.runtimes.ttnn.pages import PAGE, in_blocks, pages
 from tilewright.mid.runtimes.ttnn.product_choices import Choices, Config
-from tilewright.mid.runtimes.ttnn.product_configs import BATCHED, BY_BANKS, TWO_D
+from tilewright.mid.runtimes.ttnn.product_configs import BATCHED, BY_BANKS
 from tilewright.mid.runtimes.ttnn.program import Program
 from tilewright.mid.strategies import STRATEGIES
 from tilewright.mid.strategies.product.streamed import feed_of_pages, step_roundings
@@ -74,15 +74,15 @@ def _shapes(program: Program, node: Node) -> tuple[Shape, Shape, Shape]:
 def _paced(config: Config, part: Paging, parts: int) -> Paging:
     """The kernel that takes the right operand also reads the bias, and writes each sub-block of the result.
 
-    On a 2D grid with an interleaved left operand, the tiles to the right write on the other network.
+    So the writes take the network that suits reads, and crowd the links of the banks' columns. ttnn gives half of a
+    2D grid the other network, but the measured products gain nothing by it.
     """
     if part.array.banking == "sharded":  # each tile streams its own bank, in long requests
         return part
     if not part.writes:
         return part._replace(pace=Pace(shared=config.method != BATCHED))
-    swapped_from = config.tiles.shape[-1] // 2 + 1 if config.method == TWO_D and not config.left_shards else 0
     network = WRITES if config.method in (BATCHED, BY_BANKS) else READS
-    return part._replace(pace=Pace(math.prod(config.subblock), swapped_from=swapped_from), network=network)
+    return part._replace(pace=Pace(math.prod(config.subblock)), network=network)
 
 
 def _by_subblocks(config: Config, call: Compute) -> Streaming:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from typing import Any
 
 from msgspec import structs
 
@@ -22,6 +23,7 @@ from tilewright.mid.ir.steps import Compute, Tensor
 from tilewright.mid.ir.view import compose
 from tilewright.mid.runtimes.ttnn import copies
 from tilewright.mid.runtimes.ttnn.pages import PAGE, as_matrix, pages, shard_fault, shard_grids, shards, squeezed
+from tilewright.ops.kernel import Kernel
 from tilewright.ops.views import Reshape, ShapeOps, shape_after
 
 INTERLEAVED = ("sram-interleaved", "dram")
@@ -60,6 +62,14 @@ class Program(Draft):
         self._outer.placed |= self._loaded | {
             value: _plainly(self.placed[value], value) for value in results if value in self.placed
         }
+
+    def compute(self, kernel: Kernel, *arguments: Any, **options: Any) -> None:
+        """ttnn multiplies two tensors on the vector unit, though the matrix unit could."""
+        stages = (
+            structs.replace(own, attrs=(*own.attrs, ("in_library", True))) if own.routine == "mul" else own
+            for own in kernel.stages
+        )
+        super().compute(structs.replace(kernel, stages=tuple(stages)), *arguments, **options)
 
     def settle(self, home: Home) -> Placed:
         return self._loaded.setdefault(home.load.value, super().settle(home))
