@@ -52,6 +52,8 @@ def test_scores_that_fit_only_once_scaled_are_right_by_default_and_an_error_when
 @pytest.mark.parametrize("machine", MACHINES)
 @pytest.mark.parametrize("pins", [{}, SPLIT])
 def test_a_product_whose_halves_cancel_gives_zero(machine, pins):
+    if pins and machine[0] == "wormhole":  # its library never splits K
+        pins = pins | {"kernels": "custom", "y.kernel": "own"}
     assert tw.run(compiled(DOT, machine, pins), CANCELLING).outputs["y"] == 0
 
 

@@ -38,7 +38,7 @@ low, high, none, yes = argmin(x), argmax(x, axis=1, keepdims=true), x[3:1], true
 state cache: f32[N, 6]
 cache = update(cache, rmsnorm(attention(x, cache, e, causal=true), x[0])[0], at=[count])
 pooled = avg_pool(max_pool(conv(x[None], x[None], padding=[[4, 0]], out=f16), 2), 2)
-a, b = b, a
+a, b = b, gelu(rotary(x, x[0], e), approximate="table")
 output a, b, g, top, at, low, high, count, x, `in`, none, yes, pooled
 """
 

@@ -4,7 +4,6 @@ import itertools
 import random
 import statistics
 from dataclasses import replace
-from typing import get_args
 
 import numpy as np
 import pytest
@@ -12,7 +11,7 @@ import pytest
 import tilewright as tw
 from tilewright.base.cursors import Cursor
 from tilewright.base.dtypes import DType
-from tilewright.machine.dram import Banking, Dram, Paged, Window, requests
+from tilewright.machine.dram import Dram, Paged, Window, requests
 from tilewright.studies.validate import validation
 from tilewright.studies.validate.transfers import time_transfer
 
@@ -25,7 +24,7 @@ def test_requests_are_the_pages_that_a_shard_touches(seed):
     banks, page = rng.choice([1, 3, 8, 12]), (rng.choice([1, 4]), rng.choice([2, 8]))
     dram = Dram(places=((0, 0),) * banks, bank_bytes=1, bytes_per_cycle=1, latency_cycles=0, page=page)
     layers, rows, columns = rng.randint(1, 3), rng.randint(2, 30), rng.randint(2, 60)
-    array = Paged("x", DType("bf16"), (layers, rows, columns), rng.choice(get_args(Banking)))
+    array = Paged("x", DType("bf16"), (layers, rows, columns), rng.choice(("interleaved", "sharded", "skewed")))
     shape, strides = ((rows, columns), (columns, 1)) if rng.random() < 0.6 else ((columns, rows), (1, columns))
     axis, step, passes = rng.randrange(2), rng.randrange(9), {"i": rng.randrange(3), "layer": rng.randrange(layers)}
     window = Window(shape, strides, 0, ((Cursor("i"), axis, step),), ((Cursor("layer"), rows * columns),))
@@ -81,6 +80,7 @@ def test_the_wormhole_is_near_its_measurements(texts, median, worst):
 @pytest.mark.parametrize(("name", "tiles"), [("wormhole", "3x2"), ("blackhole", "13x10")])
 def test_a_row_runs_at_sizes_that_its_block_does_not_divide(row, name, tiles):
     point = replace(ROWS[row], sizes={"M": "300", "K": "600", "N": "420"}, tiles=tiles)
+    point = replace(point, settings={"runtime.dispatch": "once"})  # the library would refuse such a block
     [comparison] = validation.validate(name, [point])
     assert comparison.reason == "" and comparison.simulated > tw.load_machine(name).launch_cycles
 
@@ -112,8 +112,8 @@ def test_the_rate_of_a_bank_can_be_set():
     assert halved.simulated - usual.simulated == pytest.approx(64 * 8192 / 22.2, abs=1)
 
 
-def test_the_blackhole_has_the_wormholes_laws_and_claims_no_measurement():
+def test_the_blackhole_has_the_wormholes_laws_and_measurements_of_its_own():
     blackhole, wormhole = map(tw.load_machine, ("blackhole", "wormhole"))
-    assert "measured" not in {blackhole.fabric.basis, *(law.basis for law in blackhole.laws.values())}
-    assert not blackhole.measurements and blackhole.laws.keys() == wormhole.laws.keys()
-    assert [name for name, law in blackhole.laws.items() if law.work != wormhole.laws[name].work] == ["copy"]
+    assert blackhole.laws.keys() == wormhole.laws.keys() and blackhole.rates.keys() == wormhole.rates.keys()
+    own = {point.id for point in validation.carried("blackhole")}
+    assert own and not own & ROWS.keys()

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from cards import resident
 
 import tilewright as tw
 
@@ -63,12 +64,13 @@ def expected(data, added):
         ("wse2", "f16", {"method": "plain", "tiles": "2x2x1x3x1"}),
         ("wormhole", "f16", {"method": "flash", "passes": "4", "tiles": "1x1x1x2x3"}),
         ("wormhole", "f32", {"method": "plain", "passes": "2", "tiles": "1x2x1x2x1"}),
+        ("wormhole", "f16", {"kernels": "library"}),
     ],
 )
 def test_values(options, machine, dtype, pins):
     graph, data = tw.parse(BUILT_IN.format(type=dtype, options=options)), seeded()
-    program = tw.compile(graph, tw.load_machine(machine, 16), pins, effort=0)
-    result = tw.run(program, data, check=True)
+    load = tw.load_machine if "kernels" in pins else resident
+    result = tw.run(tw.compile(graph, load(machine, 16), pins, effort=0), data, check=True)
     assert result.check.passed, result.check.failures
     close = 1e-5 if dtype == "f32" else 6e-3
     np.testing.assert_allclose(result.outputs["o"], expected(data, VARIANTS[options](data)), atol=close)

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from cards import resident
 from msgspec.structs import replace
 
 import tilewright as tw
@@ -58,23 +59,19 @@ def dram_bytes(result):
     ],
 )
 def test_products(a, b, pins):
-    checked(PRODUCT.format(a=a, b=b), tw.load_machine("wormhole", "2x2"), pins)
+    checked(PRODUCT.format(a=a, b=b), resident("wormhole", "2x2"), pins)
 
 
 @pytest.mark.parametrize("b", ["sram", "dram"])
 def test_operands_in_sram_are_multicast_by_the_tiles_that_hold_them(b):
     pins = {"method": "multicast-2d", "block": "32x64x32", "a.memory": "sram", "b.memory": b, "c.memory": "sram"}
-    _, result = checked(
-        PRODUCT.format(a="bfp8", b="bfp8"), tw.load_machine("wormhole", "2x2"), pins, {"M": 64, "N": 128}
-    )
+    _, result = checked(PRODUCT.format(a="bfp8", b="bfp8"), resident("wormhole", "2x2"), pins, {"M": 64, "N": 128})
     assert dram_bytes(result) == (6 * 4 * 1088 * (b == "dram"), 0)
 
 
 def test_each_block_of_a_result_reads_its_operands_again():
     pins = {"method": "multicast-2d", "block": "32x32x64", "a.memory": "dram", "b.memory": "dram"}
-    _, result = checked(
-        PRODUCT.format(a="bf16", b="bf16"), tw.load_machine("wormhole", "2x2"), pins, {"M": 128, "N": 192}
-    )
+    _, result = checked(PRODUCT.format(a="bf16", b="bf16"), resident("wormhole", "2x2"), pins, {"M": 128, "N": 192})
     assert dram_bytes(result) == (2 * (3 * 128 * 192 + 2 * 192 * 192), 2 * 128 * 192)
 
 
@@ -82,17 +79,18 @@ def test_each_block_of_a_result_reads_its_operands_again():
 def test_a_streamed_layer(fusion):
     pins = {"up.method": "multicast-2d", "up.block": "64x32x32", "norm.owners": "streamed", "norm.block": 2048}
     pins |= {"v.memory": "dram", "y.2.method": "multicast-2d", "fusion": fusion}
-    checked(LAYER, tw.load_machine("wormhole", "2x2"), pins)
+    checked(LAYER, resident("wormhole", "2x2"), pins)
 
 
 def test_fusion_saves_trips_to_dram():
     pins = {"up.method": "multicast-2d", "up.memory": "dram", "act.memory": "dram"}
-    contest = tw.ab(tw.parse(LAYER), tw.load_machine("wormhole", "2x2"), pins=pins, effort=0, timing_only=True)
+    contest = tw.ab(tw.parse(LAYER), resident("wormhole", "2x2"), pins=pins, effort=0, timing_only=True)
     assert contest.delta_cycles < 0 and all(np.less(dram_bytes(contest.b), dram_bytes(contest.a)))
 
 
 @pytest.mark.parametrize(
-    "machine", [with_dram("ipu21", 4), with_dram("wse2", "2x2"), tw.load_machine("wormhole", "2x1")]
+    "machine",
+    [with_dram("ipu21", 4), with_dram("wse2", "2x2"), resident("wormhole", "2x1"), tw.load_machine("wormhole", "2x1")],
 )
 def test_a_model_larger_than_sram_runs(machine):
     small = replace(machine, sram_bytes=machine.reserved_bytes + 36_000)
@@ -101,12 +99,12 @@ def test_a_model_larger_than_sram_runs(machine):
     assert program.recipe["w.memory"] == "dram"
     assert result.cycles > sum(dram_bytes(result)) / small.dram.banks / small.dram.bytes_per_cycle > 0
     with pytest.raises(tw.Error, match="does not fit"):
-        tw.compile(tw.parse(text), replace(small, dram=None), effort=0)
+        tw.compile(tw.parse(text), replace(small, dram=None, runtime=None), effort=0)
 
 
 def test_a_table_in_dram_is_read_only_where_it_is_asked_for():
     text = "input ids: i32[3, 2]\nparam table: bf16[5000, 64]\ny = gather(table, ids) * 2\noutput y"
-    _, result = checked(text, tw.load_machine("wormhole", "2x2"), {"table.memory": "dram"})
+    _, result = checked(text, resident("wormhole", "2x2"), {"table.memory": "dram"})
     assert dram_bytes(result) == (6 * 64 * 2, 0)
 
 

@@ -6,6 +6,7 @@ from collections import Counter
 
 import numpy as np
 import pytest
+from cards import resident
 from witness_programs import Sketch
 
 import tilewright as tw
@@ -53,7 +54,7 @@ def error_of(machine, traffic):
 
 @pytest.mark.parametrize(("name", "tiles"), [("wse2", "16x12"), ("wse3", "12x16"), ("wormhole", "8x9"), ("ipu21", 180)])
 def test_moves_between_grids_in_any_order_are_estimated_near_their_simulation(name, tiles):
-    machine, rng = tw.load_machine(name, tiles), random.Random(0)
+    machine, rng = resident(name, tiles), random.Random(0)
     moves = (random_move(rng, machine) for _ in range(30))
     errors = [error_of(machine, traffic) for traffic in moves if not traffic.is_local]
     assert np.median(errors) < 0.03

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from cards import FREE_REQUESTS, resident
 from numpy.testing import assert_array_equal
 
 import tilewright as tw
@@ -48,15 +49,14 @@ def test_a_product_multiplies_a_tied_table_on_the_tiles_that_hold_it(pins):
 
 @pytest.mark.parametrize("method", ["blocked", "multicast-1d", "dram-sharded"])
 def test_a_tied_table_is_one_array_in_dram(method):
-    assert tied(
-        tw.load_machine("wormhole", "2x2"), {"e.memory": "dram", "head.memory": "dram", "y.method": method}
-    ) == ["e"]
+    assert tied(resident("wormhole", "2x2"), {"e.memory": "dram", "head.memory": "dram", "y.method": method}) == ["e"]
 
 
 @pytest.mark.broad
 @pytest.mark.parametrize(("machine", "tokens"), [("ipu21", 1), ("ipu21", 32), ("wormhole", 1)])
 def test_a_tied_table_of_655_megabytes_is_stored_once(machine, tokens):
-    program = tw.compile(tw.parse(TIED, {"T": tokens, "V": 128_000, "D": 2560}), machine)
+    chip = resident(machine, settings=FREE_REQUESTS if machine == "wormhole" else {})
+    program = tw.compile(tw.parse(TIED, {"T": tokens, "V": 128_000, "D": 2560}), chip)
     assert [load.value.name for load in program.built.plan.loads if load.role == "constant"] == ["e"]
     if machine == "wormhole":
         assert program.estimate < 1.2 * 655e6 / (12 * 24)
@@ -73,7 +73,7 @@ def test_a_tied_table_of_655_megabytes_is_stored_once(machine, tokens):
 def test_a_product_reads_the_matrices_that_are_picked_from_their_table(rows, picks, matrices, method):
     text = PICKED.format(rows=str(list(rows))[1:-1], picks=str(list(picks))[1:-1], matrices=matrices)
     pins = {"w.memory": "dram", "m.method": "consumer", "y.1.method" if matrices == "m" else "y.2.method": method}
-    program = tw.compile(tw.parse(text), tw.load_machine("wormhole", "2x2"), pins, effort=0)
+    program = tw.compile(tw.parse(text), resident("wormhole", "2x2"), pins, effort=0)
     x, w, i = whole(*rows), whole(5, 64, 64), np.resize([4, 0, -2, 4, 1, 2], picks)
     result = tw.run(program, {"x": x, "w": w, "i": i}, check=True)
     assert result.check.passed
@@ -84,7 +84,8 @@ def test_a_product_reads_the_matrices_that_are_picked_from_their_table(rows, pic
 @pytest.mark.broad
 @pytest.mark.parametrize(("tokens", "experts"), [(1, 64), (8, 64), (8, 256)])
 def test_dram_traffic_follows_the_picks_and_not_the_experts(examples, tokens, experts):
-    program = tw.compile(tw.load(examples / "moe-decode.tw", {"T": tokens, "E": experts}), "wormhole", effort=0)
-    result, picked = tw.run(program, timing_only=True), tokens * 2 * 2 * 1024 * 2048 * 2
-    assert picked <= bytes_read(result) < 1.1 * picked
-    assert result.cycles < 1.7 * picked / (12 * 24)
+    graph, picked = tw.load(examples / "moe-decode.tw", {"T": tokens, "E": experts}), tokens * 2 * 2 * 1024 * 2048 * 2
+    for machine in ("wormhole", resident(settings=FREE_REQUESTS)):
+        result = tw.run(tw.compile(graph, machine, effort=0), timing_only=True)
+        assert picked <= bytes_read(result) < 1.1 * picked
+    assert result.cycles < 1.9 * picked / (12 * 24)

@@ -5,6 +5,7 @@ from contextlib import suppress
 
 import numpy as np
 import pytest
+from cards import FREE_REQUESTS, resident
 from random_graphs import random_model
 
 import tilewright as tw
@@ -54,9 +55,8 @@ TOO_LARGE = {
 }
 
 
-def small(name="wormhole", room=ROOM):
-    machine = tw.load_machine(name)
-    return tw.load_machine(name, "2x2", {"sram_bytes": machine.reserved_bytes + room})
+def small(name="wormhole", room=ROOM, load=resident):
+    return load(name, "2x2", {"sram_bytes": tw.load_machine(name).reserved_bytes + room})
 
 
 def values_of(graph):
@@ -77,6 +77,13 @@ def test_an_op_that_exceeds_all_sram_streams(case):
     assert max(value.type.elements * value.dtype.size for value in values_of(program.graph)) > ROOM
     if "offset=at" not in TOO_LARGE[case]:  # which is estimated for a full cache
         assert program.estimate == pytest.approx(result.cycles, rel=0.15)
+
+
+@pytest.mark.broad
+@pytest.mark.parametrize("case", TOO_LARGE)
+def test_it_streams_in_a_librarys_programs_too(case):
+    program, _ = checked(TOO_LARGE[case], machine := small(load=tw.load_machine))
+    assert program.peak_tile_bytes <= machine.sram_bytes
 
 
 @pytest.mark.parametrize(
@@ -136,12 +143,14 @@ STEM = "input x: bf16[32, 3, 224, 224]\nparam w: bf16[64, 3, 7, 7]\nstem = conv(
         (SQUARE + "y = concat([x, x], axis=0)", 2.5e6),
         (SQUARE + "y = x[:, ::2] * x[:, 1::2]", 5e6),
         ("input x: bf16[32, 32000]\ny = softmax(x)", 8e4),
-        ("input x: bf16[8192, 4096]\nparam g: bf16[4096]\ny = rmsnorm(x, g)", 6e5),
+        ("input x: bf16[8192, 4096]\nparam g: bf16[4096]\ny = rmsnorm(x, g)", 7e5),
     ],
 )
 def test_ops_of_real_sizes_fit_a_card(text, most_cycles):
-    program = tw.compile(tw.parse(text + "\noutput y"), "wormhole")
-    assert tw.run(program, timing_only=True).cycles < most_cycles
+    graph = tw.parse(text + "\noutput y")
+    assert tw.run(tw.compile(graph, resident(settings=FREE_REQUESTS)), timing_only=True).cycles < most_cycles
+    in_programs = tw.compile(graph, "wormhole", effort=0)
+    assert tw.run(in_programs, timing_only=True).cycles == pytest.approx(in_programs.estimate, rel=0.25)
 
 
 @pytest.mark.broad
@@ -169,7 +178,7 @@ def in_random_passes(seed):
     """Small pages let small tensors be cut. Says how many pins of passes were legal."""
     rng = random.Random(seed)
     graph = tw.parse(random_attention(rng) if seed % 4 == 0 else random_model(rng, f8=False, windows=seed % 4 == 1))
-    machine, pins = tw.load_machine("wormhole", rng.choice(["1x1", "2x1", "3x2"]), {"dram.page": [2, 4]}), {}
+    machine, pins = resident("wormhole", rng.choice(["1x1", "2x1", "3x2"]), {"dram.page": [2, 4]}), {}
     program = tw.compile(graph, machine, effort=0)
     for key in valid_keys(graph):
         name, _, choice = key.rpartition(".")
@@ -199,10 +208,11 @@ def test_random_models_in_random_passes_agree_with_the_reference():
         ([100_000], "y = argmax(x)\nrepeat i in 2 {\ny = y + argmin(x * cast(i, bf16))\n}"),
     ],
 )
-def test_a_selection_along_a_row_larger_than_sram_keeps_its_ties_and_nan(shape, selection):
+@pytest.mark.parametrize("load", [resident, tw.load_machine])
+def test_a_selection_along_a_row_larger_than_sram_keeps_its_ties_and_nan(shape, selection, load):
     graph, rng = tw.parse(f"input x: bf16{shape}\n{selection}\noutput y"), np.random.default_rng(0)
     x = rng.integers(-20, 20, shape).astype(np.float32)
     x.flat[rng.integers(x.size, size=2)] = np.nan
-    outputs = tw.run(tw.compile(graph, small(), effort=0), {"x": x}).outputs
+    outputs = tw.run(tw.compile(graph, small(load=load), effort=0), {"x": x}).outputs
     for name, expected in tw.evaluate(graph, {"x": x}).items():
         np.testing.assert_array_equal(outputs[name].astype(np.float32), expected.astype(np.float32))

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from cards import resident
 from mutation import mutants, mutated
 
 import tilewright as tw
@@ -98,7 +99,7 @@ def test_each_entry_of_a_column_keeps_its_own_exponent(column, kind):
 
 
 def compiled(**pins):
-    return tw.compile(tw.parse(PRODUCT), tw.load_machine("wormhole", "1x1"), pins, effort=0)
+    return tw.compile(tw.parse(PRODUCT), resident("wormhole", "1x1"), pins, effort=0)
 
 
 @pytest.mark.parametrize("method", ["blocked", "multicast-2d"])

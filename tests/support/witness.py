@@ -12,11 +12,15 @@ from tilewright.low.program import Loop
 
 @dataclass
 class Record:
-    """`calls` and `arrivals` hold (step, tile, cycle): the end of a call, and of a tile's share of a move."""
+    """`calls` and `arrivals` hold (step, tile, cycle): the end of a call, and of a tile's share of a move.
+
+    So do `launches`, of when a tile begins a runtime's program.
+    """
 
     cycles: int = 0
     calls: list = field(default_factory=list)
     arrivals: list = field(default_factory=list)
+    launches: list = field(default_factory=list)
     link_words: Counter = field(default_factory=Counter)
 
 
