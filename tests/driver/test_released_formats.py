@@ -8,7 +8,7 @@ import tilewright as tw
 from tilewright.runtime.profile.summary import summarise
 
 SAMPLES = Path(__file__).parents[2] / "artifacts" / "samples"
-CYCLES = {"v1-exchange.twp": 4277, "v1-mesh.twp": 9938}
+CYCLES = {"v1-exchange.twp": 4277, "v1-mesh.twp": 9938, "v1-torus.twp": 31237}
 
 
 def model_of(profile):
@@ -51,7 +51,27 @@ def test_a_released_machine_file_still_runs_a_model():
     assert tw.run(program, check=True).check.passed
 
 
-@pytest.mark.parametrize("name", CYCLES)
+def test_a_cards_file_from_before_runtimes_gives_the_cycles_that_it_gave():
+    graph = model_of(tw.load_profile(SAMPLES / "v1-torus.twp"))
+    machine = tw.load_machine(SAMPLES / "v1-torus-machine.toml", "2x2")
+    result = tw.run(tw.compile(graph, machine, recipe=SAMPLES / "v1-torus-recipe.toml", effort=0), check=True)
+    assert result.check.passed and result.cycles == CYCLES["v1-torus.twp"]
+    assert result.kernel_seconds == result.seconds
+
+
+@pytest.mark.parametrize("dispatch", ["each", "once"])
+@pytest.mark.parametrize("name", ["v1-torus-recipe.toml", "v1-torus.twp"])
+def test_a_recipe_from_before_runtimes_still_runs_on_the_card(name, dispatch):
+    old = tw.load_profile(SAMPLES / "v1-torus.twp")
+    machine = tw.load_machine("wormhole", "2x2", {"runtime.dispatch": dispatch})
+    program = tw.compile(model_of(old), machine, recipe=SAMPLES / name, effort=0)
+    methods = {each.key: each.chosen for each in old.manifest.decisions if each.key.endswith((".method", ".fusion"))}
+    assert methods.items() <= program.recipe.items()
+    assert program.recipe.get("kernels") == ("custom" if dispatch == "each" else None)
+    assert tw.run(program, check=True).check.passed
+
+
+@pytest.mark.parametrize("name", ["v1-exchange.twp", "v1-mesh.twp"])
 def test_a_released_profile_learns_what_its_buffers_hold(name):
     old = tw.load_profile(SAMPLES / name)
     new = tw.run(tw.compile(model_of(old), old.machine, recipe=SAMPLES / name, effort=0), timing_only=True).profile

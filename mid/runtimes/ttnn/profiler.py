@@ -18,6 +18,7 @@ from tilewright.mid.runtimes.ttnn.pages import PAGE
 OP, DURATION, GAP = "OP CODE", "DEVICE KERNEL DURATION [NS]", "OP TO OP LATENCY [NS]"
 LATE_NS = 2000  # a longer gap is the host's, and leaves the chip idle
 STALE = 0.2  # a later call that claims the shape of the first, but takes this much more or less time, may have another
+_HEADER = re.compile(rf'(^|[,;\t])[ "]*{OP}[ "]*([,;\t]|$)', re.IGNORECASE)
 _TYPES = {"BFLOAT16": "bf16", "FLOAT32": "f32", "BFLOAT8_B": "bfp8", "BFLOAT4_B": "bfp4"}
 _KEEP_THEIR_SHAPE = ("Binary", "BinaryNg", "Unary", "UnaryNg", "Softmax", "Typecast", "Ternary")
 _NUMBERS = (
@@ -59,17 +60,23 @@ def read_profile(text: str) -> Profiled | None:
 
 
 def _records(text: str) -> list[dict[str, str]]:
-    """By their columns' names in capitals. A spreadsheet may have saved it with another separator."""
-    first = text.partition("\n")[0]
-    if OP not in first.upper() or DURATION not in first.upper():
+    """By their columns' names in capitals. A spreadsheet may have saved it with a title, or another separator."""
+    lines = io.StringIO(text).readlines()
+    if (start := next((at for at, line in enumerate(lines) if _HEADER.search(line)), None)) is None:
         return []
-    reader = csv.reader(io.StringIO(text), delimiter=max(",;\t", key=first.count), skipinitialspace=True)
+    reader = csv.reader(lines[start:], delimiter=max(",;\t", key=lines[start].count), skipinitialspace=True)
+    records = []
     try:
-        header = [name.strip().upper() for name in next(reader)]
-        records = [dict(zip(header, map(str.strip, cells), strict=False)) for cells in reader]
+        if DURATION not in (header := [name.strip().upper() for name in next(reader)]):
+            raise Error(f"it has no column `{DURATION}`", help="give the profiler's own file, ops_perf_results_*.csv")
+        for cells in reader:
+            record = dict(zip(header, map(str.strip, cells), strict=False))
+            if (ns := _number(time := record.get(DURATION, ""))) is None and re.search(r"[0-9]", time):
+                raise Error(f"line {start + reader.line_num} has `{time}` for a time", help="write whole nanoseconds")
+            records += [record] if ns and record.get(OP, "").lower() not in ("", "total") else []
     except csv.Error as problem:
-        raise Error(f"line {reader.line_num} is not valid CSV: {problem}") from None
-    if not (records := [record for record in records if record.get(OP) and _number(record.get(DURATION))]):
+        raise Error(f"line {start + reader.line_num} is not valid CSV: {problem}") from None
+    if not records:
         raise Error("it has no op with a time on the device", help="profile with `python -m tracy -r`")
     return records
 
@@ -98,8 +105,11 @@ def _with_shape(call: Call, shape: Shape) -> Call:
 
 
 def _number(text: str | None) -> float | None:
+    """The profiler writes whole numbers, so groups of three digits are thousands."""
+    if re.fullmatch(r"[0-9]{1,3}([\s,.'_][0-9]{3})+", text := text or ""):
+        text = re.sub(r"[^0-9]", "", text)
     try:
-        number = float((text or "").replace(",", "."))
+        number = float(text.replace(",", "."))
     except ValueError:
         return None
     return number if 0 <= number < 1e15 else None

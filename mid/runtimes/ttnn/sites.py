@@ -106,6 +106,8 @@ def _own_kernel(program: Program, chain: Sequence[Node], is_custom: bool) -> int
     taken = finish_chain(program, STRATEGIES[node.family].start(program, node), chain, STRATEGIES, refusals)
     for value in (value for each in chain[:taken] for value in each.results):
         placed = program.placed.get(value)
+        if placed and placed.tensor.banking and f"{value.name}.memory" in program.chooser.picks:
+            continue  # to settle it would excuse a pin that it refused
         if not placed or placed.cast or placed.tensor.stack or program.site[value].is_kept or placed.tensor.banking:
             program.chooser.settle(f"{value.name}.memory")
         else:
