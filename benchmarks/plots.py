@@ -28,6 +28,25 @@ def save_plot(name: str, title: str, xlabel: str, ylabel: str, xs: Sequence[int]
         plot.legend(fontsize="small")
     plots[0].set_ylabel(ylabel)
     figure.suptitle(title)
+    _save(figure, name)
+
+
+def save_lines(name: str, title: str, ylabel: str, xs: Sequence[str], lines: Lines) -> None:
+    """Of figures that start from 0, over named points."""
+    from matplotlib.figure import Figure
+
+    figure = Figure(figsize=(11, 5), layout="constrained")
+    plot = figure.subplots()
+    for marker, (label, ys) in zip(cycle("os"), lines.items()):
+        plot.plot(ys, marker=marker, markersize=4, label=label)
+    plot.set_xticks(range(len(xs)), xs, rotation=60, ha="right", fontsize="small")
+    plot.set(title=title, ylabel=ylabel, ylim=(0, None))
+    plot.grid(alpha=0.3)
+    plot.legend()
+    _save(figure, name)
+
+
+def _save(figure, name: str) -> None:
     folder = ROOT / ("artifacts" if QUICK else "docs/images")
     folder.mkdir(exist_ok=True)
     figure.savefig(folder / f"{name}.png", dpi=110)

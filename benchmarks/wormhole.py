@@ -11,7 +11,6 @@ import tilewright as tw
 
 LLAMA_3_8B = {"L": 32, "D": 4096, "H": 14336, "V": 128256, "HEADS": 32, "KV_HEADS": 8, "S": 2048}
 SIDE = sized(16384, 512)
-IN_DRAM = {f"{name}.memory": "dram" for name in ("x", "w1", "w2", "up", "act8", "down")}
 
 
 def _llama_text() -> str:
@@ -82,8 +81,9 @@ def large_models():
 
 def fusion():
     graph, lines = example("mlp-bfp8", **sized({}, {"T": 32, "D": 64, "H": 64})), []
-    for what, pins in {"Searched": {}, "Through DRAM": IN_DRAM}.items():
-        contest = tw.ab(graph, "wormhole", {"up.fusion": "off"}, {"up.fusion": "force"}, pins=pins, timing_only=True)
+    for kernels in ("stock", "library", "custom"):
+        contest = tw.ab(graph, "wormhole", pins={"kernels": kernels}, timing_only=True)
         cycles, traffic = zip(*((side.cycles, _dram_bytes(side)) for side in (contest.a, contest.b)), strict=True)
-        lines.append([what, *cycles, change(*cycles), "no" if contest.too_close_to_call else "yes", change(*traffic)])
-    yield Table(["Plan", "Separate", "Fused", "Change", "Called", "DRAM bytes"], lines)
+        called = "no" if contest.too_close_to_call else "yes"
+        lines.append([f"`{kernels}`", *cycles, change(*cycles), called, change(*traffic)])
+    yield Table(["Kernels", "Separate", "Fused", "Change", "Called", "DRAM bytes"], lines)

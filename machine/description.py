@@ -74,6 +74,7 @@ class Fidelity(Section, frozen=True, kw_only=True):
     sync: Spread | None = None
     host: Spread | None = None
     methods: dict[str, Spread] = field(default_factory=dict)
+    programs: dict[str, Spread] = field(default_factory=dict)
     op_cycles: Whole = 0
     fitted: tuple[str, ...] = ()
 
@@ -83,9 +84,10 @@ class Fidelity(Section, frozen=True, kw_only=True):
     @property
     def figures(self) -> dict[str, Spread]:
         """Those that are stated, by their dotted keys."""
-        others = ("methods", "op_cycles", "fitted")
+        others = ("methods", "programs", "op_cycles", "fitted")
         every = {name: error for name, error in structs.asdict(self).items() if name not in others}
         every |= {f"methods.{name}": error for name, error in self.methods.items()}
+        every |= {f"programs.{name}": error for name, error in self.programs.items()}
         return {name: error for name, error in every.items() if error is not None}
 
 

@@ -44,6 +44,7 @@ class Piece(NamedTuple):
     size: int = 0  # the elements of a call, or the bytes of a move
     pace: float = 0  # its cycles for one pass, with nothing in its way
     busy: float = 0  # the cycles of its calls, on the path or hidden from it
+    program: str = ""  # the kind of a runtime's program that the step is in
 
     @property
     def is_charged(self) -> bool:
@@ -141,22 +142,25 @@ def exposure_of(
     )
     pieces = [Piece(SYNCS, int(lengths[is_sync].sum()))]
     anywhere: dict[ErrorSource, float] = defaultdict(float)
+    kind = ""
     for label, record, (method, variant) in zip(
         labels, profile.manifest.steps, _methods(program, profile), strict=True
     ):
+        kind = label.name.split()[1] if label.kind == "launch" else kind
         number, op = label.number, next(iter(label.values), label.name)
         if moving[number] or label.kind == "move":
             size = record.bytes + sum(record.dram_written)
             anywhere[TRANSFERS] += size
             each = size // max(record.passes, 1)
-            pieces.append(Piece(TRANSFERS, int(moving[number]), op, label, method, variant, (), each, label.estimate))
+            moves = Piece(TRANSFERS, int(moving[number]), op, label, method, variant, (), each, label.estimate)
+            pieces.append(moves._replace(program=kind))
         if number in calls:
             sources = calls[number].sources(machine)
             for source, cycles in sources.items():
                 anywhere[source] += cycles
             count, own = calls[number].times.total(), "" if calls[number].is_housekeeping else method
             fused = _summed_laws(sources) if calls[number].has_epilogue else ()
-            whole = Piece(SYNCS, 0, op, label, own, variant, fused, calls[number].size)
+            whole = Piece(SYNCS, 0, op, label, own, variant, fused, calls[number].size, program=kind)
             pieces += _shared_out(machine, whole, sources, count, launches[number], computing[number])
     small = profile.spans["count"].sum() <= MOST_RETIMED_SPANS
     retime = partial(_retimed, program, counted, total) if small else None

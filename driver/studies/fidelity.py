@@ -40,6 +40,9 @@ def stated(machine: Machine) -> dict[str, Range]:
 def figures(piece: Piece) -> list[str]:
     """Those that can stand for it, the most particular first."""
     source = piece.source
+    is_guessed = source.law and (source.use or source.basis == "assumed")
+    if piece.program and not is_guessed:  # a card's profiler times whole programs
+        return [f"programs.{piece.program}", *figures(piece._replace(program=""))]
     if piece.fused:
         return ["fused", *figures(piece._replace(fused=()))]
     if source.aspect == "saving":

@@ -62,7 +62,8 @@ def _direct_parts(stage: Stage, args: Sequence[Block], result: Block, _: Sequenc
     """A product for each tap. It runs on from line to line, and so also over the halo between them."""
     (x, filters), taps, last = args, _tap_count(stage), stage["slides"][-1]
     if _is_library(stage):  # whose filters are dense, whatever their groups
-        sizes = {"G": taps, "K": x.columns, "phases": phases.count if (phases := stage["phases"]) else MOST}
+        channels = filters.columns // taps * stage["dense_groups"]
+        sizes = {"G": taps, "K": channels, "phases": phases.count if (phases := stage["phases"]) else MOST}
         return [Part(("convolution",), sizes, 2 * result.elements * filters.columns)]
     if stage["depthwise"]:  # each tap scales the channels, on the vector unit
         dense = {"R": 1, "W": result.elements}

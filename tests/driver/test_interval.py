@@ -104,7 +104,10 @@ def test_the_ends_of_the_interval_are_the_differences_on_machines_that_are_that_
 def test_each_side_carries_its_own_error_of_a_law_that_they_share(sides, pins):
     contest = ab(PRODUCT, doubting("wse2", "4x4", laws={"gemm": 0.1}), *sides, pins=pins)
     runs = zip(contest.pair, (contest.a, contest.b), strict=False)
-    work = [exposure_of(p.built.low, run).on_path[ErrorSource("work", "gemm", "derived")] for p, run in runs]
+    work = [
+        exposure_of(p.built.low, run.profile, run.counted).on_path[ErrorSource("work", "gemm", "derived")]
+        for p, run in runs
+    ]
     reach = 0.1 * math.hypot(*work)
     assert contest.delta_interval == pytest.approx((contest.delta_cycles - reach, contest.delta_cycles + reach), abs=2)
 
@@ -139,7 +142,7 @@ def test_a_fused_bias_is_called_and_the_interval_holds_the_cards_gain():
 
 
 def test_nothing_is_called_on_a_machine_that_nobody_measured():
-    contest = fused_bias("blackhole")
+    contest = fused_bias(msgspec.structs.replace(tw.load_machine("blackhole"), fidelity=Fidelity()))
     assert contest.delta_cycles < -0.1 * contest.a.cycles
     assert (contest.delta_interval, contest.seconds_interval, contest.too_close_to_call) == (None, None, True)
     assert contest.unmeasured[0] == "transfers" and "unknown" in repr(contest)
@@ -193,7 +196,9 @@ def test_an_unmeasured_call_counts_where_a_transfer_hides_it():
     slow = doubting("wse2", "4x4", {"fabric.bytes_per_cycle": 0.01})
     slow = msgspec.structs.replace(slow, fidelity=Fidelity(fabric=0.01, assumed=0))
     contest = ab(PRODUCT, slow, {"c.method": "cannon-overlap"}, {"c.method": "summa-overlap"}, pins={"c.grid": "all"})
-    on_path = exposure_of(contest.pair.a.built.low, contest.a).on_path[ErrorSource("work", "gemm", "derived")]
+    on_path = exposure_of(contest.pair.a.built.low, contest.a.profile, {}).on_path[
+        ErrorSource("work", "gemm", "derived")
+    ]
     [gemm] = [part for part in contest.judgement.unmeasured if part.name == "the law gemm"]
     assert gemm.cycles > 4 * on_path
 
@@ -230,7 +235,7 @@ def test_a_transfer_that_was_hidden_can_come_onto_the_critical_path():
     text = "input a: f32[32, 32]\ninput b: f32[32, 32]\nc = a @ b\noutput c"
     pins, slow = {"c.method": "cannon-overlap", "c.grid": "all"}, {"fabric.bytes_per_cycle": 0.25}
     program = tw.compile(tw.parse(text), tw.load_machine("wse2", "4x4", slow), pins, effort=0)
-    exposure = exposure_of(program.built.low, tw.run(program, timing_only=True))
+    exposure = exposure_of(program.built.low, tw.run(program, timing_only=True).profile, {})
     slower = tw.load_machine("wse2", "4x4", {"fabric.bytes_per_cycle": 0.25 / 4})
     truth = tw.run(tw.compile(program.graph, slower, recipe=program.recipe, effort=0), timing_only=True).cycles
     assert exposure.retime({TRANSFERS: 4}) == truth - exposure.cycles > 3 * exposure.on_path[TRANSFERS] + 1000
@@ -241,7 +246,7 @@ def test_the_sources_add_up_to_the_run_even_where_the_data_decides_the_work(name
     graph = tw.parse("input x: f32[512]\ny, i = topk(x * x, k=8)\noutput y, i")
     program = tw.compile(graph, tw.load_machine(name, tiles), {"y.select": "insertion"}, effort=0)
     result = tw.run(program, {"x": np.arange(512.0)})
-    exposure = exposure_of(program.built.low, result)
+    exposure = exposure_of(program.built.low, result.profile, result.counted)
     assert result.cycles > 1.5 * tw.run(program, timing_only=True).cycles
     assert sum(cycles for cycles in exposure.on_path.values() if cycles > 0) == pytest.approx(result.cycles)
     assert exposure.retime({}) == 0

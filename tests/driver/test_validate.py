@@ -30,16 +30,21 @@ def saved(path, text):
 
 
 @pytest.mark.broad
-@pytest.mark.parametrize("name", ["ipu21", "wse2", "wse3", "wormhole"])
+@pytest.mark.parametrize("name", ["ipu21", "wse2", "wse3", "wormhole", "blackhole"])
 def test_a_machine_states_the_errors_that_its_rows_give_and_they_hold_pairs_left_out(name):
     found = report("machine", "validate", name)
     assert all(point["source"] and not point["reason"] for point in found["points"])
     for figure in found["fidelity"]:
-        if figure["sized"] and figure["range"]:
+        is_borrowed = figure["basis"].startswith("programs.") and figure["points"] < 5
+        if figure["sized"] and figure["range"] and not is_borrowed:
             assert figure["range"] == pytest.approx(figure["sized"], rel=0.1, abs=0.02), figure
     left_out = found["coverage"][0]
     assert left_out["rows"] == "left out" and left_out["called_wrongly"] == 0
     assert left_out["held"] >= 0.9 * left_out["pairs"] and left_out["called"] >= left_out["pairs"] / 3
+    if tw.load_machine(name).runtime:
+        published = {point["id"]: point["published"] for point in found["points"]}
+        large = [d for d in found["differences"] if abs(d["published"]) > 0.05 * sum(map(published.get, d["against"]))]
+        assert sum(d["sign_right"] for d in large) >= 0.9 * len(large) > 40
 
 
 def test_the_errors_of_the_ipus_laws_are_those_of_its_kernels():

@@ -44,7 +44,7 @@ def _predictions(row: Comparison, fit: Fit, errors: Errors) -> Iterator[tuple[st
     for piece in row.exposure.pieces if row.exposure else ():
         if piece.is_charged:
             shares[_borne(piece, errors)] += piece.cycles
-        elif piece.fused and "fused" in errors:  # those cycles test the fusion, and not their laws
+        elif piece.fused and _borne(piece, errors) == ("fused",):  # those cycles test the fusion, and not their laws
             shares["fused",] += piece.cycles
             shares[_borne(piece._replace(fused=()), errors)] -= piece.cycles
     for figure in max(shares, key=shares.__getitem__, default=()):
@@ -59,9 +59,13 @@ def _predictions(row: Comparison, fit: Fit, errors: Errors) -> Iterator[tuple[st
 
 
 def _borne(piece: Piece, errors: Errors) -> tuple[str, ...]:
-    """The figure of its own law or method, if the file states one, and a general one."""
-    names = figures(piece)
+    """The figure of its kind of program alone, or else that of its own law or method, if any, and a general one."""
+    names = [name for name in figures(piece) if name in errors or not name.startswith("programs.")]
     known = [name for name in names if name in errors]
+    if piece.program and known[:1] == [f"programs.{piece.program}"]:
+        return (known[0],)
+    if piece.fused:
+        return tuple(known[:1])
     own, general = [name for name in known if "." in name], [name for name in known if "." not in name]
     return (*own[:1], *general[:1]) or (names[-1],)
 

@@ -1,11 +1,13 @@
 """ttnn's convolutions and pools, on sharded images. A program of its own first gathers the halo of each shard."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 from msgspec import structs
 
-from tilewright.base.arrays import Shape
+from tilewright.base.arrays import Shape, ceil_div
 from tilewright.frontend.graph.ir import Node
 from tilewright.machine.paging import Pace
 from tilewright.mid.emit.draft import Draft, Placed
@@ -32,11 +34,12 @@ def run(program: Program, chain: Sequence[Node]) -> Fusion:
     node, rank, name = chain[0], len(chain[0].result.shape), chain[0].result.name
     channels_last, back = Transpose((0, *range(2, rank), 1)), Transpose((0, rank - 1, *range(1, rank - 1)))
     fusion = choose_fusion(program, chain, shape_after(node.result.shape, (channels_last,)), (back,))
-    method, phases = "", None
+    method, phases, groups, depth = "", None, 1, 0
     if "convolves" in node.record.traits:
         unfolding = {"im2col": f"ttnn's reader gathers each window as it goes; {OWN_KERNEL}"}
         method = program.chooser.decide(f"{name}.method", ["direct"], rejected=unfolding, rounding=True)
-        phases = choose_phases(program, node, name)
+        phases, (image, filters) = choose_phases(program, node, name), (value.shape for value in node.operands)
+        groups, depth = image[1] // filters[1], math.prod(filters[1:])
     for value in node.operands:
         program.load(value)
     fusion.bring_operands(program)
@@ -57,10 +60,10 @@ def run(program: Program, chain: Sequence[Node]) -> Fusion:
             image = draft.fetch(x, own, block.result, ops)
             rows = draft.tensor(f"{x.name}, with halos", image.dtype.plain, image.layout)
             draft.compute(one_stage("repage", 1, rows.dtype, name="halo"), [image], [rows], rows.layout, [block])
-            draft.launch(node.op, [block], _shared)
+            draft.launch(node.op, [block], partial(_shared, groups, depth))
             return draft.move(rows, layout, f"{rows.name}, shared")
 
-        kernel = open_layer(draft, block, method, {"library": True, "phases": phases}, gather)
+        kernel = open_layer(draft, block, method, {"library": True, "phases": phases, "dense_groups": groups}, gather)
         probe = kernel.probes[block.result]
         kernel.probes[block.result] = structs.replace(probe, roundings=probe.roundings._replace(phases=phases))
         return kernel
@@ -84,8 +87,11 @@ def _without_halos(layout: Layout, shape: Shape) -> Layout:
     return Layout(arranged([*map(split, shape, parts), channels], tiles), layout.panel)
 
 
-def _shared(part: Paging, parts: int) -> Paging:
-    return part._replace(pace=Pace(shared=True))
+def _shared(groups: int, depth: int, part: Paging, parts: int) -> Paging:
+    """ttnn stores a filter of this `depth` with zeros for the channels of all other groups, and reads those too."""
+    is_filters = not part.writes and part.tensor.partition.shape[-1] == depth
+    times = ceil_div(groups * depth, PAGE) / ceil_div(depth, PAGE) if is_filters else 1
+    return part._replace(pace=Pace(times=times, shared=True))
 
 
 def _by_weights(call: Compute) -> Streaming:
