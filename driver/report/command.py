@@ -1,4 +1,4 @@
-"""The command that repeats a run, worked out from its profile."""
+"""The commands that repeat a run, or change one thing in it, worked out from its profile."""
 
 import json
 import shlex
@@ -10,29 +10,65 @@ from tilewright.base.files import as_argument
 from tilewright.base.loading import Loading
 from tilewright.machine.description import Machine
 from tilewright.machine.loading import BUILT_IN, changed, load_machine, parameters, to_fields
+from tilewright.mid.emit.constraints import GENERAL
 from tilewright.runtime.profile.manifest import Manifest, Settings
 from tilewright.runtime.profile.profile import Profile
 
 MACHINE_FILE = "machine.toml"
+MODEL_FILES = {"<string>": "model.tw", "<ModelProto>": "model.onnx"}  # for a model that came from no file
 MOST_SETTINGS = 16  # a machine that is further than this from a built-in one reads better as a file
 
 
 class Command(NamedTuple):
-    """`dims` and `settings` are those that were changed. `machine_file` is the text of MACHINE_FILE, if needed."""
+    """`model` is the words that name the model and the machine, and `file` is where the profile is.
 
-    text: str
+    `dims` and `settings` are those that were changed. `machine_file` is the text to save as `machine_name`, and
+    `model_file` the name to save the model under, where those are needed.
+    """
+
+    manifest: Manifest
+    file: str
+    model: list[str]
     dims: Mapping[str, int]
     settings: Mapping[str, str]
     machine_file: str
+    machine_name: str
+    model_file: str
+
+    @property
+    def text(self) -> str:
+        """Repeats the run."""
+        settings, words = self.manifest.settings, list(_pairs("--pin", self.manifest.settings.pins))
+        if any(decision.origin in ("recipe", "held") for decision in self.manifest.decisions):
+            words += ["--recipe", self.file]
+        words += _changed(settings, "effort")
+        return self._line("run", *words, *_data_options(settings), *["--timing-only"] * settings.timing_only)
+
+    def estimating(self, pins: Mapping[str, str]) -> str:
+        """Prints the estimate of this plan with those pins."""
+        return self._line("compile", *self._holding(pins))
+
+    def simulating(self, pins: Mapping[str, str]) -> str:
+        """Prints its cycles. The default output could be the very profile that is the recipe."""
+        output = f"{self.file.removesuffix('.twp')}-next.twp"
+        return self._line("run", "--timing-only", "-o", output, *self._holding(pins))
+
+    def _holding(self, pins: Mapping[str, str]) -> list[str]:
+        """The recipe has what the run's own pins chose. Plain ones also govern what the change brings up."""
+        settings = self.manifest.settings
+        plain = {key: value for key, value in settings.pins.items() if key in GENERAL}
+        return [*_data_options(settings), "--recipe", self.file, "--effort", "0", *_pairs("--pin", {**plain, **pins})]
+
+    def _line(self, verb: str, *options: str) -> str:
+        return shlex.join(["tilewright", verb, *self.model, *options])
 
 
-def command_for(profile: Profile, file: str) -> Command:
-    """`file` is where the profile is, which serves as the recipe."""
+def command_for(profile: Profile, file: str, machine_name: str = MACHINE_FILE) -> Command:
     manifest, machine = profile.manifest, profile.machine
     loading = manifest.model.loading or Loading(manifest.model.dims)  # an older profile has only all of them
-    settings = _changes(machine)
-    words = ["tilewright", "run", as_argument(manifest.model.name)]
-    words += ["--machine", MACHINE_FILE if settings is None else machine.name]
+    settings, model_file = _changes(machine), MODEL_FILES.get(manifest.model.name, "")
+    words = [model_file or as_argument(manifest.model.name)]
+    words += ["--machine", machine_name if settings is None else machine.name]
     if settings is not None and machine.tiles != load_machine(machine.name, None, settings).tiles:
         words += ["--tiles", str(machine.tiles)]
     words += [
@@ -40,24 +76,24 @@ def command_for(profile: Profile, file: str) -> Command:
         *_pairs("--dim", loading.dims),
         *_pairs("--type", loading.types),
         *["--float16"] * loading.float16,
+        *_pairs("--state", loading.state),
     ]
-    words += [*_pairs("--state", loading.state), *_run_options(manifest, file)]
     machine_file = "\n".join(_toml_lines(to_fields(machine))) if settings is None else ""
-    return Command(shlex.join(words), loading.dims, settings or {}, machine_file)
+    return Command(
+        manifest, as_argument(file), words, loading.dims, settings or {}, machine_file, machine_name, model_file
+    )
 
 
-def _run_options(manifest: Manifest, file: str) -> Iterator[str]:
-    settings, usual = manifest.settings, Settings()
-    yield from _pairs("--pin", settings.pins)
-    if any(decision.origin in ("recipe", "held") for decision in manifest.decisions):
-        yield from ("--recipe", file)
+def _data_options(settings: Settings) -> Iterator[str]:
     for path in settings.data:
         yield from ("--data", path)
-    for name in ("effort", "seed", "keys"):
-        if getattr(settings, name) != getattr(usual, name) or (name == "seed" and settings.seed_given):
-            yield from (f"--{name}", str(getattr(settings, name)).removesuffix(".0"))
-    if settings.timing_only:
-        yield "--timing-only"
+    yield from ("--seed", str(settings.seed)) if settings.seed_given else _changed(settings, "seed")
+    yield from _changed(settings, "keys")
+
+
+def _changed(settings: Settings, name: str) -> list[str]:
+    value = getattr(settings, name)
+    return [] if value == getattr(Settings(), name) else [f"--{name}", str(value).removesuffix(".0")]
 
 
 def _pairs(option: str, entries: Mapping[str, object]) -> Iterator[str]:

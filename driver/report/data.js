@@ -2,11 +2,15 @@
 
 const DATA = JSON.parse(document.getElementById("data").textContent);
 const KINDS = DATA.kinds;
-const [SEND, WAIT] = [KINDS.indexOf("send"), KINDS.indexOf("wait")];
-const ACTIVITIES = { compute: "computing", transfer: "moving data", wait: "waiting", sync: "sync", send: "sending" };
+const [SEND, WAIT, LAUNCH] = ["send", "wait", "launch"].map((kind) => KINDS.indexOf(kind));
+const ACTIVITIES = {
+  compute: "computing", transfer: "moving data", wait: "waiting", sync: "sync", send: "sending", launch: "launching",
+};
 
 const NUMBERS = new Intl.NumberFormat("en-US", { maximumFractionDigits: 0 });
 const count = (number) => NUMBERS.format(number);
+const timeOf = (run, cycles) => count(cycles * run.tick);
+const lasting = (run, cycles) => `${timeOf(run, cycles)} ${DATA.unit}`;
 const clamp = (number, least, most) => Math.max(least, Math.min(most, number));
 
 async function unpack({ layout, gzip }) {
@@ -32,14 +36,14 @@ function addPlane(column, digits, weight) {
 }
 
 async function loadRun(packed, number) {
-  const tables = [packed.rows, packed.spans, packed.path, packed.heat.cells];
-  const [rows, spans, path, cells] = await Promise.all(tables.map(unpack));
+  const tables = [packed.rows, packed.spans, packed.path, packed.programs, packed.heat.cells];
+  const [rows, spans, path, programs, cells] = await Promise.all(tables.map(unpack));
   const { advance } = spans;
   const start = new Float64Array(advance.length);
   for (let row = 0; row < rows.tile.length; row++) {
     for (let i = rows.first[row], time = 0; i < rows.first[row + 1]; i++) start[i] = time += advance[i];
   }
-  return { ...packed, number, rows, spans: { ...spans, start }, path, heat: { ...packed.heat, cells } };
+  return { ...packed, number, rows, spans: { ...spans, start }, path, programs, heat: { ...packed.heat, cells } };
 }
 
 // The index of the first entry of a sorted column that is above `value`.
@@ -62,6 +66,8 @@ function onCriticalPath(run, tile, span) {
   return false;
 }
 
+const inArea = ({ heat, tiles }, tile) => tile < tiles && tile % heat.width < heat.columns && tile / heat.width < heat.rows;
+
 function tileName(run, tile) {
   const { mesh, width } = run.heat;
   return `tile ${tile}` + (mesh ? ` (x ${tile % width}, y ${Math.floor(tile / width)})` : "");
@@ -75,11 +81,12 @@ function describeStep(run, number) {
 function describeSpan(run, tile, span) {
   const { step, kind, start, length, size, stalled, pass } = run.spans;
   const name = KINDS[kind[span]];
-  const queued = stalled[span] ? `waiting for a busy port or link for ${count(stalled[span])} cycles, and ` : "";
-  const doing = `${queued}${ACTIVITIES[name]} for ${count(length[span] - stalled[span])}`;
+  const held = kind[span] === LAUNCH ? "in the gap between programs" : "waiting for a busy port or link";
+  const before = stalled[span] ? `${held} for ${lasting(run, stalled[span])}, and ` : "";
+  const doing = `${before}${ACTIVITIES[name]} for ${lasting(run, length[span] - stalled[span])}`;
   return [
     ...describeStep(run, step[span]),
-    `${tileName(run, tile)}: ${doing} cycles from ${count(start[span])}`,
+    `${tileName(run, tile)}: ${doing} from ${timeOf(run, start[span])}`,
     size[span] && `${count(size[span])} ${name === "compute" ? "elements" : "bytes"}`,
     run.steps[step[span]].passes > 1 && `pass ${count(pass[span])}`,
     onCriticalPath(run, tile, span) && "on the critical path",

@@ -1,14 +1,15 @@
 """The rows of the page's tables, with equal layers folded into one."""
 
-import shlex
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from tilewright.base.decisions import Decision, Option
 from tilewright.base.grouping import grouped
 from tilewright.runtime.profile.diff import Row
-from tilewright.runtime.profile.naming import Fold, Naming, Place, action, labelled, merged, pattern
+from tilewright.runtime.profile.naming import Fold, Naming, Place, action, merged, pattern
 from tilewright.runtime.profile.summary import CAUSES
+
+LISTED_NUMBERS = 6
 
 
 class FoldedSteps(NamedTuple):
@@ -16,7 +17,7 @@ class FoldedSteps(NamedTuple):
 
     name: str
     step: int
-    first: int
+    numbers: list[int]
     shard: tuple[int, int]
     bound: str
     demand: dict[str, int]
@@ -32,7 +33,7 @@ def works(steps: Sequence[Mapping[str, Any]]) -> list[FoldedSteps]:
         return FoldedSteps(
             name,
             costliest["step"],
-            own[0]["step"],
+            sorted(step["step"] for step in own),
             (min(sizes), max(sizes)),
             costliest["bound"],
             costliest["demand"],
@@ -45,6 +46,52 @@ def works(steps: Sequence[Mapping[str, Any]]) -> list[FoldedSteps]:
 def step_table(naming: Naming, steps: Sequence[Row]) -> list[tuple[Fold, FoldedSteps]]:
     rows = [(fold, work) for fold in naming.fold_steps(steps) for work in works(fold.rows)]
     return sorted(rows, key=lambda row: -row[1].totals["cycles"])
+
+
+class RankedLine(NamedTuple):
+    """`step` is its costliest, and `by_bound` has its time by what sets the pace."""
+
+    fold: Fold
+    step: int
+    by_bound: dict[str, int]
+
+
+def line_table(naming: Naming, steps: Sequence[Row]) -> list[RankedLine]:
+    def ranked(fold: Fold) -> RankedLine:
+        by_bound = Counter[str]()
+        for step in fold.rows:
+            by_bound[step["bound"]] += step["cycles"]
+        return RankedLine(fold, max(fold.rows, key=lambda step: step["cycles"])["step"], dict(by_bound))
+
+    folds = sorted(naming.fold_steps(steps), key=lambda fold: -fold.total("cycles"))
+    return [ranked(fold) for fold in folds if fold.total("cycles")]
+
+
+class FoldedPrograms(NamedTuple):
+    """The programs of one name at one place. `step` launches the first, and `launches` is the time to start all."""
+
+    fold: Fold
+    name: str
+    step: int
+    runs: int
+    cycles: int
+    launches: int
+
+
+def program_table(naming: Naming, summary: Row) -> list[FoldedPrograms]:
+    programs, rows = {program["step"]: program for program in summary["programs"]}, []
+    for fold in naming.fold_steps(summary["steps"]):
+        launches = (step for step in fold.rows if step["step"] in programs)
+        for name, own in grouped(launches, lambda step: programs[step["step"]]["name"]).items():
+            runs, launching = (sum(step[field] for step in own) for field in ("passes", "cycles"))
+            cycles = sum(programs[step["step"]]["cycles"] for step in own)
+            rows.append(FoldedPrograms(fold, name, own[0]["step"], runs, cycles, launching))
+    return sorted(rows, key=lambda row: -row.cycles)
+
+
+def abridged(numbers: Sequence[int]) -> str:
+    shown, rest = ", ".join(map(str, numbers[:LISTED_NUMBERS])), len(numbers) - LISTED_NUMBERS
+    return f"{shown} and {rest:,} more" if rest > 0 else shown
 
 
 def group_table(naming: Naming, groups: Sequence[Row]) -> list[tuple[Fold, list[list[FoldedSteps]]]]:
@@ -62,37 +109,3 @@ def buffer_table(buffers: Sequence[Row]) -> list[tuple[str, list[Row]]]:
     alike = grouped(buffers, lambda buffer: (pattern(buffer["name"]), buffer["role"], buffer["on_fullest_tile"]))
     rows = [(merged([buffer["name"] for buffer in same]), same) for same in alike.values()]
     return sorted(rows, key=lambda row: -len(row[1]) * row[1][0]["on_fullest_tile"])
-
-
-class Choice(NamedTuple):
-    """One decision, or the equal ones of several layers."""
-
-    decision: Decision
-    keys: list[str]
-
-    @property
-    def name(self) -> str:
-        return merged(self.keys)
-
-    @property
-    def taken(self) -> Option | None:
-        return next((option for option in self.decision.options if option.value == self.decision.chosen), None)
-
-    @property
-    def rival(self) -> Option | None:
-        others = (option for option in self.decision.options if option.value != self.decision.chosen)
-        return min(others, key=lambda option: option.estimate, default=None)
-
-    def axes(self, value: str) -> str:
-        return labelled(value, self.decision.axes).replace(" x ", " \N{MULTIPLICATION SIGN} ")
-
-    def pin(self, value: str) -> str:
-        return " ".join(f"--pin {shlex.quote(f'{key}={value}')}" for key in self.keys)
-
-
-def choices(decisions: Sequence[Decision]) -> list[Choice]:
-    def likeness(decision: Decision) -> tuple[object, ...]:
-        prices = tuple((option.value, option.estimate) for option in decision.options)
-        return pattern(decision.key), decision.chosen, decision.origin, prices
-
-    return [Choice(same[0], [each.key for each in same]) for same in grouped(decisions, likeness).values()]

@@ -1,4 +1,4 @@
-// Heat maps of tiles and of links. Both runs share one scale, so that their colours can be compared.
+// Heat maps of tiles and of links. Runs on one machine share a scale, so that their colours can be compared.
 
 const HEADINGS = { east: [1, 0], west: [-1, 0], south: [0, 1], north: [0, -1] };
 const ARROWS = { ArrowRight: "east", ArrowLeft: "west", ArrowDown: "south", ArrowUp: "north" };
@@ -9,7 +9,7 @@ const ROOMY_CELL = 18; // pixels from which each link is drawn on its own
 
 class HeatMap {
   constructor(canvas, run, runs, onSelect) {
-    Object.assign(this, { canvas, run, runs, links: canvas.dataset.map === "links" });
+    Object.assign(this, { canvas, run, runs: DATA.oneMachine ? runs : [run], links: canvas.dataset.map === "links" });
     canvas.addEventListener("pointermove", (event) => showTooltip(event, this.describe(this.cellAt(event))));
     hideTooltipOnLeaving(canvas);
     canvas.addEventListener("click", (event) => {
@@ -81,10 +81,10 @@ class HeatMap {
       this.outline(pen, box, "critical");
     }
     this.paintAxes(pen);
-    const unit = this.links ? "words" : bytes ? "bytes" : "cycles";
+    const [unit, tick] = this.links ? ["words", 1] : bytes ? ["bytes", 1] : [DATA.unit, this.run.tick];
     const say = (selector, text) => (this.canvas.parentElement.querySelector(selector).textContent = text);
-    say(".least", least ? `${count(least)} or fewer` : "0");
-    say(".most", `${count(most)} ${unit}`);
+    say(".least", least ? `${count(least * tick)} or fewer` : "0");
+    say(".most", `${count(most * tick)} ${unit}`);
     say(".reading", this.describe(selected)?.join(" · ") ?? "");
   }
 
@@ -94,13 +94,13 @@ class HeatMap {
   }
 
   paintAxes(pen) {
-    const { across, down, mesh, width, bin } = this.run.heat;
+    const { across, down, mesh, width, columns, rows, bin } = this.run.heat;
     const [right, bottom] = [this.left + across * this.size, AXIS + down * this.size];
-    const lastRow = Math.ceil(this.run.tiles / width) - 1;
+    const lastRow = rows - 1;
     const write = (text, textAlign, x, y) => Object.assign(pen, { textAlign }).fillText(text, x, y);
     pen.fillStyle = colour("muted");
     write(mesh ? "x 0" : "+0", "left", this.left, AXIS - 12);
-    if (across > 1 && right - this.left > 60) write(`${mesh ? "x " : "+"}${width - 1}`, "right", right, AXIS - 12);
+    if (across > 1 && right - this.left > 60) write(`${mesh ? "x " : "+"}${columns - 1}`, "right", right, AXIS - 12);
     write(mesh ? "y 0" : "0", "right", this.left - 8, AXIS + 6);
     if (down * bin > 1 && bottom - AXIS > 24) write(mesh ? `y ${lastRow}` : lastRow * width, "right", this.left - 8, bottom - 6);
   }
@@ -140,7 +140,7 @@ class HeatMap {
 
   cellOf(tile) {
     const { width, bin } = this.run.heat;
-    if (tile === null || tile >= this.run.tiles) return null;
+    if (tile === null || !inArea(this.run, tile)) return null;
     return this.cellIn(...[tile % width, tile / width].map((at) => Math.floor(at / bin)));
   }
 
@@ -156,7 +156,7 @@ class HeatMap {
     const title = several + tileName(this.run, this.firstTile(cell));
     if (this.links) return [title, ...Object.keys(HEADINGS).map((to) => `${to}: ${count(cells[to][cell])} words`)];
     const doing = { compute: "computing", transfer: "moving data", waiting: "waiting", idle: "idle or waiting" };
-    const times = Object.entries(doing).map(([measure, text]) => `${text}: ${count(cells[measure][cell])} cycles`);
+    const times = Object.entries(doing).map(([measure, text]) => `${text}: ${lasting(this.run, cells[measure][cell])}`);
     const excess = cells.sram[cell] - this.run.capacity;
     const sram = `SRAM: ${count(cells.sram[cell])} bytes${excess > 0 ? `, ${count(excess)} over capacity` : ""}`;
     return [title, ...(this.run.cycles === null ? [] : times), sram];

@@ -33,7 +33,7 @@ class Lane {
   }
 
   y(row) {
-    const [top, bottom] = view.rows;
+    const [top, bottom] = view.rows[this.run.number];
     return ROWS_TOP + ((row / this.run.rows.tile.length - top) / (bottom - top)) * (this.height - ROWS_TOP);
   }
 
@@ -162,7 +162,7 @@ class Lane {
     pen.strokeRect(GUTTER - 1, this.y(row) - 1, this.width, this.y(row + 1) - this.y(row) + 2);
   }
 
-  // What is under a point: its `tile` and `step`, where it has them, and the `lines` of a tooltip.
+  // What is under a point: its `tile` and `step`, where it has them, whether it is `onRibbon`, and the `lines` of a tooltip.
   hit(x, y) {
     const { run } = this;
     const { path, rows, spans } = run;
@@ -172,9 +172,9 @@ class Lane {
     if (y < ROWS_TOP) {
       const i = firstAbove(path.end, time);
       if (i === path.end.length) return {};
-      const doing = `${ACTIVITIES[KINDS[path.kind[i]]]} for ${count(path.end[i] - path.start[i])} cycles`;
+      const doing = `${ACTIVITIES[KINDS[path.kind[i]]]} for ${lasting(run, path.end[i] - path.start[i])}`;
       const lines = [...describeStep(run, path.step[i]), `critical path: ${tileName(run, path.tile[i])}, ${doing}`];
-      return { tile: path.tile[i], step: path.step[i], lines };
+      return { tile: path.tile[i], step: path.step[i], onRibbon: true, lines };
     }
     const row = clamp(Math.floor(this.rowAt(y)), 0, rows.tile.length - 1);
     const tile = rows.tile[row];
@@ -187,7 +187,7 @@ class Lane {
     if (found >= 0) return { tile, step: spans.step[found], lines: describeSpan(run, tile, found) };
     const block = run.merged.find(({ start, end }) => start <= time && time < end);
     if (block) return { tile, lines: [mergedTitle(block), "Only totals are kept. Click for this tile's."] };
-    return { tile, lines: [tileName(run, tile), `${time < run.cycles ? "idle" : "finished"} at cycle ${count(time)}`] };
+    return { tile, lines: [tileName(run, tile), `${time < run.cycles ? "idle" : "finished"} at ${lasting(run, time)}`] };
   }
 }
 

@@ -2,18 +2,26 @@
 
 function setUpTimeline(runs) {
   const timed = timedOf(runs);
+  view.fewestRows = runs.map((run) => Math.min(1, 4 / run.rows.tile.length));
   if (!timed.length) return;
   view.total = Math.max(1, ...timed.map((run) => run.cycles * run.tick));
   view.time = [0, view.total];
-  view.fewestRows = Math.min(1, 4 / Math.max(...timed.map((run) => run.rows.tile.length)));
 
   for (const canvas of document.querySelectorAll(".lane")) {
     const lane = new Lane(canvas, runs[canvas.dataset.run]);
     painters.push(() => lane.paint());
-    listenTo(lane, ({ tile, step }) => {
+    listenTo(lane, ({ tile, step, onRibbon }) => {
       selectTile(runs, tile ?? null);
-      if (!view.pick) markLines(lane.run, lane.run.steps[step]?.lines ?? []);
+      if (onRibbon) return pick(runs, { run: lane.run.number, step });
+      if (view.pick) return;
+      markLines(lane.run, lane.run.steps[step]?.lines ?? []);
+      inspect(lane.run, step);
     });
+  }
+  for (const canvas of document.querySelectorAll(".programs")) {
+    const run = runs[canvas.dataset.run];
+    const strip = new ProgramStrip(canvas, run, (program) => pick(runs, { run: run.number, program }));
+    painters.push(() => strip.paint());
   }
   let listedFor = "";
   painters.push(() => {
@@ -30,7 +38,7 @@ function setUpTimeline(runs) {
     "rows-in": () => zoomRows(4, selectedShare(timed[0])),
     "rows-out": () => zoomRows(0.25, selectedShare(timed[0])),
     reset: () => {
-      Object.assign(view, { time: [0, view.total], rows: [0, 1] });
+      Object.assign(view, { time: [0, view.total], rows: runs.map(() => [0, 1]) });
       pick(runs, null);
       selectTile(runs, null);
     },
@@ -40,17 +48,20 @@ function setUpTimeline(runs) {
 }
 
 function onClick(runs, event) {
-  const target = event.target.closest("[data-step], [data-tile], [data-copy], [data-line], nav a, th button");
+  const target = event.target.closest("[data-step], [data-program], [data-tile], [data-copy], [data-lines], [data-back], a, th button");
   if (!target) return;
-  const { run, step, tile, measure, copy, line } = target.dataset;
-  if (step !== undefined) showStep(runs, runs[run], Number(step));
-  else if (line !== undefined) toggleLine(runs, target);
+  const { run, step, program, tile, measure, copy, lines, back } = target.dataset;
+  if (step !== undefined) jumpTo(runs, target, { run: Number(run), step: Number(step) });
+  else if (program !== undefined) jumpTo(runs, target, { run: Number(run), program: Number(program) });
+  else if (lines !== undefined) toggleLine(runs, target);
   else if (copy !== undefined) copyBeside(target);
+  else if (back !== undefined) history.back();
   else if (tile !== undefined) {
-    if (measure !== "links") document.getElementById("measure").value = measure;
+    if (measure && measure !== "links") document.getElementById("measure").value = measure;
     goToTile(runs, Number(tile));
   } else if (target.hash) {
     event.preventDefault(); // the address holds the view
+    beginJump(target);
     const section = document.querySelector(target.hash);
     section.scrollIntoView();
     Object.assign(section, { tabIndex: -1 }).focus({ preventScroll: true });
@@ -58,13 +69,14 @@ function onClick(runs, event) {
 }
 
 // How far down the visible rows the selected tile is, so that zooming keeps it in sight.
-function selectedShare({ rows }) {
-  const row = rows.tile.indexOf(view.tile);
-  return row < 0 ? 0.5 : clamp(((row + 0.5) / rows.tile.length - view.rows[0]) / (view.rows[1] - view.rows[0]), 0, 1);
+function selectedShare({ rows, number }) {
+  const [row, [top, bottom]] = [rows.tile.indexOf(view.tile), view.rows[number]];
+  return row < 0 ? 0.5 : clamp(((row + 0.5) / rows.tile.length - top) / (bottom - top), 0, 1);
 }
 
 async function main() {
   const runs = await Promise.all(DATA.runs.map(loadRun));
+  document.querySelectorAll("table.stacked").forEach(labelCells);
   setUpTimeline(runs);
   for (const canvas of document.querySelectorAll(".heat")) {
     const map = new HeatMap(canvas, runs[canvas.dataset.run], runs, (tile) => selectTile(runs, tile));
@@ -78,7 +90,7 @@ async function main() {
   addEventListener("resize", repaint);
   matchMedia("(prefers-color-scheme: dark)").addEventListener("change", repaint);
   for (const source of document.querySelectorAll(".source")) {
-    const first = source.querySelector("[data-line]");
+    const first = source.querySelector(".added, .removed") ?? source.querySelector("[data-lines]");
     if (first) scrollWithinPanel(first);
   }
   keepViewInAddress(runs);

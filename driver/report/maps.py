@@ -1,12 +1,12 @@
 """Figures for each tile and link, binned where the machine has more tiles than a picture has room for."""
 
-import math
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from tilewright.base.arrays import Ints, ceil_div, sum_by
 from tilewright.machine.fabrics.topology import DIRECTIONS
+from tilewright.report.area import Area
 from tilewright.report.packing import pack
 from tilewright.runtime.profile.profile import Profile
 from tilewright.runtime.timing.spans import COMPUTE, KINDS, SYNC, TRANSFER, WAIT, Columns
@@ -42,43 +42,47 @@ def tile_measures(profile: Profile) -> dict[str, Ints]:
     }
 
 
-def extremes(profile: Profile, measures: Columns) -> list[Extreme]:
+def extremes(profile: Profile, measures: Columns, area: Area) -> list[Extreme]:
+    """A tile that the plan gives nothing to do is not its idlest."""
     titles = {"idle": "Idlest", "compute": "Busiest"} if profile.cycles is not None else {}
-    found = [
-        Extreme(f"{title} tile", name, int(measures[name].argmax()), int(measures[name].max()))
-        for name, title in (titles | {"sram": "Fullest"}).items()
-    ]
+    found = []
+    for name, title in (titles | {"sram": "Fullest"}).items():
+        among = area.tiles if name == "sram" else area.working
+        tile = int(among[measures[name][among].argmax()])
+        found.append(Extreme(f"{title} tile", name, tile, int(measures[name][tile])))
     if len(words := profile.links["words"]):
         tile, direction, most = (int(profile.links[name][words.argmax()]) for name in ("tile", "direction", "words"))
         found.append(Extreme("Busiest link", "links", tile, most, DIRECTIONS[direction]))
     return found
 
 
-def heat_maps(profile: Profile) -> dict[str, Any]:
+def heat_maps(profile: Profile, area: Area) -> dict[str, Any]:
     """A cell is a square of `bin` tiles a side. It holds their mean cycles, and the most bytes or words of any."""
-    machine, links, measures = profile.machine, profile.links, tile_measures(profile)
-    tiles, mesh = machine.tile_count, machine.topology is not None
-    # An exchange has no geometry, so its tiles are wrapped into rows of a round length.
-    width = machine.grid[0] if mesh else min(tiles, 1 << math.ceil(math.log2(tiles) / 2))
-    height = ceil_div(tiles, width)
-    side = ceil_div(max(width, height), MAX_CELLS_A_SIDE)
-    across, down = ceil_div(width, side), ceil_div(height, side)
-    y, x = np.divmod(np.arange(tiles), width)
-    cell, cells = y // side * across + x // side, across * down
+    links, measures, mesh = profile.links, tile_measures(profile), profile.machine.topology is not None
+    side = ceil_div(max(area.columns, area.rows), MAX_CELLS_A_SIDE)
+    across, down = ceil_div(area.columns, side), ceil_div(area.rows, side)
+
+    def cell_of(tiles: Ints) -> Ints:
+        return tiles // area.width // side * across + tiles % area.width // side
+
+    cell, cells = cell_of(area.tiles), across * down
     members = np.bincount(cell, minlength=cells)
-    columns = {name: sum_by(cell, amounts, cells) // np.maximum(members, 1) for name, amounts in measures.items()}
-    columns |= {"members": members, "sram": _most(cell, profile.tile_bytes, cells)}
+    columns = {name: sum_by(cell, each[area.tiles], cells) // np.maximum(members, 1) for name, each in measures.items()}
+    columns |= {"members": members, "sram": _most(cell, profile.tile_bytes[area.tiles], cells)}
     for number, direction in enumerate(DIRECTIONS if mesh else ()):
         own = links["direction"] == number
-        columns[direction] = _most(cell[links["tile"][own]], links["words"][own], cells)
-    shape = {"mesh": mesh, "width": width, "bin": side, "across": across, "down": down}
-    return shape | {"cells": pack(columns), "extremes": [each._asdict() for each in extremes(profile, measures)]}
+        columns[direction] = _most(cell_of(links["tile"][own]), links["words"][own], cells)
+    return {
+        **{"mesh": mesh, "width": area.width, "columns": area.columns, "rows": area.rows},
+        **{"bin": side, "across": across, "down": down, "cells": pack(columns)},
+        "extremes": [each._asdict() for each in extremes(profile, measures, area)],
+    }
 
 
-def sram_bars(profile: Profile) -> dict[str, Any]:
+def sram_bars(profile: Profile, area: Area) -> dict[str, Any]:
     """The fullest tile of each `band` of neighbouring tiles, and how many tiles are `over` capacity."""
-    band = ceil_div(len(profile.tile_bytes), MAX_SRAM_BARS)
-    fullest = np.maximum.reduceat(profile.tile_bytes, np.arange(0, len(profile.tile_bytes), band))
+    band = ceil_div(len(area.tiles), MAX_SRAM_BARS)
+    fullest = np.maximum.reduceat(profile.tile_bytes[area.tiles], np.arange(0, len(area.tiles), band))
     over = int((profile.tile_bytes > profile.machine.sram_bytes).sum())
     return {"band": band, "bytes": fullest.tolist(), "over": over}
 

@@ -9,54 +9,60 @@ function scrollWithinPanel(row) {
 }
 
 const stepsWhere = (run, wanted) => [...run.steps.keys()].filter((number) => wanted(run.steps[number], number));
-const runsOf = (row) => row.closest(".source").dataset.runs.split(" ").map(Number);
+// A row of the source has its line's number in each run, or 0.
+const linesOf = (row) => row.dataset.lines.split(" ").map(Number);
+const sourceRows = () => [...document.querySelectorAll("[data-lines]")];
 
 function markLines(run, lines) {
-  for (const row of document.querySelectorAll("[data-line]")) {
-    const marked = runsOf(row).includes(run?.number) && lines.includes(Number(row.dataset.line));
+  for (const row of sourceRows()) {
+    const marked = lines.includes(linesOf(row)[run?.number]);
     row.querySelector("button").setAttribute("aria-pressed", marked);
     if (row.classList.toggle("marked", marked)) scrollWithinPanel(row);
   }
 }
 
-// Picks out the steps of a source line, or one step along with the other run's steps for the same values.
+// Picks out the steps of a source line; or a step or a program, along with the other run's steps for the same values.
 function pick(runs, picked) {
   view.pick = picked;
   repaint();
+  const { line, step, program } = picked ?? {};
+  const run = runs[picked?.run];
+  inspect(run, step ?? program);
   if (!picked) {
     view.steps = null;
     return markLines(null, []);
   }
-  const { line, step } = picked;
-  const run = runs[picked.run];
-  if (step !== undefined) {
-    const { values, lines } = run.steps[step];
+  if (line === undefined) {
+    const { values, lines } = run.steps[step ?? program];
     const related = (other) => stepsWhere(other, (its) => its.values.some((value) => values.includes(value)));
-    view.steps = runs.map((other) => new Set(other === run ? [step] : related(other)));
+    view.steps = runs.map((other) => new Set(other !== run ? related(other) : step === undefined ? stepsOfProgram(run, program) : [step]));
     return markLines(run, lines);
   }
-  const inLoop = (other, number) => other.loops.some((loop) => loop.line === line && loop.first <= number && number <= loop.last);
-  const onLine = (other) => stepsWhere(other, (its, number) => its.lines.includes(line) || inLoop(other, number));
-  view.steps = runs.map((other) => new Set(other.source === run.source ? onLine(other) : []));
+  const lines = sourceRows().map(linesOf).find((numbers) => numbers[run.number] === line) ?? [];
+  view.steps = runs.map((other) => new Set(stepsOnLine(other, lines[other.number])));
   markLines(run, [line]);
 }
 
+function stepsOnLine(run, line) {
+  const inLoop = (number) => run.loops.some((loop) => loop.line === line && loop.first <= number && number <= loop.last);
+  return stepsWhere(run, (step, number) => step.lines.includes(line) || inLoop(number));
+}
+
 function toggleLine(runs, row) {
-  const [run, line] = [runsOf(row)[0], Number(row.dataset.line)];
+  const run = linesOf(row).findLastIndex(Boolean);
+  const line = linesOf(row)[run];
   pick(runs, view.pick?.run === run && view.pick.line === line ? null : { run, line });
 }
 
-// Zooms to a step's first pass. A read that hides behind the calls has no spans, and leaves the zoom alone.
-function showStep(runs, run, number) {
+// Zooms to the first pass of what is picked. A read that hides behind the calls has no spans, and leaves the zoom alone.
+function zoomToPick(run) {
   const { step, pass, start, length } = run.spans;
   let [from, to] = [Infinity, 0];
   for (let i = 0; i < step.length; i++) {
-    if (step[i] !== number || pass[i] > 0) continue;
+    if (pass[i] > 0 || !view.steps[run.number].has(step[i])) continue;
     [from, to] = [Math.min(from, start[i]), Math.max(to, start[i] + length[i])];
   }
   if (from < to) view.time = zoomed([from * run.tick, to * run.tick], 0.5, 0.5, FEWEST_CYCLES, view.total);
-  pick(runs, { run: run.number, step: number });
-  document.getElementById("timeline").scrollIntoView();
 }
 
 const hasTile = (runs, tile) => Number.isInteger(tile) && tile >= 0 && runs.some((run) => tile < run.tiles);
@@ -77,8 +83,7 @@ function selectTile(runs, tile) {
 
 function goToTile(runs, tile) {
   selectTile(runs, tile);
-  const run = timedOf(runs).find((each) => tile < each.tiles);
-  if (run) revealTile(run, tile);
+  for (const run of timedOf(runs)) if (inArea(run, tile)) revealTile(run, tile);
 }
 
 function reportTileFault(text) {
@@ -100,39 +105,39 @@ function listSpans(runs) {
 
 function spanTable(run, tile) {
   const { rows, spans } = run;
-  const badge = run.label ? [element("span", "badge", run.label), " "] : [];
+  const badge = badgeOf(run);
   const note = (text) => element("p", "small muted", ...badge, text);
   const row = rows.tile.indexOf(tile);
   if (tile >= run.tiles) return [note(`This machine has only ${count(run.tiles)} tiles.`)];
+  if (!inArea(run, tile)) return [note("The plan does not use this tile.")];
   if (row < 0) return [note("This tile is not among the timeline's rows.")];
   const visible = [];
   for (let i = rows.first[row]; i < rows.first[row + 1] && spans.start[i] < cyclesInView(run)[1]; i++) {
     if (spans.start[i] + spans.length[i] > cyclesInView(run)[0]) visible.push(i);
   }
   if (!visible.length) return [note("This tile is idle throughout.")];
-  const titles = ["Start", "Cycles", "Of them waiting", "Shard"].map((title) => element("th", "number", title));
+  const titles = ["Start", `Time, ${DATA.unit}`, "Of it waiting", "Shard"].map((title) => element("th", "number", title));
   const head = element("tr", "", element("th", "", ...badge, "Step"), element("th", "", "Doing"), ...titles);
   // Merged spans stand for most of a long loop, so they are listed however many come before them.
   const listed = visible.filter((span, place) => place < MAX_LISTED || spans.count[span] > 1);
-  const table = element("table", "", head, ...listed.map((span) => spanRow(run, tile, span)));
+  const table = element("table", "stacked", head, ...listed.map((span) => spanRow(run, tile, span)));
+  labelCells(table);
   const omitted = visible.length - listed.length;
   return omitted ? [note(`${count(omitted)} spans are left out. Zoom in to list them.`), table] : [table];
 }
 
 function spanRow(run, tile, span) {
   const { step, kind, start, length, unused, stalled, size, count: calls } = run.spans;
-  const link = element("button", "link", run.steps[step[span]].name);
-  Object.assign(link.dataset, { run: run.number, step: step[span] });
-  const key = (name, text) => element("span", "key", element("i", name), text);
-  const doing = [key(KINDS[kind[span]], ACTIVITIES[KINDS[kind[span]]])];
-  if (calls[span] === 1 && onCriticalPath(run, tile, span)) doing.push(key("critical", ""));
-  const optional = [stalled[span], size[span]].map((figure) => (figure ? count(figure) : ""));
-  const figures = [count(start[span]), count(length[span] - unused[span]), ...optional];
+  const link = button("link", run.steps[step[span]].name, { run: run.number, step: step[span] });
+  const doing = [legendKey(KINDS[kind[span]], ACTIVITIES[KINDS[kind[span]]])];
+  if (calls[span] === 1 && onCriticalPath(run, tile, span)) doing.push(legendKey("critical", ""));
+  const optional = [stalled[span] ? timeOf(run, stalled[span]) : "", size[span] ? count(size[span]) : ""];
+  const figures = [timeOf(run, start[span]), timeOf(run, length[span] - unused[span]), ...optional];
   return element(
     "tr",
     "",
-    element("td", "", link, calls[span] > 1 ? ` × ${count(calls[span])}, merged` : ""),
-    element("td", "", ...doing),
+    element("td", "what", link, calls[span] > 1 ? ` × ${count(calls[span])}, merged` : ""),
+    element("td", "main", ...doing),
     ...figures.map((figure) => element("td", "number", figure)),
   );
 }

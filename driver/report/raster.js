@@ -15,11 +15,12 @@ function addRow(changes, run, row, width, sends, shades) {
     const end = start[i] + length[i];
     if (end <= from || calls[i] > 1 || (kind[i] === SEND) !== sends) continue;
     const opacity = !picked || picked.has(step[i]) ? 1 : FADED;
-    // A transfer queues before its data moves.
+    // A transfer queues before its data moves, and a launch follows a gap.
     const moving = clamp((start[i] + stalled[i] - from) * scale, 0, width);
     if (stalled[i] && !sends) {
-      addEdge(changes, Math.max(0, (start[i] - from) * scale), shades[WAIT], opacity);
-      addEdge(changes, moving, shades[WAIT], -opacity);
+      const shade = kind[i] === LAUNCH ? shades.gap : shades[WAIT];
+      addEdge(changes, Math.max(0, (start[i] - from) * scale), shade, opacity);
+      addEdge(changes, moving, shade, -opacity);
     }
     addEdge(changes, moving, shades[kind[i]], opacity);
     addEdge(changes, Math.min(width, (end - from) * scale), shades[kind[i]], -opacity);
@@ -56,12 +57,13 @@ function paintLine(pixels, changes, rows) {
 function rasterise(run, width, height) {
   const image = new ImageData(width, height);
   const total = run.rows.tile.length;
-  const top = view.rows[0] * total;
-  const rowsPerPixel = ((view.rows[1] - view.rows[0]) * total) / height;
+  const [from, to] = view.rows[run.number];
+  const top = from * total;
+  const rowsPerPixel = ((to - from) * total) / height;
   const roomy = 1 / rowsPerPixel >= ROOMY_ROW;
   const changes = new Float64Array(4 * (width + 2));
   const line = new Uint8ClampedArray(4 * width);
-  const shades = KINDS.map(rgb);
+  const shades = { ...KINDS.map(rgb), gap: rgb("gap") };
   let drawn = null;
   for (let y = 0; y < height; y++) {
     const position = top + y * rowsPerPixel;

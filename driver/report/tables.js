@@ -1,4 +1,14 @@
-// Sorting a table, and copying a command.
+// Sorting a table, stacking it on a narrow screen, and copying a command.
+
+// There its headings are out of sight, so each cell carries its own.
+function labelCells(table) {
+  const [headings, ...rows] = table.rows;
+  for (const cell of rows.flatMap((row) => [...row.cells])) {
+    const heading = headings.cells[cell.cellIndex];
+    if (!cell.textContent.trim()) cell.classList.add(cell.children.length ? "picture" : "nil");
+    else if (!cell.matches(".what, .main, .bare")) cell.dataset.label = heading.textContent.trim();
+  }
+}
 
 // Figures sort from the largest, and words from A. A second click turns that round.
 function sortBy(heading) {

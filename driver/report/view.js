@@ -3,11 +3,11 @@
 const view = {
   total: 1,
   time: [0, 1], // in DATA.unit, of which a run's cycle is `run.tick`
-  rows: [0, 1], // as shares of each run's rows, so that machines of different sizes zoom together
-  fewestRows: 1,
+  rows: [], // for each run, as shares of its rows, so that machines of different sizes zoom together
+  fewestRows: [],
   tile: null,
   steps: null, // for each run, the set of steps picked out; null shows all alike
-  pick: null, // what picked them out: a `run`, and its source `line` or its `step`
+  pick: null, // what picked them out: a `run`, and its source `line`, its `step`, or the step that launches a `program`
 };
 const FEWEST_CYCLES = 10;
 const ROWS_AROUND_A_TILE = 25;
@@ -43,15 +43,15 @@ function zoomTime(factor, anchor = 0.5) {
 }
 
 function zoomRows(factor, anchor = 0.5) {
-  view.rows = zoomed(view.rows, factor, anchor, view.fewestRows, 1);
+  view.rows = view.rows.map((rows, run) => zoomed(rows, factor, anchor, view.fewestRows[run], 1));
   repaint();
 }
 
 // Zooms in until rows can be told apart, with the tile's in the middle, or the nearest that is drawn.
-function revealTile({ rows }, tile) {
+function revealTile({ rows, number }, tile) {
   const row = Math.max(0, firstAbove(rows.tile, tile) - 1);
-  const size = Math.min(view.rows[1] - view.rows[0], ROWS_AROUND_A_TILE / rows.tile.length);
-  view.rows = windowWithin((row + 0.5) / rows.tile.length - size / 2, size, 1);
+  const size = Math.min(view.rows[number][1] - view.rows[number][0], ROWS_AROUND_A_TILE / rows.tile.length);
+  view.rows[number] = windowWithin((row + 0.5) / rows.tile.length - size / 2, size, 1);
   repaint();
 }
 
@@ -59,7 +59,7 @@ function revealTile({ rows }, tile) {
 function pan(across, down) {
   const moved = ([first, last], share, total) => windowWithin(first + share * (last - first), last - first, total);
   view.time = moved(view.time, across, view.total);
-  view.rows = moved(view.rows, down, 1);
+  view.rows = view.rows.map((rows) => moved(rows, down, 1));
   repaint();
 }
 
@@ -86,6 +86,15 @@ function element(tag, className, ...children) {
   made.append(...children);
   return made;
 }
+
+function button(className, text, data) {
+  const made = element("button", className, text);
+  Object.assign(made.dataset, data);
+  return made;
+}
+
+const legendKey = (kind, text) => element("span", "key", element("i", kind), text);
+const badgeOf = (run) => (run.label ? [element("span", "badge", run.label), " "] : []);
 
 // A finger has no hover, so what a tap shows stays until the next touch.
 function hideTooltipOnLeaving(canvas) {

@@ -12,6 +12,7 @@ from playwright.sync_api import expect
 import tilewright as tw
 from tilewright.compiling.compiler import PlanTooBig
 from tilewright.report import maps, render_report, timeline
+from tilewright.report.area import area_of
 from tilewright.report.packing import pack
 from tilewright.runtime.timing import spans
 
@@ -60,7 +61,7 @@ def test_runs_on_different_clocks_are_compared_by_time(open_report, cli):
 
     page = open_report(a, b)
     expect(page.locator("h1")).to_contain_text(f"B is {gap:,} simulated ns slower")
-    expect(page.locator("#difference .total td").last).to_have_text(f"+{gap:,}")
+    expect(page.locator("#difference .total .main")).to_have_text(f"+{gap:,}")
     expect(page.locator("#range")).to_have_text(f"ns 0 to {4 * b.cycles:,}")
     lanes = page.locator(".lane").all()
     assert [pixel(lane, point(lane, 0.75, 0.25))[3] > 0 for lane in lanes] == [False, True]
@@ -76,7 +77,7 @@ def test_zoom_and_pan(open_report, mesh):
     page.keyboard.up("Control")
     expect(shown).not_to_have_text(whole)
     page.mouse.down()
-    page.mouse.move(1190, 400)
+    page.mouse.move(1270, 400)
     page.mouse.up()
     expect(shown).to_contain_text("cycles 0 to")
     expect(page.locator("#tile-number")).to_have_value("")
@@ -139,7 +140,7 @@ def test_merged_passes_are_one_block(open_report, monkeypatch):
 def test_a_large_machine_is_summarised_and_keeps_the_critical_path(open_report, pair, monkeypatch):
     monkeypatch.setattr(timeline, "MAX_ROWS", 64)
     monkeypatch.setattr(maps, "MAX_CELLS_A_SIDE", 10)
-    shown = timeline.shown_tiles(pair[0])
+    shown = timeline.shown_tiles(pair[0], area_of(pair[0]))
     assert len(shown) <= 64 and set(pair[0].path["tile"]) <= set(shown)
     page = open_report(pair[0])
     expect(page.locator(".sampled")).to_contain_text(f"{len(shown)} of the 1,472 tiles, with all of those")
@@ -155,7 +156,7 @@ def test_names_and_source_stay_text(open_report):
     page = open_report(dataclasses.replace(plain, manifest=manifest), plain)
     lane = page.locator(".lane").first
     lane.click(position=point(lane, 0.5, -0.05))
-    for selector in ("#tooltip", "#tile-spans", ".source", "#difference", "#steps", "header"):
+    for selector in ("#tooltip", "#tile-spans", ".source", "#difference", "#steps", "#runs", "#step"):
         expect(page.locator(selector)).to_contain_text(MARKUP)
     assert page.locator("img").count() == 0 and page.locator("script").count() == 2
 

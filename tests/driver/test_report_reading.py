@@ -5,7 +5,7 @@ import re
 import numpy as np
 import pytest
 from axe_playwright_python.sync_playwright import Axe
-from pages import drawn, pixel, point, profile_of, shade
+from pages import PHONE, drawn, numbers, pixel, point, profile_of, shade
 from playwright.sync_api import expect
 
 import tilewright as tw
@@ -28,7 +28,6 @@ output h
 """
 PARTS = "def activated(x) {\n    return gelu(x) # <b>\n}\n"
 PRODUCT = "input a: f32[50, 50]\ninput b: f32[50, 50]\nc = a @ b\noutput c\n"
-PHONE = {"viewport": {"width": 390, "height": 800}, "has_touch": True, "is_mobile": True}
 
 
 def layers(machine, **options):
@@ -50,50 +49,36 @@ def mesh():
     return profile_of(tw.parse(PRODUCT), tw.load_machine("wse2", "4x4"), 0, pins={"c.grid": "3x2x2"})
 
 
-def numbers(cells):
-    return [int(text.replace(",", "")) for text in cells.all_inner_texts()]
-
-
 def test_a_loop_its_lines_and_its_steps_add_up(open_report, looped):
     page, spent = open_report(looped), looped.query("path", by="step")
     inside = sum(
         c for step, c in zip(spent["step"], spent["cycles"], strict=True) if looped.manifest.steps[step].passes == 3
     )
-    expect(page.locator("[data-line='7'] .loop")).to_have_text(
+    expect(page.locator("[data-lines='7'] .loop")).to_have_text(
         re.compile(f"{inside:,} cycles .* 3 \u00d7\\s+{round(inside / 3):,} a pass")
     )
-    expect(page.locator("[data-line='9']")).to_contain_text("in line 8")
+    expect(page.locator("[data-lines='9']")).to_contain_text("in line 8")
     assert sum(numbers(page.locator(".source .cost"))) == looped.cycles
     cycles = page.locator("#steps .cycles")
     assert sum(costs := numbers(cycles)) == looped.cycles and costs == sorted(costs, reverse=True)
     expect(page.locator("#steps tr", has_text="gemm")).to_contain_text(re.compile(r"8: up = h @ w\[i\].*\d%", re.S))
-    page.locator("#steps").get_by_role("button", name="Cycles").click()
+    page.locator("#steps").get_by_role("button", name="Time").click()
     assert numbers(cycles) == sorted(costs) != costs
     page.locator("#steps").get_by_role("button", name="Line").click()
-    lines = [int(text.split(":")[0]) for text in page.locator("#steps .what").all_inner_texts()]
+    lines = [int(text.split(":")[0]) for text in page.locator("#steps .where").all_inner_texts()]
     assert lines == sorted(lines) and lines[-1] == 11
 
-    expect(page.locator("header .card p").first).to_contain_text("T=32 call_cycles=7")
+    expect(page.locator("#runs .card p").first).to_contain_text("T=32 call_cycles=7")
     expect(page.locator(".import pre")).to_have_text(PARTS)
     expect(page.locator(".state tr").last).to_have_text("seenSRAM4,096")
     assert sum(numbers(page.locator(".buffers tr:not(.total) td.number"))) == looped.tile_bytes.max()
 
 
-def test_a_decision_has_its_rival_its_axes_and_a_pin_to_copy(open_report, looped):
-    page = open_report(looped, permissions=["clipboard-read", "clipboard-write"])
-    options = next(each for each in looped.manifest.decisions if each.key == "up.grid").options
-    rival = min((each for each in options if each.value != "4x2x1"), key=lambda each: each.estimate)
-    decision = page.locator("#decisions details", has_text="up.grid")
-    expect(decision.locator("summary")).to_contain_text("4x2x1 (rows 4 \u00d7 columns 2)")
-    expect(decision.locator(".rival")).to_contain_text(f"Best rival: {rival.value} ")
-    decision.locator("summary").click()
-    decision.get_by_role("button", name=f"Copy --pin up.grid={rival.value}", exact=True).click()
-    assert page.evaluate("navigator.clipboard.readText()") == f"--pin up.grid={rival.value}"
-
-
 def test_extremes_are_named_and_waiting_is_drawn_as_waiting(open_report, mesh):
     page, spans, link = open_report(mesh), mesh.spans, mesh.query("links")
     working = np.bincount(spans["tile"], (spans["cycles"] - spans["stalled"]) * (spans["kind"] <= TRANSFER), 16)
+    assert not working[12:].any()
+    working = working[:12]
     page.get_by_role("button", name="Idlest tile").click()
     expect(page.locator("#tile-number")).to_have_value(str(working.argmin()))
     expect(page.locator(".reading").first).to_contain_text(f"idle or waiting: {mesh.cycles - int(working.min()):,} ")
@@ -140,14 +125,17 @@ def test_every_tile_over_capacity_is_marked(open_report):
 
 def test_two_machines_are_compared_briefly_and_keep_the_selection(open_report, looped, streamed):
     page, summary = open_report(looped, streamed), summarise(streamed)
-    expect(page.locator("header .figure")).to_have_text([f"{p.seconds * 1e6:,.1f}" for p in (looped, streamed)])
+    expect(page.locator("#runs .figure")).to_have_text([f"{p.seconds * 1e9:,.0f}" for p in (looped, streamed)])
     first = page.locator("#contrasts > .scroll tr")
     expect(first.filter(has_text="clock")).to_contain_text(re.compile(r"1,500\s+1,000"))
     assert first.count() < 25 < page.locator("#contrasts details tr").count()
+    page.get_by_text("Banks of DRAM").click()
     assert numbers(page.locator(".banks td:nth-child(2)")) == [bank["read"] for bank in summary["banks"]]
-    expect(page.locator("#limits tr", has_text="DRAM")).to_contain_text(f"{summary['roofline']['demand']['dram']:,}")
+    expect(page.locator("#limits .bounds tr", has_text="DRAM")).to_contain_text(
+        f"{summary['roofline']['demand']['dram']:,}"
+    )
 
-    page.click("[data-line='8']")
+    page.click("[data-lines='8 8']")
     lane = page.locator(".lane").first
     lane.click(position=point(lane, 0.99, 0.505))
     page.get_by_role("link", name="Memory").click()
@@ -211,9 +199,9 @@ def test_both_themes_pass_the_accessibility_check(open_report, mesh):
     lane = page.locator(".lane").first
     lane.click(position=point(lane, 0.1, 0.1))
     page.evaluate(
-        "document.querySelectorAll('.command, .import, #decisions details:first-child').forEach((d) => (d.open = true))"
+        "document.querySelectorAll('details:not(.decision), .decision:first-child').forEach((d) => (d.open = 1))"
     )
-    page.evaluate("document.querySelector('[data-line]').click()")
+    page.evaluate("['[data-lines]', '#steps [data-step]'].forEach((each) => document.querySelector(each).click())")
     drawn(page)
     light = pixel(lane, point(lane, 0.1, -0.03))
     assert Axe().run(page).response["violations"] == []

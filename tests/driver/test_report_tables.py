@@ -13,6 +13,7 @@ from onnx import helper, numpy_helper
 import tilewright as tw
 from tilewright.machine.loading import to_fields
 from tilewright.report import folding, render_report
+from tilewright.report.choices import choices
 from tilewright.report.command import MACHINE_FILE, command_for
 from tilewright.runtime.profile.manifest import LoopRecord
 from tilewright.runtime.profile.naming import Naming
@@ -63,8 +64,8 @@ def test_equal_layers_share_a_row(tmp_path):
     rows = folding.step_table(Naming(""), summarise(profile)["steps"])
     assert [(fold.place.text, fold.layers) for fold, work in rows if work.name == "gemm"] == [("layer.*.MatMul", 3)]
     assert sum(work.totals["cycles"] for _, work in rows) == profile.cycles
-    grids = [choice for choice in folding.choices(profile.manifest.decisions) if choice.name == "layer.*.MatMul.grid"]
-    assert grids[0].pin("1x1x1").count("--pin layer.") == 3
+    grids = [choice for choice in choices(profile.manifest.decisions) if choice.name == "layer.*.MatMul.grid"]
+    assert grids[0].pin.count("--pin layer.") == 3
     (tmp_path / "report.html").write_bytes(render_report([profile]))
     assert 'layer.*.MatMul <span class="tag">\u00d7 3' in (tmp_path / "report.html").read_text(encoding="utf-8")
 

@@ -1,0 +1,86 @@
+"""Two runs on one page: two versions of a model, two machines, and the two sides of `ab`."""
+
+import re
+
+import pytest
+from pages import TOWER, drawn, number, numbers, point, profile_of
+from playwright.sync_api import expect
+
+import tilewright as tw
+from tilewright.report.contrast import contrasts
+from tilewright.runtime.profile.diff import compare
+
+BEFORE = "input x: f16[64, 64]\nparam w: f16[64, 64]\nh = x @ w\ny = softmax(h)\noutput y\n"
+AFTER = BEFORE.replace("y = softmax(h)", "g = gelu(h)\ny = softmax(h)").replace("output y", "output y, g")
+
+
+@pytest.fixture(scope="module")
+def machines():
+    targets = (tw.load_machine(tiles=128), tw.load_machine("wormhole", "8x4"))
+    graph = tw.parse("input x: f16[1024, 128]\nparam w: f16[128, 128]\ny = gelu(x @ w)\noutput y")
+    return [profile_of(graph, target, 0) for target in targets]
+
+
+def test_an_inserted_line_has_its_own_cost(open_report):
+    before, after = (
+        profile_of(tw.parse(text), tw.load_machine(tiles=1), 0, pins={"fusion": "off"}) for text in (BEFORE, AFTER)
+    )
+    page, cost = open_report(before, after), after.cycles - before.cycles
+    added = page.locator(".source .added", has_text="gelu")
+    assert numbers(added.locator(".cost")) == [cost]
+    assert (
+        numbers(page.locator(".source tr", has_text="softmax").locator(".cost"))
+        == [before.query("steps", line=4)["cycles"].sum()] * 2
+    )
+    first = page.locator(".groups tr:has(.main)").first
+    expect(first.locator("td.what")).to_contain_text("4: g = gelu(h)")
+    assert number(first.locator(".main").inner_text()) == cost
+    page.locator(".source tr", has_text="softmax").click()
+    picked = page.evaluate("view.steps.map((steps) => [...steps])")
+    assert picked == [run.query("steps", value="y")["step"].tolist() for run in (before, after)]
+
+
+def test_two_machines_have_one_unit_and_a_scale_each(open_report, machines):
+    page, times = open_report(*machines), [round(run.seconds * 1e9) for run in machines]
+    assert [sum(numbers(card.locator(".cycles"))) for card in page.locator("#steps .card").all()] == times
+    assert [sum(numbers(card.locator("td.main"))) for card in page.locator(".lines").all()] == times
+    assert sum(numbers(page.locator(".source .cost"))) == sum(times)
+    busiest = [run.query(by="tile", kind="compute")["cycles"].max() * 1e9 / run.machine.clock_hz for run in machines]
+    expect(page.locator("[data-map=tiles] + .scale .most")).to_have_text([f"{time:,.0f} ns" for time in busiest])
+    page.locator("#steps [data-step]").first.click()
+    page.locator("#step .primary").click()
+    lane = page.locator(".lane").first
+    lane.hover(position=point(lane, 0.5, 0.02))
+    expect(page.locator("#tooltip")).to_contain_text(" ns")
+    for part in ("#findings", "#timeline", "#source", "#limits", "#programs", "#steps", "#maps", "#tooltip"):
+        assert not re.search(r"\d cycles", "".join(page.locator(part).all_text_contents())), part
+
+
+def test_going_to_a_tile_finds_it_on_both_lanes(open_report, machines):
+    page = open_report(*machines)
+    page.locator("#tile-number").fill("15")
+    page.keyboard.press("Enter")
+    page.wait_for_url(re.compile("tile=15"))
+    for _ in range(2):
+        for lane in page.locator(".lane").all():
+            lane.hover(position=point(lane, 0.01, 0.5))
+            expect(page.locator("#tooltip")).to_contain_text(re.compile(r"tile 15\b"))
+        page.reload()
+        drawn(page)
+
+
+def test_differences_are_ranked_by_size_with_equal_layers_as_one():
+    graph, machine = tw.parse(TOWER), tw.load_machine(tiles=4)
+    other = tw.load_machine(tiles=4, settings={"call_cycles": 7, "fabric.sync_cycles": 10})
+    diff = compare(*(profile_of(graph, m, 0, pins={"fusion": f}) for m, f in ((machine, "off"), (other, "force"))))
+    first, _ = contrasts(diff, diff["groups"])
+    assert [row.what for row in first if row.kind == "Machine"] == ["fabric.sync_cycles", "call_cycles"]
+    assert ("up*.fusion", 3) in [(row.what, row.layers) for row in first]
+
+
+def test_the_terminal_names_each_parameter_that_differs(cli, machines):
+    for run, name in zip(machines, "ab", strict=True):
+        run.save(f"{name}.twp")
+    lines = cli("profile", "diff", "a.twp", "b.twp", "--verbose").out.splitlines()
+    assert ["clock_hz", "1,500,000,000", "1,000,000,000"] in map(str.split, lines)
+    assert max(len(line) for line in lines if line.startswith(("credit", "laws."))) <= 100
