@@ -183,7 +183,7 @@ def page_requests(
     real = [axis for axis, length in enumerate(window.shape) if length > 1 or axis == len(window.shape) - 1]
     matrices = np.column_stack([np.ones((len(extents), 2), np.int64), extents[:, real]]) * extents.all(axis=1)[:, None]
     pages = matrices[:, :-2].prod(axis=1) * ceil_div(matrices[:, -2:], np.array(dram.page)).prod(axis=1)
-    if array.sharding and are_boxes and not scattered and times == 1:
+    if _has_paged_shards(dram, array) and are_boxes and not scattered and times == 1:
         return _pages_by_holder(dram, array, *box)
     return _in_turn(np.ceil(pages * times).astype(np.int64), places)
 
@@ -233,6 +233,12 @@ def _pages_by_bank(dram: Dram, array: Paged, top: Ints, height: Ints, left: Ints
     )
     pitch = 1 if array.banking == "skewed" else across % dram.banks
     return np.asarray((rows[:, :, None] * columns[:, None]).reshape(len(rows), -1) @ _bank_of(dram.banks, pitch))
+
+
+def _has_paged_shards(dram: Dram, array: Paged) -> bool:
+    """Whether no page is split between two of its holders."""
+    sides = zip(array.sharding[:2], dram.page, array.shape, strict=True) if array.sharding else None
+    return sides is not None and all(not own % side or own == whole for own, side, whole in sides)
 
 
 def _pages_by_holder(dram: Dram, array: Paged, top: Ints, height: Ints, left: Ints, width: Ints) -> Ints:

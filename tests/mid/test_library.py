@@ -172,6 +172,29 @@ def test_a_change_of_layout_is_a_program():
     assert names == ["relu", "reshard c", "rmsnorm", "unshard y"]
 
 
+@pytest.mark.parametrize("shape", [[128], [1, 128], [1, 64, 128], [2, 32, 128], [1, 2, 1, 128]])
+@pytest.mark.parametrize("norm", ["rmsnorm(x, g)", "layernorm(x, g, g)"])
+def test_a_sharded_norm_takes_the_last_axis_of_any_rank(shape, norm):
+    program = compiled(f"input x: bf16{shape}\nparam g: bf16[128]\ny = {norm}", "y.split=4")
+    assert tw.run(program, check=True).check.passed
+
+
+@pytest.mark.parametrize(
+    ("text", "pins"),
+    [
+        ("input x: bf16[1]\ny = softmax(x)", ""),
+        ("input x: bf16[96, 2]\nparam w: bf16[196, 2]\ny = update(w, x, at=[94])", "kernels=custom"),
+        ("input x: i32[31, 96]\nparam w: i32[95, 96]\ny = update(w, x, at=[39])", "memory=sram"),
+        ("input x: bf16[3, 1]\nparam w: bf16[3, 64]\ny = reshape(x, [1, 3]) @ w", "memory=sram y.method=multicast-2d"),
+    ],
+)
+def test_awkward_shapes_run_and_replay(text, pins):
+    program = compiled(text, pins, machine := tw.load_machine("wormhole", "2x2"))
+    assert tw.run(program, check=True).check.passed
+    again = tw.compile(program.graph, machine, recipe=program.recipe, effort=0)
+    assert again.built.fingerprint == program.built.fingerprint
+
+
 def test_a_plain_pin_yields_to_a_pin_of_one_value():
     recipe = compiled(MLP, "memory=sram-interleaved w.memory=dram phases=2 down.phases=1").recipe
     assert (recipe["w.memory"], recipe["v.memory"], recipe["act.memory"]) == ("dram", *["sram-interleaved"] * 2)

@@ -1,8 +1,10 @@
 """The long differential run: `make differential SEEDS="FIRST LAST"` prints each seed that goes wrong.
 
-Each seed gives two cases. The first is on `ipu21` or `wse2`, or for a quarter of the seeds on `wormhole`. A third of
+Each seed gives three cases. The first is on `ipu21` or `wse2`, or for a quarter of the seeds on `wormhole`. A third of
 those get less SRAM than their best plan wants, and some meshes few colours. The second is on `wormhole` or `blackhole`,
-with so little SRAM that tensors must go through DRAM. A fifth of the models end in a window op.
+with so little SRAM that tensors must go through DRAM. Both run as one resident program. The third runs as a program
+for each op, of stock, library or custom kernels; half of its models have tensors of several pages, and a third of them
+little SRAM. A fifth of the models end in a window op.
 """
 
 import random
@@ -11,11 +13,14 @@ import traceback
 from collections import Counter
 
 import numpy as np
-from random_graphs import random_case, random_model, randomly_pinned
+from cards import resident
+from random_graphs import LENGTHS, PAGED_LENGTHS, random_case, random_model, randomly_pinned
 
 import tilewright as tw
 from tilewright.compiling.compiler import PlanTooBig
 from tilewright.runtime.profile.summary import summarise
+
+ROOMS = (50_000, 100_000, 200_000)  # bytes of a tile's SRAM
 
 
 def with_room(rng, graph, machine, least, most):
@@ -24,11 +29,11 @@ def with_room(rng, graph, machine, least, most):
     settings = {"sram_bytes": machine.reserved_bytes + 4 + int(wanted * rng.uniform(least, most))}
     if machine.name == "wse2" and rng.random() < 0.5:
         settings["fabric.colours"] = rng.randint(4, 7)
-    return tw.load_machine(machine.name, machine.tiles, settings)
+    return resident(machine.name, machine.tiles, settings)
 
 
-def part_of(name, rng):
-    return tw.load_machine(name, f"{rng.randint(1, 4)}x{rng.randint(1, 3)}")
+def part_of(name, rng, load=resident):
+    return load(name, f"{rng.randint(1, 4)}x{rng.randint(1, 3)}")
 
 
 def any_case(seed):
@@ -36,20 +41,30 @@ def any_case(seed):
     graph = tw.parse(text)
     if seed % 4 == 1 and "f8" not in text:
         machine = part_of("wormhole", rng)
-    return rng, graph, with_room(rng, graph, machine, 0.5, 1) if seed % 3 == 0 else machine
+    return rng, graph, with_room(rng, graph, machine, 0.5, 1) if seed % 3 == 0 else machine, {}
 
 
 def small_sram_case(seed):
     rng = random.Random(seed)
     graph = tw.parse(random_model(rng, f8=False, windows=seed % 5 == 4))
-    return rng, graph, with_room(rng, graph, part_of(("wormhole", "blackhole")[seed % 2], rng), 0.4, 1)
+    return rng, graph, with_room(rng, graph, part_of(("wormhole", "blackhole")[seed % 2], rng), 0.4, 1), {}
+
+
+def library_case(seed):
+    rng, name = random.Random(seed), ("wormhole", "blackhole")[seed % 2]
+    graph = tw.parse(random_model(rng, f8=False, windows=seed % 5 == 4, lengths=rng.choice([LENGTHS, PAGED_LENGTHS])))
+    machine = tw.load_machine(name) if rng.random() < 0.2 else part_of(name, rng, tw.load_machine)
+    if seed % 3 == 0:
+        machine = tw.load_machine(name, machine.tiles, {"sram_bytes": machine.reserved_bytes + rng.choice(ROOMS)})
+    pins = {"kernels": rng.choice(["stock", "library", "library", "custom"])}
+    return rng, graph, machine, pins | rng.choice([{}, {}, {"memory": "sram"}, {"memory": "sram-interleaved"}])
 
 
 def try_case(case, seed):
     """Raises if anything is wrong, and otherwise says how the case ended."""
     try:
-        rng, graph, machine = case(seed)
-        program, _ = randomly_pinned(rng, graph, machine)
+        rng, graph, machine, pins = case(seed)
+        program, _ = randomly_pinned(rng, graph, machine, pins)
     except PlanTooBig:
         return "did not fit"
     result = tw.run(program, check=True)
@@ -65,7 +80,7 @@ def try_case(case, seed):
 if __name__ == "__main__":
     endings = Counter()
     for seed in range(int(sys.argv[1]), int(sys.argv[2]) + 1):
-        for case in (any_case, small_sram_case):
+        for case in (any_case, small_sram_case, library_case):
             try:
                 endings[case.__name__, try_case(case, seed)] += 1
             except Exception:

@@ -5,16 +5,18 @@ import random
 import tilewright as tw
 
 LENGTHS = (1, 1, 2, 3, 4, 5, 7, 8, 13, 16, 17, 24, 33, 40)
+PAGED_LENGTHS = (1, 2, 3, 4, 32, 33, 64, 70, 31, 96, 100, 128, 160, 256)  # around whole pages of 32 x 32
 UNARY = ("relu", "gelu", "silu", "sigmoid", "tanh", "erf", "sin", "cos", "softplus", "floor", "abs", "-")
 
 
 class Writer:
-    def __init__(self, rng, f8):
-        self.rng, self.f8 = rng, f8
+    def __init__(self, rng, f8, lengths=LENGTHS):
+        self.rng, self.f8, self.lengths = rng, f8, lengths
+        self.most_elements = 20_000 if lengths == LENGTHS else 100_000
         self.declarations, self.lines, self.types = [], [], {}
 
     def shape(self, rank):
-        return [self.rng.choice(LENGTHS[: 8 if rank > 2 else None]) for _ in range(rank)]
+        return [self.rng.choice(self.lengths[: 8 if rank > 2 else None]) for _ in range(rank)]
 
     def declare(self, dtype, shape, role=None):
         name = f"d{len(self.declarations)}"
@@ -41,13 +43,14 @@ class Writer:
             graph = tw.parse(self.text(names, lines))
         except tw.Error:
             return
-        if all(value.type.elements < 20_000 for value in graph.outputs.values()):
+        if all(value.type.elements < self.most_elements for value in graph.outputs.values()):
             self.lines += lines
             self.types |= {name: (str(value.dtype), list(value.shape)) for name, value in graph.outputs.items()}
 
     def grow(self):
         x = self.rng.choice(list(self.types)[-2:] if self.rng.random() < 0.8 else list(self.types))
         kinds = [self.elementwise] * 4 + [self.rearrangement] * 3 + [self.product] * 3 + [self.reduction] * 2
+        kinds += [self.layer] * 8 * (self.lengths == PAGED_LENGTHS)
         self.rng.choice([*kinds, self.selection, self.loop, self.irregular, self.irregular, self.factorization])(
             x, *self.types[x]
         )
@@ -99,7 +102,7 @@ class Writer:
             self.add(f"{x}[{', '.join(cuts)}]")
         elif kind == 3 and rank:
             axis = rng.randrange(rank)
-            other = self.declare(dtype, [*shape[:axis], rng.choice(LENGTHS), *shape[axis + 1 :]])
+            other = self.declare(dtype, [*shape[:axis], rng.choice(self.lengths), *shape[axis + 1 :]])
             self.add(f"concat([{', '.join(rng.sample([x, other, x], rng.choice([2, 3])))}], axis={axis})")
         else:
             self.add(f"broadcast({x}, {[rng.choice([1, 3]), *(n if n > 1 else 2 for n in shape)]})")
@@ -122,6 +125,29 @@ class Writer:
             self.add(f"{self.declare(dtype, [*batch, *self.shape(1), shape[-2]])} @ {x}")
         else:
             self.add(f"{x} @ transpose({x}, axes={[*range(len(shape) - 2), -1, -2]})")
+
+    def layer(self, x, dtype, shape):
+        """What a card's library has programs for."""
+        rng, (*rows, width) = self.rng, shape or [1]
+        row, [columns], packed = self.declare(dtype, [width], "param"), self.shape(1), rng.choice(["bfp8", "bfp4"])
+        kind = rng.randrange(7)
+        if kind == 0:
+            weights, bias = self.declare(rng.choice([dtype, packed]), [width, columns], "param"), [columns]
+            self.add(f"{rng.choice(['relu', 'silu', ''])}({x} @ {weights} + {self.declare(dtype, bias)})")
+        elif kind == 1:
+            self.add(rng.choice([f"rmsnorm({x}, {row})", f'gelu({x}, approximate="table")', f"softmax({x})"]))
+        elif kind == 2:
+            self.add(f"rotary({x}, {row}, {self.declare(dtype, shape[-2:])})")
+        elif kind == 3:
+            self.add(f"cast(cast({x} * 2, {packed}), {dtype})")
+        elif kind == 4 and rows:
+            self.add(f"transpose(reshape({x}, [-1, {rng.choice([2, 4])}, {rng.choice([16, 32])}]), axes=[1, 0, 2])")
+        elif kind == 5 and rows:
+            whole = self.declare(dtype, [*rows[:-1], rows[-1] + columns, width])
+            self.add(f"update({whole}, {x}, at={[0] * len(rows[1:]) + [rng.randint(0, columns)]})")
+        elif rows:
+            keys = rng.choice([x, self.declare(dtype, [*rows[:-1], columns, width])])
+            self.add(f"attention({x}, {keys}, {keys}, causal={rng.choice(['true', 'false'])})")
 
     def reduction(self, x, dtype, shape):
         rng = self.rng
@@ -216,8 +242,8 @@ class Writer:
         self.add(f"{{}} = {x}\nrepeat i in {count} {{\n{body}}}")
 
 
-def random_model(rng, f8=True, nodes=6, windows=False):
-    writer = Writer(rng, f8)
+def random_model(rng, f8=True, nodes=6, windows=False, lengths=LENGTHS):
+    writer = Writer(rng, f8, lengths)
     dtype, shape = (
         rng.choice(["f16", "f16", "bf16", "bf16", "f32", "f32", "i32"]),
         writer.shape(rng.choice([1, 2, 2, 2, 3])),
@@ -241,9 +267,10 @@ def random_machine(rng):
     return tw.load_machine("wse2", tiles=f"{rng.randint(1, 5)}x{rng.randint(1, 4)}")
 
 
-def randomly_pinned(rng, graph, machine):
+def randomly_pinned(rng, graph, machine, given=None):
     """A program with some options taken that the search did not want, and the pins that force them."""
-    program, pins = tw.compile(graph, machine, effort=0), {}
+    pins = dict(given or {})
+    program = tw.compile(graph, machine, pins, effort=0)
     for _ in range(rng.randrange(5)):
         if open_decisions := [d for d in program.decisions if len(d.options) > 1 and d.key not in pins]:
             decision = rng.choice(open_decisions)

@@ -111,11 +111,13 @@ class Program(Draft):
         return f"{self.site.storage_name(base)}.storage"
 
     def _choose_shards(self, key: str, value: Value, wanted: Layout | None) -> Layout:
-        shape = as_matrix(value.shape)
-        if wanted and wanted.partition.shape == shape and key not in self.chooser.constraints:
+        """Unasked, this is no decision: in a recipe it would have the value loaded sooner, and change the plan."""
+        shape, is_asked = as_matrix(value.shape), key in self.chooser.constraints
+        if wanted and wanted.partition.shape == shape and not is_asked:
             return wanted
-        usual = grids.spell(shard_grids(self.machine, shape)[0])
-        grid = self.chooser.decide(key, [usual], fault=lambda text: shard_fault(self.machine, shape, text))
+        grid = grids.spell(shard_grids(self.machine, shape)[0])
+        if is_asked:
+            grid = self.chooser.decide(key, [grid], fault=lambda text: shard_fault(self.machine, shape, text))
         return shards(self.machine, shape, grids.read(grid))
 
     def bring(

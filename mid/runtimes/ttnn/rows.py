@@ -40,7 +40,8 @@ STRIPS = "1"
 
 
 def suits(node: Node) -> bool:
-    return bool(node.record.moments) and node.index_map.whole[0] == len(node.result.shape) - 1
+    shape = node.result.shape
+    return bool(node.record.moments) and node.index_map.whole[0] == len(shape) - 1 and shape[-1] > 1
 
 
 def run(program: Program, chain: Sequence[Node]) -> Fusion:
@@ -54,7 +55,8 @@ def run(program: Program, chain: Sequence[Node]) -> Fusion:
         fusion.bring_operands(program, 0)
         program.launch(node.op, fusion.nodes, copies.AT_ONCE)
         program.streaming = lambda call: Streaming(2 if call.kernel.stages[0].routine.endswith("moments") else 1)
-        fusion.finish(program, open_split(program, node, 1, layout.partition.parts[1:], layout, space), unshards=True)
+        started = open_split(program, node, len(shape) - 1, layout.partition.parts[1:], layout, space)
+        fusion.finish(program, started, unshards=True)
         return fusion
     frame = squeezed(shape)
     program.bring(x, (Reshape(frame),), node, 1, interleaved=True)
