@@ -4,6 +4,7 @@ import difflib
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from pathlib import PurePath
 
 LONGEST_EXCERPT = 200
 MOST_LISTED, NEAREST = 10, 4
@@ -34,6 +35,12 @@ class Span:
     def model_line(self) -> int:
         """The line of the model's own file that stands for this place."""
         return (self.caller or self).line
+
+    @property
+    def cited(self) -> str:
+        """Its file and line, with the text of that but for any comment."""
+        text = self.source.text.split("\n", self.line)[self.line - 1].partition("#")[0]
+        return f"{PurePath(self.source.name).name}:{self.line}: {' '.join(text.split())}"
 
     def __str__(self) -> str:
         return f"{self.source.name}:{self.line}:{self.column}"

@@ -12,10 +12,23 @@ if TYPE_CHECKING:
     from tilewright.machine.loading import load_machine
     from tilewright.runtime.profile.profile import load_profile
     from tilewright.studies.ab import ab
+    from tilewright.studies.whatif import whatif
 
-__all__ = ["Error", "Session", "ab", "compile", "evaluate", "load", "load_machine", "load_profile", "parse", "run"]
+__all__ = [
+    "Error",
+    "Session",
+    "ab",
+    "compile",
+    "evaluate",
+    "load",
+    "load_machine",
+    "load_profile",
+    "parse",
+    "run",
+    "whatif",
+]
 
-_HOMES = ("base.errors", "machine.loading", "runtime.profile.profile", "api", "studies.ab")
+_HOMES = ("base.errors", "machine.loading", "runtime.profile.profile", "api", "studies.ab", "studies.whatif")
 
 
 def __getattr__(name: str) -> object:

@@ -62,11 +62,11 @@ def load(
                 message = f"state applies to ONNX models, and {path} is not one"
                 raise Error(message, help="declare it in the model, as in `state cache: f16[S, E]`")
             return _parsed(read_model(path), path, None, dims, types)
-    if types:
-        raise Error("an ONNX model names no types", help="--float16 narrows its products")
     from tilewright.frontend.onnx.importer import import_onnx
 
-    return replace(import_onnx(path, dims, float16, state), reread=partial(load, path, float16=float16, state=state))
+    return replace(
+        import_onnx(path, dims, float16, state, types), reread=partial(load, path, float16=float16, state=state)
+    )
 
 
 def _parsed(
@@ -224,9 +224,14 @@ def _seed(seed: int | None) -> int | None:
     return int(seed)
 
 
+def bound(graph: Graph, data: Mapping[str, Any] | None, seed: int | None) -> Bound:
+    """For another run with data of which `run` has already warned."""
+    return bind(graph, data, _seed(seed))
+
+
 def _bind(graph: Graph, data: Mapping[str, Any] | None, seed: int | None, depth: int = 1, inputs: bool = True) -> Bound:
     """A caller sees no notices unless it asks, so those that point to a mistake are warnings too."""
-    bound = bind(graph, data, seed, inputs=inputs)
-    for suspicion in bound.suspicions:
+    values = bind(graph, data, seed, inputs=inputs)
+    for suspicion in values.suspicions:
         warnings.warn(suspicion, stacklevel=2 + depth)
-    return bound
+    return values

@@ -257,4 +257,8 @@ def _label(number: int, written: tuple[mid.Step, int], estimate: int) -> Label:
     step, passes = written
     values = tuple(node.result.name for node in step.nodes if node.results)
     lines = tuple(sorted({node.span.model_line for node in step.nodes if node.span}))
-    return Label(number, step.kind, step_name(step), values, lines, estimate, passes)
+    span = step.nodes[0].span if step.nodes else None
+    products = tuple(node.result.name for node in step.nodes if node.family == "product")
+    is_merged = len({node.operands[0] for node in step.nodes if node.family == "product"}) == 1 < len(products)
+    within = span.cited if span and span.caller else ""
+    return Label(number, step.kind, step_name(step), values, lines, estimate, passes, within, products * is_merged)

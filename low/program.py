@@ -96,6 +96,8 @@ class Label(NamedTuple):
     lines: tuple[int, ...]
     estimate: int
     passes: int
+    within: str = ""  # the line of an imported def
+    merged: tuple[str, ...] = ()  # the products that run as one
 
 
 class Form(NamedTuple):

@@ -21,10 +21,14 @@ def against_f32(
     if graph.original and not _has_narrow_types(graph.original.graph):
         return as_written
     try:
-        expected = evaluate(graph, data, partial(apply, store=_in_f32))
+        expected = outputs_in_f32(graph, data)
     except Error:  # an index that is computed from floats may be in range only once they are rounded
         return {}
     return {name: agreement(array, expected[name]) for name, array in found.items()}
+
+
+def outputs_in_f32(graph: Graph, data: Mapping[str, Array]) -> Mapping[str, Array]:
+    return evaluate(graph, data, partial(apply, store=_in_f32))
 
 
 def _has_narrow_types(graph: Graph) -> bool:

@@ -11,6 +11,7 @@ from tilewright.cli.sheet import Cell, Sheet
 from tilewright.runtime.profile import cards
 from tilewright.runtime.profile.diff import Balance
 from tilewright.runtime.profile.naming import (
+    LAUNCHES,
     Fold,
     Naming,
     Row,
@@ -23,6 +24,7 @@ from tilewright.runtime.profile.naming import (
     pattern,
     short_key,
 )
+from tilewright.runtime.profile.summary import with_launches_apart
 
 CAUSES = {"kernel": "computing", "imbalance": "uneven shards", "move": "moving data", "waiting": "waiting"}
 BOUNDS = {"compute": "compute", "links": "links", "dram": "DRAM"}
@@ -65,8 +67,8 @@ def costliest(sheet: Sheet, folds: Sequence[Fold], field: str, with_bounds: bool
         return f"{cycles:,}", f"{cycles / total:.1%}"
 
     def bound(fold: Fold) -> str:
-        by_bound = grouped(fold.rows, lambda step: step["bound"])
-        return BOUNDS[max(by_bound, key=lambda name: sum(step[field] for step in by_bound[name]))]
+        by_bound = _by_bound(fold.rows, field)
+        return "" if fold.place.text == LAUNCHES else BOUNDS[max(by_bound, key=by_bound.__getitem__)]
 
     rows: list[tuple[Cell, ...]] = [
         (partial(cards.label, fold), partial(_some, actions(fold.rows, field)), *figures(fold.total(field)))
@@ -148,7 +150,9 @@ def run(sheet: Sheet, summary: Row, naming: Naming) -> None:
         return
     roof, host = summary["roofline"], sum(summary["host_cycles"][part] for part in ("inputs", "outputs"))
     sheet.say(f"{title(summary)}: {cards.timed(cycles, summary['clock_hz'])}", "bold")
-    fact(sheet, "time", shares(summary["critical_path"], CAUSES))
+    steps = with_launches_apart(summary)
+    places, launching = [step for step in steps if step["kind"] != "launch"], {LAUNCHES: summary["launch_cycles"]}
+    fact(sheet, "time", shares({cause: sum(step[cause] for step in places) for cause in CAUSES} | launching, CAUSES))
     if launches := sum(program["passes"] for program in summary["programs"]):
         fact(
             sheet,
@@ -162,7 +166,7 @@ def run(sheet: Sheet, summary: Row, naming: Naming) -> None:
         busiest = max(banks, key=lambda bank: bank["load"])
         load = f"at least {roof['demand']['dram']:,} cycles; bank {busiest['bank']} is {busiest['load']:.0%} busy"
         fact(sheet, "DRAM", f"{roof['dram_bytes']:,} bytes, {load}" if roof["dram_bytes"] else "not used")
-        fact(sheet, "bound", shares(summary["bound_by"], BOUNDS))
+        fact(sheet, "bound", shares(_by_bound(places) | launching, BOUNDS))
     fact(sheet, "host", f"copying inputs and outputs takes another {duration(host / summary['clock_hz'])}")
     fact(sheet, "trust", f"the prices behind these cycles are {shares(summary['basis'])}")
     for routing in summary["experts"][:1]:
@@ -171,7 +175,11 @@ def run(sheet: Sheet, summary: Row, naming: Naming) -> None:
         indices, useful, wasted = (sum(m[f] for m in matrices) for f in ("index_bytes", "useful_flops", "wasted_flops"))
         waste = f"{wasted / (useful + wasted or 1):.1%} of the arithmetic is on padding"
         fact(sheet, "sparse", f"{indices:,} bytes of indices; {waste}")
-    costliest(sheet, naming.fold_steps(summary["steps"]), "cycles", with_bounds=bool(banks))
+    costliest(sheet, naming.fold_steps(steps), "cycles", with_bounds=bool(banks))
+
+
+def _by_bound(steps: Sequence[Row], field: str = "cycles") -> dict[str, int]:
+    return {bound: sum(step[field] for step in steps if step["bound"] == bound) for bound in BOUNDS}
 
 
 def difference(sheet: Sheet, diff: Row, times: Balance) -> None:
@@ -186,9 +194,11 @@ def difference(sheet: Sheet, diff: Row, times: Balance) -> None:
         sheet.say(title(a), lead="  ")
     for side, other in ("ab", "ba"):
         own, others = (diff[each]["settings"]["pins"].items() for each in (side, other))
-        changes = diff["dims"] + (diff["machine"] if a["machine"] == b["machine"] else [])
+        changes = diff["dims"] + diff["types"] + (diff["machine"] if a["machine"] == b["machine"] else [])
         marks = [title(diff[side])] * (title(a) != title(b)) + [f"{k}={v}" for k, v in own if (k, v) not in others]
-        marks += [f"{row['key']}={_setting(row[side])}" for row in changes if row["key"] != "tiles"]
+        marks += [
+            f"{row['key']}={_setting(row[side])}" for row in changes if row["key"] != "tiles" and row[side] is not None
+        ]
         time = cards.timed(diff[side]["cycles"], diff[side]["clock_hz"])
         sheet.say(time + f": {listing(marks, 4)}" * bool(marks), lead=f"  {side.upper()}  ")
     if times.unit != "cycles":
@@ -201,19 +211,22 @@ def _setting(value: Any) -> str:
     return f"{value:g}" if isinstance(value, float) else str(value)
 
 
-def causes(sheet: Sheet, diff: Row, times: Balance, naming: Naming) -> None:
-    folds = sorted(naming.fold_groups(times.groups), key=lambda fold: -abs(fold.total("delta")))
+def causes(sheet: Sheet, diff: Row, times: Balance, namings: Sequence[Naming]) -> None:
+    folds = namings[0].fold_groups(times.groups, None if diff["same_source"] else namings[1])
+    folds.sort(key=lambda fold: -abs(fold.total("delta")))
     shown = [fold for fold in folds if fold.total("delta")][: sheet.room]
 
     def figures(some: Sequence[Fold]) -> tuple[str, ...]:
-        a, b = (sum(step["cycles"] for fold in some for step in _steps(fold, side)) for side in "ab")
+        a, b = (sum(fold.total(f"cycles_{side}") for fold in some) for side in "ab")
         return f"{a:,}", f"{b:,}", f"{b - a:+,}"
 
     rows: list[tuple[Cell, ...]] = [(partial(cards.label, fold), *figures([fold]), _change(fold)) for fold in shown]
     if shown:
         rest = [("the rest", *figures(folds[len(shown) :]), "")] * (len(folds) > len(shown))
         sheet.table((f"where, in {times.unit}", "A", "B", "B - A", "what changes"), rows + rest, "<>>><")
-    if parts := [f"{CAUSES[cause]} {cycles:+,}" for cause, cycles in times.by_cause.items() if cycles]:
+    launching = times.launches
+    totals = {CAUSES[cause]: cycles - launching * (cause == "move") for cause, cycles in times.by_cause.items()}
+    if parts := [f"{name} {cycles:+,}" for name, cycles in (totals | {LAUNCHES: launching}).items() if cycles]:
         sheet.say(f"In all: {', '.join(parts)}.")
     if diff["delta_dram_bytes"]:
         a, b = (diff[side]["roofline"]["dram_bytes"] for side in "ab")
@@ -227,6 +240,8 @@ def _steps(fold: Fold, side: str) -> list[Row]:
 
 
 def _change(fold: Fold) -> str:
+    if fold.rows[0]["is_launch"]:
+        return "{:,} -> {:,} programs".format(*(sum(step["passes"] for step in _steps(fold, side)) for side in "ab"))
     a, b = (dict.fromkeys(action(step["name"]) for step in _steps(fold, side)) for side in "ab")
     gone, new = ([name for name in own if name not in other] for own, other in ((a, b), (b, a)))
     fused_a, fused_b = ([name for name in names if "+" in name] for names in (gone, new))

@@ -1,8 +1,6 @@
-"""The commands that take a model: compile, run and ab."""
+"""The commands that plan one model: compile and run."""
 
 from collections.abc import Mapping
-from contextlib import suppress
-from dataclasses import replace
 from enum import StrEnum
 from functools import partial
 from pathlib import Path
@@ -12,7 +10,7 @@ import msgspec
 import typer
 
 from tilewright.base.decisions import timed_rivals
-from tilewright.base.errors import Error, listing
+from tilewright.base.errors import Error
 from tilewright.cli import briefs, options, verdict, views
 from tilewright.cli.groups import with_groups
 from tilewright.cli.listing import tile_listing
@@ -22,20 +20,13 @@ from tilewright.cli.terminal import heading, print_file, print_json, progress_ba
 from tilewright.compiling.advice import weights_in_sram
 from tilewright.compiling.compiler import Program, compile_graph
 from tilewright.compiling.recipes import RECIPE, write_recipe
-from tilewright.frontend.data.binding import Bound
 from tilewright.frontend.data.numpy_files import OUTPUTS, write_outputs
-from tilewright.frontend.graph.ir import Graph
 from tilewright.frontend.language.printer import print_graph
 from tilewright.low.printer import print_program
 from tilewright.mid.printer import print_plan
 from tilewright.running.result import Result
-from tilewright.runtime.profile.diff import balance, compare
-from tilewright.runtime.profile.naming import Naming
 from tilewright.runtime.profile.summary import summarise
 from tilewright.runtime.profile.twp import PROFILE
-from tilewright.studies.ab import Pair, compile_sides, identical, run_pair
-from tilewright.studies.interval import as_fields
-from tilewright.studies.sides import read_sides
 
 
 class Level(StrEnum):
@@ -149,110 +140,9 @@ def run_command(
         print_json(summary)
     else:
         show_run(summary, program.naming, verbose, decisions=False)
-    _exit_on_failure(result)
+    exit_on_failure(result)
 
 
-@with_groups
-def ab_command(
-    *,
-    a: Annotated[
-        list[str] | None,
-        typer.Option("--a", metavar="KEY=VALUE", help="For A alone: a pin, a dimension, a machine parameter or tiles."),
-    ] = None,
-    b: Annotated[list[str] | None, typer.Option("--b", metavar="KEY=VALUE", help="The same for B.")] = None,
-    output: Annotated[
-        Path | None,
-        typer.Option(
-            "-o", "--output", metavar="NAME", help="Save NAME-a.twp and NAME-b.twp. [default: artifacts/MODEL]"
-        ),
-    ] = None,
-    given: options.Running,
-    as_json: options.Json = False,
-    verbose: options.Verbose = False,
-) -> None:
-    """Simulate two schedules, shapes or settings of a machine: by default fusion=off and fusion=force."""
-    changes = options.pairs("--a", a), options.pairs("--b", b)
-    job = _common_job(given, *changes)
-    saving, endings = given.saving(job.graph.imports), ("-a.twp", "-b.twp")
-    if output:
-        profiles = saving.named_together(PROFILE, str(output).removesuffix(".twp"), *endings)
-    else:
-        profiles = saving.default(PROFILE, options.ARTIFACTS / given.model.stem, *endings)
-    sides = read_sides(job.graph, job.machine, *changes)
-    prepared: dict[Graph, tuple[options.Job, Bound | None]] = {}
-    for graph, machine, _ in sides:
-        if graph not in prepared:
-            prepared[graph] = given.with_data(options.Job(graph, machine, job.constraints), given.timing_only)
-    with given.saving_misfits(job.graph), progress_bar() as progress:
-        pair = compile_sides(sides, lambda side: prepared[side.graph][0].constraints, given.effort, progress)
-        contest = run_pair(pair, lambda program: given.run(program, prepared[program.order.graph][1], progress))
-    diff, results = compare(contest.a.profile, contest.b.profile), (contest.a, contest.b)
-    for side, path in zip("ab", profiles.save(*(result.profile.write for result in results)), strict=True):
-        diff[side]["profile"] = str(path)
-    is_comparable = not given.timing_only and not diff["dims"]
-    diff |= {"outputs_identical": identical(*results) if is_comparable else None, "auto": _auto(pair)}
-    diff |= as_fields(contest.judgement)
-    diff |= {"delta_interval": contest.delta_interval, "seconds_interval": contest.seconds_interval}
-    if as_json:
-        print_json(diff)
-    else:
-        _show_ab(diff, pair.a.naming, verbose)
-    _exit_on_failure(*results)
-
-
-def _common_job(given: options.Running, a: Mapping[str, str], b: Mapping[str, str]) -> options.Job:
-    """An ONNX model has no defaults for its dimensions, so it may load only with those that both sides give."""
-    try:
-        return given.job()
-    except Error:
-        names = {key.removeprefix("dim."): key for key in a if key in b and key != "tiles"}
-        if dims := [f"{name}={a[key]}" for name, key in names.items() if "." not in name and a[key].isdigit()]:
-            with suppress(Error):
-                return replace(given, dims=[*(given.dims or ()), *dims]).job()
-        raise
-
-
-def _auto(pair: Pair) -> dict[str, Any] | None:
-    """What the search chooses where the sides differ."""
-    if pair.auto is None:
-        return None
-    a, b, auto = pair.a.recipe, pair.b.recipe, pair.auto.recipe
-    choices = {key: value for key, value in auto.items() if a.get(key) != b.get(key)}
-    same = [side for side, recipe in (("a", a), ("b", b)) if choices.items() <= recipe.items()]
-    cycles = pair.auto.built.expected_timing.cycles
-    return {"choices": choices, "same_as": same[0] if same else None, "estimate": pair.auto.estimate, "cycles": cycles}
-
-
-def _show_ab(diff: dict[str, Any], naming: Naming, verbose: bool) -> None:
-    times = balance(diff)
-
-    def compose(sheet: Sheet) -> None:
-        briefs.difference(sheet, diff, times)
-        verdict.interval(sheet, diff)
-        briefs.causes(sheet, diff, times, naming)
-        verdict.checks(sheet, {"A": diff["a"], "B": diff["b"]})
-        if diff["outputs_identical"] is not None:
-            sheet.say("The outputs are identical, bit for bit." if diff["outputs_identical"] else "The outputs differ.")
-        sheet.say(_planners_choice(diff, verbose))
-        sheet.suggest("to see both on one page", "profile", "report", *(Path(diff[side]["profile"]) for side in "ab"))
-
-    show(compose, verbose)
-    if verbose:
-        views.show_diff(diff)
-
-
-def _planners_choice(diff: Mapping[str, Any], verbose: bool) -> str:
-    if diff["machine"] or diff["dims"]:
-        return "Each side was planned by itself, for its own machine and shape."
-    if (auto := diff["auto"]) is None:
-        return "A was planned under its pins, and B holds A's other decisions."
-    if not (choices := [f"{key}={value}" for key, value in auto["choices"].items()]):
-        return "The two schedules have the same decisions."
-    like = f"as {auto['same_as'].upper()} does" if auto["same_as"] else "as neither does"
-    shown = f": {listing(choices, len(choices))}" * verbose
-    return f"Left to itself, the planner chooses {like} ({auto['cycles']:,} cycles, timing-only){shown}."
-
-
-def _exit_on_failure(*results: Result) -> None:
+def exit_on_failure(*results: Result) -> None:
     if any(result.check and not result.check.passed for result in results):
         raise typer.Exit(1)

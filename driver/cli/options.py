@@ -3,8 +3,9 @@
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, fields, replace
+from importlib.util import find_spec
 from pathlib import Path
-from typing import Annotated, NamedTuple, TypeAlias
+from typing import Annotated, NamedTuple, Self, TypeAlias
 
 from typer import Argument, Option
 
@@ -70,6 +71,13 @@ def integer(text: str, what: str) -> int:
         raise Error(f"{what} must be an integer, not `{text}`") from None
 
 
+def require_plot(path: Path | None) -> None:
+    if path and not find_spec("matplotlib"):
+        raise Error("a plot needs the package matplotlib", help="pip install 'tilewright[sweep]'")
+    if path and path.suffix.lower() not in (".png", ".svg"):
+        raise Error(f"cannot tell the format of {path}", help="end its name with .png or .svg")
+
+
 def dimensions(entries: Sequence[str] | None) -> dict[str, int]:
     return {name: integer(value, f"the dimension `{name}`") for name, value in pairs("--dim", entries).items()}
 
@@ -83,7 +91,9 @@ class Compiling:
     tiles: Tiles = None
     sets: Sets = None
     dims: Dims = None
-    types: Annotated[list[str] | None, Option("--type", metavar="NAME=TYPE", help="Change a named type.")] = None
+    types: Annotated[
+        list[str] | None, Option("--type", metavar="NAME=TYPE", help="Change a named type, or a param's.")
+    ] = None
     pins: Annotated[list[str] | None, Option("--pin", metavar="KEY=VALUE", help="Fix one decision.")] = None
     recipe: Annotated[
         Path | None, Option(metavar="FILE", help="Fix many decisions: a TOML file or a saved profile.")
@@ -104,10 +114,10 @@ class Compiling:
     def files(self) -> list[str]:
         return [str(file) for file in self.data or ()]
 
-    def saving(self, imports: Iterable[str]) -> Saving:
-        """For the outputs of a command that reads these options' files, and those that the model imports."""
+    def saving(self, imports: Iterable[str], others: Iterable[Path] = ()) -> Saving:
+        """For the outputs of a command that reads these options' files, those that the model imports, and `others`."""
         machine = None if self.machine in BUILT_IN else self.machine
-        reads = [self.model, machine, self.recipe, *self.files, *array_files(self.files)]
+        reads = [self.model, machine, self.recipe, *self.files, *array_files(self.files), *others]
         return Saving([*filter(None, reads), *(self.model.parent / path for path in imports)], self.model, warn)
 
     @contextmanager
@@ -138,6 +148,10 @@ class Compiling:
                 )
         return words
 
+    def holding(self, profile: Path) -> Self:
+        """The options that repeat the plan of a run that these gave."""
+        return replace(self, recipe=profile, effort=0.0, pins=None)
+
     def job(self) -> Job:
         with progress_bar("reading the model"):
             graph = api.load(
@@ -150,11 +164,10 @@ class Compiling:
         recipe = read_recipe(self.recipe) if self.recipe else {}
         if self.recipe and not recipe:
             warn(f"{self.recipe} holds no decisions")
-        return Job(
-            graph,
-            load_machine(self.machine, self.tiles, pairs("--set", self.sets)),
-            Constraints(pairs("--pin", self.pins), recipe),
-        )
+        return Job(graph, self.machine_named(self.machine), Constraints(pairs("--pin", self.pins), recipe))
+
+    def machine_named(self, name: str) -> Machine:
+        return load_machine(name, self.tiles, pairs("--set", self.sets))
 
     def with_data(self, job: Job, timing_only: bool) -> tuple[Job, Bound | None]:
         with self.saving_misfits(job.graph):

@@ -10,8 +10,9 @@ from typer import Argument, Option
 
 from tilewright.base.saving import Destination, Kind, Saving
 from tilewright.cli import briefs, options, sheet, terminal, verdict, views
+from tilewright.cli.differences import show_difference
 from tilewright.runtime.profile import perfetto, queries
-from tilewright.runtime.profile.diff import balance, compare
+from tilewright.runtime.profile.diff import compare
 from tilewright.runtime.profile.naming import Naming, Row
 from tilewright.runtime.profile.profile import Profile, load_profile
 from tilewright.runtime.profile.summary import summarise
@@ -106,22 +107,11 @@ def diff(
     verbose: options.Verbose = False,
 ) -> None:
     """Split the difference between two runs among their steps."""
-    first = load_profile(a)
-    comparison = compare(first, load_profile(b))
+    runs = load_profile(a), load_profile(b)
     if as_json:
-        terminal.print_json(comparison)
-        return
-    # The lines of one source would misname the steps of another.
-    times, naming = balance(comparison), first.naming if comparison["same_source"] else Naming("")
-
-    def compose(page: sheet.Sheet) -> None:
-        briefs.difference(page, comparison, times)
-        briefs.causes(page, comparison, times, naming)
-        page.suggest("to see both on one page", "profile", "report", a, b)
-
-    sheet.show(compose, verbose)
-    if verbose:
-        views.show_diff(comparison)
+        terminal.print_json(compare(*runs))
+    else:
+        show_difference(compare(*runs), runs, (a, b), verbose)
 
 
 @app.command()

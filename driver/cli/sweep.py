@@ -53,7 +53,7 @@ def sweep_command(
         list[str],
         Option(
             metavar="KEY=V1,V2...",
-            help="An axis: a dimension, tiles, a decision or a machine parameter. N,tiles=128:2x2,512:8x8 varies two.",
+            help="An axis: a dim, type.NAME, tiles, a decision or a machine parameter. N,tiles=8:2,16:4 varies two.",
         ),
     ],
     output: Annotated[
@@ -79,6 +79,7 @@ def sweep_command(
         effort=given.effort,
         float16=given.float16,
         state=options.pairs("--state", given.state),
+        types=options.pairs("--type", given.types),
         seed=given.seed,
         keys=given.keys,
         timing_only=given.timing_only,
@@ -90,7 +91,8 @@ def sweep_command(
     saving = given.saving(study.imports)
     tables = [(saving.named(_TABLE, path), path.suffix.lower()) for path in output or ()]
     if plot:
-        from tilewright.studies.sweep.plot import PLOT, write_plot
+        from tilewright.studies.plots import PLOT, write_plot
+        from tilewright.studies.sweep.plot import draw
 
         picture = saving.named(PLOT, plot)
     journal = Journal(options.ARTIFACTS / "sweeps", model.stem, study)
@@ -113,7 +115,7 @@ def sweep_command(
         destination.save(partial(_write_table, report, suffix))
     if plot:
         title = f"{model.name} on {Path(machine).stem}" + (f", {tiles} tiles" if tiles and "tiles" not in names else "")
-        picture.save(partial(write_plot, plain(title), axes, outcomes, metric, plot.suffix[1:]))
+        picture.save(partial(write_plot, partial(draw, plain(title), axes, outcomes, metric), plot.suffix[1:]))
     if as_json:
         print_json(report | {"resumed": resumed, "journal": str(journal.path)})
     else:
@@ -127,13 +129,12 @@ def sweep_command(
 def _check_options(
     tables: Sequence[Path], plot: Path | None, scheduler: str | None, workers: int | None, effort: float
 ) -> None:
-    for package in ("distributed", "matplotlib") if plot else ("distributed",):
-        if not find_spec(package):
-            raise Error(f"a sweep needs the package {package}", help="pip install 'tilewright[sweep]'")
-    for paths, suffixes in ((tables, (".csv", ".json")), ([plot] if plot else [], (".png", ".svg"))):
-        for path in paths:
-            if path.suffix.lower() not in suffixes:
-                raise Error(f"cannot tell the format of {path}", help=f"end its name with {' or '.join(suffixes)}")
+    if not find_spec("distributed"):
+        raise Error("a sweep needs the package distributed", help="pip install 'tilewright[sweep]'")
+    options.require_plot(plot)
+    for path in tables:
+        if path.suffix.lower() not in (".csv", ".json"):
+            raise Error(f"cannot tell the format of {path}", help="end its name with .csv or .json")
     if scheduler and workers:
         raise Error("--workers sizes a local cluster, and --scheduler names another", help="drop one of them")
     require_effort(effort)

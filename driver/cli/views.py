@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 from tilewright.cli.briefs import added, rivals_timed, shares
 from tilewright.cli.terminal import cell, heading, say, table
 from tilewright.runtime.profile.diff import balance
-from tilewright.runtime.profile.naming import clipped, labelled
+from tilewright.runtime.profile.naming import LAUNCHES, clipped, labelled
 from tilewright.runtime.profile.summary import CAUSES
 
 Row: TypeAlias = Mapping[str, Any]
@@ -122,7 +122,12 @@ def _show_choices(decisions: Sequence[Row], cycles: int) -> None:
 def show_diff(diff: dict[str, Any]) -> None:
     a, b, times = diff["a"], diff["b"], balance(diff)
     unit = times.unit
-    for name, what in (("decisions", "Decisions"), ("machine", "Machine parameters"), ("dims", "Dimensions")):
+    for name, what in (
+        ("decisions", "Decisions"),
+        ("machine", "Machine parameters"),
+        ("dims", "Dimensions"),
+        ("types", "Types"),
+    ):
         if diff[name]:
             heading(f"{what} that differ")
             table(("key", "A", "B"), ((row["key"], *(_brief(row[side]) for side in "ab")) for row in diff[name]))
@@ -139,22 +144,34 @@ def _brief(value: object) -> str:
     return clipped(cell(int(value) if isinstance(value, float) and value.is_integer() else value), VALUE_WIDTH)
 
 
+def _as_one(launches: Sequence[Row]) -> list[Row]:
+    runs, cycles = (sum(step[field] for step in launches) for field in ("passes", "cycles"))
+    return [{"name": f"{runs:,} launches", "cycles": cycles}]
+
+
 def _show_groups(groups: Sequence[Row], unit: str) -> None:
     heading(f"Step by step, by {unit} on the critical path")
     # In a long schedule, the groups that differ least are only summed.
-    largest = sorted(range(len(groups)), key=lambda index: -abs(groups[index]["delta"]))[:MOST_GROUPS]
+    differing = (index for index, group in enumerate(groups) if group["changed"])
+    largest = sorted(differing, key=lambda index: -abs(groups[index]["delta"]))[:MOST_GROUPS]
     rows: list[tuple[object, ...]] = []
     for group in (groups[index] for index in sorted(largest)):
         causes = ", ".join(f"{cause} {group[cause]:+,}" for cause in CAUSES if group[cause])
-        for line in range(max(len(group["a"]), len(group["b"]))):
-            sides = (
-                steps[line] if line < len(steps) else {"name": "", "cycles": ""} for steps in (group["a"], group["b"])
-            )
+        both = [_as_one(group[side]) if group["is_launch"] else group[side] for side in "ab"]
+        for line in range(max(map(len, both))):
+            sides = (steps[line] if line < len(steps) else {"name": "", "cycles": ""} for steps in both)
             cells = [step[name] for step in sides for name in ("name", "cycles")]
             rows.append(
-                ("", *cells, "", "") if line else (" ".join(group["values"]), *cells, f"{group['delta']:+,}", causes)
+                ("", *cells, "", "")
+                if line
+                else (
+                    " ".join(group["values"]) or LAUNCHES * group["is_launch"],
+                    *cells,
+                    f"{group['delta']:+,}",
+                    causes,
+                )
             )
     if rest := [group for index, group in enumerate(groups) if index not in largest]:
-        a, b = (sum(step["cycles"] for group in rest for step in group[side]) for side in "ab")
+        a, b = (sum(group[f"cycles_{side}"] for group in rest) for side in "ab")
         rows.append((f"{len(rest)} more groups", "", a, "", b, f"{b - a:+,}", ""))
     table(("for", "A", unit, "B", unit, "B - A", "from"), rows, numeric=("B - A",))

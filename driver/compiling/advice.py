@@ -9,6 +9,9 @@ from tilewright.frontend.graph.ir import Graph, Value, walk
 from tilewright.machine.description import Machine
 from tilewright.machine.loading import BUILT_IN, load_machine
 from tilewright.mid.ir.steps import Plan
+from tilewright.runtime.profile.naming import short_path
+
+NAME_WIDTH = 24
 
 
 def ways_to_fit(graph: Graph, machine: Machine, fixed: Mapping[str, str]) -> str:
@@ -28,7 +31,10 @@ def weights_in_sram(plan: Plan) -> list[str]:
     )
     if not machine.dram or size <= machine.tensor_bytes:
         return []
-    names, room = listing([f"`{load.tensor.name}`" for load in kept], 3), machine.tile_count * machine.tensor_bytes
+    names, room = (
+        listing([f"`{short_path(load.tensor.name, NAME_WIDTH)}`" for load in kept], 2),
+        machine.tile_count * machine.tensor_bytes,
+    )
     return [
         f"this plan keeps {size:,} bytes of weights in SRAM ({names}), which holds {room // size} such blocks at "
         "most; a whole model of more could not, so pin their `memory` to `dram` to time one of its blocks"

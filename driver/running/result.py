@@ -1,7 +1,7 @@
 """What a run gives."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -9,7 +9,7 @@ from tilewright.base.arrays import Array, Ints
 from tilewright.base.errors import listing
 from tilewright.low.program import Call
 from tilewright.runtime.profile import cards
-from tilewright.runtime.profile.manifest import Check
+from tilewright.runtime.profile.manifest import Check, Manifest
 from tilewright.runtime.profile.profile import Profile
 
 
@@ -20,7 +20,7 @@ class Result:
     outputs: dict[str, Array]
     cycles: int
     clock_hz: float
-    record: Callable[[], Profile]
+    record: Callable[..., Profile]
     check: Check | None = None
     counted: Mapping[Call, Sequence[Ints]] = field(default_factory=dict)  # cycles that the data decided
 
@@ -32,12 +32,20 @@ class Result:
     @property
     def kernel_seconds(self) -> float:
         """Without the gaps between its programs, as a vendor's profiler counts it."""
-        return self.profile.kernel_seconds or 0.0
+        return self.unpriced().kernel_seconds or 0.0
 
     @cached_property
     def profile(self) -> Profile:
         """Made when it is asked for: it prices every listed option, which can take longer than the run."""
         return self.record()
+
+    def unpriced(self) -> Profile:
+        """A profile whose decisions may list no options."""
+        return self.profile if "profile" in vars(self) else self.record(priced=False)
+
+    def with_manifest(self, manifest: Manifest) -> "Result":
+        profile = replace(self.profile, manifest=manifest)
+        return replace(self, record=lambda priced=True: profile)
 
     def __repr__(self) -> str:
         time = cards.timed(self.cycles, self.clock_hz)

@@ -42,7 +42,7 @@ class Runner:
         from tilewright.running.loaded import Loaded  # and with it Numba, which two threads cannot import at once
 
         self._progress, self._notices = progress, list[str]()
-        self._timing = None if _counts_work(program) else beside(lambda: program.built.expected_timing)
+        self._timing = None if counts_work(program) else beside(lambda: program.built.expected_timing)
         try:
             self._loaded = Loaded(program, params.unrounded, progress)
         except OverCapacity:
@@ -87,12 +87,12 @@ def run_program(
     if data is not None:
         return Runner(program, data, progress).run(data, check, settings)
     progress("timing", 0, 1)
-    timing, shown = program.built.expected_timing, {"notices": (EXPECTED_COUNTS,) * _counts_work(program)}
+    timing, shown = program.built.expected_timing, {"notices": (EXPECTED_COUNTS,) * counts_work(program)}
     record = partial(_profile, program, timing, {}, shown, settings)
     return Result({}, timing.cycles, program.built.low.machine.clock_hz, record)
 
 
-def _counts_work(program: Program) -> bool:
+def counts_work(program: Program) -> bool:
     return any(isinstance(step, Call) and is_data_dependent(step) for step, _ in written(program.built.low.steps))
 
 
@@ -102,8 +102,9 @@ def _profile(
     loads: Mapping[str, Sequence[Ints]],
     shown: Mapping[str, Any],
     settings: Mapping[str, Any],
+    priced: bool = True,
 ) -> Profile:
-    about = program.about()
+    about = program.about(priced)
     about = replace(
         about,
         settings=replace(about.settings, **settings),

@@ -22,8 +22,9 @@ from tilewright.running.result import Result
 from tilewright.runtime.profile import cards
 from tilewright.runtime.profile.diff import balance, compare
 from tilewright.runtime.profile.naming import duration
+from tilewright.runtime.profile.verdicts import with_verdict
 from tilewright.studies.exposure import exposure_of
-from tilewright.studies.interval import Judgement, at_clock, judge
+from tilewright.studies.interval import Judgement, as_fields, at_clock, judge
 from tilewright.studies.sides import DEFAULT_SIDES, Contender, read_sides
 
 
@@ -51,6 +52,7 @@ class Contest:
     pair: Pair
     judgement: Judgement | None
     of_cycles: Judgement | None
+    outputs_identical: bool | None  # None where there are none, or they are not of the same shapes
 
     @property
     def delta_cycles(self) -> int:
@@ -98,15 +100,16 @@ class Contest:
             facts["B - A on the real machine"] = " to ".join(map(duration, self.seconds_interval))
         elif self.unmeasured:
             facts["Never measured"] = listing(self.unmeasured)
-        times = balance(compare(a, b))
-        folds = a.naming.fold_groups(group for group in times.groups if group["delta"])
+        times = balance(diff := compare(a, b))
+        differing = (group for group in times.groups if group["delta"])
+        folds = a.naming.fold_groups(differing, None if diff["same_source"] else b.naming)
         folds.sort(key=lambda fold: -abs(fold.total("delta")))
         rows = [(cards.label(fold), f"{fold.total('delta'):+,}") for fold in folds[: cards.MOST_ROWS]]
         return cards.card(self._verdict(), facts, [("where", f"B - A, {times.unit}"), *rows] if rows else [])
 
 
 def ab(
-    graph: Graph,
+    graph: Graph | tuple[Graph, Graph],
     machine: Machine | PathLike | None = None,
     a: Mapping[str, object] | None = None,
     b: Mapping[str, object] | None = None,
@@ -119,14 +122,17 @@ def ab(
     seed: int | None = None,
     check: bool = False,
 ) -> Contest:
-    """Two runs that differ in `a` and `b`: pins, dims, machine parameters or `tiles`. By default, in their fusion.
+    """Two runs that differ in `a` and `b`: pins, dims, `type.NAME`, the `machine`, its parameters or its `tiles`.
 
-    The other arguments hold for both, and are those of `compile` and `run`.
+    By default they differ in their fusion, unless `graph` is a pair of models. The other arguments hold for both, and
+    are those of `compile` and `run`.
     """
     require_named("a", a)
     require_named("b", b)
-    target, constraints = api.planning_inputs(graph, machine, pins, recipe, effort)
-    sides = read_sides(graph, target, api.as_text(a), api.as_text(b))
+    graphs = (graph[0], graph[1]) if isinstance(graph, tuple | list) and len(graph) == 2 else (graph, graph)
+    for each in graphs:
+        target, constraints = api.planning_inputs(each, machine, pins, recipe, effort)
+    sides = read_sides(graphs, target, api.as_text(a), api.as_text(b))
     pair = compile_sides(
         sides, lambda side: api.sampled(side.graph, side.machine, constraints, effort, data, seed), effort
     )
@@ -138,7 +144,22 @@ def run_pair(pair: Pair, run: Callable[[Program], Result]) -> Contest:
     left, right = (exposure_of(own.built.low, r.profile, r.counted) for own, r in ((pair.a, a), (pair.b, b)))
     of_cycles = judge(left, right)
     of_time = of_cycles if a.clock_hz == b.clock_hz else judge(left, at_clock(right, a.clock_hz))
-    return Contest(a, b, pair, of_time, of_cycles)
+    contest = Contest(a, b, pair, of_time, of_cycles, identical(a, b) if _are_comparable(pair, a, b) else None)
+    found = {name: getattr(contest, name) for name in ("delta_interval", "seconds_interval", "outputs_identical")}
+    manifests = with_verdict(a.profile.manifest, b.profile.manifest, found | as_fields(of_time) | {"auto": _auto(pair)})
+    a, b = (run.with_manifest(own) for run, own in zip((a, b), manifests, strict=True))
+    return replace(contest, a=a, b=b)
+
+
+def _auto(pair: Pair) -> dict[str, Any] | None:
+    """What the search chooses where the sides differ."""
+    if pair.auto is None:
+        return None
+    a, b, auto = pair.a.recipe, pair.b.recipe, pair.auto.recipe
+    choices = {key: value for key, value in auto.items() if a.get(key) != b.get(key)}
+    same = [side for side, recipe in (("a", a), ("b", b)) if choices.items() <= recipe.items()]
+    cycles = pair.auto.built.expected_timing.cycles
+    return {"choices": choices, "same_as": same[0] if same else None, "estimate": pair.auto.estimate, "cycles": cycles}
 
 
 def compile_sides(
@@ -201,6 +222,12 @@ def compile_pair(
 def _opens_a_wide_search(keys: Sequence[str], machine: Machine) -> bool:
     """Each other method or area has decisions of its own, and on a wafer every other plan is slow to draft."""
     return machine.tile_count > LARGE_MACHINE or any(key.rpartition(".")[2] in ("method", "area") for key in keys)
+
+
+def _are_comparable(pair: Pair, a: Result, b: Result) -> bool:
+    left, right = ([array.shape for array in run.outputs.values()] for run in (a, b))
+    is_resized = any(size != pair.b.graph.dims.get(name, size) for name, size in pair.a.graph.dims.items())
+    return bool(left) and left == right and not is_resized
 
 
 def identical(a: Result, b: Result) -> bool:

@@ -1,17 +1,18 @@
-"""What one side of `ab` changes: pins, dimensions, machine parameters or tiles."""
+"""What one side of `ab` changes: pins, dimensions, types, the machine, its parameters or its tiles."""
 
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import NamedTuple
 
 from tilewright.base.errors import Error, suggest
 from tilewright.frontend.graph.ir import Graph
 from tilewright.machine.description import Machine
-from tilewright.machine.loading import changed, parameters, to_fields
+from tilewright.machine.loading import changed, load_machine, parameters, to_fields
 from tilewright.mid.emit.constraints import GENERAL
 from tilewright.mid.planner.keys import valid_keys
 from tilewright.studies.sweep.axes import Target, typed
 
+MACHINE = "machine"
 DEFAULT_SIDES = ({"fusion": "off"}, {"fusion": "force"})
 
 
@@ -24,23 +25,34 @@ class Contender(NamedTuple):
 
 
 def read_sides(
-    graph: Graph, machine: Machine, a: Mapping[str, str], b: Mapping[str, str]
+    graphs: tuple[Graph, Graph],
+    machine: Machine,
+    a: Mapping[str, str],
+    b: Mapping[str, str],
+    machine_named: Callable[[str], Machine] = load_machine,
 ) -> tuple[Contender, Contender]:
-    if not a and not b:
-        return Contender(graph, machine, DEFAULT_SIDES[0]), Contender(graph, machine, DEFAULT_SIDES[1])
-    decisions = [*GENERAL, *valid_keys(graph)]
-    settings = dict(parameters(to_fields(machine)))
+    """`graphs` are those of A and of B, and usually the same."""
+    if not a and not b and graphs[0] is graphs[1]:
+        a, b = DEFAULT_SIDES
+    return read_side(graphs[0], machine, a, machine_named), read_side(graphs[1], machine, b, machine_named)
 
-    def side(entries: Mapping[str, str]) -> Contender:
-        found = {_target(key, value, decisions, graph.dims, settings): value for key, value in entries.items()}
-        pins, dims, sets, tiles = (
-            {target.name: value for target, value in found.items() if target.kind == kind}
-            for kind in ("pin", "dim", "set", "tiles")
-        )
-        own = changed(machine, tiles.get("tiles"), sets) if sets or tiles else machine
-        return Contender(_resized(graph, dims) if dims else graph, own, pins)
 
-    return side(a), side(b)
+def read_side(
+    graph: Graph, machine: Machine, entries: Mapping[str, str], machine_named: Callable[[str], Machine] = load_machine
+) -> Contender:
+    machine = machine_named(entries[MACHINE]) if MACHINE in entries else machine
+    decisions, settings = [*GENERAL, *valid_keys(graph)], dict(parameters(to_fields(machine)))
+    own = ((key, value) for key, value in entries.items() if key != MACHINE)
+    found = {_target(key, value, decisions, graph.dims, settings): value for key, value in own}
+    pins, dims, types, sets, tiles = (
+        {target.name: value for target, value in found.items() if target.kind == kind}
+        for kind in ("pin", "dim", "type", "set", "tiles")
+    )
+    return Contender(
+        reread(graph, dims, types) if dims or types else graph,
+        changed(machine, tiles.get("tiles"), sets) if sets or tiles else machine,
+        pins,
+    )
 
 
 def _target(
@@ -60,21 +72,24 @@ def _target(
         return Target("dim", key if key in dims else rest)
     if key in settings or prefix == "set":
         return Target("set", key if key in settings else rest)
-    if prefix == "pin":
-        return Target("pin", rest)
-    if key == "machine":
-        help = "save a `run --machine NAME -o NAME.twp` for each, and compare those with `tilewright profile diff`"
-        raise Error("both sides run on one machine, and can only change its parameters or its tiles", help=help)
-    names = ["tiles", *dims, *decisions, *(name for name in settings if prefix == "laws" or name[:5] != "laws.")]
-    raise Error(f"`{key}` names no decision, dimension or machine parameter", help=suggest(key, names, "keys"))
+    if prefix in ("pin", "type"):
+        return Target(prefix, rest)
+    names = [
+        "tiles",
+        MACHINE,
+        *dims,
+        *decisions,
+        *(name for name in settings if prefix == "laws" or name[:5] != "laws."),
+    ]
+    raise Error(f"`{key}` names no decision, dimension, type or machine parameter", help=suggest(key, names, "keys"))
 
 
-def _resized(graph: Graph, dims: Mapping[str, str]) -> Graph:
+def reread(graph: Graph, dims: Mapping[str, str], types: Mapping[str, str]) -> Graph:
     sizes = dict(graph.loading.dims)
     for name, text in dims.items():
         if not isinstance(size := typed(text), int):
             raise Error(f"the dimension `{name}` must be an integer, not `{text}`")
         sizes[name] = size
     if graph.reread is None:
-        raise Error("this graph's dimensions cannot change", help="pass what tw.load or tw.parse returns")
-    return graph.reread(sizes, types=graph.loading.types)
+        raise Error("this graph's dimensions and types cannot change", help="pass what tw.load or tw.parse returns")
+    return graph.reread(sizes, types={**graph.loading.types, **types})

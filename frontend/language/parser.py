@@ -27,7 +27,7 @@ def parse(
     imports: Mapping[str, str] | None = None,
     types: Mapping[str, str] | None = None,
 ) -> Graph:
-    """The graph of a program. `dims` and `types` replace the values of its `dim` and `type` statements.
+    """The graph of a program. `dims` and `types` replace its `dim` and `type` statements, or a param's type.
 
     The files that it imports are read from the folder of `name`, unless `imports` has their texts.
     """
@@ -111,12 +111,17 @@ class _ProgramReader(StatementReader):
         for kind, given in (("dim", self._overrides), ("type", self._given_types)):
             statements = [statement for _, statement in self._files.statements if statement.data == kind]
             declared = [name_of(binding.children[0]) for each in statements for binding in each.children[1:]]
+            declared += self._params() * (kind == "type")
             for name in (name for name in given if name not in declared):
                 help = suggest(str(name), declared, f"{kind}s")
                 raise Error(f"{self.model.source.name} has no {kind} `{name}`", help=help)
         for name, value in self._overrides.items():
             if isinstance(value, bool) or not isinstance(value, Integral) or abs(int(value)) > MAX_INTEGER:
                 raise Error(f"the dim `{name}` must be an integer of 64 bits", help=f"give one, as in {name}=8")
+
+    def _params(self) -> list[str]:
+        declarations = (statement for _, statement in self._files.statements if statement.data == "declare")
+        return [name_of(each.children[1]) for each in declarations if each.children[0] == "param"]
 
     def _define(self, statement: Syntax) -> None:
         _, token, parameters, block = statement.children
@@ -167,7 +172,8 @@ class _ProgramReader(StatementReader):
             self._check_key(keyword, key, lengths)
         attrs = {"key": name if key is None else key[1:-1]} if keyword == "param" else {}
         with self.builder.at(self.span(token)):
-            value = self.builder.value(keyword.value, stated=TensorType(self.dtype(dtype), lengths), **attrs)
+            own = _read_type(name, self._given_types[name]) if name in self._given_types else self.dtype(dtype)
+            value = self.builder.value(keyword.value, stated=TensorType(own, lengths), **attrs)
         self.builder.name_intermediates(self.bind(token, value))
         if keyword == "state":
             self._states[name] = value

@@ -7,6 +7,7 @@ from functools import partial
 from numbers import Integral
 
 import numpy as np
+from msgspec import structs
 from onnx import ModelProto, TensorProto, ValueInfoProto, defs
 
 from tilewright.base.arrays import Array, Shape
@@ -16,6 +17,7 @@ from tilewright.base.files import PathLike
 from tilewright.base.loading import Loading
 from tilewright.frontend.graph.ir import Graph, Node, Original, Value
 from tilewright.frontend.graph.naming import Names
+from tilewright.frontend.graph.weights import product_weights
 from tilewright.frontend.language.parser import parse
 from tilewright.frontend.language.printer import print_graph
 from tilewright.frontend.onnx.as_written import AsWritten
@@ -36,6 +38,7 @@ from tilewright.frontend.onnx.tensors import TensorTable
 from tilewright.frontend.onnx.translator import Translator
 from tilewright.frontend.onnx.unfilled import Hiding
 
+WEIGHTS = "W"
 _FIRST_IR_WITH_DEFAULTS = 4  # before it, every initializer had to be listed as an input
 
 
@@ -44,12 +47,24 @@ def import_onnx(
     dims: Mapping[str, int] | None = None,
     float16: bool = False,
     state: Mapping[str, str] | None = None,
+    types: Mapping[str, str] | None = None,
 ) -> Graph:
     """`dims` binds the symbolic dimensions of the inputs. With `float16`, f32 products take f16 operands.
 
-    `state` pairs inputs with the outputs that the next run gets in their place.
+    `state` pairs inputs with the outputs that the next run gets in their place. `types` are those of some params,
+    or as `W` of all that products alone read.
     """
-    return import_model(ModelFile(source), dims or {}, float16, state)
+    graph = import_model(ModelFile(source), dims or {}, float16, state)
+    return with_types(graph, types) if types else graph
+
+
+def with_types(graph: Graph, types: Mapping[str, str]) -> Graph:
+    """Of an imported graph, whose source is its printed text."""
+    weights = {param.name: types[WEIGHTS] for param in product_weights(graph)} if WEIGHTS in types else {}
+    own = weights | {name: dtype for name, dtype in types.items() if name != WEIGHTS}
+    retyped = parse(graph.source.text, graph.source.name, types=own)
+    loading = structs.replace(graph.loading, types={name: str(dtype) for name, dtype in types.items()})
+    return replace(retyped, data=graph.data, original=graph.original, loading=loading)
 
 
 def import_model(

@@ -1,4 +1,4 @@
-"""Two runs side by side. Steps are aligned by the source values that they work for."""
+"""Two runs side by side."""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
@@ -6,8 +6,10 @@ from typing import Any, NamedTuple, TypeAlias
 
 from tilewright.base.errors import Error
 from tilewright.machine.loading import parameters
+from tilewright.runtime.profile.groups import aligned_groups
 from tilewright.runtime.profile.profile import Profile
-from tilewright.runtime.profile.summary import CAUSES, summarise
+from tilewright.runtime.profile.summary import CAUSES, summarise, with_launches_apart
+from tilewright.runtime.profile.verdicts import verdict_of
 
 Row: TypeAlias = dict[str, Any]
 
@@ -20,7 +22,9 @@ def compare(a: Profile, b: Profile) -> Row:
     if a.cycles is None or b.cycles is None:
         raise Error(f"profile {'A' if a.cycles is None else 'B'} is of a plan that did not fit, and has no cycles")
     left, right = summarise(a), summarise(b)
-    groups = [_group(*parts) for parts in _aligned(left["steps"], right["steps"])]
+    groups = aligned_groups(
+        with_launches_apart(left), with_launches_apart(right), (left["loops"], right["loops"]), True
+    )
     findings = [finding for group in groups if group["delta"] for finding in _findings(group)]
     return {
         "a": left,
@@ -37,7 +41,9 @@ def compare(a: Profile, b: Profile) -> Row:
         "dims": _differences(a.manifest.model.dims, b.manifest.model.dims),
         "same_source": a.manifest.model.source == b.manifest.model.source
         and a.manifest.model.imports == b.manifest.model.imports,
+        "types": _differences(*(p.manifest.model.loading.types if p.manifest.model.loading else {} for p in (a, b))),
         "buffers": _differences(*(_constants(p) for p in (a, b))),
+        **verdict_of(a.manifest, b.manifest),
     }
 
 
@@ -54,13 +60,19 @@ class Balance(NamedTuple):
     def delta(self) -> int:
         return self.b - self.a
 
+    @property
+    def launches(self) -> int:
+        """The part of the difference that lies in starting programs, whichever groups it is billed to."""
+        steps = ((side, step) for group in self.groups if group["is_launch"] for side in "ab" for step in group[side])
+        return sum(step["cycles"] if side == "b" else -step["cycles"] for side, step in steps)
+
 
 def balance(diff: Row) -> Balance:
     a, b = diff["a"], diff["b"]
     if a["clock_hz"] == b["clock_hz"]:
         return Balance("cycles", a["cycles"], b["cycles"], diff["delta_by_cause"], diff["groups"])
     left, right = _steps_in_nanoseconds(a), _steps_in_nanoseconds(b)
-    groups = [_group(*parts) for parts in _aligned(left, right)]
+    groups = aligned_groups(left, right, (a["loops"], b["loops"]), same_clock=False)
     by_cause = {cause: sum(group[cause] for group in groups) for cause in CAUSES}
     return Balance("ns", sum(step["cycles"] for step in left), sum(step["cycles"] for step in right), by_cause, groups)
 
@@ -68,7 +80,7 @@ def balance(diff: Row) -> Balance:
 def _steps_in_nanoseconds(summary: Row) -> list[Row]:
     """The running total is what is rounded, so that the parts still add up."""
     steps, cycles, before = [], 0, 0
-    for step in summary["steps"]:
+    for step in with_launches_apart(summary):
         parts = {}
         for cause in CAUSES:
             cycles += step[cause]
@@ -92,39 +104,6 @@ def _constants(profile: Profile) -> dict[str, int]:
 def _differences(a: Mapping[str, Any], b: Mapping[str, Any]) -> list[Row]:
     rows = ({"key": key, "a": a.get(key), "b": b.get(key)} for key in {**a, **b})
     return [row for row in rows if row["a"] != row["b"]]
-
-
-def _aligned(a: Sequence[Row], b: Sequence[Row]) -> Iterator[tuple[list[str], list[Row], list[Row]]]:
-    """Values that share a step on either side share a group."""
-    from networkx.utils import UnionFind  # slow to import, and every command imports this module
-
-    together: UnionFind[str] = UnionFind()
-    for step in (*a, *b):
-        together.union(*step["values"])
-    groups: dict[str, tuple[list[Row], list[Row]]] = {}
-    for side, steps in enumerate((a, b)):
-        for step in steps:
-            groups.setdefault(together[(*step["values"], "")[0]], ([], []))[side].append(step)
-    for left, right in groups.values():
-        yield list(dict.fromkeys(value for step in left + right for value in step["values"])), left, right
-
-
-def _group(values: list[str], a: list[Row], b: list[Row]) -> Row:
-    def delta(name: str) -> int:
-        return int(sum(step[name] for step in b) - sum(step[name] for step in a))
-
-    by_cause = {cause: delta(cause) for cause in CAUSES}
-    paged = [sum(sum(step["dram_read"]) + sum(step["dram_written"]) for step in steps) for steps in (a, b)]
-    traffic = {"delta_bytes": delta("bytes"), "delta_dram_bytes": paged[1] - paged[0]}
-    bound = {"bound_a": _main_bound(a), "bound_b": _main_bound(b)}
-    return {"values": values, "a": a, "b": b, "delta": delta("cycles"), **by_cause, **traffic, **bound}
-
-
-def _main_bound(steps: Sequence[Row]) -> str | None:
-    cycles = Counter[str]()
-    for step in steps:
-        cycles[step["bound"]] += step["cycles"]
-    return cycles.most_common(1)[0][0] if cycles else None
 
 
 def _findings(group: Row) -> Iterator[Row]:

@@ -47,6 +47,8 @@ class StepRecord(Struct, frozen=True, kw_only=True):
     dram_read: tuple[int, ...] = ()  # bytes, by bank
     dram_written: tuple[int, ...] = ()
     link_cycles: int = 0  # of the busiest link or port, where the fabric counts that
+    within: str = ""  # the line of an imported def that it is for, as `FILE:LINE: TEXT`
+    merged: tuple[str, ...] = ()  # the products that run as one
 
 
 class BufferRecord(Struct, frozen=True, kw_only=True):
@@ -140,6 +142,49 @@ class SparseMatrix(Struct, frozen=True, kw_only=True):
     wasted_flops: int
 
 
+class DoubtRecord(Struct, frozen=True, kw_only=True):
+    """`cycles` of B - A rest on a `source` of error."""
+
+    source: Literal["work", "launch", "saving", "sync", "transfer", "schedule", "host", "program"]
+    law: str | None
+    basis: str | None
+    value: str | None
+    cycles: int
+    error: float
+    range: tuple[float, float]
+    turning_error: float | None
+
+
+class UnmeasuredRecord(Struct, frozen=True):
+    name: str
+    cycles: int
+
+
+class OwnChoice(Struct, frozen=True, kw_only=True):
+    """What the search chooses where the sides differ."""
+
+    choices: dict[str, str]
+    same_as: Literal["a", "b"] | None
+    estimate: int
+    cycles: int
+
+
+class Verdict(Struct, frozen=True, kw_only=True):
+    """Of B - A. This run is one `side`, and the other has the same `pair`."""
+
+    pair: str
+    side: Literal["a", "b"]
+    delta_interval: tuple[int, int] | None
+    seconds_interval: tuple[float, float] | None
+    too_close_to_call: bool | None
+    margin_cycles: int | None
+    rests_on: tuple[DoubtRecord, ...] | None
+    unmeasured: tuple[UnmeasuredRecord, ...] | None
+    retimed: bool | None
+    outputs_identical: bool | None
+    auto: OwnChoice | None
+
+
 class Manifest(Struct, frozen=True, kw_only=True):
     """A plan that did not fit has no `cycles`."""
 
@@ -163,3 +208,4 @@ class Manifest(Struct, frozen=True, kw_only=True):
     routings: tuple[Routing, ...] = ()
     matrices: tuple[SparseMatrix, ...] = ()
     notices: tuple[str, ...] = ()
+    verdict: Verdict | None = None

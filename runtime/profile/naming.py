@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
+from tilewright.base.errors import listing
 from tilewright.base.grouping import grouped
 
 Row: TypeAlias = Mapping[str, Any]
@@ -13,17 +14,24 @@ _LAYER_NUMBER = re.compile(r"(?<=[A-Za-z_.])\d+")
 _PATH_PART = re.compile(r"(?<=\.)")
 
 
+LAUNCHES = "launches and gaps"
+MOST_SPELLED = 3  # names of merged products
+
+
 class Place(NamedTuple):
-    """A line of the source, or else the path of an ONNX node, which has no `line`."""
+    """A line of the source, or else the path of an ONNX node, which has no `line`. A `note` follows either."""
 
     text: str
     line: int | None = None
+    note: str = ""
 
     def label(self, width: int | None = None) -> str:
         """A line keeps its start, and a path its end."""
-        if self.line is not None:
-            return clipped(f"{self.line}: {self.text}", width)
-        return short_path(self.text, width)
+        note = f" ({self.note})" if self.note else ""
+        width = width and max(width - len(note), 1)
+        return (
+            short_path(self.text, width) if self.line is None else clipped(f"{self.line}: {self.text}", width)
+        ) + note
 
 
 class Fold(NamedTuple):
@@ -45,19 +53,27 @@ class Naming:
         self._lines = [] if is_imported or not source else source.split("\n")
 
     def place(self, step: Row) -> Place:
-        """A fused step counts for its first line alone, so that the places add up."""
+        """A fused step counts for its first line alone, so that the places add up. An imported def has its own."""
+        products = [name.partition("~")[0] for name in step.get("merged", ())]
         if step["lines"] and 0 < (line := step["lines"][0]) <= len(self._lines):
-            return Place(" ".join(self._lines[line - 1].partition("#")[0].split()), line)
-        return Place(step["values"][0].partition("~")[0] if step["values"] else action(step["name"]))
+            text = step.get("within") or " ".join(self._lines[line - 1].partition("#")[0].split())
+            return Place(text, line, f"merged with {listing(products[1:], MOST_SPELLED)}" * bool(products))
+        if products:
+            return Place(in_braces(products), None, f"{len(products)} merged")
+        if step["values"]:
+            return Place(step["values"][0].partition("~")[0])
+        return Place(LAUNCHES if step["kind"] == "launch" else action(step["name"]))
 
     def fold_steps(self, steps: Iterable[Row]) -> list[Fold]:
         return _folded(steps, self.place, lambda step: step.get("flops", 0))
 
-    def fold_groups(self, groups: Iterable[Row]) -> list[Fold]:
-        """Of the aligned steps of two runs."""
+    def fold_groups(self, groups: Iterable[Row], of_b: "Naming | None" = None) -> list[Fold]:
+        """Of the aligned steps of two runs. If B has another source, what it alone has takes its lines from that."""
 
         def place(group: Row) -> Place:
-            return self.place(max(group["a"] or group["b"], key=lambda step: step["flops"]))
+            merging = [step for step in (*group["a"], *group["b"]) if step["merged"] and not of_b]
+            step = max(merging or group["a"] or group["b"], key=lambda step: step["flops"])
+            return self.place(step) if group["a"] or not of_b else of_b.place(step)._replace(note="of B")
 
         return _folded(groups, place, lambda group: sum(step["flops"] for step in group["a"]))
 
@@ -65,9 +81,9 @@ class Naming:
 def _folded(rows: Iterable[Row], place_of: Callable[[Row], Place], work: Callable[[Row], int]) -> list[Fold]:
     """Places are equal if they read the same but for the numbers in their names, and do as much arithmetic."""
     places = grouped(rows, place_of)
-    alike = grouped(places, lambda place: (pattern(place.text), sum(map(work, places[place]))))
+    alike = grouped(places, lambda place: (pattern(place.text), pattern(place.note), sum(map(work, places[place]))))
     return [
-        Fold(Place(merged([p.text for p in same]), same[0].line), len(same), [row for p in same for row in places[p]])
+        Fold(same[0]._replace(text=merged([p.text for p in same])), len(same), [row for p in same for row in places[p]])
         for same in alike.values()
     ]
 
@@ -81,6 +97,20 @@ def merged(names: Sequence[str]) -> str:
     """The first of some names of one pattern, with `*` for each number in which they differ."""
     numbers = iter(zip(*map(_LAYER_NUMBER.findall, names), strict=False))
     return _LAYER_NUMBER.sub(lambda found: found[0] if len(set(next(numbers, ()))) == 1 else "*", names[0])
+
+
+def in_braces(paths: Sequence[str]) -> str:
+    """`layer.0.q.out` and `layer.1.k.out` are `layer.*.{q,k}.out`. Paths of different depths keep the first alone."""
+    parts = [path.split(".") for path in paths]
+    if len(set(map(len, parts))) > 1:
+        return paths[0]
+
+    def spelled(own: Sequence[str]) -> str:
+        kinds = [merged(same) for same in grouped(dict.fromkeys(own), pattern).values()]
+        is_numbered = len(set(own)) > 1 and all(part.isdigit() for part in own)
+        return "*" if is_numbered else kinds[0] if len(kinds) == 1 else "{" + ",".join(kinds) + "}"
+
+    return ".".join(map(spelled, zip(*parts, strict=True)))
 
 
 def action(step_name: str) -> str:
@@ -118,6 +148,11 @@ def short_key(key: str, keys: Iterable[str], width: int) -> str:
             break
         key = ending
     return key
+
+
+def shortened(label: str, width: int) -> str:
+    """Of a place's label."""
+    return clipped(label, width) if label.partition(":")[0].isdigit() else short_path(label, width)
 
 
 def short_path(path: str, width: int | None) -> str:

@@ -30,7 +30,7 @@ TABLES = {
     "path": (_OF_SPANS, ("kernel", "step", "value", "line", "kind", "tile")),
     "steps": ((*_OF_STEPS, "kernel"), ("kernel", "value", "line")),
     "programs": (_OF_STEPS, ()),
-    "exchanges": ((*_OF_STEPS, "kernel", "tile", "cycles"), ()),
+    "exchanges": ((*_OF_STEPS, "tile", "cycles"), ()),
     "links": (("tile",), ()),
     "banks": (_OF_STEPS, ()),
     "memory": (("step", "value"), ()),
@@ -181,7 +181,7 @@ class _StepNames:
             "value": {"value": np.array([" ".join(step.values) for step in steps], str)},
             "line": {
                 "line": np.array([place.line or 0 for place in places], np.int64),
-                "source": np.array([place.text for place in places], str),
+                "source": np.array([place._replace(line=None).label() for place in places], str),
             },
         }
 

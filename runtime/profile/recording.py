@@ -52,12 +52,15 @@ def record_memory(about: Manifest, machine: Machine, buffers: Sequence[Buffer], 
         )
         for buffer in buffers
     )
-    steps = tuple(
-        StepRecord(name=name, kind=kind, values=values, lines=lines, passes=passes, estimate=estimate * passes)
-        for _, kind, name, values, lines, estimate, passes in labels
-    )
+    steps = tuple(map(_step, labels))
     tables = map(spans.empty, (spans.SPAN_COLUMNS, spans.PATH_COLUMNS, spans.LINK_COLUMNS))
     return Profile(replace(about, buffers=records, steps=steps), next(tables), next(tables), next(tables), tile_bytes)
+
+
+def _step(label: Label) -> StepRecord:
+    fields = label._asdict() | {"estimate": label.estimate * label.passes}
+    del fields["number"]
+    return StepRecord(**fields)
 
 
 def _loops(steps: Sequence[Step | Wait | Loop], lines: Mapping[str, int], outer: int = 1) -> Iterator[LoopRecord]:

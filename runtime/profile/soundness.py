@@ -24,7 +24,9 @@ def find_fault(manifest: Manifest, machine: Machine, tables: Mapping[str, Column
 
 
 def _manifest_faults(manifest: Manifest) -> Iterator[str]:
-    for name, count in _counts(asdict(manifest) | {"model": None, "machine": None, "settings": None}, ""):
+    if any(abs(count) > MAX_TOTAL for _, count in _counts(manifest.verdict, "")):
+        yield "its verdict has an impossible figure"
+    for name, count in _counts(asdict(manifest) | dict.fromkeys(("model", "machine", "settings", "verdict")), ""):
         least = -1 if name in ("first", "last") else 0
         if not least <= count <= (MAX_TOTAL if name in _TOTALS else MAX_ENTRY):
             yield f"its manifest has an impossible size or count in `{name}`"

@@ -68,7 +68,7 @@ def step_rows(profile: Profile) -> list[dict[str, Any]]:
 
 
 def programs(profile: Profile) -> list[dict[str, Any]]:
-    """Those that a runtime starts, each by the step that launches it. Its `cycles` are of all passes, less gaps."""
+    """Those that a runtime starts, each by the step that launches it. Its `cycles` are of all passes, less `gaps`."""
     steps, path, machine = profile.manifest.steps, profile.path, profile.machine
     starts = [number for number, step in enumerate(steps) if step.kind == "launch"]
     if not (starts and machine.runtime and len(path["step"])):
@@ -77,11 +77,46 @@ def programs(profile: Profile) -> list[dict[str, Any]]:
     owner = path["step"][np.maximum.accumulate(np.arange(len(is_launch)) * is_launch)]
     gaps = machine.runtime.gap_cycles * is_launch * (path["start"] > 0)
     cycles = sum_by(owner, path["end"] - path["start"] - gaps, len(steps)).tolist()
+    between = sum_by(owner, gaps, len(steps)).tolist()
     return [
         {"step": number, "name": step.name.removeprefix("launch "), "values": list(step.values)}
-        | {"lines": list(step.lines), "passes": step.passes, "cycles": cycles[number]}
+        | {"lines": list(step.lines), "passes": step.passes, "cycles": cycles[number], "gaps": between[number]}
         for number, step in zip(starts, map(steps.__getitem__, starts), strict=True)
     ]
+
+
+def with_launches_apart(summary: Mapping[str, Any]) -> list[dict[str, Any]]:
+    """Its steps, where a launch is for no value, but `starts` the program of some, after `gaps`.
+
+    A resident program's launch, which its first step holds, is a step too.
+    """
+    nowhere: dict[str, Any] = {
+        "name": "launch",
+        "kind": "launch",
+        "values": [],
+        "lines": [],
+        "within": "",
+        "merged": [],
+    }
+    steps = list(summary["steps"])
+    for program in summary["programs"]:
+        launch = steps[program["step"]]
+        steps[program["step"]] = launch | nowhere | {"starts": launch["values"], "gaps": program["gaps"]}
+    if summary["programs"] or not (cycles := summary["launch_cycles"]):
+        return steps
+    holder = next(step for step in steps if step["move"] >= cycles)
+    idle = dict.fromkeys((*CAUSES, "estimate", "bytes", "flops"), 0) | {"dram_read": [], "dram_written": []}
+    launch = holder | nowhere | idle | {"cycles": cycles, "move": cycles, "passes": 1, "exchange": None}
+    launch |= {"starts": [], "gaps": 0}
+    rest = holder | {"cycles": holder["cycles"] - cycles, "move": holder["move"] - cycles}
+    return [launch, *(rest if step is holder else step for step in steps)]
+
+
+def launch_cycles(profile: Profile, steps: Sequence[Mapping[str, Any]]) -> int:
+    """Those of `move` that start a program, with the gaps between programs."""
+    resident = profile.machine.resident_launch_cycles
+    is_held = any(step["move"] >= resident for step in steps)
+    return resident * is_held + sum(step["cycles"] for step in steps if step["kind"] == "launch")
 
 
 def tile_time(profile: Profile) -> dict[str, int]:
@@ -185,6 +220,7 @@ def summarise(profile: Profile) -> dict[str, Any]:
         "seconds": profile.seconds,
         "kernel_seconds": profile.kernel_seconds,
         "programs": programs(profile),
+        "launch_cycles": launch_cycles(profile, steps),
         "peak_tile_bytes": int(profile.tile_bytes.max()),
         "critical_path": {cause: sum(step[cause] for step in steps) for cause in CAUSES},
         "bound_by": {bound: sum(step["cycles"] for step in steps if step["bound"] == bound) for bound in BOUNDS},

@@ -10,7 +10,7 @@ from tilewright.mid.emit.constraints import AREA, GENERAL, full_key
 
 MAX_POINTS = 100_000
 
-Kind: TypeAlias = Literal["dim", "pin", "set", "tiles"]
+Kind: TypeAlias = Literal["dim", "pin", "set", "tiles", "type"]
 PREFIXES: tuple[Kind, ...] = ("dim", "pin", "set")
 
 
@@ -36,6 +36,8 @@ class Vocabulary(NamedTuple):
     def target(self, key: str) -> Target:
         if key == "tiles":
             return Target("tiles", key)
+        if key.startswith("type.") and key not in self.decisions:
+            return Target("type", key.removeprefix("type."))
         if key in self.dims and key in (AREA, *GENERAL.keys() - {"fusion"}):  # models had such dims first
             return Target("dim", key)
         known: dict[Kind, Collection[str]] = {"dim": self.dims, "pin": [*GENERAL, *self.decisions]}

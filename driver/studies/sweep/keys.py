@@ -22,6 +22,10 @@ def find_targets(model: Path, machine: str, options: Options, axes: Sequence[Axi
     decisions = valid_keys(graph)
     Constraints(options.pins, options.recipe).by_key(decisions)
     targets = resolve(axes, Vocabulary(graph.dims, dict.fromkeys(decisions), known))
+    if varied := {key: target.name for key, target in targets.items() if target.kind == "type"}:
+        first = {key: value for axis in axes for key, value in zip(axis.keys, axis.steps[0], strict=True)}
+        types = options.types | {name: first[key] for key, name in varied.items()}
+        _some_graph(model, replace(options, types=types), axes, [*known, "tiles"])
     if not any(target.name == "tiles" for target in targets.values()):
         load_machine(machine, options.tiles, options.sets)
     return targets

@@ -3,19 +3,14 @@
 import math
 import re
 from collections.abc import Sequence
-from typing import IO
 
-import matplotlib
 from matplotlib.figure import Figure
 from matplotlib.ticker import NullLocator, StrMethodFormatter
 
 from tilewright.base.errors import plain
-from tilewright.base.saving import by_head
 from tilewright.studies.sweep.axes import Axis, points, typed
 from tilewright.studies.sweep.point import Outcome
 
-CREATOR = "tilewright sweep"
-PLOT = by_head("a sweep's plot", rb"\x89PNG.*Creator\0%b|<\?xml.*<dc:title>%b<" % (CREATOR.encode(), CREATOR.encode()))
 LOG_RANGE = 16  # values that span this ratio get a logarithmic axis
 MARKERS = "osD^vP*"
 LABELS = {
@@ -27,16 +22,6 @@ LABELS = {
     "gflops_with_host": "simulated GFLOP/s, with host copies",
     "peak_tile_bytes": "bytes on the fullest tile",
 }
-
-
-def write_plot(
-    title: str, axes: Sequence[Axis], outcomes: Sequence[Outcome], metric: str, format: str, file: IO[bytes]
-) -> None:
-    # Names come from the user, so `$` is no formula. The salt makes an SVG the same bytes each time.
-    style = {"text.parse_math": False, "svg.fonttype": "none", "svg.hashsalt": "tilewright"}
-    with matplotlib.rc_context(style):  # type: ignore[arg-type,unused-ignore]
-        metadata = {"Date": None, "Creator": CREATOR}
-        draw(title, axes, outcomes, metric).savefig(file, format=format, dpi=150, metadata=metadata)
 
 
 def draw(title: str, axes: Sequence[Axis], outcomes: Sequence[Outcome], metric: str) -> Figure:

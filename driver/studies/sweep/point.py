@@ -38,8 +38,8 @@ class Outcome(msgspec.Struct, frozen=True, kw_only=True):
 
 def load_graph(model: Path, options: Options, imports: Mapping[str, str] | None = None) -> Graph:
     if imports:
-        return parse(read_text(model), str(model), options.dims, imports)
-    return api.load(model, options.dims, float16=options.float16, state=options.state)
+        return parse(read_text(model), str(model), options.dims, imports, options.types)
+    return api.load(model, options.dims, float16=options.float16, state=options.state, types=options.types)
 
 
 def run_point(study: Study, options: Options) -> Outcome:

@@ -28,6 +28,7 @@ class Options(msgspec.Struct, frozen=True, kw_only=True):
     effort: float
     float16: bool
     state: dict[str, str] = {}
+    types: dict[str, str] = {}
     seed: int | None
     keys: str
     timing_only: bool
@@ -42,6 +43,7 @@ class Options(msgspec.Struct, frozen=True, kw_only=True):
             sets=self.sets | varied("set"),
             dims=self.dims | {name: int(value) for name, value in varied("dim").items()},
             pins=self.pins | varied("pin"),
+            types=self.types | varied("type"),
         )
 
     def digest(self) -> str:
