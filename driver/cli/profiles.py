@@ -122,11 +122,14 @@ def report(
 ) -> None:
     """Write one self-contained page for one run, or for two."""
     from tilewright.report import PAGE, render_report
+    from tilewright.studies.whatif.saved import next_changes
 
     files = [file for file in (a, b) if file]
     profiles = list(map(load_profile, files))
     page = _destination(PAGE, output, ".html", profiles[0], files)
-    [path] = page.save(lambda file: file.write(render_report(profiles, list(map(str, files)))))
+    with terminal.progress_bar("simulating changes, and drawing the page"):
+        text = render_report(profiles, list(map(str, files)), next_changes)
+    [path] = page.save(lambda file: file.write(text))
     terminal.say(f"Report saved as {path}")
 
 

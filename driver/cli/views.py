@@ -7,7 +7,7 @@ from tilewright.cli.briefs import added, rivals_timed, shares
 from tilewright.cli.terminal import cell, heading, say, table
 from tilewright.runtime.profile.diff import balance
 from tilewright.runtime.profile.naming import LAUNCHES, clipped, labelled
-from tilewright.runtime.profile.summary import CAUSES
+from tilewright.runtime.profile.steps import CAUSES
 
 Row: TypeAlias = Mapping[str, Any]
 

@@ -10,7 +10,6 @@ from tilewright.base.files import as_argument
 from tilewright.base.loading import Loading
 from tilewright.machine.description import Machine
 from tilewright.machine.loading import BUILT_IN, changed, load_machine, parameters, to_fields
-from tilewright.mid.emit.constraints import GENERAL
 from tilewright.runtime.profile.manifest import Manifest, Settings
 from tilewright.runtime.profile.profile import Profile
 
@@ -46,18 +45,16 @@ class Command(NamedTuple):
 
     def estimating(self, pins: Mapping[str, str]) -> str:
         """Prints the estimate of this plan with those pins."""
-        return self._line("compile", *self._holding(pins))
+        return self._line("compile", *_data_options(self.manifest.settings), *self._holding(pins))
 
     def simulating(self, pins: Mapping[str, str]) -> str:
-        """Prints its cycles. The default output could be the very profile that is the recipe."""
+        """Prints its cycles with no data. The default output could be the very profile that is the recipe."""
         output = f"{self.file.removesuffix('.twp')}-next.twp"
         return self._line("run", "--timing-only", "-o", output, *self._holding(pins))
 
     def _holding(self, pins: Mapping[str, str]) -> list[str]:
-        """The recipe has what the run's own pins chose. Plain ones also govern what the change brings up."""
-        settings = self.manifest.settings
-        plain = {key: value for key, value in settings.pins.items() if key in GENERAL}
-        return [*_data_options(settings), "--recipe", self.file, "--effort", "0", *_pairs("--pin", {**plain, **pins})]
+        """The recipe has what the run's own pins chose."""
+        return ["--recipe", self.file, "--effort", "0", *_pairs("--pin", pins)]
 
     def _line(self, verb: str, *options: str) -> str:
         return shlex.join(["tilewright", verb, *self.model, *options])

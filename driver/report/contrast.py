@@ -49,7 +49,8 @@ def contrasts(diff: Row, groups: Sequence[Row]) -> tuple[list[Contrast], list[Co
     decisions = sorted(_ranked("Decision", diff["decisions"], effect), key=lambda row: None in (row.a, row.b))
     buffers = _ranked("Bytes of", diff["buffers"], lambda row: abs((row["a"] or 0) - (row["b"] or 0)))
     dims = [Contrast("Dimension", row["key"], row["a"], row["b"]) for row in sorted(diff["dims"], key=_ratio)[::-1]]
-    for kind in (dims, decisions, buffers):
+    types = [Contrast("Type", row["key"], row["a"], row["b"]) for row in diff["types"]]
+    for kind in (dims, types, decisions, buffers):
         first, rest = first + kind[:LISTED_OF_A_KIND], rest + kind[LISTED_OF_A_KIND:]
     (first if len(machine) <= LISTED_OF_A_KIND else rest).extend(machine.values())
     a, b = diff["a"], diff["b"]

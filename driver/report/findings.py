@@ -53,18 +53,14 @@ def worth_a_look(runs: Sequence[Run], diff: Row | None, unit: str) -> list[Findi
 def _from_diff(diff: Row, runs: Sequence[Run]) -> Iterator[Finding]:
     """Those of the costliest steps first."""
     sides = dict(zip("ab", runs, strict=True))
-    rows = {
-        (side, number): row
-        for side, run in sides.items()
-        for row, (_, work) in enumerate(run.step_table)
-        for number in work.numbers
-    }
 
     def step_of(finding: Row) -> Row:
         step: Row = sides[finding["side"]].summary["steps"][finding["step"]]
         return step
 
-    alike = grouped(diff["findings"], lambda each: (each["side"], rows[each["side"], each["step"]], each["kind"]))
+    alike = grouped(
+        diff["findings"], lambda each: (each["side"], sides[each["side"]].row_of_step[each["step"]], each["kind"])
+    )
     for (side, row, _), same in sorted(alike.items(), key=lambda item: -sum(step_of(f)["cycles"] for f in item[1])):
         costliest = max(same, key=lambda finding: step_of(finding)["cycles"])
         name, others = step_of(costliest)["name"], [each["step"] for each in same if each is not costliest]

@@ -5,9 +5,9 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from tilewright.base.grouping import grouped
+from tilewright.report.figures import CAUSES
 from tilewright.runtime.profile.diff import Row
 from tilewright.runtime.profile.naming import Fold, Naming, Place, action, merged, pattern
-from tilewright.runtime.profile.summary import CAUSES
 
 LISTED_NUMBERS = 6
 
@@ -92,12 +92,6 @@ def program_table(naming: Naming, summary: Row) -> list[FoldedPrograms]:
 def abridged(numbers: Sequence[int]) -> str:
     shown, rest = ", ".join(map(str, numbers[:LISTED_NUMBERS])), len(numbers) - LISTED_NUMBERS
     return f"{shown} and {rest:,} more" if rest > 0 else shown
-
-
-def group_table(naming: Naming, groups: Sequence[Row]) -> list[tuple[Fold, list[list[FoldedSteps]]]]:
-    """Each fold of aligned steps with the work of A and of B, the largest change first."""
-    folds = sorted(naming.fold_groups(groups), key=lambda fold: -abs(fold.total("delta")))
-    return [(fold, [works([step for group in fold.rows for step in group[side]]) for side in "ab"]) for fold in folds]
 
 
 def places_of_values(naming: Naming, steps: Sequence[Row]) -> dict[str, Place]:

@@ -42,7 +42,7 @@ class Listing(NamedTuple):
 
 def line_costs(summary: Row) -> LineCosts:
     cycles, fused_into, loops = Counter[int](), dict[int, int](), dict[int, list[Row]]()
-    for step in summary["steps"]:
+    for step in summary["parts"]:
         first, *others = step["lines"] or (NO_LINE,)
         cycles[first] += step["cycles"]
         fused_into |= dict.fromkeys(others, first)

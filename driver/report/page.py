@@ -11,20 +11,22 @@ from typing import TypeAlias
 import jinja2
 from markupsafe import Markup
 
-from tilewright.base.errors import Error
+from tilewright.base import errors
 from tilewright.base.saving import Kind, head
 from tilewright.report import findings, folding, listing, timeline
 from tilewright.report.advice import Simulated, advise
 from tilewright.report.contrast import contrasts
+from tilewright.report.difference import difference
+from tilewright.report.figures import CAUSE_NAMES, CAUSES, for_page
 from tilewright.report.run import PLACE_WIDTH, Run
-from tilewright.report.units import in_unit
 from tilewright.runtime.profile.diff import balance, compare
 from tilewright.runtime.profile.naming import action, duration
 from tilewright.runtime.profile.profile import Profile
-from tilewright.runtime.profile.summary import CAUSES, summarise
+from tilewright.runtime.profile.summary import summarise
 
 Study: TypeAlias = Callable[[Profile], Sequence[Simulated] | None]
 
+LISTED_NAMES = 3
 ASSETS = Path(__file__).parent
 SCRIPTS = (
     "data.js",
@@ -40,7 +42,6 @@ SCRIPTS = (
     "address.js",
     "main.js",
 )
-CAUSE_NAMES = {"kernel": "kernels", "imbalance": "uneven work", "move": "moving data", "waiting": "waiting"}
 
 
 def _model_of(path: Path) -> str | None:
@@ -60,7 +61,7 @@ def render_report(
     `next_changes` simulates changes to the faster plan, or gives None if it cannot.
     """
     if len(profiles) not in (1, 2):
-        raise Error(f"a report is of one profile or two, not {len(profiles)}")
+        raise errors.Error(f"a report is of one profile or two, not {len(profiles)}")
     return _render(profiles, files, next_changes).encode(errors="replace")
 
 
@@ -73,10 +74,10 @@ def _render(profiles: Sequence[Profile], files: Sequence[str], next_changes: Stu
     runs = []
     for number, (profile, summary) in enumerate(zip(profiles, summaries, strict=True)):
         label, tick = "AB"[number] if paired else "", 1 if unit == "cycles" else 1e9 / profile.machine.clock_hz
-        runs.append(Run(number, label, profile, files[number], in_unit(summary, tick), tick))
+        runs.append(Run(number, label, profile, files[number], for_page(summary, tick), tick))
     data = {
         "kinds": timeline.KINDS,
-        "causes": [(cause, CAUSE_NAMES[cause]) for cause in CAUSES],
+        "causes": list(CAUSE_NAMES.items()),
         "unit": unit,
         "oneMachine": profiles[0].manifest.machine == profiles[-1].manifest.machine,
         "runs": [run.for_scripts() for run in runs],
@@ -89,6 +90,7 @@ def _render(profiles: Sequence[Profile], files: Sequence[str], next_changes: Stu
         timed=[run for run in runs if run.timed],
         diff=diff,
         balance=times,
+        difference=diff and times and difference(diff, times, runs),
         advice=fastest and advise(fastest, next_changes(fastest.profile)),
         findings=findings.worth_a_look(runs, diff, unit) if timed else [],
         listings=listing.listings([profile.manifest.model.source for profile in profiles]),
@@ -114,17 +116,18 @@ def _templates(unit: str) -> jinja2.Environment:
     templates.globals |= {
         "unit": unit,
         "causes": CAUSES,
-        "cause_names": {cause: CAUSE_NAMES[cause] for cause in CAUSES},
+        "cause_names": CAUSE_NAMES,
         "place_width": PLACE_WIDTH,
         "action": action,
         "contrasts": contrasts,
         "buffer_table": folding.buffer_table,
-        "group_table": folding.group_table,
     }
     templates.filters |= {
         "n": lambda number: f"{number:,}",
         "signed": lambda number: f"{number:+,}".replace("-", "\N{MINUS SIGN}") if number else "0",
         "duration": lambda seconds: duration(seconds).replace("us", "\N{MICRO SIGN}s"),
+        "nanoseconds": lambda seconds: round(seconds * 1e9),
+        "listed": lambda names: errors.listing(names, LISTED_NAMES),
         "numbers": folding.abridged,
         "share": lambda part, whole: f"{part / whole if whole else 0:.1%}",
     }

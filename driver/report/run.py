@@ -11,11 +11,11 @@ from tilewright.report import folding, listing, maps, timeline
 from tilewright.report.area import Area, area_of
 from tilewright.report.choices import Choice, choices
 from tilewright.report.command import Command, command_for
+from tilewright.report.figures import CAUSES
 from tilewright.runtime.profile import cards
 from tilewright.runtime.profile.diff import Row
 from tilewright.runtime.profile.naming import Fold, Naming, Place, action
 from tilewright.runtime.profile.profile import Profile
-from tilewright.runtime.profile.summary import CAUSES
 
 PLACE_WIDTH = 64
 
@@ -88,11 +88,17 @@ class Run:
 
     @cached_property
     def step_table(self) -> list[tuple[Fold, folding.FoldedSteps]]:
-        return folding.step_table(self.naming, self.summary["steps"])
+        return folding.step_table(self.naming, self.summary["parts"])
+
+    @cached_property
+    def row_of_step(self) -> dict[int, int]:
+        """In `step_table`. A resident program's launch has the number of a step, and is not that step."""
+        rows = sorted(enumerate(self.step_table), key=lambda row: row[1][1].bound != "launch")
+        return {number: row for row, (_, work) in rows for number in work.numbers}
 
     @cached_property
     def line_table(self) -> list[folding.RankedLine]:
-        return folding.line_table(self.naming, self.summary["steps"])
+        return folding.line_table(self.naming, self.summary["parts"])
 
     @cached_property
     def program_table(self) -> list[folding.FoldedPrograms]:
@@ -121,12 +127,11 @@ class Run:
         return self.place_of(name.partition(" ")[0].rstrip(","))
 
     def for_scripts(self) -> dict[str, Any]:
-        rows = {number: row for row, (_, work) in enumerate(self.step_table) for number in work.numbers}
         awaited = timeline.awaited_tiles(self.profile, self.summary["steps"])
         steps = [
             {"name": action(step["name"]), "place": self.naming.place(step).label(PLACE_WIDTH)}
             | {key: step[key] for key in ("kind", "values", "lines", "passes", "tiles")}
-            | {"causes": [step[cause] for cause in CAUSES], "row": rows[step["step"]], "awaited": tile}
+            | {"causes": [step[cause] for cause in CAUSES], "row": self.row_of_step[step["step"]], "awaited": tile}
             for step, tile in zip(self.summary["steps"], awaited, strict=True)
         ]
         return {

@@ -98,7 +98,7 @@ def timeline(profile: Profile, tiles: Ints) -> dict[str, Any]:
     nearest_row = np.minimum(np.searchsorted(tiles, path["tile"]), len(tiles) - 1)
     along = {name: path[name] for name in ("step", "tile", "start", "end")}
     along |= _with_launches(path, np.arange(len(nearest_row)), profile) | {"row": nearest_row}
-    programs = program_runs(profile.manifest, profile.machine, path)
+    programs = program_runs(profile)
     return {
         "rows": pack({"tile": tiles, "first": np.searchsorted(row, np.arange(len(tiles) + 1))}),
         "spans": pack(columns),

@@ -8,7 +8,8 @@ from tilewright.base.errors import Error
 from tilewright.machine.loading import parameters
 from tilewright.runtime.profile.groups import aligned_groups
 from tilewright.runtime.profile.profile import Profile
-from tilewright.runtime.profile.summary import CAUSES, summarise, with_launches_apart
+from tilewright.runtime.profile.steps import CAUSES
+from tilewright.runtime.profile.summary import summarise, with_launches_apart
 from tilewright.runtime.profile.verdicts import verdict_of
 
 Row: TypeAlias = dict[str, Any]

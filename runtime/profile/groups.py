@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any, TypeAlias
 
 from tilewright.runtime.profile.naming import action
-from tilewright.runtime.profile.summary import CAUSES
+from tilewright.runtime.profile.steps import CAUSES
 
 Row: TypeAlias = dict[str, Any]
 
@@ -55,6 +55,7 @@ def _bill_starts(launches: Row, changed: Sequence[Row]) -> None:
         )
         _bill(group, left, right, 1)
         _bill(launches, left, right, -1)
+        group["delta_starts"] = right["cycles"] - left["cycles"]
 
 
 def _aligned(a: Sequence[Row], b: Sequence[Row]) -> Iterator[tuple[list[Row], list[Row]]]:
@@ -88,6 +89,7 @@ def _group(a: list[Row], b: list[Row]) -> Row:
         "cycles_b": cycles[1],
         "delta": cycles[1] - cycles[0],
         **{cause: total(b, cause) - total(a, cause) for cause in CAUSES},
+        "delta_starts": 0,
         "delta_bytes": total(b, "bytes") - total(a, "bytes"),
         "delta_dram_bytes": paged[1] - paged[0],
         "bound_a": _main_bound(a),

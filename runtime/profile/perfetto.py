@@ -13,7 +13,7 @@ import msgspec
 from tilewright.base.saving import HEAD_BYTES, Kind
 from tilewright.runtime.profile.launches import program_runs
 from tilewright.runtime.profile.profile import Profile
-from tilewright.runtime.profile.summary import step_rows
+from tilewright.runtime.profile.steps import step_rows
 from tilewright.runtime.timing.spans import COMPUTE, KINDS, SEND
 
 Event: TypeAlias = dict[str, Any]
@@ -55,7 +55,7 @@ def _slice(thread: int, title: str, category: str, start: int, end: int, args: M
 
 
 def _programs(profile: Profile, about: Sequence[Mapping[str, object]]) -> Iterator[Event]:
-    runs = program_runs(profile.manifest, profile.machine, profile.path)
+    runs = program_runs(profile)
     if len(runs["step"]):
         yield _name(PROGRAM_THREAD, "thread_name", "programs")
     for step, ready, start, end in zip(*(column.tolist() for column in runs.values()), strict=True):

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 import numpy as np
 from msgspec.structs import asdict
@@ -10,16 +10,16 @@ from msgspec.structs import asdict
 from tilewright.base.arrays import Ints, distinct_rows, starts_of, sum_by
 from tilewright.base.errors import Error, listing, suggest
 from tilewright.base.grouping import grouped
-from tilewright.machine.description import Machine
 from tilewright.machine.fabrics.topology import DIRECTIONS
 from tilewright.machine.fields import BASES
 from tilewright.runtime.profile import records
 from tilewright.runtime.profile.bounds import bank_loads
-from tilewright.runtime.profile.launches import program_runs
+from tilewright.runtime.profile.launches import program_totals
 from tilewright.runtime.profile.manifest import Manifest, StepRecord
-from tilewright.runtime.profile.naming import Naming
+from tilewright.runtime.profile.recorded import Recorded
 from tilewright.runtime.profile.records import Table
-from tilewright.runtime.timing.spans import COMPUTE, KINDS, SEND, TRANSFER, WAIT, Columns, by_step
+from tilewright.runtime.profile.steps import CAUSES, Arrivals, first_pass, step_rows
+from tilewright.runtime.timing.spans import COMPUTE, KINDS, Columns, by_step
 
 KEYS = ("kernel", "step", "value", "line", "kind", "tile", "size", "pass")
 _OF_STEPS = ("step", "value", "line")
@@ -36,22 +36,6 @@ TABLES = {
     "memory": (("step", "value"), ()),
     "decisions": (("value",), ()),
 }
-_NEVER = np.iinfo(np.int64).max
-
-
-class Recorded(Protocol):
-    @property
-    def manifest(self) -> Manifest: ...
-    @property
-    def machine(self) -> Machine: ...
-    @property
-    def spans(self) -> Columns: ...
-    @property
-    def path(self) -> Columns: ...
-    @property
-    def links(self) -> Columns: ...
-    @property
-    def naming(self) -> Naming: ...
 
 
 class Filter(NamedTuple):
@@ -81,8 +65,7 @@ def query(profile: Recorded, table: str, by: Sequence[str] | None, where: Filter
     if table == "steps":
         return _steps(profile, names, by or (), where)
     if table == "programs":
-        runs = _filtered(program_runs(manifest, profile.machine, profile.path), steps, where)
-        return names.beside(records.programs(runs), "line")
+        return names.beside(_filtered(program_totals(profile), steps, where), "line")
     if table == "exchanges":
         return names.beside(_exchanges(_filtered(profile.spans, steps, where), steps))
     if table == "spans":
@@ -214,17 +197,16 @@ class _StepNames:
 
 
 def _steps(profile: Recorded, names: _StepNames, by: Sequence[str], where: Filter) -> Table:
-    """`cycles` are a step's part of the critical path."""
-    steps, path = profile.manifest.steps, profile.path
-    kept = _step_numbers(steps, where)
-    figures = {
-        "cycles": sum_by(path["step"], path["end"] - path["start"], len(steps)),
-        **{name: [getattr(step, name) for step in steps] for name in ("estimate", "passes", "flops", "bytes")},
-        "dram_bytes": [sum(step.dram_read + step.dram_written) for step in steps],
-    }
-    figures = {name: np.array(column)[kept] for name, column in figures.items()}
+    """`cycles` are a step's part of the critical path, which the next four columns split by cause."""
+    kept = _step_numbers(profile.manifest.steps, where)
+    rows = [row | {"dram_bytes": sum(row["dram_read"] + row["dram_written"])} for row in step_rows(profile)]
+    fields = ("cycles", *CAUSES, "estimate", "passes", "flops", "bytes", "dram_bytes")
+    # `kernel` is already the column of names.
+    figures = {name.replace("kernel", "compute"): np.array([rows[n][name] for n in kept]) for name in fields}
     if not by:
-        return names.beside({"step": kept}, "line") | figures
+        return (
+            names.beside({"step": kept}, "line") | figures | {"bound": np.array([rows[n]["bound"] for n in kept], str)}
+        )
     table, group = names.groups({"step": kept}, by)
     members = list(grouped(range(len(kept)), group.__getitem__).items())
     totals = {name: np.array([column[own].sum() for _, own in sorted(members)]) for name, column in figures.items()}
@@ -266,35 +248,6 @@ def _exchanges(spans: Columns, steps: Sequence[StepRecord]) -> Table:
     rows = [(number, *arrivals) for number, arrivals in moves if arrivals]
     numbers, *columns = np.array(rows, np.int64).reshape(-1, 1 + len(Arrivals._fields)).T
     return {"step": numbers} | dict(zip(Arrivals._fields, columns, strict=True))
-
-
-class Arrivals(NamedTuple):
-    first_arrival: int
-    last_arrival: int
-    spread: int
-    last_tile: int
-    after_last: int
-    span: int
-    mean_wait: int
-    most_bytes: int
-
-
-def first_pass(spans: Columns) -> Arrivals | None:
-    """From the spans of one move."""
-    kind, tile, rows = spans["kind"], spans["tile"], spans["count"] == 1
-    rows &= spans["pass"] == spans["pass"].min(where=rows, initial=_NEVER)
-    takes_part = np.zeros(tile.max() + 1, bool)
-    takes_part[tile[rows & ((kind == TRANSFER) | (kind == SEND))]] = True
-    if not len(tiles := np.flatnonzero(takes_part)):
-        return None
-    rows &= takes_part[tile]
-    arrival = np.full(len(takes_part), _NEVER)
-    np.minimum.at(arrival, tile[rows], spans["start"][rows])
-    last_tile = int(tiles[arrival[tiles].argmax()])
-    first, last, end = int(arrival.min()), int(arrival[last_tile]), int(spans["end"][rows].max())
-    waited = int(np.where(kind == WAIT, spans["cycles"], spans["stalled"] * (kind != SEND))[rows].sum())
-    most_bytes = int(spans["size"][rows & (kind == TRANSFER)].max(initial=0))
-    return Arrivals(first, last, last - first, last_tile, end - last, end - first, waited // len(tiles), most_bytes)
 
 
 def _links(links: Columns, width: int) -> Table:

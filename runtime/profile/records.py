@@ -1,15 +1,14 @@
-"""The manifest's records as tables: a plan's decisions, its buffers and its programs."""
+"""The manifest's records as tables: a plan's decisions and its buffers."""
 
 from collections.abc import Iterator, Sequence
 from typing import TypeAlias
 
 import numpy as np
 
-from tilewright.base.arrays import Array, sum_by
+from tilewright.base.arrays import Array
 from tilewright.base.decisions import Decision
 from tilewright.low.placement import live_bytes
 from tilewright.runtime.profile.manifest import Manifest
-from tilewright.runtime.timing.spans import Columns
 
 Table: TypeAlias = dict[str, Array]
 
@@ -58,14 +57,3 @@ def memory(manifest: Manifest) -> Table:
         for b in sorted(manifest.buffers, key=lambda buffer: (-buffer.on_fullest_tile, -buffer.bytes))
     ]
     return as_table(BUFFER_COLUMNS, rows)
-
-
-def programs(runs: Columns) -> Table:
-    """From the rows of `program_runs`: one for each step that launches a program, over all its passes."""
-    steps, own = np.unique(runs["step"], return_inverse=True)
-    return {
-        "step": steps,
-        "passes": np.bincount(own),
-        "cycles": sum_by(own, runs["end"] - runs["start"], len(steps)),
-        "gaps": sum_by(own, runs["start"] - runs["ready"], len(steps)),
-    }

@@ -4,84 +4,26 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import msgspec
-import numpy as np
 
-from tilewright.base.arrays import Ints, distinct, sum_by
+from tilewright.base.arrays import sum_by
 from tilewright.base.decisions import timed_rivals
 from tilewright.low.placement import live_bytes
 from tilewright.machine.fields import BASES
-from tilewright.runtime.profile.bounds import BOUNDS, bank_loads, bounds, least_cycles, spread_evenly
+from tilewright.runtime.profile.bounds import BOUNDS, bank_loads, least_cycles, spread_evenly
+from tilewright.runtime.profile.launches import program_totals
 from tilewright.runtime.profile.manifest import LoopRecord, Routing
 from tilewright.runtime.profile.profile import Profile
-from tilewright.runtime.profile.queries import first_pass
-from tilewright.runtime.timing.spans import COMPUTE, KINDS, SYNC, TRANSFER, WAIT, by_step
-
-CAUSES = ("kernel", "imbalance", "move", "waiting")
-
-
-def causes(profile: Profile) -> Ints:
-    """`[step, cause]`: the critical path, split exactly.
-
-    Of a step's calls on the path, `kernel` is what its average tile took, and `imbalance` the rest.
-    `move` is syncs and moving data, and `waiting` is for busy ports and links.
-    """
-    path, spans, steps = profile.path, profile.spans, len(profile.manifest.steps)
-
-    def on_path(amounts: Ints, *kinds: int) -> Ints:
-        return sum_by(path["step"], amounts * np.isin(path["kind"], kinds), steps)
-
-    cycles, calls = path["end"] - path["start"], np.flatnonzero(spans["kind"] == COMPUTE)
-    total, count = (sum_by(spans["step"][calls], spans[name][calls], steps) for name in ("cycles", "count"))
-    computing = on_path(cycles, COMPUTE)
-    kernel = np.minimum(computing, total // np.maximum(count, 1) * on_path(np.ones_like(cycles), COMPUTE))
-    stalled = on_path(path["stalled"], TRANSFER)
-    moving, waiting = on_path(cycles, TRANSFER, SYNC) - stalled, on_path(cycles, WAIT) + stalled
-    return np.column_stack([kernel, computing - kernel, moving, waiting])
-
-
-def step_rows(profile: Profile) -> list[dict[str, Any]]:
-    """`cycles` is a step's share of the critical path. `longest`, `mean` and `shard` describe its calls.
-
-    `busiest` is the most cycles that one tile spends in them.
-    """
-    steps, split = profile.manifest.steps, causes(profile)
-    rows = [
-        {"step": number, **msgspec.to_builtins(record), "cycles": sum(own), **dict(zip(CAUSES, own, strict=True))}
-        | {"tiles": 0, "longest": 0, "mean": 0, "busiest": 0, "shard": [0, 0], "exchange": None}
-        for number, (record, own) in enumerate(zip(steps, split.tolist(), strict=True))
-    ]
-    for number, spans in by_step(profile.spans):
-        is_move, row = steps[number].kind == "move", rows[number]
-        if len(
-            own := np.flatnonzero(spans["kind"] == {"move": TRANSFER, "launch": SYNC}.get(steps[number].kind, COMPUTE))
-        ):
-            tile, longest, cycles, count, size = (spans[n][own] for n in ("tile", "longest", "cycles", "count", "size"))
-            row |= {
-                "tiles": len(distinct(tile)),
-                "longest": int(longest.max()),
-                "busiest": int(sum_by(tile, cycles).max()),
-            }
-            row |= {"mean": int(cycles.sum() // max(count.sum(), 1)), "shard": [int(size.min()), int(size.max())]}
-        if is_move and (arrivals := first_pass(spans)):
-            row["exchange"] = {name: getattr(arrivals, name) for name in ("span", "spread", "after_last", "last_tile")}
-    return [row | verdict for row, verdict in zip(rows, bounds(rows, profile.machine), strict=True)]
+from tilewright.runtime.profile.steps import CAUSES, step_rows
+from tilewright.runtime.timing.spans import COMPUTE, KINDS, SYNC, TRANSFER, WAIT
 
 
 def programs(profile: Profile) -> list[dict[str, Any]]:
     """Those that a runtime starts, each by the step that launches it. Its `cycles` are of all passes, less `gaps`."""
-    steps, path, machine = profile.manifest.steps, profile.path, profile.machine
-    starts = [number for number, step in enumerate(steps) if step.kind == "launch"]
-    if not (starts and machine.runtime and len(path["step"])):
-        return []
-    is_launch = np.isin(path["step"], starts)
-    owner = path["step"][np.maximum.accumulate(np.arange(len(is_launch)) * is_launch)]
-    gaps = machine.runtime.gap_cycles * is_launch * (path["start"] > 0)
-    cycles = sum_by(owner, path["end"] - path["start"] - gaps, len(steps)).tolist()
-    between = sum_by(owner, gaps, len(steps)).tolist()
+    steps, totals = profile.manifest.steps, program_totals(profile)
     return [
-        {"step": number, "name": step.name.removeprefix("launch "), "values": list(step.values)}
-        | {"lines": list(step.lines), "passes": step.passes, "cycles": cycles[number], "gaps": between[number]}
-        for number, step in zip(starts, map(steps.__getitem__, starts), strict=True)
+        {"step": number, "name": steps[number].name.removeprefix("launch "), "values": list(steps[number].values)}
+        | {"lines": list(steps[number].lines), "passes": passes, "cycles": cycles, "gaps": gaps}
+        for number, passes, cycles, gaps in zip(*(column.tolist() for column in totals.values()), strict=True)
     ]
 
 

@@ -1,6 +1,7 @@
 """Two runs on one page: two versions of a model, two machines, and the two sides of `ab`."""
 
 import re
+from pathlib import Path
 
 import pytest
 from pages import TOWER, drawn, number, numbers, point, profile_of
@@ -19,6 +20,40 @@ def machines():
     targets = (tw.load_machine(tiles=128), tw.load_machine("wormhole", "8x4"))
     graph = tw.parse("input x: f16[1024, 128]\nparam w: f16[128, 128]\ny = gelu(x @ w)\noutput y")
     return [profile_of(graph, target, 0) for target in targets]
+
+
+@pytest.mark.parametrize(
+    ("options", "said"),
+    [
+        ("", ["The outputs are identical", "passed for A and B"]),
+        ("--timing-only", ["The outputs were not compared", "A and B were not checked: timing-only"]),
+        ("--a h.grid=4x1x1 --b h.grid=1x1x4 --pin partials=f16", ["The outputs differ"]),
+    ],
+)
+def test_the_page_of_a_saved_ab_has_its_verdict(cli, open_report, options, said):
+    Path("model.tw").write_text(BEFORE.replace("softmax", "gelu"))
+    diff = cli("ab", "model.tw", "--tiles", 4, "--effort", 0, *options.split(), "-o", "m", "--json").json
+    cli("profile", "report", "m-a.twp", "m-b.twp", "-o", "report.html")
+    verdict = open_report().locator("#verdict")
+    call = "Too close to call" if diff["too_close_to_call"] else "Large enough to call"
+    interval = "between {:+,} and {:+,} cycles".format(*diff["delta_interval"]).replace("-", "\u2212")
+    for text in (call, interval, *said):
+        expect(verdict).to_contain_text(text)
+
+
+def test_launches_have_a_row_and_what_did_not_change_has_no_change(open_report):
+    graph, machine = tw.parse(TOWER), tw.load_machine("wormhole", "2x2")
+    a = tw.compile(graph, machine, {"fusion": "off"}, effort=0)
+    b = tw.compile(graph, machine, {"up1.fusion": "force"}, recipe=a.recipe, effort=0)
+    page = open_report(*(runs := [tw.run(program, timing_only=True).profile for program in (a, b)]))
+    expect(page.locator("#verdict")).to_contain_text("Not known: the interval")
+    rows = page.locator(".groups tr:has(.main):not(.total)")
+    assert sum(numbers(rows.locator(".main"))) == runs[1].cycles - runs[0].cycles
+    launches = [run.query("path", by=[], kind="sync")["cycles"][0] for run in runs]
+    assert number(page.locator(".groups .total td").last.text_content()) == launches[1] - launches[0] < 0
+    assert numbers(rows.filter(has_text="launches and gaps").locator(".main"))[0] < 0
+    expect(rows.filter(has_text="up1 = h1 @ w1")).to_have_count(1)
+    assert numbers(rows.filter(has_text="did not change").locator(".main")) == [0]
 
 
 def test_an_inserted_line_has_its_own_cost(open_report):

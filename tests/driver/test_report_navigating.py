@@ -96,7 +96,7 @@ def test_the_bars_show_what_bounds_the_run_and_the_lines_are_ranked(open_report,
 
 
 def test_programs_and_the_gaps_between_them(open_report, dispatched):
-    page, runs = open_report(dispatched), program_runs(dispatched.manifest, dispatched.machine, dispatched.path)
+    page, runs = open_report(dispatched), program_runs(dispatched)
     kernels = round(dispatched.kernel_seconds * dispatched.machine.clock_hz)
     expect(page.locator(".programs-total")).to_contain_text(
         re.compile(rf"{len(runs['step'])} programs for\s+{kernels:,} ")

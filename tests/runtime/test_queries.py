@@ -110,8 +110,9 @@ def test_an_exchange_names_the_last_tile_in_and_the_time_after_it(profile, spans
 
 def test_the_steps_add_up_to_the_total_by_any_key(profile):
     steps = rows(profile.query("steps"))
-    assert [(row["cycles"], row["flops"]) for row in steps] == [
-        (step["cycles"], step["flops"]) for step in summarise(profile)["steps"]
+    assert all(row["cycles"] == row["compute"] + row["imbalance"] + row["move"] + row["waiting"] for row in steps)
+    assert [(row["cycles"], row["flops"], row["bound"]) for row in steps] == [
+        (step["cycles"], step["flops"], step["bound"]) for step in summarise(profile)["steps"]
     ]
     for by in ("line", "kernel", "value", "line,kernel"):
         assert profile.query("steps", by=by)["cycles"].sum() == profile.cycles

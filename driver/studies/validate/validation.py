@@ -26,7 +26,8 @@ from tilewright.machine.pricing import ErrorSource
 from tilewright.mid.runtimes import library_of
 from tilewright.runtime.profile.profile import Profile
 from tilewright.runtime.profile.recording import record_run
-from tilewright.runtime.profile.summary import programs, step_rows
+from tilewright.runtime.profile.steps import step_rows
+from tilewright.runtime.profile.summary import programs
 from tilewright.runtime.timing.spans import COMPUTE
 from tilewright.studies.exposure import SYNCS, TRANSFERS, Exposure, Piece, exposure_of, longest_calls
 from tilewright.studies.validate.kernels import kernel_exposure, price_kernel, size, unfused_price
