@@ -195,6 +195,20 @@ def test_awkward_shapes_run_and_replay(text, pins):
     assert again.built.fingerprint == program.built.fingerprint
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        "input x: f32[40, 512]\ny = rotary(x, x * 2, x * 3)",
+        "input x: bf16[2, 40, 2]\ninput k: bf16[2, 2000, 2]\ny = attention(x, k, k)",
+        "input x: bf16[40, 512]\ny = attention(x, x, x)",
+    ],
+    ids=["wide rows", "narrow heads", "wide heads"],
+)
+def test_an_op_fits_where_whole_pages_of_it_would_not(text):
+    machine = tw.load_machine("wormhole", "2x2", {"sram_bytes": tw.load_machine("wormhole").reserved_bytes + 100_000})
+    assert tw.run(compiled(text, machine=machine), check=True).check.passed
+
+
 def test_a_plain_pin_yields_to_a_pin_of_one_value():
     recipe = compiled(MLP, "memory=sram-interleaved w.memory=dram phases=2 down.phases=1").recipe
     assert (recipe["w.memory"], recipe["v.memory"], recipe["act.memory"]) == ("dram", *["sram-interleaved"] * 2)

@@ -37,6 +37,17 @@ MOST_TILES_PER_HEAD = 16
 IN_FLIGHT = 8  # pages, after which its reader waits
 
 
+def suits(program: Program, node: Node) -> bool:
+    """Whether the shortest chunks fit: of queries, of their sums in f32, and two of keys and of values."""
+    whole = describe(node)
+    return PAGE * (3 * _key_bytes(whole) + 4 * whole.features[1]) <= program.machine.tensor_bytes
+
+
+def _key_bytes(whole: Heads) -> int:
+    """Of a key and its value, in whole pages."""
+    return sum(ceil_div(n, PAGE) * PAGE for n in whole.features) * whole.dtype.size
+
+
 def run(program: Program, chain: Sequence[Node]) -> Fusion:
     node, name = chain[0], chain[0].result.name
     whole = describe(node)
@@ -73,7 +84,7 @@ def run(program: Program, chain: Sequence[Node]) -> Fusion:
         return Attending(draft, block, problem, space, stored, progress, chunks)
 
     def start(draft: Draft, own: Node, progress: Progress) -> OpenKernel:
-        most = sharers * draft.machine.tensor_bytes // CROWDED // (sum(whole.features) * whole.dtype.size)
+        most = sharers * draft.machine.tensor_bytes // CROWDED // _key_bytes(whole)
         fitting = [n for n in grids.divisors(whole.keys) if n <= most] or [1]
         return attend(
             draft,

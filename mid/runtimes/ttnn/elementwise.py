@@ -26,6 +26,7 @@ from tilewright.mid.runtimes.ttnn.pages import (
     shard_grids,
     shards,
     squeezed,
+    strips_of,
 )
 from tilewright.mid.runtimes.ttnn.program import Program, by_pages, shards_of
 from tilewright.mid.strategies.local import add_stage, refusal
@@ -42,7 +43,7 @@ def run(program: Program, chain: Sequence[Node]) -> Fusion:
     if (fusion.is_sharded(program, only) or (is_loaded_in_shards and can_shard)) and not domain:
         domain = _choose_shards(program, node, frame, needs_rows)
     fusion.bring_operands(program, 0, domain)
-    grains = (*grains_of(frame)[:-1], frame[-1]) if needs_rows else grains_of(frame)
+    grains = strips_of(program.machine, frame, node.result.dtype.size) if needs_rows else grains_of(frame)
     own = (
         Deal(frame, domain)
         if domain

@@ -31,6 +31,12 @@ def grains_of(shape: Shape) -> Shape:
     return (*(1 for _ in shape[2:]), PAGE, PAGE)
 
 
+def strips_of(machine: Machine, shape: Shape, element_bytes: int) -> Shape:
+    """Grains of whole rows: a page's height of them, or as many as leave room for four such strips."""
+    room = machine.tensor_bytes // (4 * shape[-1] * element_bytes)
+    return (*(1 for _ in shape[2:]), min(PAGE, max(room, 1)), shape[-1])
+
+
 def as_matrix(shape: Shape) -> Shape:
     return math.prod(shape[:-1]), math.prod(shape[-1:])
 

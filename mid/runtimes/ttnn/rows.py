@@ -27,6 +27,7 @@ from tilewright.mid.runtimes.ttnn.pages import (
     shard_grids,
     shards,
     squeezed,
+    strips_of,
 )
 from tilewright.mid.runtimes.ttnn.program import Program, by_pages, shards_of
 from tilewright.mid.strategies.split_rows import open_split
@@ -64,8 +65,7 @@ def run(program: Program, chain: Sequence[Node]) -> Fusion:
     fusion.bring_operands(program, 0)
     program.launch(node.op, fusion.nodes, copies.paced(IN_FLIGHT))
     program.streaming = _by_blocks
-    room = program.machine.tensor_bytes // (4 * frame[-1] * x.dtype.size)
-    grains = (*(1 for _ in frame[2:]), min(PAGE, max(room, 1)), frame[-1])
+    grains = strips_of(program.machine, frame, x.dtype.size)
     own = deal(
         frame, grains, program.machine.tile_count, max(run_pages(program.machine) // ceil_div(frame[-1], PAGE), 1)
     )

@@ -73,7 +73,7 @@ def _library_op(program: Program, node: Node) -> Callable[[Program, Sequence[Nod
             return rows.run
         case "rowwise" if node.op == "rotary":
             return elementwise.run
-        case "attention":
+        case "attention" if attention.suits(program, node):
             return attention.run
         case "window" if windows.suits(node):
             return windows.run
