@@ -1,7 +1,7 @@
 """Names for NumPy types, and the few index tricks that tables of columns need."""
 
 from collections.abc import Iterator
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, TypeAlias, TypeVar, overload
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,7 +13,11 @@ Shape: TypeAlias = tuple[int, ...]
 Count = TypeVar("Count", int, Ints)
 
 
-def ceil_div(count: Count, size: int) -> Count:
+@overload
+def ceil_div(count: Count, size: int) -> Count: ...
+@overload
+def ceil_div(count: int | Ints, size: Ints) -> Ints: ...
+def ceil_div(count: Any, size: Any) -> Any:
     return -(-count // size)
 
 

@@ -115,8 +115,8 @@ def accesses(step: Step) -> Iterator[Access]:
             yield Access(address, step.tiles, *reach, writes)
     elif isinstance(step, DramExchange):
         for own in step.parts:
-            read = (*(each.held for each in own.indices), own.held)
-            for copy, writes in ((own.shards, not own.asking.writes), *((each, False) for each in read)):
+            held = (*(each.held for each in own.indices), own.held)
+            for copy, writes in ((own.shards, not own.asking.writes), *((each, False) for each in held)):
                 if copy and not copy.array:
                     sizes = np.array([block.bytes for block in copy.blocks])[copy.block, None]
                     yield Access(copy.address, copy.tiles, 0, sizes, writes)

@@ -181,7 +181,9 @@ def page_requests(
     """
     extents, *box, are_boxes = _blocks(array, window, origins, extents, passes)
     real = [axis for axis, length in enumerate(window.shape) if length > 1 or axis == len(window.shape) - 1]
-    matrices = np.column_stack([np.ones((len(extents), 2), np.int64), extents[:, real]]) * extents.all(axis=1)[:, None]
+    matrices = np.column_stack([np.ones((len(extents), 2), np.int64), extents[:, real]]) * extents.all(
+        axis=1, keepdims=True
+    )
     pages = matrices[:, :-2].prod(axis=1) * ceil_div(matrices[:, -2:], np.array(dram.page)).prod(axis=1)
     if _has_paged_shards(dram, array) and are_boxes and not scattered and times == 1:
         return _pages_by_holder(dram, array, *box)

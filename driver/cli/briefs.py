@@ -6,6 +6,7 @@ from itertools import accumulate
 from typing import Any
 
 from tilewright.base.errors import listing
+from tilewright.base.grouping import grouped
 from tilewright.cli.braces import one_key
 from tilewright.cli.sheet import Cell, Sheet
 from tilewright.runtime.profile import cards
@@ -19,7 +20,6 @@ from tilewright.runtime.profile.naming import (
     actions,
     clipped,
     duration,
-    grouped,
     labelled,
     pattern,
     short_key,
@@ -215,6 +215,8 @@ def causes(sheet: Sheet, diff: Row, times: Balance, namings: Sequence[Naming]) -
     folds = namings[0].fold_groups(times.groups, None if diff["same_source"] else namings[1])
     folds.sort(key=lambda fold: -abs(fold.total("delta")))
     shown = [fold for fold in folds if fold.total("delta")][: sheet.room]
+    shown += [fold for fold in folds if fold.rows[0]["is_launch"] and times.launches and fold not in shown]
+    others = [fold for fold in folds if fold not in shown]
 
     def figures(some: Sequence[Fold]) -> tuple[str, ...]:
         a, b = (sum(fold.total(f"cycles_{side}") for fold in some) for side in "ab")
@@ -222,7 +224,7 @@ def causes(sheet: Sheet, diff: Row, times: Balance, namings: Sequence[Naming]) -
 
     rows: list[tuple[Cell, ...]] = [(partial(cards.label, fold), *figures([fold]), _change(fold)) for fold in shown]
     if shown:
-        rest = [("the rest", *figures(folds[len(shown) :]), "")] * (len(folds) > len(shown))
+        rest = [("the rest", *figures(others), "")] * bool(others)
         sheet.table((f"where, in {times.unit}", "A", "B", "B - A", "what changes"), rows + rest, "<>>><")
     launching = times.launches
     totals = {CAUSES[cause]: cycles - launching * (cause == "move") for cause, cycles in times.by_cause.items()}
@@ -241,7 +243,8 @@ def _steps(fold: Fold, side: str) -> list[Row]:
 
 def _change(fold: Fold) -> str:
     if fold.rows[0]["is_launch"]:
-        return "{:,} -> {:,} programs".format(*(sum(step["passes"] for step in _steps(fold, side)) for side in "ab"))
+        before, after = (sum(step["passes"] for step in _steps(fold, side)) for side in "ab")
+        return f"{before:,} -> {after:,} programs" + ", billed above" * (before != after and not fold.total("delta"))
     a, b = (dict.fromkeys(action(step["name"]) for step in _steps(fold, side)) for side in "ab")
     gone, new = ([name for name in own if name not in other] for own, other in ((a, b), (b, a)))
     fused_a, fused_b = ([name for name in names if "+" in name] for names in (gone, new))

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from enum import StrEnum
 from functools import partial
 from pathlib import Path
-from typing import Annotated, cast
+from typing import Annotated
 
 import msgspec
 from typer import Option
@@ -23,7 +23,7 @@ from tilewright.runtime.profile import cards
 from tilewright.runtime.profile.naming import Row, shortened
 from tilewright.runtime.profile.summary import summarise
 from tilewright.runtime.profile.twp import PROFILE
-from tilewright.studies.whatif import Ranking, Subject, rank
+from tilewright.studies.whatif import Ranking, rank
 from tilewright.studies.whatif.trials import Baseline, Change
 
 
@@ -69,7 +69,7 @@ def whatif_command(
         program = compile_graph(*job, given.effort, progress)
         result = given.run(program, values, progress)
         [path] = profile.save(result.profile.write)
-        ranking = rank(Baseline(program, result, bind), cast(Subject, of.value), progress)
+        ranking = rank(Baseline(program, result, bind), of.value, progress)
     summary = summarise(result.profile) | {"profile": str(path)}
     if plot:
         picture.save(partial(write_plot, partial(draw, ranking, plain(briefs.title(summary))), plot.suffix[1:]))

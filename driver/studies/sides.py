@@ -73,7 +73,7 @@ def _target(
     if key in settings or prefix == "set":
         return Target("set", key if key in settings else rest)
     if prefix in ("pin", "type"):
-        return Target(prefix, rest)
+        return Target("pin" if prefix == "pin" else "type", rest)
     names = [
         "tiles",
         MACHINE,

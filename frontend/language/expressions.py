@@ -137,7 +137,7 @@ class ExpressionReader(ABC):
 
     def _operate(self, symbol: Token, *terms: Term) -> Term:
         if symbol in ("==", "!=") and all(isinstance(term, DType) for term in terms):
-            return (terms[0] == terms[1]) == (symbol == "==")
+            return bool((terms[0] == terms[1]) == (symbol == "=="))
         with self.builder.at(self.span(symbol)):
             return apply_operator(self.builder, symbol.value, *terms)
 

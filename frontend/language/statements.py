@@ -55,7 +55,7 @@ class StatementReader(ExpressionReader):
 
     def _assert(self, keyword: Token, condition: Syntax, message: Token | None) -> None:
         if not self._holds(keyword, condition):
-            names = (name_of(tree.children[0]) for tree in condition.iter_subtrees_topdown() if tree.data == "variable")
+            names = map(name_of, condition.scan_values(lambda child: isinstance(child, Token)))
             known = {name: term for name in names if isinstance(term := self.scope.get(name), int | float | DType)}
             help = f"here {listing(f'{name} is {term}' for name, term in known.items())}" if known else None
             raise Error(message[1:-1] if message else "this assertion does not hold", self.span(keyword), help)

@@ -46,6 +46,7 @@ class Replica(NamedTuple):
     pins: Mapping[str, str]
     program: str
     is_roomy: bool
+    lag_cycles: int  # to fill a pipeline that the card's kernel has, and no plan does
 
 
 class Library(Protocol):

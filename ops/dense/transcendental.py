@@ -37,9 +37,8 @@ def _of_gate(trial: Specimen) -> Array:
 
 def _of_gelu(trial: Specimen) -> Array:
     """A table's terms cancel for negative x."""
-    return _of_gate(trial) + 8 * UNIT * np.minimum(np.abs(trial.operands[0]), 3) * (
-        trial.attrs["approximate"] == "table"
-    )
+    is_table = trial.attrs["approximate"] == "table"
+    return np.asarray(_of_gate(trial) + 8 * UNIT * np.minimum(np.abs(trial.operands[0]), 3) * is_table)
 
 
 def _function(name: str, reference: Callable[..., Any], on_tile: Callable[[Array], Array], **rest: Any) -> Op:

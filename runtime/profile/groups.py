@@ -35,20 +35,18 @@ def aligned_groups(a: Sequence[Row], b: Sequence[Row], loops: Sequence[Sequence[
                 _bill(group, left, right, -1)
     for launches in (group for group in groups if group["is_launch"]):
         _bill_starts(launches, [group for group in places if group["changed"]])
+        launches["changed"] = bool(launches["delta"])
     return groups
 
 
 def _bill_starts(launches: Row, changed: Sequence[Row]) -> None:
-    """Or else a fusion that gains by starting fewer programs would show only what its epilogue costs.
-
-    The gaps between programs stay with the launches, as they are no part of any op in a vendor's profile.
-    """
+    """Programs that a change saves or adds are its own doing. Or else a fusion would show only what it costs."""
     by_value = {value: number for number, group in enumerate(changed) for value in group["values"]}
     starts = {side: Counter[int]() for side in "ab"}
     for side, own in starts.items():
         for step in launches[side]:
             if step["starts"] and step["starts"][0] in by_value:
-                own[by_value[step["starts"][0]]] += step["cycles"] - step["gaps"]
+                own[by_value[step["starts"][0]]] += step["cycles"]
     for number, group in enumerate(changed):
         left, right = (
             dict.fromkeys(CAUSES, 0) | dict.fromkeys(("cycles", "move"), own[number]) for own in starts.values()

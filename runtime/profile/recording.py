@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -58,7 +59,7 @@ def record_memory(about: Manifest, machine: Machine, buffers: Sequence[Buffer], 
 
 
 def _step(label: Label) -> StepRecord:
-    fields = label._asdict() | {"estimate": label.estimate * label.passes}
+    fields: dict[str, Any] = label._asdict() | {"estimate": label.estimate * label.passes}
     del fields["number"]
     return StepRecord(**fields)
 

@@ -18,7 +18,7 @@ from tilewright.runtime.timing.spans import COMPUTE, KINDS, SYNC, TRANSFER, WAIT
 
 
 def programs(profile: Profile) -> list[dict[str, Any]]:
-    """Those that a runtime starts, each by the step that launches it. Its `cycles` are of all passes, less `gaps`."""
+    """Those that a runtime starts, each by the step that launches it. Its `cycles` are of all passes, less gaps."""
     steps, totals = profile.manifest.steps, program_totals(profile)
     return [
         {"step": number, "name": steps[number].name.removeprefix("launch "), "values": list(steps[number].values)}
@@ -28,7 +28,7 @@ def programs(profile: Profile) -> list[dict[str, Any]]:
 
 
 def with_launches_apart(summary: Mapping[str, Any]) -> list[dict[str, Any]]:
-    """Its steps, where a launch is for no value, but `starts` the program of some, after `gaps`.
+    """Its steps, where a launch is for no value, but `starts` the program of some.
 
     A resident program's launch, which its first step holds, is a step too.
     """
@@ -40,18 +40,19 @@ def with_launches_apart(summary: Mapping[str, Any]) -> list[dict[str, Any]]:
         "within": "",
         "merged": [],
     }
-    steps = list(summary["steps"])
-    for program in summary["programs"]:
-        launch = steps[program["step"]]
-        steps[program["step"]] = launch | nowhere | {"starts": launch["values"], "gaps": program["gaps"]}
+    steps = [
+        step | nowhere | {"starts": step["values"]} if step["kind"] == "launch" else step for step in summary["steps"]
+    ]
     if summary["programs"] or not (cycles := summary["launch_cycles"]):
         return steps
     holder = next(step for step in steps if step["move"] >= cycles)
-    idle = dict.fromkeys((*CAUSES, "estimate", "bytes", "flops"), 0) | {"dram_read": [], "dram_written": []}
+    idle: dict[str, Any] = dict.fromkeys((*CAUSES, "estimate", "bytes", "flops"), 0) | {
+        "dram_read": [],
+        "dram_written": [],
+    }
     launch = holder | nowhere | idle | {"cycles": cycles, "move": cycles, "passes": 1, "exchange": None}
-    launch |= {"starts": [], "gaps": 0}
     rest = holder | {"cycles": holder["cycles"] - cycles, "move": holder["move"] - cycles}
-    return [launch, *(rest if step is holder else step for step in steps)]
+    return [launch | {"starts": []}, *(rest if step is holder else step for step in steps)]
 
 
 def launch_cycles(profile: Profile, steps: Sequence[Mapping[str, Any]]) -> int:

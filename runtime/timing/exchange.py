@@ -15,7 +15,7 @@ from tilewright.base.sharing import once_per_table
 from tilewright.base.threads import tracked_in_parallel
 from tilewright.base.tokens import Wait
 from tilewright.low.messages import Messages
-from tilewright.low.program import Exchange, Step, TileProgram, written
+from tilewright.low.program import Call, Copy, Exchange, Step, TileProgram, written
 from tilewright.machine.fabrics.exchange import ExchangeFabric
 from tilewright.machine.fields import BASES
 from tilewright.runtime.timing import spans
@@ -100,7 +100,7 @@ def time_program(program: TileProgram, charges: Charges) -> Timing:
             recorder.add(step, execution, TRANSFER, tiles, start, start + end, received, end - busy)
             clock = start + end
             phase.append((step.label.number, cost))
-        elif now:
+        elif isinstance(now, Call | Copy):
             work = charges.work(now, execution)
             began = clock[work.tiles]
             recorder.add(step, execution, COMPUTE, work.tiles, began, began + work.cycles, work.size)

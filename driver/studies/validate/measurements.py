@@ -134,8 +134,8 @@ def _measurement(row: Mapping[str, str], path: Path) -> Measurement:
         raise Error(
             f"`{row['id']}` needs either a kernel or a model, or an op", help="fill exactly one of those columns"
         )
-    figure, figures = row["figure"].lower() or "cycles", KERNEL_FIGURES if row["kernel"] else RUN_FIGURES + STEP_FIGURES
-    figure, figures = (row["figure"].lower() or "kernels", ("kernels",)) if row["op"] else (figure, figures)
+    figures = ("kernels",) if row["op"] else KERNEL_FIGURES if row["kernel"] else RUN_FIGURES + STEP_FIGURES
+    figure = row["figure"].lower() or ("kernels" if row["op"] else "cycles")
     if figure not in figures:
         raise Error(f"`{figure}` is not a figure of this row", help=suggest(figure, figures, "its figures"))
     if (figure in STEP_FIGURES) != bool(row["steps"]):

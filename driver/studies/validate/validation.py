@@ -158,6 +158,7 @@ class _Run(NamedTuple):
     built: Built
     profile: Profile
     programs: str = "*"
+    lag_cycles: int = 0
 
 
 def _with_model(run: _Run, point: Measurement, is_paired: bool) -> Comparison:
@@ -212,9 +213,10 @@ def _simulate(machine: Machine, point: Measurement) -> _Run:
         return _timed(api.compile(graph, machine, point.pins, recipe=point.recipe))
     if not machine.dispatcher:
         raise Error(f"{machine.name} has no runtime that starts a program for each op")
-    source, pins, pattern, is_roomy = library_of(machine).replica(point.op, machine)
-    machine = _with_room(machine) if is_roomy else machine
-    return _timed(api.compile(api.parse(source), machine, {**pins, **point.pins}, effort=0))._replace(programs=pattern)
+    replica = library_of(machine).replica(point.op, machine)
+    machine = _with_room(machine) if replica.is_roomy else machine
+    run = _timed(api.compile(api.parse(replica.source), machine, {**replica.pins, **point.pins}, effort=0))
+    return run._replace(programs=replica.program, lag_cycles=replica.lag_cycles)
 
 
 @lru_cache(maxsize=4)
@@ -253,7 +255,7 @@ def _figure(run: _Run, point: Measurement) -> tuple[int, str | None, list[int]]:
     elif point.figure == "kernels" and (own := programs(profile)):
         ends = [*(each["step"] for each in own[1:]), len(sources)]
         named = [(each, end) for each, end in zip(own, ends, strict=True) if fnmatchcase(each["name"], run.programs)]
-        cycles = sum(each["cycles"] for each, _ in named)
+        cycles = sum(each["cycles"] for each, _ in named) + run.lag_cycles
         if len(named) < len(own):
             numbers = [step for each, end in named for step in range(each["step"], end)]
             sources = sources[numbers]

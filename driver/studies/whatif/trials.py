@@ -113,7 +113,7 @@ class Baseline:
             where=proposal.place.label(),
             layers=proposal.layers,
             delta_cycles=result.cycles - self.result.cycles,
-            delta_interval=judgement and judgement.interval,
+            delta_interval=judgement.interval if judgement else None,
             relative_error=error_of(result.outputs) if error_of else None,
         )
 

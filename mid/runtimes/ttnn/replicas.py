@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 
 from tilewright.base.arrays import Shape, ceil_div
+from tilewright.base.dtypes import DType
 from tilewright.base.errors import Error
 from tilewright.machine.description import Machine
 from tilewright.mid.ir import grids
@@ -41,6 +42,7 @@ class _Model:
             raise Error("the file gives none of its tensors")
         self.call, self.machine, self.result = call, machine, (call.outputs or call.inputs)[0]
         self.is_roomy = False
+        self.lag_cycles = 0
         self.lines, self.pins, self.program = list[str](), {"kernels": "stock", "fusion": "force"}, "*"
 
     def operand(
@@ -159,6 +161,9 @@ def _product(model: _Model) -> None:
             max(n for n in grids.divisors(own) if n <= call.number(f"{axis}_block_size", 1)) for own, axis in wanted
         )
         model.pins |= {"c.method": "multicast-2d", "c.block": _in_elements(block)}
+        # It hands each block of weights on from tile to tile, so the last of a column lags by all those hops.
+        size = block[1] * block[2] * PAGE * DType(types[-1]).row_bytes(PAGE)
+        model.lag_cycles = round((height - 1) * size / model.machine.fabric.bytes_per_cycle)
     elif "DRAMSharded" in config:
         model.pins |= {"c.method": "dram-sharded", "c.block": _in_elements(block[2:])}
         model.shard_inputs(bool(call.inputs[0].grid))
@@ -372,4 +377,4 @@ def replica(text: str, machine: Machine) -> Replica:
     if not (builder := _BY_OP.get(call.op.lower().removesuffix("op"))):
         raise Error(f"the op {call.op} is not modelled")
     builder(model := _Model(call, machine))
-    return Replica("\n".join(model.lines), model.pins, model.program, model.is_roomy)
+    return Replica("\n".join(model.lines), model.pins, model.program, model.is_roomy, model.lag_cycles)

@@ -170,7 +170,7 @@ class EventTables:
                     self._wait(step)
             elif isinstance(now := step.at(passes), Exchange):
                 self._exchange(step, now, number, charges)
-            elif now:
+            elif isinstance(now, Call | Copy):
                 self._call(step, now, number, charges)
         self._last_waits()
         self._assemble()
