@@ -2,6 +2,7 @@
 
 from collections import ChainMap
 from collections.abc import Callable, Container, Iterator, Mapping
+from functools import partial
 from typing import TypeAlias
 
 import numpy as np
@@ -15,12 +16,14 @@ from tilewright.check.outputs import agreement
 from tilewright.check.overflows import is_integer_division
 from tilewright.check.walk import Walk
 from tilewright.frontend.data.binding import Bound
-from tilewright.frontend.graph.ir import Value
+from tilewright.frontend.graph.ir import Graph, Value
+from tilewright.frontend.graph.reference import apply, evaluate_with_state
 from tilewright.mid.ir.steps import Plan
 from tilewright.ops.record import Family
 from tilewright.runtime.profile.manifest import Check
 
 LISTED = 10  # failures, and warnings
+MISCUT = 1e-6  # relative
 LARGE_ERROR = 0.02  # relative
 Reader: TypeAlias = Callable[[], Mapping[str, Array]]
 
@@ -48,7 +51,7 @@ class Checker:
             walk.ops.exact(f"output {name}", array, made[name])
         for name, array in read_state().items():
             walk.ops.exact(f"state {name}", array, kept[name])
-        overflows, imported = walk.overflows, None
+        overflows, imported, miscut = walk.overflows, None, list(_miscut(self._graph, self._data))
         if original:
             may_trap = any(map(is_integer_division, overflows.nodes.values()))
             imported = Imported(self._graph, self._data, self._given, found, may_trap)
@@ -69,7 +72,7 @@ class Checker:
         strays, all_nan = self._non_finite(walk, found, expected)
         self.overflow = next(iter([*walk.ops.overflowed, *left_range, *strays]), None)
         # What follows from a failure would only hide it.
-        failures = list(walk.ops.failures.values()) or left_range or [*strays, *all_nan]
+        failures = list(walk.ops.failures.values()) or miscut or left_range or [*strays, *all_nan]
         if imported and not failures:
             failures = imported.faults
         lost, spoilt = list(walk.ops.lost.values()), [name for name in errors if errors[name] > MEANINGLESS]
@@ -117,6 +120,16 @@ class Checker:
     def _first_non_finite(self, family: Family) -> str | None:
         names = (node.result.name for node in self._graph.declared(family))
         return next((name for name in names if not is_finite(self._data[name])), None)
+
+
+def _miscut(graph: Graph, data: Mapping[str, Array]) -> Iterator[str]:
+    """Ops are judged as they run, block by block. With no rounding, the blocks must also give what the model does."""
+    if graph.written:
+        exactly = partial(apply, store=lambda dtype, values: values if dtype.is_float else dtype.round(values))
+        by_blocks, whole = (evaluate_with_state(own, data, exactly) for own in (graph, graph.written))
+        for kind, found, expected in zip(("output", "state"), by_blocks, whole, strict=True):
+            for name in (name for name in found if agreement(found[name], expected[name]).relative_error > MISCUT):
+                yield f"{kind} {name}: the blocks of a wide fusion do not add up to the model as written"
 
 
 def _drifts(found: Mapping[str, Array], expected: Mapping[str, Array], errors: Mapping[str, float]) -> Iterator[str]:

@@ -59,11 +59,11 @@ class Walk:
     ) -> None:
         """The host computes the `constants`."""
         self._machine, self._constants = plan.machine, constants
-        self._written = plan.graph
+        self._written = plan.graph.written or plan.graph
         self._graph = _as_run(plan)
         self._simulation = simulation
-        self._whole = whole and not plan.idioms
-        self._whole_apart = whole and bool(plan.idioms)
+        self._whole = whole and self._graph is self._written
+        self._whole_apart = whole and not self._whole
         calls = (step for step, _ in each_step(plan.steps) if isinstance(step, Compute))
         self._probes = {probe.value: probe for call in calls for probe in call.probes}
         self._early: dict[str, deque[Array]] = defaultdict(deque)

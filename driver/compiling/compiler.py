@@ -25,6 +25,7 @@ from tilewright.machine.description import Machine
 from tilewright.machine.loading import to_fields
 from tilewright.mid.emit.constraints import Constraints
 from tilewright.mid.planner.capabilities import require_capabilities
+from tilewright.mid.planner.fusing import WideSearch
 from tilewright.mid.planner.planner import Planner
 from tilewright.mid.sites.facts import Facts
 from tilewright.runtime.profile import cards
@@ -78,7 +79,7 @@ class Program:
 
     @property
     def graph(self) -> Graph:
-        return self.built.plan.graph
+        return self.order.graph
 
     @property
     def estimate(self) -> int:
@@ -171,7 +172,7 @@ def compile_graph(
     settings = _settings(constraints, effort)
     facts = Facts(streamable, constraints.samples)
     _require_room(facts, machine, constraints, settings)
-    planner = Planner(facts, machine, constraints, effort, partial(progress, "planning"))
+    planner = WideSearch(facts, machine, constraints, effort, partial(progress, "planning")).best()
     try:
         built = _fitting_plan(planner)
     except DoesNotFit as problem:

@@ -124,6 +124,10 @@ class Graph:
     loading: Loading = field(default_factory=Loading, repr=False)
     types: Mapping[str, str] = field(default_factory=dict, repr=False)  # that the model names
     reread: "Callable[..., Graph] | None" = None  # the same model, with other `dims` and `types`
+    fused: Mapping[Value, str] = field(
+        default_factory=dict, repr=False
+    )  # the wide fusion that makes each of some values
+    written: "Graph | None" = field(default=None, repr=False)  # before it had those
 
     def __repr__(self) -> str:
         dims = listing((f"{name}={size}" for name, size in self.dims.items()), 6)

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from tilewright.base.arrays import Array
-from tilewright.base.dtypes import I32, TensorType
+from tilewright.base.dtypes import I32
 from tilewright.frontend.graph.ir import Graph, Node, Value, walk
-from tilewright.ops.catalogue import result_types
+from tilewright.frontend.graph.rewriting import Emitter
 
 PARTS_IN_SRAM = 256  # a pass takes a page's height of parts, in two buffers, and needs room to work
 
@@ -35,35 +35,42 @@ def with_short_rows(graph: Graph, most_bytes: int) -> Graph:
 
 
 def _in_two_levels(node: Node, most_bytes: int) -> list[Node]:
-    (x,), axis, k, nodes = node.operands, node.attrs["axis"], node.attrs.get("k", 1), list[Node]()
+    (x,), axis, k = node.operands, node.attrs["axis"], node.attrs.get("k", 1)
     length, rank = x.shape[axis], len(x.shape)
     longest = min(math.isqrt(length * k), most_bytes // (x.dtype.size * PARTS_IN_SRAM), length - 1)
     parts = next((length // n for n in range(longest, k, -1) if length % n == 0), 0)
     if not parts:
         return [node]
+    emit: Emitter = Emitter(lambda: f"{node.result.name}.by-parts.{len(emit.nodes)}", node.span)
+    last = emit("transpose", x, axes=(*(other for other in range(rank) if other != axis), axis))
+    by_part = emit.reshaped(last, x.type.elements // length * parts, length // parts)
+    winners, places = emit.node("topk", by_part, **choosing(node)).results
+    for made, result in zip(among_winners(emit, node, winners, places, parts), node.results, strict=True):
+        emit.nodes.append(Node("reshape", (made,), (result,), {"shape": result.shape}, node.span))
+    return emit.nodes
 
-    def emit(op: str, *operands: Value, stated: TensorType | None = None, **attrs: Any) -> tuple[Value, ...]:
-        types = result_types(op, tuple(operand.type for operand in operands), attrs, stated)
-        names = (f"{node.result.name}.by-parts.{len(nodes)}" + ".indices" * at for at in range(len(types)))
-        nodes.append(Node(op, operands, tuple(map(Value, names, types)), attrs, node.span))
-        return nodes[-1].results
 
-    def reshaped(value: Value, *shape: int) -> Value:
-        return emit("reshape", value, shape=shape)[0]
+def choosing(node: Node) -> dict[str, Any]:
+    """The attributes of a `topk` along the rows of a matrix that picks as this selection does."""
+    return {"k": node.attrs.get("k", 1), "axis": 1, "largest": node.index_map.monoid == "max"}
+
+
+def among_winners(emit: Emitter, node: Node, winners: Value, places: Value, parts: int) -> list[Value]:
+    """A selection's results, from the `winners` of equal `parts` of each row, and their `places` within those."""
+    (x,), axis, k = node.operands, node.attrs["axis"], node.attrs.get("k", 1)
+    length, rank = x.shape[axis], len(x.shape)
+    rows = x.type.elements // length
 
     def offset(indices: Value, by_row: Array) -> Value:
-        starts = emit("constant", stated=TensorType(I32, (len(by_row), 1)), value=by_row.astype(np.int32)[:, None])
-        return emit("add", indices, *starts)[0]
+        return emit("add", indices, emit.constant(by_row[:, None], I32))
 
-    others = tuple(other for other in range(rank) if other != axis)
-    rows, choosing = x.type.elements // length, {"k": k, "axis": 1, "largest": node.index_map.monoid == "max"}
-    last = emit("transpose", x, axes=(*others, axis))[0]
-    winners, places = emit("topk", reshaped(last, rows * parts, length // parts), **choosing)
+    places = places if places.shape == (rows * parts, k) else emit.reshaped(places, rows * parts, k)
     places = offset(places, np.arange(rows * parts) % parts * (length // parts))
-    best, ranks = emit("topk", reshaped(winners, rows, parts * k), **choosing)
-    (indices,) = emit("gather", reshaped(places, rows * parts * k), offset(ranks, np.arange(rows) * parts * k))
+    best, ranks = emit.node("topk", emit.reshaped(winners, rows, parts * k), **choosing(node)).results
+    indices = emit("gather", emit.reshaped(places, rows * parts * k), offset(ranks, np.arange(rows) * parts * k))
+    results = []
     for made, result in zip((indices, best), reversed(node.results), strict=False):
-        whole = reshaped(made, *(x.shape[other] for other in others), k)
-        (back,) = emit("transpose", whole, axes=(*range(axis), rank - 1, *range(axis, rank - 1)))
-        nodes.append(Node("reshape", (back,), (result,), {"shape": result.shape}, node.span))
-    return nodes
+        whole = emit.reshaped(made, *x.shape[:axis], *x.shape[axis + 1 :], k)
+        back = emit("transpose", whole, axes=(*range(axis), rank - 1, *range(axis, rank - 1)))
+        results.insert(0, emit.reshaped(back, *result.shape))
+    return results

@@ -23,15 +23,19 @@ class Streaming(NamedTuple):
 
 def with_programs(steps: Sequence[Statement], machine: Machine) -> Iterator[Statement]:
     """Gives each launch the tiles that have work before the next one. With none, there is no program."""
-    assert machine.runtime
     for at, step in enumerate(steps):
         if isinstance(step, Repeat):
             yield replace(step, body=tuple(with_programs(step.body, machine)))
         elif not isinstance(step, Launch):
             yield step
         elif tiles := _working(steps[at + 1 :], machine.tile_count):
-            cycles = machine.runtime.gap_cycles + int(machine.runtime.starts(len(tiles))[-1])
-            yield replace(step, tiles=tiles, cost=Cost(fabric=cycles))
+            yield launch_on(machine, step, tiles)
+
+
+def launch_on(machine: Machine, launch: Launch, tiles: tuple[int, ...]) -> Launch:
+    assert machine.runtime
+    cycles = machine.runtime.gap_cycles + int(machine.runtime.starts(len(tiles))[-1])
+    return replace(launch, tiles=tiles, cost=Cost(fabric=cycles))
 
 
 def _working(steps: Sequence[Statement], count: int) -> tuple[int, ...]:

@@ -11,11 +11,12 @@ from tilewright.mid.cost.schedule import estimate, with_sends_overlapped
 from tilewright.mid.emit.choices import Chooser
 from tilewright.mid.emit.draft import Draft, Placed
 from tilewright.mid.emit.names import Names
+from tilewright.mid.emit.programs import launch_on
 from tilewright.mid.emit.spelled_out import chains_to_draft
 from tilewright.mid.emit.tiling.copies import spill
 from tilewright.mid.emit.tiling.passes import finish_chain
 from tilewright.mid.ir.liveness import Lifetime, lifetimes
-from tilewright.mid.ir.steps import Compute, Tensor, each_step
+from tilewright.mid.ir.steps import Compute, Launch, Tensor, each_step
 from tilewright.mid.runtimes import library_of
 from tilewright.mid.sites.site import Site
 from tilewright.mid.strategies import STRATEGIES, structure
@@ -84,8 +85,10 @@ def _peak(lives: Collection[Lifetime], size: Callable[[Tensor], Any]) -> int:
 
 def draft_site(site: Site, machine: Machine, placed: Mapping[Value, Placed], chooser: Chooser, names: Names) -> Drafted:
     draft, output = Draft(site, machine, chooser, placed, names, site.passes), None
-    if machine.dispatcher:
+    if machine.dispatcher and not site.in_fusion:
         return Drafted(draft, library_of(machine).draft_site(draft))
+    if machine.dispatcher and site.in_fusion == "first":
+        draft.extend([launch_on(machine, Launch("fusion", (), nodes=site.nodes), tuple(range(machine.tile_count)))])
     if site.kind == "chain":
         _draft_chain(draft, site)
     elif site.kind == "enter":

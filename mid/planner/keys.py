@@ -59,7 +59,10 @@ class Keys:
 
 
 def valid_keys(graph: Graph) -> list[str]:
-    return Keys(SiteGraph(Facts(graph, {}))).valid
+    """With those that only a wide fusion raises."""
+    keys = Keys(SiteGraph(Facts(graph, {}))).valid
+    fusing = [key.removesuffix("fusion") for key in keys if key.endswith(".fusion")]
+    return [*keys, *(stem + choice for stem in fusing for choice in ("blocks", "epilogue"))]
 
 
 def _of_node(node: Node) -> list[str]:

@@ -75,6 +75,11 @@ class Facts:
         self.homes: dict[Value, Value] = {}
         self.usages: dict[Value, Usage] = {}
 
+    def samples_in(self, graph: Graph) -> dict[Node, Sample]:
+        """For a rewrite of this graph, in which a node may have other operands."""
+        by_result = {node.result: sample for node, sample in self.samples.items()}
+        return {node: by_result[node.result] for node in walk(graph.nodes) if node.result in by_result}
+
     def add_siblings(self, family: Siblings) -> None:
         weights, matrices = family.weights.result, family.weights.operands
         self.siblings |= dict.fromkeys((*family.members, family.product), family)
@@ -152,7 +157,8 @@ class Facts:
         """What the host must put on the device, whatever the plan."""
         for value in self.readers:
             is_loaded = (self.is_leaf(value) and value not in self.tied) or value in self.graph.state
-            if is_loaded and value not in self.passes and self.literal(value) is None:
+            is_blank = value in self.graph.fused and self.maker[value].op == "zeros"  # a fusion's loop clears its own
+            if is_loaded and not is_blank and value not in self.passes and self.literal(value) is None:
                 yield value, self.bytes_of(value)
 
     @cached_property

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator
+from typing import Literal
 
 from tilewright.frontend.graph.ir import Node, Value
 from tilewright.mid.sites.facts import Facts, Usage
@@ -91,8 +92,16 @@ class SiteGraph:
             samples={node: facts.samples[node] for node in nodes if node in facts.samples},
             loaded_bytes=facts.all_loaded,
             is_imported=bool(facts.graph.original),
+            in_fusion=self._in_fusion(index),
             labels=Labels(facts.storage_names, facts.maker, region.output),
         )
+
+    def _in_fusion(self, index: int) -> Literal["", "first", "later"]:
+        *before, own = (
+            self.facts.graph.fused.get(region.nodes[0].result) if region.nodes else None
+            for region in self._regions[max(index - 1, 0) : index + 1]
+        )
+        return "" if not own else "later" if before == [own] else "first"
 
     def _with_sources(self, values: Iterable[Value]) -> dict[Value, None]:
         """With what each is a view of or is gathered from, and the indices that a constant depends on."""

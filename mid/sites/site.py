@@ -83,6 +83,7 @@ class Site:
     samples: Mapping[Node, Sample]
     loaded_bytes: int  # of the whole graph
     is_imported: bool
+    in_fusion: Literal["", "first", "later"]  # among the sites of a wide fusion, which are one program
     labels: Labels
 
     def __getitem__(self, value: Value) -> Role:

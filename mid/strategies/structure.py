@@ -91,10 +91,22 @@ def enter_loop(draft: Draft, node: Node) -> None:
         if not draft.site[inside].owns_memory:
             draft.placed[inside] = draft.placed[initial]
             continue
+        if draft.site.in_fusion:
+            draft.placed[inside] = Placed(_blank(draft, inside, node))
+            continue
         target = new_home(draft, inside)
         fill(draft, target, initial, node)
         draft.placed[inside] = Placed(target)
     draft.flush([node])
+
+
+def _blank(draft: Draft, value: Value, node: Node) -> Tensor:
+    """What a wide fusion carries starts as zeros: a total, in SRAM, or a result that its passes fill."""
+    is_total = not draft.site[value].is_updated
+    target = draft.tensor(value.name, value.dtype, chosen_layout(draft, value)) if is_total else new_home(draft, value)
+    if not target.banking:
+        draft.clear(target, node)
+    return target
 
 
 def leave_loop(draft: Draft, node: Node) -> None:
