@@ -43,19 +43,19 @@ class Suggestion(NamedTuple):
 
 
 class Advice(NamedTuple):
-    """`gains` would shorten the run, and `losses` are the costliest to undo of what it has."""
+    """The `gains` that shorten the run most, and the worst `losses`. With none `simulated`, they are estimates."""
 
     run: Run
-    is_simulated: bool
+    simulated: int
     gains: list[Suggestion]
     losses: list[Suggestion]
 
 
 def advise(run: Run, simulated: Sequence[Simulated] | None) -> Advice:
-    every = sorted(_estimated(run) if simulated is None else _simulated(run, simulated), key=lambda each: each.delta)
+    every = sorted(_simulated(run, simulated) if simulated else _estimated(run), key=lambda each: each.delta)
     gains = [each for each in every if each.delta < 0][:MOST_GAINS]
     losses = [each for each in reversed(every) if each.delta > 0 and simulated][:MOST_LOSSES]
-    return Advice(run, simulated is not None, gains, losses)
+    return Advice(run, len(simulated or ()), gains, losses)
 
 
 def _simulated(run: Run, rows: Sequence[Simulated]) -> list[Suggestion]:

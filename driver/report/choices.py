@@ -1,5 +1,6 @@
 """A plan's decisions, with equal layers as one, and each option priced as the pins that take it."""
 
+import re
 import shlex
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -7,6 +8,9 @@ from typing import NamedTuple
 from tilewright.base.decisions import Decision, Option
 from tilewright.base.grouping import grouped
 from tilewright.runtime.profile.naming import labelled, merged, pattern
+
+# The end of `y.2.memory` or of `y.route2`. Such numbers count within one statement, where prices do not add up.
+_WITHIN_A_LAYER = re.compile(r"(?:\.\d+)?\.[^.]*$")
 
 
 class Offer(NamedTuple):
@@ -69,6 +73,6 @@ class Choice(NamedTuple):
 def choices(decisions: Sequence[Decision]) -> list[Choice]:
     def likeness(decision: Decision) -> tuple[object, ...]:
         prices = tuple((option.value, option.estimate, option.doubt) for option in decision.options)
-        return pattern(decision.key), decision.chosen, decision.origin, prices
+        return pattern(decision.key), *_WITHIN_A_LAYER.findall(decision.key), decision.chosen, decision.origin, prices
 
     return [Choice(same[0], [each.key for each in same]) for same in grouped(decisions, likeness).values()]

@@ -42,7 +42,8 @@ def contrasts(diff: Row, groups: Sequence[Row]) -> tuple[list[Contrast], list[Co
     parameters.sort(key=_ratio, reverse=True)
     machine = {row["key"]: Contrast("Machine", row["key"], row["a"], row["b"]) for row in parameters}
     if clock := machine.get("clock_hz"):
-        machine["clock_hz"] = clock._replace(**{side: f"{diff[side]['clock_hz'] / 1e6:,g}" for side in "ab"})
+        in_a, in_b = (f"{diff[side]['clock_hz'] / 1e6:,g}" for side in "ab")
+        machine["clock_hz"] = clock._replace(a=in_a, b=in_b)
     first = [machine.pop(key)._replace(what=words) for key, words in HEADLINES.items() if key in machine]
     rest: list[Contrast] = []
     # A decision that both runs made says more than one that only follows from another.

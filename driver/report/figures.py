@@ -1,6 +1,6 @@
 """A run's figures as the page gives them: with launches as a cause of their own, and in one unit of time."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 
 from tilewright.runtime.profile.bounds import BOUNDS
 from tilewright.runtime.profile.diff import Row
@@ -25,12 +25,12 @@ def by_cause(figures: Row, is_launch: bool) -> dict[str, int]:
 def for_page(summary: Row, tick: float) -> Row:
     """One cycle is `tick` units. It gains `parts`: its steps, where no launch belongs to a line."""
 
-    def scaled(figures: Mapping[str, int], *names: str) -> dict[str, int]:
+    def scaled(figures: Row, *names: str) -> Row:
         return {**figures, **{name: round(figures[name] * tick) for name in names or figures}}
 
     if summary["cycles"] is None:
-        return summary | {"parts": (steps := list(_timed(summary["steps"], tick))), "steps": steps}
-    parts = [
+        return summary | dict.fromkeys(("parts", "steps"), list(_timed(summary["steps"], tick)))
+    parts: list[Row] = [
         scaled(part, "estimate") | {"demand": scaled(part["demand"])}
         for part in _timed(with_launches_apart(summary), tick)
     ]

@@ -31,7 +31,7 @@ function inspect(run, number) {
     element("p", "place", step.place),
     element("p", "legend", element("span", "key", facts.filter(Boolean).join(" · ")), ...causes),
     element("p", "controls", ...controls.filter(Boolean)),
-    equal.length ? element("p", "controls small muted", "Like it: steps", ...equal.map((to) => link("link", String(to), to))) : "",
+    equal.length ? element("p", "controls small muted", "Steps like it:", ...equal.map((to) => link("link", String(to), to))) : "",
   );
 }
 

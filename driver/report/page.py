@@ -82,6 +82,7 @@ def _render(profiles: Sequence[Profile], files: Sequence[str], next_changes: Stu
         "oneMachine": profiles[0].manifest.machine == profiles[-1].manifest.machine,
         "runs": [run.for_scripts() for run in runs],
     }
+    listings = listing.listings([profile.manifest.model.source for profile in profiles])
     fastest = min((run for run in reversed(runs) if run.timed), key=lambda run: run.summary["cycles"], default=None)
     script = '"use strict";\n' + "\n".join(_asset(name) for name in SCRIPTS)
     template = _templates(unit).get_template("page.html")
@@ -90,10 +91,10 @@ def _render(profiles: Sequence[Profile], files: Sequence[str], next_changes: Stu
         timed=[run for run in runs if run.timed],
         diff=diff,
         balance=times,
-        difference=diff and times and difference(diff, times, runs),
+        difference=diff and times and difference(diff, times, runs, listings[0]),
         advice=fastest and advise(fastest, next_changes(fastest.profile)),
         findings=findings.worth_a_look(runs, diff, unit) if timed else [],
-        listings=listing.listings([profile.manifest.model.source for profile in profiles]),
+        listings=listings,
         data=data,
         style=Markup(_asset("page.css")),
         script=Markup(script),
@@ -128,6 +129,7 @@ def _templates(unit: str) -> jinja2.Environment:
         "duration": lambda seconds: duration(seconds).replace("us", "\N{MICRO SIGN}s"),
         "nanoseconds": lambda seconds: round(seconds * 1e9),
         "listed": lambda names: errors.listing(names, LISTED_NAMES),
+        "breakable": lambda name: Markup("<wbr>").join(re.split(r"(?<=[.+])(?=[A-Za-z])", name)),
         "numbers": folding.abridged,
         "share": lambda part, whole: f"{part / whole if whole else 0:.1%}",
     }

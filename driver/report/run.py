@@ -52,7 +52,11 @@ class Run:
     @cached_property
     def tiles(self) -> Ints:
         """Those that have a row in the timeline."""
-        return timeline.shown_tiles(self.profile, self.area)
+        return timeline.shown_tiles(self.profile, self.area, self._awaited)
+
+    @cached_property
+    def _awaited(self) -> list[int | None]:
+        return timeline.awaited_tiles(self.profile, self.summary["steps"])
 
     @cached_property
     def heat(self) -> dict[str, Any]:
@@ -127,12 +131,11 @@ class Run:
         return self.place_of(name.partition(" ")[0].rstrip(","))
 
     def for_scripts(self) -> dict[str, Any]:
-        awaited = timeline.awaited_tiles(self.profile, self.summary["steps"])
         steps = [
             {"name": action(step["name"]), "place": self.naming.place(step).label(PLACE_WIDTH)}
             | {key: step[key] for key in ("kind", "values", "lines", "passes", "tiles")}
             | {"causes": [step[cause] for cause in CAUSES], "row": self.row_of_step[step["step"]], "awaited": tile}
-            for step, tile in zip(self.summary["steps"], awaited, strict=True)
+            for step, tile in zip(self.summary["steps"], self._awaited, strict=True)
         ]
         return {
             "label": self.label,

@@ -21,13 +21,17 @@ MAX_ROWS = 4096
 MAX_SPANS = 2_000_000
 
 
-def shown_tiles(profile: Profile, area: Area) -> Ints:
-    """All of the area, or the critical path's and an even spread of the rest. A long path keeps its costliest tiles."""
+def shown_tiles(profile: Profile, area: Area, awaited: Sequence[int | None] = ()) -> Ints:
+    """All of the area, or else the critical path's, the `awaited` ones and an even spread of the rest.
+
+    A long path keeps its costliest tiles.
+    """
     tiles, path = area.tiles, profile.path
     rows = max(2, min(MAX_ROWS, len(tiles) * MAX_SPANS // max(len(profile.spans["tile"]), 1)))
     if len(tiles) <= rows:
         return tiles
-    on_path = sum_by(path["tile"], path["end"] - path["start"])
+    on_path = sum_by(path["tile"], path["end"] - path["start"], profile.machine.tile_count)
+    on_path[[tile for tile in awaited if tile is not None]] += 1
     critical = np.flatnonzero(on_path)
     critical = critical[np.argsort(-on_path[critical], kind="stable")[: rows * 3 // 4]]
     return np.union1d(critical, tiles[np.linspace(0, len(tiles) - 1, rows - len(critical)).astype(np.int64)])

@@ -17,6 +17,7 @@ from tilewright.machine.loading import from_fields
 from tilewright.runtime.profile import cards, queries, twp
 from tilewright.runtime.profile.manifest import Manifest
 from tilewright.runtime.profile.naming import Naming
+from tilewright.runtime.profile.records import Table
 from tilewright.runtime.profile.soundness import find_fault
 from tilewright.runtime.timing.spans import Columns
 
@@ -96,7 +97,7 @@ class Profile:
         kind: str | None = None,
         tile: int | range | None = None,
         cycles: range | None = None,
-    ) -> queries.Table:
+    ) -> Table:
         """Named NumPy columns of a table, such as `spans`, `path` or `steps`, filtered and grouped."""
         require("table", table, str, "a table's name")
         require("by", by, Iterable | None, "a key, or a list of them")

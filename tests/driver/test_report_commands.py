@@ -9,6 +9,7 @@ from pages import TOWER, number
 from playwright.sync_api import expect
 
 import tilewright as tw
+from tilewright.studies.whatif import saved
 
 AWKWARD = "it's a $(model) <b>"
 
@@ -50,23 +51,19 @@ def reported(cli, open_report):
 )
 def test_every_suggestion_and_best_rival_gives_its_change(cli, reported, options):
     profile, page = reported(TOWER, *shlex.split(options))
-    saved = Path("run.twp").read_bytes()
+    before = Path("run.twp").read_bytes()
     assert printed_by(cli, page.locator(".command .runnable")) == profile.cycles
     suggestions = page.locator(".suggestion").all()
     for suggestion in suggestions:
-        base = (
-            profile.cycles if "simulated" in suggestion.locator(".prints").text_content() else profile.manifest.estimate
-        )
-        assert printed_by(cli, suggestion.locator(".runnable")) - base == number(
-            suggestion.locator(".change").text_content()
-        )
+        change = number(suggestion.locator(".change").text_content())
+        assert printed_by(cli, suggestion.locator(".runnable")) - profile.cycles == change
     rivals = page.locator(".decision", has=page.locator(".offer[open] .runnable")).all()
     for decision in rivals:
         change = printed_by(cli, decision.locator(".offer[open] .runnable")) - profile.manifest.estimate
         assert change == number(decision.locator(".offer[open] .change").text_content())
         assert change == number(decision.locator(".rival").text_content().partition("estimated at")[2])
     assert suggestions and any("\u00d7 " in each.locator("summary").first.text_content() for each in rivals)
-    assert Path("run.twp").read_bytes() == saved
+    assert Path("run.twp").read_bytes() == before
 
 
 def test_names_stay_whole_in_a_copied_command(cli, reported):
@@ -88,3 +85,13 @@ def test_a_rough_price_promises_no_figure(reported):
     _, page = reported(TOWER, "--tiles", 4, "--effort", 0.1)
     rough = page.locator(".offer", has_text="roughly")
     assert rough.count() and not rough.locator(".prints").count()
+
+
+def test_a_run_that_cannot_be_repeated_leads_with_estimates_and_says_so(cli, reported, monkeypatch):
+    monkeypatch.setattr(saved, "MOST_SPANS", 0)
+    profile, page = reported(TOWER, "--tiles", 4, "--pin", "up1.grid=1x1x1", "--effort", 0.1)
+    expect(page.locator("#next")).to_contain_text("Nothing was simulated")
+    first = page.locator(".suggestion").first
+    expect(first.locator("summary")).to_contain_text("estimated")
+    change = number(first.locator(".change").text_content())
+    assert printed_by(cli, first.locator(".runnable")) - profile.manifest.estimate == change < 0

@@ -27,7 +27,9 @@ def machines():
     [
         ("", ["The outputs are identical", "passed for A and B"]),
         ("--timing-only", ["The outputs were not compared", "A and B were not checked: timing-only"]),
-        ("--a h.grid=4x1x1 --b h.grid=1x1x4 --pin partials=f16", ["The outputs differ"]),
+        pytest.param(
+            "--a h.grid=4x1x1 --b h.grid=1x1x4 --pin partials=f16", ["outputs differ"], marks=pytest.mark.broad
+        ),
     ],
 )
 def test_the_page_of_a_saved_ab_has_its_verdict(cli, open_report, options, said):
@@ -41,7 +43,7 @@ def test_the_page_of_a_saved_ab_has_its_verdict(cli, open_report, options, said)
         expect(verdict).to_contain_text(text)
 
 
-def test_launches_have_a_row_and_what_did_not_change_has_no_change(open_report):
+def test_launches_have_a_column_and_what_did_not_change_has_no_change(open_report):
     graph, machine = tw.parse(TOWER), tw.load_machine("wormhole", "2x2")
     a = tw.compile(graph, machine, {"fusion": "off"}, effort=0)
     b = tw.compile(graph, machine, {"up1.fusion": "force"}, recipe=a.recipe, effort=0)
@@ -49,9 +51,8 @@ def test_launches_have_a_row_and_what_did_not_change_has_no_change(open_report):
     expect(page.locator("#verdict")).to_contain_text("Not known: the interval")
     rows = page.locator(".groups tr:has(.main):not(.total)")
     assert sum(numbers(rows.locator(".main"))) == runs[1].cycles - runs[0].cycles
-    launches = [run.query("path", by=[], kind="sync")["cycles"][0] for run in runs]
+    launches = [run.query("path", kind="sync")["cycles"].sum() for run in runs]
     assert number(page.locator(".groups .total td").last.text_content()) == launches[1] - launches[0] < 0
-    assert numbers(rows.filter(has_text="launches and gaps").locator(".main"))[0] < 0
     expect(rows.filter(has_text="up1 = h1 @ w1")).to_have_count(1)
     assert numbers(rows.filter(has_text="did not change").locator(".main")) == [0]
 
@@ -73,6 +74,16 @@ def test_an_inserted_line_has_its_own_cost(open_report):
     page.locator(".source tr", has_text="softmax").click()
     picked = page.evaluate("view.steps.map((steps) => [...steps])")
     assert picked == [run.query("steps", value="y")["step"].tolist() for run in (before, after)]
+
+
+def test_an_inserted_line_that_is_fused_is_named_in_the_row_that_pays_for_it(open_report):
+    texts = (BEFORE, BEFORE.replace("y = softmax(h)", "g = gelu(h)\ny = softmax(g)"))
+    pins = ({"fusion": "off"}, {"fusion": "off", "h.fusion": "gelu"})
+    runs = (
+        profile_of(tw.parse(text), tw.load_machine(tiles=1), 0, pins=own) for text, own in zip(texts, pins, strict=True)
+    )
+    row = open_report(*runs).locator(".groups summary").first
+    expect(row).to_have_text(re.compile(r"3: h = x @ w\s+with 4: g = gelu\(h\) \(only in B\)"))
 
 
 def test_two_machines_have_one_unit_and_a_scale_each(open_report, machines):

@@ -1,6 +1,7 @@
 """Finding one's way about the page, on a desktop and a phone, and with the keyboard alone."""
 
 import re
+from collections import Counter
 
 import pytest
 from pages import DESKTOP, PHONE, TOWER, drawn, number, numbers, pixel, point, profile_of, shade
@@ -78,7 +79,9 @@ def test_equal_layers_share_a_card(open_report):
 
 
 def test_the_bars_show_what_bounds_the_run_and_the_lines_are_ranked(open_report, dispatched):
-    page, bound_by = open_report(dispatched), summarise(dispatched)["bound_by"]
+    page, bound_by = open_report(dispatched), Counter()
+    for step in summarise(dispatched)["steps"]:
+        bound_by["launch" if step["kind"] == "launch" else step["bound"]] += step["cycles"]
     bar = page.locator(".bounds > .bar")
     widths = {each.get_attribute("class"): each.bounding_box()["width"] for each in bar.locator("i").all()}
     shares = {name: cycles / dispatched.cycles for name, cycles in bound_by.items() if cycles}
@@ -88,11 +91,9 @@ def test_the_bars_show_what_bounds_the_run_and_the_lines_are_ranked(open_report,
     costs = numbers(page.locator(".lines td.main"))
     assert costs == sorted(costs, reverse=True) and sum(costs) == dispatched.cycles
     page.locator(".source").get_by_role("button", name="Cycles").click()
-    costs = numbers(page.locator(".source .cost"))
-    assert (
-        costs == sorted(costs, reverse=True)
-        and number(page.locator(".source tbody td").nth(2).inner_text()) == costs[0]
-    )
+    costs = numbers(page.locator(".source tbody .cost"))
+    assert costs == sorted(costs, reverse=True)
+    assert number(page.locator(".source tbody td").nth(2).inner_text()) == costs[0]
 
 
 def test_programs_and_the_gaps_between_them(open_report, dispatched):

@@ -11,10 +11,12 @@ import pytest
 from onnx import helper, numpy_helper
 
 import tilewright as tw
+from tilewright.base.decisions import Decision, Option
 from tilewright.machine.loading import to_fields
 from tilewright.report import folding, render_report
 from tilewright.report.choices import choices
 from tilewright.report.command import MACHINE_FILE, command_for
+from tilewright.report.figures import for_page
 from tilewright.runtime.profile.manifest import LoopRecord
 from tilewright.runtime.profile.naming import Naming
 from tilewright.runtime.profile.summary import summarise
@@ -61,13 +63,24 @@ def test_equal_layers_share_a_row(tmp_path):
     save_layers(tmp_path / "layers.onnx")
     graph = tw.load(tmp_path / "layers.onnx", {"T": 4})
     profile = tw.run(tw.compile(graph, tw.load_machine(tiles=1), {"fusion": "off"}, effort=0), timing_only=True).profile
-    rows = folding.step_table(Naming(""), summarise(profile)["steps"])
+    rows = folding.step_table(Naming(""), for_page(summarise(profile), 1)["parts"])
     assert [(fold.place.text, fold.layers) for fold, work in rows if work.name == "gemm"] == [("layer.*.MatMul", 3)]
     assert sum(work.totals["cycles"] for _, work in rows) == profile.cycles
     grids = [choice for choice in choices(profile.manifest.decisions) if choice.name == "layer.*.MatMul.grid"]
     assert grids[0].pin.count("--pin layer.") == 3
     (tmp_path / "report.html").write_bytes(render_report([profile]))
-    assert 'layer.*.MatMul <span class="tag">\u00d7 3' in (tmp_path / "report.html").read_text(encoding="utf-8")
+    assert 'layer.*.MatMul <span class="tag">\u00d7 3' in (tmp_path / "report.html").read_text(
+        encoding="utf-8"
+    ).replace("<wbr>", "")
+
+
+def test_decisions_within_one_statement_are_no_equal_layers():
+    keys = ("y.route1", "y.route2", "y.1.memory", "y.2.memory", "h1.1.memory", "h2.1.memory")
+    folded = choices([Decision(key, "dram", (Option("dram", 100), Option("sram", 90))) for key in keys])
+    assert [(choice.name, choice.rival.estimate) for choice in folded] == [
+        *((key, 90) for key in keys[:4]),
+        ("h*.1.memory", 80),
+    ]
 
 
 @pytest.mark.parametrize(("passes", "last"), [(-1, 0), (2, 999)])

@@ -24,7 +24,7 @@ def next_changes(profile: Profile) -> list[Change] | None:
     baseline = Baseline(program, api.run(program, timing_only=True), lambda graph: None)
     if baseline.result.cycles != profile.cycles:  # its data decided the time
         return None
-    proposals = {own.change: own for own in (*_promising(profile, baseline), *fusions.proposals(baseline))}
+    proposals = {own.change: own for own in (*_promising(profile, baseline), *_weightiest_fusions(profile, baseline))}
     changes = []
     for proposal in [own for own in proposals.values() if own.place != fusions.TOGETHER][:affordable]:
         with suppress(Error):
@@ -42,6 +42,17 @@ def _replayed(profile: Profile) -> Program | None:
     except Error:
         return None
     return program if program.built.fingerprint == profile.manifest.program else None
+
+
+def _weightiest_fusions(profile: Profile, baseline: Baseline) -> list[Proposal]:
+    """By their estimated effect, as only the first few may be simulated."""
+    decisions = profile.manifest.decisions
+    estimates = {(each.key, option.value): option.estimate for each in decisions for option in each.options}
+    base = profile.manifest.estimate
+    return sorted(
+        fusions.proposals(baseline),
+        key=lambda own: -sum(abs(estimates.get(entry, base) - base) for entry in own.entries.items()),
+    )
 
 
 def _promising(profile: Profile, baseline: Baseline) -> list[Proposal]:
