@@ -48,9 +48,8 @@ class Command(NamedTuple):
         return self._line("compile", *_data_options(self.manifest.settings), *self._holding(pins))
 
     def simulating(self, pins: Mapping[str, str]) -> str:
-        """Prints its cycles with no data. The default output could be the very profile that is the recipe."""
-        output = f"{self.file.removesuffix('.twp')}-next.twp"
-        return self._line("run", "--timing-only", "-o", output, *self._holding(pins))
+        """Prints its cycles with no data."""
+        return self._line("run", "--timing-only", *self._holding(pins))
 
     def _holding(self, pins: Mapping[str, str]) -> list[str]:
         """The recipe has what the run's own pins chose."""

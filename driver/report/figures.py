@@ -29,7 +29,8 @@ def for_page(summary: Row, tick: float) -> Row:
         return {**figures, **{name: round(figures[name] * tick) for name in names or figures}}
 
     if summary["cycles"] is None:
-        return summary | dict.fromkeys(("parts", "steps"), list(_timed(summary["steps"], tick)))
+        untimed = list(_timed(summary["steps"], tick))
+        return summary | {"parts": untimed, "steps": untimed}
     parts: list[Row] = [
         scaled(part, "estimate") | {"demand": scaled(part["demand"])}
         for part in _timed(with_launches_apart(summary), tick)
