@@ -1,7 +1,7 @@
 """The pictures in docs/images."""
 
 from collections.abc import Mapping, Sequence
-from itertools import cycle
+from itertools import cycle, product
 
 from harness import QUICK, ROOT
 
@@ -43,6 +43,26 @@ def save_lines(name: str, title: str, ylabel: str, xs: Sequence[str], lines: Lin
     plot.set(title=title, ylabel=ylabel, ylim=(0, None))
     plot.grid(alpha=0.3)
     plot.legend()
+    _save(figure, name)
+
+
+def save_maps(
+    name: str, title: str, xlabel: str, ylabel: str, sizes: Sequence[int], panels: Mapping[str, Sequence[Sequence]]
+) -> None:
+    """Each cell is a relative change, of which a negative one is good, or else some words."""
+    from matplotlib.figure import Figure
+
+    figure = Figure(figsize=(11, 4.6), layout="constrained")
+    for plot, (heading, rows) in zip(figure.subplots(1, len(panels)), panels.items(), strict=True):
+        shades = [[float("nan") if isinstance(cell, str) else cell for cell in row] for row in rows]
+        plot.imshow(shades, cmap="RdBu_r", vmin=-0.6, vmax=0.6, origin="lower", aspect="auto")
+        for (y, row), x in product(enumerate(rows), range(len(sizes))):
+            text = row[x] if isinstance(row[x], str) else f"{row[x]:+.0%}"
+            plot.text(x, y, text, ha="center", va="center", color="white" if abs(shades[y][x]) > 0.4 else "black")
+        for set_ticks in (plot.set_xticks, plot.set_yticks):
+            set_ticks(range(len(sizes)), [f"{size:,}" for size in sizes])
+        plot.set(title=heading, xlabel=xlabel, ylabel=ylabel)
+    figure.suptitle(title)
     _save(figure, name)
 
 

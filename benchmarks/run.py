@@ -30,6 +30,7 @@ BENCHMARKS = {
     "mlp-zigzag": (PERFORMANCE, "mlp.against_zigzag"),
     "mlp-plans": (RESULTS, "mlp.plans"),
     "fusion-shapes": (RESULTS, "fusion.shapes"),
+    "fusion-wide": (RESULTS, "wide.measure"),
     "attention-methods": (RESULTS, "attention.methods"),
     "attention-rows": (RESULTS, "attention.long_rows"),
     "wormhole-speed": (PERFORMANCE, "wormhole.speed"),

@@ -1,8 +1,9 @@
 """From a graph to tile programs, with the verifiers between the passes."""
 
+import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from typing import Any, NamedTuple
 
 from msgspec.structs import replace
@@ -12,7 +13,7 @@ from tilewright.base.decisions import Decision
 from tilewright.base.errors import Error
 from tilewright.base.progress import Progress, silent
 from tilewright.compiling.advice import ways_to_fit
-from tilewright.compiling.confirm import Built, Confirmation, build
+from tilewright.compiling.confirm import Built, Confirmation, build, cycles_if_affordable
 from tilewright.compiling.first_draft import first_decisions
 from tilewright.compiling.least_work import least_work
 from tilewright.frontend.graph import verifier as graph_verifier
@@ -172,9 +173,17 @@ def compile_graph(
     settings = _settings(constraints, effort)
     facts = Facts(streamable, constraints.samples)
     _require_room(facts, machine, constraints, settings)
-    planner = WideSearch(facts, machine, constraints, effort, partial(progress, "planning")).best()
+    fitting = cache(_fitting_plan)
+
+    def timed(planner: Planner) -> float | None:
+        try:
+            return cycles_if_affordable(fitting(planner), effort)
+        except DoesNotFit:
+            return math.inf
+
+    planner = WideSearch(facts, machine, constraints, effort, partial(progress, "planning"), timed).best()
     try:
-        built = _fitting_plan(planner)
+        built = fitting(planner)
     except DoesNotFit as problem:
         help = ways_to_fit(graph, machine, {**constraints.recipe, **constraints.pins})
         raise PlanTooBig(problem, _about(planner, settings), partial(planner.decisions, priced=False), help) from None

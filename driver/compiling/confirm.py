@@ -65,6 +65,10 @@ def build(plan: Plan, whole: Machine) -> Built:
     return Built(plan, embedded(lower(plan), whole))
 
 
+def cycles_if_affordable(built: Built, effort: float) -> int | None:
+    return built.expected_timing.cycles if built.rows <= effort * ROWS * RIVALS else None
+
+
 class Confirmation:
     """`best` is the fastest of the plans that it timed."""
 

@@ -68,7 +68,7 @@ def among_winners(emit: Emitter, node: Node, winners: Value, places: Value, part
     places = offset(places, np.arange(rows * parts) % parts * (length // parts))
     best, ranks = emit.node("topk", emit.reshaped(winners, rows, parts * k), **choosing(node)).results
     indices = emit("gather", emit.reshaped(places, rows * parts * k), offset(ranks, np.arange(rows) * parts * k))
-    results = []
+    results = list[Value]()
     for made, result in zip((indices, best), reversed(node.results), strict=False):
         whole = emit.reshaped(made, *x.shape[:axis], *x.shape[axis + 1 :], k)
         back = emit("transpose", whole, axes=(*range(axis), rank - 1, *range(axis, rank - 1)))

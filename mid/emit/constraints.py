@@ -71,6 +71,7 @@ class Constraints:
     recipe: Mapping[str, str] = field(default_factory=dict)
     held: Mapping[str, str] = field(default_factory=dict)
     samples: Mapping[Node, Sample] = field(default_factory=dict)  # that irregular ops are to be priced by
+    is_reshaped: bool = False  # whether a wide fusion has changed what the recipe was made for
 
     def by_key(self, keys: Iterable[str], kinds: Mapping[str, str] = {}) -> dict[str, Constraint]:
         """The strongest for each of the full `keys`. `auto` hands a decision back to the planner.
@@ -99,7 +100,7 @@ class Constraints:
 
     def unknown_entries(self, keys: Iterable[str]) -> dict[str, Violation]:
         """The recipe's entries whose keys name none of the full `keys`."""
-        if not self.recipe:
+        if self.recipe.keys() <= {*GENERAL, *(keys := list(keys))}:
             return {}
         known = {*GENERAL, *(key.split(".", cut)[-1] for key in keys for cut in range(key.count(".") + 1))}
         unknown = ((key, value) for key, value in self.recipe.items() if key not in known)
@@ -111,7 +112,7 @@ class Constraints:
         An illegal entry is a mistake, unless a pin can be the cause, or the recipe names things that this graph lacks.
         """
         entries = {key: why for key, why in unmet.items() if why.constraint.origin == "recipe"}
-        yields = self.pins or any(why.reason in (NO_SUCH_DECISION, NO_SUCH_EPILOGUE) for why in entries.values())
+        yields = self.pins or self.is_reshaped or any(why.reason in (NO_SUCH_DECISION, NO_SUCH_EPILOGUE) for why in entries.values())
         for key, (constraint, reason, valid) in unmet.items():
             if constraint.origin == "pin" or (key in entries and valid and not yields):
                 raise Error(f"the {constraint.origin} asks for `{key}={constraint.value}`, but {reason}", help=valid)

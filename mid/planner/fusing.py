@@ -3,6 +3,8 @@
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from functools import reduce
+from typing import TypeAlias
 
 from tilewright.base.decisions import Decision
 from tilewright.base.errors import Error
@@ -14,12 +16,17 @@ from tilewright.mid.planner.planner import Planner
 from tilewright.mid.sites.facts import Facts
 from tilewright.mid.wide.cutting import Blocks, with_fusions
 from tilewright.mid.wide.options import Taken, WideOptions, overlap
-from tilewright.mid.wide.quotes import free_bytes
+from tilewright.mid.wide.quotes import Quoted, free_bytes
 from tilewright.mid.wide.regions import Region
 
-SHARES = (1 / 2, 1 / 4, 1 / 8, 1 / 16, 1 / 64, 1 / 256)  # of the free SRAM, that one pass is given in turn
+SHARE = 2 / 3  # of the free SRAM, that one pass is first given
+FINER = 1.5  # times as many passes, in each further try
+MIXED = 0.7  # of the quote for one cut, that two must come under
 LEAST_GAIN = 0.01  # of the plan's cycles, that a fusion must promise
 TRIES = 3  # fusions that are planned only for speed, at an effort of 1
+CLOSE = 1.2  # the ratio of two estimates within which both plans are simulated
+
+Way: TypeAlias = Callable[[Blocks], bool]
 
 
 class FusedPlanner(Planner):
@@ -37,10 +44,8 @@ class FusedPlanner(Planner):
         return self.search.plan.score
 
     @property
-    def spills(self) -> bool:
-        """Whether what passes between the ops of some fusion goes to DRAM all the same."""
-        choices = self.choices()
-        return any(choices.get(f"{value.name}.memory") == "dram" for region in self.taken for value in region.inner)
+    def is_cut(self) -> bool:
+        return any(own.blocks != (1, 1) for own in self.taken.values())
 
     def decisions(self, priced: bool = True) -> list[Decision]:
         return list(
@@ -49,11 +54,19 @@ class FusedPlanner(Planner):
 
 
 class WideSearch:
+    """`timed` gives a plan's simulated cycles, or None where the effort does not allow that."""
+
     def __init__(
-        self, facts: Facts, machine: Machine, asked: Constraints, effort: float, progress: Callable[[int, int], None]
+        self,
+        facts: Facts,
+        machine: Machine,
+        asked: Constraints,
+        effort: float,
+        progress: Callable[[int, int], None],
+        timed: Callable[[Planner], float | None],
     ) -> None:
         self.facts, self.machine, self.effort, self.progress = facts, machine, effort, progress
-        self.options = WideOptions(facts.graph, machine, asked)
+        self.options, self._timed = WideOptions(facts.graph, machine, asked), timed
 
     def best(self) -> FusedPlanner:
         """Takes what is asked for, and then each fusion that frees needed memory or gains time."""
@@ -77,35 +90,79 @@ class WideSearch:
             for planner, option in ((best, "off"), (fused, region.spelling)):
                 if not planner.score.overflow:
                     self.options.estimates[f"{region.name}.fusion", option] = planner.score.cycles
-        return min(best, fused, key=lambda planner: planner.score)
+        return self._faster(best, fused)
+
+    def _faster(self, one: FusedPlanner, other: FusedPlanner) -> FusedPlanner:
+        """Estimates of such different plans err differently, so the simulator decides between close ones."""
+        low, high = sorted((one, other), key=lambda planner: planner.score)
+        if any(high.score.faults) or high.score.cycles > CLOSE * low.score.cycles:
+            return low
+        cycles = self._timed(low), self._timed(high)
+        return high if cycles[0] and cycles[1] and cycles[1] < cycles[0] else low
 
     def _sized(self, regions: Sequence[Region], taken: Mapping[Region, Taken], held: Mapping[str, str]) -> FusedPlanner:
-        """With ever smaller blocks for these regions, for as long as that helps."""
-        best = None
-        for blocks in self._blocks(regions):
-            planner = FusedPlanner(
-                self, {**taken, **{r: taken[r]._replace(blocks=own) for r, own in blocks.items()}}, held
-            )
-            for region, own in blocks.items() if not planner.score.overflow else ():
-                self.options.estimates[f"{region.name}.blocks", grids.spell(own)] = planner.score.cycles
-            if best and best.score <= planner.score:
-                break
-            best = planner
-            if not (best.score.overflow or self.effort > 1 or best.spills):
-                break
-        assert best
-        return best
+        """Each way to cut these regions gets ever smaller blocks, for as long as that helps."""
+        planned: dict[tuple[Blocks, ...], FusedPlanner] = {}
 
-    def _blocks(self, regions: Sequence[Region]) -> Iterator[dict[Region, Blocks]]:
-        free, last = free_bytes(self.machine, self.facts.all_loaded), None
-        for share in SHARES:
-            blocks = {}
-            for region in regions:
-                quoted = self.options.quoted(region)
-                smallest = min(quoted, key=lambda each: each.footprint)
-                blocks[region] = next((each for each in quoted if each.footprint <= share * free), smallest).blocks
-            if blocks != last:
-                yield (last := blocks)
+        def plan(blocks: tuple[Blocks, ...]) -> FusedPlanner:
+            if blocks not in planned:
+                own = {
+                    region: taken[region]._replace(blocks=each) for region, each in zip(regions, blocks, strict=True)
+                }
+                planned[blocks] = planner = FusedPlanner(self, {**taken, **own}, held)
+                for region, each in zip(regions, blocks, strict=True) if not planner.score.overflow else ():
+                    self.options.estimates[f"{region.name}.blocks", grids.spell(each)] = planner.score.cycles
+            return planned[blocks]
+
+        def descend(ladder: Iterator[tuple[Blocks, ...]]) -> FusedPlanner:
+            best = plan(next(ladder))
+            while (best.score.overflow or (self.effort and best.is_cut)) and (blocks := next(ladder, None)):
+                if (smaller := plan(blocks)).score >= best.score:
+                    break
+                best = smaller
+            return best
+
+        ways = self._ways(regions)
+        return reduce(
+            self._faster, (descend(zip(*(self._ladder(own, way) for own in regions), strict=False)) for way in ways)
+        )
+
+    def _ways(self, regions: Sequence[Region]) -> list[Way]:
+        """Quotes hardly tell whether to cut the rows or the inner axis, so both are tried, and the two together."""
+        best = [self._first(region, _any_way) for region in regions]
+        if not self.effort or all(own and own.blocks == (1, 1) for own in best):
+            return [_any_way]
+        firsts = {way: [self._first(region, way) for region in regions] for way in (_by_rows, _by_inner)}
+        cycles = {way: sum(each.cycles for each in own if each) for way, own in firsts.items() if all(own)}
+        is_mixed = not cycles or sum(own.cycles for own in best if own) < MIXED * min(cycles.values())
+        return [*cycles, *[_any_way] * is_mixed]
+
+    def _first(self, region: Region, way: Way) -> Quoted | None:
+        room = SHARE * free_bytes(self.machine, self.facts.all_loaded)
+        return next((each for each in self.options.quoted(region) if way(each.blocks) and each.footprint <= room), None)
+
+    def _ladder(self, region: Region, way: Way) -> Iterator[Blocks]:
+        """The best quoted blocks that seem to fit, and then each time the best with clearly more passes."""
+        quoted = [each for each in self.options.quoted(region) if way(each.blocks)]
+        own: Quoted | None = self._first(region, way) or min(quoted, key=lambda each: each.footprint)
+        while own:
+            yield own.blocks
+            least, last = FINER * math.prod(own.blocks), own
+            own = next(
+                (each for each in quoted if math.prod(each.blocks) >= least and each.footprint < last.footprint), None
+            )
+
+
+def _any_way(blocks: Blocks) -> bool:
+    return True
+
+
+def _by_rows(blocks: Blocks) -> bool:
+    return blocks.inner == 1
+
+
+def _by_inner(blocks: Blocks) -> bool:
+    return blocks.rows == 1
 
 
 def _apart(regions: Sequence[Region], others: Sequence[Region]) -> list[Region]:

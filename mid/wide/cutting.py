@@ -72,10 +72,10 @@ def inner_extent(region: Region) -> int:
 
 
 def _joining(region: Region) -> Node | None:
-    """The last member, if it reduces what an earlier heavy one makes."""
+    """The last member, if it is a selection, or sums over what an earlier heavy one makes."""
     *earlier, last = region.members
-    is_only = region.outputs == last.results and any(node.family in HEAVY for node in earlier)
-    return last if is_only and (last.family == "selection" or (last.family in HEAVY and last.operands[1:])) else None
+    sums = last.family in HEAVY and last.operands[1:] and any(node.family in HEAVY for node in earlier)
+    return last if region.outputs == last.results and (sums or last.family == "selection") else None
 
 
 def _columns(region: Region, value: Value) -> int:
@@ -91,7 +91,7 @@ def _cut(
 ) -> Cut:
     """From the last member back to the first."""
     wanted: dict[Value, set[Along | None]] = {value: {along} for value, along in outputs.items()}
-    needs, blocks = {}, {}
+    needs, blocks = dict[Node, Needs](), dict[Value, Along]()
     for node in reversed(region.members):
         asked = set().union(*(wanted.get(value, ()) for value in node.results))
         if len(asked) > 1:

@@ -146,7 +146,7 @@ class WideOptions:
         heads = {region.name for region in taken}
 
         def translated(layer: Mapping[str, str], is_pins: bool) -> dict[str, str]:
-            own = {}
+            own = dict[str, str]()
             for key, option in layer.items():
                 name, _, choice = key.rpartition(".")
                 if is_pins and name not in heads and choice in ("fusion", "blocks", "epilogue"):
@@ -160,7 +160,13 @@ class WideOptions:
             return own
 
         pins, recipe = translated(self._asked.pins, True), translated(self._asked.recipe, False)
-        return replace(self._asked, pins=pins, recipe=recipe, held=translated({**self._asked.held, **held}, False))
+        return replace(
+            self._asked,
+            pins=pins,
+            recipe=recipe,
+            held=translated({**self._asked.held, **held}, False),
+            is_reshaped=bool(stale),
+        )
 
     def _changed(self, taken: Mapping[Region, Taken]) -> Iterator[Region]:
         """Those that are not fused as they were in the plan that the recipe or the held choices come from."""

@@ -16,7 +16,7 @@ from tilewright.mid.wide.regions import HEAVY, Region
 
 MOST_PASSES = 256  # of one loop
 STEPS_IN_A_PASS = 4  # for each heavy op: about so many calls and moves, each with a latency
-TOTALS = 3  # copies of an accumulator in a pass: the old one, the part to add, and the new one
+TOTALS = 2  # copies of an accumulator in a pass: the old one, and the new one
 
 
 class Quoted(NamedTuple):
@@ -86,7 +86,8 @@ def _quote(
 
     weights, others = ([v for v in region.inputs if (v in constants) == own] for own in (True, False))
     total = TOTALS * sum(4 / v.dtype.size * block(v) for v in region.outputs) if inner and inner.joined else 0
-    working = sum(sorted(map(block, region.inner))[-2:]) + sum(map(block, (*others, *region.outputs))) + total
+    made = [block(node.result) for node in region.members if node.family in HEAVY and node.result in region.inner]
+    working = max([sum(made), *map(block, region.inner)]) + sum(map(block, (*others, *region.outputs))) + total
     again = sum(passes * block(value) - bytes_of(value) for value in weights)
     around = passes * total + sum(passes * block(value) - bytes_of(value) for value in (*others, *region.inner))
     steps = passes * STEPS_IN_A_PASS * sum(node.family in HEAVY for node in region.members)

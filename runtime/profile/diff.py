@@ -23,8 +23,21 @@ def compare(a: Profile, b: Profile) -> Row:
     if a.cycles is None or b.cycles is None:
         raise Error(f"profile {'A' if a.cycles is None else 'B'} is of a plan that did not fit, and has no cycles")
     left, right = summarise(a), summarise(b)
+    changes = {
+        "decisions": _differences(*({d.key: d.chosen for d in p.manifest.decisions} for p in (a, b))),
+        "machine": _differences(*(dict(parameters(p.manifest.machine)) for p in (a, b))),
+        "dims": _differences(a.manifest.model.dims, b.manifest.model.dims),
+        "types": _differences(*(p.manifest.model.loading.types if p.manifest.model.loading else {} for p in (a, b))),
+    }
+    same_source = all(
+        getattr(a.manifest.model, name) == getattr(b.manifest.model, name) for name in ("source", "imports")
+    )
+    is_only_decisions = same_source and not any(rows for name, rows in changes.items() if name != "decisions")
+    decided = {
+        row["key"].rpartition(".")[0] for row in changes["decisions"] if is_only_decisions and row["a"] and row["b"]
+    }
     groups = aligned_groups(
-        with_launches_apart(left), with_launches_apart(right), (left["loops"], right["loops"]), True
+        with_launches_apart(left), with_launches_apart(right), (left["loops"], right["loops"]), True, decided
     )
     findings = [finding for group in groups if group["delta"] for finding in _findings(group)]
     return {
@@ -37,12 +50,8 @@ def compare(a: Profile, b: Profile) -> Row:
         "groups": groups,
         "remarks": [finding["text"] for finding in findings],
         "findings": findings,
-        "decisions": _differences(*({d.key: d.chosen for d in p.manifest.decisions} for p in (a, b))),
-        "machine": _differences(*(dict(parameters(p.manifest.machine)) for p in (a, b))),
-        "dims": _differences(a.manifest.model.dims, b.manifest.model.dims),
-        "same_source": a.manifest.model.source == b.manifest.model.source
-        and a.manifest.model.imports == b.manifest.model.imports,
-        "types": _differences(*(p.manifest.model.loading.types if p.manifest.model.loading else {} for p in (a, b))),
+        **changes,
+        "same_source": same_source,
         "buffers": _differences(*(_constants(p) for p in (a, b))),
         **verdict_of(a.manifest, b.manifest),
     }

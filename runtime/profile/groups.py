@@ -6,7 +6,7 @@ less for it. So they show no difference, and theirs goes to the change that come
 
 from bisect import bisect, bisect_left
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Sequence, Set
 from typing import Any, TypeAlias
 
 from tilewright.runtime.profile.naming import action
@@ -17,8 +17,17 @@ Row: TypeAlias = dict[str, Any]
 _WORK = ("kind", "passes", "estimate", "bytes", "flops", "dtype", "laws", "dram_read", "dram_written", "tiles", "shard")
 
 
-def aligned_groups(a: Sequence[Row], b: Sequence[Row], loops: Sequence[Sequence[Row]], same_clock: bool) -> list[Row]:
-    """Of the steps of two runs, with their launches apart, and the `loops` of each."""
+def aligned_groups(
+    a: Sequence[Row],
+    b: Sequence[Row],
+    loops: Sequence[Sequence[Row]],
+    same_clock: bool,
+    decided: Set[str] = frozenset(),
+) -> list[Row]:
+    """Of the steps of two runs, with their launches apart, and the `loops` of each.
+
+    If the runs differ only in the decisions of some values, those are `decided`.
+    """
     groups = [_group(left, right) for left, right in _aligned(a, b)]
     places = [group for group in groups if not group["is_launch"]]
     if not (same_clock and any(group["changed"] for group in places)):  # then each has only itself to blame
@@ -36,7 +45,22 @@ def aligned_groups(a: Sequence[Row], b: Sequence[Row], loops: Sequence[Sequence[
     for launches in (group for group in groups if group["is_launch"]):
         _bill_starts(launches, [group for group in places if group["changed"]])
         launches["changed"] = bool(launches["delta"])
+    if decided and decided <= {value for group in places for value in group["values"]}:
+        _bill_consequences([group for group in places if group["changed"]], decided, loops)
     return groups
+
+
+def _bill_consequences(changed: Sequence[Row], decided: Set[str], loops: Sequence[Sequence[Row]]) -> None:
+    """A place whose own decisions stayed has other steps only because a neighbour's values lie elsewhere."""
+    causes = [group for group in changed if not decided.isdisjoint(group["values"])]
+    culprits = {side: _Culprits(causes, side, own) for side, own in zip("ab", loops, strict=True)}
+    for group in (group for group in changed if decided.isdisjoint(group["values"])):
+        side = "a" if group["a"] else "b"
+        if culprit := culprits[side].before(group[side][0]["step"]):
+            left = dict.fromkeys(CAUSES, 0) | {"cycles": group["cycles_a"]}
+            right = {cause: group[cause] for cause in CAUSES} | {"cycles": group["cycles_b"]}
+            _bill(culprit, left, right, 1)
+            _bill(group, left, right, -1)
 
 
 def _bill_starts(launches: Row, changed: Sequence[Row]) -> None:

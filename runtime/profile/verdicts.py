@@ -19,7 +19,9 @@ NOT_A_PAIR = (
 
 def with_verdict(a: Manifest, b: Manifest, found: dict[str, Any]) -> tuple[Manifest, Manifest]:
     """`found` has the `FIELDS`, of b - a."""
-    pair = xxhash.xxh3_64_hexdigest(msgspec.json.encode([(m.program, m.cycles, m.machine, m.settings) for m in (a, b)]))
+    pair = xxhash.xxh3_64_hexdigest(
+        ascii([(run.program, run.cycles, run.machine, run.settings) for run in (a, b)]).encode()
+    )
     verdict = msgspec.convert(found | {"pair": pair, "side": "a"}, Verdict)
     return replace(a, verdict=verdict), replace(b, verdict=replace(verdict, side="b"))
 

@@ -107,7 +107,7 @@ def test_ab_compares_fusion_off_with_forced_and_saves_both_profiles(cli):
     assert report["delta_cycles"] == b["cycles"] - a["cycles"] != 0
     assert report["outputs_identical"] is True
     text, diff = cli("ab", *SMALL).out, cli("profile", "diff", a["profile"], b["profile"]).out
-    assert set(diff.splitlines()) < set(text.splitlines())
+    assert diff == text
     assert "identical, bit for bit" in text and "the planner chooses" in text
 
 

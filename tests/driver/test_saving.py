@@ -19,7 +19,7 @@ from onnx import helper, numpy_helper
 import tilewright as tw
 from tilewright.base import saving
 from tilewright.base.saving import Saving, by_head
-from tilewright.cli import models
+from tilewright.cli import ab, models
 from tilewright.machine.loading import machine_path
 
 MODEL = 'import "parts.tw"\ninput x: f16[N, 4]\nparam w: f16[4, 4]\ny = relu(x @ w)\noutput y\n'
@@ -53,7 +53,7 @@ def assert_refused(cli, command, cause):
 @pytest.fixture
 def no_work(monkeypatch):
     """From here on, a command must be refused before it plans anything."""
-    return lambda: [monkeypatch.setattr(models, name, None) for name in ("compile_graph", "compile_sides")]
+    return lambda: [monkeypatch.setattr(*each, None) for each in ((models, "compile_graph"), (ab, "compile_sides"))]
 
 
 def test_no_output_replaces_an_input_under_any_of_its_names(cli, no_work):

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from tilewright.mid.wide.regions import is_wide
 from tilewright.runtime.profile.naming import Place
 from tilewright.studies.whatif.trials import Baseline, Proposal
 
@@ -9,15 +10,17 @@ TOGETHER = Place("all together")
 
 
 def proposals(baseline: Baseline) -> Iterator[Proposal]:
-    """Each fusion of the plan is undone, and each that could take more ops takes all that it can."""
-    decisions = [alike for alike in baseline.decisions("fusion") if len(alike.options) > 1]
-    fused, growing = [], []
-    for alike in decisions:
-        if alike.chosen != "off":
+    """Each fusion of the plan is undone, each epilogue takes all the ops that it can, and each wide one is tried."""
+    fused, growing, wide = [], [], []
+    for alike in baseline.decisions("fusion"):
+        if alike.chosen != "off" and "off" in alike.options:
             fused.append(alike.taking("off"))
-        if alike.chosen != (longest := max(alike.options, key=lambda chain: (chain != "off", chain.count("+")))):
+        epilogues = [chain for chain in alike.options if not is_wide(chain)]
+        longest = max(epilogues, key=lambda chain: (chain != "off", chain.count("+")), default="off")
+        if longest not in (alike.chosen, "off") and not is_wide(alike.chosen):
             growing.append(alike.taking(longest))
-    yield from fused + growing
+        wide += [alike.taking(chain) for chain in alike.options if is_wide(chain) and chain != alike.chosen]
+    yield from fused + growing + wide
     if fused[1:]:
         yield Proposal({"fusion": "off"}, "every fusion off", TOGETHER)
     if growing[1:]:

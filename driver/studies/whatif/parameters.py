@@ -27,8 +27,8 @@ def proposals(baseline: Baseline) -> Iterator[Proposal]:
             on_path[f"laws.{source.law}.{source.aspect}"] += round(cycles)
     for key, cycles in on_path.most_common():
         if cycles >= LEAST_SHARE * baseline.result.cycles and key in fields:
-            yield Proposal({key: f"({fields[key]}) / 2"}, "halved", Place(key))
+            yield Proposal({key: f"({fields[key]}) / 2"}, "halved", Place(key), are_pins=False)
 
 
 def _setting(key: str, value: float, better: float) -> Proposal:
-    return Proposal({key: str(better)}, f"{value:g} -> {better:g}", Place(key))
+    return Proposal({key: str(better)}, f"{value:g} -> {better:g}", Place(key), are_pins=False)

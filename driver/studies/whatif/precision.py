@@ -38,13 +38,15 @@ def _types(baseline: Baseline) -> Iterator[Proposal]:
     for name, own in graph.types.items():
         for kind, other in _retyped(baseline, [name], own):
             named |= {param for param, _ in _params(graph).items() - _params(other).items()}
-            yield Proposal({f"type.{name}": kind}, f"{own} -> {kind}", Place(f"type {name}"))
+            yield Proposal({f"type.{name}": kind}, f"{own} -> {kind}", Place(f"type {name}"), are_pins=False)
     weights = {param: product for param, product in product_weights(graph).items() if param.name not in named}
     for same in grouped(weights, lambda param: (pattern(weights[param].result.name), param.type)).values():
         names, own = [param.name for param in same], str(same[0].dtype)
         place = baseline.place([weights[param].result.name for param in same])
         for kind, _ in _retyped(baseline, names, own):
-            yield Proposal({f"type.{name}": kind for name in names}, f"weights {own} -> {kind}", place, len(same))
+            yield Proposal(
+                {f"type.{name}": kind for name in names}, f"weights {own} -> {kind}", place, len(same), are_pins=False
+            )
 
 
 def _params(graph: Graph) -> dict[str, str]:

@@ -12,15 +12,13 @@ from tilewright.base.grouping import grouped
 from tilewright.compiling.compiler import Program, compile_graph
 from tilewright.frontend.data.binding import Bound
 from tilewright.frontend.graph.ir import Graph, walk
-from tilewright.mid.emit.choices import Question
 from tilewright.mid.emit.constraints import Constraints
-from tilewright.mid.planner.assembly import own_keys
 from tilewright.running.result import Result
 from tilewright.running.runner import counts_work, run_program
 from tilewright.runtime.profile.naming import Place, merged, pattern
 from tilewright.studies.exposure import Exposure, exposure_of
 from tilewright.studies.interval import judge
-from tilewright.studies.sides import read_side
+from tilewright.studies.sides import Contender, read_side
 
 
 class Proposal(NamedTuple):
@@ -30,6 +28,7 @@ class Proposal(NamedTuple):
     what: str
     place: Place
     layers: int = 1
+    are_pins: bool = True
 
     @property
     def change(self) -> tuple[str, ...]:
@@ -72,16 +71,14 @@ class Baseline:
 
     def decisions(self, choice: str) -> list[Alike]:
         """Those whose keys end in `choice`."""
-        search = self.program.planner.search
-        found: list[tuple[str, str, Question]] = [
-            (own_keys(search, index)[key], row.picks[key], question)
-            for index, row in enumerate(search.plan.rows)
-            for key, question in row.questions.items()
-            if key.endswith(f".{choice}")
-        ]
-        alike = grouped(found, lambda each: (pattern(each[0]), each[1], tuple(each[2].options)))
+        own = (decision for decision in self.program.decisions if decision.key.endswith(f".{choice}"))
+        alike = grouped(
+            own, lambda each: (pattern(each.key), each.chosen, tuple(sorted(o.value for o in each.options)))
+        )
         return [
-            Alike(keys := [key for key, *_ in same], chosen, options, self.place([k.rpartition(".")[0] for k in keys]))
+            Alike(
+                keys := [each.key for each in same], chosen, options, self.place([k.rpartition(".")[0] for k in keys])
+            )
             for (_, chosen, options), same in alike.items()
         ]
 
@@ -103,7 +100,8 @@ class Baseline:
 
     def attempt(self, proposal: Proposal, error_of: Callable[[Mapping[str, Array]], float] | None = None) -> Change:
         """Raises if no plan has the change. Values are computed only for an error, or where they decide the time."""
-        side = read_side(self.program.order.graph, self.program.order.machine, proposal.entries)
+        given = self.program.order.graph, self.program.order.machine, proposal.entries
+        side = Contender(*given) if proposal.are_pins else read_side(*given)
         program = compile_graph(side.graph, side.machine, replace(self._held, pins=side.pins), 0)
         result = run_program(program, self.bind(side.graph) if error_of or counts_work(program) else None, check=False)
         judgement = judge(self.exposure, _exposure(program, result))
