@@ -180,7 +180,8 @@ CACHES = {
 def test_a_state_of_block_floats_is_kept_packed(cache, memory):
     text = f"input x: bf16[1, 64]\ninput at: i32[]\n{CACHES[cache]}\ny = x @ transpose(reshape(c, [8, 64]))\noutput y"
     name = "s" if cache == "layers" else "c"
-    program = tw.compile(tw.parse(text), tw.load_machine("wormhole", 4), {f"{name}.memory": memory}, effort=0)
+    load = resident if memory == "sram" else tw.load_machine  # the library has no sharded caches
+    program = tw.compile(tw.parse(text), load("wormhole", 4), {f"{name}.memory": memory}, effort=0)
     session, rows = tw.Session(program), DType("bf16").round(np.random.default_rng(0).normal(size=(8, 64)))
     for at, row in enumerate(rows):
         result = session.run({"x": row[None], "at": at}, check=True)
