@@ -18,11 +18,12 @@ from typer.testing import CliRunner
 import tilewright as tw
 from tilewright.cli.commands import app
 from tilewright.machine.loading import machine_path
+from tilewright.studies.plots import PLOT
 from tilewright.studies.sweep import cluster
 from tilewright.studies.sweep.axes import Target, Vocabulary, parse_axis, points, resolve
 from tilewright.studies.sweep.journal import Journal
 from tilewright.studies.sweep.keys import find_targets
-from tilewright.studies.sweep.plot import PLOT, draw
+from tilewright.studies.sweep.plot import draw
 from tilewright.studies.sweep.point import Outcome
 from tilewright.studies.sweep.study import Options, pack
 
