@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 from tilewright.base.arrays import Array, Ints
 
+CHIP = "the chip"  # counts as a loop, whose pass is the number of the chip. Chip 0 is the one that is timed
+
 
 class Cursor(NamedTuple):
     """`(first + step * pass) // divisor`, and that modulo `modulus` if there is one. With no loop the pass is 0."""
@@ -16,7 +18,8 @@ class Cursor(NamedTuple):
     modulus: int = 0
 
     def at(self, passes: Mapping[str, int]) -> int:
-        number = (self.first + self.step * (passes[self.loop] if self.loop else 0)) // self.divisor
+        turn = passes.get(CHIP, 0) if self.loop == CHIP else passes[self.loop] if self.loop else 0
+        number = (self.first + self.step * turn) // self.divisor
         return number % self.modulus if self.modulus else number
 
     def digit(self, place: int, base: int) -> "Cursor":

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 import numpy as np
 
 from tilewright.base.arrays import Ints
-from tilewright.low.printer import block_lines, paging
+from tilewright.low.printer import block_lines, over_links, paging
 from tilewright.low.program import (
     Address,
     Call,
@@ -14,6 +14,7 @@ from tilewright.low.program import (
     Exchange,
     Label,
     Launch,
+    LinkExchange,
     RelayExchange,
     Step,
     TileProgram,
@@ -51,6 +52,8 @@ class _Projection:
                     yield from self._legs(step, place)
             case DramExchange():
                 yield from self._pages(step)
+            case LinkExchange():
+                yield from over_links(step) if self._tile in step.tiles else ()
             case Launch():
                 yield from ["start"] * (self._tile in step.tiles)
             case Copy():

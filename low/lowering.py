@@ -31,6 +31,8 @@ from tilewright.low.program import (
     Label,
     Launch,
     LegMessages,
+    LinkExchange,
+    LinkPart,
     Loop,
     RelayExchange,
     Step,
@@ -136,6 +138,9 @@ class _Lowering:
                 case mid.Dma():
                     accesses = tuple(map(self._access, step.parts))
                     yield DramExchange(label, self.plan.machine, accesses, step.pieces, token=step.token)
+                case mid.Link():
+                    crossings = tuple(map(self._link_part, step.parts))
+                    yield LinkExchange(label, crossings, step.carriage, np.array(step.gateways), token=step.token)
                 case mid.Launch():
                     yield Launch(label, np.array(step.tiles))
                 case mid.Chain():
@@ -152,6 +157,10 @@ class _Lowering:
         shards, extents = self._whole(part.tensor.name, part.tensor), part.tensor.partition.extents()
         held = None if part.array.banking else self._whole(part.array.name, part.array)
         return DramAccess(part.asking, shards, extents, indices, held)
+
+    def _link_part(self, part: mid.Crossing) -> LinkPart:
+        source, target = (self._whole(end.name, end) for end in (part.source, part.target))
+        return LinkPart(source, target, *part[2:])
 
     def _transfers(self, part: int, delivery: mid.Delivery) -> Transfers:
         table = self.messages[delivery.traffic]

@@ -16,6 +16,7 @@ from tilewright.low.program import (
     Form,
     Label,
     Launch,
+    LinkExchange,
     Loop,
     RelayExchange,
     Step,
@@ -47,6 +48,9 @@ def fingerprint(program: TileProgram) -> str:
             askings = (part.asking for part in step.parts)
             digest.update(repr([(a.array.shape, a.window, a.network, *(a.pace or ())) for a in askings]).encode())
             columns = [column for part in step.parts for column in (part.shards.tiles, part.shards.address.start)]
+        elif isinstance(step, LinkExchange):
+            digest.update(repr((step.carriage, [own[2:] for own in step.parts])).encode())
+            columns = [step.tiles, *(end.address.start for own in step.parts for end in (own.source, own.target))]
         elif isinstance(step, Launch):
             columns = [step.tiles]
         elif isinstance(step, Copy):
@@ -110,6 +114,8 @@ def _summary(step: Step) -> Iterator[str]:
             way = "from" if access.asking.writes else "into"
             what = paging(access, f"`{access.asking.array.name}`")
             yield f"{len(access.shards.tiles):,} tiles {what}, {way} `{access.shards.name}`"
+    elif isinstance(step, LinkExchange):
+        yield from over_links(step)
     elif isinstance(step, Launch):
         yield f"{len(step.tiles):,} tiles start"
     elif isinstance(step, Copy):
@@ -120,6 +126,12 @@ def _summary(step: Step) -> Iterator[str]:
             multicast = f", each to {replicas:,} tiles" if replicas > 1 else ""
             amount = f"{sends.count.sum():,} messages of {(sends.size * sends.count).sum():,} bytes in all"
             yield f"{amount}{multicast}: `{part.source.buffer}` -> `{part.target.buffer}`"
+
+
+def over_links(step: LinkExchange) -> Iterator[str]:
+    yield from ["meet the other chips"] * (not step.parts)
+    for source, target, pairs, *_ in step.parts:
+        yield f"{len(pairs)} pairs of chips pass {step.carriage.size:,} bytes: `{source.name}` -> `{target.name}`"
 
 
 def paging(part: DramAccess, what: str) -> str:

@@ -18,6 +18,7 @@ from tilewright.base.errors import InvalidProgram
 from tilewright.base.sharing import once_per_table
 from tilewright.base.tokens import Start, Wait
 from tilewright.low.messages import Messages, Receives, Sends, bank_bytes, through_ports
+from tilewright.machine.chips import Carriage, Pair
 from tilewright.machine.description import Machine
 from tilewright.machine.dram import Paged
 from tilewright.machine.fabrics.patterns import Pattern, Turns
@@ -408,6 +409,38 @@ class DramExchange(Start):
         return exchange
 
 
+class LinkPart(NamedTuple):
+    """For each of the `pairs` of chips, the sender's `source`, in this `shape`, fills the receiver's `target`.
+
+    The source may have a part for each receiver, along the axis `scattered`, and the target a place for each sender.
+    """
+
+    source: HostCopy
+    target: HostCopy
+    pairs: tuple[Pair, ...]
+    shape: Shape
+    scattered: int | None
+    gathered: int | None
+
+
+@dataclass(frozen=True, eq=False)
+class LinkExchange(Start):
+    """Data streams over this chip's network to the `gateways`, over the links, and on to its place on other chips."""
+
+    label: Label
+    parts: tuple[LinkPart, ...]
+    carriage: Carriage
+    gateways: Ints
+
+    @cached_property
+    def tiles(self) -> Ints:
+        held = (end.tiles.ravel() for part in self.parts for end in part[:2])
+        return np.unique(np.concatenate([self.gateways, *held]))
+
+    def at(self, passes: Passes) -> "LinkExchange":
+        return self
+
+
 @dataclass(frozen=True, eq=False)
 class Launch:
     """The runtime starts a program on these `tiles`, in their order, once every tile has finished the one before."""
@@ -419,7 +452,7 @@ class Launch:
         return self
 
 
-Step: TypeAlias = Call | Exchange | Copy | RelayExchange | DramExchange | Launch
+Step: TypeAlias = Call | Exchange | Copy | RelayExchange | DramExchange | LinkExchange | Launch
 
 
 @dataclass(frozen=True, eq=False)

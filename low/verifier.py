@@ -24,6 +24,7 @@ from tilewright.low.program import (
     DramExchange,
     Exchange,
     Form,
+    LinkExchange,
     Loop,
     Passes,
     RelayExchange,
@@ -120,6 +121,11 @@ def accesses(step: Step) -> Iterator[Access]:
                 if copy and not copy.array:
                     sizes = np.array([block.bytes for block in copy.blocks])[copy.block, None]
                     yield Access(copy.address, copy.tiles, 0, sizes, writes)
+    elif isinstance(step, LinkExchange):
+        for end, writes in ((end, end is own.target) for own in step.parts for end in (own.source, own.target)):
+            if not end.array:
+                sizes = np.array([block.bytes for block in end.blocks])[end.block, None]
+                yield Access(end.address, end.tiles, 0, sizes, writes)
     elif isinstance(step, RelayExchange):
         tiles = step.tiles.ravel()
         for leg in step.legs:

@@ -8,6 +8,7 @@ from msgspec import Meta, field, structs
 
 from tilewright.base.dtypes import DType
 from tilewright.base.formats import Kind
+from tilewright.machine.chips import Chips
 from tilewright.machine.dram import Dram
 from tilewright.machine.fabrics.protocol import Fabric
 from tilewright.machine.fabrics.topology import Topology
@@ -115,6 +116,7 @@ class Machine(Section, frozen=True, kw_only=True, eq=False, dict=True):
     dram: Dram | None = None
     multiplier: Multiplier | None = None
     runtime: Runtime | None = None
+    chips: Chips | None = None
     host: Host
     fidelity: Fidelity | None = None
     rates: dict[str, Annotated[float, Meta(ge=0, le=1e12)]] = field(default_factory=dict)
@@ -146,6 +148,10 @@ class Machine(Section, frozen=True, kw_only=True, eq=False, dict=True):
     @cached_property
     def tile_count(self) -> int:
         return math.prod(self.grid)
+
+    @property
+    def chip_count(self) -> int:
+        return self.chips.count if self.chips else 1
 
     @property
     def dispatcher(self) -> Runtime | None:

@@ -21,8 +21,14 @@ from tilewright.machine.vocabulary import slips
 
 BUILT_IN = {path.stem: path for path in sorted(Path(__file__).with_name("builtin").glob("*.toml"))}
 # A file counts these in the tiles' cycles, but they have clocks of their own.
-_OFF_CHIP_RATES = ("dram.bytes_per_cycle", "host.write.bytes_per_cycle", "host.read.bytes_per_cycle")
-_OFF_CHIP_DELAYS = ("dram.latency_cycles", "host.write.copy_cycles", "host.read.copy_cycles")
+_OFF_CHIP_RATES = (
+    "dram.bytes_per_cycle",
+    "host.write.bytes_per_cycle",
+    "host.read.bytes_per_cycle",
+    "chips.bytes_per_cycle",
+)
+_OFF_CHIP_DELAYS = ("dram.latency_cycles", "host.write.copy_cycles", "host.read.copy_cycles", "chips.hop_cycles")
+CHIP_COUNT = "chips.count"
 
 
 def machine_path(name: PathLike) -> Path:
@@ -40,14 +46,33 @@ def load_machine(
     name: PathLike = "ipu21",
     tiles: int | str | tuple[int, ...] | None = None,
     settings: Mapping[str, object] | None = None,
+    *,
+    chips: int | None = None,
 ) -> Machine:
-    """A built-in machine or a TOML file, with `settings` changed and cut down to `tiles` (N or "WxH")."""
+    """A built-in machine or a TOML file, with `settings` changed, cut down to `tiles` (N or "WxH"), `chips` times."""
     require_path("name", name, "a built-in machine's name, or the path of a TOML file")
     require_named("settings", settings)
     origin = f"machine {name}"
-    machine = from_fields(read_toml(machine_path(name)), origin)
+    machine = from_fields(_read(name), origin)
     _refuse_slips(machine, origin)
+    settings = settings if chips is None else {**(settings or {}), CHIP_COUNT: chips}
     return changed(machine, spelled(tiles) if isinstance(tiles, tuple | list) else tiles, settings, origin)
+
+
+def _read(name: PathLike) -> dict[str, Any]:
+    """A file that is `like` a built-in machine has all of that but its measurements, unless it says otherwise."""
+    fields = read_toml(machine_path(name))
+    if "like" not in fields:
+        return fields
+    if (base := str(fields.pop("like"))) not in BUILT_IN:
+        raise Error(f"machine {name}: like: `{base}` is no built-in machine", help=suggest(base, BUILT_IN, "machines"))
+    return _overlaid({**_read(base), "measurements": []}, fields)
+
+
+def _overlaid(base: Any, own: Any) -> Any:
+    if not (isinstance(base, dict) and isinstance(own, dict)):
+        return own
+    return base | {key: _overlaid(base.get(key), value) for key, value in own.items()}
 
 
 def changed(
@@ -57,6 +82,10 @@ def changed(
     if tiles is None and machine.whole is not machine:
         tiles = machine.tiles
     machine = machine.whole
+    if settings and CHIP_COUNT in settings and not machine.chips:
+        if str(settings[CHIP_COUNT]) != "1":
+            raise Error(f"{machine.name} has no links between chips", help="its file needs a table [chips]")
+        settings = {key: value for key, value in settings.items() if key != CHIP_COUNT}
     if settings:
         origin = f"{origin} with {listing(f'{k}={v}' for k, v in settings.items())}"
         clock_hz = _with(machine, settings, origin).clock_hz
@@ -123,6 +152,8 @@ def _check(machine: Machine) -> None:
     machine.fabric.check(machine.grid, machine.dram)
     if machine.runtime and not (machine.dram and machine.fabric.engine == "torus"):
         raise Error("a runtime needs a torus with DRAM", help="delete the table [runtime]")
+    if machine.chip_count > 1 and not (machine.dram and machine.fabric.engine == "torus"):
+        raise Error("links between chips are simulated only on a torus with DRAM", help="use one chip")
     if machine.tensor_bytes <= 0:
         raise Error(
             f"reserved_bytes ({machine.reserved_bytes:,}) leaves none of sram_bytes ({machine.sram_bytes:,})",

@@ -9,6 +9,7 @@ from tilewright.mid.ir.steps import (
     Delivery,
     Dma,
     Launch,
+    Link,
     Move,
     Plan,
     Relay,
@@ -65,6 +66,10 @@ def _block(steps: Sequence[Statement], numbers: Iterator[tuple[int, int]]) -> It
                 yield f"    {_declared(array if writes else tensor)} = `{(tensor if writes else array).name}`{moves}"
         elif isinstance(step, Launch):
             yield f"    {step.name}, on {len(step.tiles):,} tiles"
+        elif isinstance(step, Link):
+            yield from ["    meet the other chips"] * (not step.parts)
+            for source, target, pairs, *_ in step.parts:
+                yield f"    {_declared(target)} = `{source.name}`, between {len(pairs)} pairs of chips"
         elif isinstance(step, Relay):
             for pattern, source, target, _ in step.legs:
                 yield f"    {_declared(target)} = `{source.name}`, by {type(pattern).__name__.lower()}"

@@ -35,6 +35,7 @@ Family: TypeAlias = Literal[
     "ragged",  # keeps its operand's shape, and needs each segment of its rows whole
     "elimination",
     "rotation",
+    "collective",  # takes its operand from every chip
 ]
 Trait: TypeAlias = Literal[
     "converts",  # changes the type and nothing else
@@ -46,6 +47,7 @@ Trait: TypeAlias = Literal[
     "convolves",  # each result is a sum over a window of its first operand, weighted by its second
     "dispatches",  # starts a mixture of experts
     "combines",  # ends one
+    "sums",  # adds up the operands of all the chips
 ]
 Types: TypeAlias = tuple[TensorType, ...]
 Attrs: TypeAlias = Mapping[str, Any]

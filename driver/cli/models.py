@@ -71,7 +71,7 @@ def compile_command(
         "peak_tile_bytes": program.peak_tile_bytes,
         "program": program.built.fingerprint,
         "decisions": msgspec.to_builtins(program.decisions),
-        "replanned": program.planner.replanned(),
+        "replanned": program.replanned,
         "notices": weights_in_sram(program.built.plan),
     }
     if as_json:

@@ -24,6 +24,7 @@ from tilewright.low.buffers import require_room_for_loads
 from tilewright.low.placement import DoesNotFit
 from tilewright.machine.description import Machine
 from tilewright.machine.loading import to_fields
+from tilewright.mid.chips.partition import Partitioned, partition
 from tilewright.mid.emit.constraints import Constraints
 from tilewright.mid.planner.capabilities import require_capabilities
 from tilewright.mid.planner.fusing import WideSearch
@@ -77,6 +78,7 @@ class Program:
     confirmation: Confirmation
     settings: Settings
     order: Order
+    partition: Partitioned | None = None  # of the graph over several chips. The plan is that of each
 
     @property
     def graph(self) -> Graph:
@@ -92,12 +94,20 @@ class Program:
 
     @property
     def recipe(self) -> dict[str, str]:
-        return self.planner.choices()
+        return {decision.key: decision.chosen for decision in self._cuts} | self.planner.choices()
+
+    @property
+    def replanned(self) -> list[str]:
+        return [*(self.partition.choice.replanned if self.partition else ()), *self.planner.replanned()]
+
+    @property
+    def _cuts(self) -> tuple[Decision, ...]:
+        return self.partition.choice.priced_from(self.estimate) if self.partition else ()
 
     @cached_property
     @without_collections()
     def decisions(self) -> tuple[Decision, ...]:
-        return tuple(map(self.confirmation.annotate, self.planner.decisions()))
+        return (*self._cuts, *map(self.confirmation.annotate, self.planner.decisions()))
 
     @property
     def bound(self) -> int:
@@ -111,8 +121,9 @@ class Program:
     def about(self, priced: bool = True) -> Manifest:
         about, decisions = (
             _about(self.planner, self.settings),
-            self.decisions if priced else tuple(self.planner.decisions(False)),
+            self.decisions if priced else (*self._cuts, *self.planner.decisions(False)),
         )
+        about = replace(about, replanned=tuple(self.replanned))
         return replace(about, decisions=decisions, program=self.built.fingerprint, least_work=self._least_work)
 
     def estimated_steps(self) -> list[dict[str, Any]]:
@@ -125,7 +136,7 @@ class Program:
     @property
     def title(self) -> str:
         machine = self.built.low.machine
-        where = f"{self.graph.source.name} on {machine.name}, {machine.tile_count:,} tiles"
+        where = f"{self.graph.source.name} on {machine.name}, {cards.extent(machine)}"
         return f"{where}: {cards.timed(self.estimate, machine.clock_hz, 'estimated')}"
 
     def __repr__(self) -> str:
@@ -159,18 +170,19 @@ def _replay(order: Order, recipe: dict[str, str]) -> Program:
     program = compile_graph(
         order.graph, order.machine, Constraints(recipe=recipe, samples=order.constraints.samples), 0
     )
-    return Replayed(
-        program.built, program.planner, program.confirmation, _settings(order.constraints, order.effort), order
-    )
+    settings = _settings(order.constraints, order.effort)
+    return Replayed(program.built, program.planner, program.confirmation, settings, order, program.partition)
 
 
 @without_collections()
 def compile_graph(
     graph: Graph, machine: Machine, constraints: Constraints, effort: float = 1.0, progress: Progress = silent
 ) -> Program:
+    order, settings = Order(graph, machine, constraints, effort), _settings(constraints, effort)
+    if shared := partition(graph, machine, constraints):
+        graph, constraints = shared.graph, shared.constraints
     streamable = with_short_rows(graph, machine.tile_count * machine.tensor_bytes) if machine.dram else graph
     graph_verifier.verify(streamable)
-    settings = _settings(constraints, effort)
     facts = Facts(streamable, constraints.samples)
     _require_room(facts, machine, constraints, settings)
     fitting = cache(_fitting_plan)
@@ -189,12 +201,15 @@ def compile_graph(
         raise PlanTooBig(problem, _about(planner, settings), partial(planner.decisions, priced=False), help) from None
     confirmation = Confirmation(planner, built, effort, partial(progress, "confirming by simulation"))
     low_verifier.verify(confirmation.best.low)
-    return Program(confirmation.best, planner, confirmation, settings, Order(graph, machine, constraints, effort))
+    return Program(confirmation.best, planner, confirmation, settings, order, shared)
 
 
 def refuse_early(graph: Graph, machine: Machine, constraints: Constraints, effort: float) -> None:
     """Raises what `compile_graph` would before it plans, so that no time or memory goes on data first."""
-    _require_room(Facts(graph, {}), machine, constraints, _settings(constraints, effort))
+    settings = _settings(constraints, effort)
+    if shared := partition(graph, machine, constraints):
+        graph, constraints = shared.graph, shared.constraints
+    _require_room(Facts(graph, {}), machine, constraints, settings)
 
 
 def require_effort(effort: float) -> None:

@@ -57,7 +57,8 @@ class Crossings(NamedTuple):
 
 class Networks:
     """The ends are the tiles, and then the banks. The resources are numbered: by network, two links for each router,
-    and for each end a port out, a port in and the core that issues requests; then the banks, which both share.
+    and for each end a port out, a port in and the core that issues requests; then the banks, which both share;
+    and last the busiest link between chips.
     """
 
     def __init__(self, fabric: TorusFigures, extent: Extent, dram: Dram | None) -> None:
@@ -68,7 +69,8 @@ class Networks:
         self.links, ends = 2 * math.prod(fabric.routers), self.tiles + MOST_BANKS
         self.per_network = self.links + 3 * ends
         self.first_bank = 2 * self.per_network
-        self.count = self.first_bank + len(self.places) - self.tiles
+        self.chip_link = self.first_bank + len(self.places) - self.tiles
+        self.count = self.chip_link + 1
         self._out, self._in, self._issue = (self.links + turn * ends for turn in range(3))
         firsts = np.add.outer([0, self.per_network], [self._out, self._in, self._issue])
         self._of_tiles = np.add.outer(firsts, np.arange(self.tiles)).ravel()

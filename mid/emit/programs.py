@@ -10,7 +10,7 @@ import numpy as np
 from tilewright.base.tokens import Wait
 from tilewright.machine.description import Machine
 from tilewright.machine.paging import HANDED_ON
-from tilewright.mid.ir.steps import Compute, Cost, Dma, Launch, Move, Repeat, Statement, each_step
+from tilewright.mid.ir.steps import Compute, Cost, Dma, Launch, Link, Move, Repeat, Statement, each_step
 
 
 class Streaming(NamedTuple):
@@ -41,6 +41,8 @@ def launch_on(machine: Machine, launch: Launch, tiles: tuple[int, ...]) -> Launc
 def _working(steps: Sequence[Statement], count: int) -> tuple[int, ...]:
     works = np.zeros(count, bool)
     for step, _ in takewhile(lambda each: not isinstance(each[0], Launch), each_step(steps)):
+        if isinstance(step, Link):
+            works[list(step.gateways)] = True
         if not (isinstance(step, Dma) and all(part.pace == HANDED_ON for part in step.parts)):
             own = [part.tensor for part in step.parts] if isinstance(step, Dma) else (*step.reads, *step.writes)
             for tensor in own:

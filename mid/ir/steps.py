@@ -15,6 +15,7 @@ from tilewright.base.cursors import Cursor, Shift
 from tilewright.base.dtypes import DType
 from tilewright.base.tokens import Start, Wait
 from tilewright.frontend.graph.ir import Graph, Idiom, Node, Value
+from tilewright.machine.chips import Carriage, Pair
 from tilewright.machine.description import Machine
 from tilewright.machine.dram import Banking, Paged, Sharding, Window
 from tilewright.machine.fabrics.patterns import Pattern, Turns
@@ -319,6 +320,39 @@ class Dma(_Step, Start):
         return tuple(part.array if part.writes else part.tensor for part in self.parts)
 
 
+class Crossing(NamedTuple):
+    """For each of the `pairs` of chips, the sender's `source`, in this `shape`, fills the receiver's `target`.
+
+    Along an axis that is `scattered`, the source has a part for each receiver, and along one that is `gathered`, the
+    target has a place for each sender. A chip that no one sends to clears its target.
+    """
+
+    source: Tensor
+    target: Tensor
+    pairs: tuple[Pair, ...]
+    shape: Shape
+    scattered: int | None = None
+    gathered: int | None = None
+
+
+@dataclass(frozen=True)
+class Link(_Step, Start):
+    """A transfer between chips, whose links meet the chip's network at the tiles that are `gateways`."""
+
+    kind: ClassVar[Literal["move"]] = "move"
+    parts: tuple[Crossing, ...]
+    carriage: Carriage
+    gateways: tuple[int, ...]
+
+    @property
+    def reads(self) -> tuple[Tensor, ...]:
+        return tuple(part.source for part in self.parts)
+
+    @property
+    def writes(self) -> tuple[Tensor, ...]:
+        return tuple(part.target for part in self.parts)
+
+
 @dataclass(frozen=True)
 class Launch(_Step):
     """The runtime starts a program on some `tiles`, once every tile has finished the one before."""
@@ -337,7 +371,7 @@ class Repeat:
     body: tuple["Statement", ...]
 
 
-Step: TypeAlias = Move | Reorder | Compute | Chain | Relay | Dma | Launch
+Step: TypeAlias = Move | Reorder | Compute | Chain | Relay | Dma | Link | Launch
 Statement: TypeAlias = Step | Wait | Repeat
 
 
@@ -370,6 +404,10 @@ def step_name(step: Step) -> str:
             return "relay " + " and ".join(dict.fromkeys(tensor.name for tensor in step.writes))
         case Dma():
             return " and ".join(dict.fromkeys(f"{'write' if p.writes else 'read'} {p.array.name}" for p in step.parts))
+        case Link():
+            return (
+                "link " + " and ".join(dict.fromkeys(t.name for t in step.writes)) if step.parts else "meet the chips"
+            )
         case Launch():
             return f"launch {step.name}"
         case Reorder():

@@ -15,6 +15,7 @@ from tilewright.mid.ir.steps import (
     Dma,
     Indexing,
     Launch,
+    Link,
     Move,
     Paging,
     Relay,
@@ -50,6 +51,9 @@ class Substitution:
                 return replace(step, delivery=self._delivery(step.delivery))
             case Dma():
                 return replace(step, parts=tuple(map(self._paging, step.parts)))
+            case Link():
+                parts = (p._replace(source=self._tensor(p.source), target=self._tensor(p.target)) for p in step.parts)
+                return replace(step, parts=tuple(parts))
             case Relay():
                 legs = (
                     leg._replace(source=self._tensor(leg.source), target=self._tensor(leg.target)) for leg in step.legs

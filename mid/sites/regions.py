@@ -16,7 +16,7 @@ from tilewright.mid.sites.siblings import find_siblings
 from tilewright.ops.views import Reshape, Transpose
 
 LONGEST_CHAIN = 8
-_ENDS_A_CHAIN = ("selection", "concat", "index", "loop", "elimination", "rotation", "state", "update")
+_ENDS_A_CHAIN = ("selection", "concat", "index", "loop", "elimination", "rotation", "state", "update", "collective")
 
 
 @dataclass(frozen=True, eq=False)

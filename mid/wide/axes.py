@@ -1,6 +1,6 @@
 """Which blocks of its operands an op needs for one block of its result."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from tilewright.base.errors import Error
@@ -24,6 +24,8 @@ def needs_of(node: Node, along: Along) -> Needs:
     axis, rank = along.axis, len(node.result.shape)
     if node.family == "window":
         return _of_window(node, along)
+    if node.family in _RULES:
+        return Needs(_RULES[node.family](node, along))
     if node.family == "product" and axis >= rank - 2:
         side = axis - rank + 2
         return Needs(
@@ -82,6 +84,51 @@ def _of_window(node: Node, along: Along) -> Needs:
     stretch = along.step * slide.stride, slide.reach(along.length), along.start * slide.stride - slide.before
     padding = tuple((0, 0) if at == spatial else own for at, own in enumerate(node.attrs["padding"]))
     return Needs([Along(along.axis, *stretch), *rest], {"padding": padding})
+
+
+def _of_attention(node: Node, along: Along) -> Sequence[Along | None]:
+    """By batch or by heads. A block of the heads needs that of the keys' heads which serves it, or their only one."""
+    rank, (_, keys, _, *rest) = len(node.result.shape), node.operands
+    if along.axis >= rank - 2:
+        raise _whole(node)
+    shared = along if keys.shape[along.axis] > 1 else None
+    offsets = [along if along.axis == 0 and value.shape else None for value in rest[: node.attrs["causal"]]]
+    extent = node.result.shape[along.axis]
+    return [along, shared, shared, *offsets, *(_from_the_right(along, rank, m, extent) for m in rest[len(offsets) :])]
+
+
+def _of_update(node: Node, along: Along) -> Sequence[Along | None]:
+    """Along an axis of which the block has all. Starts for each entry of that go with their entries."""
+    whole, block, *starts = node.operands
+    if block.shape[along.axis] != whole.shape[along.axis]:
+        raise _whole(node)
+    by_entry = along._replace(axis=0) if node.attrs.get("axis") == along.axis else None
+    return [along, along, *(by_entry if start.shape else None for start in starts)]
+
+
+def _of_concat(node: Node, along: Along) -> Sequence[Along | None]:
+    if along.axis == node.attrs["axis"]:
+        raise _whole(node)
+    return [along] * len(node.operands)
+
+
+def _of_irregular(node: Node, along: Along) -> Sequence[Along | None]:
+    """A gather goes by its indices or by its table's columns, and a mixture's end by its tokens or its columns."""
+    if "picks" in node.record.traits:
+        listed = len(node.operands[1].shape)
+        return [None, along] if along.axis < listed else [along._replace(axis=along.axis - listed + 1), None]
+    if "combines" in node.record.traits:
+        return [along._replace(axis=2), None, None] if along.axis else [None, along, along]
+    raise _whole(node)
+
+
+_RULES: Mapping[str, Callable[[Node, Along], Sequence[Along | None]]] = {
+    "attention": _of_attention,
+    "update": _of_update,
+    "concat": _of_concat,
+    "irregular": _of_irregular,
+    "index": lambda node, along: [along._replace(axis=along.axis + 1), None],
+}
 
 
 def _whole(node: Node) -> Uncuttable:

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from html import escape
 
 from tilewright.base.errors import plain
+from tilewright.machine.description import Machine
 from tilewright.runtime.profile.manifest import Check
 from tilewright.runtime.profile.naming import Fold, Naming, Row, actions, duration
 
@@ -72,3 +73,8 @@ def check_facts(check: Check | None) -> dict[str, str]:
     remarks = (*check.failures, *check.warnings)[:MOST_ROWS] if check else ()
     facts = {"values": "; ".join([checked(check), *remarks])}
     return facts | {"accuracy": accuracy(check)} if check and check.outputs else facts
+
+
+def extent(machine: Machine) -> str:
+    chips = f"{machine.chip_count} chips of " * (machine.chip_count > 1)
+    return f"{chips}{machine.tile_count:,} tiles"

@@ -30,6 +30,8 @@ from tilewright.runtime.profile.steps import step_rows
 from tilewright.runtime.profile.summary import programs
 from tilewright.runtime.timing.spans import COMPUTE
 from tilewright.studies.exposure import SYNCS, TRANSFERS, Exposure, Piece, exposure_of, longest_calls
+from tilewright.studies.validate.collectives import AXES as COLLECTIVES
+from tilewright.studies.validate.collectives import plan_collective
 from tilewright.studies.validate.kernels import kernel_exposure, price_kernel, size, unfused_price
 from tilewright.studies.validate.measurements import WHOLE_RUNS, Measurement, read_measurements
 from tilewright.studies.validate.transfers import TRANSFERS as TIMED_TRANSFERS
@@ -89,10 +91,21 @@ def validate(name: str, points: Sequence[Measurement], progress: Progress = sile
         progress(f"{point.id} ({done + 1} of {len(points)})", done, len(points))
         try:
             machine = machines(point.tiles, *point.settings.items())
-            if point.kernel:
+            if point.kernel and point.kernel not in COLLECTIVES:
                 comparisons.append(_without_model(machine, point))
                 continue
-            run = repr((point.model, point.op, point.sizes, point.tiles, point.recipe, point.pins, point.settings))
+            run = repr(
+                (
+                    point.kernel,
+                    point.model,
+                    point.op,
+                    point.sizes,
+                    point.tiles,
+                    point.recipe,
+                    point.pins,
+                    point.settings,
+                )
+            )
             if run not in last_run:
                 last_run.clear()
                 last_run[run] = _simulate(machine, point)
@@ -208,6 +221,8 @@ def _compared(
 
 
 def _simulate(machine: Machine, point: Measurement) -> _Run:
+    if point.kernel:
+        return _timed(plan_collective(machine, point.kernel, point.sizes, point.pins))
     if point.model:
         graph = api.load(point.model, {name: size(name, text) for name, text in point.sizes.items()})
         return _timed(api.compile(graph, machine, point.pins, recipe=point.recipe))

@@ -8,7 +8,7 @@ from tilewright.base.arrays import Array, Ints
 from tilewright.base.errors import InvalidProgram
 from tilewright.base.jit import jit
 from tilewright.base.tokens import Start, Wait
-from tilewright.low.program import Call, Copy, Exchange, Launch, RelayExchange
+from tilewright.low.program import Call, Copy, Exchange, Launch, LinkExchange, RelayExchange
 from tilewright.machine.fields import BASES
 from tilewright.runtime.timing.mesh.engine import AT_ONCE, QUEUED
 from tilewright.runtime.timing.mesh.history import History
@@ -118,7 +118,7 @@ class Backtrack:
                     wanted.add((step.token, step.until == "sent"))
                 continue
             if not isinstance(step, Start):
-                assert not isinstance(step, Launch)  # only a torus has a runtime
+                assert not isinstance(step, Launch | LinkExchange)  # only a torus has a runtime, or links
                 is_between_tasks = is_between_tasks and not self._calls_here(step, position)
                 continue
             sides = [sent for sent in (False, True) if (step.token, sent) in wanted]

@@ -22,6 +22,7 @@ from tilewright.low.program import (
     DramExchange,
     Exchange,
     Launch,
+    LinkExchange,
     Loop,
     Passes,
     RelayExchange,
@@ -36,6 +37,7 @@ from tilewright.runtime.timing.charges import Charges, Work, refuse_deadlock
 from tilewright.runtime.timing.torus import engine
 from tilewright.runtime.timing.torus.batches import Batch, batch_of_messages, batches_of_access
 from tilewright.runtime.timing.torus.engine import Code, Uses
+from tilewright.runtime.timing.torus.links import batches_of_link
 
 Block: TypeAlias = Sequence[Step | Wait | Loop]
 Nest: TypeAlias = tuple[Loop, ...]  # the loops around a step, the outermost first
@@ -122,6 +124,9 @@ class Assembly:
             operation, slot, variants = engine.CALL, 0, self._calls(step, nest)
         elif isinstance(step, Launch):
             operation, slot, variants = engine.LAUNCH, 0, self._launch(step, nest)
+        elif isinstance(step, LinkExchange):
+            transfer = self._transfer(batches_of_link(self._networks, self._program.machine, step))
+            operation, slot, variants = engine.START, self._slots[step.token], _by_pass(nest, set(), lambda _: transfer)
         else:
             operation, slot = engine.START, self._slots[step.token]
             variants = self._paging(step, nest) if isinstance(step, DramExchange) else self._exchanges(step, nest)
@@ -265,7 +270,7 @@ class Assembly:
                 banks += figures[variant][2] * count
                 for batch in batches:
                     everywhere[batch] += count
-            if isinstance(step, DramExchange) and np.ndim(banks):
+            if isinstance(step, DramExchange | LinkExchange) and np.ndim(banks):
                 totals.count_banks(banks)
         for number, total in flops.items():
             self._charges.totals[number].flops = total

@@ -37,7 +37,7 @@ def batch_of_messages(networks: Networks, messages: Messages, network: int) -> B
     senders, receivers = sends.sender[first], messages.receivers[sends.audience[first]]
     size, count = (np.add.reduceat(amount, first) for amount in (sends.size * sends.count, sends.count))
     crossings = networks.writes(senders, receivers, size, count, network)
-    return _batch(networks, crossings, np.column_stack([senders, receivers]), receivers)
+    return batch_of(networks, crossings, np.column_stack([senders, receivers]), receivers)
 
 
 def batches_of_access(networks: Networks, access: BankAccess) -> tuple[Batch, ...]:
@@ -45,8 +45,8 @@ def batches_of_access(networks: Networks, access: BankAccess) -> tuple[Batch, ..
     own = access.tiles[shard, :1]
     banks = bank_bytes([access]) if access.holders is None else 0
     return (
-        _batch(networks, first, own, own[:, : not access.writes], banks=banks),
-        *(_batch(networks, each, access.tiles, access.tiles[:, 1:], forwards=True) for each in second),
+        batch_of(networks, first, own, own[:, : not access.writes], banks=banks),
+        *(batch_of(networks, each, access.tiles, access.tiles[:, 1:], forwards=True) for each in second),
     )
 
 
@@ -55,7 +55,7 @@ def last_reply(networks: Networks, crossings: Crossings) -> int:
     return int((ends_from_rest(_uses(crossings), networks.count) + crossings.reply).max())
 
 
-def _batch(
+def batch_of(
     networks: Networks,
     crossings: Crossings,
     starters: Ints,

@@ -1,0 +1,92 @@
+"""The ways to run a collective: who sends what to whom, and what that takes of the links."""
+
+import math
+from collections.abc import Iterator
+from itertools import product
+from typing import NamedTuple
+
+from tilewright.base.arrays import Shape, ceil_div, round_up
+from tilewright.base.dtypes import DType
+from tilewright.machine.chips import Carriage, Chips, Pair, Sending
+from tilewright.machine.description import Machine
+from tilewright.mid.cost import rough
+
+DIRECT, GATHERED = "direct", "gathered"
+
+
+def paged_bytes(machine: Machine, dtype: DType, shape: Shape) -> int:
+    """Links carry whole pages."""
+    assert machine.dram
+    height, width = machine.dram.page
+    rows, columns = math.prod(shape[:-1]), math.prod(shape[-1:])
+    return int(round_up(rows, height) * ceil_div(columns, width) * dtype.row_bytes(width))
+
+
+def even_axis(shape: Shape, chips: int) -> int | None:
+    """Along which an all-reduce deals its sums out: the last that it can."""
+    return next((axis for axis in reversed(range(len(shape))) if not shape[axis] % chips), None)
+
+
+def algorithms(chips: Chips, op: str, shape: Shape) -> list[str]:
+    """For an operand of this shape."""
+    routes = ["ring", "line"] if chips.is_ring else ["line"]
+    if op == "all_reduce":
+        return [GATHERED] if even_axis(shape, chips.count) is None else [*routes, DIRECT, GATHERED]
+    return [*routes, DIRECT] if op == "reduce_scatter" else routes
+
+
+def usual_algorithm(chips: Chips, options: list[str], size: int) -> str:
+    """Of the stock kernels, for an operand of so many bytes."""
+    return DIRECT if DIRECT in options and chips.is_ring and size <= chips.direct_bytes else options[0]
+
+
+def everyone(chips: Chips, kind: Sending, size: int, algorithm: str) -> Carriage:
+    """Each chip sends so many bytes to each, and keeps as many."""
+    pairs = tuple((sender, receiver) for sender, receiver in product(range(chips.count), repeat=2))
+    return Carriage(kind, pairs, size, chips.is_ring and algorithm != "line")
+
+
+class Hop(NamedTuple):
+    """In one round, each sender passes on its sum so far for the chip that lies this `distance` ahead or behind."""
+
+    distance: int
+    pairs: tuple[Pair, ...]
+
+
+def relay_rounds(chips: Chips, algorithm: str) -> list[list[Hop]]:
+    """Sums travel towards their chip from both sides, those with the longest way first."""
+    count, is_ring = chips.count, algorithm == "ring"
+    reaches = {1: count // 2, -1: (count - 1) // 2} if is_ring else {1: count - 1, -1: count - 1}
+
+    def hop(way: int, steps: int) -> Hop:
+        senders = (chip for chip in range(count) if is_ring or 0 <= chip + way * steps < count)
+        return Hop(way * steps, tuple((chip, (chip + way) % count) for chip in senders))
+
+    return [[hop(way, steps) for way, reach in reaches.items() if steps <= reach] for steps in range(reaches[1], 0, -1)]
+
+
+def relayed(chips: Chips, size: int, algorithm: str) -> Carriage:
+    rounds = relay_rounds(chips, algorithm)
+    pairs = tuple(pair for hops in rounds for hop in hops for pair in hop.pairs)
+    return Carriage("reduce_scatter", pairs, size, algorithm == "ring", len(rounds))
+
+
+def rough_cycles(machine: Machine, op: str, dtype: DType, shape: Shape, part: Shape, algorithm: str) -> float:
+    """Of a collective on an operand of this `shape`, whose chips exchange each `part`. Without its launch."""
+    chips, size, near = machine.chips, paged_bytes(machine, dtype, part), rough.latency(machine)
+    assert chips
+    if op == "own_part":
+        return near + 2 * float(rough.banks(machine, size))
+
+    def carriages() -> Iterator[Carriage]:
+        if algorithm == GATHERED:
+            yield everyone(chips, "all_gather", paged_bytes(machine, dtype, shape), algorithm)
+            return
+        if op == "all_to_all" or algorithm == DIRECT:
+            yield everyone(chips, "all_to_all", size, algorithm)
+        elif op != "all_gather":
+            yield relayed(chips, size, algorithm)
+        if op in ("all_gather", "all_reduce"):
+            yield everyone(chips, "all_gather", size, algorithm)
+
+    return sum(chips.cycles(Carriage(own.kind)) + own.rounds * (chips.cycles(own) + near) for own in carriages())

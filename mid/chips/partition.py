@@ -1,0 +1,187 @@
+"""A graph as the one that each of several chips runs, on its own share of the data."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import accumulate
+
+import numpy as np
+
+from tilewright.base.arrays import Array
+from tilewright.frontend.graph.ir import Body, Graph, Node, Value, walk
+from tilewright.frontend.graph.lazy import LazyArrays
+from tilewright.frontend.graph.reference import evaluate
+from tilewright.machine.description import Machine
+from tilewright.mid.chips.choosing import Choice, choose, without_cuts
+from tilewright.mid.chips.cuts import PARTIAL, WHOLE, Cut, Share, Way, own_type
+from tilewright.mid.chips.prices import Prices, collective
+from tilewright.mid.emit.constraints import Constraints
+from tilewright.mid.sites.facts import Facts
+from tilewright.ops.catalogue import result_types
+
+
+@dataclass(frozen=True, eq=False)
+class Partitioned:
+    """Each of so many `chips` runs `graph`, and together they run the one that was `written`.
+
+    `sources` says what each of its inputs, params and states is a share of, and `outputs` how those are shared.
+    """
+
+    written: Graph
+    graph: Graph
+    chips: int
+    sources: Mapping[str, tuple[Value, Share]]
+    outputs: Mapping[str, Share]
+    choice: Choice
+    constraints: Constraints  # that are left for one chip's planner
+
+    def data_of(self, chip: int, data: Mapping[str, Array], exact: Mapping[str, Array] | None = None) -> LazyArrays:
+        """A chip's share of the whole model's data. What the host has to compute first, it does from `exact`."""
+        declared = {node.result for node in self.written.declared("input", "param", "state")}
+
+        def read(value: Value, share: Share) -> Array:
+            if value in declared:
+                return self.share_of(chip, data[value.name], share)
+            whole = evaluate(replace(self.written, outputs={value.name: value}), data if exact is None else exact)
+            return self.share_of(chip, whole[value.name], share)
+
+        return LazyArrays({name: partial(read, *source) for name, source in self.sources.items()})
+
+    def share_of(self, chip: int, whole: Array, share: Share) -> Array:
+        if not isinstance(share, Cut):
+            return whole
+        runs = np.split(whole, list(accumulate(share.runs))[:-1], share.axis)
+        return np.concatenate([np.split(run, self.chips, share.axis)[chip] for run in runs], share.axis)
+
+    def joined(self, parts: Sequence[Array], share: Share) -> Array:
+        """The whole of a value, from every chip's part."""
+        if not isinstance(share, Cut):
+            return parts[0]
+        edges = [edge // self.chips for edge in accumulate(share.runs)][:-1]
+        by_run = zip(*(np.split(part, edges, share.axis) for part in parts), strict=True)
+        return np.concatenate([own for run in by_run for own in run], share.axis)
+
+    def joined_outputs(self, by_chip: Sequence[Mapping[str, Array]]) -> dict[str, Array]:
+        return {name: self.joined([own[name] for own in by_chip], share) for name, share in self.outputs.items()}
+
+    def joined_state(self, by_chip: Sequence[Mapping[str, Array]]) -> dict[str, Array]:
+        return {name: self.joined([own[name] for own in by_chip], self.sources[name][1]) for name in by_chip[0]}
+
+
+def partition(graph: Graph, machine: Machine, constraints: Constraints) -> Partitioned | None:
+    """None for one chip, and for a graph that is already that of each."""
+    if machine.chip_count == 1 or any(node.family == "collective" for node in walk(graph.nodes)):
+        return None
+    facts = Facts(graph, {})
+    choice = choose(facts, machine, constraints)
+    rewriter = _Rewriter(facts, machine, choice.ways)
+    own, outputs = rewriter.graph()
+    samples = {rewriter.kept[node]: sample for node, sample in constraints.samples.items() if node in rewriter.kept}
+    left = replace(without_cuts(constraints), samples=samples)
+    return Partitioned(graph, own, machine.chip_count, rewriter.sources, outputs, choice, left)
+
+
+class _Rewriter:
+    """A value's collectives come right after the op that makes it, and so outside the loops that only read it."""
+
+    def __init__(self, facts: Facts, machine: Machine, ways: Mapping[Value, Way]) -> None:
+        self._written, self._chips, self._ways = facts.graph, machine.chip_count, ways
+        self._facts, self._is_hosts = facts, Prices(facts, machine).is_hosts
+        self.sources: dict[str, tuple[Value, Share]] = {}
+        self.kept: dict[Node, Node] = {}  # those that each chip runs whole
+        self._handed_out: list[Node] = []
+        self._own: dict[tuple[Value, Share], Value] = {}
+        self._made: dict[Value, Share] = {}
+        self._needs: dict[Value, dict[Share, None]] = defaultdict(dict)
+        for node in walk(facts.graph.nodes):
+            for value, need in self._reads(node):
+                self._needs[value][need] = None
+
+    def _reads(self, node: Node) -> list[tuple[Value, Share]]:
+        if node.body:
+            shares = [self._ways[inside].made for inside in node.body.carried]
+            return list(zip((*node.operands, *node.body.yields), shares * 2, strict=True))
+        operands = (self._written.state[node.result],) if node.family == "state" else node.operands
+        return list(zip(operands, self._ways[node.result].needs, strict=True))
+
+    def graph(self) -> tuple[Graph, dict[str, Share]]:
+        written = self._written
+        nodes = self._block(written.nodes)
+        shares = {name: self._for_host(value) for name, value in written.outputs.items()}
+        outputs = {name: self._own[value, shares[name]] for name, value in written.outputs.items()}
+        state = {self._own[old, self._made[old]]: self._own[new, self._made[old]] for old, new in written.state.items()}
+        return replace(written, nodes=(*self._handed_out, *nodes), outputs=outputs, state=state, reread=None), shares
+
+    def _for_host(self, value: Value) -> Share:
+        return next(iter(self._wanted(value))) if self._made[value] == PARTIAL else self._made[value]
+
+    def _wanted(self, value: Value) -> list[Share]:
+        """The whole first, since the cuts are then taken from that."""
+        needs, made = self._needs[value], self._made[value]
+        is_summed_whole = made == PARTIAL and len(needs) != 1
+        return sorted({WHOLE: None, **needs} if is_summed_whole else needs, key=lambda share: share != WHOLE)
+
+    def _block(self, nodes: Sequence[Node]) -> tuple[Node, ...]:
+        done = list[Node]()
+        for node in nodes:
+            done.append(self._loop(node, node.body) if node.body else self._op(node))
+            for value in node.results:
+                done += self._changes(value, node)
+        return tuple(done)
+
+    def _define(self, value: Value, share: Share) -> Value:
+        self._made[value] = share
+        return self._own.setdefault((value, share), Value(value.name, own_type(value, share, self._chips)))
+
+    def _op(self, node: Node) -> Node:
+        way = self._ways[node.result]
+        operands = tuple(self._own[each] for each in zip(node.operands, way.needs, strict=False))
+        results = tuple(self._define(value, way.made) for value in node.results)
+        own = Node(node.op, operands, results, {**node.attrs, **way.attrs}, node.span)
+        if node.record.is_declared:
+            self.sources[node.result.name] = node.result, way.made
+        if way.made == WHOLE:
+            self.kept[node] = own
+        return own
+
+    def _loop(self, node: Node, body: Body) -> Node:
+        shares = [self._ways[inside].made for inside in body.carried]
+        self._own[body.index, WHOLE] = body.index
+        carried, results = (tuple(map(self._define, values, shares)) for values in (body.carried, node.results))
+        entering = [change for inside in body.carried for change in self._changes(inside, node)]
+        nodes = (*entering, *self._block(body.nodes))
+        operands, yields = (
+            tuple(self._own[each] for each in zip(values, shares, strict=True))
+            for values in (node.operands, body.yields)
+        )
+        return Node(
+            node.op, operands, results, node.attrs, node.span, Body(body.count, body.index, carried, nodes, yields)
+        )
+
+    def _changes(self, value: Value, maker: Node) -> list[Node]:
+        made, nodes = self._made[value], list[Node]()
+        for wanted in (share for share in self._wanted(value) if share != made):
+            if self._is_hosts(value):
+                self._hand_out(value, wanted, maker)
+                continue
+            source = WHOLE if (value, WHOLE) in self._own else made
+            op, axes = collective(source, wanted)
+            operand, attrs = self._own[value, source], {"chips": self._chips, **axes}
+            name = f"{value.name}.{op}" + (f"{axes['scattered']}" if op in ("own_part", "all_to_all") else "")
+            result = Value(name, *result_types(op, (operand.type,), attrs, None))
+            nodes.append(Node(op, (operand,), (result,), attrs, maker.span))
+            if result.dtype != value.dtype:
+                narrow = Value(f"{name}.cast", own_type(value, wanted, self._chips))
+                nodes.append(Node("cast", (result,), (narrow,), {"dtype": value.dtype}, maker.span))
+            self._own[value, wanted] = nodes[-1].result
+        return nodes
+
+    def _hand_out(self, value: Value, share: Share, maker: Node) -> None:
+        """The host loads another copy, shared in another way."""
+        name = f"{value.name}.{str(share).replace(':', '_').replace('+', '_')}"
+        self._own[value, share] = own = Value(name, own_type(value, share, self._chips))
+        self._handed_out.append(
+            Node("param" if value in self._facts.constants else "input", (), (own,), {}, maker.span)
+        )
+        self.sources[name] = value, share

@@ -1,0 +1,105 @@
+"""Rough cycles, by which cuts are chosen before any op is planned."""
+
+import math
+from collections.abc import Sequence
+
+from tilewright.base.arrays import Shape, round_up
+from tilewright.base.dtypes import TensorType
+from tilewright.frontend.graph.ir import Node, Value
+from tilewright.machine.description import Machine
+from tilewright.mid.chips.algorithms import algorithms, even_axis, paged_bytes, rough_cycles
+from tilewright.mid.chips.cuts import PARTIAL, WHOLE, Cut, Share, Way, is_plain, own_type
+from tilewright.mid.cost import rough
+from tilewright.mid.sites.facts import Facts
+from tilewright.ops.rules import with_length
+
+
+def collective(made: Share, wanted: Share) -> tuple[str, dict[str, int]]:
+    """The op that turns one into the other, with its axes."""
+    axes = {"scattered": wanted.axis} if isinstance(wanted, Cut) else {}
+    if isinstance(made, Cut):
+        return "all_to_all" if axes else "all_gather", axes | {"gathered": made.axis}
+    return "own_part" if made == WHOLE else "reduce_scatter" if axes else "all_reduce", axes
+
+
+class Prices:
+    """Each is for one pass."""
+
+    def __init__(self, facts: Facts, machine: Machine) -> None:
+        self._facts, self._machine, self._chips = facts, machine, machine.chip_count
+        runtime = machine.dispatcher
+        self._launch = runtime.gap_cycles + runtime.spread_cycles + runtime.start_cycles if runtime else 0
+        self._known: dict[object, float] = {}
+
+    def is_hosts(self, value: Value) -> bool:
+        """Whether the host has all of it before a run, and so can hand it out in any way."""
+        return self._facts.is_leaf(value) and not self._facts.constants.get(value)
+
+    def stored_bytes(self, value: Value, share: Share) -> float:
+        return own_type(value, share, self._chips).elements * value.dtype.format.packed_bits / 8
+
+    def handing_out(self, value: Value, share: Share) -> float:
+        """The host copies an input to one chip after another."""
+        if value in self._facts.constants:
+            return 0
+        return self._chips * self.stored_bytes(value, share) / self._machine.host.write.bytes_per_cycle
+
+    def op(self, node: Node, way: Way) -> float:
+        """The longer of its arithmetic at the peak rate and its bytes at that of DRAM."""
+        if node.family == "input":
+            return self.handing_out(node.result, way.made)
+        if node.record.is_declared or node.result in self._facts.constants or node.family in ("view", "index"):
+            return 0
+        operands = [own_type(*each, self._chips) for each in zip(node.operands, way.needs, strict=True)]
+        result = own_type(node.result, way.made, self._chips)
+        touched = [*operands, result]
+        if node.family == "update":
+            touched = [operands[1]] * 2
+        elif "picks" in node.record.traits:
+            touched = [result] * 2
+        size = sum(paged_bytes(self._machine, each.dtype, each.shape) for each in touched)
+        return self._launch + max(float(rough.banks(self._machine, size)), self._arithmetic(node, operands, result))
+
+    def _arithmetic(self, node: Node, operands: Sequence[TensorType], result: TensorType) -> float:
+        machine = self._machine
+        assert machine.dram
+        *stack, rows, columns = (1, 1, *result.shape)
+        if node.family == "product":
+            rows, stack = (rows, stack) if operands[1].shape[2:] else (rows * math.prod(stack), [])
+            depth = operands[0].shape[-1]
+        elif node.family == "attention":
+            depth, rows, stack = 2 * operands[1].shape[-2], rows * math.prod(stack), []
+        elif node.family == "window" and operands[1:]:
+            depth = math.prod(operands[1].shape[1:])
+        else:
+            return 0
+        height, width = machine.dram.page
+        points = math.prod(stack) * round_up(rows, height) * round_up(columns, width) * depth
+        peaks = machine.peak_flop_per_cycle
+        return float(2 * points / machine.tile_count / peaks.get(operands[1].dtype.kind, min(peaks.values())))
+
+    def change(self, value: Value, made: Share, wanted: Share) -> float:
+        """Of bringing a value from one way of sharing it to another. Infinite where no collective can."""
+        if made == wanted:
+            return 0
+        if self.is_hosts(value):
+            return self.handing_out(value, wanted) + 1
+        is_packed = value.dtype.format.block
+        if (
+            is_packed
+            or value in self._facts.constants
+            or wanted == PARTIAL
+            or not (is_plain(made) and is_plain(wanted))
+        ):
+            return math.inf
+        if (key := (value.type, made, wanted)) not in self._known:
+            self._known[key] = self._launch + self._collective(own_type(value, made, self._chips), made, wanted)
+        return self._known[key]
+
+    def _collective(self, operand: TensorType, made: Share, wanted: Share) -> float:
+        machine, (op, axes), shape = self._machine, collective(made, wanted), operand.shape
+        assert machine.chips
+        axis = even_axis(shape, self._chips) if op == "all_reduce" else axes.get("scattered")
+        part: Shape = shape if axis is None else with_length(shape, axis, shape[axis] // self._chips)
+        options = algorithms(machine.chips, op, shape)
+        return min(rough_cycles(machine, op, operand.dtype, shape, part, algorithm) for algorithm in options)
