@@ -9,6 +9,7 @@ from tilewright.base.arrays import Array, Ints
 from tilewright.base.jit import inlined, jit
 
 ISSUE, OUT, BANK, IN = range(4)  # the columns of a flow's uses: a port for each receiver from IN on, and then links
+OPENED_BYTES = 512  # which smaller requests share. Only whole pages were measured, and the least has 576
 
 
 class Network(NamedTuple):
@@ -82,7 +83,8 @@ def crossings(
         if far_end >= network.tiles:
             resources[flow, BANK] = network.first_bank + far_end - network.tiles
             opening = network.bank_read_cycles if reads else network.bank_write_cycles
-            cycles[flow, BANK] = _whole(size / network.bank_rate + count * opening * opens)
+            openings = min(count, -(-size // OPENED_BYTES)) * opens
+            cycles[flow, BANK] = _whole(size / network.bank_rate + openings * opening)
             reply, slowest = reply + network.bank_latency, min(rate, network.bank_rate)
         if in_flight:  # a core's last round trip is the flow's own delay
             trips = (count * (reply + wait_cycles) - reply * (not has_waited[issuer])) / in_flight

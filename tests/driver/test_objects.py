@@ -51,9 +51,9 @@ def test_a_changed_dim_keeps_those_given_and_renews_those_derived():
     assert (len(found.a.outputs["y"]), len(found.b.outputs["y"])) == (16, 24)
 
 
-def test_asking_ab_for_another_machine_says_how_to_compare_two():
-    with pytest.raises(tw.Error, match=r"(?s)on one machine.*profile diff"):
-        tw.ab(tw.parse(LAYER), b={"machine": "wse2"})
+def test_a_side_of_ab_may_name_another_machine():
+    found = tw.ab(tw.parse(LAYER), b={"machine": "wse2"}, effort=0)
+    assert [side.profile.manifest.machine.name for side in (found.a, found.b)] == ["ipu21", "wse2"]
 
 
 def test_a_grid_may_be_a_tuple():

@@ -44,9 +44,9 @@ def decision(program, key):
     return next(decision for decision in program.decisions if decision.key == key)
 
 
-def test_every_length_of_epilogue_is_an_option_up_to_the_one_that_writes_f8():
+def test_every_length_of_epilogue_is_an_option_and_so_is_the_wide_fusion():
     options = {option.value for option in decision(compiled(SPLIT), "up.fusion").options}
-    assert options == {"off", "add", "add+gelu", "add+gelu+cast"}
+    assert options == {"off", "add", "add+gelu", "add+gelu+cast", "add+gelu+cast+gemm"}
 
 
 def test_the_chosen_option_carries_the_plans_estimate_and_only_splits_are_marked_as_rounding():

@@ -50,7 +50,7 @@ def test_the_banks_carry_each_tensor_once(slowed, cli):
     assert not profile.query("banks", step=writer)["read"].any()
     profile.save("run.twp")
     assert cli("profile", "query", "run.twp", "banks", "--value", "y", "--json").json["rows"] == summary["banks"]
-    with pytest.raises(tw.Error, match="counted for whole steps"):
+    with pytest.raises(tw.Error, match="cannot be filtered by tile"):
         profile.query("banks", tile=0)
 
 
@@ -63,7 +63,7 @@ def test_a_machine_without_dram_has_no_banks(profile):
 
 
 def test_a_diff_and_a_trace_name_the_bound(slowed, tmp_path):
-    (group,) = compare(slowed["compute"], slowed["dram"])["groups"]
+    (group,) = (each for each in compare(slowed["compute"], slowed["dram"])["groups"] if not each["is_launch"])
     assert (group["bound_a"], group["bound_b"], group["delta_dram_bytes"]) == ("compute", "dram", 0)
     plain = tw.run(
         tw.compile(tw.parse(PRODUCT.replace("bf16", "f16")), tw.load_machine(tiles=4), effort=0), timing_only=True
