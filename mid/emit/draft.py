@@ -256,6 +256,13 @@ class Draft:
         self._steps.append(Launch(name, (), nodes=self.site.members(nodes)))
         self.pacer = pacer
 
+    def describe(self, record: Callable[[Any], object]) -> None:
+        """Gives the program that is being drafted a new record, which is made of the one that it has."""
+        for at in reversed(range(len(self._steps))):
+            if isinstance(step := self._steps[at], Launch):
+                self._steps[at] = replace(step, record=record(step.record))
+                return
+
     def chain(self, chain: Chain) -> None:
         """It runs right before the next kernel, which ends it."""
         self._pending.chain = chain

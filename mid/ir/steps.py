@@ -321,13 +321,17 @@ class Dma(_Step, Start):
 
 @dataclass(frozen=True)
 class Launch(_Step):
-    """The runtime starts a program on some `tiles`, once every tile has finished the one before."""
+    """The runtime starts a program on some `tiles`, once every tile has finished the one before.
+
+    The `record` is its library's own account of what was chosen for it.
+    """
 
     kind: ClassVar[Literal["launch"]] = "launch"
     reads: ClassVar[tuple[Tensor, ...]] = ()
     writes: ClassVar[tuple[Tensor, ...]] = ()
     name: str
     tiles: tuple[int, ...]
+    record: object = field(default=None, compare=False, repr=False)
 
 
 @dataclass(frozen=True)

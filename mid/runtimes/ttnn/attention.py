@@ -21,9 +21,12 @@ from tilewright.mid.emit.programs import Streaming
 from tilewright.mid.ir import grids
 from tilewright.mid.ir.layout import Layout, Partition, first_tiles, project, split, widened
 from tilewright.mid.ir.steps import Compute, Paging
-from tilewright.mid.runtimes.ttnn.fusion import OWN_KERNEL, Fusion, choose_fusion
+from tilewright.mid.runtimes.ttnn.fusion import Fusion, choose_fusion
 from tilewright.mid.runtimes.ttnn.pages import PAGE, spread
 from tilewright.mid.runtimes.ttnn.program import Program
+from tilewright.mid.runtimes.ttnn.rules import OWN_KERNEL
+from tilewright.mid.runtimes.ttnn.rules import attention as rules
+from tilewright.mid.runtimes.ttnn.rules.tensors import DRAM, SRAM, Memory, shards_in, sram_fault, stored_as
 from tilewright.mid.strategies.attending import KEY_AXES, Attending, Chunks, Heads, KeyStore, Progress
 from tilewright.mid.strategies.attention import attend, describe, in_blocks
 from tilewright.mid.strategies.precision import choose_partials, choose_phases
@@ -33,7 +36,6 @@ from tilewright.ops.rowwise.attention_routines import Dealt, Sight
 from tilewright.ops.views import Reshape
 
 LONGEST_CHUNK = 32  # pages
-MOST_TILES_PER_HEAD = 16
 IN_FLIGHT = 8  # pages, after which its reader waits
 
 
@@ -46,17 +48,21 @@ def run(program: Program, chain: Sequence[Node]) -> Fusion:
     frame = (*whole[:3], 1, whole.queries, whole.features[1])
     fusion = choose_fusion(program, chain, frame, (Reshape(node.result.shape),))
     fusion.is_sharded(program, "ttnn's attention writes an interleaved result")
-    chunks = _choose_chunks(program, node, whole)
-    for number, value in enumerate(node.operands, start=1):
+    config = _choose_config(program, node, whole)
+    chunks = Chunks(config.queries, config.keys, config.phases)
+    for position, value in enumerate(node.operands):
         if not program.site.is_immediate(node, value):
-            program.bring(value, (), node, min(number, 4), interleaved=whole.queries > 1 or number > 1)
+            is_interleaved, only = not config.decodes or position > 0, _dram_only(program, node, config, position)
+            program.bring(value, (), node, min(position + 1, 4), interleaved=is_interleaved, dram_only=only)
     fusion.bring_operands(program)
     is_causal = node.attrs["causal"] and whole.queries > 1
     seen = 1 - min(whole.queries / whole.keys, 1) / 2 * is_causal * (whole.queries > chunks.queries)
     program.launch("attention", fusion.nodes, partial(_paced, seen, not is_causal))
     program.streaming = _by_chunks
     *heads, group, queries = parts = _parts(program.machine.tile_count, node, whole, chunks.queries)
-    sharers = min(program.machine.tile_count // math.prod(parts), MOST_TILES_PER_HEAD) if whole.queries == 1 else 1
+    sharers = (
+        min(program.machine.tile_count // math.prod(parts), rules.MOST_TILES_PER_HEAD) if whole.queries == 1 else 1
+    )
     sharers = min(sharers, ceil_div(whole.keys, chunks.keys))
 
     def attending(draft: Draft, block: Node, problem: Heads, progress: Progress) -> Attending:
@@ -84,8 +90,20 @@ def run(program: Program, chain: Sequence[Node]) -> Fusion:
             attending,
         )
 
-    fusion.finish(program, in_blocks(program, node, (*heads, min(queries * chunks.queries, whole.queries)), start))
+    block = (*heads, min(queries * chunks.queries, whole.queries))
+    fusion.finish(program, in_blocks(program, node, block, start), config)
     return fusion
+
+
+def _dram_only(program: Program, node: Node, config: rules.Config, position: int) -> str:
+    """Why an operand may not lie in SRAM. The query of decoding may stay in shards that suit it."""
+    value, memory = node.operands[position], SRAM
+    if position == 0 and program.is_loaded(value):
+        memory = DRAM
+    elif (placed := program.lying(value)) and placed.tensor.sharding and position == 0:
+        memory = Memory(True, shards_in(placed.tensor.layout))
+    is_needed = program.chooser.kernels != "custom" and rules.needs_dram(config, position, memory, describe(node).batch)
+    return "ttnn's attention reads this operand from DRAM" * is_needed
 
 
 def _parts(tiles: int, node: Node, whole: Heads, chunk: int) -> Shape:
@@ -113,10 +131,11 @@ def _by_chunks(call: Compute) -> Streaming:
     return Streaming(2 * ceil_div(keys, first["sight"].block), writes=False)
 
 
-def _choose_chunks(program: Program, node: Node, whole: Heads) -> Chunks:
+def _choose_config(program: Program, node: Node, whole: Heads) -> rules.Config:
     machine, name = program.machine, node.result.name
     partials, phases = choose_partials(program, node, name, arise=True), choose_phases(program, node, name)
     assert phases
+    decodes, has_mask = rules.decodes(node), rules.mask_of(node) is not None
 
     def lengths(extent: int) -> list[int]:
         count = ceil_div(extent, PAGE)
@@ -149,27 +168,35 @@ def _choose_chunks(program: Program, node: Node, whole: Heads) -> Chunks:
         )
         return Quote(passes * (cycles + 2 * rough.latency(machine)), 0, held)
 
-    def fault(text: str) -> str | None:
-        return grids.count_fault(text) or (f"ttnn's chunks are multiples of {PAGE}" if int(text) % PAGE else None)
+    def fault(text: str, decoded_keys: int = 0) -> str | None:
+        return grids.count_fault(text) or rules.chunk_fault(int(text), decoded_keys)
 
-    down, across, asked = lengths(whole.queries), lengths(whole.keys), program.chooser.expected(f"{name}.block")
+    def with_queries(queries: int) -> list[int]:
+        """The chunks of keys that fit beside these, or else the least."""
+        own = (rules.Config(queries, keys, partials, phases, decodes) for keys in across)
+        sizes = ((each.keys, rules.buffers(each, whole.features[0], stored_as(whole.dtype), has_mask)) for each in own)
+        return [keys for keys, buffers in sizes if not sram_fault(machine, buffers)] or across[:1]
+
+    down, asked = lengths(whole.queries), program.chooser.expected(f"{name}.block")
+    across = [n for n in lengths(whole.keys) if not rules.chunk_fault(n, whole.keys * decodes)]
     usual = asked if asked and not fault(asked) and whole.queries > 1 else PAGE
     queries = int(
         program.choose(
             f"{name}.queries",
             list(map(str, down)),
-            lambda: Quote.of_each(*(program.tariff.best(quote(n, across)) for n in down)),
+            lambda: Quote.of_each(*(program.tariff.best(quote(n, with_queries(n))) for n in down)),
             fault=fault,
             modes=program.usual(usual),
         )
     )
+    across = with_queries(queries)
     usual_keys = PAGE if whole.queries > 1 else max(n for n in across if n <= 4 * PAGE)
     keys = program.choose(
         f"{name}.block",
         list(map(str, across)),
         partial(quote, queries, across),
-        fault=fault,
+        fault=partial(fault, decoded_keys=whole.keys * decodes),
         modes=program.usual(usual_keys),
         rounding=True,
     )
-    return Chunks(queries, int(keys), phases)
+    return rules.Config(queries, int(keys), partials, phases, decodes)

@@ -21,6 +21,7 @@ from tilewright.mid.ir.layout import Layout
 from tilewright.mid.ir.steps import Paging, Tensor
 from tilewright.mid.ir.view import compose
 from tilewright.mid.runtimes.ttnn.pages import PAGE, deal, grains_of, run_pages
+from tilewright.mid.runtimes.ttnn.records import Copies, Copy
 from tilewright.ops.kernel import one_stage
 from tilewright.ops.views import Reshape, ShapeOps, shape_after
 
@@ -51,6 +52,7 @@ def shard(draft: Draft, source: Placed, target: Tensor, node: Node) -> bool:
     if not (window := direct_window(source.tensor, ops, target.partition)) or not keeps_pages(source.tensor, ops):
         return False
     draft.launch(f"{'shard' if source.tensor.banking else 'reshard'} {source.tensor.name}", [node], AT_ONCE)
+    draft.describe(lambda _: Copies((Copy(source, target),)))
     is_cast = source.tensor.dtype != target.dtype
     read = draft.tensor(f"{target.name}, to cast", source.tensor.dtype, target.layout) if is_cast else target
     draft.finish(draft.start_dma([Paging(source.tensor, window, read, network=READS)], [node]))
@@ -62,6 +64,7 @@ def shard(draft: Draft, source: Placed, target: Tensor, node: Node) -> bool:
 def unshard(draft: Draft, source: Tensor, target: Tensor, node: Node) -> None:
     """Each tile writes its own shard."""
     draft.launch(f"unshard {source.name}", [node], AT_ONCE)
+    draft.describe(lambda _: Copies((Copy(Placed(source), target),)))
     draft.write(target, source, [node], (Reshape(source.partition.shape),))
 
 

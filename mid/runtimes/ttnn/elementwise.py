@@ -22,12 +22,12 @@ from tilewright.mid.runtimes.ttnn.pages import (
     grains_of,
     pages,
     run_pages,
-    shard_fault,
     shard_grids,
     shards,
     squeezed,
 )
 from tilewright.mid.runtimes.ttnn.program import Program, by_pages, shards_of
+from tilewright.mid.runtimes.ttnn.rules.tensors import grid_fault
 from tilewright.mid.strategies.local import add_stage, refusal
 from tilewright.ops.views import Reshape, ShapeOps, with_rank
 
@@ -58,7 +58,7 @@ def run(program: Program, chain: Sequence[Node]) -> Fusion:
 def _choose_shards(program: Program, node: Node, frame: Shape, needs_rows: bool) -> Layout:
     def fault(text: str) -> str | None:
         cuts_rows = needs_rows and not text.endswith("x1")
-        return shard_fault(program.machine, frame, text) or (f"`{node.op}` needs whole rows" if cuts_rows else None)
+        return grid_fault(program.machine, frame, text) or (f"`{node.op}` needs whole rows" if cuts_rows else None)
 
     table = shard_grids(program.machine, frame)
     usual = grids.spell(table[(table[:, 1] == 1) | (not needs_rows)][0])

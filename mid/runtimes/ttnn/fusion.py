@@ -1,6 +1,6 @@
-"""Which ops ttnn runs in the program of the op before them."""
+"""The ops of one program."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from tilewright.base.arrays import Shape
@@ -11,12 +11,12 @@ from tilewright.mid.emit.tiling.cuts import Started
 from tilewright.mid.emit.tiling.passes import finish_chain, outline_of
 from tilewright.mid.ir.layout import Layout
 from tilewright.mid.runtimes.ttnn.program import Program
+from tilewright.mid.runtimes.ttnn.records import Config
+from tilewright.mid.runtimes.ttnn.rules import OWN_KERNEL
+from tilewright.mid.runtimes.ttnn.rules.fusions import fusion_fault
 from tilewright.mid.sites.site import Site
 from tilewright.mid.strategies import STRATEGIES
 from tilewright.ops.views import ShapeOps
-
-ACTIVATIONS = ("relu", "gelu", "tanh", "silu", "sigmoid", "softplus", "clip")
-OWN_KERNEL = "`kernels=custom` prices a kernel of your own"
 
 
 class Fusion(NamedTuple):
@@ -27,26 +27,38 @@ class Fusion(NamedTuple):
     outline: Layout
     stored: tuple[Value, ...]
 
-    def bring_operands(self, program: Program, first: int = 1, layout: Layout | None = None) -> None:
-        """Of the nodes from the `first` on. What the host is to shard is best in this `layout`."""
+    def operands(self, program: Program, first: int = 1) -> Iterator[tuple[Value, int, int]]:
+        """The tensors that the nodes from the `first` on read from outside, with the node's place and their own."""
         made = {node.result for node in self.nodes}
-        for node, space in list(zip(self.nodes, self.spaces, strict=True))[first:]:
+        for at, node in list(enumerate(self.nodes))[first:]:
             for number, value in enumerate(node.operands, start=1):
                 if not program.site.is_immediate(node, value) and program.site.resolve(value)[0] not in made:
-                    program.load(value, layout)
-                    program.bring(value, seen_from(view_of(self.outline, space), value)[0], node, number)
+                    yield value, at, number
+
+    def bring_operands(
+        self, program: Program, first: int = 1, layout: Layout | None = None, interleaved: bool = False
+    ) -> None:
+        """What the host is to shard is best in this `layout`. What programs made may have to be `interleaved`."""
+        for value, at, number in self.operands(program, first):
+            program.load(value, layout)
+            ops = seen_from(view_of(self.outline, self.spaces[at]), value)[0]
+            program.bring(value, ops, self.nodes[at], number, interleaved=interleaved and not program.is_loaded(value))
 
     def is_sharded(self, program: Program, only: str = "") -> bool:
         """Decides where the results live, and says whether any is to stay in shards. `only` is why none can."""
         return "" in [program.memory(value, only) for value in self.stored]
 
-    def finish(self, program: Program, started: Started, unshards: bool = False) -> None:
+    def finish(self, program: Program, started: Started, config: Config = None, unshards: bool = False) -> None:
         finish_chain(program, started, self.nodes, STRATEGIES)
-        self.store(program, unshards)
+        self.store(program, config, unshards)
 
-    def store(self, program: Program, unshards: bool = False) -> None:
-        for value in self.stored:
-            program.store(value, self.nodes[0], unshards)
+    def store(self, program: Program, config: Config, unshards: bool = False) -> None:
+        """If it `unshards`, the op leaves its result in shards, and the next program writes that to its place."""
+        for value in () if unshards else self.stored:
+            program.store(value, self.nodes[0])
+        program.describe_op(self.nodes, self.outline.partition.shape, self.spaces, config)
+        for value in self.stored if unshards else ():
+            program.store(value, self.nodes[0], apart=True)
 
 
 def choose_fusion(program: Program, chain: Sequence[Node], frame: Shape, space: ShapeOps) -> Fusion:
@@ -86,39 +98,6 @@ def _refusal(program: Program, before: Sequence[Node], node: Node) -> str | None
         return None
     if any(reader is not node for reader in site[last.result].readers):
         return f"a program of ttnn has one result, and `{last.result.name}` is read elsewhere too; {OWN_KERNEL}"
-    if last.record.converts:
-        return f"ttnn converts a result only as it stores it; {OWN_KERNEL}"
-    if node.record.converts:
-        return (
-            None
-            if node.result.dtype.is_float and last.result.dtype.is_float
-            else f"ttnn has no such cast in an op; {OWN_KERNEL}"
-        )
-    if head.family == "elementwise":
-        joins = sum(len(_tensors(site, each)) > 1 for each in (*before, node))
-        return f"ttnn fuses only functions of one tensor around an op on several; {OWN_KERNEL}" if joins > 1 else None
-    if head.family == "attention":
-        return f"ttnn's attention has no epilogue; {OWN_KERNEL}"
-    if head.family == "product" and len(head.index_map.extents) > 3:
-        return f"ttnn fuses nothing into a product of two batches; {OWN_KERNEL}"
-    is_bias = last is head and _adds_bias(site, head, node)
-    is_activation = node.op in ACTIVATIONS and len(_tensors(site, node)) == 1 and last.op not in ACTIVATIONS
-    return (
-        None
-        if is_bias or is_activation
-        else f"ttnn fuses only a bias and one activation into `{head.op}`; {OWN_KERNEL}"
-    )
-
-
-def _tensors(site: Site, node: Node) -> set[Value]:
-    return {value for value in node.operands if not site.is_immediate(node, value)}
-
-
-def _adds_bias(site: Site, head: Node, node: Node) -> bool:
-    """One number for each column of a product, or for each filter of a convolution."""
-    others = [value for value in _tensors(site, node) if site.resolve(value)[0] is not head.result]
-    if node.op != "add" or len(others) != 1 or head.family not in ("product", "window") or len(head.operands) < 2:
-        return False
-    axis = -1 if head.family == "product" else 1 - len(head.result.shape)
-    shape = others[0].shape
-    return len(shape) >= -axis and shape[axis] == others[0].type.elements == head.result.shape[axis]
+    *stages, stage = program.stages((*before, node))
+    placed = program.lying(head.operands[0]) if head.family == "attention" else None
+    return fusion_fault(stages, stage, (placed.tensor if placed else head.operands[0]).dtype.kind)

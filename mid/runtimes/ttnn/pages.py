@@ -101,16 +101,3 @@ def shard_grids(machine: Machine, shape: Shape) -> Ints:
     table = table[(table == 1).any(axis=1) | (table <= (height, width)).all(axis=1)]
     is_line = (table == 1).any(axis=1)
     return table[np.lexsort((table.prod(axis=1), is_line, (-(-units // table)).prod(axis=1)))]
-
-
-def shard_fault(machine: Machine, shape: Shape, text: str) -> str | None:
-    """Why a matrix cannot be sharded on this grid."""
-    if problem := grids.fault(text, (1 << 40,) * 2, (1, 1), machine.tile_count, "rows x columns"):
-        return problem
-    for parts, extent in zip(grids.read(text), shape, strict=True):
-        if parts > ceil_div(extent, PAGE):
-            return f"ttnn's shards are whole tiles of {PAGE} x {PAGE}, and a length of {extent} has no {parts} of those"
-    rows, columns = grids.read(text)
-    if tiles_of(machine, rows, columns) is None:
-        return f"ttnn's blocks of shards are rectangles, and the tiles are {machine.grid[1]} rows of {machine.grid[0]}"
-    return None

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -13,38 +13,16 @@ from tilewright.mid.ir import grids
 from tilewright.mid.ir.layout import Layout
 from tilewright.mid.runtimes.ttnn import copies
 from tilewright.mid.runtimes.ttnn import product_configs as configs
-from tilewright.mid.runtimes.ttnn.fusion import OWN_KERNEL, Fusion
-from tilewright.mid.runtimes.ttnn.pages import PAGE, in_blocks, shard_fault, shards, spread, tiles_of
-from tilewright.mid.runtimes.ttnn.product_configs import (
-    BATCHED,
-    BY_BANKS,
-    METHODS,
-    ONE_D,
-    TWO_D,
-    Configs,
-    Memories,
-    Product,
-)
+from tilewright.mid.runtimes.ttnn.fusion import Fusion
+from tilewright.mid.runtimes.ttnn.pages import PAGE, in_blocks, shards, spread, tiles_of
+from tilewright.mid.runtimes.ttnn.product_configs import Configs, Memories
 from tilewright.mid.runtimes.ttnn.program import Program, shards_of
+from tilewright.mid.runtimes.ttnn.rules import OWN_KERNEL
+from tilewright.mid.runtimes.ttnn.rules import products as rules
+from tilewright.mid.runtimes.ttnn.rules.products import BATCHED, BY_BANKS, METHODS, ONE_D, TWO_D, Config, Product
+from tilewright.mid.runtimes.ttnn.rules.tensors import grid_fault, shards_in, sram_fault
 from tilewright.mid.strategies.precision import choose_partials, choose_phases
-from tilewright.ops.phases import Phases
 from tilewright.ops.views import Reshape
-
-
-class Config(NamedTuple):
-    """`tiles` has an axis for each of the result's last ones. `block` and `subblock` are in pages.
-
-    The left operand is read from `left_shards`, if it has any.
-    """
-
-    method: str
-    tiles: Ints
-    block: Shape
-    subblock: Shape
-    partials: DType
-    phases: Phases | None
-    reloads: bool
-    left_shards: Layout | None
 
 
 class Choices:
@@ -77,6 +55,7 @@ class Choices:
         self._product = Product(math.prod(batch), *lengths, *kinds)
         in_dram = (self._is_in_dram(value) for value in (left, right, fusion.nodes[-1].result))
         self._memories = Memories(*in_dram, self._stays)
+        self._weights = [right, *(value for value, _, _ in fusion.operands(program))]
 
     def _is_in_dram(self, value: Any) -> bool:
         base = self._program.site.resolve(value)[0]
@@ -103,18 +82,18 @@ class Choices:
             block = self._choose_block(method, grid)
             tiles = self._tiles(method, grid)
         subblock = (
-            tuple(map(int, configs.padded_subblock(product, block[1])))
+            tuple(map(int, rules.padded_subblock(product, block[1])))
             if method == BY_BANKS
             else self._choose_subblock(block)
         )
-        left = self._left_shards(method, tiles, block)
-        return Config(method, tiles, block, subblock, product.partials, product.phases, product.reloads, left)
+        return Config(method, tiles, block, subblock, product, self._shapes)
 
     def bring_operands(self, config: Config) -> None:
         (left, right), (own, other, _) = self._node.operands, self._shapes
-        self._program.bring(left, (Reshape(own),), self._node, 1, config.left_shards, not config.left_shards)
+        layout = self._left_shards(config)
+        self._program.bring(left, (Reshape(own),), self._node, 1, layout, not layout)
         self._program.load(right, by_banks=config.method == BY_BANKS)
-        self._program.bring(right, (Reshape(other),), self._node, 2)
+        self._program.bring(right, (Reshape(other),), self._node, 2, interleaved=not self._program.is_loaded(right))
 
     def result_shards(self) -> Layout:
         """Of a product on the tiles at the banks, which hand their columns on."""
@@ -122,7 +101,7 @@ class Choices:
         options = (max(n for n in counts if n <= max(self._machine.tile_count // share, 1)) for share in (1, 2, 4, 8))
 
         def fault(text: str) -> str | None:
-            return shard_fault(self._machine, shape, text)
+            return grid_fault(self._machine, shape, text)
 
         own = list(dict.fromkeys(f"1x{count}" for count in options))
         return shards(
@@ -144,14 +123,9 @@ class Choices:
         return rows, Quote(quote.cycles[rows], 0, quote.working[rows])
 
     def _suits_shards(self, own: Configs) -> Any:
-        """A shard is as high as a tile's share, and as wide as whole steps of K. Where B is shared, it has all of K."""
-        assert self._lying
-        (down, across), cuts = self._lying.partition.parts, self._lying.partition.cuts
-        height, width = (ceil_div(each.largest, PAGE) for each in cuts)
-        shares_right = (own.method == METHODS.index(ONE_D)) & (own.down > 1)
-        fits = (height == ceil_div(self._product.rows, own.down)) & (down == own.down) & (width % own.depth == 0)
-        is_block = (own.method != METHODS.index(TWO_D)) | (across == own.across)
-        return fits & is_block & (~shares_right | (across == 1)) & (len(self._shapes[2]) == 2)
+        shards = self._lying and shards_in(self._lying)
+        assert shards
+        return rules.suits_left_shards(self._product, shards, *own[:3], own.depth) & (len(self._shapes[2]) == 2)
 
     def _choose_method(self) -> str:
         product, program, right = self._product, self._program, self._node.operands[1]
@@ -160,10 +134,9 @@ class Choices:
         )
         if len(self._node.index_map.extents) == 3:
             rejected[BATCHED] = f"ttnn never splits K, and has this method only for two batches; {OWN_KERNEL}"
-        if product.rows > 1 or product.batch > 1:
-            rejected[BY_BANKS] = f"ttnn's DRAM-sharded product takes at most {PAGE} rows"
-        elif not (self._memories.right and program.site[right].is_constant):
-            rejected[BY_BANKS] = "ttnn's DRAM-sharded product needs weights that lie in DRAM"
+        is_stored = all(program.site[each].is_constant and self._is_in_dram(each) for each in self._weights)
+        if fault := rules.by_banks_fault(product, is_stored):
+            rejected[BY_BANKS] = fault
         elif (placed := program.lying(right)) and placed.tensor.banking != "sharded":
             rejected[BY_BANKS] = "its weights are interleaved already, for another op"
         methods = [method for method in METHODS if method not in rejected]
@@ -206,15 +179,7 @@ class Choices:
                 return problem
             if method == BY_BANKS:
                 return None if grids.read(text) == usual else f"it runs on the tiles at the banks, {grids.spell(usual)}"
-            if method == ONE_D:
-                return (
-                    None
-                    if 1 in grids.read(text)
-                    else "ttnn's 1D product runs on a line of tiles: 1xP shares A, and Px1 shares B"
-                )
-            down, across = grids.read(text)
-            fits = max(down, across) <= max(machine.grid) and tiles_of(machine, down, across) is not None
-            return None if fits else f"the tiles are {machine.grid[1]} rows of {machine.grid[0]}"
+            return rules.grid_fault(machine, method, grids.read(text))
 
         options = grids.Grids(np.column_stack(own[1:3])[rows])
         text = self._program.choose(
@@ -244,12 +209,10 @@ class Choices:
         product = self._product
         own, quote = self._quote([method], grid)
         shares = tuple(map(ceil_div, product[1:3], grid))
-        is_whole = "a sharded result" if self._stays else "a DRAM-sharded product" if method == BY_BANKS else ""
         usual = configs.usual_block(self._machine, product, method, own)
-        return self._decide_block(np.column_stack(own[3:]), quote, shares, usual, is_whole)
+        return self._decide_block(np.column_stack(own[3:]), quote, shares, usual, method)
 
-    def _decide_block(self, table: Ints, quote: Quote, shares: Shape, usual: Shape, is_whole: str) -> Shape:
-        """`is_whole` names what needs a tile to make all its share at once."""
+    def _decide_block(self, table: Ints, quote: Quote, shares: Shape, usual: Shape, method: str) -> Shape:
         product, extents = self._product, (*self._shapes[2][-2:], self._shapes[0][-1])
 
         def read(text: str) -> Shape:
@@ -262,19 +225,8 @@ class Choices:
                 return "a block is 3 positive numbers joined by x, rows x columns x K, or K alone"
             if any(n % PAGE and n != whole for n, whole in zip(grids.read(text)[::-1], extents[::-1], strict=False)):
                 return f"ttnn's blocks are whole tiles of {PAGE} x {PAGE}"
-            *sides, depth = block = read(text)
-            if product.depth % depth:
-                steps = ", ".join(str(n * PAGE) for n in grids.divisors(product.depth)[:12])
-                return (
-                    f"in ttnn the step of K (in0_block_w) must divide K, which is {product.depth} tiles: take {steps}"
-                )
-            for side, share in zip(sides, shares, strict=True):
-                if side < share and (share % side or is_whole):
-                    rule = (
-                        f"{is_whole} is made in one block" if is_whole else "in ttnn a block must divide a tile's share"
-                    )
-                    return f"{rule} of the result, and that share is {grids.spell([n * PAGE for n in shares])}"
-            return self._overflow(block, table)
+            block = read(text)
+            return rules.block_fault(product, method, block, shares, self._stays) or self._overflow(block, table)
 
         options = grids.Grids(table * PAGE)
         modes, axes = self._program.usual(grids.spell([n * PAGE for n in usual])), ("rows", "columns", "K")
@@ -287,9 +239,8 @@ class Choices:
     def _overflow(self, block: Shape, table: Ints) -> str | None:
         """Lists the buffers of a block that does not fit, with the nearest blocks that do."""
         product, room = self._product, self._machine.tensor_bytes
-        if product.size(*block) <= room or (table == block).all(axis=1).any():
+        if not (fault := sram_fault(self._machine, product.buffers(*block))) or (table == block).all(axis=1).any():
             return None
-        lines = [f"  {size:>13,}  {name}" for name, size in product.buffers(*block).items() if size]
         fitting = [own for own in table.tolist() if product.size(*own) <= room]
         ways = (
             max((own for own in fitting if own[kept] == list(block[kept])), key=math.prod, default=None)
@@ -297,8 +248,7 @@ class Choices:
         )
         blocks = [f"`{self._name}.block={grids.spell([n * PAGE for n in own])}`" for own in ways if own]
         advice = " or ".join(blocks) or "more tiles, narrower types or an interleaved result"
-        head = f"it does not fit: its buffers need {product.size(*block):,} bytes of a tile's SRAM, of {room:,}"
-        return "\n".join([head, *lines, f"{advice} would fit"])
+        return f"{fault}\n{advice} would fit"
 
     def _choose_batched(self) -> tuple[Ints, Shape]:
         """Each tile makes whole rows of one matrix at a time, from operands that it reads itself."""
@@ -323,16 +273,17 @@ class Choices:
         usual = grids.spell((*spread((*batch, product.rows // height), count), 1))
         grid = grids.read(self._program.chooser.decide(f"{self._name}.grid", [usual], fault=fault, rounding=True))
         share = ceil_div(product.rows, grid[-2])
-        table = np.array([(min(height, share), product.columns, depth) for depth in grids.divisors(product.depth)])
+        height = max(n for n in grids.divisors(product.rows) if n <= height and not share % n)
+        table = np.array([(height, product.columns, depth) for depth in grids.divisors(product.depth)])
         sizes = product.size(*table.T)
         table = table[sizes <= max(self._machine.tensor_bytes, sizes.min())]
         quote = Quote(product.depth // table[:, 2] * 1.0, 0, product.size(*table.T))
-        block = self._decide_block(table, quote, (share, product.columns), tuple(table[-1].tolist()), "")
+        block = self._decide_block(table, quote, (share, product.columns), tuple(table[-1].tolist()), BATCHED)
         return np.arange(math.prod(grid)).reshape(grid), block
 
     def _choose_subblock(self, block: Shape) -> Shape:
         product, (height, width, _) = self._product, block
-        legal = configs.subblocks(height, width, product.partials, self._stays)
+        legal = rules.subblocks(height, width, product.partials, self._stays)
 
         def quote() -> Quote:
             """A larger one also lets the writer wait less often."""
@@ -344,12 +295,8 @@ class Choices:
         def fault(text: str) -> str | None:
             if grids.fault(text, (1 << 30,) * 2, (1, 1), 1 << 60, "") or any(n % PAGE for n in grids.read(text)):
                 return f"a sub-block is rows x columns, each a multiple of {PAGE}"
-            down, across = (n // PAGE for n in grids.read(text))
-            if height % down or width % across:
-                return f"in ttnn a sub-block must divide the block, which is {height * PAGE}x{width * PAGE}"
-            if (down, across) not in configs.subblocks(height, width, product.partials, False):
-                return "in ttnn a sub-block has at most 8 tiles, or 4 with partial sums in f32"
-            return "in ttnn the sub-block of a sharded result spans the block's width, or is one tile high"
+            own = tuple(n // PAGE for n in grids.read(text))
+            return rules.subblock_fault(own, block, product.partials, self._stays)
 
         options = [grids.spell([n * PAGE for n in own]) for own in legal]
         text = self._program.choose(
@@ -362,17 +309,19 @@ class Choices:
         )
         return tuple(n // PAGE for n in grids.read(text))
 
-    def _left_shards(self, method: str, tiles: Ints, block: Shape) -> Layout | None:
+    def _left_shards(self, config: Config) -> Layout | None:
         """Those in which it lies, if they suit. It gets new ones where the method needs some, or the host would."""
+        method, tiles, block = config[:3]
         if method == BATCHED or len(self._shapes[2]) > 2:
             return None
-        own = Configs(*(np.array([n]) for n in (METHODS.index(method), *tiles.shape, *block)))
-        if self._lying and self._suits_shards(own)[0]:
+        if (lying := self._lying and shards_in(self._lying)) and not rules.left_shards_fault(config, lying):
             return self._lying
         if method != BY_BANKS and not self._is_loaded_in_shards:
             return None
         steps, (down, across) = self._product.depth // block[2], tiles.shape
         parts = across if method == TWO_D else 1 if down > 1 else self._machine.tile_count
+        if method == BY_BANKS:
+            parts = max(n for n in grids.divisors(steps) if n <= parts)
         each = ceil_div(steps, parts) * block[2] * PAGE, ceil_div(self._product.rows, down) * PAGE
         count = ceil_div(self._shapes[0][1], each[0])
         holders = tiles[:, :count] if method == TWO_D or down > 1 else np.arange(count)[None]

@@ -1,4 +1,4 @@
-"""The program configs of ttnn's products: their rules, the one that it picks by itself, and a quote for each.
+"""The program configs of ttnn's products: the one that it picks by itself, and a quote for each.
 
 Lengths are in pages here, as they are in the configs.
 """
@@ -10,51 +10,25 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tilewright.base.arrays import Ints, Shape, ceil_div
-from tilewright.base.dtypes import DType
 from tilewright.machine.description import Machine
 from tilewright.mid.cost import rough
 from tilewright.mid.ir import grids
 from tilewright.mid.runtimes.ttnn.pages import PAGE
+from tilewright.mid.runtimes.ttnn.rules.products import (
+    BY_BANKS,
+    METHODS,
+    ONE_D,
+    TWO_D,
+    Product,
+    padded_subblock,
+    subblocks,
+)
 from tilewright.ops.blocks import Block
 from tilewright.ops.kernel import one_stage
-from tilewright.ops.phases import Phases
 
-METHODS = TWO_D, ONE_D, BY_BANKS, BATCHED = ("multicast-2d", "multicast-1d", "dram-sharded", "blocked")
-REGISTER_BYTES = 16  # of one element in each page that half the registers hold: 8 pages of 16 bits, or 4 of 32
 # With no config, a result is narrow if one side is over so many times the other, or within such a block.
 NARROW_RATIO, USUAL_BLOCK = 8, 16
 CROWDED_WRITES = 2.5  # times the banks' own time: what a result takes on the network that the weights come by
-
-
-class Product(NamedTuple):
-    """A `batch` of products of `rows` x `depth` by `depth` x `columns` pages, and the types of its tensors."""
-
-    batch: int
-    rows: int
-    columns: int
-    depth: int
-    left: DType
-    right: DType
-    result: DType
-    partials: DType
-    phases: Phases | None
-    reloads: bool
-    has_bias: bool
-
-    def buffers(self, height: Any, width: Any, depth: Any) -> dict[str, Any]:
-        """The bytes that a tile needs for a block of the result, with K in steps of `depth`."""
-        left, right, result, sums = (PAGE * own.row_bytes(PAGE) for own in self[4:8])
-        copies = 1 + (depth < self.depth)
-        return {
-            "the left operand's blocks": copies * height * depth * left,
-            "the right operand's blocks": copies * width * depth * right,
-            "the result's block": height * width * result,
-            "the partial sums": height * width * sums * (self.partials != self.result),
-            "the bias": width * PAGE * PAGE * 2 * self.has_bias,
-        }
-
-    def size(self, *block: Any) -> Any:
-        return sum(self.buffers(*block).values())
 
 
 class Configs(NamedTuple):
@@ -69,19 +43,6 @@ class Configs(NamedTuple):
 
     def take(self, rows: Any) -> "Configs":
         return Configs(*(column[rows] for column in self))
-
-
-def subblocks(height: int, width: int, partials: DType, in_shards: bool) -> list[Shape]:
-    """Those that a block may have, the largest first. The rows of a sharded result must come out in order."""
-    most = REGISTER_BYTES // max(partials.size, 2)
-    legal = ((h, w) for h in grids.divisors(height) for w in grids.divisors(width) if h * w <= most)
-    legal = ((h, w) for h, w in legal if not in_shards or h == 1 or w == width)
-    return sorted(legal, key=lambda own: (-math.prod(own), abs(own[0] - own[1]), own[0]))
-
-
-def padded_subblock(product: Product, width: Any) -> tuple[Any, Any]:
-    """The DRAM-sharded config has none to set. It pads a tile's columns until a wide one divides them."""
-    return 1, np.minimum(width, REGISTER_BYTES // max(product.partials.size, 2))
 
 
 def useful_grids(machine: Machine, product: Product, method: str) -> list[Shape]:

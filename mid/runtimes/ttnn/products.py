@@ -23,9 +23,9 @@ from tilewright.mid.ir.layout import Layout, Partition, project, split, with_cut
 from tilewright.mid.ir.steps import Compute, Paging
 from tilewright.mid.runtimes.ttnn.fusion import Fusion, choose_fusion
 from tilewright.mid.runtimes.ttnn.pages import PAGE, in_blocks, pages
-from tilewright.mid.runtimes.ttnn.product_choices import Choices, Config
-from tilewright.mid.runtimes.ttnn.product_configs import BATCHED, BY_BANKS
+from tilewright.mid.runtimes.ttnn.product_choices import Choices
 from tilewright.mid.runtimes.ttnn.program import Program
+from tilewright.mid.runtimes.ttnn.rules.products import BATCHED, BY_BANKS, Config
 from tilewright.mid.strategies import STRATEGIES
 from tilewright.mid.strategies.product.streamed import feed_of_pages, step_roundings
 from tilewright.ops.kernel import one_stage
@@ -43,7 +43,7 @@ def run(program: Program, chain: Sequence[Node]) -> Fusion:
     choices = Choices(program, fusion, shapes)
     config = choices.choose()
     choices.bring_operands(config)
-    fusion.bring_operands(program)
+    fusion.bring_operands(program, interleaved=True)
     program.launch("matmul", fusion.nodes, partial(_paced, config))
     program.streaming = partial(_by_subblocks, config)
     finish_chain(program, _Steps(config, shapes).start(program, node), fusion.nodes, STRATEGIES)
@@ -52,7 +52,7 @@ def run(program: Program, chain: Sequence[Node]) -> Fusion:
         spread = program.move(placed.tensor, choices.result_shards(), f"{value.name}, sharded")
         program.flush([node])
         program.placed[value] = type(placed)(spread, placed.ops)
-    fusion.store(program, unshards=config.method == BY_BANKS)
+    fusion.store(program, config, unshards=config.method == BY_BANKS)
     return fusion
 
 
@@ -128,8 +128,8 @@ class _Steps:
             shape = tuple(extent if axis == len(block.shape) - 1 - operand else n for axis, n in enumerate(block.shape))
             network = WRITES if operand == 0 and config.method != BATCHED else READS
             feeds.append(feed_of_pages(draft, node, operand, (Reshape(shape),), block, network))
-        total = draft.tensor(f"{name}, partial sums", config.partials, layout)
-        attrs: dict[str, Any] = {"phases": config.phases, "flipped": tuple(feed.flipped for feed in feeds)}
+        total = draft.tensor(f"{name}, partial sums", config.product.partials, layout)
+        attrs: dict[str, Any] = {"phases": config.product.phases, "flipped": tuple(feed.flipped for feed in feeds)}
         attrs["subblock"] = tuple(n * PAGE for n in config.subblock)
 
         def load(step: Cursor, slot: int) -> list[str]:
@@ -141,15 +141,17 @@ class _Steps:
         def call(step: Cursor, slot: int) -> None:
             if step.loop or step.first < steps - 1:
                 own = operands(step, slot)
-                kernel = one_stage("gemm", len(own), config.partials, **attrs, reloads=config.reloads and len(own) > 2)
+                kernel = one_stage(
+                    "gemm", len(own), config.product.partials, **attrs, reloads=config.product.reloads and len(own) > 2
+                )
                 draft.compute(kernel, own, [total], layout, [node])
 
         stream(draft, node, f"{name} step", steps, load, call)
         kernel = OpenKernel(draft, layout, overwrites=total if steps > 1 else None)
         last = [kernel.read(tensor) for tensor in operands(Cursor("", steps - 1), (steps - 1) % 2)]
-        made = kernel.add("gemm", last, config.partials, **attrs, reloads=steps > 1)
-        if config.partials != node.result.dtype:
+        made = kernel.add("gemm", last, config.product.partials, **attrs, reloads=steps > 1)
+        if config.product.partials != node.result.dtype:
             made = kernel.add("cast", [made], node.result.dtype)
-        roundings = step_roundings(node, extent, depth, config.partials, config.phases)
+        roundings = step_roundings(node, extent, depth, config.product.partials, config.product.phases)
         kernel.define(node, made, (Reshape(node.result.shape),), roundings)
         return kernel

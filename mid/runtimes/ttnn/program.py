@@ -22,7 +22,10 @@ from tilewright.mid.ir.layout import Layout
 from tilewright.mid.ir.steps import Compute, Tensor
 from tilewright.mid.ir.view import compose
 from tilewright.mid.runtimes.ttnn import copies
-from tilewright.mid.runtimes.ttnn.pages import PAGE, as_matrix, pages, shard_fault, shard_grids, shards, squeezed
+from tilewright.mid.runtimes.ttnn.pages import PAGE, as_matrix, pages, shard_grids, shards, squeezed
+from tilewright.mid.runtimes.ttnn.records import Config, Copies, Copy, Op
+from tilewright.mid.runtimes.ttnn.rules.fusions import Stage
+from tilewright.mid.runtimes.ttnn.rules.tensors import grid_fault, shards_in
 from tilewright.ops.kernel import Kernel
 from tilewright.ops.views import Reshape, ShapeOps, shape_after
 
@@ -71,6 +74,29 @@ class Program(Draft):
         )
         super().compute(structs.replace(kernel, stages=tuple(stages)), *arguments, **options)
 
+    def stages(self, nodes: Sequence[Node]) -> tuple[Stage, ...]:
+        site, made = self.site, {value for node in nodes for value in node.results}
+        return tuple(
+            Stage(
+                node,
+                tuple(site[value].literal if site.is_immediate(node, value) else None for value in node.operands),
+                tuple(site.resolve(value)[0] in made for value in node.operands),
+            )
+            for node in nodes
+        )
+
+    def describe_op(
+        self, nodes: Sequence[Node], frame: Shape, spaces: tuple[ShapeOps, ...], config: Config = None
+    ) -> None:
+        """Records the op that has just been drafted, with its tensors as they lie now."""
+        operands = tuple(tuple(self.locate(value, or_array=True) for value in node.operands) for node in nodes)
+        op = Op(self.stages(nodes), operands, self.placed.get(nodes[-1].result), frame, spaces, config)
+        self.describe(lambda _: op)
+
+    def is_loaded(self, value: Value) -> bool:
+        """Whether the host provides it, so that it lies in shards only if a pin says so."""
+        return self.site[self.site.resolve(value)[0]].is_loaded
+
     def settle(self, home: Home) -> Placed:
         return self._loaded.setdefault(home.load.value, super().settle(home))
 
@@ -115,7 +141,7 @@ class Program(Draft):
         if wanted and wanted.partition.shape == shape and key not in self.chooser.constraints:
             return wanted
         usual = grids.spell(shard_grids(self.machine, shape)[0])
-        grid = self.chooser.decide(key, [usual], fault=lambda text: shard_fault(self.machine, shape, text))
+        grid = self.chooser.decide(key, [usual], fault=lambda text: grid_fault(self.machine, shape, text))
         return shards(self.machine, shape, grids.read(grid))
 
     def bring(
@@ -126,20 +152,25 @@ class Program(Draft):
         number: int,
         layout: Layout | None = None,
         interleaved: bool = False,
+        dram_only: str = "",
     ) -> None:
         """Afterwards `ops` of an operand lie in whole pages: in these shards, or `interleaved`, or else anywhere.
 
         Each change takes a program. Where an interleaved copy goes is the decision `route` with the operand's `number`.
+        `dram_only` is why it must lie there.
         """
         placed, shape = self.load(value, layout), shape_after(value.shape, ops)
         source, name = structs.replace(placed, ops=placed.ops + ops), f"{value.name} for {node.result.name}"
         holds, is_ready = Content(value.name, "copy"), self._is_in_pages(value, source)
+        is_ready = is_ready and not (dram_only and source.tensor.banking in ("", "sram"))
         if is_ready and (source.tensor.layout == layout if layout else source.tensor.banking or not interleaved):
             return
         target = self.tensor(name, source.tensor.dtype, layout, holds) if layout and is_ready else None
         if not (target and copies.shard(self, source, target, node)):
             source = self._with_heads_interleaved(source, shape, node)
-            target = self.interleaved(name, source, self._route(node, number, source.tensor), node, value.dtype)
+            target = self.interleaved(
+                name, source, self._route(node, number, source.tensor, dram_only), node, value.dtype
+            )
             if layout:
                 source, target = Placed(target), self.tensor(name, target.dtype, layout, holds)
                 copies.shard(self, source, target, node)
@@ -147,10 +178,12 @@ class Program(Draft):
         assert back
         self.hold(value, Placed(target, (Reshape(shape), *back.as_ops)))
 
-    def _route(self, node: Node, number: int, tensor: Tensor) -> Banking:
+    def _route(self, node: Node, number: int, tensor: Tensor, dram_only: str = "") -> Banking:
         size = math.prod(tensor.partition.shape) * tensor.dtype.size
         options = INTERLEAVED[:: 1 if size < self.machine.tile_count * self.machine.tensor_bytes // 8 else -1]
-        memory = self.chooser.decide(f"{node.result.name}.route{number}", options, modes=self.usual("dram"))
+        rejected = {"sram-interleaved": dram_only} if dram_only else {}
+        key, legal = f"{node.result.name}.route{number}", [each for each in options if each not in rejected]
+        memory = self.chooser.decide(key, legal, rejected=rejected, modes=self.usual("dram"))
         return BANKINGS[memory] or "sram"
 
     def _with_heads_interleaved(self, source: Placed, shape: Shape, node: Node) -> Placed:
@@ -213,6 +246,7 @@ class Program(Draft):
         if not joins and self._last_copied != tensor.name:
             self.launch(f"copy {tensor.name}", [node])
         self.pacer, self._last_copied = copies.page_by_page(self.machine), tensor.name
+        self.describe(lambda old: Copies((*(old.parts if old else ()), Copy(source, target))))
         is_paged = not source.cast and (tensor.banking or _has_shards(tensor))
         how = is_paged and copies.repaging(source, target, onto, not self.is_stock)
         if not (how and copies.repage(self, tensor, target, how, node)):
@@ -242,8 +276,7 @@ class Program(Draft):
 
 def _has_shards(tensor: Tensor) -> bool:
     """Whether they are ones that ttnn has."""
-    own, shape = tensor.sharding, tensor.partition.shape
-    return own is not None and all(not n % PAGE or n == whole for n, whole in zip(own[:2], shape, strict=True))
+    return bool(tensor.sharding and shards_in(tensor.layout))
 
 
 def shards_of(placed: Placed | None) -> Layout | None:

@@ -9,7 +9,8 @@ from tilewright.machine.description import Machine
 from tilewright.mid.ir import grids
 from tilewright.mid.runtimes import Replica
 from tilewright.mid.runtimes.ttnn.calls import SHARDINGS, Call, Operand, read_call
-from tilewright.mid.runtimes.ttnn.pages import PAGE, as_matrix, shard_fault, shard_grids, spread
+from tilewright.mid.runtimes.ttnn.pages import PAGE, as_matrix, shard_grids, spread
+from tilewright.mid.runtimes.ttnn.rules.tensors import grid_fault
 
 _PHASES = {"LoFi": "1", "HiFi2": "2", "HiFi3": "3", "HiFi4": "4"}
 _FUNCTIONS = {name.upper(): f"{name}({{}})" for name in ("relu", "abs", "floor", "exp", "log", "sqrt", "rsqrt", "tanh")}
@@ -62,7 +63,7 @@ class _Model:
     def grid(self, operand: Operand) -> str:
         """Of its shards: as the file says, or else as many of their kind as the call has tiles."""
         matrix, machine = as_matrix(operand.shape), self.machine
-        if operand.grid and not shard_fault(machine, matrix, grids.spell(operand.grid)):
+        if operand.grid and not grid_fault(machine, matrix, grids.spell(operand.grid)):
             return grids.spell(operand.grid)
         table = shard_grids(machine, matrix)
         is_kind = {"height": table[:, 1] == 1, "width": table[:, 0] == 1}.get(operand.memory, table[:, 0] > 0)

@@ -23,12 +23,13 @@ from tilewright.mid.runtimes.ttnn.pages import (
     as_matrix,
     deal,
     run_pages,
-    shard_fault,
     shard_grids,
     shards,
     squeezed,
 )
 from tilewright.mid.runtimes.ttnn.program import Program, by_pages, shards_of
+from tilewright.mid.runtimes.ttnn.rules import rows as rules
+from tilewright.mid.runtimes.ttnn.rules.tensors import grid_fault, shards_in
 from tilewright.mid.strategies.split_rows import open_split
 from tilewright.ops.blocks import Block
 from tilewright.ops.catalogue import OPS
@@ -54,7 +55,9 @@ def run(program: Program, chain: Sequence[Node]) -> Fusion:
         fusion.bring_operands(program, 0)
         program.launch(node.op, fusion.nodes, copies.AT_ONCE)
         program.streaming = lambda call: Streaming(2 if call.kernel.stages[0].routine.endswith("moments") else 1)
-        fusion.finish(program, open_split(program, node, 1, layout.partition.parts[1:], layout, space), unshards=True)
+        started, own_shards = open_split(program, node, 1, layout.partition.parts[1:], layout, space), shards_in(layout)
+        assert own_shards
+        fusion.finish(program, started, rules.config_for(own_shards), unshards=True)
         return fusion
     frame = squeezed(shape)
     program.bring(x, (Reshape(frame),), node, 1, interleaved=True)
@@ -76,9 +79,8 @@ def _by_blocks(call: Compute) -> Streaming:
 
 
 def _sharded_grids(machine: Machine, node: Node, matrix: Shape) -> Ints:
-    """A norm is sharded by blocks or by width, and never by height alone."""
     table = shard_grids(machine, matrix)
-    return table[(table[:, 1] > 1) & (len(node.operands) > 1)]
+    return table[rules.can_shard(node, table[:, 1])]
 
 
 def _choose_grid(program: Program, node: Node, matrix: Shape, table: Ints, must_shard: bool) -> Shape | None:
@@ -104,7 +106,7 @@ def _choose_grid(program: Program, node: Node, matrix: Shape, table: Ints, must_
         if text == STRIPS:
             return "ttnn's norm on whole rows writes an interleaved result" if must_shard else None
         return grids.count_fault(text) or (
-            shard_fault(machine, matrix, f"1x{text}") if len(table) else f"ttnn's `{node.op}` takes whole rows"
+            grid_fault(machine, matrix, f"1x{text}") if len(table) else f"ttnn's `{node.op}` takes whole rows"
         )
 
     counts, asked = np.unique(table[:, 1]).tolist(), program.chooser.expected(f"{name}.owners") or ""
@@ -128,7 +130,7 @@ def _choose_grid(program: Program, node: Node, matrix: Shape, table: Ints, must_
     def fault(text: str) -> str | None:
         if text == "producer":
             return None if lying and lying.partition.parts[1] == split else "its operand has no such shards"
-        return shard_fault(machine, matrix, text) or (
+        return grid_fault(machine, matrix, text) or (
             None if grids.read(text)[1] == split else f"the `split` cuts a row in {split}"
         )
 

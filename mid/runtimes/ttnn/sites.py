@@ -1,6 +1,7 @@
 """A site as ttnn's programs. An op for which it has none that we know runs our own kernel, as a program too."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 
 from tilewright.frontend.graph.ir import Node, Value
 from tilewright.mid.emit.draft import Draft
@@ -9,8 +10,10 @@ from tilewright.mid.emit.spelled_out import chains_to_draft
 from tilewright.mid.emit.tiling.passes import finish_chain
 from tilewright.mid.ir.steps import Tensor
 from tilewright.mid.runtimes.ttnn import attention, elementwise, products, rows, structure, windows
-from tilewright.mid.runtimes.ttnn.fusion import OWN_KERNEL, Fusion, only_unpacks
+from tilewright.mid.runtimes.ttnn.fusion import Fusion, only_unpacks
 from tilewright.mid.runtimes.ttnn.program import Program
+from tilewright.mid.runtimes.ttnn.rules import OWN_KERNEL
+from tilewright.mid.runtimes.ttnn.rules.attention import operands_fault
 from tilewright.mid.sites.regions import carried
 from tilewright.mid.strategies import STRATEGIES
 
@@ -20,7 +23,7 @@ _STRUCTURAL = {"concat": structure.concat, "update": structure.update}
 def draft_site(draft: Draft) -> Tensor | None:
     site, output = draft.site, None
     if site.kind == "chain":
-        for remaining in chains_to_draft(draft, site.nodes, STRATEGIES):
+        for remaining in chains_to_draft(draft, site.nodes, STRATEGIES, partial(_whole_fault, draft)):
             while remaining:
                 del remaining[: _draft_op(draft, remaining)]
     else:
@@ -39,6 +42,12 @@ def draft_site(draft: Draft) -> Tensor | None:
             (program := Program(draft)).load(value)
             program.close([])
     return output
+
+
+def _whole_fault(draft: Draft, node: Node) -> str | None:
+    """Why an op that the model spells out cannot run as one."""
+    fault = operands_fault(node) if node.family == "attention" and draft.chooser.kernels != "custom" else None
+    return fault and f"{fault}; {OWN_KERNEL}"
 
 
 def _draft_op(draft: Draft, chain: Sequence[Node]) -> int:
@@ -111,4 +120,5 @@ def _own_kernel(program: Program, chain: Sequence[Node], is_custom: bool) -> int
         else:
             choose_memory(program.site, program.machine, program.chooser, value, only)
             program.store(value, node)
+    program.describe_op([node], node.result.shape, ((),))
     return taken

@@ -12,8 +12,10 @@ from tilewright.mid.ir import grids
 from tilewright.mid.ir.steps import Paging, Tensor
 from tilewright.mid.ir.view import compose
 from tilewright.mid.runtimes.ttnn import copies
-from tilewright.mid.runtimes.ttnn.pages import PAGE, as_matrix, pages, shard_fault, shard_grids, shards
+from tilewright.mid.runtimes.ttnn.pages import PAGE, as_matrix, pages, shard_grids, shards
 from tilewright.mid.runtimes.ttnn.program import INTERLEAVED, Program, shards_of
+from tilewright.mid.runtimes.ttnn.records import Copies, Copy
+from tilewright.mid.runtimes.ttnn.rules.tensors import grid_fault
 from tilewright.mid.sites.regions import carried
 from tilewright.mid.strategies import STRATEGIES, structure
 from tilewright.ops.views import Reshape, Slice
@@ -35,6 +37,7 @@ def concat(program: Program, node: Node) -> None:
     for value, source in parts:
         program.copy(source, target, node, (Slice(tuple(origin), (1,) * len(origin), value.shape),), joins=True)
         origin[axis] += value.shape[axis]
+    program.describe(lambda _: Copies(tuple(Copy(source, target) for _, source in parts), axis))
     program.placed[result] = Placed(target)
 
 
@@ -54,6 +57,7 @@ def update(program: Program, node: Node) -> None:
 
     program.launch("update", [node], paced)
     STRATEGIES["update"].start(program, node)
+    program.describe_op([node], whole, ((),))
 
 
 def enter_loop(program: Program, node: Node) -> list[Value]:
@@ -75,7 +79,7 @@ def _home(program: Program, value: Value) -> Tensor:
     table = shard_grids(machine, matrix)
     options = list(map(grids.spell, table[:LISTED_GRIDS]))
     grid = program.chooser.decide(
-        f"{value.name}.owners", options, fault=partial(shard_fault, machine, matrix), axes=("rows", "columns")
+        f"{value.name}.owners", options, fault=partial(grid_fault, machine, matrix), axes=("rows", "columns")
     )
     return program.tensor(value.name, value.dtype, shards(machine, matrix, grids.read(grid)))
 
@@ -89,6 +93,8 @@ def write_back(program: Program) -> None:
     ):
         program.launch("copy", nodes)
         structure.write_back(program)
+        sources = ((program.load(new), homes[old]) for old, (new, _) in site.successors.items())
+        program.describe(lambda _: Copies(tuple(Copy(*each) for each in sources)))
         return
     for old, (new, _) in site.successors.items():
         _fill(program, homes[old], new, nodes[0], may_hand_on=site.kind == "leave")
@@ -124,7 +130,7 @@ def ready_output(program: Program, value: Value) -> Tensor:
     if is_ready and key not in program.chooser.constraints:
         return source.tensor
     where = program.chooser.decide(
-        key, INTERLEAVED, modes={"auto": ["dram"]}, fault=partial(shard_fault, machine, matrix)
+        key, INTERLEAVED, modes={"auto": ["dram"]}, fault=partial(grid_fault, machine, matrix)
     )
     name = f"{value.name} for output {site.labels.output}"
     if where in INTERLEAVED:

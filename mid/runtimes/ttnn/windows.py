@@ -15,9 +15,10 @@ from tilewright.mid.emit.tiling.passes import IN_BLOCKS
 from tilewright.mid.ir.layout import Layout, arranged, split, spread
 from tilewright.mid.ir.steps import Compute, Paging, Tensor
 from tilewright.mid.runtimes.ttnn import copies
-from tilewright.mid.runtimes.ttnn.fusion import OWN_KERNEL, Fusion, choose_fusion
+from tilewright.mid.runtimes.ttnn.fusion import Fusion, choose_fusion
 from tilewright.mid.runtimes.ttnn.pages import PAGE
 from tilewright.mid.runtimes.ttnn.program import Program
+from tilewright.mid.runtimes.ttnn.rules import OWN_KERNEL
 from tilewright.mid.strategies.precision import choose_phases
 from tilewright.mid.strategies.windows import in_blocks, open_layer
 from tilewright.ops.kernel import one_stage
