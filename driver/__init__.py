@@ -7,13 +7,25 @@ from importlib import import_module
 
 TYPE_CHECKING = False  # `typing` is slow to import too
 if TYPE_CHECKING:
-    from tilewright.api import Session, compile, evaluate, load, parse, run
+    from tilewright.api import Session, compile, evaluate, export, load, parse, run
     from tilewright.base.errors import Error
     from tilewright.machine.loading import load_machine
     from tilewright.runtime.profile.profile import load_profile
     from tilewright.studies.ab import ab
 
-__all__ = ["Error", "Session", "ab", "compile", "evaluate", "load", "load_machine", "load_profile", "parse", "run"]
+__all__ = [
+    "Error",
+    "Session",
+    "ab",
+    "compile",
+    "evaluate",
+    "export",
+    "load",
+    "load_machine",
+    "load_profile",
+    "parse",
+    "run",
+]
 
 _HOMES = ("base.errors", "machine.loading", "runtime.profile.profile", "api", "studies.ab")
 

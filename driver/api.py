@@ -13,6 +13,7 @@ from tilewright.base.arguments import require, require_named, require_path, spel
 from tilewright.base.arrays import Array
 from tilewright.base.errors import Error
 from tilewright.base.files import PathLike
+from tilewright.base.saving import Saving
 from tilewright.compiling.compiler import Program, compile_graph, refuse_early
 from tilewright.compiling.recipes import read_recipe
 from tilewright.compiling.sampling import sample_indices
@@ -24,6 +25,8 @@ from tilewright.frontend.language.source_files import read_model
 from tilewright.machine.description import Machine
 from tilewright.machine.loading import load_machine
 from tilewright.mid.emit.constraints import Constraints
+from tilewright.mid.runtimes import Script
+from tilewright.running.exporting import SCRIPT, export_program, require_exportable
 from tilewright.running.result import Result
 from tilewright.running.runner import Runner, as_declared, run_program
 
@@ -119,6 +122,37 @@ def compile(
     """
     target, constraints = planning_inputs(graph, machine, pins, recipe, effort)
     return compile_graph(graph, target, sampled(graph, target, constraints, effort, data, seed), effort)
+
+
+def export(
+    model: Graph | Program,
+    machine: Machine | PathLike | None = None,
+    pins: Mapping[str, object] | None = None,
+    *,
+    output: PathLike | None = None,
+    **options: Any,
+) -> Script:
+    """The plan as a Python script for the machine's library, which is saved as `output` if that is given.
+
+    A graph is planned first, with the machine, the pins and any other options of `compile`.
+    """
+    require("model", model, Graph | Program, f"{_A_GRAPH}, or {_A_PROGRAM}")
+    if output is not None:
+        require_path("output", output)
+    destination = None if output is None else Saving().named(SCRIPT, output)
+    if unknown := options.keys() - {"recipe", "effort", "data", "seed"}:
+        raise Error(f"there is no option `{min(unknown)}`", help="it takes those of `compile`, and `output`")
+    if isinstance(model, Graph):
+        require_exportable(target := _machine(machine), as_text(pins if isinstance(pins, Mapping) else {}))
+        model = compile(model, target, pins, **options)
+    elif machine or pins or options:
+        raise Error(
+            "a program has been planned already", help="pass the graph with these options, or the program alone"
+        )
+    script = export_program(model)[0]
+    if destination:
+        destination.save(lambda file: file.write(script.text.encode()))
+    return script
 
 
 def run(

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from tilewright.cli import machines, models, profiles, scales, sweep
+from tilewright.cli import export, machines, models, profiles, scales, sweep
 
 app = typer.Typer(
     help="A compiler and simulator for tile machines: which schedule is faster, and why?",
@@ -16,6 +16,7 @@ app = typer.Typer(
 app.command("compile")(models.compile_command)
 app.command("run")(models.run_command)
 app.command("ab")(models.ab_command)
+app.command("export")(export.export_command)
 app.command("sweep")(sweep.sweep_command)
 app.command("scales")(scales.scales_command)
 app.add_typer(profiles.app, name="profile")

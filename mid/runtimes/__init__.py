@@ -9,8 +9,9 @@ from typing import NamedTuple, Protocol, cast
 from tilewright.base.errors import Error, suggest
 from tilewright.machine.description import Machine
 from tilewright.mid.emit.draft import Draft
-from tilewright.mid.ir.steps import Tensor
+from tilewright.mid.ir.steps import Plan, Tensor
 
+SCRIPT_HEAD = '"""Tilewright wrote this script'  # how each starts, so that only such a file is replaced
 _CHOICES = {
     "product": ("subblock", "accumulate"),
     "attention": ("queries", "phases"),
@@ -48,6 +49,24 @@ class Replica(NamedTuple):
     is_roomy: bool
 
 
+class Simulated(NamedTuple):
+    """A program: its `cycles` in each of so many `passes`, and the most SRAM that is in use on a tile meanwhile."""
+
+    cycles: float
+    passes: int
+    sram_bytes: int
+
+
+class Script(NamedTuple):
+    """A plan as Python `text` for a `library`. Of its `calls` in a run, the plan has no program for the `unplanned`."""
+
+    text: str
+    library: str
+    calls: int
+    unplanned: int
+    notices: tuple[str, ...]
+
+
 class Library(Protocol):
     def draft_site(self, draft: Draft) -> Tensor | None:
         """Drafts the programs of a site. Of one that readies an output, it gives that."""
@@ -57,6 +76,9 @@ class Library(Protocol):
 
     def replica(self, text: str, machine: Machine) -> Replica:
         """Of an op, as a profile's `text` has it. Raises for one that is not modelled."""
+
+    def write_script(self, plan: Plan, simulated: Sequence[Simulated]) -> Script:
+        """`simulated` has the plan's launches in the order of its text. Raises for what the library cannot run."""
 
 
 def choices_of(family: str) -> tuple[str, ...]:

@@ -25,17 +25,21 @@ def stored_as(dtype: DType) -> str:
 
 
 class Shards(NamedTuple):
-    """So many `down` and `across` a matrix, each `height` x `width` pages, on `tiles` in their order."""
+    """So many `down` and `across` a matrix, each `height` x `width` pages, on `tiles` in their order.
+
+    A single shard counts as one by width, unless it is `by_height`.
+    """
 
     down: int
     across: int
     height: int
     width: int
     tiles: tuple[int, ...]
+    by_height: bool = False
 
     @property
     def kind(self) -> str:
-        return "width" if self.down == 1 else "height" if self.across == 1 else "block"
+        return "width" if self.down == 1 and not self.by_height else "height" if self.across == 1 else "block"
 
     @property
     def is_turned(self) -> bool:

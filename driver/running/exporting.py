@@ -1,0 +1,41 @@
+"""A program as a script for the card. The machine's library writes it, with the times of a simulated run."""
+
+import re
+from collections.abc import Mapping
+
+from tilewright.base.errors import Error
+from tilewright.base.progress import Progress, silent
+from tilewright.base.saving import by_head
+from tilewright.compiling.compiler import Program
+from tilewright.machine.description import Machine
+from tilewright.mid.emit.constraints import KERNELS
+from tilewright.mid.runtimes import SCRIPT_HEAD, Script, Simulated, library_of
+from tilewright.running.runner import run_program
+from tilewright.runtime.profile.profile import Profile
+from tilewright.runtime.profile.summary import memory, programs
+
+SCRIPT = by_head("an exported script", re.escape(SCRIPT_HEAD.encode()))
+
+
+def require_exportable(machine: Machine, decisions: Mapping[str, str]) -> None:
+    if not machine.runtime:
+        raise Error(f"{machine.name} has no library to export to", help="use `--machine wormhole` or `blackhole`")
+    if not machine.dispatcher:
+        raise Error("a plan that is one resident program cannot be exported", help="leave `runtime.dispatch` at `each`")
+    if decisions.get(KERNELS) == "custom":
+        help = "pin `kernels=library` or `kernels=stock`"
+        raise Error("a plan with `kernels=custom` needs kernels that the library does not have", help=help)
+
+
+def export_program(program: Program, progress: Progress = silent) -> tuple[Script, Profile]:
+    """With the profile of a timing-only run, whose times its comments give."""
+    plan = program.built.plan
+    require_exportable(plan.machine, program.recipe)
+    profile = run_program(program, None, check=False, progress=progress).profile
+    launched, live = programs(profile), memory(profile)["live_by_step"]
+    ends = [*(each["step"] for each in launched[1:]), len(live)]
+    simulated = [
+        Simulated(each["cycles"] / max(each["passes"], 1), each["passes"], max(live[each["step"] : end]))
+        for each, end in zip(launched, ends, strict=False)
+    ]
+    return library_of(plan.machine).write_script(plan, simulated), profile
