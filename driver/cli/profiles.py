@@ -10,8 +10,9 @@ from typer import Argument, Option
 
 from tilewright.base.saving import Destination, Kind, Saving
 from tilewright.cli import briefs, options, sheet, terminal, verdict, views
+from tilewright.cli.differences import show_difference
 from tilewright.runtime.profile import perfetto, queries
-from tilewright.runtime.profile.diff import balance, compare
+from tilewright.runtime.profile.diff import compare
 from tilewright.runtime.profile.naming import Naming, Row
 from tilewright.runtime.profile.profile import Profile, load_profile
 from tilewright.runtime.profile.summary import summarise
@@ -106,22 +107,11 @@ def diff(
     verbose: options.Verbose = False,
 ) -> None:
     """Split the difference between two runs among their steps."""
-    first = load_profile(a)
-    comparison = compare(first, load_profile(b))
+    runs = load_profile(a), load_profile(b)
     if as_json:
-        terminal.print_json(comparison)
-        return
-    # The lines of one source would misname the steps of another.
-    times, naming = balance(comparison), first.naming if comparison["same_source"] else Naming("")
-
-    def compose(page: sheet.Sheet) -> None:
-        briefs.difference(page, comparison, times)
-        briefs.causes(page, comparison, times, naming)
-        page.suggest("to see both on one page", "profile", "report", a, b)
-
-    sheet.show(compose, verbose)
-    if verbose:
-        views.show_diff(comparison)
+        terminal.print_json(compare(*runs))
+    else:
+        show_difference(compare(*runs), runs, (a, b), verbose)
 
 
 @app.command()
@@ -132,11 +122,14 @@ def report(
 ) -> None:
     """Write one self-contained page for one run, or for two."""
     from tilewright.report import PAGE, render_report
+    from tilewright.studies.whatif.saved import next_changes
 
     files = [file for file in (a, b) if file]
     profiles = list(map(load_profile, files))
     page = _destination(PAGE, output, ".html", profiles[0], files)
-    [path] = page.save(lambda file: file.write(render_report(profiles, list(map(str, files)))))
+    with terminal.progress_bar("simulating changes, and drawing the page"):
+        text = render_report(profiles, list(map(str, files)), next_changes)
+    [path] = page.save(lambda file: file.write(text))
     terminal.say(f"Report saved as {path}")
 
 

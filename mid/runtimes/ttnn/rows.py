@@ -29,7 +29,7 @@ from tilewright.mid.runtimes.ttnn.pages import (
 )
 from tilewright.mid.runtimes.ttnn.program import Program, by_pages, shards_of
 from tilewright.mid.runtimes.ttnn.rules import rows as rules
-from tilewright.mid.runtimes.ttnn.rules.tensors import grid_fault, shards_in
+from tilewright.mid.runtimes.ttnn.rules.tensors import grid_fault
 from tilewright.mid.strategies.split_rows import open_split
 from tilewright.ops.blocks import Block
 from tilewright.ops.catalogue import OPS
@@ -41,7 +41,8 @@ STRIPS = "1"
 
 
 def suits(node: Node) -> bool:
-    return bool(node.record.moments) and node.index_map.whole[0] == len(node.result.shape) - 1
+    shape = node.result.shape
+    return bool(node.record.moments) and node.index_map.whole[0] == len(shape) - 1 and shape[-1] > 1
 
 
 def run(program: Program, chain: Sequence[Node]) -> Fusion:
@@ -55,9 +56,8 @@ def run(program: Program, chain: Sequence[Node]) -> Fusion:
         fusion.bring_operands(program, 0)
         program.launch(node.op, fusion.nodes, copies.AT_ONCE)
         program.streaming = lambda call: Streaming(2 if call.kernel.stages[0].routine.endswith("moments") else 1)
-        started, own_shards = open_split(program, node, 1, layout.partition.parts[1:], layout, space), shards_in(layout)
-        assert own_shards
-        fusion.finish(program, started, rules.config_for(own_shards), unshards=True)
+        started = open_split(program, node, len(shape) - 1, layout.partition.parts[1:], layout, space)
+        fusion.finish(program, started, rules.config_for(layout), unshards=True)
         return fusion
     frame = squeezed(shape)
     program.bring(x, (Reshape(frame),), node, 1, interleaved=True)

@@ -64,6 +64,7 @@ class Calls:
         self.statements: list[Statement] = []
         self.node: Node | None = None
         self.carried: set[str] = set()  # the variables of loops, which may name any tensor
+        self._made: dict[str, Held] = {}
         self.notices: dict[str, None] = {}
 
     def refuse(self, reason: str, help: str | None = None) -> Error:
@@ -94,11 +95,12 @@ class Calls:
         buffers: Mapping[str, int] = {},
         **keywords: object,
     ) -> Held:
-        """Of a function of ttnn, for one new tensor."""
-        result = self.variable(name, spec)
+        """Of a function of ttnn, for one new tensor. Within a program, the same call is made once."""
         keywords["memory_config"] = self.memory(spec.memory)
-        self.add((result,), function, arguments, keywords, planned, buffers)
-        return result
+        if (key := repr((function, arguments, keywords))) not in self._made:
+            self._made[key] = self.variable(name, spec)
+            self.add((self._made[key],), function, arguments, keywords, planned, buffers)
+        return self._made[key]
 
     def add(
         self,
@@ -123,8 +125,9 @@ class Calls:
     @contextmanager
     def program(self, heading: Sequence[str], node: Node | None) -> Iterator[None]:
         """Of the plan. Unless one of its calls says that it is the planned one, the last is."""
-        self.node, start = node, len(self.statements)
+        self.node, start, self._made = node, len(self.statements), {}
         yield
+        self._made = {}
         calls = [each for each in self.statements[start:] if isinstance(each, Call)]
         if calls and not any(each.planned for each in calls):
             calls[-1].planned = True
@@ -133,9 +136,9 @@ class Calls:
     @contextmanager
     def loop(self, index: str, count: int) -> Iterator[None]:
         loop, outside = Loop(index, count), self.statements
-        self.statements = loop.body
+        self.statements, self._made = loop.body, {}
         yield
-        self.statements = [*outside, loop]
+        self.statements, self._made = [*outside, loop], {}
 
 
 def each_call(statements: Sequence[Statement], passes: int = 1) -> Iterator[tuple[Call, int]]:

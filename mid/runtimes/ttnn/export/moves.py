@@ -8,7 +8,7 @@ from tilewright.mid.emit.draft import Placed
 from tilewright.mid.runtimes.ttnn.export import conversions, views
 from tilewright.mid.runtimes.ttnn.export.calls import Held
 from tilewright.mid.runtimes.ttnn.export.conversions import at_least_matrix
-from tilewright.mid.runtimes.ttnn.export.tensors import Tensors
+from tilewright.mid.runtimes.ttnn.export.tensors import Stored, Tensors
 from tilewright.mid.runtimes.ttnn.export.text import Code
 from tilewright.mid.runtimes.ttnn.pages import PAGE
 from tilewright.mid.runtimes.ttnn.records import Copies, Copy
@@ -55,7 +55,8 @@ def _whole(tensors: Tensors, source: Placed, shape: Shape) -> Held:
 def _suits_heads(tensors: Tensors, part: Copy) -> bool:
     spec, source = tensors.spec_of(part.target), part.source
     is_kept = spec.dtype in _HEAD_TYPES and source.tensor.dtype == part.target.dtype
-    return is_kept and not (spec.memory.shards or source.cast or tensors.can_lay_out(source))
+    is_laid_out = tensors.can_lay_out(source) or isinstance(tensors.sources[source.tensor.name].origin, Stored)
+    return is_kept and not (spec.memory.shards or source.cast or is_laid_out)
 
 
 def _heads(width: int, start: int, shape: Shape) -> ShapeOps:

@@ -2,8 +2,10 @@
 
 from typing import Any, NamedTuple
 
+from tilewright.base.arrays import ceil_div
 from tilewright.base.dtypes import F32
 from tilewright.frontend.graph.ir import Node
+from tilewright.mid.ir.layout import Layout
 from tilewright.mid.runtimes.ttnn.pages import PAGE
 from tilewright.mid.runtimes.ttnn.rules.products import subblocks
 from tilewright.mid.runtimes.ttnn.rules.tensors import PAGE_BYTES, Shards, Spec
@@ -17,9 +19,9 @@ class Config(NamedTuple):
     subblock: int
 
 
-def config_for(shards: Shards) -> Config:
+def config_for(shards: Layout) -> Config:
     """The moments are summed in f32."""
-    return Config(subblocks(1, shards.width, F32, False)[0][1])
+    return Config(subblocks(1, ceil_div(shards.partition.cuts[1].largest, PAGE), F32, False)[0][1])
 
 
 def can_shard(node: Node, across: Any) -> Any:
