@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from itertools import pairwise
 
 from tilewright.base.errors import Error
 from tilewright.base.progress import Progress, silent
@@ -32,10 +33,11 @@ def export_program(program: Program, progress: Progress = silent) -> tuple[Scrip
     plan = program.built.plan
     require_exportable(plan.machine, program.recipe)
     profile = run_program(program, None, check=False, progress=progress).profile
-    launched, live = programs(profile), memory(profile)["live_by_step"]
-    ends = [*(each["step"] for each in launched[1:]), len(live)]
+    steps, live = profile.manifest.steps, memory(profile)["live_by_step"]
+    cycles = {each["step"]: each["cycles"] / max(each["passes"], 1) for each in programs(profile)}
+    starts = [number for number, step in enumerate(steps) if step.kind == "launch"]
     simulated = [
-        Simulated(each["cycles"] / max(each["passes"], 1), each["passes"], max(live[each["step"] : end]))
-        for each, end in zip(launched, ends, strict=False)
+        Simulated(cycles.get(start, 0), steps[start].passes, max(live[start:end]))
+        for start, end in pairwise([*starts, len(steps)])
     ]
     return library_of(plan.machine).write_script(plan, simulated), profile

@@ -8,7 +8,7 @@ import random
 import re
 import sys
 import traceback
-from collections import Counter
+from collections import defaultdict
 
 from exported import errors
 from random_graphs import LENGTHS, PAGED_LENGTHS, random_model, randomly_pinned
@@ -90,7 +90,10 @@ class Layers:
         elif group == 1 and rng.random() < 0.5:
             mixed = f"softmax({q} @ transpose({k}, axes=[0, 1, 3, 2]) * {size**-0.5}) @ {v}"
         else:
-            masks = [f", mask={self.param(users, 1, 1, tokens)}", f", mask={self.param(tokens, tokens)} > -0.02"]
+            masks = [
+                f", mask={self.param(users, 1, 1, tokens)}",
+                f", mask=({self.param(tokens, tokens)} > 0) | (arange({tokens}) == 0)",
+            ]
             mixed = f"attention({q}, {k}, {v}, causal={rng.choice(['true', 'false'])}{rng.choice(['', '', *masks])})"
         joined = f"reshape(transpose({mixed}, axes=[0, 2, 1, 3]), [{self.rows}, -1])"
         return [*lines, f"h = h + {self.linear(joined, shared * group * size, self.width)}"]
@@ -141,14 +144,14 @@ def try_seed(seed):
 
 
 if __name__ == "__main__":
-    endings = Counter()
+    endings = defaultdict(list)
     for seed in range(int(sys.argv[1]), int(sys.argv[2]) + 1):
         try:
             refusal = try_seed(seed)
-            endings[re.sub(r" of `.*?`|\n.*|[\d,]{2,}", "", refusal) if refusal else "legal, and right"] += 1
+            endings[re.sub(r" of `.*?`|\n.*|\b\d[\d,]*", "", refusal) if refusal else "legal, and right"].append(seed)
         except Exception:
-            endings["went wrong"] += 1
+            endings["went wrong"].append(seed)
             print(f"seed {seed}:\n{traceback.format_exc(limit=-2)}", flush=True)
-    for ending, count in endings.most_common():
-        print(f"{count:4} {ending}")
+    for ending, seeds in sorted(endings.items(), key=lambda each: -len(each[1])):
+        print(f"{len(seeds):4} {ending}, such as {seeds[:3]}")
     sys.exit("went wrong" in endings)

@@ -71,6 +71,8 @@ def _masking(tensors: Tensors, op: Op) -> dict[str, object]:
     sees_all = offset >= whole.keys - 1
     if at is None and (sees_all or (offset == 0 and whole.queries == whole.keys)):
         return {"is_causal": not sees_all}
+    if at is not None or offset < 0:
+        calls.notices["in ttnn a query whose mask hides every key does not give zeros"] = None
     mask = None if at is None else _given_mask(tensors, op, at)
     if not sees_all:
         array = f"np.where(np.tri({whole.queries}, {whole.keys}, {int(offset)}), 0, {HIDDEN})[None, None]"

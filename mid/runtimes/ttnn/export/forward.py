@@ -48,8 +48,8 @@ def _writer_of(node: Node) -> Callable[[Tensors, Op], None]:
 
 
 def require_writers(plan: Plan) -> None:
-    for step, _ in each_step(plan.steps):
-        if isinstance(step, Launch) and not isinstance(step.record, Copies):
+    for step, passes in each_step(plan.steps):
+        if passes and isinstance(step, Launch) and not isinstance(step.record, Copies):
             _writer_of(step.record.stages[0].node if isinstance(step.record, Op) else step.nodes[0])
 
 
@@ -78,6 +78,9 @@ class Forward:
         for step in steps:
             if isinstance(step, Launch):
                 self._program(step)
+            elif isinstance(step, Repeat) and not step.count:
+                for _ in (each for each, _ in each_step(step.body) if isinstance(each, Launch)):
+                    next(self._simulated)
             elif isinstance(step, Repeat) and any(_is_scripts(each) for each, _ in each_step(step.body)):
                 self._loop(step)
             elif isinstance(step, Dma) and _is_scripts(step):
@@ -97,13 +100,11 @@ class Forward:
             _writer_of(node)(self._tensors, record)
 
     def _heading(self, step: Launch) -> list[str]:
-        simulated, machine = next(self._simulated) if step.tiles else None, self._plan.machine
+        simulated, machine = next(self._simulated), self._plan.machine
         spans = {node.span.model_line: node.span.caller or node.span for node in step.nodes if node.span}
         lines = [
             f"Line {line}: {span.source.text.split(chr(10))[line - 1].strip()}" for line, span in sorted(spans.items())
         ]
-        if not simulated:
-            return lines
         time, name = simulated.cycles / machine.clock_hz * 1e6, step.name.partition(" ")[0]
         figures = f"{time:,.1f} us on {len(step.tiles)} tiles, with {simulated.sram_bytes / 1024:,.0f} KiB of SRAM"
         return [*lines, f"Simulated {name}: {figures} in use."]
@@ -140,7 +141,7 @@ def _is_scripts(step: object) -> bool:
 
 def _written(steps: Sequence[Statement]) -> Iterator[Tensor]:
     """By the copies that end a loop's pass."""
-    for step, _ in each_step(steps):
+    for step in (step for step, passes in each_step(steps) if passes):
         if isinstance(step, Launch) and isinstance(step.record, Copies):
             yield from (part.target for part in step.record.parts)
         elif isinstance(step, Dma) and _is_scripts(step):
