@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 LEVELS := base ops machine frontend mid low runtime
 
-.PHONY: env demo test test-broad test-docs differential mutation lint bench replay
+.PHONY: env demo test test-broad test-docs test-ttnn ttnn-env differential mutation lint bench replay
 
 env: .venv/installed
 
@@ -34,6 +34,19 @@ test-broad: env
 # Also the manual's slow blocks, some of which download two models.
 test-docs: env
 	SLOW_DOCS=1 $(BIN)/pytest -q tests/test_docs.py
+
+# Exported scripts against the real ttnn, which needs NumPy 1 and so an environment of its own. No card is needed.
+# Its wheels are for Python 3.10 and 3.12 on Linux. pyenv, where that is used, takes the version from the variable.
+TTNN_PYTHON ?= python3.12
+ttnn-env: .venv-ttnn/installed
+
+.venv-ttnn/installed: mid/runtimes/ttnn/rules/__init__.py
+	test -x .venv-ttnn/bin/python || PYENV_VERSION=3.12 $(TTNN_PYTHON) -m venv .venv-ttnn
+	.venv-ttnn/bin/python -m pip install --quiet ttnn==$$(sed -n 's/^VERSION = "\(.*\)"/\1/p' $<)
+	touch $@
+
+test-ttnn: env ttnn-env
+	REAL_TTNN=$(CURDIR)/.venv-ttnn/bin/python OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -q -s tests/export/test_real_ttnn.py
 
 # Random models, machines and pins against the reference. `make test-broad` runs the first few seeds.
 SEEDS ?= 0 999

@@ -2,14 +2,18 @@
 
 import sys
 from contextlib import contextmanager
+from pathlib import Path
 from types import ModuleType
 from unittest import mock
 
 import numpy as np
 import ttnn_stand_in as ttnn
+from small_models import minilm_like
 
 import tilewright as tw
 from tilewright.frontend.data.binding import bind
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
 
 
 def imported(text):
@@ -57,3 +61,18 @@ def errors(graph, text, data=None, trace=True):
     return tuple(
         max([0, *(distance(own[name], each) for name, each in expected.items() if each.size)]) for own in results
     )
+
+
+def example(name, types=None, **dims):
+    return tw.load(EXAMPLES / f"{name}.tw", dims, types=types)
+
+
+# The models that an export is for, small enough for NumPy. Each gives a graph.
+MODELS = {
+    "mlp": lambda: example("mlp-bfp8", T=100, D=192, H=528),
+    "minilm": lambda: tw.load(minilm_like(layers=1)),
+    "minilm in 16 bits": lambda: tw.load(minilm_like(layers=1), float16=True),
+    "janus": lambda: example("janus", {"W": "bfp8", "QKV": "bfp8"}, T=96, D=128, HEADS=2, H=256, L=2, PATCH=96),
+    "llama": lambda: example("llama", L=2, V=128, D=192, H=256, HEADS=3, KV_HEADS=1, S=64),
+    "llama for 32 users": lambda: example("llama-serving", L=2, V=128, D=256, H=256, HEADS=4, KV_HEADS=2, S=64),
+}

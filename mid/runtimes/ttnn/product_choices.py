@@ -325,4 +325,5 @@ class Choices:
         each = ceil_div(steps, parts) * block[2] * PAGE, ceil_div(self._product.rows, down) * PAGE
         count = ceil_div(self._shapes[0][1], each[0])
         holders = tiles[:, :count] if method == TWO_D or down > 1 else np.arange(count)[None]
-        return Layout(in_blocks(self._shapes[0], each[::-1], holders), PAGE)
+        layout = Layout(in_blocks(self._shapes[0], each[::-1], holders), PAGE)
+        return layout if (own := shards_in(layout)) and not rules.left_shards_fault(config, own) else None

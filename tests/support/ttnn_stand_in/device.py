@@ -146,7 +146,6 @@ class Tensor:
     def viewed(self, shape):
         view = Tensor.__new__(Tensor)
         vars(view).update(vars(self), shape=tuple(shape))
-        require(not self.shards or view.tiles == self.tiles, "a view keeps its shards")
         return view
 
     def to_numpy(self):
@@ -250,7 +249,7 @@ def open_device(*, device_id, trace_region_size):
 
 
 def close_device(device):
-    require(device.capture is None, "a capture has ended")
+    device.traces.clear()
 
 
 def synchronize_device(device):

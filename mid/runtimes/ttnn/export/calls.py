@@ -138,7 +138,8 @@ class Calls:
         loop, outside = Loop(index, count), self.statements
         self.statements, self._made = loop.body, {}
         yield
-        self.statements, self._made = [*outside, loop], {}
+        self.statements, self._made = outside, {}
+        outside.append(loop)
 
 
 def each_call(statements: Sequence[Statement], passes: int = 1) -> Iterator[tuple[Call, int]]:
