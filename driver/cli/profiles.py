@@ -10,6 +10,7 @@ from typer import Argument, Option
 
 from tilewright.base.saving import Destination, Kind, Saving
 from tilewright.cli import briefs, options, sheet, terminal, verdict, views
+from tilewright.cli.card import show_beside_card
 from tilewright.cli.differences import show_difference
 from tilewright.runtime.profile import perfetto, queries
 from tilewright.runtime.profile.diff import compare
@@ -17,6 +18,7 @@ from tilewright.runtime.profile.naming import Naming, Row
 from tilewright.runtime.profile.profile import Profile, load_profile
 from tilewright.runtime.profile.summary import summarise
 from tilewright.runtime.timing.spans import KINDS
+from tilewright.studies import card
 
 SHOWN_ROWS = 50
 NO_END = 1 << 62
@@ -102,11 +104,14 @@ def _range(option: str, text: str | None) -> range | None:
 @app.command()
 def diff(
     a: Annotated[Path, Argument(metavar="A.twp")],
-    b: Annotated[Path, Argument(metavar="B.twp")],
+    b: Annotated[Path, Argument(metavar="B.twp|CARD.csv")],
     as_json: options.Json = False,
     verbose: options.Verbose = False,
 ) -> None:
-    """Split the difference between two runs among their steps."""
+    """Split the difference between two runs among their steps, or lay a run beside a card's profile."""
+    if card.is_card_profile(b):
+        show_beside_card(a, b, as_json, verbose)
+        return
     runs = load_profile(a), load_profile(b)
     if as_json:
         terminal.print_json(compare(*runs))
@@ -117,18 +122,19 @@ def diff(
 @app.command()
 def report(
     a: Annotated[Path, Argument(metavar="A.twp")],
-    b: Annotated[Path | None, Argument(metavar="[B.twp]")] = None,
+    b: Annotated[Path | None, Argument(metavar="[B.twp|CARD.csv]")] = None,
     output: Annotated[Path | None, Option("-o", "--output", metavar="PAGE.html", help="[default: beside A]")] = None,
 ) -> None:
-    """Write one self-contained page for one run, or for two."""
+    """Write one self-contained page for one run, for two, or for one and a card's profile."""
     from tilewright.report import PAGE, render_report
     from tilewright.studies.whatif.saved import next_changes
 
     files = [file for file in (a, b) if file]
-    profiles = list(map(load_profile, files))
+    profiles = list(map(load_profile, [a] if b and card.is_card_profile(b) else files))
+    beside = card.for_page(profiles[0], b) if b and not profiles[1:] else None
     page = _destination(PAGE, output, ".html", profiles[0], files)
     with terminal.progress_bar("simulating changes, and drawing the page"):
-        text = render_report(profiles, list(map(str, files)), next_changes)
+        text = render_report(profiles, list(map(str, files)), next_changes, beside)
     [path] = page.save(lambda file: file.write(text))
     terminal.say(f"Report saved as {path}")
 

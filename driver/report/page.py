@@ -20,7 +20,7 @@ from tilewright.report.difference import difference
 from tilewright.report.figures import CAUSE_NAMES, CAUSES, for_page
 from tilewright.report.run import PLACE_WIDTH, Run
 from tilewright.runtime.profile.diff import balance, compare
-from tilewright.runtime.profile.naming import action, duration
+from tilewright.runtime.profile.naming import Row, action, duration
 from tilewright.runtime.profile.profile import Profile
 from tilewright.runtime.profile.summary import summarise
 
@@ -54,18 +54,22 @@ PAGE = Kind("a page", _model_of)
 
 
 def render_report(
-    profiles: Sequence[Profile], files: Sequence[str] = ("A.twp", "B.twp"), next_changes: Study = lambda _: None
+    profiles: Sequence[Profile],
+    files: Sequence[str] = ("A.twp", "B.twp"),
+    next_changes: Study = lambda _: None,
+    card: Row | None = None,
 ) -> bytes:
     """One self-contained page about a profile, or about two on one time axis. They are saved as `files`.
 
     `next_changes` simulates changes to the faster plan, or gives None if it cannot.
+    `card` is the run beside a card's profile.
     """
     if len(profiles) not in (1, 2):
         raise errors.Error(f"a report is of one profile or two, not {len(profiles)}")
-    return _render(profiles, files, next_changes).encode(errors="replace")
+    return _render(profiles, files, next_changes, card).encode(errors="replace")
 
 
-def _render(profiles: Sequence[Profile], files: Sequence[str], next_changes: Study) -> str:
+def _render(profiles: Sequence[Profile], files: Sequence[str], next_changes: Study, card: Row | None) -> str:
     paired, timed = len(profiles) == 2, all(profile.cycles is not None for profile in profiles)
     diff = compare(*profiles) if paired and timed else None
     summaries = [diff["a"], diff["b"]] if diff else [summarise(profile) for profile in profiles]
@@ -89,6 +93,7 @@ def _render(profiles: Sequence[Profile], files: Sequence[str], next_changes: Stu
         runs=runs,
         timed=[run for run in runs if run.timed],
         diff=diff,
+        card=card,
         balance=times,
         difference=diff and times and difference(diff, times, runs),
         advice=fastest and advise(fastest, next_changes(fastest.profile)),

@@ -12,6 +12,7 @@ from tilewright.mid.emit.draft import Draft
 from tilewright.mid.ir.steps import Plan, Tensor
 
 SCRIPT_HEAD = '"""Tilewright wrote this script'  # how each starts, so that only such a file is replaced
+MOVE = "move"  # the family of the ops that compute nothing
 _CHOICES = {
     "product": ("subblock", "accumulate"),
     "attention": ("queries", "phases"),
@@ -35,6 +36,22 @@ class Profiled(NamedTuple):
     ops: Sequence[ProfiledOp]
     tiles: int
     chip: str
+
+
+class Kind(NamedTuple):
+    """A program of a plan and a call on a card can be the same if their `family` is, and likelier so with one `detail`."""
+
+    family: str
+    detail: str = ""
+
+
+class CardCall(NamedTuple):
+    """`gap_ns` is the time since the call before it ended, if that is known."""
+
+    name: str
+    kind: Kind
+    ns: float
+    gap_ns: float | None
 
 
 class Replica(NamedTuple):
@@ -74,6 +91,11 @@ class Library(Protocol):
 
     def read_profile(self, text: str) -> Profiled | None:
         """Of a file that the vendor's profiler wrote, and None of any other."""
+
+    def read_calls(self, text: str) -> Sequence[CardCall] | None:
+        """Of such a file, in their order. Where it tells runs apart, they are those of the last."""
+
+    def kind_of_program(self, name: str) -> Kind: ...
 
     def replica(self, text: str, machine: Machine) -> Replica:
         """Of an op, as a profile's `text` has it. Raises for one that is not modelled."""

@@ -1,6 +1,5 @@
 """What cannot be exported is refused with a reason, and the command and the API are thin."""
 
-import json
 import re
 
 import pytest
@@ -126,12 +125,12 @@ def test_the_command_replaces_a_script_and_no_other_file(cli, tmp_path):
         "--effort",
         "0",
     ]
-    assert "No card has run it" in cli(*words, "-o", tmp_path / "mlp.py").stdout
+    assert "No card has run it" in cli(*words, "-o", "mlp.py").out
     again = cli(
         *words, "--pin", "kernels=stock", "-o", tmp_path / "mlp.py", "--save-profile", tmp_path / "a.twp", "--json"
     )
-    report = json.loads(again.stdout)
+    report = again.json
     assert (report["calls"], report["unplanned_calls"], report["library"]) == (5, 0, "ttnn 0.81.1")
     assert report["cycles"] == tw.load_profile(tmp_path / "a.twp").cycles
     (tmp_path / "mine.py").write_text("print(1)\n")
-    assert "not replaced" in cli(*words, "-o", tmp_path / "mine.py", status=2).stderr
+    assert "not replaced" in cli(*words, "-o", tmp_path / "mine.py").err

@@ -4,5 +4,6 @@ from tilewright.mid.runtimes.ttnn.export.script import write_script
 from tilewright.mid.runtimes.ttnn.profiler import read_profile
 from tilewright.mid.runtimes.ttnn.replicas import replica
 from tilewright.mid.runtimes.ttnn.sites import draft_site
+from tilewright.mid.runtimes.ttnn.timeline import kind_of_program, read_calls
 
-__all__ = ["draft_site", "read_profile", "replica", "write_script"]
+__all__ = ["draft_site", "kind_of_program", "read_calls", "read_profile", "replica", "write_script"]

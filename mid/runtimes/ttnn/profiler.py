@@ -44,7 +44,7 @@ class Row(NamedTuple):
 
 def read_profile(text: str) -> Profiled | None:
     """None if this is no such file."""
-    if not (records := _records(text)):
+    if not (records := records_in(text)):
         return None
     rows = list(rows_of(records))
     ops = []
@@ -59,7 +59,7 @@ def read_profile(text: str) -> Profiled | None:
     return Profiled(ops, int(max(filter(None, tiles), default=0)), chip.partition("_")[0].lower())
 
 
-def _records(text: str) -> list[dict[str, str]]:
+def records_in(text: str) -> list[dict[str, str]]:
     """By their columns' names in capitals. A spreadsheet may have saved it with a title, or another separator."""
     lines = io.StringIO(text).readlines()
     if (start := next((at for at, line in enumerate(lines) if _HEADER.search(line)), None)) is None:
