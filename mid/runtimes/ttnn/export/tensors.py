@@ -115,8 +115,9 @@ class Tensors:
         dtype = dtype or (held.spec.dtype if _keeps_type(held.spec.shape, ops, held.spec.dtype) else "bf16")
         if not is_tiled and views.only_reshapes(held.spec.shape, ops):
             held = conversions.converted(self.calls, held, dtype, None, False)
-        held = conversions.rearranged(self.calls, held, ops, memory)
-        return conversions.converted(self.calls, held, dtype, memory, is_tiled)
+        shape, held = shape_after(held.spec.shape, ops), conversions.rearranged(self.calls, held, ops, memory)
+        held = conversions.converted(self.calls, held, dtype, memory, is_tiled)
+        return conversions.rearranged(self.calls, held, (Reshape(shape),))  # rows, unlike tiles, can be a vector
 
     def can_lay_out(self, placed: Placed) -> bool:
         """The host rearranges a constant as it is wanted, but only reshapes an input."""
