@@ -1,8 +1,9 @@
 """A run beside the card's profile, in the terminal."""
 
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from tilewright.cli.sheet import Sheet, show
+from tilewright.cli.sheet import Cell, Sheet, show
 from tilewright.cli.terminal import print_json
 from tilewright.runtime.profile.naming import duration
 from tilewright.runtime.profile.profile import load_profile
@@ -22,7 +23,7 @@ def show_beside_card(run: Path, card: Path, as_json: bool, verbose: bool) -> Non
         sheet.say(
             f"{comparison['model']}: {simulated} simulated, {measured} on the card ({comparison['error']:+.1%})", "bold"
         )
-        rows = (
+        rows: Iterable[Sequence[Cell]] = (
             (
                 *(f"{seconds * 1e6:,.1f}" for seconds in (line.simulated, line.card)),
                 f"{line.delta * 1e6:+,.1f}",

@@ -198,7 +198,6 @@ def remarks(comparison: Row) -> list[str]:
     if missing := comparison["programs"] - comparison["matched"]:
         found.append(f"The card made no call for {missing:,} of the plan's {comparison['programs']:,} programs.")
     if gaps is not None:
-        found.append(
-            f"Gaps are left out: {duration(comparison['simulated_gap_seconds'])} simulated, {duration(gaps)} on the card."
-        )
+        simulated = duration(comparison["simulated_gap_seconds"])
+        found.append(f"Gaps are left out: {simulated} simulated, {duration(gaps)} on the card.")
     return found

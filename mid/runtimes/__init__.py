@@ -39,7 +39,7 @@ class Profiled(NamedTuple):
 
 
 class Kind(NamedTuple):
-    """A program of a plan and a call on a card can be the same if their `family` is, and likelier so with one `detail`."""
+    """A plan's program and a card's call can match if they have one `family`, and best with one `detail`."""
 
     family: str
     detail: str = ""

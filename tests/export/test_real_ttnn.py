@@ -1,4 +1,4 @@
-"""`make test-ttnn`: the scripts' configs and tensor specs build in the real ttnn, and their calls are ones that it has."""
+"""`make test-ttnn`: the real ttnn builds the scripts' configs and tensor specs, and has their calls."""
 
 import os
 import subprocess

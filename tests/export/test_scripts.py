@@ -2,6 +2,7 @@
 
 import ast
 import re
+from itertools import pairwise
 
 import numpy as np
 import onnx
@@ -208,9 +209,7 @@ def test_users_names_stay_text(tmp_path):
         "7",
     ]
     lines = [f"input `{names[0]}`: bf16[4, 32]", "param w: bf16[32] from \"'); marker(); ('{x}\""]
-    lines += [
-        f'`{new}` = `{old}` * w # """\x0c marker() \u2028 marker()' for old, new in zip(names, names[1:], strict=False)
-    ]
+    lines += [f'`{new}` = `{old}` * w # """\x0c marker() \u2028 marker()' for old, new in pairwise(names)]
     model = tmp_path / 'a"""\nmarker()\n# coding: utf-7 \\N.tw'
     model.write_text("\n".join([*lines, "output " + ", ".join(f"`{name}`" for name in names[5:])]), encoding="utf-8")
     text = exported(graph := tw.load(model), {"fusion": "off"})

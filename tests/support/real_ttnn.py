@@ -40,19 +40,20 @@ def split(text, separator):
 
 
 def signatures(function):
-    """Those of a compiled function are text, with the types as annotations."""
+    """Those of a compiled function are text, with the types as annotations. Some leave defaults to the manual."""
     function = getattr(function, "function", function)
     function = function.__init__ if inspect.isclass(function) else function
     if inspect.isfunction(function):
         yield inspect.signature(function)
         return
-    for text, *_ in getattr(function, "__nb_signature__", None) or type(function).__call__.__nb_signature__:
+    for text, manual, *_ in getattr(function, "__nb_signature__", None) or type(function).__call__.__nb_signature__:
         parameters, kind = [], inspect.Parameter.POSITIONAL_OR_KEYWORD
         for part in split(text[text.index("(") + 1 : text.rindex(")")], ","):
             if part in ("*", "\\*"):
                 kind = inspect.Parameter.KEYWORD_ONLY
             elif part not in ("self", "/"):
                 name, types, default = re.fullmatch(r"(\w+): (.*?)( = .*)?", part).groups()
+                default = default or re.search(rf"{name} \([\w.]+, optional\)", manual or "")
                 parameters.append((name, kind, None if default else inspect.Parameter.empty, types))
         listed = [
             inspect.Parameter(name, kind, default=default, annotation=own) for name, kind, default, own in parameters

@@ -111,6 +111,8 @@ def _own_kernel(program: Program, chain: Sequence[Node], is_custom: bool) -> int
         choose_memory(
             program.site, program.machine, program.chooser, node.result, only and "ttnn's caches are interleaved"
         )
+    if node.family in ("reduction", "rowwise") and not is_custom and program.is_loaded(node.operands[0]):
+        program.load(node.operands[0])  # if that is in shards, they are ttnn's
     program.launch(node.op, [node])
     taken = finish_chain(program, STRATEGIES[node.family].start(program, node), chain, STRATEGIES, refusals)
     for value in (value for each in chain[:taken] for value in each.results):

@@ -55,6 +55,9 @@ def update(program: Program, node: Node) -> None:
             pace=Pace(times=2 * ceil_div(block.rows, positions) * ceil_div(block.columns, PAGE) / as_cut)
         )
 
+    for start in node.operands[2:]:
+        if program.is_loaded(start) and not (program.site.is_immediate(node, start) or program.site[start].passes):
+            program.load(start)  # if that is in shards, they are ttnn's
     program.launch("update", [node], paced)
     STRATEGIES["update"].start(program, node)
     program.describe_op([node], whole, ((),))

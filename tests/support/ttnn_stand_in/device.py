@@ -43,7 +43,7 @@ CARDS = {
 
 
 class bench:
-    """The `card` that is plugged in, the `device` that was opened last, and the source of each call, if `calls` is set."""
+    """The `card` that is plugged in, the `device` that was opened last, and any set of logged `calls`."""
 
     card, device, calls = CARDS["wormhole"], None, None
 

@@ -16,7 +16,7 @@ def _first_cores(count, width):
 
 
 def _require_shards(memory, kind, shape, cores, orientation=ROW_MAJOR):
-    """The result's shards follow from the config. ttnn would ignore others, and the next op would find the wrong ones."""
+    """The result's shards follow from the config. ttnn would ignore any others."""
     spec = memory.shard_spec
     require(memory.memory_layout == kind, "the result has the config's kind of shards")
     own = list(spec.shape), sorted(spec.grid.cores()), spec.orientation

@@ -1,6 +1,7 @@
 """Elementwise programs: a chain of functions of one tensor, or one op on several with such chains around it."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from tilewright.frontend.graph.ir import Node, Value
 from tilewright.mid.emit.followers import seen_from
@@ -16,8 +17,7 @@ from tilewright.mid.runtimes.ttnn.rules.tensors import DRAM, FLOATS, Spec, store
 _NAMES = {"sub": "subtract", "mul": "multiply", "div": "divide", "mod": "remainder", "floordiv": "floor_div"}
 _NAMES |= {"and": "logical_and", "or": "logical_or", "not": "logical_not", "clip": "clamp"}
 _TAKE_NUMBERS_FIRST = ("add", "sub", "mul", "div")
-_ON_INTEGERS = ("add", "sub", "mul", "mod", "maximum", "minimum", "lt", "le", "gt", "ge", "eq", "ne", "where", "clip")
-_ON_INTEGERS += ("neg", "abs", "relu")
+_ON_INTEGERS = {*JOINS, "where", "clip", "neg", "abs", "relu"} - {"div", "pow"}
 _GELUS = {"none": "Accurate", "table": "FastLut", "tanh": "Tanh"}
 
 
@@ -93,7 +93,7 @@ def _join(tensors: Tensors, op: Op, stages: Sequence[Stage], at: int, name: str,
             )
     if not is_join:
         return calls.call(name, spec._replace(dtype=kind), function, *operands, planned=True)
-    before = {
+    before: dict[str, Any] = {
         f"input_tensor_{side}_activations": _functions(stages[:at]) if each is None else None
         for side, each in zip("ab", own, strict=True)
     }

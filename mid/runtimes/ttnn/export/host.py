@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
 from tilewright.base.arrays import Shape
 from tilewright.base.errors import Error
-from tilewright.frontend.graph.ir import Node, Value, walk
+from tilewright.frontend.graph.ir import Body, Node, Value, walk
 from tilewright.mid.ir.steps import Plan
 from tilewright.mid.runtimes.ttnn.export.text import INDENT, Code, Identifiers, spell
 from tilewright.mid.runtimes.ttnn.export.views import shortened
@@ -18,8 +18,22 @@ _OPERATORS |= {"lt": "<", "le": "<=", "gt": ">", "ge": ">=", "eq": "==", "ne": "
 _NUMPY = {name: name for name in ("abs", "maximum", "minimum", "floor", "where", "exp", "log", "sin", "cos", "tanh")}
 _NUMPY |= {"sqrt": "sqrt", "neg": "negative", "not": "logical_not", "floordiv": "floor_divide", "mod": "mod"}
 # The script defines these itself, and they take the op's attributes.
-_HELPERS = ("relu", "erf", "rsqrt", "sigmoid", "softplus", "silu", "gelu", "clip", "softmax", "layernorm", "rmsnorm")
-_HELPERS += ("rotary", "attention", "update")
+_HELPERS = (
+    "relu",
+    "erf",
+    "rsqrt",
+    "sigmoid",
+    "softplus",
+    "silu",
+    "gelu",
+    "clip",
+    "softmax",
+    "layernorm",
+    "rmsnorm",
+    "rotary",
+    "attention",
+    "update",
+)
 
 
 def refusal(node: Node) -> Error:
@@ -99,14 +113,18 @@ class Host:
             elif not node.body and any(self.needs(each) and not self._is_inline(each) for each in node.results):
                 yield f"{INDENT * depth}{self.variable(node.result)} = {self._expression(node)}"
 
+    def loop_head(self, body: Body) -> str:
+        return f"for {self.variable(body.index)} in np.arange({body.count}, dtype=np.int32):"
+
     def _loop(self, node: Node, depth: int) -> Iterator[str]:
         def assigned(targets: Sequence[Value], sources: Sequence[Value], depth: int) -> Iterator[str]:
             if targets:
                 yield f"{INDENT * depth}{', '.join(map(self.variable, targets))} = {', '.join(map(self.code, sources))}"
 
-        assert (body := node.body)
+        body = node.body
+        assert body
         yield from assigned(body.carried, node.operands, depth)
-        yield f"{INDENT * depth}for {self.variable(body.index)} in np.arange({body.count}, dtype=np.int32):"
+        yield INDENT * depth + self.loop_head(body)
         yield from self.statements(body.nodes, depth + 1)
         yield from assigned(body.carried, body.yields, depth + 1)
         self._variables |= {after: self.variable(own) for after, own in zip(node.results, body.carried, strict=True)}

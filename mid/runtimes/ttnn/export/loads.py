@@ -72,8 +72,8 @@ class Loads:
             for node in nodes:
                 varying.update(node.results if varying.intersection(node.operands) else ())
             yield from host.statements((node for node in nodes if varying.isdisjoint(node.results)), 1)
-            for depth, (loop, index) in enumerate(zip(loops, indices, strict=True), start=1):
-                yield f"{INDENT * depth}for {host.variable(index)} in np.arange({self.bodies[loop].count}, dtype=np.int32):"
+            for depth, loop in enumerate(loops, start=1):
+                yield INDENT * depth + host.loop_head(self.bodies[loop])
             yield from host.statements((node for node in nodes if varying.intersection(node.results)), len(loops) + 1)
             for form in own:
                 yield from self._yielded(form, host, [Code(host.variable(index)) for index in indices])

@@ -40,8 +40,7 @@ Its calls were checked against rules that were read from ttnn's source.
 Without --data, all values are random. As a module, it has `Model(device, Data(files)).run(inputs)`.
 """
 '''
-_IMPORTS = ("argparse", "base64", "collections", "functools", "importlib.metadata", "json", "math", "pathlib", "sys")
-_IMPORTS += ("time", "zlib")
+_IMPORTS = "argparse base64 collections functools importlib.metadata json math pathlib sys time zlib"
 
 
 @cache
@@ -92,7 +91,7 @@ def _notices(graph: Graph, unplanned: int, total: int) -> Iterator[str]:
     if any(value.dtype.kind == "f16" for node in walk(graph.nodes) for value in node.results):
         yield "ttnn has no f16, so the script stores that as bf16, which has the same size and three bits less"
     if unplanned:
-        yield f"{unplanned:,} of the {total:,} calls in a run are marked `not in the plan`: the simulated time lacks them"
+        yield f"{unplanned:,} of the {total:,} calls of a run are `not in the plan`, nor in its simulated time"
 
 
 def _notes(plan: Plan, simulated: Sequence[Simulated], notices: Sequence[str]) -> Iterator[str]:
@@ -110,7 +109,7 @@ def _notes(plan: Plan, simulated: Sequence[Simulated], notices: Sequence[str]) -
 
 def _settings(plan: Plan, calls: int) -> Iterator[str]:
     machine = plan.machine
-    yield from (f"import {name}" for name in _IMPORTS)
+    yield from (f"import {name}" for name in _IMPORTS.split())
     yield "\nimport numpy as np\nimport ttnn\n"
     yield f"TTNN_VERSION = {spell(VERSION)}"
     yield f"CHIP = {spell(machine.name)}"

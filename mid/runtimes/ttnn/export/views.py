@@ -55,9 +55,8 @@ def walk_of(shape: Shape, ops: ShapeOps) -> Walk | None:
                 return None
             if isinstance(op, Transpose):
                 axes = [axes[axis] for axis in op.axes]
-            for axis, (old, new) in enumerate(
-                zip(shape, op.shape, strict=True) if not isinstance(op, Transpose) else ()
-            ):
+            lengths = () if isinstance(op, Transpose) else zip(shape, shape_after(shape, (op,)), strict=True)
+            for axis, (old, new) in enumerate(lengths):
                 if isinstance(op, Broadcast) and old != new:
                     axes[axis] = [Run(new, 0)]
                 elif isinstance(op, Slice) and old > 1 and (op.starts[axis], op.steps[axis], new) != (0, 1, old):

@@ -108,7 +108,7 @@ def block_fault(product: Product, method: str, block: Shape, shares: Shape, in_s
 def grid_fault(machine: Machine, method: str, grid: Shape) -> str | None:
     if method == ONE_D:
         return None if 1 in grid else "ttnn's 1D product runs on a line of tiles: 1xP shares A, and Px1 shares B"
-    fits = method != TWO_D or (max(grid) <= max(machine.grid) and tiles_of(machine, *grid) is not None)
+    fits = method != TWO_D or (max(grid) <= max(machine.grid) and tiles_of(machine, grid[0], grid[1]) is not None)
     return None if fits else f"the tiles are {machine.grid[1]} rows of {machine.grid[0]}"
 
 
