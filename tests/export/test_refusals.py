@@ -38,7 +38,7 @@ def test_another_op_is_refused_by_name_with_its_line(op, line):
         ("y = attention(x, x, x, causal=true, offset=at)", "an offset that varies only for a single query"),
         ("y = x[::-1] + w", "slices run forwards"),
         ("y = i // 3", "no `floordiv` of integers"),
-        ("y = sum(i)", "reduces only floats"),
+        ("y = sum(i)", "only for floats"),
         ("y = gather(i, i)", "a table of floats"),
         ("y = update(x * 2, w[:1], at=[at])", "in place only to a cache"),
         ("c = update(c, x, at=[at])\ny = x", "only from a start that is known"),

@@ -24,8 +24,8 @@ from tilewright.mid.ir.steps import Compute, Paging
 from tilewright.mid.runtimes.ttnn.fusion import Fusion, choose_fusion
 from tilewright.mid.runtimes.ttnn.pages import PAGE, spread
 from tilewright.mid.runtimes.ttnn.program import Program
-from tilewright.mid.runtimes.ttnn.rules import OWN_KERNEL
 from tilewright.mid.runtimes.ttnn.rules import attention as rules
+from tilewright.mid.runtimes.ttnn.rules.ops import sharding_fault
 from tilewright.mid.runtimes.ttnn.rules.tensors import DRAM, SRAM, Memory, shards_in, sram_fault, stored_as
 from tilewright.mid.strategies.attending import KEY_AXES, Attending, Chunks, Heads, KeyStore, Progress
 from tilewright.mid.strategies.attention import attend, describe, in_blocks
@@ -54,11 +54,10 @@ def run(program: Program, chain: Sequence[Node]) -> Fusion:
     node, name = chain[0], chain[0].result.name
     whole = describe(node)
     if node not in program.site.idioms:
-        plain = {"plain": f"ttnn's attention never stores its scores; spell it out, or {OWN_KERNEL}"}
-        program.chooser.decide(f"{name}.method", ["flash"], rejected=plain, rounding=True)
+        program.chooser.decide(f"{name}.method", ["flash"], rejected=rules.OTHER_METHODS, rounding=True)
     frame = (*whole[:3], 1, whole.queries, whole.features[1])
     fusion = choose_fusion(program, chain, frame, (Reshape(node.result.shape),))
-    fusion.is_sharded(program, "ttnn's attention writes an interleaved result")
+    fusion.is_sharded(program, sharding_fault(node))
     config = _choose_config(program, node, whole)
     chunks = Chunks(config.queries, config.keys, config.phases)
     for position, value in enumerate(node.operands):
@@ -114,7 +113,7 @@ def _dram_only(program: Program, node: Node, config: rules.Config, position: int
     elif (placed := program.lying(value)) and placed.tensor.sharding and position == 0:
         memory = Memory(True, shards_in(placed.tensor.layout))
     is_needed = program.chooser.kernels != "custom" and rules.needs_dram(config, position, memory, describe(node).batch)
-    return "ttnn's attention reads this operand from DRAM" * is_needed
+    return rules.FROM_DRAM * is_needed
 
 
 def _parts(tiles: int, node: Node, whole: Heads, chunk: int) -> Shape:

@@ -12,8 +12,7 @@ from tilewright.mid.emit.tiling.passes import finish_chain, outline_of
 from tilewright.mid.ir.layout import Layout
 from tilewright.mid.runtimes.ttnn.program import Program
 from tilewright.mid.runtimes.ttnn.records import Config
-from tilewright.mid.runtimes.ttnn.rules import OWN_KERNEL
-from tilewright.mid.runtimes.ttnn.rules.fusions import fusion_fault
+from tilewright.mid.runtimes.ttnn.rules.fusions import family_fault, fusion_fault, second_result
 from tilewright.mid.sites.site import Site
 from tilewright.mid.strategies import STRATEGIES
 from tilewright.ops.views import ShapeOps
@@ -92,12 +91,10 @@ def _refusal(program: Program, before: Sequence[Node], node: Node) -> str | None
     site, head, last = program.site, before[0], before[-1]
     if only_unpacks(site, node):
         return f"whoever reads `{node.result.name}` unpacks it for nothing"
-    if node.family != "elementwise" or head.family == "rowwise":
-        return f"ttnn runs `{(head if head.family == 'rowwise' else node).op}` as a program by itself; {OWN_KERNEL}"
-    if program.chooser.kernels == "custom":
-        return None
+    if (fault := family_fault(head, node)) or program.chooser.kernels == "custom":
+        return fault
     if any(reader is not node for reader in site[last.result].readers):
-        return f"a program of ttnn has one result, and `{last.result.name}` is read elsewhere too; {OWN_KERNEL}"
+        return second_result(last)
     *stages, stage = program.stages((*before, node))
     placed = program.lying(head.operands[0]) if head.family == "attention" else None
     return fusion_fault(stages, stage, (placed.tensor if placed else head.operands[0]).dtype.kind)

@@ -17,7 +17,6 @@ from tilewright.mid.runtimes.ttnn.fusion import Fusion
 from tilewright.mid.runtimes.ttnn.pages import PAGE, in_blocks, shards, spread, tiles_of
 from tilewright.mid.runtimes.ttnn.product_configs import Configs, Memories
 from tilewright.mid.runtimes.ttnn.program import Program, shards_of
-from tilewright.mid.runtimes.ttnn.rules import OWN_KERNEL
 from tilewright.mid.runtimes.ttnn.rules import products as rules
 from tilewright.mid.runtimes.ttnn.rules.products import BATCHED, BY_BANKS, METHODS, ONE_D, TWO_D, Config, Product
 from tilewright.mid.runtimes.ttnn.rules.tensors import grid_fault, shards_in, sram_fault
@@ -32,7 +31,7 @@ class Choices:
         self._program, self._machine, self._shapes = program, program.machine, shapes
         self._node = node = fusion.nodes[0]
         self._name, (*batch, rows, columns), (left, right) = node.result.name, shapes[2], node.operands
-        only = "ttnn shards the result of one matrix, and this is a batch" if batch else ""
+        only = rules.SHARDED_BATCH if batch else ""
         self._stays = fusion.is_sharded(program, only)
         self._lying, self._is_loaded_in_shards = (
             shards_of(program.lying(left)),
@@ -72,8 +71,9 @@ class Choices:
     def choose(self) -> Config:
         program, product = self._program, self._product
         if (family := program.site.siblings.get(self._node)) and self._node is family.members[0]:
-            merged = {"merged": "ttnn merges no products; write one wider weight, and slice the result"}
-            program.chooser.decide(f"{self._name}.siblings", ["apart"], rejected=merged, rounding=True)
+            program.chooser.decide(
+                f"{self._name}.siblings", ["apart"], rejected={"merged": rules.MERGED}, rounding=True
+            )
         method = self._choose_method()
         if method == BATCHED:
             tiles, block = self._choose_batched()
@@ -129,11 +129,7 @@ class Choices:
 
     def _choose_method(self) -> str:
         product, program, right = self._product, self._program, self._node.operands[1]
-        rejected = dict.fromkeys(
-            ("cannon", "summa", "interleave", "matvec", "tied"), f"ttnn has no such config; {OWN_KERNEL}"
-        )
-        if len(self._node.index_map.extents) == 3:
-            rejected[BATCHED] = f"ttnn never splits K, and has this method only for two batches; {OWN_KERNEL}"
+        rejected = rules.other_methods(len(self._node.index_map.extents) > 3)
         is_stored = all(program.site[each].is_constant and self._is_in_dram(each) for each in self._weights)
         if fault := rules.by_banks_fault(product, is_stored):
             rejected[BY_BANKS] = fault
@@ -163,7 +159,7 @@ class Choices:
             rejected=rejected,
             modes=modes,
             rounding=True,
-            fault=lambda text: f"ttnn has no such config; {OWN_KERNEL}",
+            fault=lambda text: rules.NO_SUCH_CONFIG,
         )
 
     def _choose_grid(self, method: str) -> Shape:
@@ -223,10 +219,12 @@ class Choices:
         def fault(text: str) -> str | None:
             if grids.fault(text if "x" in text else f"1x1x{text}", (1 << 30,) * 3, (1, 1, 1), 1 << 90, ""):
                 return "a block is 3 positive numbers joined by x, rows x columns x K, or K alone"
-            if any(n % PAGE and n != whole for n, whole in zip(grids.read(text)[::-1], extents[::-1], strict=False)):
-                return f"ttnn's blocks are whole tiles of {PAGE} x {PAGE}"
             block = read(text)
-            return rules.block_fault(product, method, block, shares, self._stays) or self._overflow(block, table)
+            return (
+                rules.lengths_fault(grids.read(text), extents)
+                or rules.block_fault(product, method, block, shares, self._stays)
+                or self._overflow(block, table)
+            )
 
         options = grids.Grids(table * PAGE)
         modes, axes = self._program.usual(grids.spell([n * PAGE for n in usual])), ("rows", "columns", "K")

@@ -25,6 +25,7 @@ from tilewright.mid.runtimes.ttnn import copies
 from tilewright.mid.runtimes.ttnn.pages import PAGE, as_matrix, pages, shard_grids, shards, squeezed
 from tilewright.mid.runtimes.ttnn.records import Config, Copies, Copy, Op
 from tilewright.mid.runtimes.ttnn.rules.fusions import Stage
+from tilewright.mid.runtimes.ttnn.rules.ops import SHARDED_SLICES
 from tilewright.mid.runtimes.ttnn.rules.tensors import grid_fault, shards_in
 from tilewright.ops.kernel import Kernel
 from tilewright.ops.views import Reshape, ShapeOps, shape_after
@@ -104,7 +105,7 @@ class Program(Draft):
         """Decides where a value lives, as `choose_memory` does. What is loaded in slices or turned has no shards."""
         role = self.site[value]
         if role.loops or role.blocked_axis != -1:
-            only = only or "ttnn shards one matrix, as it is stored"
+            only = only or SHARDED_SLICES
         return choose_memory(self.site, self.machine, self.chooser, value, only)
 
     def lying(self, value: Value) -> Placed | None:

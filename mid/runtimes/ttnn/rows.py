@@ -50,7 +50,7 @@ def run(program: Program, chain: Sequence[Node]) -> Fusion:
     node, shape = chain[0], chain[0].result.shape
     matrix, space, x = as_matrix(shape), (Reshape(shape),), chain[0].operands[0]
     fusion, table = choose_fusion(program, chain, matrix, space), _sharded_grids(program.machine, node, matrix)
-    only = "" if len(table) else f"ttnn's `{node.op}` of such rows is interleaved"
+    only = "" if len(table) else rules.interleaved_rows(node)
     if grid := _choose_grid(program, node, matrix, table, fusion.is_sharded(program, only)):
         layout = shards(program.machine, matrix, grid)
         program.bring(x, (Reshape(matrix),), node, 1, layout)
@@ -104,9 +104,9 @@ def _choose_grid(program: Program, node: Node, matrix: Shape, table: Ints, must_
 
     def split_fault(text: str) -> str | None:
         if text == STRIPS:
-            return "ttnn's norm on whole rows writes an interleaved result" if must_shard else None
+            return rules.STRIPS_IN_SHARDS if must_shard else None
         return grids.count_fault(text) or (
-            grid_fault(machine, matrix, f"1x{text}") if len(table) else f"ttnn's `{node.op}` takes whole rows"
+            grid_fault(machine, matrix, f"1x{text}") if len(table) else rules.whole_rows(node)
         )
 
     counts, asked = np.unique(table[:, 1]).tolist(), program.chooser.expected(f"{name}.owners") or ""

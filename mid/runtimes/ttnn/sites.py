@@ -14,6 +14,8 @@ from tilewright.mid.runtimes.ttnn.fusion import Fusion, only_unpacks
 from tilewright.mid.runtimes.ttnn.program import Program
 from tilewright.mid.runtimes.ttnn.rules import OWN_KERNEL
 from tilewright.mid.runtimes.ttnn.rules.attention import operands_fault
+from tilewright.mid.runtimes.ttnn.rules.fusions import lone_op
+from tilewright.mid.runtimes.ttnn.rules.ops import SHARDED_CACHE, unsharded
 from tilewright.mid.sites.regions import carried
 from tilewright.mid.strategies import STRATEGIES
 
@@ -104,13 +106,11 @@ def _takes_own(program: Program, node: Node) -> bool:
 def _own_kernel(program: Program, chain: Sequence[Node], is_custom: bool) -> int:
     """Standing in for the library's, it fuses nothing, and its result is interleaved."""
     node = program.head = chain[0]
-    refusals = {} if is_custom else dict.fromkeys(chain[1:], f"ttnn fuses nothing into `{node.op}`; {OWN_KERNEL}")
+    refusals = {} if is_custom else dict.fromkeys(chain[1:], lone_op(node))
     program.followers = chain[1:] if is_custom else ()
-    only = "" if is_custom else f"ttnn's `{node.op}` writes an interleaved result"
+    only = "" if is_custom else unsharded(node)
     if node.family == "state":
-        choose_memory(
-            program.site, program.machine, program.chooser, node.result, only and "ttnn's caches are interleaved"
-        )
+        choose_memory(program.site, program.machine, program.chooser, node.result, only and SHARDED_CACHE)
     if node.family in ("reduction", "rowwise") and not is_custom and program.is_loaded(node.operands[0]):
         program.load(node.operands[0])  # if that is in shards, they are ttnn's
     program.launch(node.op, [node])

@@ -15,6 +15,7 @@ from tilewright.mid.runtimes.ttnn import copies
 from tilewright.mid.runtimes.ttnn.pages import PAGE, as_matrix, pages, shard_grids, shards
 from tilewright.mid.runtimes.ttnn.program import INTERLEAVED, Program, shards_of
 from tilewright.mid.runtimes.ttnn.records import Copies, Copy
+from tilewright.mid.runtimes.ttnn.rules.ops import SHARDED_CACHE, sharding_fault
 from tilewright.mid.runtimes.ttnn.rules.tensors import grid_fault
 from tilewright.mid.sites.regions import carried
 from tilewright.mid.strategies import STRATEGIES, structure
@@ -25,7 +26,7 @@ LISTED_GRIDS = 3
 
 def concat(program: Program, node: Node) -> None:
     result, axis, origin = node.result, node.attrs["axis"], [0] * len(node.result.shape)
-    banking = choose_memory(program.site, program.machine, program.chooser, result, "ttnn joins interleaved tensors")
+    banking = choose_memory(program.site, program.machine, program.chooser, result, sharding_fault(node))
     parts = [(value, program.load(value)) for value in node.operands if value.shape[axis]]
     dtype, block = result.dtype, result.dtype.format.block
     stays_packed = block and all(
@@ -76,7 +77,7 @@ def enter_loop(program: Program, node: Node) -> list[Value]:
 
 def _home(program: Program, value: Value) -> Tensor:
     machine, matrix = program.machine, as_matrix(value.shape)
-    only = "ttnn's caches are interleaved" if program.site[value].is_updated else ""
+    only = SHARDED_CACHE if program.site[value].is_updated else ""
     if banking := choose_memory(program.site, machine, program.chooser, value, only):
         return program.array(value.name, value.dtype, value.shape, None, banking)
     table = shard_grids(machine, matrix)

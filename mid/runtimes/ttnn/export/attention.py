@@ -20,6 +20,7 @@ def write(tensors: Tensors, op: Op) -> None:
     calls, config, node = tensors.calls, op.config, op.stages[0].node
     assert isinstance(config, rules.Config)
     calls.require(rules.operands_fault(node), "use bf16 and such heads, or spell the attention out")
+    calls.require(rules.offset_fault(config, _offset(op)), "make the offset a number, as in a prefill from position 0")
     whole, placed = describe(node), op.operands[0]
     heads, features = whole.heads * whole.group, whole.features[0]
     shape = (1, whole.batch, heads, features) if config.decodes else (whole.batch, heads, whole.queries, features)
@@ -51,23 +52,25 @@ def write(tensors: Tensors, op: Op) -> None:
     tensors.define_result(op, result)
 
 
+def _offset(op: Op) -> float | None:
+    """The last key that the first query sees, if that is a number."""
+    stage = op.stages[0]
+    return stage.numbers[3] if stage.node.attrs["causal"] else stage.node.operands[1].shape[-2]
+
+
 def _decoding(tensors: Tensors, op: Op) -> dict[str, object]:
     """Its kernel hides the keys after a position, and so also those that only pad a page."""
-    (stage, *_), whole = op.stages, describe(op.stages[0].node)
-    offset = stage.numbers[3] if stage.node.attrs["causal"] else whole.keys
+    offset, whole = _offset(op), describe(op.stages[0].node)
     if offset is None:
         return {"is_causal": True, "cur_pos_tensor": positions(tensors, op.operands[0][3], whole.batch)}
-    tensors.calls.require("ttnn's decoding needs a key to see" * (offset < 0) or None)
     return {"is_causal": True, "cur_pos": [min(int(offset), whole.keys - 1)] * whole.batch}
 
 
 def _masking(tensors: Tensors, op: Op) -> dict[str, object]:
     """ttnn's own causal mask is for as many queries as keys. Any other is added to the scores, in full."""
     calls, (stage, *_), whole = tensors.calls, op.stages, describe(op.stages[0].node)
-    offset, at = stage.numbers[3] if stage.node.attrs["causal"] else whole.keys, rules.mask_of(stage.node)
-    if offset is None:
-        reason = "ttnn takes an offset that varies only for a single query with no mask"
-        raise calls.refuse(reason, "make the offset a number, as in a prefill from position 0")
+    offset, at = _offset(op), rules.mask_of(stage.node)
+    assert offset is not None
     sees_all = offset >= whole.keys - 1
     if at is None and (sees_all or (offset == 0 and whole.queries == whole.keys)):
         return {"is_causal": not sees_all}

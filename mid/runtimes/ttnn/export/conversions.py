@@ -6,6 +6,7 @@ from tilewright.mid.runtimes.ttnn.export.calls import Calls, Held
 from tilewright.mid.runtimes.ttnn.export.text import Apply
 from tilewright.mid.runtimes.ttnn.export.views import shortened
 from tilewright.mid.runtimes.ttnn.pages import PAGE
+from tilewright.mid.runtimes.ttnn.rules.ops import slice_fault
 from tilewright.mid.runtimes.ttnn.rules.tensors import BLOCK_FLOATS, DRAM, Memory
 from tilewright.ops.views import Broadcast, Reshape, ShapeOp, ShapeOps, Slice, Transpose, shape_after
 
@@ -84,7 +85,7 @@ def _applied(calls: Calls, held: Held, op: ShapeOp, memory: Memory) -> Held:
         case Slice():
             starts, steps = (0,) * added + op.starts, (1,) * added + op.steps
             steps = tuple(step if n > 1 else 1 for step, n in zip(steps, shape, strict=True))
-            calls.require("ttnn's slices run forwards" * (min(steps) < 0) or None, "reverse the weights instead")
+            calls.require(slice_fault(steps), "reverse the weights instead")
             ends = tuple(start + step * (n - 1) + 1 for start, step, n in zip(starts, steps, shape, strict=True))
             return calls.call(f"{held.name} part", spec, "slice", held, starts, ends, steps)
     return calls.call(f"{held.name} reshaped", spec, "reshape", held, shape)

@@ -17,7 +17,6 @@ from tilewright.mid.runtimes.ttnn.rules.tensors import DRAM, FLOATS, Spec, store
 _NAMES = {"sub": "subtract", "mul": "multiply", "div": "divide", "mod": "remainder", "floordiv": "floor_div"}
 _NAMES |= {"and": "logical_and", "or": "logical_or", "not": "logical_not", "clip": "clamp"}
 _TAKE_NUMBERS_FIRST = ("add", "sub", "mul", "div")
-_ON_INTEGERS = {*JOINS, "where", "clip", "neg", "abs", "relu"} - {"div", "pow"}
 _GELUS = {"none": "Accurate", "table": "FastLut", "tanh": "Tanh"}
 
 
@@ -81,7 +80,6 @@ def _chain(tensors: Tensors, op: Op, stages: Sequence[Stage], name: str, spec: S
 def _join(tensors: Tensors, op: Op, stages: Sequence[Stage], at: int, name: str, spec: Spec) -> Held:
     calls, node = tensors.calls, stages[at].node
     kind = stored_as(node.operands[-1].dtype)
-    calls.require(f"ttnn has no `{node.op}` of integers" * (kind == "i32" and node.op not in _ON_INTEGERS) or None)
     function, is_join = _NAMES.get(node.op, node.op), node.op in JOINS and kind in FLOATS
     own = operands_of(tensors, op, at, "" if is_join else kind)
     first = _only_tensor(operands_of(tensors, op, 0)) if at else None

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 
+from tilewright.base.arrays import ceil_div
 from tilewright.frontend.graph.ir import Node
 from tilewright.machine.paging import HANDED_ON
 from tilewright.mid.emit.draft import Placed
@@ -13,7 +14,10 @@ from tilewright.mid.runtimes.ttnn.export.host import refusal
 from tilewright.mid.runtimes.ttnn.export.tensors import Source, Tensors
 from tilewright.mid.runtimes.ttnn.records import Copies, Op
 from tilewright.mid.runtimes.ttnn.rules.fusions import fusion_fault
+from tilewright.mid.runtimes.ttnn.rules.ops import sharding_fault, type_fault
 from tilewright.ops.views import Reshape
+
+MOST_NAMED = 3  # of the nodes of an imported model that one program works for
 
 
 def _write_index(tensors: Tensors, op: Op) -> None:
@@ -97,16 +101,29 @@ class Forward:
             first = record.operands[0][0]
             for at, stage in enumerate(record.stages[1:], start=1):
                 self._calls.require(fusion_fault(record.stages[:at], stage, first.tensor.dtype.kind if first else ""))
+            if node.family not in ("irregular", "index"):  # these may need no call
+                self._calls.require(type_fault(node), "cast its operands to a float")
+                self._calls.require(
+                    sharding_fault(node) if record.result and not record.result.tensor.banking else None
+                )
             _writer_of(node)(self._tensors, record)
 
     def _heading(self, step: Launch) -> list[str]:
         simulated, machine = next(self._simulated), self._plan.machine
         spans = {node.span.model_line: node.span.caller or node.span for node in step.nodes if node.span}
-        lines = [
-            f"Line {line}: {span.source.text.split(chr(10))[line - 1].strip()}" for line, span in sorted(spans.items())
-        ]
+        nodes = [f"Node {node.result.name}" for node in step.nodes[:MOST_NAMED]]
+        lines = (
+            nodes
+            if self._plan.graph.original
+            else [
+                f"Line {line}: {span.source.text.split(chr(10))[line - 1].strip()}"
+                for line, span in sorted(spans.items())
+            ]
+        )
         time, name = simulated.cycles / machine.clock_hz * 1e6, step.name.partition(" ")[0]
-        figures = f"{time:,.1f} us on {len(step.tiles)} tiles, with {simulated.sram_bytes / 1024:,.0f} KiB of SRAM"
+        figures = (
+            f"{time:,.1f} us on {len(step.tiles)} tiles, with {ceil_div(simulated.sram_bytes, 1024):,} KiB of SRAM"
+        )
         return [*lines, f"Simulated {name}: {figures} in use."]
 
     def _loop(self, loop: Repeat) -> None:

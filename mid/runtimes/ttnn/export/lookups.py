@@ -8,6 +8,7 @@ from tilewright.mid.runtimes.ttnn.export import conversions, literals, views
 from tilewright.mid.runtimes.ttnn.export.calls import Held
 from tilewright.mid.runtimes.ttnn.export.tensors import Tensors
 from tilewright.mid.runtimes.ttnn.records import Op
+from tilewright.mid.runtimes.ttnn.rules.ops import PICKED_MATRICES, type_fault
 from tilewright.mid.runtimes.ttnn.rules.tensors import DRAM
 from tilewright.ops.views import Broadcast, Reshape
 
@@ -23,15 +24,12 @@ def write(tensors: Tensors, op: Op) -> None:
     calls, node, (table, indices) = tensors.calls, op.stages[0].node, op.operands[0]
     (rows, *rest), count = node.operands[0].shape, node.operands[1].type.elements
     if not op.result:
-        raise calls.refuse(
-            "ttnn's product takes no matrices that an index picks", f"pin `{node.result.name}.method=copy`"
-        )
+        raise calls.refuse(PICKED_MATRICES, f"pin `{node.result.name}.method=copy`")
     wraps = node.attrs.get("wrap", True)
     if _counts_up(tensors, table) and not wraps:  # as a moving slice has, only to check its start
         tensors.define_result(op, tensors.read(indices))
         return
-    if not node.result.dtype.is_float:
-        raise calls.refuse("ttnn's embedding takes a table of floats")
+    calls.require(type_fault(node))
     if node.result.dtype.kind == "f32":
         calls.notices[f"ttnn's embeddings are bf16, so the f32 table of `{node.result.name}` is rounded to that"] = None
     weight = tensors.read(table, (Reshape((rows, math.prod(rest))),), "bf16", DRAM, False)

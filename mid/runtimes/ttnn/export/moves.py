@@ -10,13 +10,12 @@ from tilewright.mid.runtimes.ttnn.export.calls import Held
 from tilewright.mid.runtimes.ttnn.export.conversions import at_least_matrix
 from tilewright.mid.runtimes.ttnn.export.tensors import Stored, Tensors
 from tilewright.mid.runtimes.ttnn.export.text import Code
-from tilewright.mid.runtimes.ttnn.pages import PAGE
 from tilewright.mid.runtimes.ttnn.records import Copies, Copy
+from tilewright.mid.runtimes.ttnn.rules.ops import has_ops_for_heads
 from tilewright.mid.runtimes.ttnn.rules.tensors import Spec
 from tilewright.ops.views import Reshape, ShapeOps, Slice, Transpose
 
 _HEADS_FIRST = Transpose((0, 2, 1, 3))
-_HEAD_TYPES = ("f32", "bf16", "bfp8")
 
 
 def write(tensors: Tensors, record: Copies) -> None:
@@ -52,9 +51,9 @@ def _whole(tensors: Tensors, source: Placed, shape: Shape) -> Held:
     return conversions.interleaved(tensors.calls, tensors.read(Placed(source.tensor), (Reshape(shape),)))
 
 
-def _suits_heads(tensors: Tensors, part: Copy) -> bool:
+def _suits_heads(tensors: Tensors, part: Copy, features: int) -> bool:
     spec, source = tensors.spec_of(part.target), part.source
-    is_kept = spec.dtype in _HEAD_TYPES and source.tensor.dtype == part.target.dtype
+    is_kept = has_ops_for_heads(spec.dtype, features) and source.tensor.dtype == part.target.dtype
     is_laid_out = tensors.can_lay_out(source) or isinstance(tensors.sources[source.tensor.name].origin, Stored)
     return is_kept and not (spec.memory.shards or source.cast or is_laid_out)
 
@@ -76,11 +75,11 @@ def _split_heads(tensors: Tensors, parts: Sequence[Copy]) -> list[Held] | None:
     order = sorted(range(len(parts)), key=lambda at: (walks[at] or (0,))[0])
     (batch, heads, rows, features), shared = shapes[order[0]], shapes[order[-1]][1] * (len(parts) > 1)
     width = (heads + 2 * shared) * features
-    if features % PAGE or batch * rows * width != math.prod(whole) or 1 in (rows, width // features):
+    if batch * rows * width != math.prod(whole) or 1 in (rows, width // features):
         return None
     for at, first, count in zip(order, (0, heads, heads + shared), (heads, shared, shared), strict=False):
         expected = views.walk_of(whole, _heads(width, first * features, (batch, count, rows, features)))
-        if walks[at] != expected or not _suits_heads(tensors, parts[at]):
+        if walks[at] != expected or not _suits_heads(tensors, parts[at], features):
             return None
     calls, memory = tensors.calls, tensors.memory_of(parts[0].target)
     held = _whole(tensors, source, (batch, 1, rows, width))
@@ -102,11 +101,11 @@ def _as_heads(part: Copy) -> Shape:
 def _joined_heads(tensors: Tensors, part: Copy) -> list[Held] | None:
     whole = part.source.tensor.partition.shape
     walk, width = views.walk_of(whole, part.source.ops), at_least_matrix(part.target.partition.shape)[-1]
-    if not walk or len(walk.runs) not in (3, 4) or not _suits_heads(tensors, part):
+    if not walk or len(walk.runs) not in (3, 4):
         return None
     batch, rows, heads, features = (1, *(run.length for run in walk.runs))[-4:]
     shape = (batch, heads, rows, features)
-    if features % PAGE or heads * features != width or math.prod(shape) != math.prod(whole):
+    if not _suits_heads(tensors, part, features) or heads * features != width or math.prod(shape) != math.prod(whole):
         return None
     if walk != views.walk_of(whole, (Reshape(shape), _HEADS_FIRST)):
         return None

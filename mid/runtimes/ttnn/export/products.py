@@ -11,15 +11,18 @@ from tilewright.mid.runtimes.ttnn.pages import PAGE
 from tilewright.mid.runtimes.ttnn.records import Op
 from tilewright.mid.runtimes.ttnn.rules import products as rules
 from tilewright.mid.runtimes.ttnn.rules.fusions import adds_bias
+from tilewright.mid.runtimes.ttnn.rules.ops import PICKED_MATRICES
 from tilewright.mid.runtimes.ttnn.rules.products import BATCHED, BY_BANKS, TWO_D, Config
 from tilewright.mid.runtimes.ttnn.rules.tensors import BLOCK_FLOATS, Memory, Shards, Spec, extent_of
 from tilewright.ops.views import Broadcast, Reshape, swapped
+
+WRONG_SUMS = "ttnn warns that Wormhole now and then errs with f32 sums at 4 phases; the pin `phases=3` is safer"
 
 
 def write(tensors: Tensors, op: Op) -> None:
     calls, config, head = tensors.calls, op.config, op.stages[0].node
     if not isinstance(config, Config):
-        raise calls.refuse("ttnn multiplies floats, and no matrices that an index picks")
+        raise calls.refuse(PICKED_MATRICES, "pin the `method` of that `gather` to `copy`")
     machine, product, (own, other, whole) = calls.machine, config.product, config.shapes
     by_banks = config.method == BY_BANKS
     is_batched = config.method == BATCHED or max(other[:-2], default=1) > 1
@@ -43,9 +46,7 @@ def write(tensors: Tensors, op: Op) -> None:
         del buffers[rules.RESULT_BLOCK]  # that is the shard
     phases, in_f32 = product.phases.count if product.phases else 4, product.partials.size > 2
     if phases == 4 and in_f32 and machine.name.startswith("wormhole"):
-        calls.notices["ttnn warns that Wormhole now and then errs with f32 sums at 4 phases; `phases=3` is safer"] = (
-            None
-        )
+        calls.notices[WRONG_SUMS] = None
     result = calls.call(
         op.stages[-1].node.result.name,
         spec,

@@ -55,7 +55,6 @@ def write_softmax(tensors: Tensors, op: Op) -> None:
 def write_reduction(tensors: Tensors, op: Op) -> None:
     calls, node = tensors.calls, op.stages[0].node
     shape, axes = node.operands[0].shape, node.attrs["axes"]
-    calls.require(None if node.result.dtype.is_float else "the export reduces only floats", "cast it to f32")
     result = x = tensors.read(op.operands[0][0], dtype=stored_as(node.result.dtype))
     if dims := [axis - len(shape) for axis in axes if shape[axis] > 1]:
         spec = tensors.result_spec(op, tuple(1 if axis in axes else n for axis, n in enumerate(shape)))

@@ -6,10 +6,14 @@ from tilewright.base.arrays import ceil_div
 from tilewright.base.dtypes import DType
 from tilewright.frontend.graph.ir import Node
 from tilewright.mid.runtimes.ttnn.pages import PAGE
-from tilewright.mid.runtimes.ttnn.rules.tensors import DRAM, PAGE_BYTES, Memory, Spec, stored_as
+from tilewright.mid.runtimes.ttnn.rules import OWN_KERNEL
+from tilewright.mid.runtimes.ttnn.rules.ops import SHARDED_CACHE
+from tilewright.mid.runtimes.ttnn.rules.tensors import DRAM, FLOATS, PAGE_BYTES, Memory, Spec, stored_as
 from tilewright.ops.phases import Phases
 
 MOST_TILES_PER_HEAD = 16
+OTHER_METHODS = {"plain": f"ttnn's attention never stores its scores; spell it out, or {OWN_KERNEL}"}
+FROM_DRAM = "ttnn's attention reads a mask from DRAM, and in decoding all its operands"
 
 
 class Config(NamedTuple):
@@ -40,6 +44,13 @@ def operands_fault(node: Node) -> str | None:
         sizes = " and ".join(map(str, dict.fromkeys((q.shape[-1], v.shape[-1]))))
         return f"ttnn's attention needs heads of one size, a multiple of {PAGE}, and these have {sizes}"
     return None
+
+
+def offset_fault(config: Config, offset: float | None) -> str | None:
+    """Of a causal mask. None stands for an offset that is known only in a run."""
+    if config.decodes:
+        return "ttnn's decoding needs a key to see" if offset is not None and offset < 0 else None
+    return "ttnn takes an offset that varies only for a single query with no mask" if offset is None else None
 
 
 def chunk_fault(length: int, decoded_keys: int = 0) -> str | None:
@@ -75,7 +86,7 @@ def attention_fault(config: Config, operands: tuple[Spec, ...]) -> str | None:
     """Of a whole call, on the queries, the keys, the values and any mask."""
     users, _, keys, _ = operands[1].shape
     if any(needs_dram(config, at, each.memory, users) for at, each in enumerate(operands)):
-        return "ttnn's attention reads a mask from DRAM, and in decoding all its operands"
+        return FROM_DRAM
     if any(each.memory.shards for each in operands[config.decodes :]):
         return "ttnn's attention reads interleaved operands"
     return chunk_fault(config.queries) or chunk_fault(config.keys, keys * config.decodes)
@@ -84,8 +95,10 @@ def attention_fault(config: Config, operands: tuple[Spec, ...]) -> str | None:
 def cache_fault(cache: Spec, positions: int, start: int | None, tiles: int) -> str | None:
     """Of a write of so many `positions` to `[users, heads, slots, features]`, at a `start` that may not be known."""
     users, _, slots, _ = cache.shape
-    if cache.memory.shards or cache.dtype in ("i32", "u32"):
-        return "ttnn's caches are interleaved floats"
+    if cache.memory.shards:
+        return SHARDED_CACHE
+    if cache.dtype not in FLOATS:
+        return "ttnn's caches hold floats"
     if positions == 1:
         return (
             f"ttnn writes each user's entry from a tile of its own, and {users} are too many" * (users > tiles) or None

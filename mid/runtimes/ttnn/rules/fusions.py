@@ -69,8 +69,25 @@ class Stage(NamedTuple):
         )
 
 
+def lone_op(node: Node) -> str:
+    return f"ttnn fuses nothing into `{node.op}`; {OWN_KERNEL}"
+
+
+def second_result(node: Node) -> str:
+    return f"a program of ttnn has one result, and `{node.result.name}` is read elsewhere too; {OWN_KERNEL}"
+
+
+def family_fault(head: Node, node: Node) -> str | None:
+    """Why the library's kernel for an op could not take another, even with an epilogue of your own."""
+    if node.family == "elementwise" and head.family != "rowwise":
+        return None
+    return f"ttnn runs `{(head if head.family == 'rowwise' else node).op}` as a program by itself; {OWN_KERNEL}"
+
+
 def fusion_fault(before: Sequence[Stage], stage: Stage, operand_type: str) -> str | None:
     """Why a stage cannot follow some others. `operand_type` is that in which the first one's first operand lies."""
+    if fault := family_fault(before[0].node, stage.node):
+        return fault
     reason = _reason_against(before, stage, operand_type)
     return reason and f"{reason}; {OWN_KERNEL}"
 

@@ -10,11 +10,15 @@ from tilewright.base.dtypes import DType
 from tilewright.machine.description import Machine
 from tilewright.mid.ir import grids
 from tilewright.mid.runtimes.ttnn.pages import PAGE, tiles_of
+from tilewright.mid.runtimes.ttnn.rules import OWN_KERNEL
 from tilewright.mid.runtimes.ttnn.rules.tensors import Shards, Spec
 from tilewright.ops.phases import Phases
 
 METHODS = TWO_D, ONE_D, BY_BANKS, BATCHED = ("multicast-2d", "multicast-1d", "dram-sharded", "blocked")
 REGISTER_BYTES = 16  # of one element in each page that half the registers hold: 8 pages of 16 bits, or 4 of 32
+NO_SUCH_CONFIG = f"ttnn has no such config; {OWN_KERNEL}"
+MERGED = "ttnn merges no products; write one wider weight, and slice the result"
+SHARDED_BATCH = "ttnn shards the result of one matrix, and this is a batch"
 RESULT_BLOCK = "the result's block"
 
 
@@ -64,6 +68,19 @@ class Config(NamedTuple):
         """Of the result, for one tile. A tile that makes several matrices takes one block at a time."""
         even = map(ceil_div, self.product[1:3], self.tiles.shape)
         return self.block[:2] if self.method == BATCHED else tuple(map(max, even, self.block))
+
+
+def other_methods(has_two_batches: bool) -> dict[str, str]:
+    """Those of our own kernels, with the reason against each."""
+    reasons = dict.fromkeys(("cannon", "summa", "interleave", "matvec", "tied"), NO_SUCH_CONFIG)
+    lone = f"ttnn never splits K, and has this method only for two batches; {OWN_KERNEL}"
+    return reasons if has_two_batches else reasons | {BATCHED: lone}
+
+
+def lengths_fault(lengths: Shape, extents: Shape) -> str | None:
+    """Of a block in elements, whose last lengths are along the last `extents`."""
+    is_ragged = any(n % PAGE and n != whole for n, whole in zip(lengths[::-1], extents[::-1], strict=False))
+    return f"ttnn's blocks are whole tiles of {PAGE} x {PAGE}" if is_ragged else None
 
 
 def subblocks(height: int, width: int, partials: DType, in_shards: bool) -> list[Shape]:
@@ -153,6 +170,8 @@ def product_fault(
             return fault
         if each.memory.shards and not by_banks:
             return "ttnn's product reads its right operand and its bias interleaved"
+    if made and product.batch > 1:
+        return SHARDED_BATCH
     if by_banks and not (left.memory.shards and made and made.kind == "width"):
         return "ttnn's DRAM-sharded product reads and writes shards by width"
     if made and not by_banks and (made[2:4] != config.shares or made.tiles != tuple(config.tiles.ravel().tolist())):

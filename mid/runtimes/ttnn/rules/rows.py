@@ -11,6 +11,7 @@ from tilewright.mid.runtimes.ttnn.rules.products import subblocks
 from tilewright.mid.runtimes.ttnn.rules.tensors import PAGE_BYTES, Shards, Spec
 
 TYPES = ("f32", "bf16", "bfp8")  # of the operand, and so of the result
+STRIPS_IN_SHARDS = "ttnn's norm on whole rows writes an interleaved result"
 
 
 class Config(NamedTuple):
@@ -29,6 +30,14 @@ def can_shard(node: Node, across: Any) -> Any:
     return (across > 1) & (node.op != "softmax")
 
 
+def whole_rows(node: Node) -> str:
+    return f"ttnn's `{node.op}` takes whole rows"
+
+
+def interleaved_rows(node: Node) -> str:
+    return f"ttnn's `{node.op}` of such rows is interleaved"
+
+
 def buffers(shards: Shards) -> dict[str, int]:
     return {
         "two shards of intermediate values": 2 * shards.height * shards.width * PAGE_BYTES["f32"],
@@ -41,9 +50,9 @@ def rows_fault(node: Node, x: Spec, result: Spec) -> str | None:
     if x.dtype not in TYPES or x.dtype != result.dtype:
         return f"ttnn's `{node.op}` keeps its operand's type, which is one of {', '.join(TYPES)}"
     if x.memory.shards != result.memory.shards:
-        return f"ttnn's `{node.op}` writes the shards that it reads, or else reads and writes interleaved tensors"
+        return f"ttnn's `{node.op}` writes the shards that it reads" if x.memory.shards else STRIPS_IN_SHARDS
     if x.memory.shards and not can_shard(node, x.memory.shards.across):
-        return f"ttnn's `{node.op}` takes no such shards"
+        return interleaved_rows(node)
     return None
 
 
