@@ -76,7 +76,7 @@ def in_memory(memory):
 
 # By the stand-in's own words for a rule: a case, and the changes to its script that break that rule.
 BREACHES = {
-    "a host array's type": (TWO_D, (r"np.float32\), order", "np.float64), order")),
+    "a host array's type": (TWO_D, (r"entry.dtype, np.float32\)", "entry.dtype, np.float64)")),
     "a tensor has an axis, and an element": added(f"ttnn.repeat(x, (0, 1), {D})"),
     "block floats are tiled": (TWO_D, ("ttnn.bfloat8_b, TILED", "ttnn.bfloat8_b, ROWS")),
     "a tiled tensor has two axes": added(f"ttnn.reshape(x, (2560,), {D})"),

@@ -1,4 +1,4 @@
-"""Runs exported scripts on the stand-in for ttnn."""
+"""Runs exported scripts on the stand-in for ttnn: `python tests/support/exported.py SCRIPT.py [ITS OPTIONS]`."""
 
 import sys
 from contextlib import contextmanager
@@ -76,3 +76,9 @@ MODELS = {
     "llama": lambda: example("llama", L=2, V=128, D=192, H=256, HEADS=3, KV_HEADS=1, S=64),
     "llama for 32 users": lambda: example("llama-serving", L=2, V=128, D=256, H=256, HEADS=4, KV_HEADS=2, S=64),
 }
+
+
+if __name__ == "__main__":
+    script = imported(Path(sys.argv[1]).read_text(encoding="utf-8"))
+    with plugged_in(script.CHIP, script.GRID):
+        sys.exit(script.main(sys.argv[2:]))
