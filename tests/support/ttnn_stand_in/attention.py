@@ -115,7 +115,10 @@ def paged_update_cache(cache, new, *, update_idxs=None, update_idxs_tensor=None)
 def fill_cache(cache, new, batch_idx, *, update_idx):
     tiled(cache, new), interleaved(cache, new)
     (_, heads, slots, features), count = cache.shape, new.shape[2]
-    require(new.shape == (1, heads, count, features) and new.dtype == cache.dtype, "a cache is filled with its like")
+    require(
+        new.shape == (1, heads, count, features) and new.dtype == cache.dtype != tt.bfloat4_b,
+        "a cache is filled with its like",
+    )
     require(update_idx % 32 == 0 and update_idx + count <= slots, "a cache is filled from the start of a tile")
 
     def compute(cache, new):

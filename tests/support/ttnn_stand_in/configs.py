@@ -47,6 +47,11 @@ def _config(by_keyword):
 
 
 @_config(False)
+class Shape:
+    lengths: list
+
+
+@_config(False)
 class CoreCoord:
     x: int
     y: int

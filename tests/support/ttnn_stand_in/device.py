@@ -99,6 +99,7 @@ class Tensor:
         require(shape and math.prod(shape), "a tensor has an axis, and an element")
         require(layout == tt.TILE_LAYOUT or dtype not in BLOCK_BITS, "block floats are tiled")
         require(layout != tt.TILE_LAYOUT or len(shape) > 1, "a tiled tensor has two axes")
+        self.seen = lambda array: array.reshape(shape)  # from its buffer's values to its own
         self.buffer = Buffer(device, self._l1_bytes() if device else 0)
         if device:
             device.require_room(0)
@@ -143,9 +144,10 @@ class Tensor:
     def in_dram(self):
         return self.memory == tt.DRAM_MEMORY_CONFIG
 
-    def viewed(self, shape):
+    def viewed(self, shape, drops_padding=False):
         view = Tensor.__new__(Tensor)
-        vars(view).update(vars(self), shape=tuple(shape))
+        seen, kept = self.seen, np.s_[..., : shape[-2], :] if drops_padding else ...
+        vars(view).update(vars(self), shape=tuple(shape), seen=lambda array: seen(array)[kept].reshape(shape))
         return view
 
     def to_numpy(self):
@@ -215,13 +217,13 @@ def on_device(operands):
 def launch_into(name, operands, compute, results, buffers=0):
     device = on_device(operands)
     device.require_room(buffers)
-    sources = [(each.buffer.cell, each.shape) for each in operands]
+    sources = [(each.buffer.cell, each.seen) for each in operands]
     targets = [(each.buffer.cell, each.shape, each.dtype) for each in results]
 
     def run(replay=None):
         device.programs.append((name, replay))
         with np.errstate(all="ignore"):
-            arrays = compute(*(cell[0].reshape(shape) for cell, shape in sources))
+            arrays = compute(*(seen(cell[0]) for cell, seen in sources))
             for (cell, shape, dtype), array in zip(targets, arrays, strict=True):
                 assert np.shape(array) == shape, (name, np.shape(array), shape)
                 cell[0] = stored(array, dtype)
@@ -276,7 +278,7 @@ def copy_host_to_device_tensor(host, target):
 def from_device(tensor):
     synchronize_device(tensor.device)
     result = Tensor.empty(None, tensor.shape, tensor.dtype, tensor.layout, None)
-    result.buffer.cell[0] = tensor.buffer.cell[0]
+    result.buffer.cell[0] = tensor.seen(tensor.buffer.cell[0])
     return result
 
 

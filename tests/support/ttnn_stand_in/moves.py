@@ -58,9 +58,11 @@ def copy(source, target):
 
 
 @api("reshape")
-def reshape(x, shape, *, memory_config=None):
+def reshape(x, shape, padded=None, *, memory_config=None):
     """One that leaves the pages as they are is a view of the same memory."""
-    require(math.prod(shape) == math.prod(x.shape), "a reshape keeps its elements")
+    require(math.prod(padded.lengths if padded else shape) == math.prod(x.shape), "a reshape keeps its elements")
+    if padded:
+        return x.viewed(shape.lengths, drops_padding=True)
     (rows, columns), (new_rows, new_columns) = ((1, *each)[-2:] for each in (x.shape, shape))
     keeps_rows = x.layout != tt.TILE_LAYOUT or rows == new_rows or rows % 32 == new_rows % 32 == 0
     if columns == new_columns and keeps_rows:

@@ -68,11 +68,15 @@ def rotary_embedding(x, cos, sin, token_index=None, *, compute_kernel_config, me
     picked = np.s_[:rows] if token_index is None else np.s_[token_index : token_index + 1]
     require(cos.shape[2] >= picked.stop and (token_index is None or first == 1), "the tables cover the rows")
 
+    padding = [(0, 0), (0, 0), (0, -rows % 32), (0, 0)]  # which its result counts as rows
+
     def compute(x, cos, sin):
         turned = np.roll(x, width // 2, -1) * np.where(np.arange(width) < width // 2, -1, 1)
-        return x * cos[0, 0, picked] + turned * sin[0, 0, picked]
+        return np.pad(x * cos[0, 0, picked] + turned * sin[0, 0, picked], padding, constant_values=np.nan)
 
-    return launch("RotaryEmbedding", [x, cos, sin], compute, x.shape, x.dtype, memory_config)
+    return launch(
+        "RotaryEmbedding", [x, cos, sin], compute, (*x.shape[:2], 32 * tiles(rows), width), x.dtype, memory_config
+    )
 
 
 def _reduction(name):

@@ -2,10 +2,12 @@
 
 import math
 
+from tilewright.base.arrays import ceil_div
 from tilewright.mid.runtimes.ttnn.export import conversions, elementwise, literals
 from tilewright.mid.runtimes.ttnn.export.calls import Calls, Held
 from tilewright.mid.runtimes.ttnn.export.tensors import Tensors
-from tilewright.mid.runtimes.ttnn.export.text import Apply
+from tilewright.mid.runtimes.ttnn.export.text import Apply, spell
+from tilewright.mid.runtimes.ttnn.pages import PAGE
 from tilewright.mid.runtimes.ttnn.records import Op
 from tilewright.mid.runtimes.ttnn.rules import rows as rules
 from tilewright.mid.runtimes.ttnn.rules.tensors import DRAM, Spec, extent_of, stored_as
@@ -91,6 +93,11 @@ def write_rotation(tensors: Tensors, op: Op) -> None:
         compute_kernel_config=calls.constants.kernel(),
         planned=True,
     )
+    if shape[2] % PAGE:  # its result counts the padding as rows
+        shapes = (
+            Apply("ttnn.Shape", ([*shape[:2], n, features],)) for n in (shape[2], ceil_div(shape[2], PAGE) * PAGE)
+        )
+        result = result._replace(code=spell(Apply("ttnn.reshape", (result.code, *shapes))))
     tensors.define_result(op, result)
 
 

@@ -103,6 +103,8 @@ def cache_fault(cache: Spec, positions: int, start: int | None, tiles: int) -> s
         return (
             f"ttnn writes each user's entry from a tile of its own, and {users} are too many" * (users > tiles) or None
         )
+    if cache.dtype == "bfp4":
+        return "ttnn writes several positions of no cache in bfp4"
     if start is None:
         return "ttnn writes several positions of a cache only from a start that is known when the script is written"
     if start % PAGE or (positions % PAGE and start + positions < slots):
