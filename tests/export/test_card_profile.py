@@ -71,6 +71,7 @@ def test_the_terminal_and_the_page_name_it(cli, janus):
     assert section.index("attention") < section.index("-66.7%") < section.index("matmul")
 
 
+@pytest.mark.broad
 def test_calls_that_the_plan_lacks_count_for_the_op_after_them(cli, tmp_path):
     profile, script, programs = ran("llama")
     times = (5000 if name in ("Matmul", "PagedUpdateCache") else 1000 for name, replay in programs if replay)
@@ -82,6 +83,7 @@ def test_calls_that_the_plan_lacks_count_for_the_op_after_them(cli, tmp_path):
     assert all(op["extra_ops"] for op in own if op["name"] == "update")
 
 
+@pytest.mark.broad
 def test_of_several_untraced_runs_the_last_is_taken(cli, tmp_path):
     profile, script, programs = ran("janus", "--no-trace")
     times = iter([9000] * 2 * script.calls + [1000] * script.calls)

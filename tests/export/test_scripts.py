@@ -18,7 +18,7 @@ import tilewright as tw
 from tilewright.frontend.graph.reference import evaluate_with_state
 
 CLOSE = 0.02  # a few roundings to bf16 or bfp8, which fused ops leave out
-SLOWER = {"minilm in 16 bits", "llama for 32 users"}
+SLOWER = {"minilm in 16 bits", "llama", "llama for 32 users"}
 
 
 def exported(graph, pins=None, machine="wormhole"):
@@ -183,6 +183,7 @@ def test_main_refuses_data_that_does_not_suit(layers, tmp_path, arrays, message)
         main(layers[1], "--data", tmp_path / "w.npz")
 
 
+@pytest.mark.broad
 def test_an_onnx_models_weights_come_from_its_file(tmp_path):
     onnx.save(minilm_like(layers=1, width=64, heads=2, hidden=64, tokens=32), path := tmp_path / "model.onnx")
     graph = tw.load(path)
