@@ -7,7 +7,7 @@ from importlib import import_module
 
 TYPE_CHECKING = False  # `typing` is slow to import too
 if TYPE_CHECKING:
-    from tilewright.api import Session, compile, evaluate, load, parse, run
+    from tilewright.api import Session, compile, evaluate, export, load, parse, run
     from tilewright.base.errors import Error
     from tilewright.machine.loading import load_machine
     from tilewright.runtime.profile.profile import load_profile
@@ -20,6 +20,7 @@ __all__ = [
     "ab",
     "compile",
     "evaluate",
+    "export",
     "load",
     "load_machine",
     "load_profile",

@@ -23,13 +23,14 @@ from tilewright.mid.runtimes.ttnn.pages import (
     as_matrix,
     deal,
     run_pages,
-    shard_fault,
     shard_grids,
     shards,
     squeezed,
     strips_of,
 )
 from tilewright.mid.runtimes.ttnn.program import Program, by_pages, shards_of
+from tilewright.mid.runtimes.ttnn.rules import rows as rules
+from tilewright.mid.runtimes.ttnn.rules.tensors import grid_fault
 from tilewright.mid.strategies.split_rows import open_split
 from tilewright.ops.blocks import Block
 from tilewright.ops.catalogue import OPS
@@ -49,7 +50,7 @@ def run(program: Program, chain: Sequence[Node]) -> Fusion:
     node, shape = chain[0], chain[0].result.shape
     matrix, space, x = as_matrix(shape), (Reshape(shape),), chain[0].operands[0]
     fusion, table = choose_fusion(program, chain, matrix, space), _sharded_grids(program.machine, node, matrix)
-    only = "" if len(table) else f"ttnn's `{node.op}` of such rows is interleaved"
+    only = "" if len(table) else rules.interleaved_rows(node)
     if grid := _choose_grid(program, node, matrix, table, fusion.is_sharded(program, only)):
         layout = shards(program.machine, matrix, grid)
         program.bring(x, (Reshape(matrix),), node, 1, layout)
@@ -57,7 +58,7 @@ def run(program: Program, chain: Sequence[Node]) -> Fusion:
         program.launch(node.op, fusion.nodes, copies.AT_ONCE)
         program.streaming = lambda call: Streaming(2 if call.kernel.stages[0].routine.endswith("moments") else 1)
         started = open_split(program, node, len(shape) - 1, layout.partition.parts[1:], layout, space)
-        fusion.finish(program, started, unshards=True)
+        fusion.finish(program, started, rules.config_for(layout), unshards=True)
         return fusion
     frame = squeezed(shape)
     program.bring(x, (Reshape(frame),), node, 1, interleaved=True)
@@ -78,9 +79,8 @@ def _by_blocks(call: Compute) -> Streaming:
 
 
 def _sharded_grids(machine: Machine, node: Node, matrix: Shape) -> Ints:
-    """A norm is sharded by blocks or by width, and never by height alone."""
     table = shard_grids(machine, matrix)
-    return table[(table[:, 1] > 1) & (len(node.operands) > 1)]
+    return table[rules.can_shard(node, table[:, 1])]
 
 
 def _choose_grid(program: Program, node: Node, matrix: Shape, table: Ints, must_shard: bool) -> Shape | None:
@@ -104,9 +104,9 @@ def _choose_grid(program: Program, node: Node, matrix: Shape, table: Ints, must_
 
     def split_fault(text: str) -> str | None:
         if text == STRIPS:
-            return "ttnn's norm on whole rows writes an interleaved result" if must_shard else None
+            return rules.STRIPS_IN_SHARDS if must_shard else None
         return grids.count_fault(text) or (
-            shard_fault(machine, matrix, f"1x{text}") if len(table) else f"ttnn's `{node.op}` takes whole rows"
+            grid_fault(machine, matrix, f"1x{text}") if len(table) else rules.whole_rows(node)
         )
 
     counts, asked = np.unique(table[:, 1]).tolist(), program.chooser.expected(f"{name}.owners") or ""
@@ -130,7 +130,7 @@ def _choose_grid(program: Program, node: Node, matrix: Shape, table: Ints, must_
     def fault(text: str) -> str | None:
         if text == "producer":
             return None if lying and lying.partition.parts[1] == split else "its operand has no such shards"
-        return shard_fault(machine, matrix, text) or (
+        return grid_fault(machine, matrix, text) or (
             None if grids.read(text)[1] == split else f"the `split` cuts a row in {split}"
         )
 
