@@ -12,6 +12,7 @@ from tilewright.base.arrays import Array
 from tilewright.base.dtypes import TensorType
 from tilewright.ops.record import Op, Types, Use, any_format, numbers
 from tilewright.ops.rules import require, with_length
+from tilewright.ops.tolerance import Specimen
 
 
 def _rule(use: Use) -> Types:
@@ -50,8 +51,15 @@ def _own_part(parts: Sequence[Array], chips: int, scattered: int) -> list[Array]
     return [np.split(x, chips, scattered)[chip] for chip, x in enumerate(parts)]
 
 
+def _tolerance(trial: Specimen) -> Array:
+    """Its operands are the chips' terms. Each sum on the way is rounded."""
+    return (len(trial.operands) - 1) * trial.dtype.format.unit * _total([np.abs(term) for term in trial.operands])
+
+
 def _collective(name: str, reference: Callable[..., Any], adds: bool = False) -> Op:
-    return Op(name, "collective", ("x",), numbers if adds else any_format, _rule, reference, traits=("sums",) * adds)
+    if adds:
+        return Op(name, "collective", ("x",), numbers, _rule, reference, traits=("sums",), tolerance=_tolerance)
+    return Op(name, "collective", ("x",), any_format, _rule, reference)
 
 
 OPS = (

@@ -1,8 +1,7 @@
 """The verdict on a run: op by op, which finds the place of a fault, and end to end, against the model as written."""
 
 from collections import ChainMap
-from collections.abc import Callable, Container, Iterator, Mapping
-from functools import partial
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from typing import TypeAlias
 
 import numpy as np
@@ -16,7 +15,7 @@ from tilewright.check.outputs import agreement
 from tilewright.check.overflows import is_integer_division
 from tilewright.check.walk import Walk
 from tilewright.frontend.data.binding import Bound
-from tilewright.frontend.graph.ir import Graph, Value
+from tilewright.frontend.graph.ir import Node, Value
 from tilewright.frontend.graph.reference import apply, evaluate_with_state
 from tilewright.mid.ir.steps import Plan
 from tilewright.ops.record import Family
@@ -44,14 +43,14 @@ class Checker:
 
     def run(self, simulation: Iterator[tuple[str, Array]], read_outputs: Reader, read_state: Reader) -> Check:
         original = self._graph.original
-        walk = Walk(self._plan, self._constants, simulation, whole=original is None)
+        walk = self._walk(simulation)
         made, kept, whole = walk.run(self._data)
         found = read_outputs()
         for name, array in found.items():
             walk.ops.exact(f"output {name}", array, made[name])
         for name, array in read_state().items():
             walk.ops.exact(f"state {name}", array, kept[name])
-        overflows, imported, miscut = walk.overflows, None, list(_miscut(self._graph, self._data))
+        overflows, imported, miscuts = walk.overflows, None, list(self._miscut())
         if original:
             may_trap = any(map(is_integer_division, overflows.nodes.values()))
             imported = Imported(self._graph, self._data, self._given, found, may_trap)
@@ -72,7 +71,7 @@ class Checker:
         strays, all_nan = self._non_finite(walk, found, expected)
         self.overflow = next(iter([*walk.ops.overflowed, *left_range, *strays]), None)
         # What follows from a failure would only hide it.
-        failures = list(walk.ops.failures.values()) or miscut or left_range or [*strays, *all_nan]
+        failures = list(walk.ops.failures.values()) or miscuts or left_range or [*strays, *all_nan]
         if imported and not failures:
             failures = imported.faults
         lost, spoilt = list(walk.ops.lost.values()), [name for name in errors if errors[name] > MEANINGLESS]
@@ -94,6 +93,14 @@ class Checker:
             evaluator=imported.evaluator if imported else OWN_EVALUATOR,
             against_f32=against_f32(self._graph, self._wide_data, found, outputs),
         )
+
+    def _walk(self, simulation: Iterator[tuple[str, Array]]) -> Walk:
+        return Walk(self._plan, self._constants, simulation, whole=self._graph.original is None)
+
+    def _miscut(self) -> Iterator[str]:
+        if written := self._graph.written:
+            by_blocks, whole = (evaluate_with_state(own, self._data, exactly) for own in (self._graph, written))
+            yield from miscut(by_blocks, whole, "the blocks of a wide fusion")
 
     def _non_finite(
         self, walk: Walk, found: Mapping[str, Array], expected: Mapping[str, Array]
@@ -122,14 +129,15 @@ class Checker:
         return next((name for name in names if not is_finite(self._data[name])), None)
 
 
-def _miscut(graph: Graph, data: Mapping[str, Array]) -> Iterator[str]:
-    """Ops are judged as they run, block by block. With no rounding, the blocks must also give what the model does."""
-    if graph.written:
-        exactly = partial(apply, store=lambda dtype, values: values if dtype.is_float else dtype.round(values))
-        by_blocks, whole = (evaluate_with_state(own, data, exactly) for own in (graph, graph.written))
-        for kind, found, expected in zip(("output", "state"), by_blocks, whole, strict=True):
-            for name in (name for name in found if agreement(found[name], expected[name]).relative_error > MISCUT):
-                yield f"{kind} {name}: the blocks of a wide fusion do not add up to the model as written"
+def exactly(node: Node, operands: Sequence[Array]) -> tuple[Array, ...]:
+    return apply(node, operands, lambda dtype, values: values if dtype.is_float else dtype.round(values))
+
+
+def miscut(in_pieces: Sequence[Mapping[str, Array]], whole: Sequence[Mapping[str, Array]], what: str) -> Iterator[str]:
+    """Ops are judged as they run, piece by piece. With no rounding, the pieces must also give what the model does."""
+    for kind, found, expected in zip(("output", "state"), in_pieces, whole, strict=True):
+        for name in (name for name in found if agreement(found[name], expected[name]).relative_error > MISCUT):
+            yield f"{kind} {name}: {what} do not add up to the model as written"
 
 
 def _drifts(found: Mapping[str, Array], expected: Mapping[str, Array], errors: Mapping[str, float]) -> Iterator[str]:

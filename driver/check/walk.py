@@ -72,7 +72,7 @@ class Walk:
         self.whole_overflows = Overflows()
 
     def run(self, data: Mapping[str, Array]) -> Walked:
-        outputs, state = evaluate_with_state(self._graph, data, self._step)
+        outputs, state = evaluate_with_state(self._graph, data, self.step)
         deque(self._simulation, maxlen=0)
         made, whole = ({name: _sides(held)[side] for name, held in outputs.items()} for side in (0, 1))
         if self._whole_apart:
@@ -90,7 +90,7 @@ class Walk:
         self.whole_overflows.note(node, operands, results[0])
         return results
 
-    def _step(self, node: Node, held: Sequence[Any]) -> tuple[Any, ...]:
+    def step(self, node: Node, held: Sequence[Any]) -> tuple[Any, ...]:
         operands, own = ([_sides(one)[side] for one in held] for side in (0, 1))
         results, expected = self._judged(node, operands)
         self.overflows.note(node, operands, results[0])
@@ -124,8 +124,12 @@ class Walk:
         return tuple(results), expected
 
     def _simulated(self, value: Value) -> Array:
+        return self.assembled(value).reshape(value.shape)
+
+    def assembled(self, value: Value) -> Array:
+        """What the kernels make of a value next."""
         probe = self._probes[value]
-        return self._assembled(probe, probe.assemblies).reshape(value.shape)
+        return self._assembled(probe, probe.assemblies)
 
     def _assembled(self, probe: Probe, assemblies: Sequence[Assembly]) -> Array:
         if not assemblies:

@@ -30,6 +30,7 @@ class Loaded:
     def __init__(self, program: Program, params: Mapping[str, Array], progress: Progress = silent) -> None:
         """`params` has the first state too, and may be unrounded."""
         self.program, self.device, self._progress = program, Device(program.built.low), progress
+        self.devices, self._graph = [self.device], program.partition.graph if program.partition else program.graph
         self._integers = NarrowedIntegers(program.graph)
         self._narrowed_too_far = False
         constants = [load.value for load in program.built.plan.loads if load.role == "constant"]
@@ -50,15 +51,15 @@ class Loaded:
         self.clipped = reduce(operator.or_, in_parallel(load, range(len(constants))), Counter[str]())
 
     def state(self) -> dict[str, Array]:
-        return self._read(self.device.program.state, {state.name: state for state in self.program.graph.state})
+        return self._read(self.device.program.state, {state.name: state for state in self._graph.state})
 
     def run(self, data: Bound, check: bool) -> tuple[dict[str, Array], Check | None]:
         """A run that stops at an error leaves the state as it was."""
-        before = [(copy, self.device.read_bits(copy)) for copy in self.device.program.state]
+        before = [(own, copy, own.read_bits(copy)) for own in self.devices for copy in own.program.state]
 
         def undo() -> None:
-            for copy, bits in before:
-                self.device.write_bits(copy, bits)
+            for device, copy, bits in before:
+                device.write_bits(copy, bits)
 
         try:
             if check:
@@ -81,8 +82,11 @@ class Loaded:
         return self.device.left_range or self._narrowed_too_far
 
     def _checked(self, data: Bound) -> tuple[Check, str | None]:
-        checker = Checker(self.program.built.plan, self.program.planner.facts.constants, data, self.state())
+        checker = self._checker(data)
         return checker.run(self._simulation(data, watch=True), self._outputs, self.state), checker.overflow
+
+    def _checker(self, data: Bound) -> Checker:
+        return Checker(self.program.built.plan, self.program.planner.facts.constants, data, self.state())
 
     def _simulation(self, data: Bound, watch: bool) -> Iterator[tuple[str, Array]]:
         low = self.device.program
@@ -92,7 +96,7 @@ class Loaded:
         return self.device.run(watch, lambda: self._progress("simulating", next(done), total))
 
     def _outputs(self) -> dict[str, Array]:
-        return self._read(self.device.program.outputs, self.program.graph.outputs)
+        return self._read(self.device.program.outputs, self._graph.outputs)
 
     def _read(self, copies: tuple[HostCopy, ...], values: Mapping[str, Value]) -> dict[str, Array]:
         """A value with no elements has no copy."""

@@ -39,14 +39,14 @@ class Runner:
     """A program with its params on a device. Time that no data can change is simulated once, beside the values."""
 
     def __init__(self, program: Program, params: Bound, progress: Progress = silent) -> None:
-        from tilewright.running.loaded import Loaded  # and with it Numba, which two threads cannot import at once
+        from tilewright.running.chips import load  # and with it Numba, which two threads cannot import at once
 
         self._progress, self._notices = progress, list[str]()
         self._timing = None if counts_work(program) else beside(lambda: program.built.expected_timing)
         try:
-            self._loaded = Loaded(program, params.unrounded, progress)
+            self._loaded = load(program, params.unrounded, progress)
         except OverCapacity:
-            self._loaded = Loaded(planned_for(program, params.unrounded), params.unrounded, progress)
+            self._loaded = load(planned_for(program, params.unrounded), params.unrounded, progress)
             self._notices.append(PLANNED_AGAIN)
         self._busy = threading.Lock()
 

@@ -11,7 +11,7 @@ import numpy as np
 from tilewright.base.arrays import Array
 from tilewright.frontend.graph.ir import Body, Graph, Node, Value, walk
 from tilewright.frontend.graph.lazy import LazyArrays
-from tilewright.frontend.graph.reference import evaluate
+from tilewright.frontend.graph.reference import Step, evaluate
 from tilewright.machine.description import Machine
 from tilewright.mid.chips.choosing import Choice, choose, without_cuts
 from tilewright.mid.chips.cuts import PARTIAL, WHOLE, Cut, Share, Way, own_type
@@ -36,14 +36,15 @@ class Partitioned:
     choice: Choice
     constraints: Constraints  # that are left for one chip's planner
 
-    def data_of(self, chip: int, data: Mapping[str, Array], exact: Mapping[str, Array] | None = None) -> LazyArrays:
-        """A chip's share of the whole model's data. What the host has to compute first, it does from `exact`."""
-        declared = {node.result for node in self.written.declared("input", "param", "state")}
+    def data_of(self, chip: int, data: Mapping[str, Array], step: Step) -> LazyArrays:
+        """A chip's share of the whole model's data. The host computes some constants first, each op by `step`."""
+        declared = {node.result.name: node.result for node in self.written.declared("input", "param", "state")}
+        rounded = LazyArrays({name: partial(_rounded, value, data) for name, value in declared.items()})
 
         def read(value: Value, share: Share) -> Array:
-            if value in declared:
+            if value.name in declared:
                 return self.share_of(chip, data[value.name], share)
-            whole = evaluate(replace(self.written, outputs={value.name: value}), data if exact is None else exact)
+            whole = evaluate(replace(self.written, outputs={value.name: value}), rounded, step)
             return self.share_of(chip, whole[value.name], share)
 
         return LazyArrays({name: partial(read, *source) for name, source in self.sources.items()})
@@ -67,6 +68,10 @@ class Partitioned:
 
     def joined_state(self, by_chip: Sequence[Mapping[str, Array]]) -> dict[str, Array]:
         return {name: self.joined([own[name] for own in by_chip], self.sources[name][1]) for name in by_chip[0]}
+
+
+def _rounded(value: Value, data: Mapping[str, Array]) -> Array:
+    return value.dtype.round(data[value.name])
 
 
 def partition(graph: Graph, machine: Machine, constraints: Constraints) -> Partitioned | None:

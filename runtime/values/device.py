@@ -21,6 +21,7 @@ from tilewright.low.program import (
     Exchange,
     HostCopy,
     Passes,
+    Step,
     TileProgram,
     Transfers,
     executed,
@@ -97,23 +98,29 @@ class Device:
 
     def run(self, watch: bool = False, advance: Callable[[], None] = lambda: None) -> Iterator[tuple[str, Array]]:
         """Runs the program as it is iterated. With `watch` it yields each source value that a kernel computes."""
+        self.begin()
+        for step, passes in executed(self.program.steps):
+            if not isinstance(step, Wait):  # values move at once, which the verifier has shown to be the same
+                yield from self.execute(step, passes, watch).items()
+                advance()
+
+    def begin(self) -> None:
         self.counted, self.clipped, self.tallies = defaultdict(list), Counter(), defaultdict(list)
         self.left_range = False
-        for step, passes in executed(self.program.steps):
-            if isinstance(step, Wait):  # values move at once, which the verifier has shown to be the same
-                continue
-            match step if isinstance(step, DramExchange) else step.at(passes):
-                case DramExchange() as paging:
-                    for access in paging.parts:
-                        self._page(access, passes)
-                case Call() as call:
-                    yield from self._call(call, passes, watch).items()
-                case Exchange() as exchange:
-                    for part in exchange.parts:
-                        self._deliver(part, passes)
-                case Copy() as copy:
-                    self.sram.copy(copy, *self._ends(copy, passes))
-            advance()
+
+    def execute(self, step: Step, passes: Passes, watch: bool) -> dict[str, Array]:
+        match step if isinstance(step, DramExchange) else step.at(passes):
+            case DramExchange() as paging:
+                for access in paging.parts:
+                    self._page(access, passes)
+            case Call() as call:
+                return self._call(call, passes, watch)
+            case Exchange() as exchange:
+                for part in exchange.parts:
+                    self._deliver(part, passes)
+            case Copy() as copy:
+                self.sram.copy(copy, *self._ends(copy, passes))
+        return {}
 
     def _ends(self, step: Call | Copy, passes: Passes) -> Iterator[Ints]:
         """Where its sources and targets lie. Those that no loop moves are looked up once."""
