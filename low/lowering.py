@@ -190,7 +190,7 @@ class _Lowering:
 
         operands, results = (tuple(self._address(t, tiles) for t in ts) for ts in (step.operands, step.results))
         watches = tuple(
-            Watch(p.value.name, p.result, p.partition.shape, self._origins(p.partition, own)) for p in step.probes
+            Watch(p.name, p.result, p.partition.shape, self._origins(p.partition, own)) for p in step.probes
         )
         table = (tiles, *forms(arguments), arguments, operands, results)
         shifted = list(map(forms, step.shift.arguments)) if step.shift else ()

@@ -14,6 +14,7 @@ import numpy as np
 
 from tilewright.base.arrays import Array
 from tilewright.base.dtypes import DType
+from tilewright.base.grouping import grouped
 from tilewright.check.op_by_op import OpByOp
 from tilewright.check.overflows import Overflows
 from tilewright.frontend.graph.ir import Graph, Node, Value
@@ -65,7 +66,8 @@ class Walk:
         self._whole = whole and self._graph is self._written
         self._whole_apart = whole and not self._whole
         calls = (step for step, _ in each_step(plan.steps) if isinstance(step, Compute))
-        self._probes = {probe.value: probe for call in calls for probe in call.probes}
+        named = {probe.name: probe for call in calls for probe in call.probes}
+        self._probes = grouped(named.values(), lambda probe: probe.value)
         self._early: dict[str, deque[Array]] = defaultdict(deque)
         self.ops = OpByOp()
         self.overflows = Overflows()
@@ -104,35 +106,35 @@ class Walk:
     def _judged(self, node: Node, operands: Sequence[Array]) -> tuple[tuple[Array, ...], tuple[Array, ...] | None]:
         """The simulator's results, and the reference's if it took them to judge those."""
         if node.record.residuals and node.result in self._probes:
-            factors = tuple(map(self._simulated, node.results))
+            factors = tuple(self._simulated(self._probes[value][0]) for value in node.results)
             self.ops.factors(f"`{node.result.name}` ({node.op})", node, operands[0], factors)
             return factors, None
         expected = self._apply(node, operands)
         results = list(expected)
-        for position, value in enumerate(node.results):
-            if value not in self._probes or _same_bits(found := self._simulated(value), expected[position]):
+        probes = ((at, value, probe) for at, value in enumerate(node.results) for probe in self._probes.get(value, ()))
+        for position, value, probe in probes:
+            if _same_bits(found := self._simulated(probe), expected[position]):
                 continue
             what, results[position] = f"`{value.name}` ({node.op})", found
             if position:
                 self.ops.exact(what, found, expected[position])
                 continue
-            roundings, aim = self._probes[value].roundings, expected[0]
+            roundings, aim = probe.roundings, expected[0]
             if roundings.phases and node.record.in_phases:
                 store = value.dtype.round_away if value.dtype.format.block else value.dtype.round
                 aim = store(node.record.in_phases(roundings.phases, *operands, **node.attrs))
             self.ops.result(what, node, operands, found, aim, roundings)
         return tuple(results), expected
 
-    def _simulated(self, value: Value) -> Array:
-        probe = self._probes[value]
-        return self._assembled(probe, probe.assemblies).reshape(value.shape)
+    def _simulated(self, probe: Probe) -> Array:
+        return self._assembled(probe, probe.assemblies).reshape(probe.value.shape)
 
     def _assembled(self, probe: Probe, assemblies: Sequence[Assembly]) -> Array:
         if not assemblies:
-            while not self._early[probe.value.name]:
+            while not self._early[probe.name]:
                 name, array = next(self._simulation)
                 self._early[name].append(array)
-            return rearranged(self._early[probe.value.name].popleft(), probe.ops)
+            return rearranged(self._early[probe.name].popleft(), probe.ops)
         shape, block, passes, ops = assemblies[-1]
         whole = np.empty(shape, probe.value.dtype.real)
         for number in range(passes):

@@ -112,7 +112,11 @@ class Constraints:
         An illegal entry is a mistake, unless a pin can be the cause, or the recipe names things that this graph lacks.
         """
         entries = {key: why for key, why in unmet.items() if why.constraint.origin == "recipe"}
-        yields = self.pins or self.is_reshaped or any(why.reason in (NO_SUCH_DECISION, NO_SUCH_EPILOGUE) for why in entries.values())
+        yields = (
+            self.pins
+            or self.is_reshaped
+            or any(why.reason in (NO_SUCH_DECISION, NO_SUCH_EPILOGUE) for why in entries.values())
+        )
         for key, (constraint, reason, valid) in unmet.items():
             if constraint.origin == "pin" or (key in entries and valid and not yields):
                 raise Error(f"the {constraint.origin} asks for `{key}={constraint.value}`, but {reason}", help=valid)

@@ -22,6 +22,7 @@ from tilewright.mid.emit.choices import Chooser
 from tilewright.mid.emit.homes import Home, choose_home, default_layout, home_in_array
 from tilewright.mid.emit.names import Names
 from tilewright.mid.emit.paging import READS, WRITES, choose_memory, expects_dram, new_array
+from tilewright.mid.emit.prologues import Prologue, whole_rows
 from tilewright.mid.emit.routes import Router
 from tilewright.mid.emit.strides import as_it_lies, direct_window, keeps_blocks, whole_window, window_on
 from tilewright.mid.ir.layout import Layout, Owners, Partition, split
@@ -49,11 +50,11 @@ from tilewright.ops.views import Reshape, ShapeOps, swapped
 
 
 class Placed(Struct, frozen=True):
-    """A value is `ops` of `tensor`, followed by a `cast` that its one reader is left to run."""
+    """A value is `ops` of `tensor`, with a `prologue` that its readers are left to run."""
 
     tensor: Tensor
     ops: ShapeOps = ()
-    cast: Node | None = None
+    prologue: Prologue | None = None
 
 
 # Gives one of so many parts of a transfer the pace of a library's reader or writer.
@@ -67,7 +68,7 @@ class _Pending:
     reads: list[Paging] = field(default_factory=list)
     early: list[Delivery] = field(default_factory=list)  # each by itself, as later ones read what it writes
     together: list[Delivery] = field(default_factory=list)
-    casts: list[Compute] = field(default_factory=list)
+    prologues: list[Compute] = field(default_factory=list)
     chain: Chain | None = None
 
 
@@ -145,7 +146,7 @@ class Draft:
         base, ops = self.site.resolve(value)
         if (placed := self.placed.get(base)) is None or (placed.tensor.banking and not or_array):
             return None
-        return Placed(placed.tensor, placed.ops + ops, placed.cast)
+        return Placed(placed.tensor, placed.ops + ops, placed.prologue)
 
     def locate_array(self, value: Value, sharded: bool = False) -> Placed | None:
         """If its pages can be asked for, or it is for the host to load and is to be an array."""
@@ -161,7 +162,7 @@ class Draft:
 
     def _is_lent(self, placed: Placed) -> bool:
         """Whether a library's reader can ask the tiles that hold its shards for their pages."""
-        return bool(self.pacer and placed.tensor.sharding and not placed.cast)
+        return bool(self.pacer and placed.tensor.sharding and not placed.prologue)
 
     def tied(self, value: Value) -> Placed | None:
         """A constant as ops of the table that it is the transpose of, if that has its place."""
@@ -188,18 +189,39 @@ class Draft:
         placed = self.placed.get(base) or self._load(*request, rearranges)
         holds = Content(self.site.labels.storage.get(base, value.name), "copy")
         name, source, ops = f"{holds.value} for {reader.name}", placed.tensor, placed.ops + leading + ops
-        if placed.cast:
-            uncast = Layout(layout.partition, layout.panel and self.machine.panel(source.dtype))
-            operand = self._bring(source, ops, uncast, f"{name}, to cast", route, may_relay=True)
-            fetched = self.tensor(name, placed.cast.result.dtype, layout, holds)
-            kernel = one_stage(placed.cast.record.routine(placed.cast.attrs), 1, fetched.dtype)
-            self._pending.casts.append(self._call(kernel, [operand], [fetched], layout, [placed.cast]))
+        if placed.prologue:
+            fetched = self._recomputed(structs.replace(placed, ops=ops), layout, name, route, holds)
         elif self._is_lent(placed) and (window := direct_window(source, ops, layout.partition)):
             is_in_place = source.layout == layout and window == whole_window(source)
             fetched = source if is_in_place else self._read(source, window, layout, name, holds)
         else:
             fetched = self._bring(source, ops, layout, name, route, may_relay, holds)
         self.fetched[request] = fetched
+        return fetched
+
+    def _recomputed(self, placed: Placed, layout: Layout, name: str, route: str, holds: Content) -> Tensor:
+        """Where the shards of `layout` do not suit the prologue, it runs once on whole rows, and its result moves."""
+        prologue, source = placed.prologue, placed.tensor
+        assert prologue
+        node, ops = prologue.node, placed.ops[prologue.leading :]
+        smalls, view = [], None
+        if not node.record.converts:
+            if (view := prologue.seen_on(layout, ops)) is None:
+                rows = Layout(whole_rows(node.result.shape, self.machine.tile_count))
+                once = structs.replace(placed, ops=placed.ops[: prologue.leading])
+                made = self._recomputed(once, rows, node.result.name, "", Content(node.result.name, "copy"))
+                self.flush([node])
+                return self._bring(made, ops, layout, name, route, may_relay=True, holds=holds)
+            smalls = prologue.small_operands(layout, view)
+        operands = []
+        for at, (tensor, own, wanted) in enumerate([(source, placed.ops, layout), *smalls]):
+            wanted = Layout(wanted.partition, wanted.panel and self.machine.panel(tensor.dtype))
+            label = f"{name}, to {node.op}" if at == 0 else f"{tensor.name} for {name}"
+            operands.append(self._bring(tensor, own, wanted, label, "" if at else route, may_relay=at == 0))
+        fetched = self.tensor(name, node.result.dtype, layout, holds)
+        probes = [Probe(node.result, StageResult(0), layout.partition, view.as_ops, copy=fetched.name)] if view else []
+        kernel = prologue.kernel(len(layout.partition.shape))
+        self._pending.prologues.append(self._call(kernel, operands, [fetched], layout, [node], probes=probes))
         return fetched
 
     def load_plainly(self, value: Value) -> None:
@@ -323,7 +345,7 @@ class Draft:
             self._deliver([delivery], nodes)
         if pending.together:
             self._deliver(pending.together, nodes)
-        self._steps += pending.casts
+        self._steps += pending.prologues
         if chain := pending.chain:
             token = self.start(replace(chain, nodes=nodes), costs.chain_cost(self.machine, chain))
             self.finish(token, chain.kernel.streamed)

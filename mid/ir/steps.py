@@ -121,6 +121,11 @@ class Probe(Struct, frozen=True):
     ops: ShapeOps
     roundings: Roundings = NONE_STORED
     assemblies: tuple[Assembly, ...] = ()  # of the loops that make it, from the inside. The `ops` then give one block
+    copy: str = ""  # tells apart the calls that each compute all of the value
+
+    @property
+    def name(self) -> str:
+        return self.copy or self.value.name
 
 
 class Cost(NamedTuple):

@@ -55,8 +55,8 @@ class Placements:
     def number(self, placed: Placed | None) -> int:
         if placed is None:
             return NOWHERE
-        tensor, cast = placed.tensor, placed.cast and placed.cast.result.dtype
-        key = (tensor.dtype, tensor.layout, tuple(count for _, count in tensor.stack), tensor.banking, placed.ops, cast)
+        tensor, left = placed.tensor, placed.prologue and placed.prologue.price_key
+        key = (tensor.dtype, tensor.layout, tuple(count for _, count in tensor.stack), tensor.banking, placed.ops, left)
         if (number := self._numbers.setdefault(key, len(self._placed))) == len(self._placed):
             self._placed.append(placed)
         return number
@@ -69,7 +69,9 @@ class Placements:
         if (number, position) not in self._as_inputs:
             placed = self._placed[number]
             assert placed
-            self._as_inputs[number, position] = replace(placed, tensor=replace(placed.tensor, name=f"`{position}`"))
+            tensor = replace(placed.tensor, name=f"`{position}`")
+            prologue = placed.prologue and placed.prologue.renamed(tensor.name)
+            self._as_inputs[number, position] = Placed(tensor, placed.ops, prologue)
         return self._as_inputs[number, position]
 
 

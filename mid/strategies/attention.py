@@ -224,7 +224,7 @@ def _on_grid(draft: Draft, node: Node, problem: Heads, parts: Shape, owners: Own
 def _where_keys_lie(draft: Draft, node: Node, problem: Heads) -> tuple[Partition, KeyStore] | None:
     """The queries go to the keys, as they must to a cache. Each tile needs whole keys."""
     placed = draft.locate(node.operands[1])
-    if not placed or placed.cast or placed.tensor.partition.replicas > 1:
+    if not placed or placed.prologue or placed.tensor.partition.replicas > 1:
         return None
     partition, shape = placed.tensor.partition, (problem.batch, problem.heads, problem.keys, problem.features[0])
     view, remaining = compose(partition.shape, (*placed.ops, Reshape(shape)))

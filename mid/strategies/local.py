@@ -20,6 +20,7 @@ from tilewright.mid.emit.epilogue import OpenKernel, Strategy
 from tilewright.mid.emit.followers import broadcasts, view_of
 from tilewright.mid.emit.homes import page_grains
 from tilewright.mid.emit.lookahead import Head
+from tilewright.mid.emit.prologues import Prologue
 from tilewright.mid.emit.strides import window_on
 from tilewright.mid.emit.tiling.copies import whole_pages
 from tilewright.mid.emit.tiling.cuts import Started, Tiling, block_of, cuts_by_broadcasting
@@ -28,6 +29,7 @@ from tilewright.mid.ir.layout import Layout
 from tilewright.mid.ir.shards import Shards, on_first_tiles
 from tilewright.mid.ir.view import View, compose
 from tilewright.mid.strategies.owners import grid_partition, names_of_axes, where_produced
+from tilewright.mid.strategies.recomputing import leave_to_readers
 from tilewright.mid.strategies.space import Read, Space, Work
 from tilewright.mid.strategies.split_rows import choose_split, start_split
 from tilewright.ops.index_map import Projection
@@ -126,13 +128,15 @@ def _start(draft: Draft, node: Node) -> Started:
     full = [value for value in node.operands if value.type.elements == result.type.elements]
     recency = {value: position for position, value in enumerate(draft.placed)}
     full.sort(key=lambda value: -recency.get(draft.site.resolve(value)[0], -1))
-    produced, words = where_produced(draft, node, full, refusal), dict[str, Callable[[], Quote]]()
     choices = Space(draft, node, result.name, _describe(draft, node, grains))
+    if leave_to_readers(draft, node, choices):
+        return None
+    produced, words = where_produced(draft, node, full, refusal), dict[str, Callable[[], Quote]]()
     if produced:
         words["producer"] = partial(_quote_in_place, draft, node, grains, *produced)
     feeds_product, source = "product" in draft.site[result].readers, draft.locate(node.operands[0])
     may_wait = node.record.converts and draft.site[result].readers == ("product",) and not result.dtype.format.block
-    if may_wait and source and not source.cast:  # what that adds to the product shows only in its draft
+    if may_wait and source and not source.prologue:  # what that adds to the product shows only in its draft
         words["consumer"] = lambda: draft.tariff.best(choices.quote()) + Quote(1)
     if machine.dram and result.shape:
         words["streamed"] = partial(_quote_streamed, draft, node, grains, full)
@@ -142,7 +146,7 @@ def _start(draft: Draft, node: Node) -> Started:
             return start_split(draft, node, axis, stages)
     owners = choices.choose("owners", False, words)
     if owners == "consumer" and source:
-        draft.placed[result] = replace(source, cast=node)
+        draft.placed[result] = replace(source, prologue=Prologue(node, (None,), len(source.ops)))
         return None
 
     if owners == "streamed":

@@ -69,7 +69,7 @@ def where_produced(
     rank = max(len(value.shape) for value in node.operands)
     for value in operands:
         placed = draft.locate(value)
-        if placed and not placed.cast and placed.tensor.partition.replicas == 1:
+        if placed and not placed.prologue and placed.tensor.partition.replicas == 1:
             layout = Layout(placed.tensor.partition, placed.tensor.layout.panel)
             view, remaining = compose(layout.partition.shape, (*placed.ops, with_rank(value.shape, rank)))
             if not remaining and view.is_one_to_one and not refusal(layout, view, node):

@@ -73,7 +73,7 @@ def _fetch(draft: Draft, node: Node) -> Tensor:
 
     placed = draft.locate(value)
     current = None
-    if placed and not placed.cast and placed.tensor.partition.replicas == 1:
+    if placed and not placed.prologue and placed.tensor.partition.replicas == 1:
         view, remaining = compose(placed.tensor.partition.shape, placed.ops)
         current = placed.tensor.layout if view.is_identity and not remaining else None
     partial_type = result.dtype.accumulator if method == "sum" else result.dtype

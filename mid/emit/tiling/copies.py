@@ -30,7 +30,7 @@ def spill(draft: Draft, value: Value, waits: bool) -> None:
     site, placed, key = draft.site, draft.placed.get(value), f"{value.name}.memory"
     if site[value].is_kept or not (waits or key in draft.chooser.constraints) or (placed and placed.tensor.banking):
         return
-    if not placed or placed.cast or placed.tensor.stack:
+    if not placed or placed.prologue or placed.tensor.stack:
         draft.chooser.settle(key)  # it takes no memory of its own, so any will do
     elif banking := choose_memory(site, draft.machine, draft.chooser, value):
         source, name = placed.tensor, f"{value.name}, {'interleaved' if banking == 'sram' else 'in DRAM'}"

@@ -78,7 +78,7 @@ def _frame(program: Program, node: Node) -> tuple[Shape, ShapeOps, Layout | None
     It keeps the order in which an operand is stored, such as an image's channels last.
     """
     result = node.result.shape
-    lying = [placed for value in _full(program, node) if (placed := program.lying(value)) and not placed.cast]
+    lying = [placed for value in _full(program, node) if (placed := program.lying(value)) and not placed.prologue]
     ways: list[tuple[Shape, ShapeOps, Layout | None]] = []
     for placed in sorted(lying, key=lambda each: bool(each.tensor.banking)):
         tensor, ops = placed.tensor, (*placed.ops, Reshape(result))

@@ -192,7 +192,7 @@ class Program(Draft):
     def _with_heads_interleaved(self, source: Placed, shape: Shape, node: Node) -> Placed:
         """ttnn splits the heads of many tokens only from an interleaved tensor. Where that lies is `route0`."""
         tensor = source.tensor
-        if tensor.banking or source.cast or not _has_shards(tensor):
+        if tensor.banking or source.prologue or not _has_shards(tensor):
             return source
         how = copies.repaging(source, new_array("", tensor.dtype, shape), (), True)
         if not (how and how.by_strips):
@@ -210,7 +210,7 @@ class Program(Draft):
     def _is_in_pages(self, value: Value, source: Placed) -> bool:
         """The host lays a param or a state out as its reader wants it, and reshapes an input."""
         tensor, role = source.tensor, self.site[self.site.resolve(value)[0]]
-        if source.cast or not (tensor.banking or _has_shards(tensor)) or not window_on(tensor, source.ops):
+        if source.prologue or not (tensor.banking or _has_shards(tensor)) or not window_on(tensor, source.ops):
             return False
         view, remaining = compose(tensor.partition.shape, source.ops)
         is_hosts = role.is_constant or role.lies_in_state or (role.is_input and view.is_reshape and not remaining)
@@ -219,7 +219,7 @@ class Program(Draft):
     def interleaved(self, name: str, source: Placed, banking: Banking, node: Node, dtype: DType) -> Tensor:
         """A new array with the source's elements. Block floats stay packed if their blocks stay whole."""
         shape = shape_after(source.tensor.partition.shape, source.ops)
-        own = dtype if source.cast else source.tensor.dtype
+        own = dtype if source.prologue else source.tensor.dtype
         target = self.array(name, own, shape, None, banking)
         if own.format.block and not self._keeps_blocks(source, target):
             target = structs.replace(target, dtype=own.plain)
@@ -237,7 +237,7 @@ class Program(Draft):
 
     def copy(self, source: Placed, target: Tensor, node: Node, onto: ShapeOps = (), joins: bool = False) -> None:
         """Fills `onto` of an array. Copies from one tensor share a program, and so does one that `joins` the last."""
-        tensor, is_whole = source.tensor, not (onto or source.cast)
+        tensor, is_whole = source.tensor, not (onto or source.prologue)
         if (
             is_whole
             and not tensor.banking
@@ -250,11 +250,13 @@ class Program(Draft):
             self.launch(f"copy {tensor.name}", [node])
         self.pacer, self._last_copied = copies.page_by_page(self.machine), tensor.name
         self.describe(lambda old: Copies((*(old.parts if old else ()), Copy(source, target))))
-        is_paged = not source.cast and (tensor.banking or _has_shards(tensor))
+        is_paged = not source.prologue and (tensor.banking or _has_shards(tensor))
         how = is_paged and copies.repaging(source, target, onto, not self.is_stock)
         if not (how and copies.repage(self, tensor, target, how, node)):
             shape, self.pacer = shape_after(tensor.partition.shape, source.ops), None
-            stand_in = Value(tensor.name, TensorType(source.cast.result.dtype if source.cast else tensor.dtype, shape))
+            stand_in = Value(
+                tensor.name, TensorType(source.prologue.node.result.dtype if source.prologue else tensor.dtype, shape)
+            )
             self.placed[stand_in] = source
             copy_to_array(self, stand_in, (), target, onto or (Reshape(shape),), node)
 
@@ -284,14 +286,14 @@ def _has_shards(tensor: Tensor) -> bool:
 
 def shards_of(placed: Placed | None) -> Layout | None:
     """The layout of a value that is a sharded matrix as it lies."""
-    is_sharded = placed and not placed.cast and _has_shards(placed.tensor) and placed.tensor.layout.panel == PAGE
+    is_sharded = placed and not placed.prologue and _has_shards(placed.tensor) and placed.tensor.layout.panel == PAGE
     return placed.tensor.layout if placed and is_sharded and copies.keeps_pages(placed.tensor, placed.ops) else None
 
 
 def _plainly(placed: Placed, value: Value) -> Placed:
     """In the one spelling that equal placements share, so that their readers are drafted once."""
     tensor = placed.tensor
-    if placed.cast or tensor.stack or not copies.keeps_pages(tensor, placed.ops):
+    if placed.prologue or tensor.stack or not copies.keeps_pages(tensor, placed.ops):
         return placed
     if tensor.banking:
         return Placed(structs.replace(tensor, layout=new_array("", tensor.dtype, value.shape).layout))

@@ -119,7 +119,7 @@ def _own_kernel(program: Program, chain: Sequence[Node], is_custom: bool) -> int
         placed = program.placed.get(value)
         if placed and placed.tensor.banking and f"{value.name}.memory" in program.chooser.picks:
             continue  # to settle it would excuse a pin that it refused
-        if not placed or placed.cast or placed.tensor.stack or program.site[value].is_kept or placed.tensor.banking:
+        if not placed or placed.prologue or placed.tensor.stack or program.site[value].is_kept or placed.tensor.banking:
             program.chooser.settle(f"{value.name}.memory")
         else:
             choose_memory(program.site, program.machine, program.chooser, value, only)

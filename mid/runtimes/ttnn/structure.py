@@ -108,7 +108,7 @@ def _fill(program: Program, home: Tensor, value: Value, node: Node, may_hand_on:
     """A script's loop only gives the name to another tensor, which takes no program if that lies in the same way."""
     source = program.load(value, None if home.banking else home.layout)
     tensor, ops = source.tensor, (*source.ops, Reshape(home.partition.shape))
-    is_alike = tensor.banking == home.banking and (home.banking or tensor.layout == home.layout) and not source.cast
+    is_alike = tensor.banking == home.banking and (home.banking or tensor.layout == home.layout) and not source.prologue
     if (
         is_alike
         and tensor.dtype == home.dtype
@@ -119,8 +119,10 @@ def _fill(program: Program, home: Tensor, value: Value, node: Node, may_hand_on:
         assert window
         program.finish(program.start_dma([Paging(tensor, window, home, pace=HANDED_ON)], [node]))
     elif home.banking:
-        program.copy(Placed(tensor, ops, source.cast), home, node)
-    elif not ((tensor.banking or shards_of(source)) and not source.cast and copies.shard(program, source, home, node)):
+        program.copy(Placed(tensor, ops, source.prologue), home, node)
+    elif not (
+        (tensor.banking or shards_of(source)) and not source.prologue and copies.shard(program, source, home, node)
+    ):
         between = program.interleaved(f"{value.name} for {home.name}", source, "interleaved", node, value.dtype)
         copies.shard(program, Placed(between), home, node)
 
@@ -130,7 +132,9 @@ def ready_output(program: Program, value: Value) -> Tensor:
     site, machine, matrix = program.site, program.machine, as_matrix(value.shape)
     source, key, node = program.load(value), f"{site.labels.output}.readout", site.labels.makers[value]
     view, remaining = compose(source.tensor.partition.shape, source.ops)
-    is_ready = view.is_reshape and not (remaining or source.cast or site[value].is_overwritten or source.tensor.stack)
+    is_ready = view.is_reshape and not (
+        remaining or source.prologue or site[value].is_overwritten or source.tensor.stack
+    )
     if is_ready and key not in program.chooser.constraints:
         return source.tensor
     where = program.chooser.decide(

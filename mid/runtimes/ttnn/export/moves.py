@@ -55,7 +55,7 @@ def _suits_heads(tensors: Tensors, part: Copy, features: int) -> bool:
     spec, source = tensors.spec_of(part.target), part.source
     is_kept = has_ops_for_heads(spec.dtype, features) and source.tensor.dtype == part.target.dtype
     is_laid_out = tensors.can_lay_out(source) or isinstance(tensors.sources[source.tensor.name].origin, Stored)
-    return is_kept and not (spec.memory.shards or source.cast or is_laid_out)
+    return is_kept and not (spec.memory.shards or source.prologue or is_laid_out)
 
 
 def _heads(width: int, start: int, shape: Shape) -> ShapeOps:

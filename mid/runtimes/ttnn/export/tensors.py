@@ -99,7 +99,7 @@ class Tensors:
 
         `finish` is text for the host to apply, if it `can_lay_out` the operand.
         """
-        if placed is None or placed.cast:
+        if placed is None or placed.prologue:
             raise self.calls.refuse("the plan reads an operand in a way that only a kernel of your own could")
         tensor, ops = placed.tensor, (*placed.ops, *ops)
         origin, whole = self.sources[tensor.name]
