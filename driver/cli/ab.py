@@ -31,7 +31,7 @@ def ab_command(
         typer.Option(
             "--a",
             metavar="KEY=VALUE",
-            help="For A alone: a pin, a dimension, type.NAME, the machine, one of its parameters, or tiles.",
+            help="For A alone: a pin, a dimension, type.NAME, the machine, one of its parameters, tiles or chips.",
         ),
     ] = None,
     b: Annotated[list[str] | None, typer.Option("--b", metavar="KEY=VALUE", help="The same for B.")] = None,

@@ -39,16 +39,17 @@ def list_machines(as_json: options.Json = False, verbose: options.Verbose = Fals
 def show(
     name: Name = "ipu21",
     tiles: options.Tiles = None,
+    chips: options.Chips = None,
     sets: options.Sets = None,
     toml: Annotated[bool, typer.Option("--toml", help="Print the machine's file, to start your own from.")] = False,
     as_json: options.Json = False,
     verbose: options.Verbose = False,
 ) -> None:
     """A machine's parameters, roofline and kernel laws."""
-    machine = load_machine(name, tiles, options.pairs("--set", sets))
+    machine = load_machine(name, tiles, options.pairs("--set", sets), chips=chips)
     fields = to_fields(machine)
     if toml:
-        if tiles or sets or as_json:
+        if tiles or chips or sets or as_json:
             raise Error("--toml prints the file as it is", help="drop the other options")
         print_file(read_text(machine_path(name)))
     elif as_json:

@@ -21,7 +21,7 @@ from tilewright.frontend.data.binding import Bound
 from tilewright.frontend.data.files import array_files
 from tilewright.frontend.graph.ir import Graph
 from tilewright.machine.description import Machine
-from tilewright.machine.loading import BUILT_IN, load_machine
+from tilewright.machine.loading import BUILT_IN, CHIP_COUNT, load_machine
 from tilewright.mid.emit.constraints import Constraints
 from tilewright.running.result import Result
 from tilewright.running.runner import run_program
@@ -33,6 +33,7 @@ _FLAGS = {"sets": "set", "dims": "dim", "pins": "pin", "types": "type"}
 
 Model: TypeAlias = Annotated[Path, Argument(metavar="MODEL", help="A .tw or .onnx file.", show_default=False)]
 Tiles: TypeAlias = Annotated[str | None, Option("--tiles", metavar="N|WxH", help="How much of the machine to use.")]
+Chips: TypeAlias = Annotated[int | None, Option("--chips", metavar="N", help="How many chips, joined by links.")]
 Sets: TypeAlias = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change a machine parameter.")]
 Dims: TypeAlias = Annotated[list[str] | None, Option("--dim", metavar="NAME=VALUE", help="Change a dimension.")]
 Data: TypeAlias = Annotated[
@@ -89,6 +90,7 @@ class Compiling:
     model: Model
     machine: Annotated[str, Option(metavar="NAME|FILE", help=MACHINES)] = "ipu21"
     tiles: Tiles = None
+    chips: Chips = None
     sets: Sets = None
     dims: Dims = None
     types: Annotated[
@@ -113,6 +115,10 @@ class Compiling:
     @property
     def files(self) -> list[str]:
         return [str(file) for file in self.data or ()]
+
+    @property
+    def settings(self) -> dict[str, str]:
+        return pairs("--set", self.sets) | ({} if self.chips is None else {CHIP_COUNT: str(self.chips)})
 
     def saving(self, imports: Iterable[str], others: Iterable[Path] = ()) -> Saving:
         """For the outputs of a command that reads these options' files, those that the model imports, and `others`."""
@@ -167,7 +173,7 @@ class Compiling:
         return Job(graph, self.machine_named(self.machine), Constraints(pairs("--pin", self.pins), recipe))
 
     def machine_named(self, name: str) -> Machine:
-        return load_machine(name, self.tiles, pairs("--set", self.sets))
+        return load_machine(name, self.tiles, self.settings)
 
     def with_data(self, job: Job, timing_only: bool) -> tuple[Job, Bound | None]:
         with self.saving_misfits(job.graph):

@@ -53,7 +53,7 @@ def sweep_command(
         list[str],
         Option(
             metavar="KEY=V1,V2...",
-            help="An axis: a dim, type.NAME, tiles, a decision or a machine parameter. N,tiles=8:2,16:4 varies two.",
+            help="An axis: a dim, type.NAME, tiles, chips, a decision or a parameter. N,tiles=8:2,16:4 varies two.",
         ),
     ],
     output: Annotated[
@@ -72,7 +72,7 @@ def sweep_command(
     _check_options(output or (), plot, scheduler, workers, given.effort)
     common = Options(
         tiles=tiles,
-        sets=options.pairs("--set", given.sets),
+        sets=given.settings,
         dims=options.dimensions(given.dims),
         pins=options.pairs("--pin", given.pins),
         recipe=read_recipe(given.recipe) if given.recipe else {},

@@ -94,7 +94,11 @@ class Program:
 
     @property
     def recipe(self) -> dict[str, str]:
-        return {decision.key: decision.chosen for decision in self._cuts} | self.planner.choices()
+        return {decision.key: decision.chosen for decision in self.unpriced_decisions}
+
+    @property
+    def unpriced_decisions(self) -> list[Decision]:
+        return [*self._cuts, *self.planner.decisions(priced=False)]
 
     @property
     def replanned(self) -> list[str]:
@@ -121,7 +125,7 @@ class Program:
     def about(self, priced: bool = True) -> Manifest:
         about, decisions = (
             _about(self.planner, self.settings),
-            self.decisions if priced else (*self._cuts, *self.planner.decisions(False)),
+            self.decisions if priced else tuple(self.unpriced_decisions),
         )
         about = replace(about, replanned=tuple(self.replanned))
         return replace(about, decisions=decisions, program=self.built.fingerprint, least_work=self._least_work)
@@ -136,7 +140,7 @@ class Program:
     @property
     def title(self) -> str:
         machine = self.built.low.machine
-        where = f"{self.graph.source.name} on {machine.name}, {cards.extent(machine)}"
+        where = f"{self.graph.source.name} on {machine.name}, {cards.extent(machine.chip_count, machine.tile_count)}"
         return f"{where}: {cards.timed(self.estimate, machine.clock_hz, 'estimated')}"
 
     def __repr__(self) -> str:

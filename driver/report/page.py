@@ -93,6 +93,7 @@ def _render(profiles: Sequence[Profile], files: Sequence[str], next_changes: Stu
     return template.render(
         runs=runs,
         timed=[run for run in runs if run.timed],
+        linked=any(run.timed and run.summary["chips"] > 1 for run in runs),
         diff=diff,
         card=card,
         balance=times,

@@ -21,6 +21,9 @@ SCRIPT = by_head("an exported script", re.escape(SCRIPT_HEAD.encode()))
 def require_exportable(machine: Machine, decisions: Mapping[str, str]) -> None:
     if not machine.runtime:
         raise Error(f"{machine.name} has no library to export to", help="use `--machine wormhole` or `blackhole`")
+    if machine.chip_count > 1:
+        help = "use `--chips 1`, since a script opens one device"
+        raise Error(f"a plan for several chips cannot be exported, and this one has {machine.chip_count}", help=help)
     if not machine.dispatcher:
         raise Error("a plan that is one resident program cannot be exported", help="leave `runtime.dispatch` at `each`")
     if decisions.get(KERNELS) == "custom":

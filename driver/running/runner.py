@@ -115,4 +115,6 @@ def _profile(
     loops = {
         node.body.index.name: node.span.model_line for node in walk(program.graph.nodes) if node.body and node.span
     }
-    return record_run(about, program.built.low, timing, loops)
+    return record_run(
+        about, program.built.low, timing, loops, program.partition.cut_outputs if program.partition else ()
+    )

@@ -212,10 +212,10 @@ def compile_pair(
     if not _opens_a_wide_search([*a, *b], machine):
         with suppress(Error):  # if it is a side's fault too, that side reports it
             auto = compiled({key: a[key] if key == KERNELS else "auto" for key in (*a, *b)}, {})
-    shared = auto.planner.decisions(priced=False) if auto else []
+    shared = auto.unpriced_decisions if auto else []
     first = side(a, shared)
     # What A pins is not held for B: a side that does not name a choice has it as it would be without `ab`.
-    second = side(b, shared + [d for d in first.planner.decisions(priced=False) if d.origin != "pin"])
+    second = side(b, shared + [d for d in first.unpriced_decisions if d.origin != "pin"])
     return Pair(first, second, auto)
 
 

@@ -7,7 +7,8 @@ from typing import NamedTuple
 from tilewright.base.errors import Error, suggest
 from tilewright.frontend.graph.ir import Graph
 from tilewright.machine.description import Machine
-from tilewright.machine.loading import changed, load_machine, parameters, to_fields
+from tilewright.machine.loading import CHIP_COUNT, changed, load_machine, parameters, to_fields
+from tilewright.mid.chips.partition import chips_keys
 from tilewright.mid.emit.constraints import GENERAL
 from tilewright.mid.planner.keys import valid_keys
 from tilewright.studies.sweep.axes import Target, typed
@@ -41,7 +42,10 @@ def read_side(
     graph: Graph, machine: Machine, entries: Mapping[str, str], machine_named: Callable[[str], Machine] = load_machine
 ) -> Contender:
     machine = machine_named(entries[MACHINE]) if MACHINE in entries else machine
-    decisions, settings = [*GENERAL, *valid_keys(graph)], dict(parameters(to_fields(machine)))
+    decisions, settings = (
+        [*GENERAL, *valid_keys(graph), *chips_keys(graph, machine)],
+        dict(parameters(to_fields(machine))),
+    )
     own = ((key, value) for key, value in entries.items() if key != MACHINE)
     found = {_target(key, value, decisions, graph.dims, settings): value for key, value in own}
     pins, dims, types, sets, tiles = (
@@ -60,6 +64,8 @@ def _target(
 ) -> Target:
     """A key that could be a decision is one. `dim.`, `set.` or `pin.` before a key says otherwise."""
     prefix, _, rest = key.partition(".")
+    if key == "chips" and key not in dims:
+        return Target("set", CHIP_COUNT)
     # Attention has a decision `tiles`, which never takes a count or a grid of two numbers, as a machine does.
     is_size = key == "tiles" and re.fullmatch(r"\d+(x\d+)?", value)
     if not is_size and any(f".{decision}".endswith(f".{key}") for decision in decisions):
@@ -76,6 +82,7 @@ def _target(
         return Target("pin" if prefix == "pin" else "type", rest)
     names = [
         "tiles",
+        "chips",
         MACHINE,
         *dims,
         *decisions,

@@ -13,7 +13,7 @@ from tilewright.frontend.graph.ir import Body, Graph, Node, Value, walk
 from tilewright.frontend.graph.lazy import LazyArrays
 from tilewright.frontend.graph.reference import Step, evaluate
 from tilewright.machine.description import Machine
-from tilewright.mid.chips.choosing import Choice, choose, without_cuts
+from tilewright.mid.chips.choosing import ENDING, Choice, choose, without_cuts
 from tilewright.mid.chips.cuts import PARTIAL, WHOLE, Cut, Share, Way, own_type
 from tilewright.mid.chips.prices import Prices, collective
 from tilewright.mid.emit.constraints import Constraints
@@ -35,6 +35,10 @@ class Partitioned:
     outputs: Mapping[str, Share]
     choice: Choice
     constraints: Constraints  # that are left for one chip's planner
+
+    @property
+    def cut_outputs(self) -> list[str]:
+        return [name for name, share in self.outputs.items() if share != WHOLE]
 
     def data_of(self, chip: int, data: Mapping[str, Array], step: Step) -> LazyArrays:
         """A chip's share of the whole model's data. The host computes some constants first, each op by `step`."""
@@ -83,8 +87,17 @@ def partition(graph: Graph, machine: Machine, constraints: Constraints) -> Parti
     rewriter = _Rewriter(facts, machine, choice.ways)
     own, outputs = rewriter.graph()
     samples = {rewriter.kept[node]: sample for node, sample in constraints.samples.items() if node in rewriter.kept}
-    left = replace(without_cuts(constraints), samples=samples)
+    is_recut = any(decision.origin != "recipe" for decision in choice.decisions)
+    left = replace(without_cuts(constraints), samples=samples, is_reshaped=constraints.is_reshaped or is_recut)
     return Partitioned(graph, own, machine.chip_count, rewriter.sources, outputs, choice, left)
+
+
+def chips_keys(graph: Graph, machine: Machine) -> list[str]:
+    """Of the decisions that a graph could raise only on several chips."""
+    nodes = walk(graph.nodes) if machine.chip_count > 1 else ()
+    values = (value for node in nodes for value in (node.body.carried if node.body else node.results[:1]))
+    endings = (ENDING, *(f".{op}.algorithm" for op in ("all_gather", "reduce_scatter", "all_reduce")))
+    return [value.name + ending for value in values for ending in endings]
 
 
 class _Rewriter:

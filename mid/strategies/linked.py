@@ -95,7 +95,7 @@ class _Collective:
         if placed := draft.locate_array(value):
             tensor = placed.tensor
             view, remaining = compose(tensor.partition.shape, placed.ops)
-            is_in_order = view.is_reshape and not (remaining or placed.cast or tensor.stack)
+            is_in_order = view.is_reshape and not (remaining or placed.prologue or tensor.stack)
             if is_in_order and tensor.banking and tensor.dtype == self._dtype:
                 return tensor
         array = self._array(f"{value.name} for {self._node.result.name}", value.shape)

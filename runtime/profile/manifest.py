@@ -49,6 +49,7 @@ class StepRecord(Struct, frozen=True, kw_only=True):
     link_cycles: int = 0  # of the busiest link or port, where the fabric counts that
     within: str = ""  # the line of an imported def that it is for, as `FILE:LINE: TEXT`
     merged: tuple[str, ...] = ()  # the products that run as one
+    chip_bytes: tuple[int, ...] = ()  # that leave each chip for the next one, and then each for the one before
 
 
 class BufferRecord(Struct, frozen=True, kw_only=True):

@@ -1,29 +1,36 @@
 """From a program to the contents of its profile."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from typing import Any
 
 from msgspec.structs import replace
 
 from tilewright.base.tokens import Wait
-from tilewright.low.program import Buffer, HostCopy, Label, Loop, Step, TileProgram, high_water, written
+from tilewright.low.program import Buffer, HostCopy, Label, LinkExchange, Loop, Step, TileProgram, high_water, written
 from tilewright.machine.description import Machine
 from tilewright.runtime.profile.manifest import BufferRecord, HostCycles, LoopRecord, Manifest, StateRecord, StepRecord
 from tilewright.runtime.profile.profile import Profile
 from tilewright.runtime.timing import spans
 
 
-def record_run(about: Manifest, program: TileProgram, timing: spans.Timing, loop_lines: Mapping[str, int]) -> Profile:
+def record_run(
+    about: Manifest,
+    program: TileProgram,
+    timing: spans.Timing,
+    loop_lines: Mapping[str, int],
+    cut_outputs: Container[str] = (),
+) -> Profile:
     """`about` says what the program was compiled from, and what its values showed.
 
     `loop_lines` has the line of each `repeat`, by its index.
     """
     memory = record_memory(about, program.machine, list(program.buffers.values()), program.labels)
+    carried = dict(_over_links(program))
     manifest = replace(
         memory.manifest,
         cycles=timing.cycles,
-        host_cycles=host_cycles(program),
+        host_cycles=host_cycles(program, cut_outputs),
         loops=tuple(_loops(program.steps, loop_lines)),
         state=tuple(
             StateRecord(
@@ -31,7 +38,10 @@ def record_run(about: Manifest, program: TileProgram, timing: spans.Timing, loop
             )
             for copy in program.state
         ),
-        steps=tuple(replace(step, **vars(timing.totals[number])) for number, step in enumerate(memory.manifest.steps)),
+        steps=tuple(
+            replace(step, **vars(timing.totals[number]), chip_bytes=carried.get(number, ()))
+            for number, step in enumerate(memory.manifest.steps)
+        ),
     )
     return Profile(manifest, timing.spans, timing.path, timing.links, memory.tile_bytes)
 
@@ -58,6 +68,13 @@ def record_memory(about: Manifest, machine: Machine, buffers: Sequence[Buffer], 
     return Profile(replace(about, buffers=records, steps=steps), next(tables), next(tables), next(tables), tile_bytes)
 
 
+def _over_links(program: TileProgram) -> Iterator[tuple[int, tuple[int, ...]]]:
+    for step, _ in written(program.steps) if program.machine.chip_count > 1 else ():
+        if isinstance(step, LinkExchange) and program.machine.chips:
+            loads = program.machine.chips.loads(step.carriage) * step.label.passes
+            yield step.label.number, tuple(map(round, loads.ravel().tolist()))
+
+
 def _step(label: Label) -> StepRecord:
     fields: dict[str, Any] = label._asdict() | {"estimate": label.estimate * label.passes}
     del fields["number"]
@@ -79,7 +96,9 @@ def _bytes(copy: HostCopy) -> int:
     return one_pass * math.prod(count for _, count in copy.loops)
 
 
-def host_cycles(program: TileProgram) -> HostCycles:
+def host_cycles(program: TileProgram, cut_outputs: Container[str] = ()) -> HostCycles:
+    """The host writes to one chip after another. It reads an output from the first, unless each has a part."""
+
     def sizes(copies: Sequence[HostCopy], replicated: bool) -> list[int]:
         return [_bytes(copy) * (copy.tiles.shape[1] if replicated else 1) for copy in copies]
 
@@ -87,4 +106,6 @@ def host_cycles(program: TileProgram) -> HostCycles:
     params, inputs = (
         host.write.cycles(sizes(copies, True)) for copies in (program.constants + program.state, program.inputs)
     )
-    return HostCycles(params, inputs, host.read.cycles(sizes(program.outputs, False)))
+    chips = program.machine.chip_count
+    outputs = [copy for copy in program.outputs for _ in range(chips if copy.name in cut_outputs else 1)]
+    return HostCycles(chips * params, chips * inputs, host.read.cycles(sizes(outputs, False)))

@@ -5,11 +5,12 @@ from typing import Any
 
 import msgspec
 
-from tilewright.base.arrays import sum_by
+from tilewright.base.arrays import Array, sum_by
 from tilewright.base.decisions import timed_rivals
 from tilewright.low.placement import live_bytes
 from tilewright.machine.fields import BASES
 from tilewright.runtime.profile.bounds import BOUNDS, bank_loads, least_cycles, spread_evenly
+from tilewright.runtime.profile.chips import chip_loads, link_loads
 from tilewright.runtime.profile.launches import program_totals
 from tilewright.runtime.profile.manifest import LoopRecord, Routing
 from tilewright.runtime.profile.profile import Profile
@@ -143,6 +144,10 @@ def loop_costs(loop: LoopRecord, steps: Sequence[Mapping[str, Any]]) -> dict[str
     return {**msgspec.to_builtins(loop), "cycles": cycles, "per_pass": round(cycles / max(loop.passes, 1))}
 
 
+def _rows(columns: Mapping[str, Array]) -> list[dict[str, Any]]:
+    return [dict(zip(columns, row, strict=True)) for row in zip(*(c.tolist() for c in columns.values()), strict=True)]
+
+
 def summarise(profile: Profile) -> dict[str, Any]:
     """What `run` and `profile show` report, as JSON values."""
     manifest, path = profile.manifest, profile.path
@@ -156,6 +161,7 @@ def summarise(profile: Profile) -> dict[str, Any]:
         "dims": manifest.model.dims,
         "machine": profile.machine.name,
         "tiles": profile.machine.tile_count,
+        "chips": profile.machine.chip_count,
         "clock_hz": profile.machine.clock_hz,
         "program": manifest.program,
         **{name: fields[name] for name in copied},
@@ -170,9 +176,10 @@ def summarise(profile: Profile) -> dict[str, Any]:
         "basis": dict(zip(BASES, by_basis, strict=True)),
         "tile_time": tile_time(profile),
         "roofline": roofline(profile),
-        "banks": [
-            dict(zip(banks, row, strict=True)) for row in zip(*(c.tolist() for c in banks.values()), strict=True)
-        ],
+        "banks": _rows(banks),
+        "chip_loads": _rows(chip_loads(manifest.steps, profile.machine, profile.cycles or 0)),
+        "chip_links": _rows(link_loads(manifest.steps, profile.machine, profile.cycles or 0)),
+        "link_wait": sum(row["cycles"] for row, step in zip(steps, manifest.steps, strict=True) if step.chip_bytes),
         "memory": memory(profile),
         "experts": [experts(routing, steps) for routing in manifest.routings],
         "matrices": fields["matrices"],
