@@ -8,7 +8,6 @@ from harness import EXAMPLES, isolated, sized
 from plots import save_plot
 
 import tilewright as tw
-from tilewright.compiling.compiler import PlanTooBig
 from tilewright.runtime.profile.summary import summarise
 
 COUNTS = (1, 2, 4, 8)
@@ -33,11 +32,8 @@ def tokens():
     rows, panels = [], {}
     for name, (_, published) in MODELS.items():
         rates = dict.fromkeys(COUNTS)
-        for chips in COUNTS:
-            try:
-                result = _step(name, chips)
-            except PlanTooBig:
-                continue
+        for chips in (count for count in COUNTS if count >= min(published)):  # fewer have too little DRAM
+            result = _step(name, chips)
             summary, card = summarise(result.profile), published.get(chips)
             copying = (summary["host_cycles"]["inputs"] + summary["host_cycles"]["outputs"]) / result.clock_hz
             rates[chips], links = 1 / result.seconds, f"{summary['link_wait'] / result.cycles:.0%}"

@@ -22,6 +22,7 @@ class LinkProgram(Section, frozen=True, kw_only=True):
 
     start_cycles: Whole = 0  # to open its connections
     peer_cycles: Whole = 0  # for each other chip that it meets at its barrier
+    ramp_bytes: Whole = 0  # the first on a link, which take twice as long while its stream builds up
     feed: Share = 2.0  # at which a chip can put its own data on a link
     duplex: Share = 2.0  # of both directions of a link together
 
@@ -68,8 +69,10 @@ class Chips(Section, frozen=True, kw_only=True):
             return program.start_cycles + program.peer_cycles * (self.count - 1)
         loads, fed, _ = _routed(self, carriage._replace(size=1))
         both_ways = loads[0] + np.roll(loads[1], -1)
-        most = max(loads.max(), both_ways.max() / program.duplex, fed.max() / program.feed)
-        return math.ceil(most * carriage.size / carriage.rounds / (self.links * self.bytes_per_cycle))
+        size = carriage.size / self.links
+        carried = size * max(loads.max(), both_ways.max() / program.duplex)
+        most = max(carried + min(carried, program.ramp_bytes), size * fed.max() / program.feed)
+        return math.ceil(most / carriage.rounds / self.bytes_per_cycle)
 
     def latency(self, carriage: Carriage) -> int:
         """From when the busiest link is done until the farthest chip knows that it has everything."""

@@ -131,7 +131,7 @@ class Walk:
 
     def assembled(self, value: Value) -> Array:
         """What the kernels make of a value next, in the shape in which they make it."""
-        probe = self._probes[value]
+        probe = self._probes[value][0]
         return self._assembled(probe, probe.assemblies)
 
     def _assembled(self, probe: Probe, assemblies: Sequence[Assembly]) -> Array:

@@ -55,7 +55,7 @@ class Hop(NamedTuple):
 
 def relay_rounds(chips: Chips, algorithm: str) -> list[list[Hop]]:
     """Sums travel towards their chip from both sides, those with the longest way first."""
-    count, is_ring = chips.count, algorithm == "ring"
+    count, is_ring = chips.count, algorithm == "ring" or chips.count == 2  # where both sides are the same chip
     reaches = {1: count // 2, -1: (count - 1) // 2} if is_ring else {1: count - 1, -1: count - 1}
 
     def hop(way: int, steps: int) -> Hop:

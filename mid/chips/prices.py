@@ -3,7 +3,9 @@
 import math
 from collections.abc import Sequence
 
-from tilewright.base.arrays import Shape, round_up
+import numpy as np
+
+from tilewright.base.arrays import Shape, ceil_div, round_up
 from tilewright.base.dtypes import TensorType
 from tilewright.frontend.graph.ir import Node, Value
 from tilewright.machine.description import Machine
@@ -45,7 +47,7 @@ class Prices:
         return self._chips * self.stored_bytes(value, share) / self._machine.host.write.bytes_per_cycle
 
     def op(self, node: Node, way: Way) -> float:
-        """The longer of its arithmetic at the peak rate and its bytes at that of DRAM."""
+        """The longest of its arithmetic at the peak rate, its bytes at that of DRAM, and what a tile must take in."""
         if node.family == "input":
             return self.handing_out(node.result, way.made)
         if node.record.is_declared or node.result in self._facts.constants or node.family in ("view", "index"):
@@ -58,7 +60,24 @@ class Prices:
         elif "picks" in node.record.traits:
             touched = [result] * 2
         size = sum(paged_bytes(self._machine, each.dtype, each.shape) for each in touched)
-        return self._launch + max(float(rough.banks(self._machine, size)), self._arithmetic(node, operands, result))
+        intake = (
+            self._intake(operands, result)
+            if node.family == "product" and result.elements and not operands[1].shape[2:]
+            else 0
+        )
+        streaming = float(rough.banks(self._machine, size))
+        return self._launch + max(streaming, intake, self._arithmetic(node, operands, result))
+
+    def _intake(self, operands: Sequence[TensorType], result: TensorType) -> float:
+        """Each tile of a product needs all of K. What a line of them shares is first read, and then passed on."""
+        machine = self._machine
+        assert machine.dram
+        down, across = map(ceil_div, (math.prod(result.shape[:-1]), result.shape[-1]), machine.dram.page)
+        rows = np.arange(1, min(down, machine.tile_count) + 1)
+        columns = np.minimum(machine.tile_count // rows, across)
+        left, right = (paged_bytes(machine, each.dtype, each.shape) for each in operands[:2])
+        size = left / rows * (1 + (columns > 1)) + right / columns * (1 + (rows > 1))
+        return float(size.min() / machine.fabric.bytes_per_cycle)
 
     def _arithmetic(self, node: Node, operands: Sequence[TensorType], result: TensorType) -> float:
         machine = self._machine

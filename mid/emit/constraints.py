@@ -71,7 +71,7 @@ class Constraints:
     recipe: Mapping[str, str] = field(default_factory=dict)
     held: Mapping[str, str] = field(default_factory=dict)
     samples: Mapping[Node, Sample] = field(default_factory=dict)  # that irregular ops are to be priced by
-    is_reshaped: bool = False  # whether a wide fusion has changed what the recipe was made for
+    is_reshaped: bool = False  # whether a wide fusion, or a cut over chips, has changed what the recipe was made for
 
     def by_key(self, keys: Iterable[str], kinds: Mapping[str, str] = {}) -> dict[str, Constraint]:
         """The strongest for each of the full `keys`. `auto` hands a decision back to the planner.

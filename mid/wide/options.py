@@ -165,7 +165,7 @@ class WideOptions:
             pins=pins,
             recipe=recipe,
             held=translated({**self._asked.held, **held}, False),
-            is_reshaped=bool(stale),
+            is_reshaped=self._asked.is_reshaped or bool(stale),
         )
 
     def _changed(self, taken: Mapping[Region, Taken]) -> Iterator[Region]:
