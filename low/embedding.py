@@ -7,7 +7,17 @@ from tilewright.base.arrays import Ints
 from tilewright.base.sharing import once_per_table
 from tilewright.base.tokens import Wait
 from tilewright.low.messages import Messages
-from tilewright.low.program import DramAccess, DramExchange, Exchange, HostCopy, Loop, Step, TileProgram, Transfers
+from tilewright.low.program import (
+    DramAccess,
+    DramExchange,
+    Exchange,
+    HostCopy,
+    LinkExchange,
+    Loop,
+    Step,
+    TileProgram,
+    Transfers,
+)
 from tilewright.machine.description import Machine
 
 
@@ -41,6 +51,8 @@ def embedded(program: TileProgram, whole: Machine) -> TileProgram:
                 return replace(step, body=block(step.body))
             case DramExchange():
                 return replace(step, machine=whole, parts=tuple(map(access, step.parts)))
+            case LinkExchange():
+                return step  # a machine with links has DRAM, and is never planned on a corner
             case Exchange():
                 return replace(step, parts=tuple(map(transfers, step.parts)))
         return replace(step, tiles=renumbered(step.tiles))

@@ -140,7 +140,7 @@ class _Lowering:
                     yield DramExchange(label, self.plan.machine, accesses, step.pieces, token=step.token)
                 case mid.Link():
                     crossings = tuple(map(self._link_part, step.parts))
-                    yield LinkExchange(label, crossings, step.carriage, np.array(step.gateways), token=step.token)
+                    yield LinkExchange(label, crossings, step.carriage, np.array(step.tiles), token=step.token)
                 case mid.Launch():
                     yield Launch(label, np.array(step.tiles))
                 case mid.Chain():

@@ -425,17 +425,12 @@ class LinkPart(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class LinkExchange(Start):
-    """Data streams over this chip's network to the `gateways`, over the links, and on to its place on other chips."""
+    """Data streams over this chip's network to the first of the `tiles`, over the links, and on to its place."""
 
     label: Label
     parts: tuple[LinkPart, ...]
     carriage: Carriage
-    gateways: Ints
-
-    @cached_property
-    def tiles(self) -> Ints:
-        held = (end.tiles.ravel() for part in self.parts for end in part[:2])
-        return np.unique(np.concatenate([self.gateways, *held]))
+    tiles: Ints
 
     def at(self, passes: Passes) -> "LinkExchange":
         return self

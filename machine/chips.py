@@ -58,6 +58,11 @@ class Chips(Section, frozen=True, kw_only=True):
     def is_ring(self) -> bool:
         return self.topology == "ring" and self.count > 2
 
+    @property
+    def gateways(self) -> int:
+        """So many tiles stand for the cores at which a chip's links meet its network."""
+        return 2 * self.links
+
     def loads(self, carriage: Carriage) -> Array:
         """`[direction, chip]`: the bytes of one round that leave a chip for the next one, and for the one before."""
         return np.asarray(_routed(self, carriage._replace(size=1))[0] * carriage.size / carriage.rounds)
@@ -72,7 +77,7 @@ class Chips(Section, frozen=True, kw_only=True):
         size = carriage.size / self.links
         carried = size * max(loads.max(), both_ways.max() / program.duplex)
         most = max(carried + min(carried, program.ramp_bytes), size * fed.max() / program.feed)
-        return math.ceil(most / carriage.rounds / self.bytes_per_cycle)
+        return math.ceil(float(most) / carriage.rounds / self.bytes_per_cycle)
 
     def latency(self, carriage: Carriage) -> int:
         """From when the busiest link is done until the farthest chip knows that it has everything."""

@@ -66,7 +66,7 @@ def _read(name: PathLike) -> dict[str, Any]:
         return fields
     if (base := str(fields.pop("like"))) not in BUILT_IN:
         raise Error(f"machine {name}: like: `{base}` is no built-in machine", help=suggest(base, BUILT_IN, "machines"))
-    return _overlaid({**_read(base), "measurements": []}, fields)
+    return dict(_overlaid({**_read(base), "measurements": []}, fields))
 
 
 def _overlaid(base: Any, own: Any) -> Any:

@@ -1,6 +1,7 @@
 """The ops by which chips that run one program exchange their values. No model spells them: the planner adds them.
 
 Each has the attribute `chips`. Its reference takes the operand of every chip, and gives the result of every chip.
+One that is the only reader of a product also has `beside`, the rough cycles of that.
 """
 
 from collections.abc import Callable, Sequence
@@ -31,23 +32,23 @@ def _total(parts: Sequence[Array]) -> Array:
     return np.asarray(np.sum(parts, axis=0, dtype=np.float64 if parts[0].dtype.kind == "f" else np.int64))
 
 
-def _all_gather(parts: Sequence[Array], chips: int, gathered: int) -> list[Array]:
+def _all_gather(parts: Sequence[Array], chips: int, gathered: int, **_: int) -> list[Array]:
     return [np.concatenate(parts, gathered)] * chips
 
 
-def _reduce_scatter(parts: Sequence[Array], chips: int, scattered: int) -> list[Array]:
+def _reduce_scatter(parts: Sequence[Array], chips: int, scattered: int, **_: int) -> list[Array]:
     return np.split(_total(parts), chips, scattered)
 
 
-def _all_reduce(parts: Sequence[Array], chips: int) -> list[Array]:
+def _all_reduce(parts: Sequence[Array], chips: int, **_: int) -> list[Array]:
     return [_total(parts)] * chips
 
 
-def _all_to_all(parts: Sequence[Array], chips: int, scattered: int, gathered: int) -> list[Array]:
+def _all_to_all(parts: Sequence[Array], chips: int, scattered: int, gathered: int, **_: int) -> list[Array]:
     return [np.concatenate(own, gathered) for own in zip(*(np.split(x, chips, scattered) for x in parts), strict=True)]
 
 
-def _own_part(parts: Sequence[Array], chips: int, scattered: int) -> list[Array]:
+def _own_part(parts: Sequence[Array], chips: int, scattered: int, **_: int) -> list[Array]:
     return [np.split(x, chips, scattered)[chip] for chip, x in enumerate(parts)]
 
 

@@ -14,8 +14,8 @@ from tilewright.frontend.data.binding import Bound
 from tilewright.frontend.graph.ir import Graph, Node, Value, walk
 from tilewright.frontend.graph.lazy import LazyArrays
 from tilewright.frontend.graph.reference import Step, apply, evaluate, evaluate_with_state
-from tilewright.mid.chips.algorithms import even_axis
 from tilewright.mid.chips.partition import Partitioned
+from tilewright.mid.cost.links import even_axis
 from tilewright.mid.ir.steps import Plan
 from tilewright.ops.tolerance import NONE_STORED
 

@@ -156,12 +156,10 @@ class _Problem:
         if not self._makers:
             return Choice({}, (), ())
         keys = [maker.key for maker in self._makers]
-        own = Constraints(
-            *(
-                {key: layer[key] for key in layer if is_chips_key(key)}
-                for layer in (asked.pins, asked.recipe, asked.held)
-            )
+        pins, recipe, held = (
+            {key: layer[key] for key in layer if is_chips_key(key)} for layer in (asked.pins, asked.recipe, asked.held)
         )
+        own = Constraints(pins, recipe, held)
         constraints = own.by_key(keys)
         picks = self._best([constraints.get(key) for key in keys])
         replanned = [f"{key}={why.constraint.value}" for key, why in own.unknown_entries(keys).items()]

@@ -18,6 +18,7 @@ from tilewright.mid.chips.cuts import PARTIAL, WHOLE, Cut, Share, Way, own_type
 from tilewright.mid.chips.prices import Prices, collective
 from tilewright.mid.emit.constraints import Constraints
 from tilewright.mid.sites.facts import Facts
+from tilewright.mid.strategies import STRATEGIES
 from tilewright.ops.catalogue import result_types
 
 
@@ -96,7 +97,8 @@ def chips_keys(graph: Graph, machine: Machine) -> list[str]:
     """Of the decisions that a graph could raise only on several chips."""
     nodes = walk(graph.nodes) if machine.chip_count > 1 else ()
     values = (value for node in nodes for value in (node.body.carried if node.body else node.results[:1]))
-    endings = (ENDING, *(f".{op}.algorithm" for op in ("all_gather", "reduce_scatter", "all_reduce")))
+    ops = ("all_gather", "reduce_scatter", "all_reduce")
+    endings = (ENDING, *(f".{op}.{choice}" for op in ops for choice in STRATEGIES["collective"].choices))
     return [value.name + ending for value in values for ending in endings]
 
 
@@ -105,7 +107,7 @@ class _Rewriter:
 
     def __init__(self, facts: Facts, machine: Machine, ways: Mapping[Value, Way]) -> None:
         self._written, self._chips, self._ways = facts.graph, machine.chip_count, ways
-        self._facts, self._is_hosts = facts, Prices(facts, machine).is_hosts
+        self._facts, self._prices = facts, Prices(facts, machine)
         self.sources: dict[str, tuple[Value, Share]] = {}
         self.kept: dict[Node, Node] = {}  # those that each chip runs whole
         self._handed_out: list[Node] = []
@@ -180,12 +182,14 @@ class _Rewriter:
     def _changes(self, value: Value, maker: Node) -> list[Node]:
         made, nodes = self._made[value], list[Node]()
         for wanted in (share for share in self._wanted(value) if share != made):
-            if self._is_hosts(value):
+            if self._prices.is_hosts(value):
                 self._hand_out(value, wanted, maker)
                 continue
             source = WHOLE if (value, WHOLE) in self._own else made
             op, axes = collective(source, wanted)
             operand, attrs = self._own[value, source], {"chips": self._chips, **axes}
+            if maker.family == "product" and op != "own_part" and self._wanted(value) == [wanted]:
+                attrs["beside"] = max(round(self._prices.work(maker, self._ways[value])), 1)
             name = f"{value.name}.{op}" + (f"{axes['scattered']}" if op in ("own_part", "all_to_all") else "")
             result = Value(name, *result_types(op, (operand.type,), attrs, None))
             nodes.append(Node(op, (operand,), (result,), attrs, maker.span))

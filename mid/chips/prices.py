@@ -9,9 +9,9 @@ from tilewright.base.arrays import Shape, ceil_div, round_up
 from tilewright.base.dtypes import TensorType
 from tilewright.frontend.graph.ir import Node, Value
 from tilewright.machine.description import Machine
-from tilewright.mid.chips.algorithms import algorithms, even_axis, paged_bytes, rough_cycles
 from tilewright.mid.chips.cuts import PARTIAL, WHOLE, Cut, Share, Way, is_plain, own_type
 from tilewright.mid.cost import rough
+from tilewright.mid.cost.links import algorithms, even_axis, paged_bytes, rough_cycles
 from tilewright.mid.sites.facts import Facts
 from tilewright.ops.rules import with_length
 
@@ -47,11 +47,14 @@ class Prices:
         return self._chips * self.stored_bytes(value, share) / self._machine.host.write.bytes_per_cycle
 
     def op(self, node: Node, way: Way) -> float:
-        """The longest of its arithmetic at the peak rate, its bytes at that of DRAM, and what a tile must take in."""
         if node.family == "input":
             return self.handing_out(node.result, way.made)
         if node.record.is_declared or node.result in self._facts.constants or node.family in ("view", "index"):
             return 0
+        return self._launch + self.work(node, way)
+
+    def work(self, node: Node, way: Way) -> float:
+        """The longest of its arithmetic at the peak rate, its bytes at that of DRAM, and what a tile must take in."""
         operands = [own_type(*each, self._chips) for each in zip(node.operands, way.needs, strict=True)]
         result = own_type(node.result, way.made, self._chips)
         touched = [*operands, result]
@@ -66,7 +69,7 @@ class Prices:
             else 0
         )
         streaming = float(rough.banks(self._machine, size))
-        return self._launch + max(streaming, intake, self._arithmetic(node, operands, result))
+        return max(streaming, intake, self._arithmetic(node, operands, result))
 
     def _intake(self, operands: Sequence[TensorType], result: TensorType) -> float:
         """Each tile of a product needs all of K. What a line of them shares is first read, and then passed on."""

@@ -285,6 +285,11 @@ class Draft:
                 self._steps[at] = replace(step, record=record(step.record))
                 return
 
+    def join_program(self) -> None:
+        """Takes back the launch that was just drafted, so that what follows is a part of the program before."""
+        assert isinstance(self._steps[-1], Launch)
+        del self._steps[-1]
+
     def chain(self, chain: Chain) -> None:
         """It runs right before the next kernel, which ends it."""
         self._pending.chain = chain

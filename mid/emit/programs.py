@@ -42,7 +42,7 @@ def _working(steps: Sequence[Statement], count: int) -> tuple[int, ...]:
     works = np.zeros(count, bool)
     for step, _ in takewhile(lambda each: not isinstance(each[0], Launch), each_step(steps)):
         if isinstance(step, Link):
-            works[list(step.gateways)] = True
+            works[list(step.tiles)] = True
         if not (isinstance(step, Dma) and all(part.pace == HANDED_ON for part in step.parts)):
             own = [part.tensor for part in step.parts] if isinstance(step, Dma) else (*step.reads, *step.writes)
             for tensor in own:

@@ -342,12 +342,16 @@ class Crossing(NamedTuple):
 
 @dataclass(frozen=True)
 class Link(_Step, Start):
-    """A transfer between chips, whose links meet the chip's network at the tiles that are `gateways`."""
+    """A transfer between chips, for which these `tiles` wait. The links meet the chip's network at the first of them.
+
+    One with no parts only signals. If it `is_early`, it may start with the program before it.
+    """
 
     kind: ClassVar[Literal["move"]] = "move"
     parts: tuple[Crossing, ...]
     carriage: Carriage
-    gateways: tuple[int, ...]
+    tiles: tuple[int, ...]
+    is_early: bool = False
 
     @property
     def reads(self) -> tuple[Tensor, ...]:

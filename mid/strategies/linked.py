@@ -3,24 +3,26 @@
 import math
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
+from itertools import pairwise
 
 from tilewright.base.arrays import Shape, ceil_div
 from tilewright.base.cursors import CHIP, Cursor
 from tilewright.frontend.graph.ir import Node
 from tilewright.machine.chips import Carriage
 from tilewright.machine.dram import Banking, Window
-from tilewright.mid.chips.algorithms import (
+from tilewright.mid.cost import rough
+from tilewright.mid.cost.links import (
     DIRECT,
     GATHERED,
     algorithms,
     even_axis,
     everyone,
+    first_sending,
     paged_bytes,
     relay_rounds,
     relayed,
     usual_algorithm,
 )
-from tilewright.mid.cost import rough
 from tilewright.mid.emit.draft import Draft, Placed
 from tilewright.mid.emit.epilogue import Strategy
 from tilewright.mid.emit.paging import READS, WRITES, choose_memory
@@ -31,7 +33,7 @@ from tilewright.mid.ir import grids
 from tilewright.mid.ir.layout import Layout, even
 from tilewright.mid.ir.steps import Assembly, Cost, Crossing, Link, Paging, Probe, Tensor
 from tilewright.mid.ir.view import compose
-from tilewright.ops.kernel import Input, Kernel, StageResult, stage
+from tilewright.ops.kernel import Input, Kernel, Ref, StageResult, stage
 from tilewright.ops.rules import with_length
 from tilewright.ops.views import Cutout, Reshape, Sweep
 
@@ -49,6 +51,8 @@ class _Collective:
         self._draft, self._node, self._machine, self._chips = draft, node, draft.machine, draft.machine.chips
         self._dtype, self._shape = node.result.dtype, node.operands[0].shape
         self._algorithm = "line" if node.op == "own_part" else self._choose()
+        self._tiles = min(self._chips.gateways, draft.machine.tile_count)  # so many of the first take part
+        self._has_met = self._is_fused()
         self._banking: Banking = (
             choose_memory(draft.site, draft.machine, draft.chooser, node.result, "a link writes whole pages")
             or "interleaved"
@@ -66,7 +70,32 @@ class _Collective:
             rounding="sums" in node.record.traits,
         )
 
+    def _is_fused(self) -> bool:
+        """Whether it is a part of the program of the product before it. It then meets the chips beside that."""
+        node, chooser, key = self._node, self._draft.chooser, f"{self._node.result.name}.overlap"
+        if not self._machine.dispatcher:
+            reason = "there are no programs to join"
+        elif "beside" not in node.attrs:
+            reason = "it does not follow a product whose only reader it is"
+        else:
+            reason = "" if chooser.kernels == "custom" else "only `kernels=custom` has such a program"
+        if reason and key not in chooser.constraints:
+            return False
+        options = ["off"] if reason else ["product", "off"]
+        return chooser.decide(key, options, rejected={"product": reason} if reason else {}) == "product"
+
+    def _meet_early(self) -> None:
+        """Its estimate is of what the product does not hide. A signal then says that every tile has its result."""
+        chips, node, draft = self._chips, self._node, self._draft
+        self._tiles, kind = self._machine.tile_count, first_sending(node.op, self._algorithm)
+        draft.join_program()
+        hidden = min(node.attrs["beside"], chips.cycles(Carriage(kind)))
+        draft.finish(self._send([], Carriage(kind), hidden))
+        draft.finish(self._send([], Carriage(kind, tuple(pairwise(range(chips.count))))))
+
     def draft(self) -> None:
+        if self._has_met:
+            self._meet_early()
         node, source = self._node, self._source()
         scattered, gathered = (node.attrs.get(name) for name in ("scattered", "gathered"))
         result = self._array(node.result.name, node.result.shape)
@@ -100,21 +129,35 @@ class _Collective:
                 return tensor
         array = self._array(f"{value.name} for {self._node.result.name}", value.shape)
         copy_to_array(draft, value, (), array, (), self._node)
+        self._tiles = self._machine.tile_count
         return array
 
-    def _send(self, crossings: Sequence[Crossing], carriage: Carriage) -> str:
+    def _send(self, crossings: Sequence[Crossing], carriage: Carriage, hidden: int = 0) -> str:
         draft, node, chips = self._draft, self._node, self._chips
         draft.flush([node])
-        gateways = tuple(range(min(2 * chips.links, self._machine.tile_count)))
         arrays = (end for each in crossings for end in each[:2] if end.banking not in ("", "sram"))
         size = sum(paged_bytes(self._machine, end.dtype, end.partition.shape) for end in arrays)
-        cost = Cost(fabric=chips.cycles(carriage), dram=math.ceil(rough.banks(self._machine, size)))
+        cost = Cost(fabric=chips.cycles(carriage) - hidden, dram=math.ceil(rough.banks(self._machine, size)))
         token = draft.names.fresh(f"{node.result.name}, over the links")
-        draft.extend([Link(tuple(crossings), carriage, gateways, nodes=(node,), cost=cost, token=token)])
+        draft.extend(
+            [
+                Link(
+                    tuple(crossings),
+                    carriage,
+                    tuple(range(self._tiles)),
+                    hidden > 0,
+                    nodes=(node,),
+                    cost=cost,
+                    token=token,
+                )
+            ]
+        )
         return token
 
     def _meet(self, carriage: Carriage) -> None:
-        self._draft.finish(self._send([], Carriage(carriage.kind)))
+        if not self._has_met:
+            self._draft.finish(self._send([], Carriage(carriage.kind)))
+        self._has_met = False
 
     def _exchange(
         self, source: Tensor, shape: Shape, target: Tensor, scattered: int | None, gathered: int | None
@@ -134,12 +177,12 @@ class _Collective:
         count, part = self._chips.count, self._part(self._shape, axis)
         if self._algorithm in (DIRECT, GATHERED):
             stacked = self._array(f"{self._node.result.name}, parts", (count * math.prod(part[:1]), *part[1:]))
+            passes = self._passes(target, count + 1)
             self._exchange(source, self._shape or (1,), stacked, axis, 0)
-            passes = _Passes(self._draft, self._node, target, count + 1)
             passes.run(lambda: passes.read(stacked, (count, *part), 0, [Cursor(first=n) for n in range(count)]))
             return
         assert axis is not None
-        passes = _Passes(self._draft, self._node, target, RELAY_BUFFERS)
+        passes = self._passes(target, RELAY_BUFFERS)
         carriage = relayed(self._chips, paged_bytes(self._machine, self._dtype, passes.block), self._algorithm)
         self._meet(carriage)
         shape = (*part[:axis], count, *part[axis:])
@@ -149,6 +192,11 @@ class _Collective:
             return passes.read(source, shape, axis, cursors)
 
         passes.run(lambda: self._relay(passes, own, carriage))
+
+    def _passes(self, target: Tensor, buffers: int) -> "_Passes":
+        passes = _Passes(self._draft, self._node, target, buffers)
+        self._tiles = max(self._tiles, passes.tiles)
+        return passes
 
     def _relay(self, passes: "_Passes", own: Callable[..., list[Tensor]], carriage: Carriage) -> list[Tensor]:
         """Gives what is left to add: a chip's own part, and the sums that have come to it from each side."""
@@ -180,6 +228,7 @@ class _Passes:
         units = tuple(map(ceil_div, self.block, grains))
         table = grids.all_grids(units, machine.tile_count).tolist()
         parts = min(table, key=lambda own: (math.prod(map(ceil_div, units, own)), math.prod(own)))
+        self.tiles = math.prod(parts)
         self._layout = Layout(even(self.block, tuple(parts), grains), machine.panel(target.dtype) * (len(shape) > 1))
         counts = tuple(map(ceil_div, shape, self.block))
         self._count, self._index = math.prod(counts), draft.names.fresh(f"{node.result.name} pass")
@@ -206,7 +255,7 @@ class _Passes:
 
     def add(self, terms: Sequence[Tensor], is_last: bool = False) -> Tensor:
         total, last = self.buffer("sum"), StageResult(len(terms) - 2)
-        lefts = (Input(0), *map(StageResult, range(len(terms) - 2)))
+        lefts: list[Ref] = [Input(0), *map(StageResult, range(len(terms) - 2))]
         stages = tuple(stage("add", [left, Input(at)], total.dtype) for at, left in enumerate(lefts, 1))
         assembly = Assembly(self._shape, Cutout(self.block, self._sweeps), self._count, ())
         probes = [Probe(self._node.result, last, self._layout.partition, (), assemblies=(assembly,))] * is_last
@@ -223,4 +272,4 @@ class _Passes:
             )
 
 
-STRATEGIES = {"collective": Strategy(("algorithm",), start)}
+STRATEGIES = {"collective": Strategy(("algorithm", "overlap"), start)}

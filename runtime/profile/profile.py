@@ -61,7 +61,8 @@ class Profile:
     @property
     def title(self) -> str:
         time = "did not fit" if self.cycles is None else cards.timed(self.cycles, self.machine.clock_hz)
-        return f"{self.manifest.model.name} on {self.machine.name}, {cards.extent(self.machine.chip_count, self.machine.tile_count)}: {time}"
+        extent = cards.extent(self.machine.chip_count, self.machine.tile_count)
+        return f"{self.manifest.model.name} on {self.machine.name}, {extent}: {time}"
 
     def __repr__(self) -> str:
         return f"<Profile {self.title}>"

@@ -22,9 +22,9 @@ def batches_of_link(networks: Networks, machine: Machine, step: LinkExchange) ->
     assert chips
     busy, latency = np.array([[chips.busy_cycles(step.carriage)]]), nothing + chips.latency(step.carriage)
     flow = Crossings(np.array([[networks.chip_link]]), busy, nothing, latency, latency, nothing)
-    batches = [batch_of(networks, flow, np.append(step.gateways[0], step.tiles)[None], step.tiles[None])]
+    batches = [batch_of(networks, flow, np.append(step.tiles[0], step.tiles)[None], step.tiles[None])]
     for number, part in enumerate(step.parts):
-        gateways = np.roll(step.gateways, -number * chips.links)
+        gateways = np.roll(step.tiles[: chips.gateways], -number * chips.links)
         is_kept = part.scattered is not None and part.gathered is None
         batches += _on_chip(networks, machine, part.source, gateways, False, chips.count if is_kept else 1)
         batches += _on_chip(networks, machine, part.target, gateways, True, 1)

@@ -40,6 +40,12 @@ def usual_algorithm(chips: Chips, options: list[str], size: int) -> str:
     return DIRECT if DIRECT in options and chips.is_ring and size <= chips.direct_bytes else options[0]
 
 
+def first_sending(op: str, algorithm: str) -> Sending:
+    if op == "all_gather" or algorithm == GATHERED:
+        return "all_gather"
+    return "all_to_all" if op == "all_to_all" or algorithm == DIRECT else "reduce_scatter"
+
+
 def everyone(chips: Chips, kind: Sending, size: int, algorithm: str) -> Carriage:
     """Each chip sends so many bytes to each, and keeps as many."""
     pairs = tuple((sender, receiver) for sender, receiver in product(range(chips.count), repeat=2))
@@ -82,9 +88,9 @@ def rough_cycles(machine: Machine, op: str, dtype: DType, shape: Shape, part: Sh
         if algorithm == GATHERED:
             yield everyone(chips, "all_gather", paged_bytes(machine, dtype, shape), algorithm)
             return
-        if op == "all_to_all" or algorithm == DIRECT:
+        if (first := first_sending(op, algorithm)) == "all_to_all":
             yield everyone(chips, "all_to_all", size, algorithm)
-        elif op != "all_gather":
+        elif first == "reduce_scatter":
             yield relayed(chips, size, algorithm)
         if op in ("all_gather", "all_reduce"):
             yield everyone(chips, "all_gather", size, algorithm)
