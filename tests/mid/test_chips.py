@@ -156,12 +156,13 @@ def test_a_pin_that_cannot_hold_says_why(count, pins, message):
 
 def test_a_fused_collective_saves_a_program_and_hides_its_meeting_and_changes_no_bit():
     machine, asked = chips(4), {"kernels": "custom", "y.all_reduce.algorithm": "ring"}
-    apart = summed(machine, **asked, **{"y.all_reduce.overlap": "off"})
+    pins = asked | {"y.chips": "sum", "z.chips": "whole", "y.all_reduce.overlap": "off"}
+    apart = tw.compile(tw.parse(PRODUCT.replace("256", "8192")), machine, pins, effort=0)
     fused = tw.compile(apart.graph, machine, {"y.all_reduce.overlap": "product"}, recipe=apart.recipe, effort=0)
     slow, fast = (tw.run(program, check=True) for program in (apart, fused))
     assert fast.check.passed and np.array_equal(slow.outputs["z"], fast.outputs["z"])
-    launch = machine.runtime.gap_cycles + machine.runtime.spread_cycles + machine.runtime.start_cycles
-    assert fast.cycles < slow.cycles - launch
+    assert fast.cycles < slow.cycles - machine.chips.cycles(Carriage("reduce_scatter"))
+    assert abs(fused.estimate / fast.cycles - 1) < 0.1
 
 
 def tokens(graph, machine, pins, count=6):
@@ -217,7 +218,9 @@ def test_the_commands_show_and_vary_the_chips(cli):
     links = cli("profile", "query", "m.twp", "chip-links", "--json").json["rows"]
     assert links == run["chip_links"] and len(links) == 6
     assert sum(link["bytes"] for link in links) == sum(chip["sent"] for chip in run["chip_loads"]) > 0
-    assert cli("profile", "report", "m.twp", "-o", "m.html").status == 0 and "2 → 3" in Path("m.html").read_text("utf-8")
+    assert cli("profile", "report", "m.twp", "-o", "m.html").status == 0 and "2 → 3" in Path("m.html").read_text(
+        "utf-8"
+    )
     diff = cli("ab", *model, "--a", "chips=1", "--b", "chips=2", "--json").json
     assert (diff["a"]["chips"], diff["b"]["chips"]) == (1, 2)
     assert "several chips cannot be exported" in cli("export", *model, "--chips", 2, "-o", "m.py").err

@@ -1,16 +1,17 @@
 """The long differential run: `make differential SEEDS="FIRST LAST"` prints each seed that goes wrong.
 
-Each seed gives three cases. The first is on `ipu21` or `wse2`, or for a quarter of the seeds on `wormhole`. A third of
+Each seed gives four cases. The first is on `ipu21` or `wse2`, or for a quarter of the seeds on `wormhole`. A third of
 those get less SRAM than their best plan wants, and some meshes few colours. The second is on `wormhole` or `blackhole`,
 with so little SRAM that tensors must go through DRAM. Both run as one resident program. The third runs as a program
 for each op, of stock, library or custom kernels; half of its models have tensors of several pages, and a third of them
-little SRAM. A fifth of the models end in a window op.
+little SRAM. The fourth is cut over two to four chips at random. A fifth of the models end in a window op.
 """
 
 import random
 import sys
 import traceback
 from collections import Counter
+from contextlib import suppress
 
 import numpy as np
 from cards import resident
@@ -18,8 +19,11 @@ from random_graphs import LENGTHS, PAGED_LENGTHS, random_case, random_model, ran
 
 import tilewright as tw
 from tilewright.compiling.compiler import PlanTooBig
+from tilewright.mid.chips.partition import partition
+from tilewright.mid.emit.constraints import Constraints
 from tilewright.runtime.profile.summary import summarise
 
+EVEN = (2, 4, 6, 12, 24, 64)  # lengths that chips can share
 ROOMS = (50_000, 100_000, 200_000)  # bytes of a tile's SRAM
 
 
@@ -60,6 +64,21 @@ def library_case(seed):
     return rng, graph, machine, pins | rng.choice([{}, {}, {"memory": "sram"}, {"memory": "sram-interleaved"}])
 
 
+def chips_case(seed):
+    rng, name = random.Random(seed), ("wormhole", "blackhole")[seed % 2]
+    graph = tw.parse(random_model(rng, f8=False, windows=seed % 5 == 4, lengths=rng.choice([PAGED_LENGTHS, EVEN])))
+    settings = {"chips.count": rng.randint(2, 4), "chips.topology": rng.choice(["line", "ring"])}
+    machine = part_of(name, rng, lambda *which: tw.load_machine(*which, settings))
+    pins = {"kernels": rng.choice(["stock", "library", "custom"])}
+    for decision in partition(graph, machine, Constraints()).choice.decisions:
+        if rng.random() < 0.3:
+            more = {decision.key: rng.choice([*decision.options, *decision.rejected]).value}
+            with suppress(tw.Error):  # the other pins rule it out
+                partition(graph, machine, Constraints(pins | more))
+                pins |= more
+    return rng, graph, machine, pins
+
+
 def try_case(case, seed):
     """Raises if anything is wrong, and otherwise says how the case ended."""
     try:
@@ -80,7 +99,7 @@ def try_case(case, seed):
 if __name__ == "__main__":
     endings = Counter()
     for seed in range(int(sys.argv[1]), int(sys.argv[2]) + 1):
-        for case in (any_case, small_sram_case, library_case):
+        for case in (any_case, small_sram_case, library_case, chips_case):
             try:
                 endings[case.__name__, try_case(case, seed)] += 1
             except Exception:
