@@ -11,7 +11,7 @@ import numpy as np
 
 from tilewright.base.arrays import Array
 from tilewright.base.dtypes import TensorType
-from tilewright.ops.record import Op, Types, Use, any_format, numbers
+from tilewright.ops.record import Op, Types, Use, any_format, floats
 from tilewright.ops.rules import require, with_length
 from tilewright.ops.tolerance import Specimen
 
@@ -29,7 +29,7 @@ def _rule(use: Use) -> Types:
 
 
 def _total(parts: Sequence[Array]) -> Array:
-    return np.asarray(np.sum(parts, axis=0, dtype=np.float64 if parts[0].dtype.kind == "f" else np.int64))
+    return np.asarray(np.sum(parts, axis=0, dtype=np.float64))
 
 
 def _all_gather(parts: Sequence[Array], chips: int, gathered: int, **_: int) -> list[Array]:
@@ -59,7 +59,7 @@ def _tolerance(trial: Specimen) -> Array:
 
 def _collective(name: str, reference: Callable[..., Any], adds: bool = False) -> Op:
     if adds:
-        return Op(name, "collective", ("x",), numbers, _rule, reference, traits=("sums",), tolerance=_tolerance)
+        return Op(name, "collective", ("x",), floats, _rule, reference, traits=("sums",), tolerance=_tolerance)
     return Op(name, "collective", ("x",), any_format, _rule, reference)
 
 

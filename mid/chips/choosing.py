@@ -90,6 +90,7 @@ class _Problem:
         self._ways, self._prices = Ways(facts, machine.chip_count), Prices(facts, machine)
         self._passes: dict[Value, int] = {}
         self._makers = list(self._makers_of(facts.graph.nodes, 1))
+        self._options = {value: [way.made for way in each.ways] for each in self._makers for value in each.results}
         self._sizes = [len(maker.ways) for maker in self._makers]
         self._readers: dict[Value, list[tuple[int, int]]] = defaultdict(list)
         for number, maker in enumerate(self._makers):
@@ -148,9 +149,14 @@ class _Problem:
         cycles, size = np.zeros((2, len(changes), len(changes[0])))
         for at in np.ndindex(cycles.shape):
             own = changes[at[0]][at[1]]
-            cycles[at] = math.inf if own is None else sum(prices.change(value, *change) for change in own)
+            cycles[at] = math.inf if own is None else sum(self._change(value, *change) for change in own)
             size[at] = sum(prices.stored_bytes(value, wanted) for _, wanted in own or ()) if is_copied else 0
         return _Table(scope, cycles * max(self._passes[value], 1) + TIE * size, size)
+
+    def _change(self, value: Value, made: Share, wanted: Share) -> float:
+        """What has one reader, and can be made as that wants it, is not loaded in a second way. So its pin holds."""
+        is_needless = self._prices.is_hosts(value) and len(self._readers[value]) == 1 and wanted in self._options[value]
+        return math.inf if is_needless else self._prices.change(value, made, wanted)
 
     def solved(self, asked: Constraints) -> Choice:
         if not self._makers:

@@ -14,6 +14,7 @@ from tilewright.mid.emit.tiling.cuts import Along
 from tilewright.mid.sites.facts import Facts
 from tilewright.mid.wide.axes import Uncuttable, needs_of, reduced_needs
 from tilewright.ops.catalogue import result_types
+from tilewright.ops.record import floats
 from tilewright.ops.rules import with_length
 
 MOST_RUNS = 8
@@ -107,7 +108,7 @@ class Ways:
 
     def _of_terms(self, node: Node) -> Way | None:
         result = node.result
-        if result in self._facts.constants or not result.type.elements or result.dtype.format.is_for_products:
+        if result in self._facts.constants or not result.type.elements or not floats(result.dtype.format):
             return None
         dtype = own_type(result, PARTIAL, self._chips).dtype
         if node.family == "product" or (node.family == "window" and node.operands[1:]):

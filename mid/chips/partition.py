@@ -49,7 +49,8 @@ class Partitioned:
         def read(value: Value, share: Share) -> Array:
             if value.name in declared:
                 return self.share_of(chip, data[value.name], share)
-            whole = evaluate(replace(self.written, outputs={value.name: value}), rounded, step)
+            nodes = tuple(node for node in walk(self.written.nodes) if not node.body)  # it may be made in a loop
+            whole = evaluate(replace(self.written, nodes=nodes, outputs={value.name: value}), rounded, step)
             return self.share_of(chip, whole[value.name], share)
 
         return LazyArrays({name: partial(read, *source) for name, source in self.sources.items()})

@@ -67,6 +67,11 @@ def test_the_search_cuts_a_block_by_heads_and_columns_and_then_by_k(examples, co
     assert count == 2 or collectives(shared.graph) == ["out.all_reduce", "down.all_reduce"]
 
 
+def test_a_pin_of_a_weight_cuts_the_product_that_reads_it():
+    shared = partition(tw.parse(PRODUCT), chips(2), Constraints({"w.chips": "axis0"}))
+    assert shared.sources.keys() == {"x", "w"} and len(collectives(shared.graph)) == 1
+
+
 def test_slow_links_leave_the_weights_whole_unless_a_chip_has_no_room():
     text = "input x: bf16[32, 4096]\nparam w: bf16[8, 4096, 4096]\nrepeat i in 8 { x = softmax(x @ w[i]) }\noutput x"
     slow = {"chips.bytes_per_cycle": 0.001}

@@ -1,7 +1,7 @@
 """Some seeds of the long run that `make differential` makes."""
 
 import pytest
-from differential import any_case, library_case, small_sram_case, try_case
+from differential import any_case, chips_case, library_case, small_sram_case, try_case
 
 
 @pytest.mark.broad
@@ -11,6 +11,7 @@ from differential import any_case, library_case, small_sram_case, try_case
         (any_case, (1, 2, 4, 5, 7, 8, 391)),
         (small_sram_case, (1, 2, 164, 239)),
         (library_case, (*range(1, 9), 179, 272, 359, 673, 742, 1081)),
+        (chips_case, (1, 2, 3, 13, 25)),
     ],
 )
 def test_random_cases_that_fit_agree_with_the_reference(case, seeds):
