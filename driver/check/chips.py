@@ -54,6 +54,12 @@ def _exchanged(node: Node, parts: Sequence[Array]) -> Sequence[Array]:
     return results
 
 
+def _in_64_bits(node: Node, operands: Sequence[Array]) -> tuple[Array, ...]:
+    """A product's reference adds in its operands' type, and the order of that would show where terms cancel."""
+    is_product = node.family == "product" and node.result.dtype.is_float
+    return exactly(node, [np.asarray(each, np.float64) for each in operands] if is_product else operands)
+
+
 class ChipsChecker(Checker):
     """`by_chip` reads every chip's outputs and state, so that each copy of a whole value is checked."""
 
@@ -74,10 +80,10 @@ class ChipsChecker(Checker):
 
     def _miscut(self) -> Iterator[str]:
         shared = self._shared
-        data = [shared.data_of(chip, self._data, exactly) for chip in range(shared.chips)]
-        outputs, state = on_all_chips(shared, self._plan.graph, data, [exactly] * shared.chips, _exchanged)
+        data = [shared.data_of(chip, self._data, _in_64_bits) for chip in range(shared.chips)]
+        outputs, state = on_all_chips(shared, self._plan.graph, data, [_in_64_bits] * shared.chips, _exchanged)
         found = shared.joined_outputs(outputs), shared.joined_state(state)
-        return miscut(found, evaluate_with_state(shared.written, self._data, exactly), "the chips' shares")
+        return miscut(found, evaluate_with_state(shared.written, self._data, _in_64_bits), "the chips' shares")
 
 
 class _ChipsWalk(Walk):
