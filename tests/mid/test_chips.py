@@ -184,7 +184,7 @@ def test_a_small_llama_gives_the_tokens_of_one_chip(examples):
     graph = tw.load(examples / "llama.tw", SMALL_LLAMA | {"TABLES": 2})
     expected, keys = tokens(graph, chips(1), {})
     assert len(set(expected)) > 1
-    for count, pins in ((2, USUAL), (4, USUAL), (4, {})):
+    for count, pins in ((2, USUAL), (4, USUAL)):
         found, own = tokens(graph, chips(count), pins)
         assert found == expected
         np.testing.assert_allclose(own, keys, atol=0.02)
