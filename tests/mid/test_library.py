@@ -290,7 +290,8 @@ def test_only_the_runtimes_own_folder_knows_its_name():
     kinds = (".py", ".lark", ".html", ".js", ".css")
     sources = (path for level in levels for path in (ROOT / level).rglob("*") if path.suffix in kinds)
     knowing = {path.parent for path in sources if "ttnn" in path.read_text("utf-8").lower()}
-    assert knowing == {ROOT / "mid" / "runtimes" / "ttnn"}
+    own = ROOT / "mid" / "runtimes" / "ttnn"
+    assert knowing == {own, own / "rules", own / "export"}
 
 
 def test_an_unknown_library_is_refused():
