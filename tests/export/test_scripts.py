@@ -153,6 +153,13 @@ def test_main_reads_a_checkpoint_by_its_keys_and_compares(layers, tmp_path, caps
     assert {replay for _, replay in ttnn.bench.device.programs} == {None, 1}
 
 
+def test_a_checkpoint_starts_at_the_first_position_of_its_empty_cache(tmp_path):
+    model = "input at: i32[]\nparam w: bf16[1, 32]\nstate c: bf16[64, 32]\nc = update(c, w, at=[at])\ny = exp(c)"
+    script = imported(exported(tw.parse(model + "\noutput y")))
+    np.save(tmp_path / "w.npy", np.ones((1, 32)))
+    assert script.Data([tmp_path / "w.npy"])["at"] == 0 < script.Data()["at"]
+
+
 def test_main_fails_if_the_card_is_wrong(layers, capsys):
     assert main(layers[1].replace("ttnn.add(", "ttnn.subtract("), "--no-trace") == 1
     printed = capsys.readouterr().out

@@ -140,9 +140,13 @@ def _reference(graph: Graph, makers: Mapping[Value, Node]) -> tuple[str, set[str
 def _declarations(graph: Graph, helpers: set[str]) -> Iterator[str]:
     """Adds the functions that round them to the `helpers`."""
     spreads = deviations(graph)
-    seeder = Seeder(graph, Origins(graph), 0, "uniform")
+    seeder = Seeder(graph, origins := Origins(graph), 0, "uniform")
+    starts = (node.operands[at] for node in walk(graph.nodes) if node.op == "update" for at in node.index_rules)
+    positions = {leaf for start in starts for leaf in origins.of(start).leaves}
     yield "# What the data may hold. A float that it lacks is drawn with a deviation, and an integer from a range."
-    yield 'Declared = collections.namedtuple("Declared", "role key shape dtype random built_in", defaults=[None, None])'
+    yield "Declared = collections.namedtuple("
+    yield f'{INDENT}"Declared", "role key shape dtype random built_in is_position", defaults=[None, None, False]'
+    yield ")"
     yield "DECLARED = {"
     for node in graph.declared("input", "param", "state"):
         value, key = node.result, node.attrs.get("key", node.result.name)
@@ -157,6 +161,7 @@ def _declarations(graph: Graph, helpers: set[str]) -> Iterator[str]:
         elif node.family != "state":
             sample = seeder.values(value)
             more["random"] = (int(sample.min()), int(sample.max())) if sample.size else (0, 0)
+            more |= {"is_position": True} if value in positions and node.family == "input" else {}
         yield from lines_of(
             f"{spell(value.name)}: ", Apply("Declared", (node.family, key, value.shape, kind), more), ",", 1
         )
