@@ -57,7 +57,7 @@ class Call(NamedTuple):
 def read_call(text: str) -> Call:
     op, *words = text.split() or [""]
     tensors: tuple[list[Operand], list[Operand]] = [], []
-    attrs, side = {}, 0
+    attrs, side = dict[str, str](), 0
     for word in words:
         if word == ">":
             side = 1
@@ -65,7 +65,8 @@ def read_call(text: str) -> Call:
             shape, dtype, memory, grid = found.groups()
             tensors[side].append(Operand(grids.read(shape), dtype, memory, grids.read(grid) if grid else ()))
         elif re.fullmatch(r"\w+=[\w.+-]+", word):
-            attrs.update([word.split("=")])
+            name, _, value = word.partition("=")
+            attrs[name] = value
         else:
             raise Error(f"`{word}` is no tensor and no attribute", help="write 576x1024:bf16:dram, or in0_block_w=4")
     return Call(op, tuple(tensors[0]), tuple(tensors[1]), attrs)

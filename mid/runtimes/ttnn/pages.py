@@ -106,4 +106,4 @@ def shard_grids(machine: Machine, shape: Shape) -> Ints:
     table = grids.all_grids(tuple(units.tolist()), machine.tile_count)
     table = table[(table == 1).any(axis=1) | (table <= (height, width)).all(axis=1)]
     is_line = (table == 1).any(axis=1)
-    return table[np.lexsort((table.prod(axis=1), is_line, (-(-units // table)).prod(axis=1)))]
+    return np.asarray(table[np.lexsort((table.prod(axis=1), is_line, (-(-units // table)).prod(axis=1)))])

@@ -41,19 +41,14 @@ class Choices:
             choose_partials(program, node, self._name, arise=True),
             choose_phases(program, node, self._name),
         )
-        types = [placed.tensor.dtype if (placed := program.lying(value)) else value.dtype for value in (left, right)]
-        lengths = (ceil_div(n, PAGE) for n in (rows, columns, shapes[0][-1]))
-        kinds = (
-            *types,
-            fusion.nodes[-1].result.dtype,
-            partials,
-            phases,
-            self._choose_reloads(partials),
-            "add" in (n.op for n in fusion.nodes),
+        of_left, of_right = (placed.tensor.dtype if (placed := program.lying(v)) else v.dtype for v in (left, right))
+        height, width, depth = (ceil_div(n, PAGE) for n in (rows, columns, shapes[0][-1]))
+        result, has_bias = fusion.nodes[-1].result, "add" in (n.op for n in fusion.nodes)
+        kinds = (of_left, of_right, result.dtype, partials, phases, self._choose_reloads(partials), has_bias)
+        self._product = Product(math.prod(batch), height, width, depth, *kinds)
+        self._memories = Memories(
+            self._is_in_dram(left), self._is_in_dram(right), self._is_in_dram(result), self._stays
         )
-        self._product = Product(math.prod(batch), *lengths, *kinds)
-        in_dram = (self._is_in_dram(value) for value in (left, right, fusion.nodes[-1].result))
-        self._memories = Memories(*in_dram, self._stays)
         self._weights = [right, *(value for value, _, _ in fusion.operands(program))]
 
     def _is_in_dram(self, value: Any) -> bool:
@@ -197,7 +192,7 @@ class Choices:
             return np.array(
                 [list(dict.fromkeys(machine.fabric.tiles_at_banks(machine.grid, machine.dram).tolist()))[: grid[1]]]
             )
-        tiles = tiles_of(machine, *grid, in_line=method == ONE_D)
+        tiles = tiles_of(machine, grid[0], grid[1], in_line=method == ONE_D)
         assert tiles is not None
         return tiles
 

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -20,7 +20,7 @@ from tilewright.mid.emit.tiling.cuts import Cut, Started, Tiling, cut
 from tilewright.mid.emit.tiling.passes import finish_chain
 from tilewright.mid.emit.tiling.pipeline import stream
 from tilewright.mid.ir.layout import Layout, Partition, project, split, with_cuts
-from tilewright.mid.ir.steps import Compute, Paging
+from tilewright.mid.ir.steps import Compute, Paging, Tensor
 from tilewright.mid.runtimes.ttnn.fusion import Fusion, choose_fusion
 from tilewright.mid.runtimes.ttnn.pages import PAGE, in_blocks, pages
 from tilewright.mid.runtimes.ttnn.product_choices import Choices
@@ -133,9 +133,9 @@ class _Steps:
         attrs["subblock"] = tuple(n * PAGE for n in config.subblock)
 
         def load(step: Cursor, slot: int) -> list[str]:
-            return [draft.start_dma([feed.transfer(step, slot) for feed in feeds], [node])]
+            return [draft.start_dma([cast(Paging, feed.transfer(step, slot)) for feed in feeds], [node])]
 
-        def operands(step: Cursor, slot: int) -> list:
+        def operands(step: Cursor, slot: int) -> list[Tensor]:
             return [feed.block(step, slot) for feed in feeds] + [total] * bool(step.loop or step.first)
 
         def call(step: Cursor, slot: int) -> None:

@@ -154,6 +154,7 @@ def _product(model: _Model) -> None:
     model.pins["c.accumulate"] = "packer" if call.number("packer_l1_acc", 1) else "reload"
     rows, columns, depth = (ceil_div(n, PAGE) for n in (left[-2], right[-1], left[-1]))
     shares = (call.number("per_core_M", ceil_div(rows, height)), call.number("per_core_N", ceil_div(columns, width)))
+    block: tuple[int, ...]
     block = call.number("out_block_h", shares[0]), call.number("out_block_w", shares[1]), call.number("in0_block_w")
     subblock = call.number("out_subblock_h"), call.number("out_subblock_w")
     if is_minimal:

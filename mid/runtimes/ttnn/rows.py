@@ -1,7 +1,7 @@
 """Norms and softmax. Interleaved, a tile takes strips of 32 whole rows. A sharded norm cuts its rows too."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import lru_cache, partial
 
 import numpy as np
@@ -80,7 +80,7 @@ def _by_blocks(call: Compute) -> Streaming:
 
 def _sharded_grids(machine: Machine, node: Node, matrix: Shape) -> Ints:
     table = shard_grids(machine, matrix)
-    return table[rules.can_shard(node, table[:, 1])]
+    return table.compress(rules.can_shard(node, table[:, 1]), axis=0)
 
 
 def _choose_grid(program: Program, node: Node, matrix: Shape, table: Ints, must_shard: bool) -> Shape | None:
@@ -142,7 +142,7 @@ def _choose_grid(program: Program, node: Node, matrix: Shape, table: Ints, must_
     return lying.partition.parts if lying and grid == "producer" else grids.read(grid)
 
 
-def _of_rows(quote: "partial[Quote]", rows: Ints) -> Quote:
+def _of_rows(quote: Callable[[], Quote], rows: Ints) -> Quote:
     whole = quote()
     return Quote(whole.cycles[rows], 0, whole.working[rows])
 

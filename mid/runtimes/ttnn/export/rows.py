@@ -94,10 +94,9 @@ def write_rotation(tensors: Tensors, op: Op) -> None:
         planned=True,
     )
     if shape[2] % PAGE:  # its result counts the padding as rows
-        shapes = (
-            Apply("ttnn.Shape", ([*shape[:2], n, features],)) for n in (shape[2], ceil_div(shape[2], PAGE) * PAGE)
-        )
-        result = result._replace(code=spell(Apply("ttnn.reshape", (result.code, *shapes))))
+        heights = shape[2], ceil_div(shape[2], PAGE) * PAGE
+        own, padded = (Apply("ttnn.Shape", ([*shape[:2], n, features],)) for n in heights)
+        result = result._replace(code=spell(Apply("ttnn.reshape", (result.code, own, padded))))
     tensors.define_result(op, result)
 
 
