@@ -2,12 +2,13 @@
 
 import difflib
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import PurePath
 
 LONGEST_EXCERPT = 200
 MOST_LISTED, NEAREST = 10, 4
+MOST_ERRORS = 10  # in one report
 ALIKE = 0.6
 _LONG_WORD = re.compile(r"\S{500,}")
 
@@ -74,6 +75,21 @@ class Error(Exception):
         if self.help:
             lines.append(f"help: {self.help}")
         return plain(_LONG_WORD.sub(lambda word: f"{word[0][:40]}...{word[0][-40:]}", "\n".join(lines)))
+
+
+class Errors(Error):
+    """Several in one report. Its own message, span and help are those of the first."""
+
+    def __init__(self, errors: Sequence[Error]) -> None:
+        super().__init__(errors[0].message, errors[0].span, errors[0].help)
+        self.errors, self.args = tuple(errors), (tuple(errors),)
+
+    def __str__(self) -> str:
+        return "\n\nerror: ".join(map(str, self.errors))
+
+
+def together(errors: Sequence[Error]) -> Error:
+    return Errors(errors) if errors[1:] else errors[0]
 
 
 class InvalidProgram(Exception):

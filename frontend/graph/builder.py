@@ -11,7 +11,7 @@ import numpy as np
 from tilewright.base.dtypes import BOOL, F32, I32, DType, TensorType
 from tilewright.base.errors import Error, Span
 from tilewright.frontend.graph.ir import Node, Value
-from tilewright.frontend.graph.limits import MAX_NODES
+from tilewright.frontend.graph.limits import MAX_NODES, Fatal
 from tilewright.frontend.graph.linear import LinearForms
 from tilewright.frontend.graph.naming import Names
 from tilewright.ops.catalogue import result_types
@@ -100,7 +100,7 @@ class Builder:
         self._node_count += 1
         if self._node_count > MAX_NODES:
             help = "use `repeat` in place of repeated calls"
-            raise Error(f"the program expands to more than {MAX_NODES:,} nodes", node.span, help)
+            raise Fatal(f"the program expands to more than {MAX_NODES:,} nodes", node.span, help)
         self.nodes.append(node)
 
     def node(self, op: str, *operands: Value, stated: TensorType | None = None, **attrs: Any) -> Node:

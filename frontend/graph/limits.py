@@ -13,6 +13,10 @@ MAX_PASSES = 100_000  # of a loop's body, counting the loops around it
 MAX_INTEGER = 2**63 - 1
 
 
+class Fatal(Error):
+    """A program is past a limit, or an assertion of it fails, so no more of it is read."""
+
+
 def require_holdable(value: Value, span: Span | None) -> None:
     if value.type.elements > MAX_HELD_ELEMENTS:
         limit = f"the limit of {MAX_HELD_ELEMENTS:,} elements for a tensor that is compiled or evaluated"

@@ -13,7 +13,7 @@ from tilewright.base.errors import Error, Span, suggest
 from tilewright.base.formats import FORMATS
 from tilewright.frontend.graph.builder import Builder, Number, Term, as_integer
 from tilewright.frontend.graph.ir import Value
-from tilewright.frontend.graph.limits import MAX_DEPTH, MAX_INTEGER, MAX_STEPS
+from tilewright.frontend.graph.limits import MAX_DEPTH, MAX_INTEGER, MAX_STEPS, Fatal
 from tilewright.frontend.graph.linear import INTEGER
 from tilewright.frontend.language.habits import respelling
 from tilewright.frontend.language.imports import File
@@ -21,7 +21,15 @@ from tilewright.frontend.language.operators import apply_operator, checked_numbe
 from tilewright.frontend.language.subscripts import Subscript, apply_subscripts
 from tilewright.frontend.language.syntax import TYPES_HELP, Syntax, name_of, span_of
 
+_LONGEST_JOINED = 1 << 12  # of a list, which could otherwise double in each statement
 _LOOKS_LIKE_A_TYPE = re.compile(r"(f|fp|bf|i|u|float|bfloat|int|uint)(8|16|32|64)")
+
+
+FAILED: Term = ()  # what a wrong statement binds. No call has no results
+
+
+class FollowsError(Exception):
+    """A statement reads what a wrong one should have bound, and so cannot be judged."""
 
 
 class ExpressionReader(ABC):
@@ -51,15 +59,21 @@ class ExpressionReader(ABC):
         self._steps += 1
         if self._depth > MAX_DEPTH:
             message = f"expressions, calls and loops are nested more than {MAX_DEPTH} deep"
-            raise Error(message, self.span(place), "split this into several statements")
+            raise Fatal(message, self.span(place), "split this into several statements")
         self.check_steps(place)
-        yield
-        self._depth -= 1
+        try:
+            yield
+        finally:
+            self._depth -= 1
+
+    @property
+    def is_nested(self) -> bool:
+        return self._depth > 0
 
     def check_steps(self, place: Syntax | Token, ahead: int = 0) -> None:
         if self._steps + ahead > MAX_STEPS:
             message = f"the program expands to more than {MAX_STEPS:,} expressions"
-            raise Error(message, self.span(place), "use `repeat` in place of repeated calls")
+            raise Fatal(message, self.span(place), "use `repeat` in place of repeated calls")
 
     def integer(self, tree: Syntax, what: str) -> int:
         return as_integer(self.evaluate(tree), what, self.span(tree))
@@ -99,6 +113,8 @@ class ExpressionReader(ABC):
         if name in self.file.left_out and not any(name in local for local in self.scope.maps[:-1]):
             help = "only defs, dims and consts are; make it a `const`, or pass it as an argument"
             raise Error(f"`{name}` is not imported", self.span(token), help)
+        if self.scope.get(name) is FAILED:
+            raise FollowsError
         if name in self.scope:
             return self.scope[name]
         if token in FORMATS:
@@ -125,6 +141,8 @@ class ExpressionReader(ABC):
         kind, *scales = tree.children
         if isinstance(named := self.scope.get(name_of(kind)), DType):
             return named
+        if named is FAILED:
+            raise FollowsError
         if kind not in FORMATS:
             raise Error(f"unknown type `{kind}`", self.span(kind), respelling(kind) or TYPES_HELP)
         if not scales:
@@ -138,6 +156,11 @@ class ExpressionReader(ABC):
     def _operate(self, symbol: Token, *terms: Term) -> Term:
         if symbol in ("==", "!=") and all(isinstance(term, DType) for term in terms):
             return (terms[0] == terms[1]) == (symbol == "==")
+        if len(terms) == 2 and isinstance(left := terms[0], list) and isinstance(right := terms[1], list):
+            if symbol == "+" and len(left + right) <= _LONGEST_JOINED:
+                return left + right
+            if symbol in ("==", "!=") and all(isinstance(entry, int) for entry in left + right):
+                return (left == right) == (symbol == "==")
         with self.builder.at(self.span(symbol)):
             return apply_operator(self.builder, symbol.value, *terms)
 
@@ -149,14 +172,14 @@ class ExpressionReader(ABC):
                 keyword = name_of(tree.children[0])
                 if keyword in named:
                     raise Error(f"the argument `{keyword}` is given twice", self.span(tree), "remove one")
-                named[keyword] = self._argument(tree.children[1], keyword in types)
+                named[keyword] = self.argument(tree.children[1], keyword in types)
             elif named:
                 raise Error("a positional argument follows a keyword", self.span(tree), "move it forward")
             else:
-                positional.append(self._argument(tree, len(positional) in types))
+                positional.append(self.argument(tree, len(positional) in types))
         return positional, named
 
-    def _argument(self, tree: Syntax, is_type: bool) -> Term:
+    def argument(self, tree: Syntax, is_type: bool) -> Term:
         """Where only a type can stand, a value that is named like one does not hide it."""
         term = self.evaluate(tree)
         is_hidden = is_type and tree.data == "variable" and tree.children[0] in FORMATS and not isinstance(term, DType)

@@ -10,7 +10,7 @@ import numpy as np
 
 from tilewright.base.dtypes import I32
 from tilewright.base.errors import Error, suggest
-from tilewright.frontend.graph.builder import Builder, Term, as_integer, describe
+from tilewright.frontend.graph.builder import Builder, Term, as_integer, describe, natural_dtype
 from tilewright.frontend.graph.ir import Value
 from tilewright.frontend.language.arguments import as_flag, as_type
 from tilewright.frontend.language.habits import own_keyword
@@ -28,12 +28,18 @@ def call_builtin(builder: Builder, name: str, positional: Sequence[Term], named:
 
 
 def match_arguments(
-    name: str, required: Sequence[str], optional: Sequence[str], positional: Sequence[Term], named: Mapping[str, Term]
+    name: str,
+    required: Sequence[str],
+    optional: Sequence[str],
+    positional: Sequence[Term],
+    named: Mapping[str, Term],
+    all_by_position: bool = False,
 ) -> dict[str, Term]:
     usage = f"call it as `{name}({', '.join([*required, *(f'{option}=...' for option in optional)])})`"
-    if len(positional) > len(required):
+    by_position = [*required, *optional] if all_by_position else required
+    if len(positional) > len(by_position):
         raise Error(f"too many positional arguments for `{name}`", help=usage)
-    arguments = dict(zip(required, positional, strict=False))
+    arguments = dict(zip(by_position, positional, strict=False))
     for keyword in named:
         if keyword in arguments:
             raise Error(f"the argument `{keyword}` is given twice", help=usage)
@@ -143,6 +149,22 @@ def _cast(builder: Builder, x: Term, type: Term) -> Term:
     if isinstance(x, int | float):
         return builder.constant(x, type)
     return builder.value("cast", builder.tensor(x), dtype=type)
+
+
+def _shape(builder: Builder, x: Term) -> Term:
+    return [] if isinstance(x, int | float) else [*builder.tensor(x).shape]
+
+
+def _dtype(builder: Builder, x: Term) -> Term:
+    return natural_dtype([x]) if isinstance(x, int | float) else builder.tensor(x).dtype
+
+
+def _len(builder: Builder, x: Term) -> Term:
+    if isinstance(x, list):
+        return len(x)
+    if not (isinstance(x, Value) and x.shape):
+        raise Error(f"`len` needs a list or a tensor with an axis, not {describe(x)}", help="a rank is `len(shape(x))`")
+    return x.shape[0]
 
 
 def _matmul(builder: Builder, a: Term, b: Term, out: "Term | None" = None) -> Term:
@@ -258,8 +280,11 @@ SUGAR: dict[str, Callable[..., Term]] = {
     "cast": _cast,
     "concat": _concat,
     "cumsum": _cumsum,
+    "dtype": _dtype,
+    "len": _len,
     "matmul": _matmul,
     "reshape": _reshape,
+    "shape": _shape,
     "sqdist": _sqdist,
     "transpose": _transpose,
     "tril": _tril,

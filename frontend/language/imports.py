@@ -3,6 +3,8 @@
 import posixpath
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import cache
+from importlib.resources import files
 from pathlib import Path
 
 from lark import Token
@@ -10,7 +12,7 @@ from lark import Token
 from tilewright.base.errors import Error, Source, listing
 from tilewright.base.files import read_text
 from tilewright.frontend.graph.limits import MAX_IMPORTS
-from tilewright.frontend.language.syntax import Syntax, name_of, read_syntax, span_of
+from tilewright.frontend.language.syntax import LIBRARY, Syntax, bound_by, name_of, read_syntax, span_of
 
 _IMPORTED = ("define", "dim", "const", "type")
 
@@ -21,6 +23,7 @@ class File:
     statements: list[Syntax]
     defs: set[str] = field(default_factory=set)  # its own, and those that it imports
     left_out: set[str] = field(default_factory=set)  # names that it binds by statements that are not imported
+    library: "File | None" = None  # if it imports that, itself or through another file
 
 
 class Files:
@@ -30,13 +33,15 @@ class Files:
         self._folder, self._texts = Path(name).parent, texts
         self._by_path: dict[str, File] = {}
         self._by_text: dict[str, File] = {}
+        self._library: File | None = None
         self.model = _parsed(name, text)
         # In order, with an import replaced by what it brings.
         self.statements = list(self._expanded(self.model, [Path(name).name]))
 
     @property
     def imported(self) -> dict[str, str]:
-        return {path: file.source.text for path, file in self._by_path.items()}
+        library = {LIBRARY: self._library} if self._library else {}
+        return {path: file.source.text for path, file in (self._by_path | library).items()}
 
     def _expanded(self, file: File, chain: list[str]) -> Iterator[tuple[File, Syntax]]:
         # Two paths can lead to one file, and only its text shows that on another computer too.
@@ -48,11 +53,14 @@ class Files:
             if statement.data == "define":
                 file.defs.add(name_of(statement.children[1]))
             if file is not self.model and statement.data not in _IMPORTED:
-                file.left_out.update(map(name_of, _bound_by(statement)))
+                file.left_out.update(map(name_of, bound_by(statement)))
             elif is_first:
                 yield file, statement
 
     def _import(self, importer: File, written: Token, chain: list[str]) -> Iterator[tuple[File, Syntax]]:
+        if written[1:-1] == LIBRARY:
+            self._library = importer.library = self._library or _library((self._texts or {}).get(LIBRARY))
+            return
         path = posixpath.normpath(posixpath.join(posixpath.dirname(chain[-1]), written[1:-1]))
         span = span_of(importer.source, written)
         if path in chain:
@@ -68,6 +76,7 @@ class Files:
             self._by_path[path] = _parsed(str(self._folder / path), text)
             yield from self._expanded(self._by_path[path], [*chain, path])
         importer.defs |= self._by_path[path].defs
+        importer.library = importer.library or self._by_path[path].library
 
     def _read(self, path: str) -> str:
         if not path.isprintable():
@@ -84,7 +93,14 @@ def _parsed(name: str, text: str) -> File:
     return File(source, read_syntax(source).children)
 
 
-def _bound_by(statement: Syntax) -> list[Token]:
-    if statement.data == "declare":
-        return [statement.children[1]]
-    return statement.children[0].children if statement.data in ("assign", "explicit_repeat") else []
+@cache
+def _library(text: str | None = None) -> File:
+    """By default the package's. A profile has the text that its run imported."""
+    file = _parsed(LIBRARY, text or files(__package__).joinpath("std.tw").read_text(encoding="utf-8"))
+    file.library = file
+    return file
+
+
+def library_defs(library: File | None = None) -> dict[str, Syntax]:
+    statements = (library or _library()).statements
+    return {name_of(statement.children[1]): statement for statement in statements if statement.data == "define"}

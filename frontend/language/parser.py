@@ -2,22 +2,25 @@
 
 import re
 from collections.abc import Mapping
+from contextlib import suppress
+from itertools import pairwise
 from numbers import Integral
 from typing import cast
 
 from lark import Token
 
 from tilewright.base.dtypes import MAX_SCALE, DType, TensorType
-from tilewright.base.errors import Error, Span, suggest
+from tilewright.base.errors import Error, Span, suggest, together
 from tilewright.base.formats import FORMATS, Kind
 from tilewright.base.loading import Loading
 from tilewright.frontend.graph.builder import Term, describe
 from tilewright.frontend.graph.ir import Graph, Value
 from tilewright.frontend.graph.limits import MAX_INTEGER
+from tilewright.frontend.language.expressions import FAILED
 from tilewright.frontend.language.habits import respelling
 from tilewright.frontend.language.imports import Files
 from tilewright.frontend.language.statements import StatementReader, ends_in_return
-from tilewright.frontend.language.syntax import TYPES_HELP, Syntax, name_of, span_of
+from tilewright.frontend.language.syntax import TYPES_HELP, Syntax, name_of, span_of, statements_in
 
 
 def parse(
@@ -49,9 +52,12 @@ class _ProgramReader(StatementReader):
 
     def read(self) -> Graph:
         self._check_overrides()
-        for file, statement in sorted(self._files.statements, key=lambda each: each[1].data != "define"):
-            self.file = file
-            self._top_level(statement)
+        with suppress(Error):  # which ends the reading, and has been noted
+            for file, statement in sorted(self._files.statements, key=lambda each: each[1].data != "define"):
+                self.file = file
+                self.execute(statement)
+        if self.errors:
+            raise together(list(self.errors.values()))
         self.file = self.model
         if not self._outputs and not self._states:
             last = self.model.statements[-1:]
@@ -89,23 +95,28 @@ class _ProgramReader(StatementReader):
             raise Error(f"the state `{name}` is {declared.type}, but becomes {value.type}", self.span(token), help)
         return value
 
-    def _top_level(self, statement: Syntax) -> None:
-        match statement.data:
+    def dispatch(self, statement: Syntax) -> None:
+        """A declaration or an output may also stand under an `if` of the top level."""
+        is_allowed = self.is_top_level if statement.data in ("declare", "output") else not self.is_nested
+        match statement.data if is_allowed else None:
             case "define":
                 self._define(statement)
             case "dim" | "const":
                 for binding in statement.children[1:]:
-                    (self._dim if statement.data == "dim" else self._const)(*binding.children)
+                    with self.recovering(binding.children[:1]):
+                        (self._dim if statement.data == "dim" else self._const)(*binding.children)
             case "type":
                 for binding in statement.children[1:]:
-                    self._type(*binding.children)
+                    with self.recovering(binding.children[:1]):
+                        self._type(*binding.children)
             case "declare":
                 self._declare(*statement.children)
             case "output":
                 for token in statement.children[1].children:
-                    self._output(token)
+                    with self.recovering(()):
+                        self._output(token)
             case _:
-                self.execute(statement)
+                super().dispatch(statement)
 
     def _check_overrides(self) -> None:
         for kind, given in (("dim", self._overrides), ("type", self._given_types)):
@@ -120,7 +131,8 @@ class _ProgramReader(StatementReader):
                 raise Error(f"the dim `{name}` must be an integer of 64 bits", help=f"give one, as in {name}=8")
 
     def _params(self) -> list[str]:
-        declarations = (statement for _, statement in self._files.statements if statement.data == "declare")
+        statements = (each for _, statement in self._files.statements for each in statements_in(statement))
+        declarations = (statement for statement in statements if statement.data == "declare")
         return [name_of(each.children[1]) for each in declarations if each.children[0] == "param"]
 
     def _define(self, statement: Syntax) -> None:
@@ -132,12 +144,16 @@ class _ProgramReader(StatementReader):
             raise Error(f"the def `{name}` is already defined, at {place}", self.span(token), "choose another name")
         if not ends_in_return(block):
             raise Error(f"`{name}` does not end with `return`", self.span(token), "add `return VALUE`")
-        self.distinct(parameters.children)
+        self.distinct([parameter.children[0] for parameter in parameters.children])
+        for before, after in pairwise(parameter.children for parameter in parameters.children):
+            if before[1] and not after[1]:
+                message = f"`{name_of(after[0])}` has no default, but follows an argument that has one"
+                raise Error(message, self.span(after[0]), "move it forward, or give it one")
         self.defs[name] = self.file, statement
 
     def _new_name(self, token: Token) -> str:
         name = name_of(token)
-        if name in self.scope or self.builder.names.is_taken(name):
+        if self.scope.get(name, FAILED) is not FAILED or self.builder.names.is_taken(name):
             place = f", at {self._places[name]}" if name in self._places else ""
             raise Error(f"`{name}` is already defined{place}", self.span(token), "choose another name")
         return name

@@ -2,20 +2,21 @@
 
 import math
 from collections import ChainMap, Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 
 from lark import Token
 
 from tilewright.base.dtypes import I32, DType, TensorType
-from tilewright.base.errors import Error, listing, suggest
+from tilewright.base.errors import MOST_ERRORS, Error, listing, suggest
 from tilewright.frontend.graph.builder import Term, as_integer, describe
 from tilewright.frontend.graph.ir import Body, Node, Value
-from tilewright.frontend.graph.limits import MAX_DEPTH, MAX_PASSES
-from tilewright.frontend.language.expressions import ExpressionReader
+from tilewright.frontend.graph.limits import MAX_DEPTH, MAX_PASSES, Fatal
+from tilewright.frontend.language.expressions import FAILED, ExpressionReader, FollowsError
 from tilewright.frontend.language.functions import FUNCTIONS, call_builtin, match_arguments, type_arguments
 from tilewright.frontend.language.habits import own_function
-from tilewright.frontend.language.imports import File
-from tilewright.frontend.language.syntax import Syntax, name_of
+from tilewright.frontend.language.imports import File, library_defs
+from tilewright.frontend.language.syntax import LIBRARY, Syntax, bound_by, name_of
 
 
 class StatementReader(ExpressionReader):
@@ -26,10 +27,36 @@ class StatementReader(ExpressionReader):
         self.fixed: dict[str, str] = {}  # names of the current scope that cannot be rebound, and what they are
         self._prefix = ""
         self._calls: Counter[str] = Counter()
-        self._inlining: list[str] = []
+        self._inlining: list[tuple[File, str]] = []
         self._least_steps: dict[str, int] = {}
+        self.errors: dict[object, Error] = {}  # by place, so that a wrong def counts once for all its calls
+
+    @contextmanager
+    def recovering(self, names: Iterable[Token]) -> Iterator[None]:
+        """Notes an error of what is to bind these names, and lets the reading go on."""
+        builder, inlining = self.builder, len(self._inlining)
+        before = self.scope, self.fixed, self._prefix, self.file, self.caller, builder.nodes
+        try:
+            yield
+        except (Error, FollowsError) as error:
+            if isinstance(error, Error):
+                place = error.span and (error.span.source.name, error.span.line, error.span.column)
+                self.errors.setdefault((place, error.message), error)
+            if isinstance(error, Fatal) or len(self.errors) >= MOST_ERRORS:
+                raise
+            self.scope, self.fixed, self._prefix, self.file, self.caller, builder.nodes = before
+            del self._inlining[inlining:]
+            self.scope.update({name: FAILED for name in map(name_of, names) if name not in self.fixed})
 
     def execute(self, statement: Syntax) -> None:
+        with self.recovering(bound_by(statement)):
+            self.dispatch(statement)
+
+    @property
+    def is_top_level(self) -> bool:
+        return not (self._inlining or self.builder.loop_counts)
+
+    def dispatch(self, statement: Syntax) -> None:
         match statement.data:
             case "assign":
                 self._assign(*statement.children)
@@ -44,7 +71,8 @@ class StatementReader(ExpressionReader):
             case "returns":
                 raise Error("`return` must be the last statement of a def", self.span(statement), "move it there")
             case _:
-                message = f"`{statement.children[0]}` cannot be inside a def or a loop, or under an `if`"
+                also = "" if statement.data in ("declare", "output") else ", or under an `if`"
+                message = f"`{statement.children[0]}` cannot be inside a def or a loop{also}"
                 raise Error(message, self.span(statement), "move it to the top level")
 
     def _branch(self, keyword: Token, condition: Syntax, block: Syntax, otherwise: Syntax | None) -> None:
@@ -58,7 +86,7 @@ class StatementReader(ExpressionReader):
             names = (name_of(tree.children[0]) for tree in condition.iter_subtrees_topdown() if tree.data == "variable")
             known = {name: term for name in names if isinstance(term := self.scope.get(name), int | float | DType)}
             help = f"here {listing(f'{name} is {term}' for name, term in known.items())}" if known else None
-            raise Error(message[1:-1] if message else "this assertion does not hold", self.span(keyword), help)
+            raise Fatal(message[1:-1] if message else "this assertion does not hold", self.span(keyword), help)
 
     def _holds(self, keyword: Token, condition: Syntax) -> bool:
         if not isinstance(term := self.evaluate(condition), int | float):
@@ -100,11 +128,18 @@ class StatementReader(ExpressionReader):
         with self.builder.at(self.span(name)):
             if self._is_builtin(function):
                 return call_builtin(self.builder, function, positional, named)
-            if function in self.defs:
+            library = library_defs(self.file.library) if self.file.library else {}
+            is_own = function in self.file.defs or function not in library
+            if is_own and function in self.defs:
                 self.check_steps(name, ahead=self._expansion(function))
-                return self._inline(function, positional, named)
-            help = own_function(function) or suggest(function, [*self.defs, *sorted(FUNCTIONS)], "functions")
-            raise Error(f"unknown function `{function}`", help=help)
+                return self._inline(*self.defs[function], positional, named)
+            if function in self.file.defs:
+                raise FollowsError
+            if self.file.library and function in library:
+                return self._inline(self.file.library, library[function], positional, named)
+            help = f'add `import "{LIBRARY}"`' if function in library_defs() else own_function(function)
+            known = [*self.defs, *library, *sorted(FUNCTIONS)]
+            raise Error(f"unknown function `{function}`", help=help or suggest(function, known, "functions"))
 
     def _expansion(self, function: str, depth: int = 0) -> int:
         """A lower bound on the steps of a call, which refuses an exponential def before it is inlined."""
@@ -124,12 +159,14 @@ class StatementReader(ExpressionReader):
             self._least_steps[function] = steps
         return self._least_steps[function]
 
-    def _inline(self, function: str, positional: list[Term], named: dict[str, Term]) -> Term:
-        if function in self._inlining:
+    def _inline(self, file: File, definition: Syntax, positional: list[Term], named: dict[str, Term]) -> Term:
+        _, token, parameters, block = definition.children
+        function = name_of(token)
+        if (file, function) in self._inlining:
             raise Error(f"`{function}` calls itself", help="a def cannot be recursive; use `repeat`")
-        file, definition = self.defs[function]
-        _, _, parameters, block = definition.children
-        arguments = match_arguments(function, self.distinct(parameters.children), (), positional, named)
+        defaults = {name_of(each.children[0]): each.children[1] for each in parameters.children}
+        required, optional = ([name for name in defaults if bool(defaults[name]) == has] for has in (False, True))
+        arguments = match_arguments(function, required, optional, positional, named, all_by_position=True)
         path = self._prefix + function
         self._calls[path] += 1
         path += f"~{self._calls[path]}" if self._calls[path] > 1 else ""
@@ -138,7 +175,9 @@ class StatementReader(ExpressionReader):
         self.file, self.caller = file, None if file is self.model else self.caller or self.builder.span
         self.scope = ChainMap(arguments, self.scope.maps[-1])
         self.fixed, self._prefix, self.builder.unnamed = {}, f"{path}.", []
-        self._inlining.append(function)
+        self._inlining.append((file, function))
+        for name in (name for name in optional if name not in arguments):
+            arguments[name] = self.evaluate(defaults[name])
         results = self._run_to_return(block.children)
         self._inlining.pop()
         returned = self.builder.unnamed
@@ -159,7 +198,9 @@ class StatementReader(ExpressionReader):
         return list(terms[0]) if len(terms) == 1 and isinstance(terms[0], tuple) else terms
 
     def _assign(self, targets: Syntax, expressions: Syntax) -> None:
-        self._bind_all(targets.children, self._results(expressions))
+        terms = self._results(expressions)
+        is_unpacked = len(targets.children) > 1 and len(terms) == 1
+        self._bind_all(targets.children, terms[0] if is_unpacked and isinstance(terms[0], list) else terms)
 
     def _bind_all(self, targets: Sequence[Token], terms: Sequence[Term]) -> None:
         self._check_count(targets, terms)
@@ -173,7 +214,10 @@ class StatementReader(ExpressionReader):
 
     def _repeat(self, keyword: Token, index: Token, count: Syntax, block: Syntax) -> None:
         passes = self._passes(self.evaluate(count), count)
-        rebound = {name: token for name, token in _assigned(block).items() if name in self.scope}
+        rebound: dict[str, Token] = {}
+        for token in bound_by(block):
+            if self.scope.get(name_of(token), FAILED) is not FAILED:
+                rebound.setdefault(name_of(token), token)
         targets = list(rebound.values())
         initial = [self.as_tensor(token, self.scope[name]) for name, token in rebound.items()]
         self._loop(keyword, index, passes, targets, initial, block.children, targets, explicit=False)
@@ -214,26 +258,27 @@ class StatementReader(ExpressionReader):
         index = Value("", TensorType(I32, ()))
         builder.name_intermediates(self.bind(index_name, index))
         builder.loop_counts[index], self.fixed[name_of(index_name)] = passes, "the index of a loop"
-        carried = tuple(Value("", value.type) for value in initial)
-        for token, value in zip(carried_names, carried, strict=True):
-            self.bind(token, value)
-
-        with self.nested(keyword):
-            if explicit:
-                last = self._run_to_return(statements)
-            else:
-                for statement in statements:
-                    self.execute(statement)
-                last = [self.look_up(token) for token in carried_names]
-        self._check_count(carried_names, last)
-        yields = tuple(map(self._next_value, carried_names, carried, last))
-        body = Body(passes, index, carried, tuple(builder.nodes), yields)
-
-        del builder.loop_counts[index], self.fixed[name_of(index_name)]
-        self.loop_locals.update(variables.keys() - outer_variables.keys())
-        variables.clear()
-        variables.update(outer_variables)
-        builder.nodes = outer_nodes
+        carried, fixed = tuple(Value("", value.type) for value in initial), self.fixed
+        try:
+            for token, value in zip(carried_names, carried, strict=True):
+                self.bind(token, value)
+            with self.nested(keyword):
+                if explicit:
+                    last = self._run_to_return(statements)
+                else:
+                    for statement in statements:
+                        self.execute(statement)
+                    last = [self.look_up(token) for token in carried_names]
+            self._check_count(carried_names, last)
+            yields = tuple(map(self._next_value, carried_names, carried, last))
+            body = Body(passes, index, carried, tuple(builder.nodes), yields)
+        finally:
+            del builder.loop_counts[index], fixed[name_of(index_name)]
+            self.loop_locals.update(variables.keys() - outer_variables.keys())
+            failed = {name: term for name, term in variables.items() if term is FAILED}
+            variables.clear()
+            variables.update(outer_variables | failed)
+            builder.nodes = outer_nodes
         if carried:  # otherwise nothing can observe the loop
             results = tuple(Value("", value.type) for value in initial)
             builder.append(Node("repeat", tuple(initial), results, {}, self.span(keyword), body))
@@ -250,19 +295,3 @@ class StatementReader(ExpressionReader):
 
 def ends_in_return(block: Syntax) -> bool:
     return bool(block.children and block.children[-1].data == "returns")
-
-
-def _assigned(block: Syntax) -> dict[str, Token]:
-    """The first assignment to each name in a block and in the loops and branches inside it."""
-    targets: dict[str, Token] = {}
-    pending = block.children[::-1]
-    while pending:
-        statement = pending.pop()
-        if statement.data == "repeat":
-            pending += statement.children[-1].children[::-1]
-        elif statement.data in ("branch", "block"):
-            pending += [part for part in statement.children[::-1] if isinstance(part, Syntax)]
-        elif statement.data in ("assign", "explicit_repeat"):
-            for token in statement.children[0].children:
-                targets.setdefault(name_of(token), token)
-    return targets

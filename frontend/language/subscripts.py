@@ -14,7 +14,9 @@ from tilewright.frontend.language.windows import Stretch, reshaped, sliced, take
 Subscript: TypeAlias = "Term | slice | EllipsisType | None"
 
 
-def apply_subscripts(builder: Builder, x: Term, subscripts: Sequence[Subscript]) -> Value:
+def apply_subscripts(builder: Builder, x: Term, subscripts: Sequence[Subscript]) -> Term:
+    if isinstance(x, list):
+        return _of_list(x, subscripts)
     if not isinstance(x, Value):
         help = "assign them first, as in `a, b = ...`" if isinstance(x, tuple) else "only tensors have axes"
         raise Error(f"cannot subscript {describe(x)}", help=help)
@@ -37,6 +39,22 @@ def apply_subscripts(builder: Builder, x: Term, subscripts: Sequence[Subscript])
     lengths = iter(x.shape)
     shape = [(1, True) if each is None else (next(lengths), isinstance(each, slice)) for each in spelled]
     return reshaped(builder, x, tuple(length for length, is_kept in shape if is_kept))
+
+
+def _of_list(entries: list[Term], subscripts: Sequence[Subscript]) -> Term:
+    subscript = subscripts[0]
+    if subscripts[1:] or subscript is None or isinstance(subscript, EllipsisType):
+        raise Error("a list takes one subscript", help="use an integer or a slice, as in `shape(x)[:-1]`")
+    if isinstance(subscript, slice):
+        for bound in (subscript.start, subscript.stop):
+            as_integer(bound or 0, "a bound of a list's slice")
+        if subscript.step == 0:
+            raise Error("the step of a slice cannot be 0", help="leave it out for a step of 1")
+        return entries[subscript]
+    if not -len(entries) <= (position := as_integer(subscript, "a subscript of a list")) < len(entries):
+        help = f"use {-len(entries)} to {len(entries) - 1}" if entries else "the list is empty"
+        raise Error(f"subscript {position} is out of range for a list of {len(entries)}", help=help)
+    return entries[position]
 
 
 def _entry_of_pass(builder: Builder, x: Value, index: Value) -> Value:

@@ -132,7 +132,7 @@ def test_the_new_words_are_still_names(name):
         ("if x > 0 { y = x }", "use `where` for tensors"),
         ("assert x > 0", "decided as the model is compiled"),
         ("repeat i in 2 { if i == 0 { x = x + 1 } }", "decided as the model is compiled"),
-        ("if N { input z: f32[2] }", "move it to the top level"),
+        ("if N { dim Z = 2 }", "move it to the top level"),
         ("if N == 0 { y = x }", "`y`"),
         ("type f16 = f32", "reserved word"),
         ("type `f16` = f32", "is a type already"),
