@@ -151,7 +151,8 @@ class _Lowering:
         indices = tuple(Indices(self._whole(each.tensor.name, each.tensor), *each[1:]) for each in part.indices)
         shards, extents = self._whole(part.tensor.name, part.tensor), part.tensor.partition.extents()
         held = None if part.array.banking else self._whole(part.array.name, part.array)
-        return DramAccess(part.asking, shards, extents, indices, held)
+        offsets = self._whole(part.offsets.name, part.offsets) if part.offsets else None
+        return DramAccess(part.asking, shards, extents, indices, held, offsets)
 
     def _transfers(self, part: int, delivery: mid.Delivery) -> Transfers:
         table = self.messages[delivery.traffic]

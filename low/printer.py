@@ -124,4 +124,5 @@ def _summary(step: Step) -> Iterator[str]:
 
 def paging(part: DramAccess, what: str) -> str:
     array, _, writes, network, *_ = part.asking
+    what += ", as far as a query sees it," * bool(part.asking.trim)
     return f"{'write' if writes else 'read'} {what} in {'SRAM' if array.in_sram else 'DRAM'}, on network {network}"

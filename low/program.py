@@ -347,23 +347,41 @@ class HostCopy:
 
 
 class Indices(NamedTuple):
-    """The tiles hold these integers, which move a window by `stride` for each: all of it, or each row by itself."""
+    """The tiles hold these integers, which move a window by `stride` for each: all of it, or each row by itself.
+
+    Or there is one for each entry of an axis of the array, whose elements are `entries_apart`.
+    """
 
     held: HostCopy
     stride: int
     rule: IndexRule
     op: str
     by_row: bool
+    entries_apart: int
 
 
 class DramAccess(NamedTuple):
-    """The `shards` are read from a window on an array, or written there. One with a sharding is `held` by tiles."""
+    """The `shards` are read from a window on an array, or written there. One with a sharding is `held` by tiles.
+
+    The tiles may hold the `offsets` by which a read is trimmed.
+    """
 
     asking: Asking
     shards: HostCopy
     extents: Ints
     indices: tuple[Indices, ...]
     held: HostCopy | None = None
+    offsets: HostCopy | None = None
+
+
+class Met(NamedTuple):
+    """The `offsets` that a step met in a run, with an axis for each of the `loops` around it, and last the users."""
+
+    loops: tuple[str, ...]
+    offsets: Ints
+
+    def at(self, passes: Mapping[str, Any]) -> Ints:
+        return self.offsets[tuple(passes[loop] for loop in self.loops)]
 
 
 @dataclass(frozen=True, eq=False)
@@ -377,6 +395,7 @@ class DramExchange(Start):
     machine: Machine
     parts: tuple[DramAccess, ...]
     pieces: int = 1
+    met: Met | None = None
     _known: dict[bytes, Any] = field(default_factory=dict, init=False, repr=False)
 
     @cached_property
@@ -384,7 +403,8 @@ class DramExchange(Start):
         return np.unique(np.concatenate([part.shards.tiles.ravel() for part in self.parts]))
 
     def access(self, part: DramAccess, passes: Passes) -> list[BankAccess]:
-        return bank_accesses(self.machine, part.asking, part.shards.tiles, part.shards.origins, part.extents, passes)
+        shards, offsets = part.shards, self.met.at(passes) if self.met and part.offsets else None
+        return bank_accesses(self.machine, part.asking, shards.tiles, shards.origins, part.extents, passes, offsets)
 
     def accesses(self, passes: Passes) -> tuple[BankAccess, ...]:
         """Passes that are alike get the same object."""

@@ -115,7 +115,7 @@ def accesses(step: Step) -> Iterator[Access]:
             yield Access(address, step.tiles, *reach, writes)
     elif isinstance(step, DramExchange):
         for own in step.parts:
-            read = (*(each.held for each in own.indices), own.held)
+            read = (*(each.held for each in own.indices), own.held, own.offsets)
             for copy, writes in ((own.shards, not own.asking.writes), *((each, False) for each in read)):
                 if copy and not copy.array:
                     sizes = np.array([block.bytes for block in copy.blocks])[copy.block, None]

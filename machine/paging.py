@@ -9,6 +9,7 @@ from tilewright.base.arrays import Ints
 from tilewright.machine.description import Machine
 from tilewright.machine.dram import Paged, Requests, Window, page_requests, requests
 from tilewright.machine.fabrics.protocol import BankAccess, Waiting
+from tilewright.machine.trims import Trim
 
 
 class Pace(NamedTuple):
@@ -35,14 +36,26 @@ class Asking(NamedTuple):
     network: int
     scattered: bool
     pace: Pace | None
+    trim: Trim | None = None
 
 
 def bank_accesses(
-    machine: Machine, asking: Asking, tiles: Ints, origins: Ints, extents: Ints, passes: Mapping[str, int]
+    machine: Machine,
+    asking: Asking,
+    tiles: Ints,
+    origins: Ints,
+    extents: Ints,
+    passes: Mapping[str, int],
+    offsets: Ints | None = None,
 ) -> list[BankAccess]:
-    """Of the shards with these `origins` and `extents`, each of which a row of `tiles` wants."""
-    (array, window, writes, network, scattered, pace), dram, runtime = asking, machine.dram, machine.runtime
+    """Of the shards with these `origins` and `extents`, each of which a row of `tiles` wants.
+
+    `offsets` are those that a trimmed read met in a run.
+    """
+    (array, window, writes, network, scattered, pace, trim), dram, runtime = asking, machine.dram, machine.runtime
     assert dram
+    if trim:
+        origins, extents = trim.boxes(origins, extents, passes, offsets, dram.page[0])
     if pace is None and not array.in_sram:
         asked = requests(dram, array, window, origins, extents, passes, scattered)
         return [

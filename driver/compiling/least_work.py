@@ -94,7 +94,9 @@ def _keys_seen(facts: Facts, attention: Node) -> Ints:
     if not attention.attrs["causal"]:
         return np.full(queries, keys)
     offset = facts.literal(attention.operands[3])
-    return np.clip(np.arange(queries) + (-queries if offset is None else int(offset)) + 1, 0, keys)
+    ends = np.arange(queries) + (-queries if offset is None else int(offset)) + 1
+    starts = ends - attention.attrs["window"] if "window" in attention.attrs else 0
+    return np.clip(ends, 0, keys) - np.clip(starts, 0, keys)
 
 
 def _bytes_read(facts: Facts, passes: Mapping[Node, int]) -> float:

@@ -1,16 +1,16 @@
 """What a run gives."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
-from tilewright.base.arrays import Array, Ints
+from tilewright.base.arrays import Array
 from tilewright.base.errors import listing
-from tilewright.low.program import Call
 from tilewright.runtime.profile import cards
 from tilewright.runtime.profile.manifest import Check, Manifest
 from tilewright.runtime.profile.profile import Profile
+from tilewright.runtime.timing.charges import Counted
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -22,7 +22,7 @@ class Result:
     clock_hz: float
     record: Callable[..., Profile]
     check: Check | None = None
-    counted: Mapping[Call, Sequence[Ints]] = field(default_factory=dict)  # cycles that the data decided
+    counted: Counted = field(default_factory=dict)  # what the data decided
 
     @property
     def seconds(self) -> float:

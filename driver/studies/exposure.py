@@ -11,12 +11,12 @@ from typing import NamedTuple, TypeAlias
 import msgspec
 import numpy as np
 
-from tilewright.base.arrays import Array, Ints, sum_by
+from tilewright.base.arrays import Array, sum_by
 from tilewright.low.program import Call, Copy, DramExchange, Exchange, Label, Passes, TileProgram, written
 from tilewright.machine.description import Machine
 from tilewright.machine.pricing import SAVED_LAUNCHES, ErrorSource
 from tilewright.runtime.profile.profile import Profile
-from tilewright.runtime.timing.charges import Charges, Work
+from tilewright.runtime.timing.charges import Charges, Counted, Work
 from tilewright.runtime.timing.engines import time_program
 from tilewright.runtime.timing.spans import COMPUTE, SYNC
 
@@ -25,7 +25,6 @@ MOST_RETIMED_SPANS = 1_000_000  # four more timings of a longer run would take l
 LEAST_FACTOR = 0.01
 
 Factors: TypeAlias = Mapping[ErrorSource, float]
-Counted: TypeAlias = Mapping[Call, Sequence[Ints]]
 
 
 class Piece(NamedTuple):

@@ -243,10 +243,23 @@ def _sqdist(builder: Builder, points: Term, queries: Term, expand: Term = False,
 def _update(builder: Builder, x: Term, block: Term, at: "Term | None" = None) -> Term:
     if not isinstance(at, list):
         raise Error("`update` needs a list of starts", help="write `update(cache, new, at=[position])`")
+    return builder.value("update", *_update_operands(builder, *builder.tensors([x, block]), at))
+
+
+def _update_each(builder: Builder, x: Term, block: Term, at: "Term | None" = None, axis: "Term | None" = None) -> Term:
+    """By default the entries are those of the block's first axis, and one `at` is for the axis after it."""
+    if at is None:
+        raise Error("`update_each` needs starts", help="write `update_each(cache, new, at=positions)`")
     x, block = builder.tensors([x, block])
+    axis = _axis(max(len(x.shape) - max(len(block.shape), 1), 0) if axis is None else axis, x)
+    starts: list[Term] = at if isinstance(at, list) else [*[0] * (axis + 1), at]
+    return builder.value("update_each", *_update_operands(builder, x, block, starts), axis=axis)
+
+
+def _update_operands(builder: Builder, x: Value, block: Value, starts: Sequence[Term]) -> list[Value]:
     if len(block.shape) < len(x.shape):
         block = builder.value("reshape", block, shape=with_rank(block.shape, len(x.shape)).shape)
-    return builder.value("update", x, block, *(builder.tensor(start, I32) for start in at))
+    return [x, block, *(builder.tensor(start, I32) for start in starts)]
 
 
 def _attention(
@@ -258,6 +271,8 @@ def _attention(
     causal: Term = False,
     offset: "Term | None" = None,
     mask: "Term | None" = None,
+    window: "Term | None" = None,
+    softcap: "Term | None" = None,
 ) -> Term:
     operands, causal = builder.tensors([q, k, v]), as_flag(causal, "causal")
     q, k = operands[:2]
@@ -268,8 +283,12 @@ def _attention(
         raise Error("`offset` says which keys a causal attention sees", help="add `causal=true`")
     if mask is not None:
         operands.append(builder.tensor(mask))
-    scale = default_scale(q.type) if scale is None else _attribute(Parameter("scale", "amount"), scale)
-    return builder.value("attention", *operands, scale=scale, causal=causal)
+    given = {"scale": default_scale(q.type) if scale is None else scale, "causal": causal}
+    given |= {name: term for name, term in (("window", window), ("softcap", softcap)) if term is not None}
+    attrs = {
+        each.name: _attribute(each, given[each.name]) for each in OPS["attention"].parameters if each.name in given
+    }
+    return builder.value("attention", *operands, **attrs)
 
 
 SUGAR: dict[str, Callable[..., Term]] = {
@@ -289,6 +308,7 @@ SUGAR: dict[str, Callable[..., Term]] = {
     "transpose": _transpose,
     "tril": _tril,
     "update": _update,
+    "update_each": _update_each,
 }
 # The others are operators, subscripts, declarations, literals and loops.
 FUNCTIONS = SUGAR.keys() | {

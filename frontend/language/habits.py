@@ -42,6 +42,7 @@ _KEYWORDS = {
     "max": ("high",),
     "min": ("low",),
     "perm": ("axes",),
+    "sliding_window": ("window",),
     "weight": ("scale", "w"),
 }
 RESERVED_KEYWORDS = {"dim": "write `axis=` in place of `dim=`", "input": "give the tensor by position"}

@@ -79,7 +79,7 @@ def _expression(node: Node) -> str:
             operands.append(_literal(attrs.popitem()[1]))
         case "concat":
             operands = [f"[{', '.join(operands)}]"]
-        case "update":
+        case _ if node.family == "update":
             operands[2:] = [f"at=[{', '.join(operands[2:])}]"]
         case "attention" if not attrs["causal"]:
             optional = ("mask",)

@@ -64,7 +64,8 @@ def _at_rest(part: Paging) -> tuple[Asking, Partition]:
     moved = {axis for _, axis, _ in part.window.moves}
     corner = tuple(max(place, 0) if axis in moved else place for axis, place in enumerate(part.window.corner))
     asking, window = part.asking, replace(part.window, moves=(), slices=(), corner=corner)
-    return asking._replace(array=replace(asking.array, name=""), window=window), part.tensor.partition
+    trim = asking.trim and asking.trim.on_average(part.tensor.partition.shape)
+    return asking._replace(array=replace(asking.array, name=""), window=window, trim=trim), part.tensor.partition
 
 
 @lru_cache(maxsize=1 << 12)

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from msgspec import Struct, structs
 
@@ -16,6 +16,7 @@ from tilewright.frontend.graph.ir import Idiom, Node, Value
 from tilewright.machine.description import Machine
 from tilewright.machine.dram import Banking, Window
 from tilewright.machine.fabrics.protocol import MoveCost
+from tilewright.machine.trims import Trim
 from tilewright.mid.cost import costs
 from tilewright.mid.cost.quotes import Quote, Tariff
 from tilewright.mid.emit.choices import Chooser
@@ -71,6 +72,14 @@ class _Pending:
     chain: Chain | None = None
 
 
+class Trimming(NamedTuple):
+    """The reads of a `node` take this `trim`, by the `offsets` if only a run knows them."""
+
+    node: Node
+    trim: Trim
+    offsets: Tensor | None
+
+
 class Draft:
     def __init__(
         self, site: Site, machine: Machine, chooser: Chooser, placed: Mapping[Value, Placed], names: Names, passes: int
@@ -93,6 +102,7 @@ class Draft:
         self._steps: list[Statement] = []
         self._pending = _Pending()
         self.fetched: dict[tuple[Value, ShapeOps, Layout], Tensor] = {}
+        self._trimming: Trimming | None = None
         self._read_already: dict[tuple[str, Window], Tensor] = {}
 
     @property
@@ -201,6 +211,13 @@ class Draft:
             fetched = self._bring(source, ops, layout, name, route, may_relay, holds)
         self.fetched[request] = fetched
         return fetched
+
+    @contextmanager
+    def trimmed(self, trimming: Trimming | None) -> Iterator[None]:
+        """What is fetched inside, straight from an array, comes only in part. So no later reader may share it."""
+        fetched, self._trimming = dict(self.fetched), trimming
+        yield
+        self.fetched, self._trimming = fetched if trimming else self.fetched, None
 
     def load_plainly(self, value: Value) -> None:
         self._load(value, (), default_layout(value.shape, self.machine))
@@ -342,9 +359,23 @@ class Draft:
         self.placed[home.load.value] = placed = Placed(tensor, home.ops)
         return placed
 
-    def _read(self, array: Tensor, window: Window, layout: Layout, name: str, holds: Content | None = None) -> Tensor:
+    def _read(
+        self,
+        array: Tensor,
+        window: Window,
+        layout: Layout,
+        name: str,
+        holds: Content | None = None,
+        whole: bool = False,
+    ) -> Tensor:
         target = self.tensor(name, array.dtype, layout, holds)
-        self._pending.reads.append(Paging(array, window, target, network=READS))
+        part = Paging(array, window, target, network=READS)
+        if self._trimming and not whole:
+            node, trim, offsets = self._trimming
+            if offsets and not any(each.trim for each in self._pending.reads):
+                self.flush([node])  # the offsets must have arrived
+            part = part._replace(trim=trim, offsets=offsets)
+        self._pending.reads.append(part)
         return target
 
     def _movable(self, source: Tensor, ops: ShapeOps) -> tuple[Tensor, ShapeOps]:
@@ -356,7 +387,7 @@ class Draft:
                 window, shape, rest = whole_window(source), source.partition.shape, ops
                 layout = default_layout(shape, self.machine, source.dtype)
             if (key := (source.name, window)) not in self._read_already:
-                self._read_already[key] = self._read(source, window, layout, f"{source.name}, read")
+                self._read_already[key] = self._read(source, window, layout, f"{source.name}, read", whole=True)
             source, ops = self._read_already[key], rest
         return self.as_type(source, source.dtype.plain), ops
 

@@ -53,7 +53,7 @@ def with_streams(steps: Sequence[Statement], streaming: Callable[[Compute], Stre
         elif isinstance(step, Compute) and (own := streaming(step)).pieces > 1:
             call, pieces = replace(step, pieces=own.pieces), own.pieces if own.writes else 1
             arriving = list[Dma | Move]()
-            while own.reads and (transfer := _last_arrival(done, call)):
+            while own.reads and (transfer := _last_arrival(done, call, arriving)):
                 arriving.insert(0, transfer)
                 del done[-3:]
             done += [*arriving, *(Wait(each.token, "first word") for each in arriving), call]
@@ -65,9 +65,10 @@ def with_streams(steps: Sequence[Statement], streaming: Callable[[Compute], Stre
     return done
 
 
-def _last_arrival(steps: Sequence[Statement], call: Compute) -> Dma | Move | None:
-    """The transfer that the steps end with, waits and all, if it brings nothing but operands of the call."""
+def _last_arrival(steps: Sequence[Statement], call: Compute, later: Sequence[Dma | Move]) -> Dma | Move | None:
+    """The transfer that the steps end with, waits and all, if it brings only operands that no `later` one needs."""
     match steps[-3:]:
         case [Dma() | Move() as transfer, Wait(), Wait() as sent] if sent.token == transfer.token:
-            return transfer if set(transfer.writes) <= set(call.operands) else None
+            operands = set(call.operands).difference(*(each.reads for each in later))
+            return transfer if set(transfer.writes) <= operands else None
     return None

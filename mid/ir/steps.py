@@ -20,6 +20,7 @@ from tilewright.machine.dram import Banking, Paged, Sharding, Window
 from tilewright.machine.fabrics.patterns import Pattern, Turns
 from tilewright.machine.fabrics.topology import Topology
 from tilewright.machine.paging import Asking, Pace
+from tilewright.machine.trims import Trim
 from tilewright.mid.ir.layout import Layout, Partition, bytes_by_tile, largest_shard, sharding_of
 from tilewright.mid.ir.traffic import Traffic
 from tilewright.ops.blocks import Block
@@ -267,20 +268,25 @@ class Relay(_Step, Start):
 
 
 class Indexing(NamedTuple):
-    """Integers on the tiles that move a window, by `stride` for each: one for all of it, or one for each row."""
+    """Integers on the tiles that move a window, by `stride` for each: one for all of it, or one for each row.
+
+    Or there is one for each entry of an axis of the array, whose elements are `entries_apart`.
+    """
 
     tensor: Tensor
     stride: int
     rule: IndexRule
     op: str
     by_row: bool = False
+    entries_apart: int = 0
 
 
 class Paging(NamedTuple):
     """The tiles of `tensor` read it from a window on an `array`, or write it there.
 
     Its `indexings` scatter the window's rows over pages. A `pick` moves the window by whole pages. With a `pace` it is
-    a library's, which can also read a tensor that has a `sharding`.
+    a library's, which can also read a tensor that has a `sharding`. With a `trim` it leaves out what no query sees,
+    which the `offsets` on the tiles decide if there are any.
     """
 
     array: Tensor
@@ -291,14 +297,22 @@ class Paging(NamedTuple):
     indexings: tuple[Indexing, ...] = ()
     pick: Indexing | None = None
     pace: Pace | None = None
+    trim: Trim | None = None
+    offsets: Tensor | None = None
 
     @property
     def asking(self) -> Asking:
-        return Asking(self.array.paged, self.window, self.writes, self.network, bool(self.indexings), self.pace)
+        scattered = bool(self.indexings)
+        return Asking(self.array.paged, self.window, self.writes, self.network, scattered, self.pace, self.trim)
 
     @property
     def indices(self) -> tuple[Indexing, ...]:
         return (*self.indexings, self.pick) if self.pick else self.indexings
+
+    @property
+    def guides(self) -> tuple[Tensor, ...]:
+        """What the tiles must hold before they can ask."""
+        return (*(each.tensor for each in self.indices), *([self.offsets] if self.offsets else []))
 
 
 @dataclass(frozen=True)
@@ -311,8 +325,8 @@ class Dma(_Step, Start):
 
     @property
     def reads(self) -> tuple[Tensor, ...]:
-        indices = (indexing.tensor for part in self.parts for indexing in part.indices)
-        return (*(part.tensor if part.writes else part.array for part in self.parts), *indices)
+        guides = (guide for part in self.parts for guide in part.guides)
+        return (*(part.tensor if part.writes else part.array for part in self.parts), *guides)
 
     @property
     def writes(self) -> tuple[Tensor, ...]:

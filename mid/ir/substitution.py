@@ -78,6 +78,9 @@ class Substitution:
         window = part.window
         window = structs.replace(window, moves=self._cursors(window.moves), slices=self._cursors(window.slices))
         indexings, pick = tuple(map(self._indexing, part.indexings)), part.pick and self._indexing(part.pick)
+        if part.trim:
+            trim = part.trim._replace(shifts=self._cursors(part.trim.shifts))
+            part = part._replace(trim=trim, offsets=part.offsets and self._tensor(part.offsets))
         return part._replace(window=window, tensor=self._tensor(part.tensor), indexings=indexings, pick=pick)
 
     def _indexing(self, indexing: Indexing) -> Indexing:

@@ -12,7 +12,8 @@ from tilewright.base.arrays import Array, Ints, ceil_div
 from tilewright.base.cursors import Cursor, Shift
 from tilewright.base.dtypes import F32, DType
 from tilewright.frontend.graph.ir import Node, Value
-from tilewright.mid.emit.draft import Draft
+from tilewright.machine.trims import Trim
+from tilewright.mid.emit.draft import Draft, Trimming
 from tilewright.mid.emit.epilogue import OpenKernel
 from tilewright.mid.emit.homes import row_grains
 from tilewright.mid.emit.lookahead import chain_after
@@ -44,6 +45,11 @@ class Heads(NamedTuple):
     keys: int
     features: tuple[int, int]  # of a key, and of a value
     dtype: DType
+
+
+def keys_in_reach(node: Node, whole: Heads) -> int:
+    """The most that all the queries of a head see between them."""
+    return min(whole.keys, int(node.attrs.get("window", whole.keys)) + whole.queries - 1)
 
 
 class KeyStore(NamedTuple):
@@ -140,6 +146,8 @@ class Attending:
     def _attrs(self, sight: Sight, partials: DType, offset: list[Tensor]) -> dict[str, Any]:
         types = {"reads": self.problem.dtype, "partials": partials}
         kinds: dict[str, Any] = {"follows_data": bool(offset), "carries": False}
+        if "softcap" in self.node.attrs:
+            kinds["softcap"] = self.node.attrs["softcap"]
         if self.chunks:
             kinds |= {"chunk": self.chunks.queries, "phases": self.chunks.phases}
         return {"order": self.stored.order, "scale": self.node.attrs["scale"], "sight": sight, **types, **kinds}
@@ -162,7 +170,19 @@ class Attending:
     def _operands(self, sight: Sight) -> tuple[Tensor, Tensor, Tensor, list[Tensor], list[Tensor]]:
         queries = widened(project(self.space, QUERY_AXES), self.problem.features[0])
         q = self._fetch(0, Layout(queries, self.draft.machine.panel(self.problem.dtype)), (Reshape(queries.shape),))
-        return q, self._keyed(1), self._keyed(2), self._offset(sight), self._mask(sight)
+        offset = self._offset(sight)
+        with self.draft.holder(self.node.operands[1])[0].trimmed(self._trimming(sight, offset)):
+            k, v = self._keyed(1), self._keyed(2)
+        return q, k, v, offset, self._mask(sight)
+
+    def _trimming(self, sight: Sight, offset: list[Tensor]) -> Trimming | None:
+        """Keys that no query sees need not leave DRAM."""
+        whole, shifts = self.progress.whole, tuple((c, step) for c, _, step in self.progress.sweeps if step < 0)
+        expected = whole.keys - whole.queries if sight.offset is None else sight.offset
+        trim = Trim(sight.window, whole.queries, whole.keys, expected, shifts)
+        if not sight.causal or self.stored.order != tuple(range(5)) or (trim.seen == whole.keys and not offset):
+            return None
+        return Trimming(self.node, trim, offset[0] if offset else None)
 
     def _choose_block(self) -> int:
         """The first guess has scores that leave most of a tile to the operands."""
@@ -177,8 +197,8 @@ class Attending:
     def _sight(self, block: int) -> Sight:
         causal, rest, shape = self.node.attrs["causal"], self.node.operands[3:], self.space.shape
         offset = self.draft.site[rest[0]].literal if causal else None
-        offset = None if offset is None else int(offset)
-        return Sight(Dealt(*shape[3:5]), Dealt(*shape[5:]), block, causal, offset, len(rest) > causal)
+        offset, window = None if offset is None else int(offset), self.node.attrs.get("window", 0)
+        return Sight(Dealt(*shape[3:5]), Dealt(*shape[5:]), block, causal, offset, len(rest) > causal, window)
 
     def _scratch(self, block: int, partials: DType, keeps_result: bool) -> Tensor:
         """For each query: a block of scores, which their weights overwrite, the maximum and the total."""
@@ -204,7 +224,11 @@ class Attending:
     def _offset(self, sight: Sight) -> list[Tensor]:
         if not sight.causal or sight.offset is not None:
             return []
-        return [self._fetch(3, Layout(project(self.space, (None,))), (Reshape((1,)),))]
+        if self.node.operands[3].type.elements == 1:
+            return [self._fetch(3, Layout(project(self.space, (None,))), (Reshape((1,)),))]
+        users, *others = batch = self.node.result.shape[:-3]
+        grown = (Reshape((users, *(1 for _ in others))), Broadcast(batch)) if math.prod(others) > 1 else ()
+        return [self._fetch(3, Layout(project(self.space, (0,))), (*grown, Reshape((self.problem.batch,))))]
 
     def _mask(self, sight: Sight) -> list[Tensor]:
         if not sight.masked:

@@ -24,7 +24,16 @@ from tilewright.mid.ir import grids
 from tilewright.mid.ir.layout import Layout, Owners, Partition, project, split, widened, with_cuts
 from tilewright.mid.ir.shards import Shards
 from tilewright.mid.ir.view import compose
-from tilewright.mid.strategies.attending import BLOCKS, KEY_AXES, Attending, Heads, KeyStore, Progress, merged
+from tilewright.mid.strategies.attending import (
+    BLOCKS,
+    KEY_AXES,
+    Attending,
+    Heads,
+    KeyStore,
+    Progress,
+    keys_in_reach,
+    merged,
+)
 from tilewright.mid.strategies.precision import expected_partials
 from tilewright.mid.strategies.space import Read, Space, Work
 from tilewright.ops.index_map import reshaped
@@ -69,7 +78,9 @@ def in_blocks(
     for axis, length in enumerate(heads, start=-len(q.shape)):
         if length < k.shape[axis]:
             own = length * (whole.group if axis == -3 else 1)
-            cuts.append(_cut(node, axis, {0: own, 1: length, 2: length, _MASK: own, _RESULT: own}))
+            count, along = _cut(node, axis, {0: own, 1: length, 2: length, _MASK: own, _RESULT: own})
+            by_user = axis == -len(q.shape) and node.attrs["causal"] and node.operands[3].shape
+            cuts.append(Cut(count, {**along, 3: along[0]} if by_user else along))
     if queries < whole.queries:
         cuts.append(_cut(node, -2, dict.fromkeys((0, _MASK, _RESULT), queries)))
 
@@ -140,10 +151,11 @@ def _choose_keys(draft: Draft, node: Node, problem: Heads) -> int:
 class _Attention(Work):
     """Its space is the batch, the key heads, a group, the queries, the keys and a value's features, which stay whole.
 
-    It is priced as `flash` in which each key is seen by the share `seen` of the queries.
+    It is priced as `flash` in which the share `reached` of the keys is seen, each by the share `seen` of the queries.
     """
 
     seen: float = 1
+    reached: float = 1
     room: int = 0  # for scores
     is_flash: bool = True
 
@@ -152,6 +164,7 @@ class _Attention(Work):
 
     def head(self, space: Shards, dtype: DType) -> Head:
         queries, keys = space.sizes[3:5]
+        keys = keys if self.reached == 1 else np.ceil(keys * self.reached)
         blocks = -(-keys // np.clip(self.room // math.prod(space.sizes[:4]), BLOCKS[-1], BLOCKS[0]))
         return (
             super()
@@ -173,18 +186,23 @@ def _work(draft: Draft, node: Node, problem: Heads, is_flash: bool, whole: Heads
         expected_partials(draft, node, node.result.name),
         Sight(Dealt(1, 1), Dealt(1, 1), 1, False, None, False),
     )
+    reach, types = keys_in_reach(node, whole), [value.dtype for value in node.operands]
+    seen = min(1 - min(whole.queries / reach, 1) / 2 * node.attrs["causal"], node.attrs.get("window", reach) / reach)
     return _Attention(
         extents=extents,
         grains=(1, 1, 1, 1, 1, extents[-1]),
         named=tuple(enumerate(("batch", "key heads", "their groups", "queries", "keys"))),
-        reads=tuple(Read(read, dtype, panel, draft.site[node.operands[read.position]].is_constant) for read in reads),
+        reads=tuple(
+            Read(read, types[at], panel, draft.site[node.operands[at]].is_constant) for at, read in enumerate(reads)
+        ),
         writes=(0, 1, 2, 3, 5),
         dtype=dtype,
         partials=partials,
         panel=panel,
         routine="flash",
         attrs=(("sight", sight), ("reads", dtype), ("partials", partials)),
-        seen=1 - min(whole.queries / whole.keys, 1) / 2 * node.attrs["causal"],
+        seen=seen,
+        reached=reach / whole.keys,
         room=draft.tariff.room // CROWDED // partials.size,
         is_flash=is_flash,
     )

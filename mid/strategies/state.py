@@ -16,7 +16,7 @@ from tilewright.mid.emit.paging import WRITES, choose_memory
 from tilewright.mid.emit.strides import whole_window, window_on
 from tilewright.mid.emit.tiling.copies import copy_by
 from tilewright.mid.ir import grids
-from tilewright.mid.ir.layout import Layout, Partition, even, project, split
+from tilewright.mid.ir.layout import Layout, Partition, even, project, split, with_cuts
 from tilewright.mid.ir.steps import Indexing, Load, Paging, Tensor
 from tilewright.mid.sites.facts import looped_axes
 from tilewright.mid.strategies.owners import choose_grid
@@ -99,10 +99,13 @@ def _write_to_dram(draft: Draft, node: Node, array: Tensor) -> None:
             corner[axis] = int(literal)
 
     def write(draft: Draft, block: Tensor, part: ShapeOps) -> None:
-        everywhere, indexings = Layout(project(block.partition, (None,))), []
+        indexings = []
         for position, stride in given.items():
-            start = draft.fetch(node.operands[position], everywhere, node.result, (Reshape((1,)),))
-            indexings.append(Indexing(start, stride, node.index_rules[position], node.op))
+            count = node.operands[position].type.elements
+            everywhere = Layout(with_cuts(project(block.partition, (None,)), 0, split(count)))
+            start = draft.fetch(node.operands[position], everywhere, node.result, (Reshape((count,)),))
+            apart = strides[node.attrs["axis"] - skipped] if count > 1 else 0
+            indexings.append(Indexing(start, stride, node.index_rules[position], node.op, entries_apart=apart))
         window, block = (
             window_on(array, (Slice(tuple(corner), (1,) * len(shape), shape), *part)),
             draft.as_type(block, array.dtype),
@@ -118,17 +121,18 @@ def _write(draft: Draft, node: Node, tensor: Tensor) -> None:
     """`tensor` lacks the leading axes that a loop has sliced."""
     skipped, partition, result = len(tensor.stack), tensor.partition, node.result
     whole, lengths, starts = result.shape[skipped:], node.operands[1].shape[skipped:], node.operands[2 + skipped :]
-    operands, args = [tensor], list[Ref]()
+    operands, args, entries = [tensor], list[Ref](), node.attrs.get("axis", skipped) - skipped
 
     def argument(start: Value | None) -> int:
         if (literal := draft.site[start].literal if start else 0) is not None:
             args.append(Scalar(literal, I32))
         elif start:
             args.append(Input(len(operands) + 1))
-            operands.append(draft.fetch(start, Layout(project(partition, (None,))), result, (Reshape((1,)),)))
+            own = project(partition, (own_axes[entries] if start.type.elements > 1 else None,))
+            operands.append(draft.fetch(start, Layout(own), result, (Reshape(own.shape),)))
         return 1 + len(args)
 
-    reaches, cut_as, own_axes, stored = [], list[int | None](), [], 0
+    reaches, cut_as, own_axes, stored = [], list[int | None](), list[int](), 0
     for axis, (extent, length) in enumerate(zip(whole, lengths, strict=True)):
         rounds = 1 if partition.shape[stored] == extent else partition.shape[stored]
         stored += rounds > 1
@@ -146,7 +150,8 @@ def _write(draft: Draft, node: Node, tensor: Tensor) -> None:
         1, draft.fetch(node.operands[1], Layout(Partition(cuts, cut.owners)), result, (Reshape(lengths),), route)
     )
     limits = tuple(np.subtract(whole, lengths).tolist())
-    write = stage("update", [Input(0), Input(1), *args], result.dtype, reaches=tuple(reaches), last_starts=limits)
+    attrs = {"reaches": tuple(reaches), "last_starts": limits} | ({"entries": entries} if entries > 0 else {})
+    write = stage(node.record.routine(node.attrs), [Input(0), Input(1), *args], result.dtype, **attrs)
     origins = partition.origins()[:, own_axes]
     draft.compute(Kernel((write,), (StageResult(0),)), operands, [tensor], tensor.layout, [node], arguments=origins)
 

@@ -1,5 +1,6 @@
 """`update`: a tensor with one block overwritten, at starts that may be known only in the run.
 
+`update_each` has starts for each entry of one axis, such as each user of a cache.
 An exchange is fixed in advance. So every tile that the block could reach gets it, and keeps what falls in its shard.
 """
 
@@ -14,18 +15,27 @@ from tilewright.base.errors import Error
 from tilewright.ops.blocks import Block
 from tilewright.ops.index_map import IndexRule
 from tilewright.ops.kernel import Computed, Part, Routine, Stage
-from tilewright.ops.record import Op, Types, Use, any_format
+from tilewright.ops.record import Op, Parameter, Types, Use, any_format
 from tilewright.ops.rules import common_dtype
 
 
 def _rule(use: Use) -> Types:
-    x, block, *starts = use.operands
+    (x, block, *starts), axis = use.operands, use.attrs.get("axis")
     common_dtype(use, [x, block])
     if len(block.shape) != len(x.shape) or any(part > whole for part, whole in zip(block.shape, x.shape, strict=True)):
-        raise Error(f"`update` cannot write {block} into {x}", help="no axis of the block may be longer")
-    if len(starts) > len(x.shape) or any(start != TensorType(I32, ()) for start in starts):
-        help = f"give at most {len(x.shape)} of them, each an i32 scalar, as in `at=[position]`"
-        raise Error(f"`update` of {x} cannot start at [{', '.join(map(str, starts))}]", help=help)
+        raise Error(f"{use.label} cannot write {block} into {x}", help="no axis of the block may be longer")
+    scalar, help = TensorType(I32, ()), f"give at most {len(x.shape)} of them, each an i32 scalar"
+    allowed = [[scalar] for _ in x.shape]
+    if axis is None:
+        help += ", as in `at=[position]`; `update_each` takes one for each entry of an axis"
+    else:
+        if block.shape[axis] != x.shape[axis]:
+            help = f"the block needs all {x.shape[axis]} entries of axis {axis}"
+            raise Error(f"{use.label} cannot write {block} into {x}", help=help)
+        help += f" or, for an axis after axis {axis}, i32[{x.shape[axis]}]"
+        allowed[axis + 1 :] = [[scalar, TensorType(I32, (x.shape[axis],))] for _ in x.shape[axis + 1 :]]
+    if len(starts) > len(x.shape) or any(start not in own for start, own in zip(starts, allowed, strict=False)):
+        raise Error(f"{use.label} of {x} cannot start at [{', '.join(map(str, starts))}]", help=help)
     return (x,)
 
 
@@ -41,6 +51,14 @@ def _update(x: Array, block: Array, *starts: Array) -> Array:
     return result
 
 
+def _update_each(x: Array, block: Array, *starts: Array, axis: int) -> Array:
+    result = x.copy()
+    for entry in range(x.shape[axis]):
+        own = (*[slice(None)] * axis, slice(entry, entry + 1))
+        result[own] = _update(x[own], block[own], *(start[entry] if np.ndim(start) else start for start in starts))
+    return result
+
+
 class Reach(NamedTuple):
     """How a tile finds the block on one axis. Its shard has a strip from each of `rounds` runs of `period` places.
 
@@ -53,19 +71,29 @@ class Reach(NamedTuple):
 
 
 def _write(stage: Stage, args: Sequence[Array], arguments: Ints) -> Computed:
-    """A tile's arguments are its origin on each axis. `last_starts` has the limit of each of the starts."""
+    """A tile's arguments are its origin on each axis. `last_starts` has the limit of each of the starts.
+
+    With an axis of `entries`, a start may have a value for each of the tile's places on that.
+    """
     (stored, block, *starts), reaches, tiles = args, stage["reaches"], len(arguments)
+    entries = dict(stage.attrs).get("entries", 0)
+
+    def along(axis: int, values: Array) -> Array:
+        values = values.reshape(len(values) if values.ndim else 1, -1)
+        return values.reshape(len(values), *(-1 if at == axis else 1 for at in range(len(reaches))))
+
     for start, last in zip(starts, stage["last_starts"], strict=True):
         if (wrong := (start < 0) | (start > last)).any():
-            raise Error(f"`update`: the start {start[wrong][0]} is out of range", help=f"it must be 0 to {last}")
+            raise Error(f"`{stage.name}`: the start {start[wrong][0]} is out of range", help=f"it must be 0 to {last}")
     shard = stored.reshape(tiles, *_lengths(stored.shape[1:], reaches))
     places, inside = [np.arange(tiles).reshape(-1, *(1,) * len(reaches))], np.ones((), bool)
     for axis, (start, period, rounds) in enumerate(reaches):
         place, length = np.arange(shard.shape[1 + axis])[None], block.shape[1 + axis]
-        if start is not None:
+        if start is None:
+            place = along(axis, place)
+        else:
             turn, place = np.divmod(place, place.size // rounds)
-            place = turn * period + place + arguments[:, axis, None] - args[start].reshape(-1, 1)
-        place = place.reshape(len(place), *(-1 if at == axis else 1 for at in range(len(reaches))))
+            place = along(axis, turn * period + place + arguments[:, axis, None]) - along(entries, args[start])
         inside = inside & (place >= 0) & (place < length)
         places.append(np.clip(place, 0, length - 1))
     return Computed((np.where(inside, block[tuple(places)], shard),))
@@ -95,5 +123,16 @@ OPS = (
         _update,
         index_rules=_index_rules,
         routines={"update": Routine(_write, _parts)},
+    ),
+    Op(
+        "update_each",
+        "update",
+        None,
+        any_format,
+        _rule,
+        _update_each,
+        parameters=(Parameter("axis", "axis"),),
+        index_rules=_index_rules,
+        routines={"update_each": Routine(_write, _parts)},
     ),
 )

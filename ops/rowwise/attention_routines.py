@@ -37,7 +37,10 @@ class Dealt(NamedTuple):
 
 
 class Sight(NamedTuple):
-    """Of one attention: which keys a query sees. Without an `offset`, that is an operand or there is none."""
+    """Of one attention: which keys a query sees. Without an `offset`, that is an operand or there is none.
+
+    With a `window`, a query sees only so many, which end with the last that the causal mask leaves it.
+    """
 
     queries: Dealt
     keys: Dealt
@@ -45,6 +48,16 @@ class Sight(NamedTuple):
     causal: bool
     offset: int | None
     masked: bool
+    window: int = 0
+
+    def reach(self, origins: Ints, strips: Any, offset: Any) -> tuple[Ints, Ints]:
+        """By tile, if it is causal: the first of its keys that any of its queries sees, and the end of those."""
+        (query_origin, key_origin), (query_strip, key_strip) = origins.T, strips
+        last_query = self.queries.position(self.queries.rounds * query_strip - 1, query_origin, query_strip)
+        end = self.keys.before(last_query + offset + 1, key_origin, key_strip)
+        if not self.window:
+            return 0 * end, end
+        return self.keys.before(query_origin + offset + 1 - self.window, key_origin, key_strip), end
 
     def effort(self, origins: Ints, strips: Any, offset: Any) -> Ints:
         """By tile: the blocks that it cannot skip, the queries that see each of them, in all, and their keys."""
@@ -55,13 +68,17 @@ class Sight(NamedTuple):
         )
         if not self.causal:
             return np.column_stack([ceil_div(keys, self.block), ceil_div(keys, self.block) * queries, keys])
-        last_query = self.queries.position(queries - 1, query_origin, query_strip)
-        keys = self.keys.before(last_query + offset + 1, key_origin, key_strip)
-        firsts = np.arange(0, keys.max(), self.block)[:, None]
-        blind = self.queries.before(
-            self.keys.position(firsts, key_origin, key_strip) - offset, query_origin, query_strip
-        )
-        return np.column_stack([ceil_div(keys, self.block), ((queries - blind) * (firsts < keys)).sum(axis=0), keys])
+
+        def queries_before(key: Ints, later: int) -> Any:
+            position = self.keys.position(key, key_origin, key_strip) + later
+            return self.queries.before(position - offset, query_origin, query_strip)
+
+        start, end = self.reach(origins, strips, offset)
+        corners = np.arange(0, end.max(), self.block)[:, None]
+        firsts, ends = np.maximum(corners, start), np.minimum(corners + self.block, end)
+        seeing = (queries_before(ends - 1, self.window) if self.window else queries) - queries_before(firsts, 0)
+        is_seen = (firsts < ends) & (seeing > 0)
+        return np.column_stack([(each * is_seen).sum(axis=0) for each in (1, seeing, ends - firsts)])
 
 
 class _Tiles:
@@ -71,13 +88,17 @@ class _Tiles:
         self.stage, self.sight, self.shape = stage, (sight := stage["sight"]), tuple(shape)
         origins, strips = arguments[:, 3:5], (shape[-1], keys // sight.keys.rounds)
         is_given = sight.causal and sight.offset is None
-        offset = arguments[:, 5] + (rest[0].reshape(-1) if is_given else sight.offset or 0)
-        self.effort = sight.effort(origins, strips, offset) if is_given else None
-        self.keys = int((arguments if self.effort is None else self.effort)[:, 2].max())
+        self.effort, self.seen = None, slice(0, keys)
         self._mask = rest[-1].reshape(*rest[-1].shape[:-2], -1) if sight.masked else None
         if sight.causal:
+            offsets = arguments[:, 5:] + (rest[0].reshape(len(arguments), -1) if is_given else sight.offset)
+            by_user = np.repeat(origins, offsets.shape[1], axis=0), strips, offsets.ravel()
+            start, end = sight.reach(*by_user)
+            self.seen = slice(int(start.min()), int(end.max()))
+            if is_given:  # a call is priced for all its users alike, so by their mean
+                self.effort = ceil_div(sight.effort(*by_user).reshape(*offsets.shape, 3).sum(axis=1), offsets.shape[1])
             queries = sight.queries.position(np.arange(math.prod(shape[-2:]))[:, None], origins[:, 0], strips[0])
-            self._last_seen = (queries + offset).T.reshape(-1, 1, 1, 1, *shape[-2:], 1)
+            self._last_seen = (queries.T[:, None] + offsets[..., None]).reshape(*offsets.shape, 1, 1, *shape[-2:], 1)
             self._positions = sight.keys.position(np.arange(keys)[:, None], origins[:, 1], strips[1]).T
 
     def by_head(self, array: Array) -> Array:
@@ -91,12 +112,17 @@ class _Tiles:
 
     def masked(self, products: Array, keys: slice) -> Array:
         scores = products.reshape(*self.shape, -1) * np.float32(self.stage["scale"])
+        if cap := np.float32(dict(self.stage.attrs).get("softcap", 0)):
+            scores = np.tanh(scores / cap) * cap
         if (mask := self._mask) is not None:
             mask = mask[..., keys] if mask.shape[-1] > 1 else mask
             scores = np.where(mask, scores, -np.inf) if mask.dtype == bool else scores + mask
         if self.sight.causal:
             positions = self._positions[:, keys]
-            np.copyto(scores, -np.inf, where=positions.reshape(len(positions), *(1,) * 5, -1) > self._last_seen)
+            positions = positions.reshape(len(positions), *(1,) * 5, -1)
+            np.copyto(scores, -np.inf, where=positions > self._last_seen)
+            if self.sight.window:
+                np.copyto(scores, -np.inf, where=positions <= self._last_seen - self.sight.window)
         return self.by_head(scores)
 
     def computed(self, result: Array, top: Array, total: Array) -> Computed:
@@ -133,8 +159,9 @@ def _flash(stage: Stage, args: Sequence[Array], arguments: Ints) -> Computed:
         earlier, moments = map(tiles.by_head, carried)
         total = moments[..., 1:]
         top, result = np.where(total == 0, top, moments[..., :1]), earlier * total
-    for first in range(0, tiles.keys, tiles.sight.block):
-        keys = slice(first, min(first + tiles.sight.block, tiles.keys))
+    block, seen = tiles.sight.block, tiles.seen
+    for first in range(seen.start // block * block, seen.stop, block):
+        keys = slice(first, min(first + block, seen.stop))
         scores = tiles.masked(_stored(partials, times(q, k[..., keys, :].swapaxes(-1, -2))), keys)
         before, top = top, np.maximum(top, scores.max(axis=-1, keepdims=True))
         weights, kept = narrow.round(np.exp(scores - _finite(top))), np.exp(before - _finite(top))
@@ -163,7 +190,7 @@ def _weights(stage: Stage, args: Sequence[Array], arguments: Ints) -> Computed:
 def _values(stage: Stage, args: Sequence[Array], arguments: Ints) -> Computed:
     weights, v, *rest = args
     tiles = _Tiles(stage, arguments, weights.shape[:-2], math.prod(weights.shape[-2:]), rest)
-    seen = slice(tiles.keys)
+    seen = tiles.seen
     return Computed((tiles.by_head(weights)[..., seen] @ tiles.keyed(v)[..., seen, :],), arguments=tiles.effort)
 
 
@@ -193,20 +220,31 @@ class _Blocks:
         part = self._each(("gemm",), self._stage["reads"], writes, columns, self.count, 2 * depth)
         return part._replace(sizes={"G": self._heads, "R": self._rows, "K": depth})
 
-    def scores(self, features: Any) -> list[Part]:
-        return [self._product(features, self._keys, self._stage["partials"])]
+    def _widening(self, keyed: Block) -> list[Part]:
+        """Of a cache in a narrower type, only what is seen."""
+        wide = Block(self._stage["reads"], (self._heads * self._keys, keyed.columns))
+        return [Part(("widen", "cast"), calls=self.count, reads=keyed.dtype, makes=wide)] * (keyed.dtype != wide.dtype)
+
+    def capping(self) -> list[Part]:
+        if "softcap" not in dict(self._stage.attrs):
+            return []
+        dtype, steps = self._stage["partials"], (("mul", "arithmetic"), ("tanh", "transcendental"))
+        return [self._each(traits, dtype, dtype, self._keys, self.count, 1) for traits in steps]
+
+    def scores(self, keys: Block) -> list[Part]:
+        return [*self._widening(keys), self._product(keys.columns, self._keys, self._stage["partials"])]
 
     def weights(self, mask: Block) -> list[Part]:
         """The scale goes into the exponent, and a causal mask only shortens a row."""
-        wide, narrow, parts = self._stage["partials"], self._stage["reads"], []
+        wide, narrow, parts = self._stage["partials"], self._stage["reads"], self.capping()
         if self._stage["sight"].masked:
             traits = ("add" if mask.dtype.is_float else "where", "arithmetic")
             parts.append(self._each(traits, wide, wide, self._keys, self.count, 1))
         parts.append(self._each(("softmax",), wide, wide, self._keys, self.count, 4))
         return parts + [self._each(("cast",), wide, narrow, self._keys, self.count, 0)] * (wide != narrow)
 
-    def values(self, features: Any, writes: DType) -> list[Part]:
-        return [self._product(self._keys, features, writes)]
+    def values(self, values: Block, writes: DType) -> list[Part]:
+        return [*self._widening(values), self._product(self._keys, values.columns, writes)]
 
     def scaling(self, columns: Any = None) -> list[Part]:
         """Each row by a factor of its own: in flash, for the new maximum or at last by the total."""
@@ -231,15 +269,15 @@ def _chunked(stage: Stage, args: Sequence[Block], effort: Sequence[Any]) -> Part
 
 
 def _flash_parts(stage: Stage, args: Sequence[Block], result: Block, effort: Sequence[int]) -> list[Part]:
+    blocks = _Blocks(stage, args[0], effort)
     if "chunk" in dict(stage.attrs):
-        return [_chunked(stage, args, effort)]
-    blocks, features = _Blocks(stage, args[0], effort), args[2].columns
-    weights = blocks.scores(args[0].columns) + blocks.weights(args[-1]) + blocks.running_maximum()
-    return weights + blocks.values(features, stage["partials"]) + blocks.scaling(features)
+        return [_chunked(stage, args, effort), *blocks.capping()]
+    weights = blocks.scores(args[1]) + blocks.weights(args[-1]) + blocks.running_maximum()
+    return weights + blocks.values(args[2], stage["partials"]) + blocks.scaling(args[2].columns)
 
 
 def _scores_parts(stage: Stage, args: Sequence[Block], result: Block, effort: Sequence[int]) -> list[Part]:
-    return _Blocks(stage, args[0], effort).scores(args[0].columns)
+    return _Blocks(stage, args[0], effort).scores(args[1])
 
 
 def _weights_parts(stage: Stage, args: Sequence[Block], result: Block, effort: Sequence[int]) -> list[Part]:
@@ -248,7 +286,7 @@ def _weights_parts(stage: Stage, args: Sequence[Block], result: Block, effort: S
 
 
 def _values_parts(stage: Stage, args: Sequence[Block], result: Block, effort: Sequence[int]) -> list[Part]:
-    return _Blocks(stage, args[0], effort).values(args[1].columns, result.dtype)
+    return _Blocks(stage, args[0], effort).values(args[1], result.dtype)
 
 
 def _merge_parts(stage: Stage, args: Sequence[Block], result: Block, seen: Sequence[int]) -> list[Part]:

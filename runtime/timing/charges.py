@@ -3,9 +3,9 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, TypeAlias
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -91,17 +91,37 @@ def is_data_dependent(call: Call) -> bool:
     return any(ROUTINES[stage.routine].data_dependent or stage.follows_data for stage in call.kernel.stages)
 
 
+Counted: TypeAlias = Mapping[Call | low.DramExchange, Sequence[Ints]]  # cycles, or offsets, by execution
+
+
 class Charges:
     """Without `counted` cycles, calls that depend on the data are charged what is expected."""
 
     keeps_to_laws: ClassVar[bool] = True  # so that an engine may price many passes at once, without asking here
 
-    def __init__(self, machine: Machine, counted: Mapping[Call, Sequence[Ints]]) -> None:
+    def __init__(self, machine: Machine, counted: Counted) -> None:
         self._machine = machine
         self._counted = counted
         self._expected: WeakKeyDictionary[Call | Copy, Work] = WeakKeyDictionary()
         self._priced: dict[object, Work] = {}  # for the equal calls of equal layers
         self.totals: dict[int, Totals] = defaultdict(Totals)
+
+    def as_run(self, program: low.TileProgram) -> low.TileProgram:
+        """With the offsets that its trimmed reads met."""
+
+        def block(steps: Sequence[low.Step | Wait | low.Loop], counts: dict[str, int]) -> Iterator[Any]:
+            for step in steps:
+                if isinstance(step, low.Loop):
+                    yield replace(step, body=tuple(block(step.body, counts | {step.index: step.count})))
+                elif isinstance(step, low.DramExchange) and step in self._counted:
+                    offsets = np.reshape(self._counted[step], (*counts.values(), -1))
+                    yield replace(step, met=low.Met(tuple(counts), offsets))
+                else:
+                    yield step
+
+        if not any(isinstance(step, low.DramExchange) for step in self._counted):
+            return program
+        return replace(program, steps=tuple(block(program.steps, {})))
 
     def work(self, step: Call | Copy, execution: int = 0) -> Work:
         """Charges one execution."""

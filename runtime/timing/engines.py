@@ -13,7 +13,8 @@ from tilewright.runtime.timing.spans import SYNC, Columns, Timing
 
 def time_program(program: TileProgram, charges: Charges) -> Timing:
     # Each engine is loaded only where it is needed: compiled code is slow to import.
-    timing: Timing = import_module(f"{__package__}.{program.machine.fabric.engine}").time_program(program, charges)
+    engine = import_module(f"{__package__}.{program.machine.fabric.engine}")
+    timing: Timing = engine.time_program(charges.as_run(program), charges)
     return _after_launch(timing, program) if program.machine.resident_launch_cycles and program.labels else timing
 
 

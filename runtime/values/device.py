@@ -41,7 +41,8 @@ SENDS_WORTH_SORTING = 10_000
 
 
 class Device:
-    """After a run, `counted` has the cycles of each execution of the calls whose cost depends on the data.
+    """After a run, `counted` has the cycles of each execution of the calls whose cost depends on the data, and
+    the offsets of each trimmed read.
 
     `left_range` says whether a kernel made an infinity or a NaN that was not in its operands.
     """
@@ -51,7 +52,7 @@ class Device:
         self.sram, self.banks = Sram(program), Banks()
         self._accesses: WeakKeyDictionary[Call | Copy, list[Access | Ints]] = WeakKeyDictionary()
         self._batches: WeakKeyDictionary[Call, list[Ints]] = WeakKeyDictionary()
-        self.counted: dict[Call, list[Ints]] = {}
+        self.counted: dict[Call | DramExchange, list[Ints]] = {}
         self.clipped: Counter[str] = Counter()
         self.tallies: dict[str, list[Ints]] = {}
         self.left_range = False
@@ -86,14 +87,25 @@ class Device:
             _windows(bits, block.shape)[_corners(copy.origins[shards])] = self.sram.load(block, starts)[:, None]
         return bits
 
-    def _page(self, part: DramAccess, passes: Passes) -> None:
+    def _page_all(self, exchange: DramExchange, passes: Passes) -> None:
+        held = next((part.offsets for part in exchange.parts if part.offsets), None)
+        offsets = self.read(held, passes) if held else None
+        if offsets is not None:
+            self.counted[exchange].append(offsets)
+        for part in exchange.parts:
+            self._page(part, passes, offsets if part.offsets else None)
+
+    def _page(self, part: DramAccess, passes: Passes, offsets: Ints | None) -> None:
         indices = [self.read(each.held, passes) for each in part.indices]
         if part.asking.writes:
             self.banks.write(part, passes, indices, self._load(part.shards, passes))
             return
         if part.held:
             self.banks.lend(part.asking.array, self._load(part.held, passes))
-        self.write_bits(part.shards, self.banks.read(part, passes, indices), passes)
+        bits = self.banks.read(part, passes, indices)
+        if trim := part.asking.trim:
+            bits = bits * trim.kept(bits.shape, passes, offsets)
+        self.write_bits(part.shards, bits, passes)
 
     def run(self, watch: bool = False, advance: Callable[[], None] = lambda: None) -> Iterator[tuple[str, Array]]:
         """Runs the program as it is iterated. With `watch` it yields each source value that a kernel computes."""
@@ -104,8 +116,7 @@ class Device:
                 continue
             match step if isinstance(step, DramExchange) else step.at(passes):
                 case DramExchange() as paging:
-                    for access in paging.parts:
-                        self._page(access, passes)
+                    self._page_all(paging, passes)
                 case Call() as call:
                     yield from self._call(call, passes, watch).items()
                 case Exchange() as exchange:

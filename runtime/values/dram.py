@@ -41,7 +41,19 @@ class Banks:
 
     def write(self, part: DramAccess, passes: Passes, indices: Sequence[Array], bits: Array) -> None:
         target, inside = self._window(part, passes, indices)
-        target[...] = bits[inside]
+        moving = [(each, places) for each, places in zip(part.indices, indices, strict=True) if each.entries_apart]
+        if not (moving and target.size):
+            target[...] = bits[inside]
+            return
+        flat = self._flat(part.asking.array)
+        steps = (
+            place * stride for place, stride in zip(np.indices(target.shape, sparse=True), target.strides, strict=True)
+        )
+        at = (target.ctypes.data - flat.ctypes.data + sum(steps)) // flat.itemsize
+        shifts = (
+            places[at // each.entries_apart % len(places)].astype(np.int64) * each.stride for each, places in moving
+        )
+        flat[at + sum(shifts)] = bits[inside]
 
     def lend(self, array: Paged, bits: Array) -> None:
         """The bits of a tensor that lies in the tiles' shards, for a read of its pages."""
@@ -65,13 +77,14 @@ class Banks:
         )
         shape = [max(0, each.stop - each.start) for each in inside]
         start += sum(max(at, 0) * stride for at, stride in zip(corner, strides, strict=True))
-        for (_, stride, rule, op, by_row), places in zip(part.indices, indices, strict=True):
+        for (_, stride, rule, op, by_row, entries_apart), places in zip(part.indices, indices, strict=True):
             if (wrong := (places < rule.low) | (places > rule.high)).any():
                 message = f"`{op}`: the {rule.noun} {places[wrong][0]} is out of range"
                 raise Error(message, help=f"it must be {rule.low} to {rule.high}")
             if by_row:
                 return self._strided(part.asking.array, start, (rule.high + 1, *shape[1:]), strides)[places], inside
-            start += places.item() % (rule.high + 1) * stride
+            if not entries_apart:
+                start += places.item() % (rule.high + 1) * stride
         return self._strided(part.asking.array, start, tuple(shape), strides), inside
 
     def _strided(self, array: Paged, start: int, shape: Shape, strides: Shape) -> Array:

@@ -142,7 +142,7 @@ class Body(Draft):
             """Whether nothing else in a pass comes before this read, or after this write."""
             is_last = part.array.name not in read if part.writes else part.array.name not in writers
             is_alone = writers[part.tensor.name] == 1 and part.tensor.name in own
-            return is_last and is_alone and not any(each.tensor.name in own for each in part.indexings)
+            return is_last and is_alone and not any(each.name in own for each in part.guides)
 
         inner, edge, waived = list[Statement](), list[Dma](), set[str]()
         for step in steps:

@@ -19,12 +19,12 @@ from tilewright.mid.emit.epilogue import OpenKernel
 from tilewright.mid.emit.paging import CROWDED
 from tilewright.mid.emit.programs import Streaming
 from tilewright.mid.ir import grids
-from tilewright.mid.ir.layout import Layout, Partition, first_tiles, project, split, widened
+from tilewright.mid.ir.layout import Cuts, Layout, Partition, first_tiles, project, split, widened
 from tilewright.mid.ir.steps import Compute, Paging
 from tilewright.mid.runtimes.ttnn.fusion import OWN_KERNEL, Fusion, choose_fusion
 from tilewright.mid.runtimes.ttnn.pages import PAGE, spread
 from tilewright.mid.runtimes.ttnn.program import Program
-from tilewright.mid.strategies.attending import KEY_AXES, Attending, Chunks, Heads, KeyStore, Progress
+from tilewright.mid.strategies.attending import KEY_AXES, Attending, Chunks, Heads, KeyStore, Progress, keys_in_reach
 from tilewright.mid.strategies.attention import attend, describe, in_blocks
 from tilewright.mid.strategies.precision import choose_partials, choose_phases
 from tilewright.ops.blocks import Block
@@ -52,7 +52,9 @@ def run(program: Program, chain: Sequence[Node]) -> Fusion:
             program.bring(value, (), node, min(number, 4), interleaved=whole.queries > 1 or number > 1)
     fusion.bring_operands(program)
     is_causal = node.attrs["causal"] and whole.queries > 1
-    seen = 1 - min(whole.queries / whole.keys, 1) / 2 * is_causal * (whole.queries > chunks.queries)
+    reach = keys_in_reach(node, whole)
+    seen = 1 - min(whole.queries / reach, 1) / 2 * is_causal * (whole.queries > chunks.queries)
+    seen = min(seen, (node.attrs.get("window", reach) + chunks.queries + chunks.keys) / reach)
     program.launch("attention", fusion.nodes, partial(_paced, seen, not is_causal))
     program.streaming = _by_chunks
     *heads, group, queries = parts = _parts(program.machine.tile_count, node, whole, chunks.queries)
@@ -66,7 +68,7 @@ def run(program: Program, chain: Sequence[Node]) -> Fusion:
                 for n, count in zip(problem[:3], (problem.batch, problem.heads, group), strict=True)
             ),
             *(split(1), split(problem.queries, ceil_div(problem.queries, chunks.queries), chunks.queries)),
-            *(split(1), split(problem.keys, min(sharers, ceil_div(problem.keys, PAGE)), PAGE)),
+            *_shared_keys(node, problem.keys, sharers, chunks.keys),
         )
         space = Partition(cuts, first_tiles(math.prod(each.parts for each in cuts)))
         stored = KeyStore(Layout(widened(project(space, KEY_AXES), 1), PAGE), (0, 1, 2, 3, 4))
@@ -97,6 +99,13 @@ def _parts(tiles: int, node: Node, whole: Heads, chunk: int) -> Shape:
     return (*heads, group, queries)
 
 
+def _shared_keys(node: Node, keys: int, sharers: int, chunk: int) -> tuple[Cuts, Cuts]:
+    """Tiles share the keys that are seen. Where a position decides which those are, they take the chunks in turn."""
+    is_dealt = sharers > 1 and node.attrs["causal"] and not keys % chunk
+    rounds = max(n for n in grids.divisors(keys // chunk) if n * sharers * chunk <= keys or n == 1) if is_dealt else 1
+    return split(rounds), split(keys // rounds, min(sharers, ceil_div(keys // rounds, PAGE)), PAGE)
+
+
 def _paced(seen: float, shares: bool, part: Paging, parts: int) -> Paging:
     """Keys that a causal mask hides are not read. Without one, the tiles of a head pass its keys on to each other."""
     is_keyed = len(part.tensor.partition.shape) == len(KEY_AXES) + 1 and not part.writes
@@ -109,7 +118,7 @@ def _by_chunks(call: Compute) -> Streaming:
     first = call.kernel.stages[0]
     if first.routine != "flash":
         return Streaming()
-    keys = call.operands[1].largest.shape[-2]
+    keys = math.prod(call.operands[1].largest.shape[-3:-1])
     return Streaming(2 * ceil_div(keys, first["sight"].block), writes=False)
 
 
@@ -136,9 +145,11 @@ def _choose_chunks(program: Program, node: Node, whole: Heads) -> Chunks:
         count, sight = ceil_div(whole.keys, keys), Sight(Dealt(1, whole.queries), Dealt(1, 1), keys, False, None, False)
         if node.attrs["causal"] and whole.queries > 1:
             count = np.minimum(count, ceil_div(whole.keys - whole.queries // 2 + rows // 2, keys) + 0.5)
+        if window := node.attrs.get("window"):
+            count = np.minimum(count, ceil_div(window + rows - 1, keys) + 0.5)
         q, k, v = (Block(whole.dtype, (1, 1, 1, 1, rows, whole.features[at == 2])) for at in range(3))
         kernel = one_stage("flash", 3, whole.dtype, sight=sight, chunk=queries, phases=phases, partials=partials)
-        reading = whole.keys * sum(whole.features) * whole.dtype.size
+        reading = keys_in_reach(node, whole) * sum(whole.features) * whole.dtype.size
         reading = max(
             rough.from_nearby(machine, reading),
             rough.banks(machine, reading * machine.tile_count * node.attrs["causal"] / 2),

@@ -176,17 +176,8 @@ class Assembly:
         return _by_pass(nest, {step.loop}, variant)
 
     def _paging(self, step: DramExchange, nest: Nest) -> Array:
-        dram = step.machine.dram
-        assert dram
         by_part = [
-            _by_pass(
-                nest,
-                part.asking.window.loops,
-                partial(self._access, step, part),
-                partial(
-                    request_keys, dram, *part.asking[:2], bool(part.asking.pace), part.shards.origins, part.extents
-                ),
-            )
+            _by_pass(nest, _loops_of(step, part), partial(self._access, step, part), partial(_keys_of, step, part))
             for part in step.parts
             if part.asking.pace != HANDED_ON
         ] or [_by_pass(nest, set(), lambda passes: 0)]
@@ -272,6 +263,21 @@ class Assembly:
         return sum(
             (batch.words * count for batch, count in everywhere.items()), np.zeros(self._networks.count, np.int64)
         )
+
+
+def _loops_of(step: DramExchange, part: DramAccess) -> set[str]:
+    """Those whose passes may change what it asks for."""
+    trim, met = part.asking.trim, step.met if part.offsets else None
+    return part.asking.window.loops.union(trim.loops if trim else (), met.loops if met else ())
+
+
+def _keys_of(step: DramExchange, part: DramAccess, passes: Any) -> list[Any]:
+    asking, dram = part.asking, step.machine.dram
+    assert dram
+    keys = request_keys(dram, asking.array, asking.window, bool(asking.pace), part.shards.origins, part.extents, passes)
+    if asking.trim:
+        keys.append(np.asarray(asking.trim.shift(passes)))
+    return [*keys, *(np.moveaxis(step.met.at(passes), -1, 0) if step.met and part.offsets else ())]
 
 
 def _counted(placed: Placed) -> Iterator[tuple[int, int]]:
