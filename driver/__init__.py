@@ -9,6 +9,7 @@ TYPE_CHECKING = False  # `typing` is slow to import too
 if TYPE_CHECKING:
     from tilewright.api import Session, compile, evaluate, load, parse, run
     from tilewright.base.errors import Error
+    from tilewright.generation import generate
     from tilewright.machine.loading import load_machine
     from tilewright.runtime.profile.profile import load_profile
     from tilewright.studies.ab import ab
@@ -20,6 +21,7 @@ __all__ = [
     "ab",
     "compile",
     "evaluate",
+    "generate",
     "load",
     "load_machine",
     "load_profile",
@@ -28,7 +30,15 @@ __all__ = [
     "whatif",
 ]
 
-_HOMES = ("base.errors", "machine.loading", "runtime.profile.profile", "api", "studies.ab", "studies.whatif")
+_HOMES = (
+    "base.errors",
+    "machine.loading",
+    "runtime.profile.profile",
+    "api",
+    "generation",
+    "studies.ab",
+    "studies.whatif",
+)
 
 
 def __getattr__(name: str) -> object:

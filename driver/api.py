@@ -16,6 +16,8 @@ from tilewright.base.files import PathLike
 from tilewright.compiling.compiler import Program, compile_graph, refuse_early
 from tilewright.compiling.recipes import read_recipe
 from tilewright.compiling.sampling import sample_indices
+from tilewright.frontend.checkpoints.checkpoint import Checkpoint
+from tilewright.frontend.checkpoints.location import is_checkpoint
 from tilewright.frontend.data.binding import Bound, bind, bind_inputs
 from tilewright.frontend.graph import reference
 from tilewright.frontend.graph.ir import Graph
@@ -43,7 +45,7 @@ def load(
     state: Mapping[str, str] | None = None,
     types: Mapping[str, str] | None = None,
 ) -> Graph:
-    """The graph in a `.tw` or `.onnx` file, or in an `onnx.ModelProto`, with the given dimensions and `types`.
+    """The graph in a `.tw` or `.onnx` file, a checkpoint or an `onnx.ModelProto`, with the given `dims` and `types`.
 
     `float16` gives the products of an f32 ONNX model f16 operands. `state` pairs its inputs with its outputs, as in
     `{"past_key_values.*": "present.*"}`; each pair stays on the device from one run to the next.
@@ -54,6 +56,11 @@ def load(
     if not _is_model_proto(path):
         require_path("path", path, "the path of a .tw or .onnx file, or an onnx.ModelProto")
         path = os.fspath(cast(PathLike, path))
+        if is_checkpoint(path):
+            if float16 or state:
+                message = f"{'float16' if float16 else 'state'} applies to ONNX models, and {path} is a checkpoint"
+                raise Error(message, help="use `--type W=f16`" if float16 else "its caches are state already")
+            return Checkpoint(path).graph(dims, types)
         if not path.lower().endswith(".onnx"):
             if float16:
                 message = f"float16 applies to ONNX models, and {path} is not one"

@@ -58,7 +58,7 @@ def ab_command(
     if output:
         profiles = saving.named_together(PROFILE, str(output).removesuffix(".twp"), *endings)
     else:
-        profiles = saving.default(PROFILE, options.ARTIFACTS / given.model.stem, *endings)
+        profiles = saving.default(PROFILE, given.stem, *endings)
     sides = read_sides(graphs, job.machine, *changes, given.machine_named)
     prepared: dict[Graph, tuple[options.Job, Bound | None]] = {}
     for graph, machine, _ in sides:

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from tilewright.cli import ab, machines, models, profiles, scales, sweep, whatif
+from tilewright.cli import ab, generate, machines, models, profiles, scales, sweep, whatif
 
 app = typer.Typer(
     help="A compiler and simulator for tile machines: which schedule is faster, and why?",
@@ -17,6 +17,7 @@ app.command("compile")(models.compile_command)
 app.command("run")(models.run_command)
 app.command("ab")(ab.ab_command)
 app.command("whatif")(whatif.whatif_command)
+app.command("generate")(generate.generate_command)
 app.command("sweep")(sweep.sweep_command)
 app.command("scales")(scales.scales_command)
 app.add_typer(profiles.app, name="profile")

@@ -124,7 +124,7 @@ def run_command(
     if given.timing_only and save_outputs:
         raise Error("a timing-only run has no outputs to save", help="drop --timing-only or --save-outputs")
     job = given.job()
-    saving, stem = given.saving(job.graph.imports), options.ARTIFACTS / given.model.stem
+    saving, stem = given.saving(job.graph.imports), given.stem
     profile = saving.named(PROFILE, output) if output else saving.default(PROFILE, stem, ".twp")
     arrays = saving.named(OUTPUTS, save_outputs) if save_outputs else None
     job, values = given.with_data(job, given.timing_only)

@@ -17,6 +17,7 @@ from tilewright.cli.terminal import progress_bar, warn
 from tilewright.compiling.compiler import PlanTooBig, Program, refuse_early
 from tilewright.compiling.recipes import read_recipe
 from tilewright.compiling.sampling import prepare_data
+from tilewright.frontend.checkpoints.location import short_name
 from tilewright.frontend.data.binding import Bound
 from tilewright.frontend.data.files import array_files
 from tilewright.frontend.graph.ir import Graph
@@ -31,7 +32,10 @@ ARTIFACTS = Path("artifacts")
 MACHINES = f"{', '.join(BUILT_IN)}, or a TOML file."
 _FLAGS = {"sets": "set", "dims": "dim", "pins": "pin", "types": "type"}
 
-Model: TypeAlias = Annotated[Path, Argument(metavar="MODEL", help="A .tw or .onnx file.", show_default=False)]
+Model: TypeAlias = Annotated[
+    Path,
+    Argument(metavar="MODEL", help="A .tw or .onnx file, a checkpoint's folder, or hf:ORG/NAME.", show_default=False),
+]
 Tiles: TypeAlias = Annotated[str | None, Option("--tiles", metavar="N|WxH", help="How much of the machine to use.")]
 Sets: TypeAlias = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change a machine parameter.")]
 Dims: TypeAlias = Annotated[list[str] | None, Option("--dim", metavar="NAME=VALUE", help="Change a dimension.")]
@@ -114,6 +118,11 @@ class Compiling:
     def files(self) -> list[str]:
         return [str(file) for file in self.data or ()]
 
+    @property
+    def stem(self) -> Path:
+        """Of the files that are saved by default."""
+        return ARTIFACTS / short_name(self.model)
+
     def saving(self, imports: Iterable[str], others: Iterable[Path] = ()) -> Saving:
         """For the outputs of a command that reads these options' files, those that the model imports, and `others`."""
         machine = None if self.machine in BUILT_IN else self.machine
@@ -126,7 +135,7 @@ class Compiling:
         try:
             yield
         except PlanTooBig as problem:
-            stem = ARTIFACTS / f"{self.model.stem}-does-not-fit"
+            stem = f"{self.stem}-does-not-fit"
             try:
                 [path] = self.saving(graph.imports).default(PROFILE, stem, ".twp").save(problem.profile.write)
                 saved = f"its memory profile is saved as {path}"

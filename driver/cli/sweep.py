@@ -87,7 +87,7 @@ def sweep_command(
     axes = [parse_axis(entry) for entry in vary]
     targets, grid = find_targets(model, machine, common, axes), points(axes)
     load_data(files)  # a damaged file is one error, and not a reason in every row
-    study = pack(model, machine_path(machine), files)
+    study = pack(model, machine_path(machine), files, given.timing_only)
     saving = given.saving(study.imports)
     tables = [(saving.named(_TABLE, path), path.suffix.lower()) for path in output or ()]
     if plot:
@@ -95,7 +95,7 @@ def sweep_command(
         from tilewright.studies.sweep.plot import draw
 
         picture = saving.named(PLOT, plot)
-    journal = Journal(options.ARTIFACTS / "sweeps", model.stem, study)
+    journal = Journal(options.ARTIFACTS / "sweeps", given.stem.name, study)
     runs = [common.at(point, targets) for point in grid]
     resumed = sum(run.digest() in journal.done for run in runs)
     if missing := {run.digest(): run for run in runs if run.digest() not in journal.done}:

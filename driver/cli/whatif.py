@@ -51,7 +51,7 @@ def whatif_command(
         raise Error("the plot shows the error of each precision", help="use --of precision, without --timing-only")
     options.require_plot(plot)
     job = given.job()
-    saving, stem = given.saving(job.graph.imports), options.ARTIFACTS / given.model.stem
+    saving, stem = given.saving(job.graph.imports), given.stem
     profile = saving.named(PROFILE, output) if output else saving.default(PROFILE, stem, ".twp")
     if plot:
         from tilewright.studies.plots import PLOT, write_plot

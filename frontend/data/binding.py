@@ -13,6 +13,7 @@ from tilewright.base.arrays import Array
 from tilewright.base.errors import Error, listing
 from tilewright.base.files import PathLike
 from tilewright.frontend.data.files import DataFiles
+from tilewright.frontend.data.header import WithHeaders
 from tilewright.frontend.data.keys import Gaps, stand_ins
 from tilewright.frontend.data.stored import Stored
 from tilewright.frontend.data.structured_seeding import Seeder
@@ -56,6 +57,8 @@ def bind(
         raise Error(f"the data is a {type(data).__name__}", help="pass a mapping from names to arrays")
     readers: dict[str, Callable[[], Array]] = {}
     defaults = graph.data.given(data) if data is not None and isinstance(graph.data, LazyArrays) else graph.data
+    if seed is not None and isinstance(defaults, WithHeaders) and not defaults.exist:
+        defaults = {}
     unrounded: dict[str, Callable[[], Array]] = {}
     in_f32: dict[str, Callable[[], Array]] = {}
     origins = Origins(graph)
@@ -134,9 +137,11 @@ def _zeros(node: Node) -> Array:
 
 
 def _source_of(node: Node, data: Mapping[str, Any] | None, defaults: Mapping[str, Array]) -> Mapping[str, Any] | None:
-    key = node.attrs.get("key")
-    is_given = data is not None and (key in data or node.result.name in data)
-    return defaults if key is not None and key in defaults and not is_given else data
+    if (key := node.attrs.get("key")) is None:
+        return data
+    keys = (key, key.replace("{}", "0"))
+    is_given = data is not None and any(each in data for each in (*keys, node.result.name))
+    return defaults if any(each in defaults for each in keys) and not is_given else data
 
 
 def _validate_structure(graph: Graph, origins: Origins, values: Mapping[str, Array], new: Container[str]) -> None:

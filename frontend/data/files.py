@@ -4,7 +4,7 @@ import os
 import tokenize
 import zipfile
 import zlib
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Protocol, runtime_checkable
@@ -14,7 +14,7 @@ from safetensors import SafetensorError
 from tilewright.base.arrays import Array
 from tilewright.base.errors import Error
 from tilewright.base.files import PathLike
-from tilewright.frontend.data.header import Header
+from tilewright.frontend.data.header import Header, WithHeaders
 from tilewright.frontend.data.numpy_files import Npy, Npz
 from tilewright.frontend.data.safetensors_files import Safetensors, shards
 from tilewright.frontend.data.sparse_files import open_matrix_market, open_scipy
@@ -86,7 +86,7 @@ def _open(path: Path) -> _File:
     raise Error(f"cannot tell the format of {path}", help=f"use one of {', '.join(_FORMATS)}, .safetensors.index.json")
 
 
-class DataFiles(Mapping[str, Array]):
+class DataFiles(WithHeaders):
     """The arrays of several files, by key."""
 
     def __init__(self, paths: Iterable[PathLike]) -> None:

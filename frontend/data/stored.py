@@ -11,8 +11,7 @@ from tilewright.base.arrays import Array, Shape
 from tilewright.base.dtypes import DType
 from tilewright.base.errors import Error, listing
 from tilewright.base.formats import FORMATS
-from tilewright.frontend.data.files import DataFiles
-from tilewright.frontend.data.header import Header
+from tilewright.frontend.data.header import Header, WithHeaders
 from tilewright.frontend.graph.ir import Node
 
 _SCALE_ENDINGS = ("_scale", "_scale_inv")  # of the keys in which a quantized checkpoint keeps a weight's factors
@@ -65,7 +64,7 @@ class Stored:
             near = difflib.get_close_matches(key, keys)
             help = f"the nearest keys: {listing(near)}" if near else f"its keys: {listing(keys, most=10)}"
             raise self._error(f"the data has no key `{key}` for the param `{name}`", help)
-        found = self._data.header(key) if isinstance(self._data, DataFiles) else _header(self._array(key))
+        found = self._data.header(key) if isinstance(self._data, WithHeaders) else _header(self._array(key))
         if found.shape != shape:
             message = f"`{key}` in the data has shape {list(found.shape)}, but `{name}` needs {list(shape)}"
             is_transposed = found.shape == shape[::-1]

@@ -45,6 +45,7 @@ def _simulator_digest() -> bytes:
     """Of the source, since a checkout changes without its version number."""
     digest = hashlib.sha256()
     for package in (base, ops, machine, frontend, mid, low, runtime, check, compiling, running):
-        for path in sorted(Path(package.__path__[0]).rglob("*.py")):
-            digest.update(path.read_bytes())
+        for path in sorted(Path(package.__path__[0]).rglob("*")):
+            if path.suffix in (".py", ".tw"):
+                digest.update(path.read_bytes())
     return digest.digest()

@@ -13,6 +13,8 @@ import msgspec
 
 from tilewright.base.errors import Error
 from tilewright.base.files import read_text
+from tilewright.frontend.checkpoints.checkpoint import Checkpoint
+from tilewright.frontend.checkpoints.location import CONFIG, is_checkpoint
 from tilewright.frontend.language.imports import Files
 from tilewright.studies.sweep.axes import Target
 
@@ -77,7 +79,12 @@ class Study:
             yield [Path(root, str(number), next(iter(folder))) for number, folder in enumerate(self.folders)]
 
 
-def pack(model: Path, machine: Path, data: Sequence[Path]) -> Study:
+def pack(model: Path, machine: Path, data: Sequence[Path], timing_only: bool = False) -> Study:
+    if is_checkpoint(model):
+        checkpoint = Checkpoint(model)
+        paths = {CONFIG: checkpoint.config_path} | ({} if timing_only else checkpoint.tensors.paths)
+        own = {name: content for name, path in paths.items() for content in _folder(path).values()}
+        return Study((own, *map(_folder, (machine, *data))), version("tilewright"), {})
     folders = tuple(map(_folder, (model, machine, *data)))
     imports = {} if model.suffix.lower() == ".onnx" else Files(read_text(model), str(model)).imported
     return Study(folders, version("tilewright"), imports)
