@@ -155,12 +155,12 @@ class ExpressionReader(ABC):
 
     def _operate(self, symbol: Token, *terms: Term) -> Term:
         if symbol in ("==", "!=") and all(isinstance(term, DType) for term in terms):
-            return (terms[0] == terms[1]) == (symbol == "==")
+            return bool((terms[0] == terms[1]) == (symbol == "=="))
         if len(terms) == 2 and isinstance(left := terms[0], list) and isinstance(right := terms[1], list):
             if symbol == "+" and len(left + right) <= _LONGEST_JOINED:
                 return left + right
             if symbol in ("==", "!=") and all(isinstance(entry, int) for entry in left + right):
-                return (left == right) == (symbol == "==")
+                return bool((left == right) == (symbol == "=="))
         with self.builder.at(self.span(symbol)):
             return apply_operator(self.builder, symbol.value, *terms)
 

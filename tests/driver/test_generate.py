@@ -1,115 +1,193 @@
-"""A tiny seeded Llama checkpoint, through `examples/generate.py`, against the benchmarks' NumPy implementation."""
+"""Small seeded checkpoints, against `transformers` on PyTorch."""
 
 import json
+import pickle
 import runpy
 import sys
-from functools import partial
-from itertools import islice
-from pathlib import Path
-from types import SimpleNamespace
+from importlib import import_module
+from importlib.util import find_spec
 
-import ml_dtypes
 import numpy as np
 import pytest
-from safetensors.numpy import save_file
-from tokenizers import Tokenizer, models, pre_tokenizers
+from safetensors.numpy import load_file, save_file
 
 import tilewright as tw
-from tilewright.frontend.data.binding import bind
 
-ROOT = Path(__file__).parents[2]
-generate = SimpleNamespace(**runpy.run_path(str(ROOT / "examples/generate.py")))
-NumpyLlama = runpy.run_path(str(ROOT / "benchmarks/numpy_llama.py"))["NumpyLlama"]
-CONFIG = {
-    "model_type": "llama",
-    "tie_word_embeddings": True,
-    "num_hidden_layers": 2,
-    "hidden_size": 32,
-    "intermediate_size": 48,
-    "vocab_size": 40,
-    "num_attention_heads": 4,
-    "num_key_value_heads": 2,
-    "rope_theta": 100.0,
-    "rms_norm_eps": 1e-2,
+# Importing the two libraries takes some seconds, so only the tests that run do it.
+pytestmark = [
+    pytest.mark.broad,
+    pytest.mark.skipif(not (find_spec("torch") and find_spec("transformers")), reason="needs torch and transformers"),
+]
+
+LLAMA3 = {"rope_type": "llama3", "factor": 8.0, "low_freq_factor": 1.5, "high_freq_factor": 3.0}
+FAMILIES = {
+    "llama": {"attention_bias": True, "mlp_bias": True, "tie_word_embeddings": True},
+    "mistral": {"sliding_window": 4, "head_dim": 32},
+    "qwen2": {},
+    "qwen3": {"head_dim": 32, "attention_bias": True},
+    "mixtral": {"num_local_experts": 4},
 }
-DIMS, PROMPT, COUNT = generate.dims_of(CONFIG), [7, 3, 31, 3, 12], 4
+PROMPTS = ["Why not", "a", "Sky", "blue?"]
+SMALL = ("--tiles", 4, "--effort", 0)
 
 
 @pytest.fixture(scope="module")
-def weights():
-    graph, found = tw.load(generate.MODEL, DIMS), {}
-    values = bind(graph, None).values
-    for node in graph.declared("param"):
-        key, array = node.attrs["key"], values[node.result.name]
-        array = (array + 1 if "norm" in key else array).astype(ml_dtypes.bfloat16)
-        found |= {key.format(layer): part for layer, part in enumerate(array)} if "{}" in key else {key: array}
-    return found
+def made():
+    return import_module("checkpoints")
 
 
-@pytest.fixture
-def script(tmp_path, weights, monkeypatch, capsys):
-    """Runs it on a folder, whose tokenizer has the words w0, w1... and whose chat template starts with w7."""
-    tokenizer = Tokenizer(models.WordLevel({f"w{number}": number for number in range(40)}, unk_token="w0"))
-    tokenizer.pre_tokenizer = pre_tokenizers.Whitespace()
-    tokenizer.save(str(tmp_path / "tokenizer.json"))
-    save_file(weights, tmp_path / "model.safetensors")
-    (tmp_path / "tokenizer_config.json").write_text(json.dumps({"chat_template": "w7 {{ messages[0].content }}"}))
-    machine = tw.load_machine("ipu21", 2)
-    monkeypatch.setattr(tw, "load_machine", lambda name: machine)
-    monkeypatch.setattr(tw, "compile", partial(tw.compile, effort=0))
-
-    def run(**changes):
-        (tmp_path / "config.json").write_text(json.dumps(CONFIG | changes))
-        monkeypatch.setattr(sys, "argv", ["generate.py", "w3 w31 w3 w12", f"--model={tmp_path}", f"--tokens={COUNT}"])
-        generate.main()
-        return capsys.readouterr().out
-
-    return run
+@pytest.fixture(scope="module")
+def llama(made, tmp_path_factory):
+    model = made.seeded_model("llama", num_hidden_layers=1)
+    return model, made.save(model, tmp_path_factory.mktemp("tiny-1.5"))
 
 
-def numpy_steps(weights, config=CONFIG):
-    model = NumpyLlama(config, weights, len(PROMPT) + COUNT)
-    steps = [model.logits(PROMPT, 0)]
-    for position in range(len(PROMPT), len(PROMPT) + COUNT - 1):
-        steps.append(model.logits([steps[-1][-1].argmax()], position))
-    return steps
+def generated(folder, prompt, machine="ipu21", **options):
+    return tw.generate(folder, prompt, tw.load_machine(machine, 4), effort=0, **{"tokens": 4} | options).finish()
 
 
-def test_prefill_and_decoding_give_numpys_logits(weights):
-    graphs = (tw.load(generate.MODEL, DIMS | {"T": length, "S": 12}) for length in (len(PROMPT), 1))
-    prefill, decode = (tw.compile(graph, tw.load_machine("ipu21", 6), effort=0) for graph in graphs)
-    steps = islice(generate.greedy(prefill, decode, weights, PROMPT), COUNT)
-    for (_, result), wanted in zip(steps, numpy_steps(weights), strict=True):
-        np.testing.assert_allclose(result.outputs["logits"], wanted, atol=0.02)
-    low = decode.built.low
-    assert {copy.name for copy in (*low.inputs, *low.outputs)} == {"tokens", "position", "logits"}
-
-
-def test_the_script_prints_the_text_up_to_a_stop_and_simulated_times(script, weights):
-    tokens = [int(logits[-1].argmax()) for logits in numpy_steps(weights)]
-    text, _, times = script(eos_token_id=[tokens[2]]).splitlines()
-    assert text.split() == [f"w{token}" for token in tokens[: tokens.index(tokens[2]) + 1]]
-    assert times.startswith("Simulated on ipu21") and "ms to the first token" in times
-
-
-def test_llama_3_has_its_own_output_matrix_and_stretched_rotations(script, weights, tmp_path):
-    scaling = {"factor": 8.0, "low_freq_factor": 1.0, "high_freq_factor": 4.0, "original_max_position_embeddings": 32}
-    changes = {"tie_word_embeddings": False, "rope_scaling": {"rope_type": "llama3", **scaling}}
-    with pytest.raises(SystemExit, match=r"has no `lm_head\.weight`"):
-        script(**changes)
-    weights = weights | {generate.HEAD: weights[generate.EMBEDDING][::-1].copy()}
-    save_file(weights, tmp_path / "model.safetensors")
-    checkpoint = generate.Checkpoint(str(tmp_path))
-    program = tw.compile(tw.load(generate.MODEL, checkpoint.dims | {"T": len(PROMPT), "S": 8}), tw.load_machine(""))
-    _, result = next(generate.greedy(program, None, checkpoint.weights, PROMPT))
-    wanted, unstretched = (numpy_steps(weights, CONFIG | changes | more)[0] for more in ({}, {"rope_scaling": None}))
-    assert np.abs(result.outputs["logits"] - wanted).max() < 0.02 < np.abs(unstretched - wanted).max() / 5
+def error_of_logits(made, model, folder, **options):
+    """Of the NumPy reference, which needs no plan."""
+    prompt = [[3, 50, 7, 200, 11, 2, 8, 90, 1]]
+    logits = tw.evaluate(tw.load(folder, {"T": 9}, **options), {"tokens": prompt, "position": [0]})["logits"]
+    return np.abs(logits - made.logits(model, prompt)).max()
 
 
 @pytest.mark.parametrize(
-    "change",
-    [{"rope_scaling": {"type": "yarn"}}, {"rope_parameters": {"high_freq_factor": 2}}, {"rms_norm_eps": 3e-6}],
+    ("family", "machine"), [*zip(FAMILIES, ["ipu21", "wormhole", "ipu21", "wormhole", "ipu21"], strict=True)]
 )
-def test_the_script_refuses_a_model_that_it_would_get_wrong(script, change):
-    with pytest.raises(SystemExit, match=r"error: .*llama\.tw"):
-        script(**change)
+def test_four_users_at_different_positions_get_the_tokens_of_transformers(made, tmp_path, family, machine):
+    model = made.seeded_model(family, **FAMILIES[family])
+    made.save(model, tmp_path, max_shard_size="100KB")
+    assert error_of_logits(made, model, tmp_path) < 1e-4
+    answers = generated(tmp_path, PROMPTS, machine).answers
+    assert [len(answer.prompt) for answer in answers] == [7, 1, 3, 5]
+    assert [answer.tokens for answer in answers] == [made.greedy(model, answer.prompt, 4) for answer in answers]
+
+
+def test_one_token_reads_only_the_experts_that_it_picks(made, tmp_path):
+    model = made.seeded_model("mixtral", num_hidden_layers=1)
+    graph = tw.load(made.save(model, tmp_path))
+    logits = tw.evaluate(graph, {"tokens": [[9]], "position": [0]})["logits"]
+    np.testing.assert_allclose(logits, made.logits(model, [[9]]), atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("family", "changes"),
+    [
+        ("llama", {"rope_scaling": {"type": "linear", "factor": 2.5}}),
+        ("llama", {"rope_scaling": LLAMA3 | {"original_max_position_embeddings": 32}}),
+        ("qwen2", {"rope_scaling": {"type": "yarn", "factor": 4.0, "original_max_position_embeddings": 512}}),
+        ("qwen2", {"use_sliding_window": True, "sliding_window": 3, "max_window_layers": 0}),
+        ("qwen3", {"use_sliding_window": False, "sliding_window": 3, "max_window_layers": 0}),
+    ],
+)
+def test_a_field_that_changes_the_model_is_followed(made, tmp_path, family, changes):
+    model = made.seeded_model(family, **changes)
+    assert error_of_logits(made, model, made.save(model, tmp_path)) < 1e-4
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"model_type": "gpt2"},
+        {"hidden_act": "gelu"},
+        {"quantization_config": {"quant_method": "gptq"}},
+        {"architectures": ["LlamaForSequenceClassification"]},
+        {"partial_rotary_factor": 0.5},
+        {"sliding_window": 8},
+        {"auto_map": {"AutoModel": "own.Model"}},
+        {"num_key_value_heads": 3},
+        {"num_hidden_layers": 0},
+        {"hidden_size": "wide"},
+        {"layer_types": ["full_attention", "sliding_attention"], "model_type": "qwen2", "num_hidden_layers": 2},
+        {"rope_type": "dynamic", "rope_parameters": {"rope_type": "dynamic", "factor": 2.0, "rope_theta": 1e4}},
+    ],
+    ids=lambda changes: next(iter(changes)),
+)
+def test_or_else_refused_by_name(llama, tmp_path, changes):
+    (tmp_path / "config.json").write_text(json.dumps(json.loads((llama[1] / "config.json").read_text()) | changes))
+    with pytest.raises(tw.Error, match=next(iter(changes))):
+        tw.load(tmp_path)
+
+
+def test_weights_that_cannot_be_read_are_refused_and_a_head_of_its_own_is_not_tied(made, llama, tmp_path):
+    model, weights = llama[0], load_file(llama[1] / "model.safetensors")
+    config = json.loads((llama[1] / "config.json").read_text()) | {"tie_word_embeddings": True}
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    save_file(weights, tmp_path / "model.safetensors")
+    assert error_of_logits(made, model, tmp_path) < 1e-4
+    key = "model.layers.0.mlp.up_proj.weight"
+    for changed, words in (({key: weights.pop(key).astype(np.int8)}, "int8: quantized"), ({}, f"no tensor `{key}`")):
+        save_file(weights | changed, tmp_path / "model.safetensors")
+        with pytest.raises(tw.Error, match=words):
+            tw.evaluate(tw.load(tmp_path))
+
+
+def test_a_bf16_checkpoint_keeps_its_range(made, tmp_path):
+    model = made.seeded_model("llama", num_hidden_layers=1)
+    model.model.layers[0].mlp.up_proj.weight.data *= 2.0**16
+    model.model.layers[0].mlp.down_proj.weight.data /= 2.0**16
+    generation = generated(made.save(model.bfloat16(), tmp_path), "Why not", tokens=2)
+    assert generation.tokens == made.greedy(model.float(), generation.answers[0].prompt, 2)
+    with pytest.raises(tw.Error, match="f16"):
+        generated(tmp_path, "Why not", types={"W": "f16"})
+
+
+def test_the_command_follows_the_template_the_penalty_and_the_stop_tokens(made, llama, cli, tmp_path):
+    model, template = llama[0], "{% for turn in messages %}<{{ turn.content }}>{% break %}{% endfor %}"
+    folder = made.save(model, tmp_path / "chat", template={"default": template, "tools": "?"})
+    tokenizer = made.transformers.AutoTokenizer.from_pretrained(folder)
+    prompt, ids = tokenizer("<Hi>")["input_ids"], made.torch.tensor([tokenizer("<Hi>")["input_ids"]])
+    wanted = model.generate(ids, max_new_tokens=5, do_sample=False, repetition_penalty=0.2)[0, 4:].tolist()
+    assert wanted != made.greedy(model, prompt, 5)
+    settings = {"eos_token_id": [999, wanted[3]], "repetition_penalty": 0.2}
+    (folder / "generation_config.json").write_text(json.dumps(settings))
+    wanted = wanted[: wanted.index(wanted[3]) + 1]
+    report = cli("generate", folder, "Hi", "--dim", "T=3", "--dim", "B=2", *SMALL, "--json").json
+    assert (report["prompt_tokens"], report["tokens"], report["text"]) == (prompt, wanted, tokenizer.decode(wanted))
+    assert report["first_token_seconds"] > 0
+    (folder / "generation_config.json").write_text(json.dumps({"no_repeat_ngram_size": 2}))
+    assert "`no_repeat_ngram_size`" in cli("generate", folder, "Hi").err
+
+
+def test_the_command_and_the_example_stream_the_same_text(llama, cli, examples, monkeypatch, capsys):
+    outcome = cli("generate", llama[1], "Hi", "--tokens", 6, *SMALL, "-o", "step.twp")
+    text, _, times = outcome.out.rpartition("\n\nSimulated on ipu21")
+    assert "tokens per second" in " ".join(times.split()) and tw.load_profile("step.twp").cycles
+    generation = generated(llama[1], "Hi", tokens=6)
+    assert text == tw.base.errors.plain(generation.text)
+    monkeypatch.setattr(tw, "generate", lambda *_, **__: tw.generation.generate(llama[1], "Hi", **arguments))
+    arguments = {"machine": tw.load_machine(tiles=4), "tokens": 6, "effort": 0}
+    monkeypatch.setattr(sys, "argv", ["generate.py", "Hi"])
+    runpy.run_path(str(examples / "generate.py"))
+    assert capsys.readouterr().out.startswith(f"{generation.text}\n\nSimulated")
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [(["", "--no-chat"], "is empty"), (["Hi", "--tokens", 0], "1 or more"), (["Hi", "--dim", "S=8"], "need 33 slots")],
+)
+def test_the_command_refuses_what_it_cannot_answer(llama, cli, words, message):
+    outcome = cli("generate", llama[1], *words)
+    assert outcome.status == 2 and message in outcome.err
+
+
+def test_a_config_alone_is_enough_for_time(llama, cli, tmp_path):
+    (folder := tmp_path / "Tiny-1.5").mkdir()
+    (folder / "config.json").write_bytes((llama[1] / "config.json").read_bytes())
+    serving = ("--machine", "wormhole", "--dim", "B=4", "--type", "W=bfp8", "--type", "KV=bfp8", *SMALL, "--json")
+    alone, whole = (
+        cli("run", model, *serving, *more).json for model, more in ((folder, ["--timing-only"]), (llama[1], []))
+    )
+    assert alone["profile"] == "artifacts/Tiny-1.5.twp" and alone["program"] == whole["program"]
+    assert whole["check"]["passed"]
+    assert "has no weights" in cli("run", folder, *SMALL).err
+
+
+def test_the_studies_take_a_checkpoint(llama, cli):
+    contest = cli("ab", llama[1], "--a", "B=1", "--b", "B=2", "--timing-only", *SMALL, "--json").json
+    rows = cli("sweep", llama[1], "--vary", "B=2", "--workers", 1, *SMALL, "--json").json["rows"]
+    assert contest["delta_cycles"] > 0 and rows[0]["status"] == "ok" and rows[0]["cycles"] <= contest["b"]["cycles"]
+    graph = pickle.loads(pickle.dumps(tw.load(llama[1])))
+    assert graph.reread({"T": 3}).outputs["logits"].shape == (1, 3, 256)

@@ -2,14 +2,13 @@
 
 import torch
 import transformers
-from tokenizers import Tokenizer, models, pre_tokenizers
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 
-WORDS = 64
 SIZES = {
     "num_hidden_layers": 2,
     "hidden_size": 64,
     "intermediate_size": 96,
-    "vocab_size": WORDS,
+    "vocab_size": 256,
     "num_attention_heads": 4,
     "num_key_value_heads": 2,
     "rms_norm_eps": 3e-3,
@@ -30,11 +29,12 @@ def seeded_model(family, **changes):
 
 
 def save(model, folder, template=None, **options):
-    """With a tokenizer of the words w0, w1..., saved as any model's own would be."""
+    """With a tokenizer that has a token for each byte."""
     model.save_pretrained(folder, **options)
-    words = Tokenizer(models.WordLevel({f"w{number}": number for number in range(WORDS)}, unk_token="w0"))
-    words.pre_tokenizer = pre_tokenizers.Whitespace()
-    transformers.PreTrainedTokenizerFast(tokenizer_object=words, chat_template=template).save_pretrained(folder)
+    letters = sorted(pre_tokenizers.ByteLevel.alphabet())
+    own = Tokenizer(models.BPE({letter: number for number, letter in enumerate(letters)}, []))
+    own.pre_tokenizer, own.decoder = pre_tokenizers.ByteLevel(add_prefix_space=False), decoders.ByteLevel()
+    transformers.PreTrainedTokenizerFast(tokenizer_object=own, chat_template=template).save_pretrained(folder)
     return folder
 
 
