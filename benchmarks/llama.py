@@ -1,31 +1,31 @@
 """SmolLM2 generates text, beside an independent f32 implementation."""
 
-import runpy
+import json
 import time
-from itertools import islice
+from pathlib import Path
 from statistics import mean, median
-from types import SimpleNamespace
 
 import numpy as np
 from blocks import Detail
-from harness import EXAMPLES, Missing, example, sized
+from harness import Missing, sized
+from huggingface_hub import hf_hub_download
 from numpy_llama import NumpyLlama
 
 import tilewright as tw
+from tilewright.frontend.data.binding import load_data
 
-generate = SimpleNamespace(**runpy.run_path(str(EXAMPLES / "generate.py")))
+SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
 PROMPTS = ("Why is the sky blue?", "Write a Python function that reverses a list.", "Tell me a story about a fox.")
 TOKENS, EFFORT = sized(32, 3), sized(1.0, 0.0)
-NEAR_TIE = 0.1  # between two logits. Rounding the activations to f16 moves one by up to about half of this
+NEAR_TIE = 0.5  # between two logits. Rounding the activations to bf16 moves one by up to about half of this
 
 
-def _checkpoint():
+def _checkpoint() -> tuple[dict, dict]:
     try:
-        checkpoint = generate.Checkpoint(generate.SMOLLM2)
+        config, weights = (hf_hub_download(SMOLLM2, name) for name in ("config.json", "model.safetensors"))
     except OSError as problem:
-        raise Missing(f"{generate.SMOLLM2} could not be downloaded: {problem}") from None
-    checkpoint.dims["L"] = checkpoint.config["num_hidden_layers"] = sized(checkpoint.dims["L"], 1)
-    return checkpoint
+        raise Missing(f"{SMOLLM2} could not be downloaded: {problem}") from None
+    return json.loads(Path(config).read_bytes()) | sized({}, {"num_hidden_layers": 1}), load_data(weights)
 
 
 def _timed(steps) -> tuple[list, list[float]]:
@@ -49,19 +49,18 @@ def on_wormhole():
 
 
 def measure(machine: str = "ipu21"):
-    checkpoint = _checkpoint()
-    prompts = [checkpoint.encode(prompt) for prompt in sized(PROMPTS, PROMPTS[:1])]
-    dims = checkpoint.dims | {"S": max(map(len, prompts)) + TOKENS}
-    decode = tw.compile(example("llama", **dims, T=1), machine, effort=EFFORT)
-    model = NumpyLlama(checkpoint.config, checkpoint.weights, dims["S"])
+    (config, weights), prompts = _checkpoint(), []
+    options = {"tokens": TOKENS, "dims": {"L": config["num_hidden_layers"]}, "effort": EFFORT}
     gaps, errors, walls, numpy_walls, firsts, laters = [], [], [], [], [], []
-    for prompt in prompts:
-        prefill = tw.compile(example("llama", **dims, T=len(prompt)), machine, effort=EFFORT)
-        steps, wall = _timed(islice(generate.greedy(prefill, decode, checkpoint.weights, prompt), TOKENS))
+    for text in sized(PROMPTS, PROMPTS[:1]):
+        generation = tw.generate(f"hf:{SMOLLM2}", text, machine, **options)
+        prompts.append(prompt := generation.answers[0].prompt)
+        steps, wall = _timed((generation.tokens[-1], generation.result) for _ in generation.steps())
+        model = NumpyLlama(config, weights, len(prompt) + TOKENS)
         wanted, numpy_wall = _timed(_numpy_logits(model, prompt, [token for token, _ in steps]))
         for (token, result), logits in zip(steps, wanted, strict=True):
             gaps.append(logits.max() - logits[token])
-            errors.append(np.abs(result.outputs["logits"][-1] - logits).max())
+            errors.append(np.abs(result.outputs["logits"][0, -1] - logits).max())
         walls += wall[2:]  # the first two steps each load a program's params
         numpy_walls += numpy_wall[2:]
         firsts.append(steps[0][1].seconds)

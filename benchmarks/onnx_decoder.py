@@ -67,7 +67,7 @@ def main() -> None:
     parser.add_argument("--slots", type=int, default=32)
     parser.add_argument("--float16", action="store_true")
     given = parser.parse_args()
-    model, tokenizer = given.folder / "model.onnx", Tokenizer.from_file(str(given.folder / "tokenizer.json")).compile()
+    model, tokenizer = given.folder / "model.onnx", Tokenizer.from_file(str(given.folder / "tokenizer.json"))
     prompt, cycles = tokenizer.encode(PROMPT).ids, list[int]()
     if len(prompt) + given.tokens - 2 > given.slots:
         parser.error("the cache would drop tokens that onnxruntime keeps; raise --slots")

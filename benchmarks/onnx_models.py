@@ -30,7 +30,7 @@ SENTENCES = [
 
 
 def tokenized(sentences: list[str], length: int) -> dict[str, np.ndarray]:
-    tokenizer = Tokenizer.from_file(hf_hub_download(MINILM, "tokenizer.json")).compile()
+    tokenizer = Tokenizer.from_file(hf_hub_download(MINILM, "tokenizer.json"))
     ids = np.zeros((len(sentences), length), np.int64)  # 0 is the padding token
     for row, sentence in zip(ids, sentences, strict=True):
         tokens = np.trim_zeros(np.array(tokenizer.encode(sentence).ids))

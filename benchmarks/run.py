@@ -67,7 +67,17 @@ BENCHMARKS = {
     "resnet": (RESULTS, "resnet.results"),
     "llama": (RESULTS, "llama.measure"),
 }
-OPTIONAL = {"PIL", "huggingface_hub", "matplotlib", "onnx", "onnxruntime", "playwright", "sklearn", "tokenizers"}
+OPTIONAL = {
+    "PIL",
+    "huggingface_hub",
+    "matplotlib",
+    "onnx",
+    "onnxruntime",
+    "playwright",
+    "sklearn",
+    "tokenizers",
+    "transformers",
+}
 
 
 def collect(path: str) -> list:

@@ -121,7 +121,7 @@ class Generation:
 
     def _stream(self) -> Iterator[str]:
         shown = ""
-        for _ in self._steps():
+        for _ in self.steps():
             # A letter may take several tokens, and decodes as U+FFFD until its last one.
             if (text := self.text.rstrip("\ufffd")).startswith(shown) and text != shown:
                 yield text[len(shown) :]
@@ -129,7 +129,8 @@ class Generation:
         if rest := self.text[len(shown) :]:
             yield rest
 
-    def _steps(self) -> Iterator[None]:
+    def steps(self) -> Iterator[None]:
+        """In place of the text: it pauses after each token."""
         users = [self.answers[user % len(self.answers)] for user in range(self._prefill.dims["B"])]
         state = self._read_prompts(users)
         yield
@@ -167,7 +168,8 @@ class Generation:
             if answer.has_stopped:
                 continue
             if not np.isfinite(logits).all():
-                raise Error("the logits are not all finite", help="`tilewright run` checks the model op by op")
+                help = "a value may have overflowed f16, or a weight is not finite; `--type W=bf16` has f32's range"
+                raise Error("the model's logits are not all finite", help=help)
             seen = answer.prompt + answer.tokens
             logits[seen] = np.where(logits[seen] < 0, logits[seen] * penalty, logits[seen] / penalty)
             answer.tokens.append(int(logits.argmax()))

@@ -4,14 +4,19 @@ import json
 import pickle
 import runpy
 import sys
+from functools import partial
 from importlib import import_module
 from importlib.util import find_spec
+from pathlib import Path
 
 import numpy as np
 import pytest
 from safetensors.numpy import load_file, save_file
 
 import tilewright as tw
+from tilewright.base.errors import plain
+from tilewright.machine.loading import machine_path
+from tilewright.studies.sweep.study import pack
 
 # Importing the two libraries takes some seconds, so only the tests that run do it.
 pytestmark = [
@@ -155,13 +160,11 @@ def test_the_command_and_the_example_stream_the_same_text(llama, cli, examples, 
     outcome = cli("generate", llama[1], "Hi", "--tokens", 6, *SMALL, "-o", "step.twp")
     text, _, times = outcome.out.rpartition("\n\nSimulated on ipu21")
     assert "tokens per second" in " ".join(times.split()) and tw.load_profile("step.twp").cycles
-    generation = generated(llama[1], "Hi", tokens=6)
-    assert text == tw.base.errors.plain(generation.text)
-    monkeypatch.setattr(tw, "generate", lambda *_, **__: tw.generation.generate(llama[1], "Hi", **arguments))
-    arguments = {"machine": tw.load_machine(tiles=4), "tokens": 6, "effort": 0}
-    monkeypatch.setattr(sys, "argv", ["generate.py", "Hi"])
+    Path("small.toml").write_text(cli("machine", "show", "--tiles", 4, "--toml").out)
+    monkeypatch.setattr(tw, "generate", partial(tw.generate, effort=0))
+    monkeypatch.setattr(sys, "argv", ["generate.py", "Hi", f"--model={llama[1]}", "--machine=small.toml", "--tokens=6"])
     runpy.run_path(str(examples / "generate.py"))
-    assert capsys.readouterr().out.startswith(f"{generation.text}\n\nSimulated")
+    assert text and plain(capsys.readouterr().out).startswith(f"{text}\n\nSimulated")
 
 
 @pytest.mark.parametrize(
@@ -187,7 +190,8 @@ def test_a_config_alone_is_enough_for_time(llama, cli, tmp_path):
 
 def test_the_studies_take_a_checkpoint(llama, cli):
     contest = cli("ab", llama[1], "--a", "B=1", "--b", "B=2", "--timing-only", *SMALL, "--json").json
-    rows = cli("sweep", llama[1], "--vary", "B=2", "--workers", 1, *SMALL, "--json").json["rows"]
-    assert contest["delta_cycles"] > 0 and rows[0]["status"] == "ok" and rows[0]["cycles"] <= contest["b"]["cycles"]
+    assert contest["delta_cycles"] > 0
+    with pack(llama[1], machine_path("ipu21"), []).unpacked() as (model, _):  # as a sweep's worker gets it
+        np.testing.assert_array_equal(*(tw.evaluate(tw.load(each))["logits"] for each in (model, llama[1])))
     graph = pickle.loads(pickle.dumps(tw.load(llama[1])))
     assert graph.reread({"T": 3}).outputs["logits"].shape == (1, 3, 256)

@@ -144,10 +144,16 @@ class Writer:
             self.add(f"transpose(reshape({x}, [-1, {rng.choice([2, 4])}, {rng.choice([16, 32])}]), axes=[1, 0, 2])")
         elif kind == 5 and rows:
             whole = self.declare(dtype, [*rows[:-1], rows[-1] + columns, width])
-            self.add(f"update({whole}, {x}, at={[0] * len(rows[1:]) + [rng.randint(0, columns)]})")
+            start = rng.randint(0, columns)
+            if rows[1:] and start % 2:
+                self.add(f"update_each({whole}, {x}, at=[{'0, ' * len(rows[1:])}arange({rows[0]}) % 2 * {start}])")
+            else:
+                self.add(f"update({whole}, {x}, at={[0] * len(rows[1:]) + [start]})")
         elif rows:
             keys = rng.choice([x, self.declare(dtype, [*rows[:-1], columns, width])])
-            self.add(f"attention({x}, {keys}, {keys}, causal={rng.choice(['true', 'false'])})")
+            sight = rng.choice(["causal=true", "causal=false"])
+            sight += {1: ", softcap=3", 2: ", window=20" * ("true" in sight)}.get(rows[-1] % 3, "")
+            self.add(f"attention({x}, {keys}, {keys}, {sight})")
 
     def reduction(self, x, dtype, shape):
         rng = self.rng
