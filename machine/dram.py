@@ -116,6 +116,12 @@ class Requests(NamedTuple):
     count: Ints  # type: ignore[assignment]
     bytes: Ints
 
+    def in_part(self, shares: Array) -> "Requests":
+        """A share of each shard's, spread over the banks as all of them are."""
+        totals = np.ceil(np.cumsum(self.count * shares[:, None]) - 1e-6).astype(np.int64)
+        count = np.diff(totals, prepend=0).reshape(self.count.shape)
+        return Requests(count, self.bytes * count // np.maximum(self.count, 1))
+
 
 class _Blocks(NamedTuple):
     """By shard, the `extents` of its block inside the view, and the box of the matrix that has as many elements."""

@@ -54,10 +54,12 @@ def bank_accesses(
     """
     (array, window, writes, network, scattered, pace, trim), dram, runtime = asking, machine.dram, machine.runtime
     assert dram
-    if trim:
-        origins, extents = trim.boxes(origins, extents, passes, offsets, dram.page[0])
+
+    def trimmed(whole: Requests) -> Requests:
+        return whole.in_part(trim.shares(origins, extents, passes, offsets, dram.page[0])) if trim else whole
+
     if pace is None and not array.in_sram:
-        asked = requests(dram, array, window, origins, extents, passes, scattered)
+        asked = trimmed(requests(dram, array, window, origins, extents, passes, scattered))
         return [
             BankAccess(
                 tiles, asked, writes, network, None, Waiting(opens=len(tiles) > 1 and array.banking != "sharded")
@@ -78,7 +80,9 @@ def bank_accesses(
     waiting = Waiting(
         pace.in_flight, runtime.wait_cycles, runtime.request_cycles, len(tiles) > 1, runtime.multicast_bytes_per_cycle
     )
-    return [BankAccess(tiles, Requests(count, count * array.page_bytes(dram)), writes, network, holders, waiting)]
+    return [
+        BankAccess(tiles, trimmed(Requests(count, count * array.page_bytes(dram))), writes, network, holders, waiting)
+    ]
 
 
 def _led_by(tiles: Ints, senders: Ints) -> Ints:

@@ -49,21 +49,19 @@ class Trim(NamedTuple):
         places = np.arange(shape[_ROUNDS] * shape[_STRIPS]).reshape(shape[_ROUNDS], -1, 1)
         return np.asarray((first <= places) & (places < end))
 
-    def boxes(
-        self, origins: Ints, extents: Ints, passes: Mapping[str, int], offsets: Ints | None, grain: int
-    ) -> tuple[Ints, Ints]:
-        """The shards cut down to the rounds that any of their users sees, and in a single round to whole `grain`s."""
-        first, end = self._by_user(passes, offsets)
-        own = np.minimum(np.arange(extents[:, _USERS].max()), extents[:, _USERS, None] - 1) + origins[:, _USERS, None]
-        first, end = first[own % len(first)].min(axis=1), end[own % len(end)].max(axis=1)
-        ends = origins + extents
-        period, starts = ends[:, _STRIPS].max(), origins.copy()
-        starts[:, _ROUNDS] = np.maximum(origins[:, _ROUNDS], (first - ends[:, _STRIPS]) // period + 1)
-        ends[:, _ROUNDS] = np.minimum(ends[:, _ROUNDS], ceil_div(end - origins[:, _STRIPS], period))
-        is_single, corner = ends[:, _ROUNDS] - starts[:, _ROUNDS] == 1, starts[:, _ROUNDS] * period
-        starts[:, _STRIPS] += is_single * (np.maximum(first - corner - origins[:, _STRIPS], 0) // grain * grain)
-        ends[:, _STRIPS] -= is_single * np.maximum(ends[:, _STRIPS] + corner - end, 0)
-        return starts, np.maximum(ends - starts, 0)
+    def shares(self, origins: Ints, extents: Ints, passes: Mapping[str, int], offsets: Ints | None, rows: int) -> Array:
+        """By shard, the share of its pages, of so many `rows`, that hold something which their user sees."""
+        users, period = np.arange(extents[:, _USERS].max()), (origins + extents)[:, _STRIPS].max()
+        corners = origins[:, _STRIPS, None, None] + np.arange(extents[:, _ROUNDS].max()) * period
+        first, end = (
+            np.clip(
+                each[(origins[:, _USERS, None] + users) % len(each), None] - corners, 0, extents[:, _STRIPS, None, None]
+            )
+            for each in self._by_user(passes, offsets)
+        )
+        pages = (ceil_div(end, rows) - first // rows) * (first < end) * (users < extents[:, _USERS, None])[..., None]
+        whole = extents[:, _USERS] * extents[:, _ROUNDS] * ceil_div(extents[:, _STRIPS], rows)
+        return np.asarray(pages.sum(axis=(1, 2)) / np.maximum(whole, 1))
 
     def _by_user(self, passes: Mapping[str, int], offsets: Ints | None) -> tuple[Ints, Ints]:
         return self._ends(np.array([self.expected] if offsets is None else offsets, np.int64) + self.shift(passes))

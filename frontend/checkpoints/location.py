@@ -57,6 +57,7 @@ def locate(model: PathLike) -> Location:
 def require_transformers() -> None:
     if not find_spec("transformers"):
         raise Error("a checkpoint needs the package transformers", help="pip install 'tilewright[generate]'")
+    os.environ.setdefault("TRANSFORMERS_NO_ADVISORY_WARNINGS", "1")  # it would say that it has no PyTorch
 
 
 def first_line(problem: object) -> str:

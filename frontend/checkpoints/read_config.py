@@ -1,6 +1,8 @@
 """A config.json as `transformers` understands it. It is also a script, and so imports nothing of ours."""
 
+import gc
 import json
+import os
 import sys
 from typing import Any
 
@@ -23,4 +25,6 @@ def read_config(path: str) -> dict[str, Any]:
 
 if __name__ == "__main__":
     sys.modules["torch"] = None  # type: ignore[assignment]
-    print(json.dumps(read_config(sys.argv[1])))
+    gc.disable()  # collecting, and cleaning up at the end, would be a quarter of its time
+    print(json.dumps(read_config(sys.argv[1])), flush=True)
+    os._exit(0)

@@ -156,6 +156,8 @@ class ExpressionReader(ABC):
     def _operate(self, symbol: Token, *terms: Term) -> Term:
         if symbol in ("==", "!=") and all(isinstance(term, DType) for term in terms):
             return bool((terms[0] == terms[1]) == (symbol == "=="))
+        if symbol in ("==", "!=") and [] in terms:  # so that it can be the default of a tensor
+            return bool((terms[0] == terms[1]) == (symbol == "=="))
         if len(terms) == 2 and isinstance(left := terms[0], list) and isinstance(right := terms[1], list):
             if symbol == "+" and len(left + right) <= _LONGEST_JOINED:
                 return left + right

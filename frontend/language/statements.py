@@ -78,7 +78,7 @@ class StatementReader(ExpressionReader):
     def _branch(self, keyword: Token, condition: Syntax, block: Syntax, otherwise: Syntax | None) -> None:
         with self.nested(keyword):
             taken = block if self._holds(keyword, condition) else otherwise
-            for statement in [] if taken is None else taken.children if taken.data == "block" else [taken]:
+            for statement in _inside(taken):
                 self.execute(statement)
 
     def _assert(self, keyword: Token, condition: Syntax, message: Token | None) -> None:
@@ -191,7 +191,11 @@ class StatementReader(ExpressionReader):
     def _run_to_return(self, statements: Sequence[Syntax]) -> list[Term]:
         for statement in statements[:-1]:
             self.execute(statement)
-        return self._results(statements[-1].children[1])
+        if (last := statements[-1]).data == "returns":
+            return self._results(last.children[1])
+        keyword, condition, block, otherwise = last.children
+        with self.nested(keyword):
+            return self._run_to_return(_inside(block if self._holds(keyword, condition) else otherwise))
 
     def _results(self, expressions: Syntax) -> list[Term]:
         terms = [self.evaluate(expression) for expression in expressions.children]
@@ -293,5 +297,17 @@ class StatementReader(ExpressionReader):
         return value
 
 
+def _inside(part: Syntax | None) -> list[Syntax]:
+    """The statements of a block, or of what follows an `else`."""
+    return [] if part is None else part.children if part.data == "block" else [part]
+
+
 def ends_in_return(block: Syntax) -> bool:
-    return bool(block.children and block.children[-1].data == "returns")
+    """Or in an `if`, every branch of which does."""
+    pending: list[Syntax | None] = [block]
+    while pending:
+        statements = _inside(pending.pop())
+        if not statements or statements[-1].data not in ("returns", "branch"):
+            return False
+        pending += statements[-1].children[2:]
+    return True

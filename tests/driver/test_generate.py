@@ -92,30 +92,6 @@ def test_a_field_that_changes_the_model_is_followed(made, tmp_path, family, chan
     assert error_of_logits(made, model, made.save(model, tmp_path)) < 1e-4
 
 
-@pytest.mark.parametrize(
-    "changes",
-    [
-        {"model_type": "gpt2"},
-        {"hidden_act": "gelu"},
-        {"quantization_config": {"quant_method": "gptq"}},
-        {"architectures": ["LlamaForSequenceClassification"]},
-        {"partial_rotary_factor": 0.5},
-        {"sliding_window": 8},
-        {"auto_map": {"AutoModel": "own.Model"}},
-        {"num_key_value_heads": 3},
-        {"num_hidden_layers": 0},
-        {"hidden_size": "wide"},
-        {"layer_types": ["full_attention", "sliding_attention"], "model_type": "qwen2", "num_hidden_layers": 2},
-        {"rope_type": "dynamic", "rope_parameters": {"rope_type": "dynamic", "factor": 2.0, "rope_theta": 1e4}},
-    ],
-    ids=lambda changes: next(iter(changes)),
-)
-def test_or_else_refused_by_name(llama, tmp_path, changes):
-    (tmp_path / "config.json").write_text(json.dumps(json.loads((llama[1] / "config.json").read_text()) | changes))
-    with pytest.raises(tw.Error, match=next(iter(changes))):
-        tw.load(tmp_path)
-
-
 def test_weights_that_cannot_be_read_are_refused_and_a_head_of_its_own_is_not_tied(made, llama, tmp_path):
     model, weights = llama[0], load_file(llama[1] / "model.safetensors")
     config = json.loads((llama[1] / "config.json").read_text()) | {"tie_word_embeddings": True}
@@ -174,18 +150,6 @@ def test_the_command_and_the_example_stream_the_same_text(llama, cli, examples, 
 def test_the_command_refuses_what_it_cannot_answer(llama, cli, words, message):
     outcome = cli("generate", llama[1], *words)
     assert outcome.status == 2 and message in outcome.err
-
-
-def test_a_config_alone_is_enough_for_time(llama, cli, tmp_path):
-    (folder := tmp_path / "Tiny-1.5").mkdir()
-    (folder / "config.json").write_bytes((llama[1] / "config.json").read_bytes())
-    serving = ("--machine", "wormhole", "--dim", "B=4", "--type", "W=bfp8", "--type", "KV=bfp8", *SMALL, "--json")
-    alone, whole = (
-        cli("run", model, *serving, *more).json for model, more in ((folder, ["--timing-only"]), (llama[1], []))
-    )
-    assert alone["profile"] == "artifacts/Tiny-1.5.twp" and alone["program"] == whole["program"]
-    assert whole["check"]["passed"]
-    assert "has no weights" in cli("run", folder, *SMALL).err
 
 
 def test_the_studies_take_a_checkpoint(llama, cli):

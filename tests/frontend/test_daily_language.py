@@ -36,6 +36,7 @@ def lines_of(text):
         ("def f(x, n = 8) { return reshape(x, [n, -1]) }\ny = f(x)", (8, 6)),
         ("def f(x, n = 8) { return reshape(x, [n, -1]) }\ny = f(f(x, n=3), 4)", (4, 12)),
         ("def f(x, t = f16, n = shape(x)[1] * N) { return zeros([n], t) }\ndim N = 5\ny = f(x)", (15,)),
+        ("def f(x, b = []) { if b == [] { return x[0] } else { return b } }\ny = f(f(x), f(x)[0])", (8,)),
         ("dim ON = 1\nif ON { y = x[0] } else { param w: f32[2]\ny = w }", (3, 8)),
     ],
 )
@@ -91,6 +92,7 @@ def test_a_profiles_copy_of_the_library_is_the_one_that_is_read():
         ("def f(a = 1, b) { return a }\ny = f(x, x)", "has no default"),
         ("def f(a, b = 1) { return a }\ny = f(x, 1, 2)", "too many"),
         ("def f(a, b = c) { return a }\ny = f(x)", "unknown name `c`"),
+        ("def f(a) { if 1 { return a } }\ny = f(x)", "does not end with `return`"),
         ("y = swiglu(x, x, x, x)", 'add `import "std"`'),
         ('import "std"\ny = heads(x, 3)', "called from here"),
         ("import std", 'import "std"'),

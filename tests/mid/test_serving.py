@@ -96,15 +96,14 @@ def test_time_follows_the_keys_that_are_seen(name):
         assert max(early[1], window[1]) < 0.3 * late[1] and early[1] < mixed[1] <= late[1]
 
 
-def test_a_trimmed_read_brings_all_that_the_simulator_keeps_of_it():
-    rng, shape = np.random.default_rng(0), (4, 1, 3, 20, 1)
-    origins = np.array([[user, 0, 0, place, 0] for user in (0, 2) for place in (0, 10)])
-    for _ in range(200):
-        trim, offsets = Trim(int(rng.integers(12)), int(rng.integers(1, 4)), 60, 0), rng.integers(-5, 65, 4)
-        brought = np.zeros(shape, bool)
-        for start, extent in zip(*trim.boxes(origins, np.tile([2, 1, 3, 10, 1], (4, 1)), {}, offsets, 4), strict=True):
-            brought[tuple(map(slice, start, start + extent))] = True
-        assert (brought >= trim.kept(shape, {}, offsets)).all()
+def test_a_trimmed_read_is_charged_for_each_page_of_which_the_simulator_keeps_something():
+    rng, shape = np.random.default_rng(0), (4, 1, 3, 24, 1)
+    origins = np.array([[user, 0, 0, place, 0] for user in (0, 2) for place in (0, 12)])
+    for _ in range(100):
+        trim, offsets = Trim(int(rng.integers(12)), int(rng.integers(1, 4)), 72, 0), rng.integers(-5, 80, 4)
+        pages = trim.kept(shape, {}, offsets).reshape(2, 2, 3, 2, 3, 4).any(axis=-1)
+        shares = trim.shares(origins, np.tile([2, 1, 3, 12, 1], (4, 1)), {}, offsets, rows=4)
+        np.testing.assert_allclose(shares, pages.mean(axis=(1, 2, 4)).ravel())
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,93 @@
+"""A checkpoint as a model, as far as that needs no PyTorch."""
+
+import json
+import runpy
+from pathlib import Path
+
+import numpy as np
+import pytest
+from safetensors.numpy import save_file
+
+import tilewright as tw
+
+CONFIG = {
+    "model_type": "llama",
+    "dtype": "bfloat16",
+    "tie_word_embeddings": True,
+    "num_hidden_layers": 2,
+    "hidden_size": 64,
+    "intermediate_size": 32,
+    "vocab_size": 64,
+    "num_attention_heads": 2,
+    "num_key_value_heads": 1,
+    "rope_theta": 100.0,
+    "rms_norm_eps": 3e-3,
+}
+SMALL = ("--tiles", 4, "--effort", 0)
+
+
+@pytest.fixture
+def folder(tmp_path):
+    pytest.importorskip("transformers")
+    (folder := tmp_path / "Tiny-1.5").mkdir()
+    (folder / "config.json").write_text(json.dumps(CONFIG))
+    return folder
+
+
+def test_its_weights_are_the_default_data(folder):
+    rng, weights = np.random.default_rng(0), {}
+    for node in tw.load(folder).declared("param"):
+        key, array = node.attrs["key"], rng.normal(0, 0.3, node.result.shape).astype(np.float32)
+        weights |= {key.format(layer): part for layer, part in enumerate(array)} if "{}" in key else {key: array}
+    save_file(weights, folder / "model.safetensors")
+    model = runpy.run_path(str(Path(__file__).parents[2] / "benchmarks/numpy_llama.py"))["NumpyLlama"]
+    graph, prompts = tw.load(folder, {"B": 2, "T": 3}, types={"W": "f32"}), [[7, 3, 31], [1, 1, 9]]
+    logits = tw.evaluate(graph, {"tokens": prompts, "position": [0, 0]})["logits"]
+    np.testing.assert_allclose(logits, [model(CONFIG, weights, 3).logits(each, 0) for each in prompts], atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("given", "types"),
+    [({}, "bf16 bf16 bf16"), ({"W": "f16"}, "f16 f16 f16"), ({"W": "bfp4", "KV": "bfp8"}, "bf16 bfp4 bfp8")],
+)
+def test_its_types_follow_the_config_and_then_the_weights_type(folder, given, types):
+    assert [tw.load(folder, types=given).types[name] for name in ("A", "W", "KV")] == types.split()
+
+
+def test_its_config_is_enough_for_time_and_with_a_seed_for_values(folder, cli):
+    serving = ("--machine", "wormhole", "--dim", "B=4", "--type", "W=bfp8", "--type", "KV=bfp8", *SMALL, "--json")
+    timed, seeded = (cli("run", folder, *serving, *more).json for more in (["--timing-only"], ["--seed", 0]))
+    assert timed["profile"] == "artifacts/Tiny-1.5.twp" and timed["program"] == seeded["program"]
+    assert seeded["check"]["passed"] and seeded["cycles"] <= timed["cycles"]
+    assert "has no weights" in cli("run", folder, *SMALL).err
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"model_type": "gpt2"},
+        {"hidden_act": "gelu"},
+        {"quantization_config": {"quant_method": "gptq"}},
+        {"architectures": ["LlamaForSequenceClassification"]},
+        {"partial_rotary_factor": 0.5},
+        {"sliding_window": 8},
+        {"auto_map": {"AutoModel": "own.Model"}},
+        {"num_key_value_heads": 3},
+        {"num_hidden_layers": 0},
+        {"hidden_size": "wide"},
+        {"layer_types": ["full_attention", "sliding_attention"], "model_type": "qwen2", "num_hidden_layers": 2},
+        {"rope_type": "dynamic", "rope_parameters": {"rope_type": "dynamic", "factor": 2.0, "rope_theta": 1e4}},
+    ],
+    ids=lambda changes: next(iter(changes)),
+)
+def test_a_field_that_is_not_followed_is_refused_by_name(folder, changes):
+    (folder / "config.json").write_text(json.dumps(CONFIG | changes))
+    with pytest.raises(tw.Error, match=next(iter(changes))):
+        tw.load(folder)
+
+
+def test_what_is_no_checkpoint_is_refused(folder, cli, examples):
+    assert "has no config.json" in cli("run", folder.parent).err
+    assert "is not a checkpoint" in cli("generate", examples / "matmul.tw", "Hi").err
+    (folder / "config.json").write_text("{")
+    assert "is not JSON" in cli("run", folder).err
