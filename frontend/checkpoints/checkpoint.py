@@ -27,7 +27,7 @@ class Checkpoint:
         require_transformers()
         if not (path := location.file(CONFIG)):
             raise Error(f"{location} has no {CONFIG}", help="name a model that transformers can load")
-        self.config_path, self.config, self.tensors = path, load_config(path), Tensors(location)
+        self.config_path, self.config, self.tensors = path, load_config(path, f"{location}/{CONFIG}"), Tensors(location)
         if not location.on_hub and self.tensors.paths:
             self._heed_tensors()
 

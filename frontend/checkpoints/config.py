@@ -69,19 +69,20 @@ class Config(NamedTuple):
     dtype: str | None
 
 
-def load_config(path: Path) -> Config:
+def load_config(path: Path, name: str) -> Config:
+    """Errors call the file `name`."""
     text = read_text(path)
-    _require_family(path, text)
+    _require_family(name, text)
     if text not in _understood:
         _understood[text] = _by_transformers(path)
     if "error" in (found := _understood[text]):
-        raise Error(f"transformers cannot read {path}: {found['error']}", help="mend that field")
-    fields = _Fields(path, found["fields"])
+        raise Error(f"transformers cannot read {name}: {found['error']}", help="mend that field")
+    fields = _Fields(name, found["fields"])
     fields.require_followed(found["defaults"])
     return fields.config()
 
 
-def _require_family(path: Path, text: str) -> None:
+def _require_family(path: str, text: str) -> None:
     """Before the slow import, which would only advise to upgrade."""
     try:
         fields = json.loads(text)
@@ -109,7 +110,7 @@ def _by_transformers(path: Path) -> dict[str, Any]:
 
 
 class _Fields:
-    def __init__(self, path: Path, fields: Mapping[str, Any]) -> None:
+    def __init__(self, path: str, fields: Mapping[str, Any]) -> None:
         self._path, self._fields, self._own = path, fields, (*_FOLLOWED, *FAMILIES[fields["model_type"]])
         self._rope = fields["rope_parameters"] or {}
 

@@ -87,6 +87,7 @@ def bind(
         else:
             readers[node.result.name] = cache(Stored(node, data).read)
             readers[node.result.name]()
+        in_f32[node.result.name] = readers[node.result.name]
     values = LazyArrays(readers)
     _validate_structure(graph, origins, values, values)
     notices = [

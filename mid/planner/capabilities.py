@@ -21,13 +21,16 @@ def require_capabilities(facts: Facts, machine: Machine) -> None:
                     f"its types are {listing(machine.types)}",
                 )
             if value.dtype.format.block and node in facts.on_device:
-                _require_whole_blocks(facts, node, value)
+                _require_whole_blocks(facts, machine, node, value)
             require_holdable(value, node.span)
 
 
-def _require_whole_blocks(facts: Facts, node: Node, value: Value) -> None:
+def _require_whole_blocks(facts: Facts, machine: Machine, node: Node, value: Value) -> None:
     """Packing a block float again must lose nothing, so what is written into one brings whole blocks."""
-    if not (node.record.converts or node.family in _KEEP_BLOCKS):
+    is_lookup = "picks" in node.record.traits and node.operands[0] in facts.constants and node.operands[0].shape[1:]
+    if is_lookup and machine.dram and not value.shape[-1] % value.dtype.format.block:
+        _require_blocks_in_rows(facts, node.operands[:1], node.span)
+    elif not (node.record.converts or node.family in _KEEP_BLOCKS):
         message = f"`{value.name}` is {value.dtype}, which on the device only a cast or a product can make"
         raise Error(message, node.span, f"convert it with `cast(x, {value.dtype.plain})` first")
     if node.family == "state":

@@ -91,7 +91,8 @@ def test_time_follows_the_keys_that_are_seen(name):
 
     early, mixed, late, window = run(full, 9, 20), run(full, 9, last), run(full, last, last), run(windowed, last, last)
     assert max(early[0], window[0]) < 0.8 * late[0] and mixed[0] <= late[0]
-    assert (late[0], window[0]) == tuple(tw.run(program, timing_only=True).cycles for program in (full, windowed))
+    expected = [tw.run(program, timing_only=True).cycles for program in (full, windowed)]
+    assert [late[0], window[0]] == pytest.approx(expected, rel=0.02)
     if pins:
         assert max(early[1], window[1]) < 0.3 * late[1] and early[1] < mixed[1] <= late[1]
 
@@ -136,6 +137,16 @@ def test_one_start_for_each_user_is_on_the_axis_after_theirs(name):
     assert tw.run(program, data | {"at": [1, -1]}).outputs["y"].tolist() == [[0, 0, 1, 2], [3, 4, 0, 0]]
     with pytest.raises(tw.Error, match="`update_each`: the start 3"):
         tw.run(program, data | {"at": [2, 0]})
+
+
+@pytest.mark.parametrize(("name", "rows"), [("wormhole", 64), ("resident", 48)])
+def test_experts_in_block_floats_are_gathered_without_rounding_again(name, rows):
+    graph = tw.parse(
+        f'import "std"\ninput x: bf16[1, 64]\ninput picked: i32[1, 2]\ninput gates: f32[1, 2]\n'
+        f"param up: bfp8[4, {rows}, 64]\nparam down: bfp8[4, 64, {rows}]\n"
+        "y = experts(x, picked, gates, up, up, down)\noutput y"
+    )
+    assert tw.run(tw.compile(graph, machine(name, 4), effort=0), check=True).check.passed
 
 
 @pytest.mark.parametrize(

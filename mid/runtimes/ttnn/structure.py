@@ -14,6 +14,7 @@ from tilewright.mid.ir.view import compose
 from tilewright.mid.runtimes.ttnn import copies
 from tilewright.mid.runtimes.ttnn.pages import PAGE, as_matrix, pages, shard_fault, shard_grids, shards
 from tilewright.mid.runtimes.ttnn.program import INTERLEAVED, Program, shards_of
+from tilewright.mid.sites.facts import looped_axes
 from tilewright.mid.sites.regions import carried
 from tilewright.mid.strategies import STRATEGIES, structure
 from tilewright.ops.views import Reshape, Slice
@@ -41,7 +42,8 @@ def concat(program: Program, node: Node) -> None:
 def update(program: Program, node: Node) -> None:
     """A page that gets only some of its rows is read, changed and written back."""
     whole, block = (value.shape for value in node.operands[:2])
-    positions = next((n for n, extent in zip(block[::-1], whole[::-1], strict=True) if n < extent), PAGE)
+    own = list(zip(block, whole, strict=True))[looped_axes(node, lambda start: program.site[start].passes) :]
+    positions = next((n for n, extent in reversed(own) if n < extent), PAGE)
 
     def paced(part: Paging, parts: int) -> Paging:
         block = part.tensor.largest

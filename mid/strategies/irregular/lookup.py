@@ -4,12 +4,13 @@ import math
 
 from msgspec.structs import replace
 
+from tilewright.base.errors import Error
 from tilewright.frontend.graph.ir import Node, Value
 from tilewright.machine.dram import Window
 from tilewright.mid.emit.draft import Draft, Placed
 from tilewright.mid.emit.epilogue import Strategy
 from tilewright.mid.emit.homes import page_grains
-from tilewright.mid.emit.paging import READS
+from tilewright.mid.emit.paging import READS, choose_memory
 from tilewright.mid.emit.strides import window_on
 from tilewright.mid.emit.tiling.cuts import Started, Tiling, choose_block, cut
 from tilewright.mid.ir.layout import Layout, project
@@ -21,6 +22,8 @@ from tilewright.ops.views import Reshape
 def or_from_dram(on_tiles: Strategy) -> Strategy:
     def start(draft: Draft, node: Node) -> Started:
         is_lookup = "picks" in node.record.traits and all(value.type.elements for value in node.operands)
+        if is_lookup and node.result.dtype.format.block:
+            _require_pages(draft, node)
         if not (is_lookup and _rows_of(draft, node.operands[0])):
             started: Started = on_tiles.start(draft, node)
             return started
@@ -37,6 +40,16 @@ def or_from_dram(on_tiles: Strategy) -> Strategy:
         return None
 
     return on_tiles._replace(start=start)
+
+
+def _require_pages(draft: Draft, node: Node) -> None:
+    """Tiles that shared out a table of block floats would cut its blocks, and so round them again."""
+    table, reason = node.operands[0], "block floats are gathered only from pages"
+    if (base := draft.site.resolve(table)[0]) not in draft.placed:
+        choose_memory(draft.site, draft.machine, draft.chooser, base, only=reason)
+    if not _rows_of(draft, table):
+        help = f"pin `{draft.site.storage_name(base)}.memory=dram`, or cast the table to {table.dtype.plain}"
+        raise Error(f"`{table.name}` lies in shards, and {reason}", node.span, help)
 
 
 def _is_left_to_reader(draft: Draft, node: Node) -> bool:
