@@ -62,7 +62,7 @@ class Files:
             self._library = importer.library = self._library or _library((self._texts or {}).get(LIBRARY))
             return
         path = posixpath.normpath(posixpath.join(posixpath.dirname(chain[-1]), written[1:-1]))
-        span = span_of(importer.source, written)
+        path, span = f"./{path}" if path == LIBRARY else path, span_of(importer.source, written)
         if path in chain:
             cycle = " imports ".join([*chain[chain.index(path) :], path])
             raise Error(f"the imports form a cycle: {cycle}", span, "move what they share to a file of its own")

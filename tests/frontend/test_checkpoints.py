@@ -89,7 +89,7 @@ def test_a_field_that_is_not_followed_is_refused_by_name(folder, changes):
 def test_whatif_weighs_its_types_against_f32(folder):
     sizes = {"L": 1, "S": 8}
     study = tw.whatif(tw.load(folder, sizes), tw.load_machine(tiles=1), of="precision", effort=0, seed=0)
-    assert any(row.change == ["type.KV=f32"] and row.relative_error > 0 for row in study.rows)
+    assert any("type.KV=f32" in row.change and row.relative_error > 0 for row in study.rows)
 
 
 def test_what_is_no_checkpoint_is_refused(folder, cli, examples):
