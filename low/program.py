@@ -381,7 +381,7 @@ class Met(NamedTuple):
     offsets: Ints
 
     def at(self, passes: Mapping[str, Any]) -> Ints:
-        return self.offsets[tuple(passes[loop] for loop in self.loops)]
+        return np.asarray(self.offsets[tuple(passes[loop] for loop in self.loops)])
 
 
 @dataclass(frozen=True, eq=False)

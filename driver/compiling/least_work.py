@@ -96,7 +96,7 @@ def _keys_seen(facts: Facts, attention: Node) -> Ints:
     offset = facts.literal(attention.operands[3])
     ends = np.arange(queries) + (-queries if offset is None else int(offset)) + 1
     starts = ends - attention.attrs["window"] if "window" in attention.attrs else 0
-    return np.clip(ends, 0, keys) - np.clip(starts, 0, keys)
+    return np.asarray(np.clip(ends, 0, keys) - np.clip(starts, 0, keys))
 
 
 def _bytes_read(facts: Facts, passes: Mapping[Node, int]) -> float:

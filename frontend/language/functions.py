@@ -243,7 +243,8 @@ def _sqdist(builder: Builder, points: Term, queries: Term, expand: Term = False,
 def _update(builder: Builder, x: Term, block: Term, at: "Term | None" = None) -> Term:
     if not isinstance(at, list):
         raise Error("`update` needs a list of starts", help="write `update(cache, new, at=[position])`")
-    return builder.value("update", *_update_operands(builder, *builder.tensors([x, block]), at))
+    x, block = builder.tensors([x, block])
+    return builder.value("update", *_update_operands(builder, x, block, at))
 
 
 def _update_each(builder: Builder, x: Term, block: Term, at: "Term | None" = None, axis: "Term | None" = None) -> Term:

@@ -46,10 +46,8 @@ class Banks:
             target[...] = bits[inside]
             return
         flat = self._flat(part.asking.array)
-        steps = (
-            place * stride for place, stride in zip(np.indices(target.shape, sparse=True), target.strides, strict=True)
-        )
-        at = (target.ctypes.data - flat.ctypes.data + sum(steps)) // flat.itemsize
+        steps = np.tensordot(target.strides, np.indices(target.shape), 1)
+        at = (target.ctypes.data - flat.ctypes.data + steps) // flat.itemsize
         shifts = (
             places[at // each.entries_apart % len(places)].astype(np.int64) * each.stride for each, places in moving
         )
