@@ -7,7 +7,6 @@ import sys
 from functools import partial
 from importlib import import_module
 from importlib.util import find_spec
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -136,9 +135,9 @@ def test_the_command_and_the_example_stream_the_same_text(llama, cli, examples, 
     outcome = cli("generate", llama[1], "Hi", "--tokens", 6, *SMALL, "-o", "step.twp")
     text, _, times = outcome.out.rpartition("\n\nSimulated on ipu21")
     assert "tokens per second" in " ".join(times.split()) and tw.load_profile("step.twp").cycles
-    Path("small.toml").write_text(cli("machine", "show", "--tiles", 4, "--toml").out)
-    monkeypatch.setattr(tw, "generate", partial(tw.generate, effort=0))
-    monkeypatch.setattr(sys, "argv", ["generate.py", "Hi", f"--model={llama[1]}", "--machine=small.toml", "--tokens=6"])
+    generate, small = partial(tw.generate, effort=0), tw.load_machine(tiles=4)
+    monkeypatch.setattr(tw, "generate", lambda model, prompt, _, tokens: generate(model, prompt, small, tokens=tokens))
+    monkeypatch.setattr(sys, "argv", ["generate.py", "Hi", f"--model={llama[1]}", "--tokens=6"])
     runpy.run_path(str(examples / "generate.py"))
     assert text and plain(capsys.readouterr().out).startswith(f"{text}\n\nSimulated")
 

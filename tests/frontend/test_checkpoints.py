@@ -2,6 +2,8 @@
 
 import json
 import runpy
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -86,10 +88,22 @@ def test_a_field_that_is_not_followed_is_refused_by_name(folder, changes):
         tw.load(folder)
 
 
+@pytest.mark.broad
 def test_whatif_weighs_its_types_against_f32(folder):
     sizes = {"L": 1, "S": 8}
     study = tw.whatif(tw.load(folder, sizes), tw.load_machine(tiles=1), of="precision", effort=0, seed=0)
     assert any("type.KV=f32" in row.change and row.relative_error > 0 for row in study.rows)
+
+
+@pytest.mark.broad
+def test_it_imports_no_pytorch_and_other_models_no_transformers(folder, examples):
+    script = (
+        "import sys, tilewright as tw\n"
+        "tw.load(sys.argv[1]); print('transformers' in sys.modules)\n"
+        "print(tw.load(sys.argv[2]).dims['D'], 'torch' in sys.modules)"
+    )
+    printed = subprocess.check_output([sys.executable, "-c", script, examples / "matmul.tw", folder], text=True)
+    assert printed.split() == ["False", "64", "False"]
 
 
 def test_what_is_no_checkpoint_is_refused(folder, cli, examples):
