@@ -7,7 +7,7 @@ from importlib import import_module
 
 TYPE_CHECKING = False  # `typing` is slow to import too
 if TYPE_CHECKING:
-    from tilewright.api import Session, compile, evaluate, load, parse, run
+    from tilewright.api import Session, compile, evaluate, export, load, parse, run
     from tilewright.base.errors import Error
     from tilewright.generation import generate
     from tilewright.machine.loading import load_machine
@@ -21,6 +21,7 @@ __all__ = [
     "ab",
     "compile",
     "evaluate",
+    "export",
     "generate",
     "load",
     "load_machine",
