@@ -6,6 +6,7 @@ With a single query, spare tiles share the keys of a head, and the first of them
 import math
 from collections.abc import Sequence
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -167,10 +168,11 @@ def _choose_config(program: Program, node: Node, whole: Heads) -> rules.Config:
             }
         )
 
-    def quote(queries: int, keys: Sequence[int]) -> Quote:
+    def quote(queries: int, chunks: Sequence[int]) -> Quote:
         *heads, _, parts = _parts(machine.tile_count, node, whole, queries)
         passes = math.prod(map(ceil_div, node.operands[1].shape[:-2], heads)) * ceil_div(whole.queries, queries * parts)
-        keys, rows = np.array(keys), min(queries, whole.queries)
+        keys: Any = np.array(chunks)
+        rows = min(queries, whole.queries)
         count, sight = ceil_div(whole.keys, keys), Sight(Dealt(1, whole.queries), Dealt(1, 1), keys, False, None, False)
         if node.attrs["causal"] and whole.queries > 1:
             count = np.minimum(count, ceil_div(whole.keys - whole.queries // 2 + rows // 2, keys) + 0.5)
