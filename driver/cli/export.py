@@ -31,7 +31,7 @@ def export_command(
     """Plan a model, and write it as a Python script for the card's own library."""
     job = given.job()
     require_exportable(job.machine, {**job.constraints.recipe, **job.constraints.pins})
-    saving, stem = given.saving(job.graph.imports), options.ARTIFACTS / given.model.stem
+    saving, stem = given.saving(job.graph.imports), given.stem
     destination = saving.named(SCRIPT, output) if output else saving.default(SCRIPT, stem, ".py")
     run = saving.named(PROFILE, save_profile) if save_profile else None
     job, _ = given.with_data(job, timing_only=True)

@@ -41,6 +41,7 @@ _WRITERS: dict[str, Callable[[Tensors, Op], None]] = {
     "rotary": rows.write_rotation,
     "gather": lookups.write,
     "update": state.write_update,
+    "update_each": state.write_update,
     "index": _write_index,
 }
 

@@ -13,11 +13,14 @@ from tilewright.mid.runtimes.ttnn.rules.tensors import DRAM
 from tilewright.ops.views import Broadcast, Reshape
 
 
-def positions(tensors: Tensors, placed: Placed | None, users: int) -> Held:
-    """One integer, as a row that has it for each user."""
-    if placed and tensors.can_lay_out(placed):
+def positions(tensors: Tensors, placed: Placed | None, count: int, users: int) -> Held:
+    """A `count` of integers, as a row that has one for each user. Users who share one lie together."""
+    if count == users > 1:
+        return tensors.read(placed, (Reshape((users,)),), "i32", DRAM, False)
+    if count == 1 and placed and tensors.can_lay_out(placed):
         return tensors.repeated(placed, users)
-    return tensors.read(placed, (Reshape((1, 1)), Broadcast((1, users)), Reshape((users,))), "i32", DRAM, False)
+    ops = (Reshape((count, 1)), Broadcast((count, users // count)), Reshape((users,)))
+    return tensors.read(placed, ops, "i32", DRAM, False)
 
 
 def write(tensors: Tensors, op: Op) -> None:
