@@ -2,6 +2,8 @@
 
 from msgspec import Struct, field
 
+IMPORTED_FILES = (".onnx", ".pt2")
+
 
 class Loading(Struct, frozen=True):
     """`dims` and `types` are only those that the user gave."""
@@ -10,3 +12,8 @@ class Loading(Struct, frozen=True):
     float16: bool = False
     state: dict[str, str] = field(default_factory=dict)
     types: dict[str, str] = field(default_factory=dict)
+
+
+def is_imported(name: str) -> bool:
+    """Whether a model's source is only its printed graph. An object in memory is named as `<ModelProto>` is."""
+    return name.lower().endswith(IMPORTED_FILES) or (name[:1] + name[-1:] == "<>" and name != "<string>")

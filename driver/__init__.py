@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from tilewright.api import Session, compile, evaluate, load, parse, run
     from tilewright.base.errors import Error
     from tilewright.machine.loading import load_machine
+    from tilewright.ops.plugins import op
     from tilewright.runtime.profile.profile import load_profile
     from tilewright.studies.ab import ab
     from tilewright.studies.whatif import whatif
@@ -23,12 +24,13 @@ __all__ = [
     "load",
     "load_machine",
     "load_profile",
+    "op",
     "parse",
     "run",
     "whatif",
 ]
 
-_HOMES = ("base.errors", "machine.loading", "runtime.profile.profile", "api", "studies.ab", "studies.whatif")
+_HOMES = ("base.errors", "machine.loading", "ops.plugins", "runtime.profile.profile", "api", "studies.ab", "studies.whatif")
 
 
 def __getattr__(name: str) -> object:

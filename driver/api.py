@@ -3,7 +3,7 @@
 import os
 import sys
 import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from numbers import Integral, Real
@@ -13,6 +13,7 @@ from tilewright.base.arguments import require, require_named, require_path, spel
 from tilewright.base.arrays import Array
 from tilewright.base.errors import Error
 from tilewright.base.files import PathLike
+from tilewright.base.loading import IMPORTED_FILES
 from tilewright.compiling.compiler import Program, compile_graph, refuse_early
 from tilewright.compiling.recipes import read_recipe
 from tilewright.compiling.sampling import sample_indices
@@ -29,6 +30,10 @@ from tilewright.running.runner import Runner, as_declared, run_program
 
 if TYPE_CHECKING:
     from onnx import ModelProto
+    from torch.export import ExportedProgram
+    from torch.nn import Module
+
+    from tilewright.frontend.onnx.modelfile import ModelFile
 
 _A_GRAPH = "what tw.load or tw.parse returns"
 _A_PROGRAM = "what tw.compile(graph) returns"
@@ -36,25 +41,32 @@ MAX_SEED_BITS = 4096
 
 
 def load(
-    path: "PathLike | ModelProto",
+    path: "PathLike | ModelProto | Module | ExportedProgram",
     dims: Mapping[str, int] | None = None,
     *,
+    args: Sequence[Any] | None = None,
+    kwargs: Mapping[str, Any] | None = None,
     float16: bool = False,
     state: Mapping[str, str] | None = None,
     types: Mapping[str, str] | None = None,
 ) -> Graph:
-    """The graph in a `.tw` or `.onnx` file, or in an `onnx.ModelProto`, with the given dimensions and `types`.
+    """The graph of a file, an `onnx.ModelProto`, or a PyTorch module or program, with these dimensions and `types`.
 
-    `float16` gives the products of an f32 ONNX model f16 operands. `state` pairs its inputs with its outputs, as in
-    `{"past_key_values.*": "present.*"}`; each pair stays on the device from one run to the next.
+    A module is traced on `args` and `kwargs`. `float16` gives the products of an imported f32 model f16 operands.
+    `state` pairs its inputs with its outputs, as in `{"past_key_values.*": "present.*"}`; each pair stays on the device
+    from one run to the next.
     """
     require_named("dims", dims)
+    require_named("kwargs", kwargs)
     require_named("state", state)
     require_named("types", types)
-    if not _is_model_proto(path):
-        require_path("path", path, "the path of a .tw or .onnx file, or an onnx.ModelProto")
+    if (args is not None or kwargs is not None) and not _is_a(path, "torch.nn", "Module"):
+        raise Error("`args` and `kwargs` are for a PyTorch module", help="drop them: this model has its inputs' shapes")
+    is_torch = _is_a(path, "torch.nn", "Module") or _is_a(path, "torch.export", "ExportedProgram")
+    if not is_torch and not _is_a(path, "onnx", "ModelProto"):
+        require_path("path", path, "the path of a model, an onnx.ModelProto, or a PyTorch module or exported program")
         path = os.fspath(cast(PathLike, path))
-        if not path.lower().endswith(".onnx"):
+        if not path.lower().endswith(IMPORTED_FILES):
             if float16:
                 message = f"float16 applies to ONNX models, and {path} is not one"
                 raise Error(message, help="declare its tensors as f16")
@@ -62,11 +74,23 @@ def load(
                 message = f"state applies to ONNX models, and {path} is not one"
                 raise Error(message, help="declare it in the model, as in `state cache: f16[S, E]`")
             return _parsed(read_model(path), path, None, dims, types)
-    from tilewright.frontend.onnx.importer import import_onnx
+        is_torch = path.lower().endswith(".pt2")
+    file = _exported(path, args, kwargs) if is_torch else _onnx_file(path)
+    from tilewright.frontend.onnx.importer import import_model
 
-    return replace(
-        import_onnx(path, dims, float16, state, types), reread=partial(load, path, float16=float16, state=state)
-    )
+    return import_model(file, dims, float16=float16, state=state, types=types)
+
+
+def _exported(source: object, args: Sequence[Any] | None, kwargs: Mapping[str, Any] | None) -> "ModelFile":
+    from tilewright.frontend.pytorch import export_to_onnx
+
+    return export_to_onnx(source, args, kwargs)
+
+
+def _onnx_file(source: Any) -> "ModelFile":
+    from tilewright.frontend.onnx.modelfile import ModelFile
+
+    return ModelFile(source)
 
 
 def _parsed(
@@ -80,9 +104,9 @@ def _parsed(
     return replace(graph, reread=partial(_parsed, text, name, dict(graph.imports)))
 
 
-def _is_model_proto(source: object) -> bool:
-    """Whoever holds one has imported `onnx`, which is an extra."""
-    return "onnx" in sys.modules and isinstance(source, sys.modules["onnx"].ModelProto)
+def _is_a(source: object, module: str, name: str) -> bool:
+    """Whoever holds one has imported its module, which is an extra."""
+    return module in sys.modules and isinstance(source, getattr(sys.modules[module], name))
 
 
 def parse(

@@ -159,7 +159,7 @@ def _work(
     for index, stage in enumerate(kernel.stages):
         args, result = [block(ref) for ref in stage.args], block(StageResult(index))
         common = _sizes(machine, result, [result.dtype, *(arg.dtype for arg in args)])
-        for part in ROUTINES[stage.routine].parts(stage, args, result, arguments):
+        for part in _priced(machine, ROUTINES[stage.routine].parts(stage, args, result, arguments), args):
             reads, makes = part.reads or args[0].dtype, part.makes or result
             sizes = _sizes(machine, makes, [makes.dtype, reads]) if part.makes else common
             yield _Work(
@@ -168,6 +168,11 @@ def _work(
     for ref, result in stored.items():
         if ref.stage < len(kernel.stages) - 1:
             yield _Work(Part(("store",)), result.dtype, result.dtype, _sizes(machine, result, [result.dtype]))
+
+
+def _priced(machine: Machine, parts: Sequence[Part], args: Sequence[Block]) -> Iterator[Part]:
+    for part in parts:
+        yield from part.otherwise if part.otherwise and not has_law(machine, part.traits, args[0].dtype) else [part]
 
 
 def _terms(machine: Machine, work: Sequence[_Work], by_row: bool = False) -> list[_Term]:
@@ -235,7 +240,9 @@ def _best_term(machine: Machine, work: Sequence[_Work], by_row: bool) -> _Term:
             and (best.law.when == "1" or always(best.work != np.inf))
         ):
             return best
-    traits = work[0].part.traits
+    traits, text = work[0].part.traits, work[0].part.work
+    if text and (term := _term(traits[0], Law(ops=traits, launch=0, work=text, basis="assumed"), work[0], False)):
+        return term
     raise Error(
         f"{machine.name} has no law that prices `{traits[0]}` on {work[0].reads.kind}",
         help=f'add one to the machine file, with ops = ["{traits[-1]}"]',

@@ -7,6 +7,7 @@ from tilewright.base.errors import listing, suggest
 from tilewright.machine.description import Law, Machine
 from tilewright.machine.formula import formula
 from tilewright.ops.catalogue import OPS
+from tilewright.ops.plugins import is_plugin
 
 COMMON_SIZES = (
     *("n", "bytes", "R", "W", "rows", "columns", "B", "lanes", "panels", "in_epilogue", "operand_tensors"),
@@ -63,7 +64,7 @@ def slips(machine: Machine) -> Iterator[Slip]:
 
 def _in_law(machine: Machine, key: str, law: Law) -> Iterator[Slip]:
     for op in law.ops:
-        if op not in PARTS:
+        if op not in PARTS and not is_plugin(op):
             yield Slip(key, f"no part of a kernel is called `{op}`", suggest(op, PARTS, "parts"))
     own = PARTS.get(law.ops[0], ())
     for name in sorted(_names(law)):

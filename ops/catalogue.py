@@ -29,6 +29,11 @@ OPS: dict[str, Op] = {op.name: op for file in _FILES for op in vars(file).get("O
 ROUTINES: dict[str, Routine] = {name: routine for op in OPS.values() for name, routine in op.routines.items()}
 
 
+def register(op: Op) -> None:
+    OPS[op.name] = op
+    ROUTINES.update(op.routines)
+
+
 def priced_arguments(kernel: Kernel, arguments: Ints) -> Ints:
     """The columns of `arguments` that a call's price depends on."""
     columns = (arguments[:, ROUTINES[stage.routine].priced_arguments] for stage in kernel.stages)

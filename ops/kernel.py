@@ -96,6 +96,7 @@ class Part(NamedTuple):
     A law of the first name is for the whole of it. The work of any other is charged `passes` times.
     A routine that is a loop over other kernels has a part for each: it `calls` that one so often, each time with
     a launch, on operands of the type `reads`, to make the block `makes`.
+    Where a machine has no law for it, it is the parts in `otherwise`, or takes the cycles of the formula `work`.
     """
 
     traits: tuple[str, ...]
@@ -105,6 +106,8 @@ class Part(NamedTuple):
     calls: Any = None
     reads: DType | None = None
     makes: Block | None = None
+    otherwise: tuple["Part", ...] = ()
+    work: str = ""
 
 
 class Computed(NamedTuple):

@@ -30,6 +30,7 @@ Family: TypeAlias = Literal[
     "window",  # slides over an image, so its tiles read halos
     "attention",
     "distance",
+    "mapped",  # any other whose index map says all that there is to plan
     "selection",
     "irregular",
     "ragged",  # keeps its operand's shape, and needs each segment of its rows whole
@@ -57,7 +58,7 @@ class Parameter(NamedTuple):
     """An attribute, as a call in the language gives it. One whose default is None is left out unless it is given."""
 
     name: str
-    kind: Literal["axis", "flag", "integer", "integers", "amount", "choice", "type"]
+    kind: Literal["axis", "flag", "integer", "integers", "number", "amount", "choice", "type"]
     default: Any = REQUIRED
     choices: tuple[str, ...] = ()
 
@@ -123,6 +124,8 @@ class Op:
     # The least and greatest results that narrow partials can honestly give, at least where the mask is set.
     reach: Callable[[Specimen, Array], tuple[Array, Array]] | None = None
     in_phases: Callable[..., Array] | None = None  # its reference on a narrow multiplier, given the phases first
+
+    carrier: object = None  # of a user's op: what a pickle holds, so that the op is defined where that is read
 
     @property
     def rearranges(self) -> bool:

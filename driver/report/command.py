@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from tilewright.base.errors import Error
 from tilewright.base.files import as_argument
-from tilewright.base.loading import Loading
+from tilewright.base.loading import Loading, is_imported
 from tilewright.machine.description import Machine
 from tilewright.machine.loading import BUILT_IN, changed, load_machine, parameters, to_fields
 from tilewright.runtime.profile.manifest import Manifest, Settings
@@ -63,7 +63,7 @@ class Command(NamedTuple):
 def command_for(profile: Profile, file: str, machine_name: str = MACHINE_FILE) -> Command:
     manifest, machine = profile.manifest, profile.machine
     loading = manifest.model.loading or Loading(manifest.model.dims)  # an older profile has only all of them
-    settings, model_file = _changes(machine), MODEL_FILES.get(manifest.model.name, "")
+    settings, model_file = _changes(machine), _file_for(manifest.model.name)
     words = [model_file or as_argument(manifest.model.name)]
     words += ["--machine", machine_name if settings is None else machine.name]
     if settings is not None and machine.tiles != load_machine(machine.name, None, settings).tiles:
@@ -79,6 +79,11 @@ def command_for(profile: Profile, file: str, machine_name: str = MACHINE_FILE) -
     return Command(
         manifest, as_argument(file), words, loading.dims, settings or {}, machine_file, machine_name, model_file
     )
+
+
+def _file_for(name: str) -> str:
+    """Any other object in memory is of PyTorch."""
+    return MODEL_FILES.get(name, "model.pt2" if is_imported(name) and name.endswith(">") else "")
 
 
 def _data_options(settings: Settings) -> Iterator[str]:

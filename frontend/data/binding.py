@@ -1,6 +1,7 @@
 """Gives each input, param and state of a graph its values: the user's data, or else seeded ones or zeros."""
 
 import os
+import sys
 from collections import ChainMap
 from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -55,6 +56,7 @@ def bind(
     if data is not None and not isinstance(data, Mapping):
         raise Error(f"the data is a {type(data).__name__}", help="pass a mapping from names to arrays")
     readers: dict[str, Callable[[], Array]] = {}
+    data = data and _without_tensors(data)
     defaults = graph.data.given(data) if data is not None and isinstance(graph.data, LazyArrays) else graph.data
     unrounded: dict[str, Callable[[], Array]] = {}
     in_f32: dict[str, Callable[[], Array]] = {}
@@ -64,6 +66,8 @@ def bind(
     gaps = Gaps(graph, data or {}, renamed, seed)
     for node in graph.declared("input", "param") if inputs else graph.declared("param"):
         value, source = node.result, _source_of(node, data, defaults)
+        if node.family == "input" and data is None and seed is None and keys == "uniform" and value.name in defaults:
+            source = defaults  # the example that the model was traced with
         read: Callable[[], Array] = partial(_seeded, node, seeder)
         in_f32[value.name] = partial(seeder.values, value)
         if source is not None and not (source is data and gaps.admits(node)):
@@ -77,8 +81,8 @@ def bind(
                 read()  # a value that does not fit is an error, and errors should come early
         readers[value.name] = cache(read) if node.family == "input" else read
     for node in graph.declared("state"):
-        if node.result.name in defaults:
-            readers[node.result.name] = cache(partial(defaults.__getitem__, node.result.name))
+        if node.result.name in defaults and node.result.name not in (data or {}):
+            readers[node.result.name] = cache(Stored(node, defaults).read)
         elif data is None or gaps.admits(node):
             readers[node.result.name] = partial(_zeros, node)
         else:
@@ -98,7 +102,7 @@ def bind(
 
 def bind_inputs(graph: Graph, params: Bound, inputs: Mapping[str, Any]) -> Bound:
     """The values of one run among many. No input is seeded, and no param can change."""
-    names = [node.result.name for node in graph.declared("input")]
+    names, inputs = [node.result.name for node in graph.declared("input")], _without_tensors(inputs)
     for node in graph.declared("param"):
         for key in {node.result.name, node.attrs.get("key", "")}.intersection(inputs).difference(names):
             message = f"`{key}` is a param, and a session loads its params once"
@@ -121,6 +125,14 @@ def bind_inputs(graph: Graph, params: Bound, inputs: Mapping[str, Any]) -> Bound
     _validate_structure(graph, Origins(graph), values, given)
     wide: Mapping[str, Array] = ChainMap(LazyArrays(in_f32), params.in_f32)  # type: ignore[arg-type]
     return Bound(values, unrounded, wide, params.notices, given=ChainMap(dict(inputs), params.given or {}))  # type: ignore[arg-type]
+
+
+def _without_tensors(data: Mapping[str, Any]) -> Mapping[str, Any]:
+    """NumPy cannot read a tensor of PyTorch that is bf16, or has a gradient. Whoever holds one has imported `torch`."""
+    if not (torch := sys.modules.get("torch")) or not isinstance(data, dict):
+        return data
+    tensors = {key: each for key, each in data.items() if isinstance(each, torch.Tensor)}
+    return data | {key: (x.float() if x.dtype == torch.bfloat16 else x).numpy(force=True) for key, x in tensors.items()}
 
 
 def _seeded(node: Node, seeder: Seeder) -> Array:

@@ -40,8 +40,9 @@ class Node:
     body: "Body | None" = None
 
     def __getstate__(self) -> dict[str, Any]:
-        """An op's record holds functions, and is looked up again."""
-        return {name: value for name, value in vars(self).items() if name != "record"}
+        """An op's record holds functions, and is looked up again. A user's op comes along."""
+        state = {name: value for name, value in vars(self).items() if name != "record"}
+        return state | {"carrier": self.record.carrier} if self.record.carrier else state
 
     @lazy
     def result(self) -> Value:

@@ -112,6 +112,10 @@ def _attribute(parameter: Parameter, term: Term, x: Value | None = None) -> Any:
             return _choice(term, name, parameter.choices)
         case "type":
             return as_type(term, name)
+        case "number":
+            if isinstance(term, bool) or not isinstance(term, int | float):
+                raise Error(f"`{name}` cannot be {describe(term)}", help="use a number that is known at compile time")
+            return float(term)
         case "amount":
             if isinstance(term, bool) or not isinstance(term, int | float) or not 0 <= term < math.inf:
                 raise Error(f"`{name}` cannot be {describe(term)}", help="use a finite number, 0 or more, such as 1e-5")

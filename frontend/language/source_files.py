@@ -5,10 +5,10 @@ from pathlib import Path
 from tilewright.base.errors import Error
 from tilewright.base.files import NotText, read_text
 
-_EXPORT = "export it to ONNX with `torch.onnx.export`, and give the .onnx file"
+_EXPORT = "save the module with `torch.export.save`, and give that .pt2 file; or pass the module to `tw.load`"
 _WEIGHTS = "give a .tw or .onnx file as the model, and this one with --data"
 _OTHER_FILES = {
-    **dict.fromkeys((".pt2", ".pt", ".pth", ".ckpt"), ("a PyTorch file", _EXPORT)),
+    **dict.fromkeys((".pt", ".pth", ".ckpt"), ("a PyTorch file", _EXPORT)),
     **dict.fromkeys((".safetensors", ".npz", ".npy"), ("a file of arrays", _WEIGHTS)),
     ".gguf": ("a GGUF checkpoint", "export the model that it was made from to ONNX"),
     ".twp": ("a profile", "read it with `tilewright profile show`, or give it with --recipe"),

@@ -54,6 +54,11 @@ class AsWritten:
 
     def _evaluated(self, inputs: Mapping[str, Array], given: Mapping[str, Any]) -> Iterator[Opinion]:
         model, feeds = self._fed(inputs, given)
+        if self.file.export and self.file.export.run:
+            with suppress(Exception):  # an op may lack a kernel for the host, or for these dims
+                small = {tensor.name: numpy_helper.to_array(tensor) for tensor in model.graph.initializer}
+                yield Opinion("torch", self.file.export.run(small | feeds))
+                return  # what it was exported to could only hide a fault of the exporter
         names = [printable(output.name) for output in model.graph.output]
         for name, evaluator, is_defined in _EVALUATORS:
             if name == "onnxruntime" and not find_spec(name):

@@ -2,8 +2,11 @@
 
 import math
 import re
-from collections.abc import Iterable, Mapping, Set
+from collections.abc import Callable, Iterable, Mapping, Sequence, Set
+from functools import partial
+from typing import NamedTuple
 
+import numpy as np
 from onnx import NodeProto, TensorProto
 
 from tilewright.base.arrays import Array, Shape
@@ -14,6 +17,18 @@ from tilewright.frontend.onnx.modelfile import ModelFile
 _UNFIT_FOR_A_KEY = re.compile(r'["\r\n]|\{\}')
 
 
+class _Step(NamedTuple):
+    place: int
+    operands: tuple[str, ...]
+    compute: Callable[[Mapping[str, Array]], dict[str, Array]]
+
+
+def _called(
+    name: str, function: Callable[..., Array], operands: Sequence[str], known: Mapping[str, Array]
+) -> dict[str, Array]:
+    return {name: function(*(known[operand] for operand in operands))}
+
+
 class Constants:
     def __init__(self, file: ModelFile) -> None:
         self.file = file
@@ -21,7 +36,7 @@ class Constants:
         self.weights: dict[str, TensorProto] = {}
         self.built_in: dict[str, TensorProto] = {}  # the initializers whose values the graph itself depends on
         self.on_host: dict[str, Shape] = {}  # what follows from weights by an op that no machine runs
-        self._deferred: dict[str, tuple[int, NodeProto, int]] = {}  # each node with its place and its opset
+        self._deferred: dict[str, _Step] = {}
         self._computed: dict[str, Array] = {}
 
     def add_initializer(self, tensor: TensorProto, is_input: bool) -> None:
@@ -33,7 +48,13 @@ class Constants:
 
     def defer(self, node: NodeProto, opset: int) -> None:
         """Notes a node that reads weights, to be folded only if its values are asked for."""
-        self._deferred |= dict.fromkeys(filter(None, node.output), (len(self._deferred), node, opset))
+        step = _Step(len(self._deferred), tuple(node.input), partial(fold, node, opset, file=self.file))
+        self._deferred |= dict.fromkeys(filter(None, node.output), step)
+
+    def derive(self, name: str, shape: Shape, function: Callable[..., Array], operands: Sequence[str]) -> None:
+        """Notes a weight that the model does not have, and that the host makes if its values are asked for."""
+        self._deferred[name] = _Step(len(self._deferred), tuple(operands), partial(_called, name, function, operands))
+        self.on_host[name] = shape
 
     def compute_on_host(self, node: NodeProto) -> None:
         self.on_host |= {name: self.array(name).shape for name in node.output if name}
@@ -43,7 +64,7 @@ class Constants:
         while pending:
             if (name := pending.pop()) not in found and name not in known:
                 found.add(name)
-                pending.extend(self._deferred[name][1].input if name in self._deferred else ())
+                pending.extend(self._deferred[name].operands if name in self._deferred else ())
         return found
 
     def depends_on(self, name: str, others: Set[str]) -> bool:
@@ -64,7 +85,10 @@ class Constants:
         missing = self._ancestors(name, known)
         known |= {n: self.file.read(self.weights[n]) for n in missing if n in self.weights}
         known |= {n: self.arrays[n] for n in missing if n in self.arrays}
-        steps = {self._deferred[n][0]: self._deferred[n] for n in missing if n in self._deferred}
-        for _, node, opset in map(steps.__getitem__, sorted(steps)):
-            known |= fold(node, opset, known, self.file)
+        steps = {self._deferred[n].place: self._deferred[n] for n in missing if n in self._deferred}
+        for place in sorted(steps):
+            known |= steps[place].compute(known)
         return known[name]
+
+    def copy(self, name: str) -> Array:
+        return np.array(self.array(name))

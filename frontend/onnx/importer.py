@@ -7,17 +7,14 @@ from functools import partial
 from numbers import Integral
 
 import numpy as np
-from msgspec import structs
-from onnx import ModelProto, TensorProto, ValueInfoProto, defs
+from onnx import TensorProto, ValueInfoProto, defs
 
 from tilewright.base.arrays import Array, Shape
 from tilewright.base.dtypes import TensorType
 from tilewright.base.errors import Error, Source, listing, suggest
-from tilewright.base.files import PathLike
 from tilewright.base.loading import Loading
 from tilewright.frontend.graph.ir import Graph, Node, Original, Value
 from tilewright.frontend.graph.naming import Names
-from tilewright.frontend.graph.weights import product_weights
 from tilewright.frontend.language.parser import parse
 from tilewright.frontend.language.printer import print_graph
 from tilewright.frontend.onnx.as_written import AsWritten
@@ -37,14 +34,15 @@ from tilewright.frontend.onnx.survey import survey
 from tilewright.frontend.onnx.tensors import TensorTable
 from tilewright.frontend.onnx.translator import Translator
 from tilewright.frontend.onnx.unfilled import Hiding
+from tilewright.frontend.onnx.weight_types import with_types
 
-WEIGHTS = "W"
 _FIRST_IR_WITH_DEFAULTS = 4  # before it, every initializer had to be listed as an input
 
 
-def import_onnx(
-    source: PathLike | ModelProto,
+def import_model(
+    file: ModelFile,
     dims: Mapping[str, int] | None = None,
+    *,
     float16: bool = False,
     state: Mapping[str, str] | None = None,
     types: Mapping[str, str] | None = None,
@@ -52,34 +50,26 @@ def import_onnx(
     """`dims` binds the symbolic dimensions of the inputs. With `float16`, f32 products take f16 operands.
 
     `state` pairs inputs with the outputs that the next run gets in their place. `types` are those of some params,
-    or as `W` of all that products alone read.
+    or as `W` of the products' weights.
     """
-    graph = import_model(ModelFile(source), dims or {}, float16, state)
-    return with_types(graph, types) if types else graph
-
-
-def with_types(graph: Graph, types: Mapping[str, str]) -> Graph:
-    """Of an imported graph, whose source is its printed text."""
-    weights = {param.name: types[WEIGHTS] for param in product_weights(graph)} if WEIGHTS in types else {}
-    own = weights | {name: dtype for name, dtype in types.items() if name != WEIGHTS}
-    retyped = parse(graph.source.text, graph.source.name, types=own)
-    loading = structs.replace(graph.loading, types={name: str(dtype) for name, dtype in types.items()})
-    return replace(retyped, data=graph.data, original=graph.original, loading=loading)
-
-
-def import_model(
-    file: ModelFile, dims: Mapping[str, int], float16: bool = False, state: Mapping[str, str] | None = None
-) -> Graph:
+    dims, state, types = dict(dims or {}), dict(state or {}), {name: str(each) for name, each in (types or {}).items()}
+    own_dims, own_state = (file.export.dims, file.export.state) if file.export else ({}, {})
     with file.reading():
         try:
-            graph = _Import(file, dims, state or {}).graph()
+            graph = _Import(file, {**own_dims, **dims}, {**own_state, **state}).graph()
         except Error as error:
             named = error.message if error.message.startswith(str(file.path)) else f"{file.path}: {error.message}"
             raise Error(named, help=error.help) from None
     graph = with_narrow_products(graph) if float16 else graph
     # Parsing the printed text gives every node a line, which errors and profiles point to.
-    loading = Loading({name: int(value) for name, value in dims.items()}, bool(float16), dict(state or {}))
-    return replace(parse(print_graph(graph), str(file.path)), data=graph.data, original=graph.original, loading=loading)
+    text = print_graph(with_types(graph, types) if types else graph)
+    return replace(
+        parse(text, str(file.path)),
+        data=graph.data,
+        original=graph.original,
+        loading=Loading({name: int(value) for name, value in dims.items()}, bool(float16), state, types),
+        reread=partial(import_model, file, float16=float16, state=state),
+    )
 
 
 def _symbols(declared: ValueInfoProto) -> list[int | str]:
@@ -221,7 +211,7 @@ class _Import:
         declared = [node.result for node in nodes[: len(self._inputs)]]
         inputs = {one.name: value.name for one, value in zip(self._inputs, names.final(declared), strict=True)}
         counted = {inputs[name]: window for name, window in self._windows.items() if len(state) > len(self._presents)}
-        defaults = self._give_keys(nodes, names, counted)
+        defaults = self._give_keys(nodes, names, counted, inputs)
         nodes.sort(key=lambda node: not node.record.is_declared)
         results = dict(zip(outputs, names.final(outputs.values()), strict=True))
         state = dict(zip(names.final(state), names.final(state.values()), strict=True))
@@ -247,9 +237,16 @@ class _Import:
         rounded = frozenset(new.result.name for old, new in pairs if old.result in written)
         return Original(graph, wrapping, rounded, AsWritten(self._file, names, self._windows))
 
-    def _give_keys(self, nodes: list[Node], names: Names, counted: Mapping[str, Window]) -> ModelDefaults:
-        """Gives each computed param its key, and returns the values of all params."""
-        readers: dict[str, Callable[[], Array]] = {}
+    def _give_keys(
+        self, nodes: list[Node], names: Names, counted: Mapping[str, Window], inputs: Mapping[str, str]
+    ) -> ModelDefaults:
+        """Gives each computed param its key, and returns the values of all params, and of the inputs' examples."""
+        examples = self._file.export.examples if self._file.export else {}
+        readers: dict[str, Callable[[], Array]] = {
+            inputs[one.name]: examples[one.name].copy
+            for one in self._inputs
+            if one.name in examples and examples[one.name].shape == self._shape(one)
+        }
         derived, param_names = {}, {}
         for position, node in enumerate(nodes):
             if node.op != "param":
@@ -261,7 +258,7 @@ class _Import:
                 readers[key] = partial(np.array, self._emit.folded[node.result])
             elif node.result in self._tensors.derived:
                 derived[key] = self._tensors.derived[node.result]
-                readers[key] = partial(np.array, self._constants.array(derived[key]))
+                readers[key] = partial(self._constants.copy, derived[key])
             else:
                 readers[key] = partial(self._file.read, self._constants.weights[key])
         return ModelDefaults(readers, self._constants, derived, param_names, counted)

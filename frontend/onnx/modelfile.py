@@ -1,9 +1,10 @@
 """Reads an ONNX file and its external data, and refuses what is damaged or out of bounds."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
+from typing import NamedTuple
 
 import onnx
 from google.protobuf.message import DecodeError
@@ -27,17 +28,33 @@ MALFORMED = (
 )
 
 
-def first_line(problem: Exception) -> str:
+def first_line(problem: BaseException) -> str:
     return str(problem).strip().partition("\n")[0][:200] or type(problem).__name__
 
 
+class Export(NamedTuple):
+    """What is known of a model that was exported just now, from PyTorch.
+
+    `examples` have the first value of each input and state. `run` takes the inputs and the initializers, by name.
+    """
+
+    name: str
+    dims: Mapping[str, int]
+    state: Mapping[str, str]
+    examples: Mapping[str, Array]
+    run: Callable[[Mapping[str, Array]], dict[str, Array]] | None
+
+
 class ModelFile:
-    def __init__(self, source: PathLike | onnx.ModelProto) -> None:
+    def __init__(self, source: PathLike | onnx.ModelProto, export: Export | None = None) -> None:
+        self.export = export
         self._is_in_memory = isinstance(source, onnx.ModelProto)
-        self.path = Path("<ModelProto>" if isinstance(source, onnx.ModelProto) else source)
+        self.path = Path(export.name if export else "<ModelProto>" if isinstance(source, onnx.ModelProto) else source)
         with self.reading():
             self.model = onnx.ModelProto()
-            if isinstance(source, onnx.ModelProto):
+            if isinstance(source, onnx.ModelProto) and export:
+                self.model = source
+            elif isinstance(source, onnx.ModelProto):
                 self.model.CopyFrom(source)  # weights are read later, when the caller may have changed it
             else:
                 self.model.ParseFromString(self.path.read_bytes())

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 from tilewright.base.errors import listing
 from tilewright.base.grouping import grouped
+from tilewright.base.loading import is_imported
 
 Row: TypeAlias = Mapping[str, Any]
 
@@ -49,8 +50,7 @@ class Naming:
     """Of one model. The `source` of an imported one is only its printed graph, which its user has never seen."""
 
     def __init__(self, source: str, name: str = "") -> None:
-        is_imported = name.lower().endswith((".onnx", "<modelproto>"))
-        self._lines = [] if is_imported or not source else source.split("\n")
+        self._lines = [] if is_imported(name) or not source else source.split("\n")
 
     def place(self, step: Row) -> Place:
         """A fused step counts for its first line alone, so that the places add up. An imported def has its own."""

@@ -216,7 +216,7 @@ def test_a_seed_fills_the_params_that_the_data_lacks(cli):
 @pytest.mark.parametrize(
     ("name", "words"),
     [
-        ("m.pt2", "torch.onnx.export"),
+        ("m.pth", "torch.export.save"),
         ("m.pt", "torch.onnx.export"),
         ("m.safetensors", "with --data"),
         ("m.gguf", "GGUF"),

@@ -13,6 +13,7 @@ import msgspec
 
 from tilewright.base.errors import Error
 from tilewright.base.files import read_text
+from tilewright.base.loading import IMPORTED_FILES
 from tilewright.frontend.language.imports import Files
 from tilewright.studies.sweep.axes import Target
 
@@ -79,7 +80,7 @@ class Study:
 
 def pack(model: Path, machine: Path, data: Sequence[Path]) -> Study:
     folders = tuple(map(_folder, (model, machine, *data)))
-    imports = {} if model.suffix.lower() == ".onnx" else Files(read_text(model), str(model)).imported
+    imports = {} if model.suffix.lower() in IMPORTED_FILES else Files(read_text(model), str(model)).imported
     return Study(folders, version("tilewright"), imports)
 
 

@@ -5,6 +5,7 @@ from contextlib import suppress
 from tilewright import api
 from tilewright.base.errors import Error
 from tilewright.base.grouping import grouped
+from tilewright.base.loading import is_imported
 from tilewright.compiling.compiler import Program
 from tilewright.frontend.language.parser import parse
 from tilewright.runtime.profile.naming import pattern
@@ -33,11 +34,11 @@ def next_changes(profile: Profile) -> list[Change] | None:
 
 
 def _replayed(profile: Profile) -> Program | None:
-    """An imported model's source is its printed graph, which has its dims in it, and which plans the same."""
+    """An imported model's source is its printed graph, which has its dims and types in it, and which plans the same."""
     model, recipe = profile.manifest.model, {each.key: each.chosen for each in profile.manifest.decisions}
     dims, types = (model.loading.dims, model.loading.types) if model.loading else (model.dims, {})
     try:
-        graph = parse(model.source, model.name, dims, model.imports, types)
+        graph = parse(model.source, model.name, dims, model.imports, {} if is_imported(model.name) else types)
         program = api.compile(graph, profile.machine, recipe=recipe, effort=0)
     except Error:
         return None
