@@ -30,7 +30,15 @@ __all__ = [
     "whatif",
 ]
 
-_HOMES = ("base.errors", "machine.loading", "ops.plugins", "runtime.profile.profile", "api", "studies.ab", "studies.whatif")
+_HOMES = (
+    "base.errors",
+    "machine.loading",
+    "ops.plugins",
+    "runtime.profile.profile",
+    "api",
+    "studies.ab",
+    "studies.whatif",
+)
 
 
 def __getattr__(name: str) -> object:

@@ -65,7 +65,7 @@ class _Term(NamedTuple):
     launch: Any
     work: Any
     first: _Work
-    passes: int
+    passes: float
 
 
 def price(

@@ -1,6 +1,6 @@
 """The registry of every op, and of every routine that a kernel's stage can name.
 
-A file of this folder, or of a family's folder in it, adds its own by defining `OPS`.
+A file of this folder, or of a family's folder in it, adds its own by defining `OPS`. Users' ops are registered later.
 """
 
 import math
@@ -18,7 +18,8 @@ from tilewright.ops.record import Attrs, Op, Types, Use
 MAX_RANK = 8
 MAX_ELEMENTS = 2**40
 
-_TOP = [import_module(each.name) for each in iter_modules(ops.__path__, f"{ops.__name__}.")]
+_ABOVE = f"{ops.__name__}.plugins"  # which adds to this registry
+_TOP = [import_module(each.name) for each in iter_modules(ops.__path__, f"{ops.__name__}.") if each.name != _ABOVE]
 # The folders below a family's hold compiled loops, whose import would load Numba.
 _FILES = _TOP + [
     import_module(each.name)

@@ -53,8 +53,8 @@ class Stage(Struct, frozen=True, cache_hash=True):
 
     @property
     def name(self) -> str:
-        attrs = dict(self.attrs)
-        return str(attrs.get("name") or attrs.get("method", self.routine))
+        attrs, routine = dict(self.attrs), self.routine.partition("~")[0]  # an op that was defined again has a number
+        return str(attrs.get("name") or attrs.get("method", routine))
 
 
 def stage(routine: str, args: Sequence[Ref], *dtypes: DType, **attrs: Any) -> Stage:
@@ -102,7 +102,7 @@ class Part(NamedTuple):
     traits: tuple[str, ...]
     sizes: Mapping[str, Any] = {}
     flops: int = 0
-    passes: int = 1
+    passes: float = 1
     calls: Any = None
     reads: DType | None = None
     makes: Block | None = None

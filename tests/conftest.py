@@ -3,6 +3,7 @@ import json
 import sys
 from pathlib import Path
 from typing import NamedTuple
+from unittest.mock import patch
 
 import pytest
 
@@ -10,6 +11,8 @@ import tilewright as tw
 from tilewright.cli import main
 from tilewright.compiling.recipes import read_recipe
 from tilewright.mid.emit.constraints import Constraints
+from tilewright.ops import plugins
+from tilewright.ops.catalogue import OPS
 from tilewright.studies.ab import compile_pair
 
 
@@ -47,6 +50,13 @@ def published_mlp(examples):
     constraints = Constraints({}, read_recipe(examples / "recipes/mlp-published.toml"))
     sides = ({"up.fusion": fusion} for fusion in ("off", "force"))
     return compile_pair(tw.load(examples / "mlp.tw"), tw.load_machine(), constraints, *sides, effort=0)
+
+
+@pytest.fixture
+def own_catalogue():
+    """Forgets the ops that the test defines. Their routines stay, since prices are cached by those names."""
+    with patch.dict(OPS), patch.dict(plugins._DEFINED), patch.dict(plugins._DIGESTS):
+        yield
 
 
 @pytest.fixture

@@ -96,7 +96,7 @@ def assert_shown(excerpt, printed):
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if page.name not in GENERATED], ids=lambda page: page.name)
-def test_blocks_run(page, cli, examples):
+def test_blocks_run(page, cli, examples, own_catalogue):
     shutil.copytree(examples, "examples")
     names, printed = {}, None
     for block in blocks(page):

@@ -40,11 +40,13 @@ def show(
     name: Name = "ipu21",
     tiles: options.Tiles = None,
     sets: options.Sets = None,
+    plugins: options.Plugins = None,
     toml: Annotated[bool, typer.Option("--toml", help="Print the machine's file, to start your own from.")] = False,
     as_json: options.Json = False,
     verbose: options.Verbose = False,
 ) -> None:
     """A machine's parameters, roofline and kernel laws."""
+    options.run_plugins(plugins)
     machine = load_machine(name, tiles, options.pairs("--set", sets))
     fields = to_fields(machine)
     if toml:

@@ -23,15 +23,17 @@ from tilewright.frontend.graph.ir import Graph
 from tilewright.machine.description import Machine
 from tilewright.machine.loading import BUILT_IN, load_machine
 from tilewright.mid.emit.constraints import Constraints
+from tilewright.ops.plugins import read_plugin, run_plugin
 from tilewright.running.result import Result
 from tilewright.running.runner import run_program
 from tilewright.runtime.profile.twp import PROFILE
 
 ARTIFACTS = Path("artifacts")
 MACHINES = f"{', '.join(BUILT_IN)}, or a TOML file."
-_FLAGS = {"sets": "set", "dims": "dim", "pins": "pin", "types": "type"}
+_FLAGS = {"sets": "set", "dims": "dim", "pins": "pin", "types": "type", "plugins": "plugin"}
 
-Model: TypeAlias = Annotated[Path, Argument(metavar="MODEL", help="A .tw or .onnx file.", show_default=False)]
+
+Model: TypeAlias = Annotated[Path, Argument(metavar="MODEL", help="A .tw, .onnx or .pt2 file.", show_default=False)]
 Tiles: TypeAlias = Annotated[str | None, Option("--tiles", metavar="N|WxH", help="How much of the machine to use.")]
 Sets: TypeAlias = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change a machine parameter.")]
 Dims: TypeAlias = Annotated[list[str] | None, Option("--dim", metavar="NAME=VALUE", help="Change a dimension.")]
@@ -43,6 +45,7 @@ Seed: TypeAlias = Annotated[
     int | None,
     Option("--seed", metavar="N", help="For all that no file gives, even params. [default: 0]"),
 ]
+Plugins: TypeAlias = Annotated[list[str] | None, Option("--plugin", metavar="FILE.py", help="Load ops of your own.")]
 Json: TypeAlias = Annotated[bool, Option("--json", help="Print one JSON object, and nothing else.")]
 
 Verbose: TypeAlias = Annotated[bool, Option("--verbose", "-v", help="Print the detail that is left out by default.")]
@@ -69,6 +72,11 @@ def integer(text: str, what: str) -> int:
         return int(text)
     except ValueError:
         raise Error(f"{what} must be an integer, not `{text}`") from None
+
+
+def run_plugins(paths: Sequence[str] | None) -> None:
+    for path in paths or ():
+        run_plugin(path, read_plugin(path))
 
 
 def require_plot(path: Path | None) -> None:
@@ -104,11 +112,15 @@ class Compiling:
         list[str] | None,
         Option(metavar="PAST=PRESENT", help="Keep an ONNX output on the device, as that input of the next run."),
     ] = None
+    plugins: Plugins = None
     data: Data = None
     seed: Seed = None
     keys: Annotated[
         str, Option(metavar="uniform|zipf|same", help="How seeded indices and row lengths are distributed.")
     ] = "uniform"
+
+    def __post_init__(self) -> None:
+        run_plugins(self.plugins)  # both the model and the machine may name their ops
 
     @property
     def files(self) -> list[str]:
@@ -117,7 +129,15 @@ class Compiling:
     def saving(self, imports: Iterable[str], others: Iterable[Path] = ()) -> Saving:
         """For the outputs of a command that reads these options' files, those that the model imports, and `others`."""
         machine = None if self.machine in BUILT_IN else self.machine
-        reads = [self.model, machine, self.recipe, *self.files, *array_files(self.files), *others]
+        reads = [
+            self.model,
+            machine,
+            self.recipe,
+            *(self.plugins or ()),
+            *self.files,
+            *array_files(self.files),
+            *others,
+        ]
         return Saving([*filter(None, reads), *(self.model.parent / path for path in imports)], self.model, warn)
 
     @contextmanager

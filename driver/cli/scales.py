@@ -12,12 +12,14 @@ MOST_ROWS = 25
 def scales_command(
     model: options.Model,
     dims: options.Dims = None,
+    plugins: options.Plugins = None,
     data: options.Data = None,
     seed: options.Seed = None,
     as_json: options.Json = False,
     verbose: options.Verbose = False,
 ) -> None:
     """Propose a scale for each f8 value, from sample data."""
+    options.run_plugins(plugins)
     graph = api.load(model, options.dimensions(dims))
     proposals, notices = propose_scales(graph, load_data(data) if data else None, seed)
     if as_json:

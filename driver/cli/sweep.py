@@ -87,7 +87,7 @@ def sweep_command(
     axes = [parse_axis(entry) for entry in vary]
     targets, grid = find_targets(model, machine, common, axes), points(axes)
     load_data(files)  # a damaged file is one error, and not a reason in every row
-    study = pack(model, machine_path(machine), files)
+    study = pack(model, machine_path(machine), files, given.plugins or ())
     saving = given.saving(study.imports)
     tables = [(saving.named(_TABLE, path), path.suffix.lower()) for path in output or ()]
     if plot:

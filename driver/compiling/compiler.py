@@ -16,7 +16,7 @@ from tilewright.compiling.confirm import Built, Confirmation, build
 from tilewright.compiling.first_draft import first_decisions
 from tilewright.compiling.least_work import least_work
 from tilewright.frontend.graph import verifier as graph_verifier
-from tilewright.frontend.graph.ir import Graph
+from tilewright.frontend.graph.ir import Graph, walk
 from tilewright.frontend.graph.long_rows import with_short_rows
 from tilewright.low import verifier as low_verifier
 from tilewright.low.buffers import require_room_for_loads
@@ -27,6 +27,7 @@ from tilewright.mid.emit.constraints import Constraints
 from tilewright.mid.planner.capabilities import require_capabilities
 from tilewright.mid.planner.planner import Planner
 from tilewright.mid.sites.facts import Facts
+from tilewright.ops.plugins import plugin_files
 from tilewright.runtime.profile import cards
 from tilewright.runtime.profile.bounds import least_cycles
 from tilewright.runtime.profile.manifest import LeastWork, Manifest, Model, Settings
@@ -217,7 +218,8 @@ def _fitting_plan(planner: Planner) -> Built:
 
 
 def _unplanned(graph: Graph, machine: Machine, settings: Settings) -> Manifest:
-    model = Model(graph.source.name, graph.source.text, dict(graph.dims), dict(graph.imports), graph.loading)
+    plugins = plugin_files(node.op for node in walk(graph.nodes))
+    model = Model(graph.source.name, graph.source.text, dict(graph.dims), dict(graph.imports), graph.loading, plugins)
     return Manifest(model=model, machine=to_fields(machine), settings=settings)
 
 

@@ -17,7 +17,7 @@ from tilewright.mid.sites.facts import Facts
 from tilewright.ops.phases import MOST, Phases
 from tilewright.runtime.profile.manifest import LeastWork
 
-_READ_WHOLE = ("elementwise", "rowwise", "reduction", "product", "distance", "selection")
+_READ_WHOLE = ("elementwise", "rowwise", "reduction", "product", "distance", "mapped", "selection")
 
 
 def least_work(facts: Facts, machine: Machine) -> LeastWork:

@@ -69,6 +69,7 @@ def command_for(profile: Profile, file: str, machine_name: str = MACHINE_FILE) -
     if settings is not None and machine.tiles != load_machine(machine.name, None, settings).tiles:
         words += ["--tiles", str(machine.tiles)]
     words += [
+        *(word for path in manifest.model.plugins for word in ("--plugin", path)),
         *_pairs("--set", settings or {}),
         *_pairs("--dim", loading.dims),
         *_pairs("--type", loading.types),

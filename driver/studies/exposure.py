@@ -203,7 +203,8 @@ def _shared_out(
 
 def _changes_in_fusion(machine: Machine, source: ErrorSource) -> bool:
     """An epilogue leaves a product's loop as it is. Of work that was never measured, no more is known either way."""
-    law = machine.laws[source.law]
+    if not (law := machine.laws.get(source.law)):  # an op's own
+        return False
     is_unmeasured = source.use == "borrowed" or (law.basis == "assumed" and law.error is None)
     return not is_unmeasured and law.ops != ("gemm",)
 

@@ -17,9 +17,17 @@ from tilewright.frontend.language.habits import own_keyword
 from tilewright.frontend.language.operators import multiply
 from tilewright.frontend.language.sliding import SLIDING
 from tilewright.ops.catalogue import OPS
+from tilewright.ops.plugins import is_plugin, plugin_names
 from tilewright.ops.record import REQUIRED, Op, Parameter
 from tilewright.ops.rowwise.attention import default_scale
 from tilewright.ops.views import with_rank
+
+
+def is_builtin(name: str) -> bool:
+    """A user's op counts as one."""
+    if name in SUGAR and name in plugin_names():
+        raise Error(f"a plug-in defines `{name}`, which the language has already", help="rename its op")
+    return name in FUNCTIONS or is_plugin(name)
 
 
 def call_builtin(builder: Builder, name: str, positional: Sequence[Term], named: Mapping[str, Term]) -> Term:
@@ -54,7 +62,6 @@ def match_arguments(
     return arguments
 
 
-@cache
 def type_arguments(name: str) -> set[int | str]:
     """The keywords and the positions at which a built-in function takes a type."""
     own = () if name in SUGAR else OPS[name].parameters
@@ -62,14 +69,17 @@ def type_arguments(name: str) -> set[int | str]:
     return {*keywords, *(position for position, keyword in enumerate(_signature(name)[0]) if keyword in keywords)}
 
 
-@cache
 def _signature(name: str) -> tuple[list[str], list[str]]:
+    return _arguments_of(SUGAR[name] if name in SUGAR else OPS[name])
+
+
+@cache
+def _arguments_of(op: Op | Callable[..., Term]) -> tuple[list[str], list[str]]:
     """The required arguments and the optional ones. Those of sugar are its Python function's, less the builder."""
-    if name in SUGAR:
-        _, *parameters = inspect.signature(SUGAR[name]).parameters.values()
+    if not isinstance(op, Op):
+        _, *parameters = inspect.signature(op).parameters.values()
         needed = {parameter.name: parameter.default is parameter.empty for parameter in parameters}
     else:
-        op = OPS[name]
         needed = dict.fromkeys(op.operands or (), True) | {
             each.name: each.default is REQUIRED for each in op.parameters
         }

@@ -13,10 +13,11 @@ from tilewright.frontend.graph.builder import Term, as_integer, describe
 from tilewright.frontend.graph.ir import Body, Node, Value
 from tilewright.frontend.graph.limits import MAX_DEPTH, MAX_PASSES, Fatal
 from tilewright.frontend.language.expressions import FAILED, ExpressionReader, FollowsError
-from tilewright.frontend.language.functions import FUNCTIONS, call_builtin, match_arguments, type_arguments
+from tilewright.frontend.language.functions import FUNCTIONS, call_builtin, is_builtin, match_arguments, type_arguments
 from tilewright.frontend.language.habits import own_function
 from tilewright.frontend.language.imports import File, library_defs
 from tilewright.frontend.language.syntax import LIBRARY, Syntax, bound_by, name_of
+from tilewright.ops.plugins import plugin_names
 
 
 class StatementReader(ExpressionReader):
@@ -118,7 +119,7 @@ class StatementReader(ExpressionReader):
 
     def _is_builtin(self, function: str) -> bool:
         """A def takes a built-in function's place only in the files that define or import it."""
-        return function in FUNCTIONS and function not in self.file.defs
+        return function not in self.file.defs and is_builtin(function)
 
     def type_arguments(self, name: Token) -> Collection[int | str]:
         return type_arguments(name_of(name)) if self._is_builtin(name_of(name)) else ()
@@ -138,7 +139,7 @@ class StatementReader(ExpressionReader):
             if self.file.library and function in library:
                 return self._inline(self.file.library, library[function], positional, named)
             help = f'add `import "{LIBRARY}"`' if function in library_defs() else own_function(function)
-            known = [*self.defs, *library, *sorted(FUNCTIONS)]
+            known = [*self.defs, *library, *sorted(FUNCTIONS), *plugin_names()]
             raise Error(f"unknown function `{function}`", help=help or suggest(function, known, "functions"))
 
     def _expansion(self, function: str, depth: int = 0) -> int:

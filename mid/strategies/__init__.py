@@ -1,7 +1,7 @@
 """How each kind of node becomes steps."""
 
 from tilewright.mid.emit.epilogue import Strategy
-from tilewright.mid.strategies import attention, local, reduction, selection, state, structure, windows
+from tilewright.mid.strategies import attention, general, local, reduction, selection, state, structure, windows
 from tilewright.mid.strategies.irregular import entries
 from tilewright.mid.strategies.irregular.lookup import or_from_dram
 from tilewright.mid.strategies.linalg import lu, qr
@@ -12,6 +12,7 @@ STRATEGIES: dict[str, Strategy] = (
     | attention.STRATEGIES
     | entries.STRATEGIES
     | {"irregular": or_from_dram(entries.STRATEGIES["irregular"])}
+    | general.STRATEGIES
     | lu.STRATEGIES
     | qr.STRATEGIES
     | methods.STRATEGIES

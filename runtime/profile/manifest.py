@@ -17,6 +17,7 @@ class Model(Struct, frozen=True):
     dims: dict[str, int]
     imports: dict[str, str] = field(default_factory=dict)
     loading: Loading | None = None
+    plugins: tuple[str, ...] = ()
 
 
 class Settings(Struct, frozen=True, kw_only=True):

@@ -17,6 +17,7 @@ from tilewright.frontend.graph.ir import Graph
 from tilewright.frontend.language.parser import parse
 from tilewright.machine.loading import load_machine
 from tilewright.mid.emit.constraints import Constraints
+from tilewright.ops.plugins import run_plugin
 from tilewright.running.runner import run_program
 from tilewright.runtime.profile.summary import roofline
 from tilewright.studies.sweep.study import Options, Study
@@ -47,6 +48,8 @@ def run_point(study: Study, options: Options) -> Outcome:
         raise Error(f"a worker has Tilewright {here}, not {study.version}", help="install the same version everywhere")
     with study.unpacked() as paths:
         try:
+            for plugin in study.plugins.items():
+                run_plugin(*plugin)
             return _simulate(options, study.imports, *paths)
         except Error as problem:
             reason = f"{problem.span}: {problem.message}" if problem.span else problem.message

@@ -4,7 +4,7 @@ import hashlib
 import json
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from importlib.metadata import version
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -15,6 +15,7 @@ from tilewright.base.errors import Error
 from tilewright.base.files import read_text
 from tilewright.base.loading import IMPORTED_FILES
 from tilewright.frontend.language.imports import Files
+from tilewright.ops.plugins import read_plugin
 from tilewright.studies.sweep.axes import Target
 
 
@@ -61,10 +62,11 @@ class Study:
     folders: tuple[dict[str, bytes], ...]
     version: str
     imports: dict[str, str]
+    plugins: dict[str, bytes] = field(default_factory=dict)
 
     def digest(self) -> str:
         sums = [[hashlib.sha256(content).hexdigest() for content in folder.values()] for folder in self.folders]
-        return hashlib.sha256(msgspec.json.encode((sums, self.imports))).hexdigest()
+        return hashlib.sha256(msgspec.json.encode((sums, self.imports, *self.plugins.values()))).hexdigest()
 
     @contextmanager
     def unpacked(self) -> Iterator[list[Path]]:
@@ -78,10 +80,10 @@ class Study:
             yield [Path(root, str(number), next(iter(folder))) for number, folder in enumerate(self.folders)]
 
 
-def pack(model: Path, machine: Path, data: Sequence[Path]) -> Study:
+def pack(model: Path, machine: Path, data: Sequence[Path], plugins: Sequence[str] = ()) -> Study:
     folders = tuple(map(_folder, (model, machine, *data)))
     imports = {} if model.suffix.lower() in IMPORTED_FILES else Files(read_text(model), str(model)).imported
-    return Study(folders, version("tilewright"), imports)
+    return Study(folders, version("tilewright"), imports, {path: read_plugin(path) for path in plugins})
 
 
 def _folder(path: Path) -> dict[str, bytes]:

@@ -85,7 +85,10 @@ class CoreAxes:
         lengths, pairs = self.lengths(shapes), list(zip(self.operands, shapes, strict=True))
         fits = all(shape[len(_outer(shape, core)) :] == self.shape_of(core, lengths) for core, shape in pairs)
         require(use, fits and all(lengths.values()), f"last axes as in `{self}`, none of them empty")
-        shape = (*broadcast_shapes(use, [_outer(shape, core) for core, shape in pairs]), *self.shape_of(self.result, lengths))
+        shape = (
+            *broadcast_shapes(use, [_outer(shape, core) for core, shape in pairs]),
+            *self.shape_of(self.result, lengths),
+        )
         require(use, self.family != "rowwise" or shape == shapes[0], "its other operands to broadcast to the first")
         return shape
 
@@ -114,7 +117,9 @@ class CoreAxes:
         outer = np.broadcast_shapes(*(_outer(x.shape, core) for x, core in zip(operands, self.operands, strict=True)))
         count, made = math.prod(outer), self.shape_of(self.result, lengths)
         step = max(_ELEMENTS_AT_ONCE // self.space((), lengths)[1], 1)
-        stacks = [_stack(x, self.shape_of(core, lengths), outer) for x, core in zip(operands, self.operands, strict=True)]
+        stacks = [
+            _stack(x, self.shape_of(core, lengths), outer) for x, core in zip(operands, self.operands, strict=True)
+        ]
         results = []
         for start in range(0, count, step):
             stop = min(start + step, count)

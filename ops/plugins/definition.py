@@ -1,38 +1,28 @@
-"""Users' own ops. `op` makes an ordinary record of one, and from then on no pass can tell it from ours."""
+"""What a user says of an op, and the record that follows from it."""
 
-import hashlib
 import inspect
-import sys
 import traceback
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache, cached_property
-from importlib.metadata import entry_points
-from itertools import count
-from numbers import Real
-from pathlib import Path
-from types import ModuleType
-from typing import Any, TypeVar, get_args
+from typing import Any, get_args
 
 import numpy as np
 
-from tilewright.base.arguments import require
 from tilewright.base.arrays import Array, Ints, always
 from tilewright.base.dtypes import DType, TensorType
 from tilewright.base.errors import Error, listing
 from tilewright.base.formats import FORMATS
 from tilewright.ops.blocks import Block
-from tilewright.ops.catalogue import OPS, ROUTINES, register
-from tilewright.ops.core_axes import CoreAxes
-from tilewright.ops.counting import passes_of
 from tilewright.ops.index_map import Monoid
 from tilewright.ops.kernel import Computed, Part, Routine, Stage
+from tilewright.ops.plugins.core_axes import CoreAxes
+from tilewright.ops.plugins.counting import passes_of
 from tilewright.ops.record import Attrs, Op, Parameter, Types, Use, unscaled
 from tilewright.ops.rules import common_dtype, wide
 from tilewright.ops.tolerance import Specimen
 
-ENTRY_POINT = "tilewright.ops"
 _KINDS: dict[type, Any] = {bool: "flag", int: "integer", float: "number"}
 # The language or a kernel's stage gives these attributes a meaning of its own.
 _RESERVED = (
@@ -41,44 +31,9 @@ _RESERVED = (
 )
 _SAMPLED = 64  # places of an axis that may be cut, when an op's calls are counted
 
-Function = TypeVar("Function", bound=Callable[..., Any])
-
-_DEFINED: dict[str, "_Definition"] = {}
-_DIGESTS: dict[str, str] = {}  # of the plug-in files that were run, by their paths as given
-
-
-def op(
-    signature: str,
-    *,
-    reference: Callable[..., Any],
-    types: Sequence[str] = ("f32", "f16", "bf16"),
-    result: str | None = None,
-    join: str | None = None,
-    law: str | None = None,
-    tolerance: float = 1e-5,
-) -> Callable[[Function], Function]:
-    """Adds the function below it to the language, as what a tile computes. docs/plugins.md has the arguments."""
-    require("signature", signature, str, 'the index map, as in `@tw.op("(n),(n)->(n)", reference=...)`')
-    require("law", law, str | None, "a formula for the cycles of one call")
-    require("tolerance", tolerance, Real, "a relative error, such as 1e-5")
-    require("types", types, str | tuple | list, 'the names of types, as in ("f32", "f16")')
-
-    def define(function: Function) -> Function:
-        if not inspect.isfunction(function):
-            raise Error("`tw.op` needs a Python function", help="put it above a `def`")
-        kinds = (types,) if isinstance(types, str) else tuple(types)
-        try:
-            axes = CoreAxes.parse(signature)
-            _install(_Definition(function, reference, axes, kinds, result, join, law, float(tolerance)))
-        except Error as problem:
-            raise Error(f"the op `{function.__name__}`: {problem.message}", help=problem.help) from None
-        return function
-
-    return define
-
 
 @dataclass(frozen=True, eq=False)
-class _Definition:
+class Definition:
     on_tile: Callable[..., Any]
     reference: Callable[..., Any]
     axes: CoreAxes
@@ -104,12 +59,6 @@ class _Definition:
             raise Error(f"its tolerance cannot be {self.tolerance}", help="give a relative error, such as 1e-5")
         if not callable(self.reference) or self.reference is self.on_tile:
             raise Error("its reference must be another function", help="write what the op means, for 64-bit operands")
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        import cloudpickle  # the functions of a file or a notebook cannot be imported by their names
-
-        fields = [getattr(self, name) for name in self.__dataclass_fields__]
-        return _unpickled, (self.name, cloudpickle.dumps(fields))
 
     @property
     def name(self) -> str:
@@ -147,7 +96,6 @@ class _Definition:
             index_map=None if family == "elementwise" else lambda use: self.axes.index_map(use, self.join),
             routines={routine: Routine(self._compute, self._parts)},
             tolerance=self._tolerance,
-            carrier=self,
         )
 
     def _rule(self, use: Use) -> Types:
@@ -161,12 +109,12 @@ class _Definition:
         def in_64_bits(*rows: Array) -> Any:
             return self.reference(*(x if x.dtype == bool else wide(x) for x in rows), **attrs)
 
-        with _blaming(f"the reference of `{self.name}`", self.file):
+        with blaming(f"the reference of `{self.name}`", self.file):
             return self.axes.apply(in_64_bits, operands)
 
     def _compute(self, stage: Stage, args: Sequence[Array], arguments: Ints) -> Computed:
         attrs = self._attributes(dict(stage.attrs))
-        with _blaming(f"the op `{self.name}`", self.file):
+        with blaming(f"the op `{self.name}`", self.file):
             made = self.axes.apply(lambda *rows: self.on_tile(*rows, **attrs), args)
             return Computed((made.astype(stage.dtypes[0].real, copy=False),))
 
@@ -195,16 +143,16 @@ class _Definition:
 
 @cache
 def _counted(
-    definition: _Definition, dtype: DType, lengths: tuple[tuple[str, int], ...], attrs: tuple[tuple[str, Any], ...]
+    definition: Definition, dtype: DType, lengths: tuple[tuple[str, int], ...], attrs: tuple[tuple[str, Any], ...]
 ) -> Mapping[tuple[str, ...], float]:
     axes, named = definition.axes, dict(lengths)
     operands = [np.ones((1, *axes.shape_of(own, named)), dtype.real) for own in axes.operands]
-    with _blaming(f"the op `{definition.name}`", definition.file), np.errstate(all="ignore"):
+    with blaming(f"the op `{definition.name}`", definition.file), np.errstate(all="ignore"):
         return passes_of(definition.on_tile, operands, dict(attrs), max(axes.space((), named)[1], 1))
 
 
 @contextmanager
-def _blaming(what: str, file: str) -> Iterator[None]:
+def blaming(what: str, file: str) -> Iterator[None]:
     """A user's code may raise anything. The error names its last line in their own file."""
     try:
         yield
@@ -215,78 +163,3 @@ def _blaming(what: str, file: str) -> Iterator[None]:
             raise Error(f"{place}: {what}: {problem.message}", help=problem.help) from problem
         message = f"{place}: {what} raised {type(problem).__name__}: {problem}"
         raise Error(message, help="mend the plug-in; docs/plugins.md says what its functions are given") from problem
-
-
-def _install(definition: _Definition) -> None:
-    """A file or a notebook that is run again replaces its own ops. Any other clash is an error."""
-    name, earlier = definition.name, _DEFINED.get(definition.name)
-    if not (name.isascii() and name.isidentifier()):
-        raise Error("a model could not call it by that name", help="use a `def` with an ASCII name")
-    if earlier:
-        is_same_file = Path(earlier.file).resolve() == Path(definition.file).resolve()
-        if not is_same_file and earlier.on_tile.__module__ != definition.on_tile.__module__:
-            raise Error(f"{earlier.file} has defined it already", help="rename one of the two")
-    elif name in OPS or name in ROUTINES:
-        raise Error("Tilewright has an op or a kernel of that name", help="choose another name")
-    # Prices are cached by the names of routines.
-    routine = next(own for number in count(1) if (own := f"{name}~{number}".removesuffix("~1")) not in ROUTINES)
-    register(definition.record(routine))
-    _DEFINED[name] = definition
-
-
-def _unpickled(name: str, fields: bytes) -> _Definition:
-    """As with a class, a definition that this process has stands for the pickled one."""
-    import cloudpickle
-
-    if name not in _DEFINED:
-        rest = cloudpickle.loads(fields)  # which imports the module of an installed op, and so defines it
-        if name not in _DEFINED:
-            _install(_Definition(*rest))
-    return _DEFINED[name]
-
-
-def read_plugin(path: str) -> bytes:
-    try:
-        return Path(path).read_bytes()
-    except OSError as problem:
-        raise Error(f"cannot read the plug-in {path}: {problem.strerror}", help="check the path") from None
-
-
-def run_plugin(path: str, source: bytes) -> None:
-    """Once for each content. The file need not be on this computer."""
-    if (digest := hashlib.sha256(source).hexdigest()) in _DIGESTS.values():
-        return
-    module, before = ModuleType(f"plug-in {digest[:16]}"), dict(_DEFINED)
-    module.__file__, sys.modules[module.__name__] = path, module
-    try:
-        with _blaming("the plug-in", path):
-            exec(compile(source, path, "exec"), vars(module))
-    finally:
-        del sys.modules[module.__name__]  # so that its functions are pickled whole
-    if before == _DEFINED:
-        raise Error(f"the plug-in {path} defines no op", help="put `@tw.op(...)` above a function")
-    _DIGESTS[path] = digest
-
-
-def plugin_files(ops: Iterable[str]) -> tuple[str, ...]:
-    """Those that `--plugin` must name for these ops."""
-    files = {_DEFINED[name].file for name in ops if name in _DEFINED}
-    return tuple(path for path in _DIGESTS if path in files)
-
-
-def is_plugin(name: str) -> bool:
-    """Installed plug-ins are loaded only once a name is unknown, since looking for them takes time."""
-    if name not in _DEFINED:
-        _load_installed()
-    return name in _DEFINED
-
-
-def plugin_names() -> list[str]:
-    return list(_DEFINED)
-
-
-@cache
-def _load_installed() -> None:
-    for entry in entry_points(group=ENTRY_POINT):
-        with _blaming(f"the installed plug-in `{entry.name}`", entry.value):
-            entry.load()
