@@ -9,6 +9,7 @@ TYPE_CHECKING = False  # `typing` is slow to import too
 if TYPE_CHECKING:
     from tilewright.api import Session, compile, evaluate, load, parse, run
     from tilewright.base.errors import Error
+    from tilewright.generation import generate
     from tilewright.machine.loading import load_machine
     from tilewright.ops.plugins import op
     from tilewright.runtime.profile.profile import load_profile
@@ -21,6 +22,7 @@ __all__ = [
     "ab",
     "compile",
     "evaluate",
+    "generate",
     "load",
     "load_machine",
     "load_profile",
@@ -36,6 +38,7 @@ _HOMES = (
     "ops.plugins",
     "runtime.profile.profile",
     "api",
+    "generation",
     "studies.ab",
     "studies.whatif",
 )

@@ -17,6 +17,8 @@ from tilewright.base.loading import IMPORTED_FILES
 from tilewright.compiling.compiler import Program, compile_graph, refuse_early
 from tilewright.compiling.recipes import read_recipe
 from tilewright.compiling.sampling import sample_indices
+from tilewright.frontend.checkpoints.checkpoint import Checkpoint
+from tilewright.frontend.checkpoints.location import is_checkpoint
 from tilewright.frontend.data.binding import Bound, bind, bind_inputs
 from tilewright.frontend.graph import reference
 from tilewright.frontend.graph.ir import Graph
@@ -50,7 +52,7 @@ def load(
     state: Mapping[str, str] | None = None,
     types: Mapping[str, str] | None = None,
 ) -> Graph:
-    """The graph of a file, an `onnx.ModelProto`, or a PyTorch module or program, with these dimensions and `types`.
+    """The graph of a file, a checkpoint, an `onnx.ModelProto`, or a PyTorch module or exported program.
 
     A module is traced on `args` and `kwargs`. `float16` gives the products of an imported f32 model f16 operands.
     `state` pairs its inputs with its outputs, as in `{"past_key_values.*": "present.*"}`; each pair stays on the device
@@ -66,6 +68,11 @@ def load(
     if not is_torch and not _is_a(path, "onnx", "ModelProto"):
         require_path("path", path, "the path of a model, an onnx.ModelProto, or a PyTorch module or exported program")
         path = os.fspath(cast(PathLike, path))
+        if is_checkpoint(path):
+            if float16 or state:
+                message = f"{'float16' if float16 else 'state'} applies to ONNX models, and {path} is a checkpoint"
+                raise Error(message, help="use `--type W=f16`" if float16 else "its caches are state already")
+            return Checkpoint(path).graph(dims, types)
         if not path.lower().endswith(IMPORTED_FILES):
             if float16:
                 message = f"float16 applies to ONNX models, and {path} is not one"

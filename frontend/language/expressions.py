@@ -160,7 +160,7 @@ class ExpressionReader(ABC):
             if symbol == "+" and len(left + right) <= _LONGEST_JOINED:
                 return left + right
             if symbol in ("==", "!=") and all(isinstance(entry, int) for entry in left + right):
-                return (left == right) == (symbol == "==")
+                return bool((left == right) == (symbol == "=="))
         with self.builder.at(self.span(symbol)):
             return apply_operator(self.builder, symbol.value, *terms)
 

@@ -14,6 +14,8 @@ import msgspec
 from tilewright.base.errors import Error
 from tilewright.base.files import read_text
 from tilewright.base.loading import IMPORTED_FILES
+from tilewright.frontend.checkpoints.checkpoint import Checkpoint
+from tilewright.frontend.checkpoints.location import CONFIG, is_checkpoint
 from tilewright.frontend.language.imports import Files
 from tilewright.ops.plugins import read_plugin
 from tilewright.studies.sweep.axes import Target
@@ -80,10 +82,18 @@ class Study:
             yield [Path(root, str(number), next(iter(folder))) for number, folder in enumerate(self.folders)]
 
 
-def pack(model: Path, machine: Path, data: Sequence[Path], plugins: Sequence[str] = ()) -> Study:
+def pack(
+    model: Path, machine: Path, data: Sequence[Path], timing_only: bool = False, plugins: Sequence[str] = ()
+) -> Study:
+    sources = {path: read_plugin(path) for path in plugins}
+    if is_checkpoint(model):
+        checkpoint = Checkpoint(model)
+        paths = {CONFIG: checkpoint.config_path} | ({} if timing_only else checkpoint.tensors.paths)
+        own = {name: content for name, path in paths.items() for content in _folder(path).values()}
+        return Study((own, *map(_folder, (machine, *data))), version("tilewright"), {}, sources)
     folders = tuple(map(_folder, (model, machine, *data)))
     imports = {} if model.suffix.lower() in IMPORTED_FILES else Files(read_text(model), str(model)).imported
-    return Study(folders, version("tilewright"), imports, {path: read_plugin(path) for path in plugins})
+    return Study(folders, version("tilewright"), imports, sources)
 
 
 def _folder(path: Path) -> dict[str, bytes]:
