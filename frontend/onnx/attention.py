@@ -22,7 +22,7 @@ def _is_one_op(site: NodeSite) -> bool:
     code = site.code(0)
     return (
         not any(site.node.output[_SCORES:])
-        and not site.attribute("softcap", 0)
+        and 0 <= site.attribute("softcap", 0) < math.inf
         and 0 < site.attribute("scale", 1) < math.inf
         and site.code(2) == code
         and (not site.has(_MASK) or site.code(_MASK) in (code, TensorProto.FLOAT, TensorProto.BOOL))
@@ -53,13 +53,31 @@ def _spelled_out(emit: Emitter, site: NodeSite, q: Value, k: Value, v: Value, *m
     return emit.reshape(y, (*q.shape[:3], v.shape[3])), emit.cast(stage, q.dtype)
 
 
-def _by_heads(emit: Emitter, x: Value, heads: int | None) -> Value:
+def by_heads(emit: Emitter, x: Value, heads: int | None) -> Value:
     if len(x.shape) == 4:
         return x
     batch, tokens, width = x.shape
     if not heads or width % heads:
-        raise Error(f"cannot split {x.type} into {heads or 0} heads", help="check `q_num_heads` and `kv_num_heads`")
+        raise Error(f"cannot split {x.type} into {heads or 0} heads", help="check the numbers of heads")
     return emit.transpose(emit.reshape(x, (batch, tokens, heads, width // heads)), (0, 2, 1, 3))
+
+
+def by_tokens(emit: Emitter, y: Value) -> Value:
+    batch, heads, tokens, width = y.shape
+    return emit.reshape(emit.transpose(y, (0, 2, 1, 3)), (batch, tokens, heads * width))
+
+
+def for_each(emit: Emitter, numbers: Value) -> Value:
+    """A scalar, or one number for each sequence, such that it broadcasts to scores or to a cache."""
+    return emit.reshape(numbers, (*numbers.shape, 1, 1, 1)) if numbers.shape else numbers
+
+
+def written_at(emit: Emitter, cache: Value, new: Value, axis: int, starts: Value) -> Value:
+    """`starts` is a scalar, or has an entry for each place on the first axis."""
+    zeros = [emit.full(0, I32)] * axis
+    if starts.shape:
+        return emit.value("update_each", cache, new, *zeros, starts, axis=0)
+    return emit.value("update", cache, new, *zeros, starts)
 
 
 def _mask(emit: Emitter, site: NodeSite, keys: int, limits: list[Value]) -> list[Value]:
@@ -79,8 +97,8 @@ def _attention(emit: Emitter, site: NodeSite) -> list[Value]:
     site.ignore("softcap", "qk_matmul_output_mode")
     dtype_of(site.attribute("softmax_precision", TensorProto.FLOAT))  # it is f32, so only a wider one is refused
     is_one_op = _is_one_op(site)
-    q = _by_heads(emit, site[0], site.attribute("q_num_heads", None))
-    k, v = (_by_heads(emit, site[position], site.attribute("kv_num_heads", None)) for position in (1, 2))
+    q = by_heads(emit, site[0], site.attribute("q_num_heads", None))
+    k, v = (by_heads(emit, site[position], site.attribute("kv_num_heads", None)) for position in (1, 2))
     # ONNX counts the keys before the first query from the cache alone: with none it is 0, however many keys there are.
     offset, (batch, _, queries, _) = emit.full(0, I32), q.shape
     if site.has(_PAST) or site.has(_PAST + 1):
@@ -91,23 +109,27 @@ def _attention(emit: Emitter, site: NodeSite) -> list[Value]:
     if site.has(_LENGTHS):
         if site.has(_PAST):
             raise Error("it has both past keys and `nonpad_kv_seqlen`", help="use one kind of cache")
-        lengths = emit.reshape(site[_LENGTHS], (batch, 1, 1, 1) if batch != 1 else ())
+        lengths = emit.reshape(site[_LENGTHS], (batch,) if batch != 1 else ())
         offset = emit("sub", lengths, queries)
-        limits += [] if causal else [emit("lt", columns, lengths)]
-    if causal and (offset.shape or not is_one_op):  # `attention` has one offset for the whole batch
+        limits += [] if causal else [emit("lt", columns, for_each(emit, lengths))]
+    if causal and not is_one_op:
         causal, right = False, 0
-    ahead = emit("sub", columns, emit("add", emit.reshape(emit.value("arange", n=queries), (queries, 1)), offset))
+    ahead = emit(
+        "sub", columns, emit("add", emit.reshape(emit.value("arange", n=queries), (queries, 1)), for_each(emit, offset))
+    )
     limits += [emit("le", ahead, right)] if right >= 0 else []
-    limits += [emit("ge", ahead, -left)] if (left := site.attribute("left_window_size", -1)) >= 0 else []
+    left, cap = site.attribute("left_window_size", -1), site.attribute("softcap", 0)
+    limits += [emit("ge", ahead, -left)] if left >= 0 and not causal else []
+    own = ({"window": min(left + 1, int(I32.largest))} if left >= 0 and causal else {}) | (
+        {"softcap": cap} if cap else {}
+    )
     rest, scale = [offset] * causal + _mask(emit, site, k.shape[2], limits), default_scale(q.type)
     scores = list[Value]()
     if is_one_op:
-        y = emit.value("attention", q, k, v, *rest, scale=site.attribute("scale", scale), causal=causal)
+        y = emit.value("attention", q, k, v, *rest, scale=site.attribute("scale", scale), causal=causal, **own)
     else:
         y, *scores = _spelled_out(emit, site, q, k, v, *rest)
-    if len(site[0].shape) == 3:
-        y = emit.reshape(emit.transpose(y, (0, 2, 1, 3)), (batch, queries, y.shape[1] * y.shape[3]))
-    return [y, k, v, *scores]
+    return [by_tokens(emit, y) if len(site[0].shape) == 3 else y, k, v, *scores]
 
 
 def _tensor_scatter(emit: Emitter, site: NodeSite) -> Value:
@@ -116,18 +138,14 @@ def _tensor_scatter(emit: Emitter, site: NodeSite) -> Value:
         raise unsupported(f"the mode `{mode}`")
     if not axis or new.shape[:axis] + new.shape[axis + 1 :] != cache.shape[:axis] + cache.shape[axis + 1 :]:
         raise Error(f"cannot write {new.type} along axis {axis} of {cache.type}", help="check `axis` and the dims")
-    zeros = [emit.full(0, I32)] * (axis - 1)
     if not site.has(2):
         return emit.value("update", cache, new)
-    slots, count = cache.shape[axis], new.shape[axis]
-    for sample in range(cache.shape[0]):
-        start = emit.reshape(emit.slice(site[2], {0: range(sample, sample + 1)}), ())
-        writes = [(start, range(count))]
-        if mode == "circular":  # a block could pass the end, so each entry goes by itself
-            writes = [(emit("mod", emit("add", start, at), slots), range(at, at + 1)) for at in range(count)]
-        for at, entries in writes:
-            block = emit.slice(new, {0: range(sample, sample + 1), axis: entries})
-            cache = emit.value("update", cache, block, emit.full(sample, I32), *zeros, at)
+    starts, slots = emit.reshape(site[2], cache.shape[:1] if cache.shape[0] != 1 else ()), cache.shape[axis]
+    if mode == "linear":
+        return written_at(emit, cache, new, axis, starts)
+    for at in range(new.shape[axis]):  # a block could pass the end, so each entry goes by itself
+        entry = emit.slice(new, {axis: range(at, at + 1)})
+        cache = written_at(emit, cache, entry, axis, emit("mod", emit("add", starts, at), slots))
     return cache
 
 

@@ -14,6 +14,8 @@ def as_defined(model: ModelProto) -> ModelProto:
     model = inliner.inline_local_functions(model)
     for pool in filter(_is_padded_by_rule, model.graph.node):
         _drop(pool, "ceil_mode")  # the formulas for `auto_pad` give the same lengths with it as without
+    for node in model.graph.node:
+        _drop(node, "accuracy_level")  # with which onnxruntime may quantize the other operand of MatMulNBits too
     model = shape_inference.infer_shapes(model, data_prop=True)
     graph = model.graph
     graph.value_info.extend(helper.make_tensor_value_info(t.name, t.data_type, t.dims) for t in graph.initializer)

@@ -1,13 +1,14 @@
 """ONNX's element types, by their codes in TensorProto. The graph forgets some: int32 and int64 are both `i32` there."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from onnx import NodeProto, TensorProto, defs, helper
 
 from tilewright.base.arrays import Array
 from tilewright.base.dtypes import BOOL, F16, F32, I32, DType
 from tilewright.base.errors import Error
+from tilewright.frontend.graph.ir import Value
 
 DTYPES: dict[int, DType] = {
     TensorProto.FLOAT: F32,
@@ -50,7 +51,7 @@ def dtype_of(code: int) -> DType:
     return DTYPES[code]
 
 
-def result_codes(node: NodeProto, opset: int, operands: Sequence[int]) -> dict[str, int]:
+def result_codes(node: NodeProto, opset: int, operands: Sequence[int], made: Mapping[str, Value]) -> dict[str, int]:
     """For an op that has a lowering, by the type variables of its schema. An absent operand has the code 0."""
     if stated := next((entry.i for entry in node.attribute if entry.name in ("to", "output_dtype")), 0):
         return {node.output[0]: stated}
@@ -58,6 +59,8 @@ def result_codes(node: NodeProto, opset: int, operands: Sequence[int]) -> dict[s
         return {node.output[0]: operands[1]}
     if node.op_type == "QuantizeLinear":
         return {node.output[0]: sum(operands[2:]) or TensorProto.UINT8}
+    if not defs.has(node.op_type):  # one of onnxruntime's, whose integers are int32
+        return {name: next(code for code in DTYPES if DTYPES[code] == value.dtype) for name, value in made.items()}
     schema = defs.get_schema(node.op_type, opset)
     variables = {formal.type_str: code for formal, code in zip(schema.inputs, operands, strict=False) if code}
     codes = {}

@@ -50,6 +50,7 @@ class Emitter:
         self.stems: dict[Value, str] = {}
         self.numbers: dict[Value, float] = {}  # constants that hold one number throughout, before any rounding
         self.folded: dict[Value, Array] = {}  # params that the importer computed
+        self.uncleared: dict[Value, Value] = {}  # by a cache with zeros in its unused slots, the same without those
         self._recognise = recognise
         self._made: dict[Hashable, Node] = {}
 

@@ -14,7 +14,7 @@ from tilewright.frontend.onnx.lowered_folding import by_lowering, by_positions, 
 from tilewright.frontend.onnx.modelfile import ModelFile
 from tilewright.frontend.onnx.quantization import QUANTIZATION
 from tilewright.frontend.onnx.resizing import RESIZING
-from tilewright.frontend.onnx.site import unsupported
+from tilewright.frontend.onnx.site import is_contrib, unsupported
 
 READ_ONLY_SHAPES = frozenset({"Shape", "Size"})
 # These have no form in the language, and serve only where no input reaches them.
@@ -95,7 +95,7 @@ def _is_exact_when_lowered(node: NodeProto, arrays: Sequence[Array]) -> bool:
     """Whether the graph has the types of what it computes with. Axes and indices come after that, as integers."""
     if node.op_type in CONSTANT_ONLY or node.op_type in ("Cast", "Identity", "Expand", "Range", "OneHot"):
         return False
-    if node.op_type in QUANTIZATION:
+    if node.op_type in QUANTIZATION or is_contrib(node.op_type):
         return True
     codes = [code_of(array) for array in arrays]
     computed = codes if node.op_type in ELEMENTWISE or node.op_type == "Pow" else codes[:1]

@@ -12,7 +12,7 @@ FunctionId: TypeAlias = tuple[str, str, str]
 
 # The bodies of these round several times, so on f16 and bf16 they run in f32.
 RUN_IN_F32 = {
-    *("RotaryEmbedding", "GeGLU", "SwiGLU", "Swish", "Mish", "Elu", "Selu", "Celu", "LeakyRelu", "ThresholdedRelu"),
+    *("GeGLU", "SwiGLU", "Swish", "Mish", "Elu", "Selu", "Celu", "LeakyRelu", "ThresholdedRelu"),
     *("HardSigmoid", "HardSwish", "Softsign", "Shrink", "GroupedMatMul"),
     *("NegativeLogLikelihoodLoss", "SoftmaxCrossEntropyLoss"),
 }

@@ -171,7 +171,7 @@ class _Import:
     def _state(self, name: str, present: Value) -> tuple[Value, Value]:
         past, self._emit.stem = self._tensors.value(self._scope[name]), f"{printable(name)}.next"
         try:
-            last, window = last_binding(self._emit, past, present)
+            last, window = last_binding(self._emit, past, self._emit.uncleared.get(present, present))
         except Error as error:
             raise Error(f"state `{name}`: {error.message}", help=error.help) from None
         if window:
@@ -256,8 +256,8 @@ class _Import:
             nodes[position], param_names[key] = replace(node, attrs={"key": key}), name
             if node.result in self._emit.folded:
                 readers[key] = partial(np.array, self._emit.folded[node.result])
-            elif node.result in self._tensors.derived:
-                derived[key] = self._tensors.derived[node.result]
+            elif node.result in self._tensors.made_on_host:
+                derived[key] = self._tensors.made_on_host[node.result]
                 readers[key] = partial(self._constants.copy, derived[key])
             else:
                 readers[key] = partial(self._file.read, self._constants.weights[key])

@@ -1,6 +1,6 @@
 """Computes a node of constants by its lowering, so that it means what it would mean on an input, in its own opset."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 from onnx import NodeProto, helper
@@ -49,11 +49,19 @@ class _Operands:
 
     def value(self, name: str) -> Value:
         if name not in self._values:
-            array = self.known(name)
-            stated = TensorType(dtype_of(code_of(array)), array.shape)
-            self._values[name] = self._emit.value("param", stated=stated)
-            self._emit.folded[self._values[name]] = check_fits(array, stated.dtype)
+            self._values[name] = self._param(self.known(name))
         return self._values[name]
+
+    def derived(self, function: Callable[..., Array], names: Sequence[str], code: int, shape: Shape) -> Value:
+        return self._param(function(*map(self.known, names)))
+
+    def declared(self, name: str) -> Shape:
+        return ()
+
+    def _param(self, array: Array) -> Value:
+        value = self._emit.value("param", stated=TensorType(dtype_of(code_of(array)), array.shape))
+        self._emit.folded[value] = check_fits(array, value.dtype)
+        return value
 
 
 def by_lowering(node: NodeProto, opset: int, operands: Mapping[str, Array]) -> dict[str, Array]:
@@ -64,7 +72,7 @@ def by_lowering(node: NodeProto, opset: int, operands: Mapping[str, Array]) -> d
         check_size(step.result.type.elements)
         if step.op != "param":
             arrays.update(zip(step.results, apply(step, [arrays[value] for value in step.operands]), strict=True))
-    codes = result_codes(node, opset, [code_of(operands[name]) if name else 0 for name in node.input])
+    codes = result_codes(node, opset, [code_of(operands[name]) if name else 0 for name in node.input], results)
     return {n: np.asarray(arrays[v], helper.tensor_dtype_to_np_dtype(codes[n])) for n, v in results.items()}
 
 

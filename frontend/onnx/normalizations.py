@@ -1,6 +1,7 @@
 """Lowers ONNX's softmaxes and normalizations."""
 
 import math
+from collections.abc import Sequence
 from functools import partial
 
 import numpy as np
@@ -15,8 +16,8 @@ from tilewright.frontend.onnx.site import Lowering, NodeSite, checked_axis, unsu
 _MVN_EPSILON = 1e-9  # which the op's definition adds to the deviation
 
 
-def _epsilon(site: NodeSite) -> float:
-    eps: float = site.attribute("epsilon", 1e-5)
+def epsilon(site: NodeSite, name: str = "epsilon", default: float = 1e-5) -> float:
+    eps: float = site.attribute(name, default)
     if not 0 <= eps < math.inf:
         raise Error(f"its epsilon is {eps}", help="use a finite number, 0 or more")
     return float(str(np.float32(eps)))  # ONNX holds it as an f32, whose shortest digits read best
@@ -58,7 +59,7 @@ def _affine(emit: Emitter, y: Value, scale: Value, bias: Value) -> Value:
 
 def _layer_normalization(emit: Emitter, site: NodeSite) -> list[Value]:
     site.ignore("stash_type")  # the kernel's statistics are always f32
-    x, axis, eps = site[0], site.axis(-1), _epsilon(site)
+    x, axis, eps = site[0], site.axis(-1), epsilon(site)
     rows = emit.reshape(x, (*x.shape[:axis], math.prod(x.shape[axis:])))
     scale, bias = site[1], site[2] if site.has(2) else emit.full(0, x.dtype)
     if all(math.prod(vector.shape[: axis - len(x.shape)]) == 1 for vector in (scale, bias)):
@@ -70,18 +71,21 @@ def _layer_normalization(emit: Emitter, site: NodeSite) -> list[Value]:
         y = emit.reshape(emit.value("layernorm", rows, *vectors, eps=eps), x.shape)
     else:
         y = _affine(emit, emit.reshape(_standardized(emit, rows, eps), x.shape), scale, bias)
-    wide, axes = emit.cast(x, F32), range(axis, len(x.shape))
-    mean = emit.reduce("mean", wide, axes)
-    centred = emit("sub", wide, mean)
-    inverse = emit("rsqrt", emit("add", emit.reduce("mean", emit("mul", centred, centred), axes), eps))
-    return [y, mean, inverse]
+    return [y, *moments(emit, emit.cast(x, F32), range(axis, len(x.shape)), eps)]
+
+
+def moments(emit: Emitter, x: Value, axes: Sequence[int], eps: float, centres: bool = True) -> list[Value]:
+    """The mean and the inverse deviation, which a norm may output too."""
+    mean = emit.reduce("mean", x, axes)
+    centred, mean = (emit("sub", x, mean), mean) if centres else (x, emit.full(0, F32, mean.shape))
+    return [mean, emit("rsqrt", emit("add", emit.reduce("mean", emit("mul", centred, centred), axes), eps))]
 
 
 def _rms_normalization(emit: Emitter, site: NodeSite) -> Value:
     site.ignore("stash_type")
     x, scale, axis = site[0], site[1], site.axis(-1)
     rows = emit.reshape(x, (*x.shape[:axis], width := math.prod(x.shape[axis:])))
-    eps = _epsilon(site)
+    eps = epsilon(site)
     if scale.dtype == x.dtype and scale.shape == x.shape[axis:]:
         return emit.reshape(emit.value("rmsnorm", rows, emit.reshape(scale, [width]), eps=eps), x.shape)
     unit = emit.value("rmsnorm", emit.widened(rows), emit.full(1, F32, [width]), eps=eps)
@@ -90,7 +94,7 @@ def _rms_normalization(emit: Emitter, site: NodeSite) -> Value:
 
 def _instance_normalization(emit: Emitter, site: NodeSite) -> Value:
     x = site[0]
-    y = _standardized(emit, emit.reshape(x, (*x.shape[:2], math.prod(x.shape[2:]))), _epsilon(site))
+    y = _standardized(emit, emit.reshape(x, (*x.shape[:2], math.prod(x.shape[2:]))), epsilon(site))
     scale, bias = (emit.reshape(site[position], (x.shape[1], 1)) for position in (1, 2))
     return emit.reshape(_affine(emit, y, scale, bias), x.shape)
 
@@ -111,7 +115,7 @@ def _group_normalization(emit: Emitter, site: NodeSite) -> Value:
     batch, channels, *rest = x.shape
     if groups < 1 or channels % groups:
         raise Error(f"{channels} channels do not make {groups} equal groups", help="check `num_groups`")
-    y = _standardized(emit, emit.reshape(x, (batch, groups, channels // groups * math.prod(rest))), _epsilon(site))
+    y = _standardized(emit, emit.reshape(x, (batch, groups, channels // groups * math.prod(rest))), epsilon(site))
     entries = groups if site.opset < 21 else channels
     y = emit.reshape(y, (batch, entries, channels * math.prod(rest) // entries))
     scale, bias = (emit.reshape(site[position], (entries, 1)) for position in (1, 2))

@@ -8,12 +8,12 @@ from tilewright.frontend.onnx.emitter import Emitter
 from tilewright.frontend.onnx.site import Lowering, NodeSite, unsupported
 
 
-def _product(emit: Emitter, a: Value, b: Value, is_last: bool = True) -> Value:
+def product(emit: Emitter, a: Value, b: Value, is_last: bool = True) -> Value:
     left = emit.reshape(a, (1, *a.shape)) if len(a.shape) == 1 else a
     right = emit.reshape(b, (*b.shape, 1)) if len(b.shape) == 1 else b
-    product = emit.product("matmul", left, right, is_last=is_last)
-    *batch, rows, columns = product.shape
-    return emit.reshape(product, batch + [rows] * (left is a) + [columns] * (right is b))
+    y = emit.product("matmul", left, right, is_last=is_last)
+    *batch, rows, columns = y.shape
+    return emit.reshape(y, batch + [rows] * (left is a) + [columns] * (right is b))
 
 
 def _gemm(emit: Emitter, site: NodeSite) -> Value:
@@ -27,7 +27,7 @@ def _gemm(emit: Emitter, site: NodeSite) -> Value:
         return emit.transpose(x, axes[:-2] + axes[-2:][::-1]) if site.attribute(transposition, 0) else x
 
     alpha, beta = site.attribute("alpha", 1.0), site.attribute("beta", 1.0) * site.has(2)
-    y = scaled(_product(emit, operand(site[0], "transA"), operand(site[1], "transB"), alpha == 1 and not beta), alpha)
+    y = scaled(product(emit, operand(site[0], "transA"), operand(site[1], "transB"), alpha == 1 and not beta), alpha)
     if beta:
         y = emit("add", y, scaled(emit.widened(site[2]), beta))
     return emit.cast(y, site[0].dtype)
@@ -101,7 +101,7 @@ def _einsum(emit: Emitter, site: NodeSite) -> Value:
 
 
 PRODUCTS: dict[str, Lowering] = {
-    "MatMul": lambda emit, site: _product(emit, site[0], site[1]),
+    "MatMul": lambda emit, site: product(emit, site[0], site[1]),
     "Gemm": _gemm,
     "Einsum": _einsum,
 }

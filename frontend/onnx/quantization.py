@@ -22,6 +22,10 @@ def as_f32(emit: Emitter, site: NodeSite, position: int) -> Value:
     return emit.cast(site[position], F32)
 
 
+def to_whole(emit: Emitter, x: Value) -> Value:
+    return emit("sub", emit("add", x, _WITHOUT_FRACTION), _WITHOUT_FRACTION)
+
+
 def _spread(emit: Emitter, site: NodeSite, table: Value, x: Value) -> Value:
     """A scale or a zero point, such that it broadcasts to `x`."""
     axis, block = site.attribute("axis", 1), site.attribute("block_size", 0)
@@ -62,7 +66,7 @@ def _quantize(emit: Emitter, site: NodeSite) -> Value:
     if code not in SMALL_INTEGERS:
         raise unsupported_type(code)
     limits = ml_dtypes.iinfo(helper.tensor_dtype_to_np_dtype(code))  # type: ignore[no-untyped-call]
-    whole = emit("sub", emit("add", x, _WITHOUT_FRACTION), _WITHOUT_FRACTION)
+    whole = to_whole(emit, x)
     return emit("clip", emit("add", whole, zero) if zero else whole, limits.min, limits.max)
 
 

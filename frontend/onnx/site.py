@@ -1,6 +1,6 @@
 """One ONNX node, as the function that lowers it sees it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Protocol, TypeAlias
 
 from onnx import NodeProto, helper
@@ -9,9 +9,11 @@ from tilewright.base.arrays import Array, Shape
 from tilewright.base.errors import Error
 from tilewright.frontend.graph.ir import Value
 from tilewright.frontend.onnx.emitter import Emitter
+from tilewright.frontend.onnx.scopes import STANDARD_DOMAINS
 
 Lowering: TypeAlias = Callable[[Emitter, "NodeSite"], Value | Sequence[Value]]
 
+CONTRIB = "com.microsoft"  # the domain of onnxruntime's own ops
 _REQUIRED: Any = object()
 
 
@@ -27,6 +29,19 @@ class Tensors(Protocol):
     def code(self, name: str) -> int: ...
 
     def shape(self, name: str) -> Shape: ...
+
+    def derived(self, function: Callable[..., Array], names: Sequence[str], code: int, shape: Shape) -> Value: ...
+
+    def declared(self, name: str) -> Sequence[int | str | None]: ...
+
+
+def op_of(node: NodeProto) -> str:
+    """With its domain, unless that is the standard one."""
+    return node.op_type if node.domain in STANDARD_DOMAINS else f"{node.domain}.{node.op_type}"
+
+
+def is_contrib(op: str) -> bool:
+    return op.startswith(f"{CONTRIB}.")
 
 
 class NodeSite:
@@ -69,9 +84,29 @@ class NodeSite:
             raise Error(message, help="shapes are fixed at compile time; make that operand an initializer")
         return array
 
+    def derived(self, function: Callable[..., Array], positions: Sequence[int], code: int, shape: Shape) -> Value:
+        """A param that the host makes of these operands, once their values are needed."""
+        for position in positions:
+            if not self.is_constant(position):
+                message = f"its operand `{self.node.input[position]}` must be a constant, but depends on an input"
+                raise Error(message, help="make it an initializer")
+        return self._tensors.derived(function, [self.node.input[at] for at in positions], code, shape)
+
+    def declared(self, names: Sequence[str], axis: int) -> int | str | None:
+        """The length, or its name, that the model states for an axis of the first of these tensors."""
+        lengths = self._tensors.declared(names[0]) if names else ()
+        return lengths[axis] if axis < len(lengths) else None
+
+    def refuse(self, operands: Mapping[int, str]) -> None:
+        for position, what in operands.items():
+            if self.has(position):
+                raise unsupported(what)
+
     def attribute(self, name: str, default: Any = _REQUIRED) -> Any:
         self.unread.pop(name, None)
-        if name not in self._attributes and default is not _REQUIRED:
+        if name not in self._attributes:
+            if default is _REQUIRED:
+                raise ValueError(f"it has no `{name}`")
             return default
         value = helper.get_attribute_value(self._attributes[name])
         return value.decode() if isinstance(value, bytes) else value

@@ -11,6 +11,7 @@ from tilewright.frontend.onnx.functions import FUNCTIONS, FunctionId, function_i
 from tilewright.frontend.onnx.lowerings import LOWERINGS
 from tilewright.frontend.onnx.naming import label_of
 from tilewright.frontend.onnx.scopes import STANDARD_DOMAINS, standard_opset
+from tilewright.frontend.onnx.site import op_of
 
 OLDEST_OPSET = 11
 SUPPORTED = LOWERINGS.keys() | FUNCTIONS | READ_ONLY_SHAPES | {"If", "Scan"}
@@ -18,9 +19,9 @@ SUPPORTED = LOWERINGS.keys() | FUNCTIONS | READ_ONLY_SHAPES | {"If", "Scan"}
 
 def _obstacle(node: NodeProto, opset: int, is_varying: bool) -> str | None:
     """The op, and why it is refused if it is not simply unknown."""
-    op = node.op_type
+    op = op_of(node)
     if node.domain not in STANDARD_DOMAINS:
-        return f"{node.domain}.{op}"
+        return None if op in LOWERINGS else op
     if op in CONSTANT_ONLY and is_varying:
         return f"{op} (supported on constants only)"
     if op not in SUPPORTED and op not in CONSTANT_ONLY:

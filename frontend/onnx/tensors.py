@@ -1,6 +1,7 @@
 """What each name of an ONNX graph stands for: a value of the graph, a constant, or both."""
 
 import re
+from collections.abc import Callable, Sequence
 
 from onnx import TypeProto, helper
 
@@ -8,7 +9,7 @@ from tilewright.base.arrays import Array, Shape
 from tilewright.base.dtypes import TensorType
 from tilewright.frontend.graph.ir import Value
 from tilewright.frontend.onnx.constants import Constants
-from tilewright.frontend.onnx.element_types import code_of, dtype_of
+from tilewright.frontend.onnx.element_types import SMALL_INTEGERS, code_of, dtype_of
 from tilewright.frontend.onnx.emitter import Emitter
 from tilewright.frontend.onnx.naming import dotted
 
@@ -28,7 +29,7 @@ class TensorTable:
         self.codes: dict[str, int] = {}  # the ONNX types of inputs and of lowered results
         self.varying: set[str] = set()  # the names that an input reaches
         self.inner: set[str] = set()  # the names inside the body of a standard op, which the model does not have
-        self.derived: dict[Value, str] = {}  # the params that the host makes of weights
+        self.made_on_host: dict[Value, str] = {}  # the params that the host makes of weights
         self.never_wrap: set[str] = set()  # the results that fit their type, even if a total on the way does not
         self.reads_shapes = False
         self._emit = emit
@@ -49,6 +50,8 @@ class TensorTable:
     def value(self, name: str) -> Value:
         if name not in self.values:
             array = self.known(name)
+            if array is not None and code_of(array) in SMALL_INTEGERS:  # such as a quantized table that is looked up
+                array = array.astype("float32")
             self.values[name] = self._param(name) if array is None else self._emit.array(array)
         return self.values[name]
 
@@ -59,8 +62,20 @@ class TensorTable:
             emit.stems[value] = f"{emit.stem}.weight" if _MEANINGLESS.fullmatch(name) else dotted(name)
         else:
             value = emit.value("param", stated=stated)
-            emit.stems[value], self.derived[value] = f"{emit.stem}.table", name
+            emit.stems[value], self.made_on_host[value] = f"{emit.stem}.table", name
         return value
+
+    def derived(self, function: Callable[..., Array], names: Sequence[str], code: int, shape: Shape) -> Value:
+        name = f"{names[0]}/derived/{len(self.constants.on_host)}"
+        self.constants.derive(name, shape, function, names)
+        value = self._emit.value("param", stated=TensorType(dtype_of(code), shape))
+        self._emit.stems[value], self.made_on_host[value] = f"{self._emit.stem}.weight", name
+        return value
+
+    def declared(self, name: str) -> list[int | str | None]:
+        graph = self.constants.file.model.graph
+        dims = next((one.type.tensor_type.shape.dim for one in (*graph.input, *graph.output) if one.name == name), ())
+        return [dim.dim_value or dim.dim_param or None for dim in dims]
 
     def first_unlike(self, other: "TensorTable") -> str | None:
         """A float that no input reaches, and that the graph uses, which has the same shape there and other values."""

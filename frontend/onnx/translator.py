@@ -16,18 +16,30 @@ from tilewright.frontend.onnx.element_types import NARROW_FLOATS, SMALL_INTEGERS
 from tilewright.frontend.onnx.emitter import Emitter
 from tilewright.frontend.onnx.folding import ON_HOST, READ_ONLY_SHAPES, fold, fold_shape
 from tilewright.frontend.onnx.functions import FUNCTIONS, RUN_IN_F32, function_id, own_functions, standard_function
+from tilewright.frontend.onnx.integer_products import INTEGER_PRODUCTS
 from tilewright.frontend.onnx.lowered_folding import only_moves
 from tilewright.frontend.onnx.lowerings import lower
 from tilewright.frontend.onnx.modelfile import MALFORMED, first_line
 from tilewright.frontend.onnx.naming import label_of, stem_of
+from tilewright.frontend.onnx.packed_weights import PACKED_WEIGHTS
 from tilewright.frontend.onnx.scans import APPLIED_OPSET, written_out
 from tilewright.frontend.onnx.scopes import Scope, standard_opset
-from tilewright.frontend.onnx.site import NodeSite, unsupported
+from tilewright.frontend.onnx.site import NodeSite, op_of, unsupported
 from tilewright.frontend.onnx.survey import data_operands, survey
 from tilewright.frontend.onnx.tensors import TensorTable
 
 # A small integer is held in an f32, which would not wrap as it does.
-_NEVER_WRAP = ("QuantizeLinear", "DequantizeLinear", "Cast", "Identity", "Expand", "Clip", "ConvInteger")
+_NEVER_WRAP = (
+    "QuantizeLinear",
+    "DequantizeLinear",
+    "Cast",
+    "Identity",
+    "Expand",
+    "Clip",
+    "ConvInteger",
+    *INTEGER_PRODUCTS,
+    *PACKED_WEIGHTS,
+)
 
 
 @contextmanager
@@ -76,15 +88,17 @@ class Translator:
             self._calls += 1
             return self._call(function, node, scope, f"{{}}__{self._calls}".format)
         survey([node], scope.opset, self._tensors.varying, {})
-        _check(node, scope.opset)
-        if node.op_type == "If":
+        if not node.domain:
+            _check(node, scope.opset)
+        if (op := op_of(node)) == "If":
             return self._take_branch(node, scope)
-        if node.op_type == "Scan":
+        if op == "Scan":
             return self._write_out(node, scope)
-        if node.op_type in FUNCTIONS:
+        if op in FUNCTIONS:
             return self._expand(node, scope)
         node.output[:] = [scope.define(name) for name in node.output]
         self._emit.stem = stem_of(node)
+        node.op_type = op  # some of onnxruntime's ops have the names of standard ones
         return self._translate(node, scope.opset)
 
     def _expand(self, node: NodeProto, scope: Scope) -> None:
@@ -188,7 +202,7 @@ class Translator:
         if (small := SMALL_INTEGERS.intersection(codes)) and not (only_moves(node) or node.op_type in _NEVER_WRAP):
             raise unsupported_type(min(small))
         values = lower(self._emit, NodeSite(node, opset, tensors))
-        tensors.codes |= result_codes(node, opset, codes)
+        tensors.codes |= result_codes(node, opset, codes, values)
         tensors.values |= values
         if node.op_type in ("ReduceMean", "ReduceL2"):
             tensors.never_wrap.update(values)

@@ -25,6 +25,9 @@ def test_without_a_cache_the_first_query_sees_only_the_first_key():
 
 def test_what_attention_cannot_say_is_spelled_out():
     model, data = one_node("Attention", [Q, K, V], 23, inputs=(0, 1, 2), softcap=2.0)
+    assert ops(model) == ["attention"]
+    np.testing.assert_allclose(evaluated(model, data), oracle(model, data), atol=1e-6)
+    model.graph.node[0].output.extend(["", "", "scores"])
     assert "tanh" in ops(model) and "attention" not in ops(model)
     np.testing.assert_allclose(evaluated(model, data), oracle(model, data), atol=1e-6)
 
