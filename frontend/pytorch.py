@@ -24,6 +24,7 @@ try:
     import torch
     from onnxscript import ir, optimizer
     from torch.export.graph_signature import InputKind, OutputKind, OutputSpec
+    from torch.nn.attention import SDPBackend, sdpa_kernel
     from torch.utils import _pytree as pytree
 except ModuleNotFoundError as missing:
     _HELP = "run: pip install 'tilewright[torch]'"
@@ -41,6 +42,7 @@ def export_to_onnx(source: Any, args: Sequence[Any] | None, kwargs: Mapping[str,
         name, program = f"<{type(source).__name__}>", _traced(source, args, kwargs)
     else:
         name, program = (source, _loaded(source)) if isinstance(source, str) else ("<ExportedProgram>", source)
+    _require_exportable(program, name)
     with _blaming(f"PyTorch cannot export {name} to ONNX", "write that op with others, which ONNX has"):
         model, specs = _converted(program)
         optimizer.inline(model)
@@ -52,6 +54,16 @@ def export_to_onnx(source: Any, args: Sequence[Any] | None, kwargs: Mapping[str,
     examples |= {buffer: _as_input(model.graph, buffer) for buffer in buffers}
     dims = _name_dims(model.graph, examples)
     return ModelFile(ir.to_proto(model), Export(name, dims, buffers, examples, _InPyTorch(program, outputs)))
+
+
+def _require_exportable(program: Any, name: str) -> None:
+    for key, tensor in program.state_dict.items():
+        if tensor.is_meta:
+            help = 'give it memory with `module.to_empty(device="cpu")`, which is enough for a timing-only run'
+            raise Error(f"{name}: `{key}` is on the meta device, and has no values", help=help)
+    for spec in program.graph_signature.output_specs:
+        if (value := getattr(spec.arg, "value", None)) is not None:
+            raise Error(f"{name} returns {value!r}, which is not a tensor", help="return only tensors, or None")
 
 
 def _converted(program: Any) -> tuple[Any, list[Any]]:
@@ -75,7 +87,7 @@ def _blaming(what: str, help: str) -> Iterator[None]:
     before = logging.root.manager.disable
     logging.disable(logging.CRITICAL)
     try:
-        with warnings.catch_warnings(action="ignore"), redirect_stderr(StringIO()):
+        with warnings.catch_warnings(action="ignore"), redirect_stderr(StringIO()), torch.no_grad():
             yield
     except Exception as problem:  # the module's own code runs here, and may raise anything
         cause: BaseException = problem
@@ -98,7 +110,8 @@ def _traced(module: Any, args: Sequence[Any] | None, kwargs: Mapping[str, Any] |
             raise Error(f"`{path or name}` ({type(part).__name__}) is in training mode", help="call `module.eval()`")
     args = tuple(args) if isinstance(args, tuple | list) else () if args is None else (args,)
     help = "the module must run on these arguments, and may not branch on the values of tensors"
-    with _blaming(f"torch.export cannot trace {name}", help), torch.no_grad():
+    # A fused attention's strides can make `contiguous` vanish from the trace, where the exporter then needs it.
+    with _blaming(f"torch.export cannot trace {name}", help), sdpa_kernel(SDPBackend.MATH):
         args, kwargs = pytree.tree_map(_own_tensor, (args, dict(kwargs or {})))
         return torch.export.export(module, args, kwargs)
 

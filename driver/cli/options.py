@@ -44,7 +44,7 @@ Sets: TypeAlias = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE
 Dims: TypeAlias = Annotated[list[str] | None, Option("--dim", metavar="NAME=VALUE", help="Change a dimension.")]
 Data: TypeAlias = Annotated[
     list[Path] | None,
-    Option("--data", metavar="FILE", help="Arrays: .npy, .npz, .safetensors or its index, .mtx, .onnx."),
+    Option("--data", metavar="FILE", help="Arrays: .npy, .npz, .safetensors or its index, .mtx, .onnx, .pt2."),
 ]
 Seed: TypeAlias = Annotated[
     int | None,

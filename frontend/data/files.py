@@ -62,6 +62,14 @@ def _open_onnx(path: Path) -> _File:
     return OnnxData(path)
 
 
+def _open_pt2(path: Path) -> _File:
+    # The first says which extra to install, and that has the second's too.
+    from tilewright.frontend.pytorch import export_to_onnx  # isort: skip
+    from tilewright.frontend.data.onnx_file import OnnxData
+
+    return OnnxData(path, export_to_onnx(str(path), None, None))
+
+
 _FORMATS: dict[str, Callable[[Path], _File]] = {
     ".npy": Npy,
     ".npz": _open_npz,
@@ -69,6 +77,7 @@ _FORMATS: dict[str, Callable[[Path], _File]] = {
     ".mtx": open_matrix_market,
     ".mtx.gz": open_matrix_market,
     ".onnx": _open_onnx,
+    ".pt2": _open_pt2,
 }
 
 

@@ -1,4 +1,4 @@
-"""An ONNX model as a data file, for the `.tw` text that was printed from it."""
+"""An ONNX model, or one that was exported to that, as a data file, for the `.tw` text that was printed from it."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -15,9 +15,9 @@ from tilewright.frontend.onnx.naming import FOLDED, dims_of
 class OnnxData:
     """Its keys are the initializers' names. A folded constant comes from the import that its key describes."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, file: ModelFile | None = None) -> None:
         self.path = path
-        self._file = ModelFile(path)
+        self._file = file or ModelFile(path)
         self._initializers = {tensor.name: tensor for tensor in self._file.model.graph.initializer}
         self._imports: dict[str, Mapping[str, Array]] = {}
         self.keys = list(self._initializers)

@@ -97,6 +97,10 @@ def test_a_saved_program_with_a_dynamic_length(torch, modules, cli):
     torch.export.save(program, "mlp.pt2")
     run = cli("run", "mlp.pt2", "--tiles", 4, "--effort", 0, "--dim", "input.0=3", "--float16", "--json").json
     assert (run["dims"], run["check"]["passed"], run["check"]["evaluator"]) == ({"input.0": 3}, True, "torch")
+    Path("mlp.tw").write_text(cli("compile", "mlp.pt2", "--emit", "graph").out)
+    np.save("input.npy", x.numpy())
+    cli("run", "mlp.tw", "--tiles", 4, "--data", "mlp.pt2", "--data", "input.npy", "--save-outputs", "out.npz")
+    assert_close(np.load("out.npz")["output"], module(x))
     with pytest.raises(tw.Error, match="are for a PyTorch module"):
         tw.load(program, args=(x,))
 
@@ -114,6 +118,8 @@ def test_what_cannot_be_exported_is_an_error_that_names_its_cause(torch, modules
         (modules.mlp(), (x,), "cannot trace Sequential: .*same reduction dim"),
         (modules.Calling(lambda x: x if x.sum() > 0 else -x), (x,), "cannot trace Calling: .*data-dependent"),
         (modules.Calling(torch.linalg.eigvalsh), (x,), "cannot export <Calling> to ONNX: .*eigh"),
+        (modules.Calling(lambda x: (x, 3)), (x,), "returns 3, which is not a tensor"),
+        (modules.mlp().to("meta"), (torch.empty(32, device="meta"),), "`0.weight` is on the meta device"),
         (modules.Calling(torch.atan), (x,), "<Calling>: these ops are not supported:\n  Atan"),
     ]:
         with pytest.raises(tw.Error, match=cause):
