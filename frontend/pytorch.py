@@ -8,7 +8,7 @@ import re
 import warnings
 import zipfile
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, redirect_stderr
+from contextlib import contextmanager, redirect_stderr, suppress
 from functools import partial
 from importlib import import_module
 from io import StringIO
@@ -33,7 +33,8 @@ except ModuleNotFoundError as missing:
 from tilewright.frontend.onnx.modelfile import Export, ModelFile, first_line
 
 OPSET = 23  # the first with Attention and RMSNormalization, which older ones spell out
-_UNKNOWN_CLASS = re.compile(r"Deserializing ([\w.]+)\.\w+ in pytree is not registered")
+_PROGRAM = re.compile(r"[^/]+/models/[^/]+\.json")
+_CONTAINER = re.compile(r'\\"type\\": \\"([\w.]+)\\"')  # in the JSON of a pytree, which is a string in the program's
 
 
 def export_to_onnx(source: Any, args: Sequence[Any] | None, kwargs: Mapping[str, Any] | None) -> ModelFile:
@@ -131,20 +132,24 @@ def _loaded(path: str) -> Any:
     help = "write it with `torch.export.save(torch.export.export(module, args), path)`, in this version of PyTorch"
     if not zipfile.is_zipfile(path):
         raise Error(f"{path} is not a whole .pt2 archive", help=help)
-    with zipfile.ZipFile(path) as archive:
-        if any(name.endswith("/data.pkl") and name.count("/") == 1 for name in archive.namelist()):
-            raise Error(f"{path} is from `torch.save` or TorchScript, and holds no exported program", help=help)
-    imported = set[str]()
-    with _blaming(f"PyTorch cannot read {path}", help):
-        while True:
-            try:
-                with Path(path).open("rb") as file:
-                    return torch.export.load(file)
-            except NotImplementedError as problem:
-                # The class of its outputs, such as one of transformers, is known once its module is imported.
-                if not (unknown := _UNKNOWN_CLASS.search(str(problem))) or unknown[1] in imported:
-                    raise
-                imported.add(import_module(unknown[1]).__name__)
+    with _blaming(f"PyTorch cannot read {path}", help), zipfile.ZipFile(path) as archive:
+        programs = [archive.read(name).decode() for name in archive.namelist() if _PROGRAM.fullmatch(name)]
+    if not programs:
+        raise Error(f"{path} holds no exported program", help=help)
+    for name in sorted({name for text in programs for name in _CONTAINER.findall(text)}):
+        _require_container(path, name)
+    with _blaming(f"PyTorch cannot read {path}", help), Path(path).open("rb") as file:
+        return torch.export.load(file)
+
+
+def _require_container(path: str, name: str) -> None:
+    """PyTorch knows a class of arguments or results only once its module is imported, and else hides the cause."""
+    if name.startswith("transformers.") and name not in pytree.SERIALIZED_TYPE_TO_PYTHON_TYPE:
+        with suppress(ImportError):
+            import_module(name.rpartition(".")[0])
+    if name not in pytree.SERIALIZED_TYPE_TO_PYTHON_TYPE:
+        help = "install its package, and import its module before `tw.load`; or return a tuple or a dict"
+        raise Error(f"{path} takes or returns a `{name}`, which PyTorch does not know here", help=help)
 
 
 def _tensor(array: Array) -> Any:

@@ -111,6 +111,14 @@ def test_a_saved_program_with_a_dynamic_length(torch, modules, cli):
         assert status == 2 and cause in error
 
 
+def test_a_saved_program_may_return_a_class_of_transformers(torch, modules, cli):
+    outputs = pytest.importorskip("transformers.modeling_outputs")
+    module = modules.Calling(lambda x: outputs.ImageClassifierOutput(logits=x + 1))
+    torch.export.save(torch.export.export(module, (torch.ones(4),)), "m.pt2")
+    script = "import tilewright as tw; print(tw.evaluate(tw.load('m.pt2'))['logits'])"
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "[2. 2. 2. 2.]\n"
+
+
 def test_what_cannot_be_exported_is_an_error_that_names_its_cause(torch, modules):
     x = torch.randn(4, 4)
     for module, args, cause in [
