@@ -215,7 +215,7 @@ def _as_input(graph: Any, buffer: str) -> Array:
 def _name_dims(graph: Any, examples: Mapping[str, Array]) -> dict[str, int]:
     """PyTorch numbers its dynamic lengths. Each takes the name of its first axis, and the length of the example."""
     names: dict[str, str] = {}
-    dims = {}
+    dims: dict[str, int] = {}
     for value in graph.inputs:
         lengths = list(value.shape)
         for axis, length in enumerate(lengths):

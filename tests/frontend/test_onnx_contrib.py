@@ -172,6 +172,11 @@ def test_a_static_cache_stays_on_the_device():
         data = data | {"x3": expected["k"], "x4": expected["v"], "x5": data["x5"] + 1, "x1": -data["x1"]}
 
 
+def test_a_cache_that_grows_at_its_own_offsets_cannot_be_a_window():
+    with pytest.raises(tw.Error, match="use a static cache"):
+        tw.load(gqa(1, 6, [7], 7)[0], state={"x3": "k", "x4": "v"})
+
+
 def test_quantized_weights_follow_their_scales_and_ignore_a_lower_accuracy():
     model, data = n_bits(k=64, accuracy_level=4)
     graph, doubled = tw.load(model), {"x2": 2 * onnx.numpy_helper.to_array(model.graph.initializer[1])}
