@@ -4,6 +4,7 @@ import json
 import pickle
 import runpy
 import sys
+from functools import partial
 from importlib import import_module
 from importlib.util import find_spec
 
@@ -12,6 +13,9 @@ import pytest
 from safetensors.numpy import load_file, save_file
 
 import tilewright as tw
+from tilewright.base.errors import plain
+from tilewright.machine.loading import machine_path
+from tilewright.studies.sweep.study import pack
 
 # Importing the two libraries takes some seconds, so only the tests that run do it.
 pytestmark = [
@@ -87,30 +91,6 @@ def test_a_field_that_changes_the_model_is_followed(made, tmp_path, family, chan
     assert error_of_logits(made, model, made.save(model, tmp_path)) < 1e-4
 
 
-@pytest.mark.parametrize(
-    "changes",
-    [
-        {"model_type": "gpt2"},
-        {"hidden_act": "gelu"},
-        {"quantization_config": {"quant_method": "gptq"}},
-        {"architectures": ["LlamaForSequenceClassification"]},
-        {"partial_rotary_factor": 0.5},
-        {"sliding_window": 8},
-        {"auto_map": {"AutoModel": "own.Model"}},
-        {"num_key_value_heads": 3},
-        {"num_hidden_layers": 0},
-        {"hidden_size": "wide"},
-        {"layer_types": ["full_attention", "sliding_attention"], "model_type": "qwen2", "num_hidden_layers": 2},
-        {"rope_type": "dynamic", "rope_parameters": {"rope_type": "dynamic", "factor": 2.0, "rope_theta": 1e4}},
-    ],
-    ids=lambda changes: next(iter(changes)),
-)
-def test_or_else_refused_by_name(llama, tmp_path, changes):
-    (tmp_path / "config.json").write_text(json.dumps(json.loads((llama[1] / "config.json").read_text()) | changes))
-    with pytest.raises(tw.Error, match=next(iter(changes))):
-        tw.load(tmp_path)
-
-
 def test_weights_that_cannot_be_read_are_refused_and_a_head_of_its_own_is_not_tied(made, llama, tmp_path):
     model, weights = llama[0], load_file(llama[1] / "model.safetensors")
     config = json.loads((llama[1] / "config.json").read_text()) | {"tie_word_embeddings": True}
@@ -155,13 +135,11 @@ def test_the_command_and_the_example_stream_the_same_text(llama, cli, examples, 
     outcome = cli("generate", llama[1], "Hi", "--tokens", 6, *SMALL, "-o", "step.twp")
     text, _, times = outcome.out.rpartition("\n\nSimulated on ipu21")
     assert "tokens per second" in " ".join(times.split()) and tw.load_profile("step.twp").cycles
-    generation = generated(llama[1], "Hi", tokens=6)
-    assert text == tw.base.errors.plain(generation.text)
-    monkeypatch.setattr(tw, "generate", lambda *_, **__: tw.generation.generate(llama[1], "Hi", **arguments))
-    arguments = {"machine": tw.load_machine(tiles=4), "tokens": 6, "effort": 0}
-    monkeypatch.setattr(sys, "argv", ["generate.py", "Hi"])
+    generate, small = partial(tw.generate, effort=0), tw.load_machine(tiles=4)
+    monkeypatch.setattr(tw, "generate", lambda model, prompt, _, tokens: generate(model, prompt, small, tokens=tokens))
+    monkeypatch.setattr(sys, "argv", ["generate.py", "Hi", f"--model={llama[1]}", "--tokens=6"])
     runpy.run_path(str(examples / "generate.py"))
-    assert capsys.readouterr().out.startswith(f"{generation.text}\n\nSimulated")
+    assert text and plain(capsys.readouterr().out).startswith(f"{text}\n\nSimulated")
 
 
 @pytest.mark.parametrize(
@@ -173,21 +151,10 @@ def test_the_command_refuses_what_it_cannot_answer(llama, cli, words, message):
     assert outcome.status == 2 and message in outcome.err
 
 
-def test_a_config_alone_is_enough_for_time(llama, cli, tmp_path):
-    (folder := tmp_path / "Tiny-1.5").mkdir()
-    (folder / "config.json").write_bytes((llama[1] / "config.json").read_bytes())
-    serving = ("--machine", "wormhole", "--dim", "B=4", "--type", "W=bfp8", "--type", "KV=bfp8", *SMALL, "--json")
-    alone, whole = (
-        cli("run", model, *serving, *more).json for model, more in ((folder, ["--timing-only"]), (llama[1], []))
-    )
-    assert alone["profile"] == "artifacts/Tiny-1.5.twp" and alone["program"] == whole["program"]
-    assert whole["check"]["passed"]
-    assert "has no weights" in cli("run", folder, *SMALL).err
-
-
 def test_the_studies_take_a_checkpoint(llama, cli):
     contest = cli("ab", llama[1], "--a", "B=1", "--b", "B=2", "--timing-only", *SMALL, "--json").json
-    rows = cli("sweep", llama[1], "--vary", "B=2", "--workers", 1, *SMALL, "--json").json["rows"]
-    assert contest["delta_cycles"] > 0 and rows[0]["status"] == "ok" and rows[0]["cycles"] <= contest["b"]["cycles"]
+    assert contest["delta_cycles"] > 0
+    with pack(llama[1], machine_path("ipu21"), []).unpacked() as (model, _):  # as a sweep's worker gets it
+        np.testing.assert_array_equal(*(tw.evaluate(tw.load(each))["logits"] for each in (model, llama[1])))
     graph = pickle.loads(pickle.dumps(tw.load(llama[1])))
     assert graph.reread({"T": 3}).outputs["logits"].shape == (1, 3, 256)

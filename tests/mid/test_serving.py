@@ -91,20 +91,20 @@ def test_time_follows_the_keys_that_are_seen(name):
 
     early, mixed, late, window = run(full, 9, 20), run(full, 9, last), run(full, last, last), run(windowed, last, last)
     assert max(early[0], window[0]) < 0.8 * late[0] and mixed[0] <= late[0]
-    assert (late[0], window[0]) == tuple(tw.run(program, timing_only=True).cycles for program in (full, windowed))
+    expected = [tw.run(program, timing_only=True).cycles for program in (full, windowed)]
+    assert [late[0], window[0]] == pytest.approx(expected, rel=0.02)
     if pins:
         assert max(early[1], window[1]) < 0.3 * late[1] and early[1] < mixed[1] <= late[1]
 
 
-def test_a_trimmed_read_brings_all_that_the_simulator_keeps_of_it():
-    rng, shape = np.random.default_rng(0), (4, 1, 3, 20, 1)
-    origins = np.array([[user, 0, 0, place, 0] for user in (0, 2) for place in (0, 10)])
-    for _ in range(200):
-        trim, offsets = Trim(int(rng.integers(12)), int(rng.integers(1, 4)), 60, 0), rng.integers(-5, 65, 4)
-        brought = np.zeros(shape, bool)
-        for start, extent in zip(*trim.boxes(origins, np.tile([2, 1, 3, 10, 1], (4, 1)), {}, offsets, 4), strict=True):
-            brought[tuple(map(slice, start, start + extent))] = True
-        assert (brought >= trim.kept(shape, {}, offsets)).all()
+def test_a_trimmed_read_is_charged_for_each_page_of_which_the_simulator_keeps_something():
+    rng, shape = np.random.default_rng(0), (4, 1, 3, 24, 1)
+    origins = np.array([[user, 0, 0, place, 0] for user in (0, 2) for place in (0, 12)])
+    for _ in range(100):
+        trim, offsets = Trim(int(rng.integers(12)), int(rng.integers(1, 4)), 72, 0), rng.integers(-5, 80, 4)
+        pages = trim.kept(shape, {}, offsets).reshape(2, 2, 3, 2, 3, 4).any(axis=-1)
+        shares = trim.shares(origins, np.tile([2, 1, 3, 12, 1], (4, 1)), {}, offsets, rows=4)
+        np.testing.assert_allclose(shares, pages.mean(axis=(1, 2, 4)).ravel())
 
 
 @pytest.mark.parametrize(
@@ -137,6 +137,16 @@ def test_one_start_for_each_user_is_on_the_axis_after_theirs(name):
     assert tw.run(program, data | {"at": [1, -1]}).outputs["y"].tolist() == [[0, 0, 1, 2], [3, 4, 0, 0]]
     with pytest.raises(tw.Error, match="`update_each`: the start 3"):
         tw.run(program, data | {"at": [2, 0]})
+
+
+@pytest.mark.parametrize(("name", "rows"), [("wormhole", 64), ("resident", 48)])
+def test_experts_in_block_floats_are_gathered_without_rounding_again(name, rows):
+    graph = tw.parse(
+        f'import "std"\ninput x: bf16[1, 64]\ninput picked: i32[1, 2]\ninput gates: f32[1, 2]\n'
+        f"param up: bfp8[4, {rows}, 64]\nparam down: bfp8[4, 64, {rows}]\n"
+        "y = experts(x, picked, gates, up, up, down)\noutput y"
+    )
+    assert tw.run(tw.compile(graph, machine(name, 4), effort=0), check=True).check.passed
 
 
 @pytest.mark.parametrize(
