@@ -217,7 +217,7 @@ def test_a_seed_fills_the_params_that_the_data_lacks(cli):
     ("name", "words"),
     [
         ("m.pth", "torch.export.save"),
-        ("m.pt", "torch.onnx.export"),
+        ("m.pt", "torch.export.save"),
         ("m.safetensors", "with --data"),
         ("m.gguf", "GGUF"),
         ("m.pb", "a binary file"),
