@@ -21,6 +21,8 @@ def write(tensors: Tensors, op: Op) -> None:
     assert isinstance(config, rules.Config)
     calls.require(rules.operands_fault(node), "use bf16 and such heads, or spell the attention out")
     calls.require(rules.offset_fault(config, _offset(op)), "make the offset a number, as in a prefill from position 0")
+    if attr := next((name for name in ("window", "softcap") if name in node.attrs), None):
+        raise calls.refuse(f"the export has no call of ttnn for attention with a `{attr}`")
     whole, placed = describe(node), op.operands[0]
     heads, features = whole.heads * whole.group, whole.features[0]
     shape = (1, whole.batch, heads, features) if config.decodes else (whole.batch, heads, whole.queries, features)
@@ -62,7 +64,8 @@ def _decoding(tensors: Tensors, op: Op) -> dict[str, object]:
     """Its kernel hides the keys after a position, and so also those that only pad a page."""
     offset, whole = _offset(op), describe(op.stages[0].node)
     if offset is None:
-        return {"is_causal": True, "cur_pos_tensor": positions(tensors, op.operands[0][3], whole.batch)}
+        count = op.stages[0].node.operands[3].type.elements
+        return {"is_causal": True, "cur_pos_tensor": positions(tensors, op.operands[0][3], count, whole.batch)}
     return {"is_causal": True, "cur_pos": [min(int(offset), whole.keys - 1)] * whole.batch}
 
 

@@ -102,7 +102,7 @@ def write_update(tensors: Tensors, op: Op) -> None:
     where: dict[str, object] = (
         {"update_idxs": [start] * users}
         if isinstance(start, int | Code)
-        else {"update_idxs_tensor": positions(tensors, start, users)}
+        else {"update_idxs_tensor": positions(tensors, start, stage.node.operands[2 + axes.slots].type.elements, users)}
     )
     calls.add((), "experimental.paged_update_cache", [cache, entry], where, planned=True)
 
