@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from tilewright.base.errors import Error
     from tilewright.generation import generate
     from tilewright.machine.loading import load_machine
+    from tilewright.ops.plugins import op
     from tilewright.runtime.profile.profile import load_profile
     from tilewright.studies.ab import ab
     from tilewright.studies.whatif import whatif
@@ -26,6 +27,7 @@ __all__ = [
     "load",
     "load_machine",
     "load_profile",
+    "op",
     "parse",
     "run",
     "whatif",
@@ -34,6 +36,7 @@ __all__ = [
 _HOMES = (
     "base.errors",
     "machine.loading",
+    "ops.plugins",
     "runtime.profile.profile",
     "api",
     "generation",

@@ -53,8 +53,8 @@ class Stage(Struct, frozen=True, cache_hash=True):
 
     @property
     def name(self) -> str:
-        attrs = dict(self.attrs)
-        return str(attrs.get("name") or attrs.get("method", self.routine))
+        attrs, routine = dict(self.attrs), self.routine.partition("~")[0]  # an op that was defined again has a number
+        return str(attrs.get("name") or attrs.get("method", routine))
 
 
 def stage(routine: str, args: Sequence[Ref], *dtypes: DType, **attrs: Any) -> Stage:
@@ -96,15 +96,18 @@ class Part(NamedTuple):
     A law of the first name is for the whole of it. The work of any other is charged `passes` times.
     A routine that is a loop over other kernels has a part for each: it `calls` that one so often, each time with
     a launch, on operands of the type `reads`, to make the block `makes`.
+    Where a machine has no law for it, it is the parts in `otherwise`, or takes the cycles of the formula `work`.
     """
 
     traits: tuple[str, ...]
     sizes: Mapping[str, Any] = {}
     flops: int = 0
-    passes: int = 1
+    passes: float = 1
     calls: Any = None
     reads: DType | None = None
     makes: Block | None = None
+    otherwise: tuple["Part", ...] = ()
+    work: str = ""
 
 
 class Computed(NamedTuple):

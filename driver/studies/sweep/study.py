@@ -4,7 +4,7 @@ import hashlib
 import json
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from importlib.metadata import version
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -13,9 +13,11 @@ import msgspec
 
 from tilewright.base.errors import Error
 from tilewright.base.files import read_text
+from tilewright.base.loading import IMPORTED_FILES
 from tilewright.frontend.checkpoints.checkpoint import Checkpoint
 from tilewright.frontend.checkpoints.location import CONFIG, is_checkpoint
 from tilewright.frontend.language.imports import Files
+from tilewright.ops.plugins import read_plugin
 from tilewright.studies.sweep.axes import Target
 
 
@@ -62,10 +64,11 @@ class Study:
     folders: tuple[dict[str, bytes], ...]
     version: str
     imports: dict[str, str]
+    plugins: dict[str, bytes] = field(default_factory=dict)
 
     def digest(self) -> str:
         sums = [[hashlib.sha256(content).hexdigest() for content in folder.values()] for folder in self.folders]
-        return hashlib.sha256(msgspec.json.encode((sums, self.imports))).hexdigest()
+        return hashlib.sha256(msgspec.json.encode((sums, self.imports, *self.plugins.values()))).hexdigest()
 
     @contextmanager
     def unpacked(self) -> Iterator[list[Path]]:
@@ -79,15 +82,18 @@ class Study:
             yield [Path(root, str(number), next(iter(folder))) for number, folder in enumerate(self.folders)]
 
 
-def pack(model: Path, machine: Path, data: Sequence[Path], timing_only: bool = False) -> Study:
+def pack(
+    model: Path, machine: Path, data: Sequence[Path], timing_only: bool = False, plugins: Sequence[str] = ()
+) -> Study:
+    sources = {path: read_plugin(path) for path in plugins}
     if is_checkpoint(model):
         checkpoint = Checkpoint(model)
         paths = {CONFIG: checkpoint.config_path} | ({} if timing_only else checkpoint.tensors.paths)
         own = {name: content for name, path in paths.items() for content in _folder(path).values()}
-        return Study((own, *map(_folder, (machine, *data))), version("tilewright"), {})
+        return Study((own, *map(_folder, (machine, *data))), version("tilewright"), {}, sources)
     folders = tuple(map(_folder, (model, machine, *data)))
-    imports = {} if model.suffix.lower() == ".onnx" else Files(read_text(model), str(model)).imported
-    return Study(folders, version("tilewright"), imports)
+    imports = {} if model.suffix.lower() in IMPORTED_FILES else Files(read_text(model), str(model)).imported
+    return Study(folders, version("tilewright"), imports, sources)
 
 
 def _folder(path: Path) -> dict[str, bytes]:
