@@ -49,7 +49,7 @@ class DType(Struct, frozen=True, cache_hash=True, dict=True):
             return columns * self.size
         return -(-columns // block) * int(block * self.format.packed_bits / 8)
 
-    @property
+    @lazy
     def is_float(self) -> bool:
         return self.format.is_float
 
@@ -58,15 +58,15 @@ class DType(Struct, frozen=True, cache_hash=True, dict=True):
         """Whether it is a float that storing a real value rounds."""
         return self.is_float and self.size < WORD
 
-    @property
+    @lazy
     def largest(self) -> float:
         return self.format.largest * 2.0**self.scale
 
-    @property
+    @lazy
     def storage(self) -> np.dtype[Any]:
         return self.format.storage
 
-    @property
+    @lazy
     def real(self) -> np.dtype[Any]:
         return np.dtype(np.float32) if self.is_float else self.storage
 

@@ -1,11 +1,10 @@
 """Whole tensors of float32, to any narrower float and back, many times faster than NumPy's casts do it."""
 
-from functools import cache
-
 import numpy as np
 
+from tilewright.base import instructions
 from tilewright.base.arrays import Array
-from tilewright.base.formats import Format
+from tilewright.base.formats import FORMATS, Format
 from tilewright.base.jit import jit
 
 
@@ -15,7 +14,7 @@ def narrowed(format: Format, scale: int, values: Array) -> Array:
         return narrowed(format, scale, values.T).T
     flat = np.ascontiguousarray(values, np.float32).reshape(-1)
     bits = np.empty(len(flat), f"u{format.bits // 8}")
-    _narrow(flat, np.float32(2.0**-scale), _fields(format), bits)
+    _narrow(flat, 2.0**-scale, _FIELDS[format.name], bits)
     return bits.reshape(values.shape)
 
 
@@ -24,22 +23,30 @@ def widened(format: Format, scale: int, bits: Array) -> Array:
     if bits.flags.f_contiguous and not bits.flags.c_contiguous:
         return widened(format, scale, bits.T).T
     values = np.empty(bits.shape, np.float32)
-    _widen(np.ascontiguousarray(bits).reshape(-1), scale, _fields(format), values.reshape(-1))
+    _widen(np.ascontiguousarray(bits).reshape(-1), scale, _FIELDS[format.name], values.reshape(-1))
     return values
 
 
-@cache
+def widening(format: Format) -> int:
+    """The kind by which `instructions.widen` knows this format, or else 0."""
+    kinds = {"float16": instructions.HALF * instructions.CONVERTS_HALVES, "bfloat16": instructions.UPPER_HALF}
+    return kinds.get(format.stored_as, 0)
+
+
 def _fields(format: Format) -> Array:
     sign = 1 << format.bits - 1
     infinity = sign - (1 << format.mantissa)
     # The greatest magnitude, the least that takes a sign, and the NaN.
     codes = (sign - 1, 1, sign) if format.saturates else (infinity, 0, infinity | 1 << format.mantissa - 1)
-    return np.array([format.mantissa, format.bias, sign, *codes], np.int32)
+    return np.array([format.mantissa, format.bias, sign, *codes, widening(format)], np.int32)
+
+
+_FIELDS = {name: _fields(format) for name, format in FORMATS.items() if format.is_float and format.bits < 32}
 
 
 @jit
-def _narrow(values: Array, factor: np.float32, format: Array, out: Array) -> None:
-    mantissa, bias, sign, most, least, nan = format
+def _narrow(values: Array, factor: float, format: Array, out: Array) -> None:
+    mantissa, bias, sign, most, least, nan, _ = format
     # Numba widens every sum to 64 bits, which would halve the lanes. Each is cut back at once.
     dropped = np.int32(23 - mantissa & 31)
     rebias = np.int32((1 << dropped - 1) - 1 - ((127 - bias) << 23))
@@ -47,7 +54,7 @@ def _narrow(values: Array, factor: np.float32, format: Array, out: Array) -> Non
     # Adding a float whose last bit is worth one subnormal step makes the hardware round for us.
     anchor = np.int32((128 - bias + dropped) << 23)
     for index in range(len(values)):
-        value = np.float32(values[index] * factor)
+        value = np.float32(values[index] * np.float32(factor))
         signed = value.view(np.int32)
         bits = np.int32(signed & 0x7FFFFFFF)
         normal = np.int32(np.int32(bits + rebias + np.int32(np.int32(bits >> dropped) & 1)) >> dropped)
@@ -59,7 +66,10 @@ def _narrow(values: Array, factor: np.float32, format: Array, out: Array) -> Non
 
 @jit
 def _widen(bits: Array, scale: int, format: Array, out: Array) -> None:
-    mantissa, bias, sign, most, least, nan = format
+    mantissa, bias, sign, most, least, nan, kind = format
+    if kind:
+        instructions.widen(out, 0, bits, 0, len(bits), kind)
+        return
     dropped, magnitude = np.int32(23 - mantissa & 31), np.int32(sign - 1)
     rebias = np.int32((127 - bias + scale) << 23)
     # A subnormal is the normal number with its fields and the least exponent, less the leading one.

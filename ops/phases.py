@@ -37,12 +37,11 @@ class Phases(NamedTuple):
 
     def multiply(self, a: Array, b: Array) -> Array:
         """As a tile does, by masks. Phases that share a factor are one call of BLAS."""
-        a_high, a_all, b_high, b_all = (
-            _cut(x, n) for x, bits in ((a, self.left), (b, self.right)) for n in (bits[0], sum(bits))
-        )
         if self.count == 3:
-            return np.asarray(a_high @ b_all + (a_all - a_high) @ b_high)
-        return np.asarray((a_all if self.count == MOST else a_high) @ (b_all if self.count > 1 else b_high))
+            a_high, b_all = _cut(a, self.left[0]), _cut(b, sum(self.right))
+            return np.asarray(a_high @ b_all + (_cut(a, sum(self.left)) - a_high) @ _cut(b, self.right[0]))
+        left = _cut(a, sum(self.left) if self.count == MOST else self.left[0])
+        return np.asarray(left @ _cut(b, sum(self.right) if self.count > 1 else self.right[0]))
 
     @np.errstate(all="ignore")
     def reference(self, a: Array, b: Array, times: Callable[[Array, Array], Array] = np.matmul) -> Array:

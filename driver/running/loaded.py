@@ -78,7 +78,7 @@ class Loaded:
     def _left_range(self, data: Bound) -> bool:
         with one_blas_thread():
             deque(self._simulation(data, watch=False), maxlen=0)
-        return self.device.left_range or self._narrowed_too_far
+        return self.device.findings.left_range or self._narrowed_too_far
 
     def _checked(self, data: Bound) -> tuple[Check, str | None]:
         checker = Checker(self.program.built.plan, self.program.planner.facts.constants, data, self.state())

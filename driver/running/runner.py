@@ -1,7 +1,7 @@
 """One simulated run: load, execute, check, time and record."""
 
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -22,8 +22,8 @@ from tilewright.running.formats import PLANNED_AGAIN, matrices, planned_for
 from tilewright.running.result import Result
 from tilewright.runtime.profile.profile import Profile
 from tilewright.runtime.profile.recording import record_run
-from tilewright.runtime.timing.charges import Charges, is_data_dependent
-from tilewright.runtime.timing.engines import time_program
+from tilewright.runtime.timing.charges import is_data_dependent
+from tilewright.runtime.timing.engines import DataTimer
 from tilewright.runtime.timing.spans import Timing
 
 EXPECTED_COUNTS = "with no data, kernels whose work depends on it were charged their expected counts"
@@ -48,7 +48,7 @@ class Runner:
         except OverCapacity:
             self._loaded = Loaded(planned_for(program, params.unrounded), params.unrounded, progress)
             self._notices.append(PLANNED_AGAIN)
-        self._busy = threading.Lock()
+        self._busy, self._timer = threading.Lock(), DataTimer(self._loaded.program.built.low)
 
     def state(self) -> dict[str, Array]:
         graph = self._loaded.program.graph
@@ -61,13 +61,14 @@ class Runner:
         low = program.built.low
         with self._busy:
             outputs, verdict = self._loaded.run(data, check)
-            counted, loads, clipped = device.counted, device.tallies, {**self._loaded.clipped, **device.clipped}
+            found = device.findings
+        counted, loads, clipped = found.counted, found.tallies, {**self._loaded.clipped, **found.clipped}
         self._progress("timing", 0, 1)
-        timing = self._timing() if self._timing else time_program(low, Charges(low.machine, counted))
+        cycles, timing = (self._timing().cycles, self._timing) if self._timing else self._timer.time(counted)
         shown = {"check": verdict, "clipped": clipped, "notices": tuple(sorted({*data.notices, *self._notices}))}
         record = partial(_profile, program, timing, loads, shown, settings)
         return Result(
-            as_declared(program.graph.outputs, outputs), timing.cycles, low.machine.clock_hz, record, verdict, counted
+            as_declared(program.graph.outputs, outputs), cycles, low.machine.clock_hz, record, verdict, counted
         )
 
 
@@ -88,7 +89,7 @@ def run_program(
         return Runner(program, data, progress).run(data, check, settings)
     progress("timing", 0, 1)
     timing, shown = program.built.expected_timing, {"notices": (EXPECTED_COUNTS,) * counts_work(program)}
-    record = partial(_profile, program, timing, {}, shown, settings)
+    record = partial(_profile, program, lambda: timing, {}, shown, settings)
     return Result({}, timing.cycles, program.built.low.machine.clock_hz, record)
 
 
@@ -98,7 +99,7 @@ def counts_work(program: Program) -> bool:
 
 def _profile(
     program: Program,
-    timing: Timing,
+    timing: Callable[[], Timing],
     loads: Mapping[str, Sequence[Ints]],
     shown: Mapping[str, Any],
     settings: Mapping[str, Any],
@@ -115,4 +116,4 @@ def _profile(
     loops = {
         node.body.index.name: node.span.model_line for node in walk(program.graph.nodes) if node.body and node.span
     }
-    return record_run(about, program.built.low, timing, loops)
+    return record_run(about, program.built.low, timing(), loops)

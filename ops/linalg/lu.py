@@ -97,11 +97,9 @@ def _divide(at: Pivot, block: Array, pivot_row: Array, winner: Array | None = No
 
 
 def _eliminate(at: Pivot, block: Array, pivot_row: Array, multipliers: Array) -> Array:
-    rows, columns = (
-        np.arange(size) >= first[:, None] for size, first in zip(block.shape[1:], (at.below, at.right), strict=True)
-    )
-    products = multipliers[:, :, None] * pivot_row[:, None, : block.shape[2]]
-    np.subtract(block, products, out=block, where=rows[:, :, None] & columns[:, None, :])
+    from tilewright.ops.linalg.compiled.updates import eliminate
+
+    eliminate(block, pivot_row, multipliers, at.below.copy(), at.right.copy())
     return block
 
 

@@ -1,6 +1,6 @@
 """QR, which a tile does by Givens rotations."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -58,44 +58,16 @@ class Corner(NamedTuple):
     columns: Any
 
 
-def _givens(upper: Array, lower: Array) -> Array:
-    """The cosine and sine that clear `lower`, and leave `upper` at or above zero."""
-    length = np.hypot(upper, lower)
-    return np.where(length == 0, np.array([[1], [0]], np.float32), np.stack([upper, lower]) / length).T
+def _rotate(at: Wave, block: Array, above: Array, below: Array, made: Array, pairs: Array | None = None) -> Array:
+    from tilewright.ops.linalg.compiled.updates import rotate
 
-
-def _rotate(
-    at: Wave, block: Array, above: Array, below: Array, rotation: Callable[[int, Array, Array], Array]
-) -> Array:
-    """Rotation i joins the local rows i - 1 and i. The first and the last reach the neighbours' rows."""
-    count = block.shape[1]
-    rows = np.concatenate([above[:, None], block, np.where(at.has_below[:, None], below, 0)[:, None]], axis=1)
-    for index in (0, *range(count, 0, -1)):
-        upper, lower = rows[:, index], rows[:, index + 1]
-        cosine, sine = rotation(index, upper, lower).T[:, :, None]
-        wanted = (at.has_above > 0 if index == 0 else index > at.top)[:, None]
-        rotated = cosine * upper + sine * lower, cosine * lower - sine * upper
-        np.copyto(upper, rotated[0], where=wanted)
-        np.copyto(lower, rotated[1], where=wanted)
-    return rows[:, 1:-1]
+    rotations, generates = made.reshape(len(made), -1, 2), pairs is not None
+    return rotate(block, above, below, rotations, np.column_stack(at), above if pairs is None else pairs, generates)
 
 
 def _generate(at: Wave, block: Array, above: Array, below: Array, corner: Array, left: Array) -> tuple[Array, Array]:
-    """The rotation with the tile above is of the column before, which may lie on the tiles to the left."""
     made = np.empty((len(block), block.shape[1] + 1, 2), np.float32)
-
-    def rotation(index: int, upper: Array, lower: Array) -> Array:
-        pair = [row[each_tile(block), at.column - (index == 0)] for row in (upper, lower)]
-        if index == 0:
-            pair = [np.where(at.column > 0, own, sent[:, 0]) for own, sent in zip(pair, (corner, left), strict=True)]
-        made[:, index] = _givens(*pair)
-        return made[:, index]
-
-    return _rotate(at, block, above, below, rotation), made
-
-
-def _apply(at: Wave, block: Array, above: Array, below: Array, made: Array) -> Array:
-    return _rotate(at, block, above, below, lambda index, upper, lower: made.reshape(len(made), -1, 2)[:, index])
+    return _rotate(at, block, above, below, made, np.column_stack([corner[:, 0], left[:, 0]])), made
 
 
 def _keep(at: Wave, kept: Array, made: Array) -> Array:
@@ -168,7 +140,7 @@ _ROUTINES = {
     "qr_generate": block_step(
         Wave, _generate, lambda at, rows, columns: _rotation_parts(at, rows, columns - at.column, True)
     ),
-    "qr_apply": block_step(Wave, _apply, lambda at, rows, columns: _rotation_parts(at, rows, columns, False)),
+    "qr_apply": block_step(Wave, _rotate, lambda at, rows, columns: _rotation_parts(at, rows, columns, False)),
     "qr_keep": block_step(Wave, _keep, _copying_parts),
     "qr_recall": block_step(Wave, _recall, _copying_parts),
     "qr_undo_within": block_step(

@@ -24,6 +24,7 @@ from tilewright.machine.fields import BASES
 from tilewright.machine.pricing import Price, copy_price, expected_price, price
 from tilewright.ops.catalogue import ROUTINES
 
+Counted = Mapping[Call, Sequence[Ints]]  # by call and execution: the cycles that the data decided
 SHORTER = "use fewer tiles or fewer passes; `tilewright compile` gives the estimate without timing the run"
 
 
@@ -96,7 +97,7 @@ class Charges:
 
     keeps_to_laws: ClassVar[bool] = True  # so that an engine may price many passes at once, without asking here
 
-    def __init__(self, machine: Machine, counted: Mapping[Call, Sequence[Ints]]) -> None:
+    def __init__(self, machine: Machine, counted: Counted) -> None:
         self._machine = machine
         self._counted = counted
         self._expected: WeakKeyDictionary[Call | Copy, Work] = WeakKeyDictionary()

@@ -1,20 +1,57 @@
 """Times a program with the engine that its fabric names."""
 
+from collections.abc import Callable
+from functools import cache, cached_property
 from importlib import import_module
+from types import ModuleType
 
 import numpy as np
 
 from tilewright.base.arrays import Ints
 from tilewright.low.program import TileProgram
 from tilewright.machine.fields import BASES
-from tilewright.runtime.timing.charges import Charges
+from tilewright.runtime.timing.charges import Charges, Counted
 from tilewright.runtime.timing.spans import SYNC, Columns, Timing
 
 
 def time_program(program: TileProgram, charges: Charges) -> Timing:
+    timing: Timing = _engine(program).time_program(program, charges)
+    return _after_launch(timing, program) if _is_launched(program) else timing
+
+
+class DataTimer:
+    """Times the runs of a program whose data decides the cycles of some calls."""
+
+    def __init__(self, program: TileProgram) -> None:
+        self._program = program
+        self._latest: tuple[list[bytes], Timing] | None = None
+
+    def time(self, counted: Counted) -> tuple[int, Callable[[], Timing]]:
+        """Gives the cycles at once. Where the engine can count them alone, spans wait until they are asked for."""
+        program = self._program
+        in_full = cache(lambda: time_program(program, Charges(program.machine, counted)))
+        if self._counter:
+            return self._counter(counted) + (program.machine.launch_cycles if _is_launched(program) else 0), in_full
+        # Kernels work in blocks, so one run after another often counts the same.
+        work = [cycles.tobytes() for executions in counted.values() for cycles in executions]
+        if (latest := self._latest) is None or latest[0] != work:
+            latest = self._latest = work, in_full()
+        timing = latest[1]
+        return timing.cycles, lambda: timing
+
+    @cached_property
+    def _counter(self) -> Callable[[Counted], int] | None:
+        engine = _engine(self._program)
+        return engine.cycle_counter(self._program) if hasattr(engine, "cycle_counter") else None
+
+
+def _engine(program: TileProgram) -> ModuleType:
     # Each engine is loaded only where it is needed: compiled code is slow to import.
-    timing: Timing = import_module(f"{__package__}.{program.machine.fabric.engine}").time_program(program, charges)
-    return _after_launch(timing, program) if program.machine.resident_launch_cycles and program.labels else timing
+    return import_module(f"{__package__}.{program.machine.fabric.engine}")
+
+
+def _is_launched(program: TileProgram) -> bool:
+    return bool(program.machine.resident_launch_cycles and program.labels)
 
 
 def _after_launch(timing: Timing, program: TileProgram) -> Timing:

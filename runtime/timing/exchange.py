@@ -6,11 +6,12 @@ are free, the earlier rows first. The fabric's efficiency then stretches that sc
 """
 
 from collections import Counter
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
 
-from tilewright.base.arrays import Ints, distinct, sum_by
+from tilewright.base.arrays import Ints, distinct, most, sum_by
 from tilewright.base.sharing import once_per_table
 from tilewright.base.threads import tracked_in_parallel
 from tilewright.base.tokens import Wait
@@ -19,7 +20,15 @@ from tilewright.low.program import Call, Copy, Exchange, Step, TileProgram, writ
 from tilewright.machine.fabrics.exchange import ExchangeFabric
 from tilewright.machine.fields import BASES
 from tilewright.runtime.timing import spans
-from tilewright.runtime.timing.charges import Charges, Work, flows_of, refuse_deadlock, tracked_execution
+from tilewright.runtime.timing.charges import (
+    Charges,
+    Counted,
+    Work,
+    flows_of,
+    is_data_dependent,
+    refuse_deadlock,
+    tracked_execution,
+)
 from tilewright.runtime.timing.path import Cause, path_of
 from tilewright.runtime.timing.ports import run_ports
 from tilewright.runtime.timing.spans import COMPUTE, SYNC, TRANSFER, WAIT, Recorder, Timing
@@ -56,15 +65,65 @@ def schedule(fabric: ExchangeFabric, tiles: int, *parts: Messages) -> Schedule:
     return Schedule(end, busy, received)
 
 
+def _costs(program: TileProgram, charges: Charges) -> Iterator[tuple[Step, int, Schedule | Work]]:
+    """Gives each step as it runs, with the number of that execution and its cost."""
+    fabric, tiles = program.machine.fabric, program.machine.tile_count
+    assert isinstance(fabric, ExchangeFabric)
+    fixed = dict.fromkeys(_messages(step) for step, _ in written(program.steps) if isinstance(step, Exchange))
+    tracked_in_parallel("scheduling exchanges", lambda parts: schedule(fabric, tiles, *parts), list(fixed))
+    executions: Counter[Step] = Counter()
+    for step, passes in tracked_execution(program):
+        if isinstance(step, Wait):
+            continue
+        execution = executions[step]
+        executions[step] += 1
+        if isinstance(now := step.at(passes), Exchange):
+            charges.count_traffic(now)
+            yield step, execution, schedule(fabric, tiles, *_messages(now))
+        elif now:
+            yield step, execution, charges.work(now, execution)
+
+
+def cycle_counter(program: TileProgram) -> Callable[[Counted], int]:
+    """Gives a run's cycles alone, from what its calls counted.
+
+    A run is the sum of its phases, each from one meeting to the next. Those that no data changes are added up once.
+    """
+    fabric = program.machine.fabric
+    assert isinstance(fabric, ExchangeFabric)
+    clock, calls = np.zeros(program.machine.tile_count, np.int64), list[tuple[Call, int]]()
+    settled, unsettled = 0, list[tuple[Ints, list[tuple[Call, int]]]]()
+    for step, execution, cost in _costs(program, Charges(program.machine, {})):
+        if isinstance(cost, Schedule):
+            if calls:
+                unsettled.append((clock, calls))
+            else:
+                settled += most(clock)
+            clock, calls = fabric.sync_cycles + cost.end, []
+        elif isinstance(step, Call) and is_data_dependent(step):
+            calls.append((step, execution))
+        else:
+            clock[cost.tiles] += cost.cycles
+    unsettled.append((clock, calls))
+
+    def cycles(counted: Counted) -> int:
+        total = settled
+        for known, calls in unsettled:
+            clock = known.copy()
+            for call, execution in calls:
+                clock[call.tiles] += counted[call][execution]
+            total += most(clock)
+        return total
+
+    return cycles
+
+
 def time_program(program: TileProgram, charges: Charges) -> Timing:
     fabric = program.machine.fabric
     assert isinstance(fabric, ExchangeFabric)
     tiles = np.arange(program.machine.tile_count)
     clock, recorder = np.zeros_like(tiles), Recorder(program)
     fabric_basis = BASES.index(fabric.basis)
-    fixed = dict.fromkeys(_messages(step) for step, _ in written(program.steps) if isinstance(step, Exchange))
-    tracked_in_parallel("scheduling exchanges", lambda parts: schedule(fabric, len(tiles), *parts), list(fixed))
-    executions: Counter[Step] = Counter()
     causes: list[Cause] = []
     phase: list[tuple[int, Schedule | Work]] = []
     met = 0
@@ -85,26 +144,19 @@ def time_program(program: TileProgram, charges: Charges) -> Timing:
         phase.clear()
         return int(clock[tile])
 
-    for step, passes in tracked_execution(program):
-        if isinstance(step, Wait):
-            continue
-        execution = executions[step]
-        executions[step] += 1
-        if isinstance(now := step.at(passes), Exchange):
-            charges.count_traffic(now)
-            end, busy, received = cost = schedule(fabric, len(tiles), *_messages(now))
+    for step, execution, cost in _costs(program, charges):
+        if isinstance(cost, Schedule):
+            end, busy, received = cost
             met = follow_last_tile(met)
             start = met + fabric.sync_cycles
             recorder.add(step, execution, WAIT, tiles, clock, met)
             recorder.add(step, execution, SYNC, tiles, met, start)
             recorder.add(step, execution, TRANSFER, tiles, start, start + end, received, end - busy)
             clock = start + end
-            phase.append((step.label.number, cost))
-        elif isinstance(now, Call | Copy):
-            work = charges.work(now, execution)
-            began = clock[work.tiles]
-            recorder.add(step, execution, COMPUTE, work.tiles, began, began + work.cycles, work.size)
-            clock[work.tiles] += work.cycles
-            phase.append((step.label.number, work))
+        else:
+            began = clock[cost.tiles]
+            recorder.add(step, execution, COMPUTE, cost.tiles, began, began + cost.cycles, cost.size)
+            clock[cost.tiles] += cost.cycles
+        phase.append((step.label.number, cost))
     cycles, no_links = follow_last_tile(met), spans.empty(spans.LINK_COLUMNS)
     return Timing(cycles, recorder.columns(), path_of(cycles, causes[::-1]), no_links, charges.totals)

@@ -1,11 +1,12 @@
 """The banks' contents: the bits of each array, in the order of its elements.
 
 Which bank holds a page, or which tile if it is interleaved in SRAM, matters only to time.
- Block floats are held as the plain floats that they equal.
+Block floats are held as the plain floats that they equal.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -13,10 +14,11 @@ from numpy.lib.stride_tricks import as_strided
 
 from tilewright.base.arrays import Array, Shape
 from tilewright.base.errors import Error, InvalidProgram
-from tilewright.low.program import DramAccess, HostCopy, Passes
-from tilewright.machine.dram import Paged
-from tilewright.runtime.values.rounding import bits_type, encode
-from tilewright.runtime.values.sram import MAX_BYTES, POISON
+from tilewright.low.program import DramAccess, HostCopy, Indices, Passes
+from tilewright.machine.dram import Paged, Window
+from tilewright.runtime.values.rounding import bits_type, decode, encode
+from tilewright.runtime.values.shards import Shards, View, view_of
+from tilewright.runtime.values.sram import MAX_BYTES, POISON, Mover, Sram
 
 
 class Banks:
@@ -29,23 +31,36 @@ class Banks:
         at: Any = (*(cursor.at(passes) for cursor, _ in copy.loops), ...)
         return np.asarray(self._flat(copy.array).reshape(copy.array.shape)[at])
 
-    def read(self, part: DramAccess, passes: Passes, indices: Sequence[Array]) -> Array:
-        """The bits of the tiles' tensor."""
-        source, inside = self._window(part, passes, indices)
-        if source.shape == part.shards.shape:
-            return source
-        dtype = part.asking.array.dtype.plain
-        bits = np.full(part.shards.shape, encode(dtype, np.array([part.asking.window.fill], dtype.real))[0])
-        bits[inside] = source
-        return bits
+    def pager(self, sram: Sram, part: DramAccess) -> Mover:
+        (array, window, writes, *_), shape = part.asking, part.shards.shape
+        shards, held = Shards(sram, part.shards), Shards(sram, part.held) if part.held and not writes else None
+        indices = [(each, self._reader(sram, each.held)) for each in part.indices]
 
-    def write(self, part: DramAccess, passes: Passes, indices: Sequence[Array], bits: Array) -> None:
-        target, inside = self._window(part, passes, indices)
-        target[...] = bits[inside]
+        def page(passes: Passes) -> None:
+            if held:  # a tensor that lies in the tiles' shards, and is read by its pages
+                self._arrays[array.name] = held.bits(passes).ravel()
+            start, corner = window.at(passes)
+            skipped, inside, lengths = _clipped(window, shape, *corner)
+            rows = None
+            for each, read in indices:
+                places = _checked(each, decode(each.held.dtype, read(passes)))
+                if each.by_row:
+                    rows, lengths = places, (each.rule.high + 1, *lengths[1:])
+                    break
+                start += places.item() % (each.rule.high + 1) * each.stride
+            view = self._view(array, start + skipped, lengths, window.strides)
+            if rows is None and lengths == shape:
+                (shards.drain if writes else shards.fill)(view, passes)
+            elif writes:
+                _as_array(view, lengths)[...] = shards.bits(passes)[inside]
+            else:
+                source = _as_array(view, lengths) if rows is None else _as_array(view, lengths)[rows]
+                shards.fill(view_of(_padded(part, source, inside)), passes)
 
-    def lend(self, array: Paged, bits: Array) -> None:
-        """The bits of a tensor that lies in the tiles' shards, for a read of its pages."""
-        self._arrays[array.name] = bits.ravel()
+        return page
+
+    def _reader(self, sram: Sram, copy: HostCopy) -> Callable[[Passes], Array]:
+        return partial(self.whole, copy) if copy.array else Shards(sram, copy).bits
 
     def _flat(self, array: Paged) -> Array:
         if array.name not in self._arrays:
@@ -56,28 +71,49 @@ class Banks:
             self._arrays[array.name] = np.full(size, POISON, np.uint8).view(bits_type(array.dtype))
         return self._arrays[array.name]
 
-    def _window(self, part: DramAccess, passes: Passes, indices: Sequence[Array]) -> tuple[Array, tuple[slice, ...]]:
-        """The part of the block that lies inside its view, and where in the block that is."""
-        (start, corner), strides = part.asking.window.at(passes), part.asking.window.strides
-        inside = tuple(
-            slice(min(own, max(0, -at)), max(0, min(own, whole - at)))
-            for own, whole, at in zip(part.shards.shape, part.asking.window.shape, corner, strict=True)
-        )
-        shape = [max(0, each.stop - each.start) for each in inside]
-        start += sum(max(at, 0) * stride for at, stride in zip(corner, strides, strict=True))
-        for (_, stride, rule, op, by_row), places in zip(part.indices, indices, strict=True):
-            if (wrong := (places < rule.low) | (places > rule.high)).any():
-                message = f"`{op}`: the {rule.noun} {places[wrong][0]} is out of range"
-                raise Error(message, help=f"it must be {rule.low} to {rule.high}")
-            if by_row:
-                return self._strided(part.asking.array, start, (rule.high + 1, *shape[1:]), strides)[places], inside
-            start += places.item() % (rule.high + 1) * stride
-        return self._strided(part.asking.array, start, tuple(shape), strides), inside
-
-    def _strided(self, array: Paged, start: int, shape: Shape, strides: Shape) -> Array:
-        flat, reach = self._flat(array), [(length - 1) * stride for length, stride in zip(shape, strides, strict=True)]
-        if 0 in shape:
-            return np.empty(shape, flat.dtype)
-        if start + sum(min(n, 0) for n in reach) < 0 or start + sum(max(n, 0) for n in reach) >= len(flat):
+    def _view(self, array: Paged, start: int, shape: Shape, strides: Shape) -> View:
+        flat, (before, after) = self._flat(array), _reach(shape, strides)
+        if 0 not in shape and (start + before < 0 or start + after >= len(flat)):
             raise InvalidProgram(f"a transfer reaches outside `{array.name}` in DRAM")
-        return as_strided(flat[start:], shape, [stride * flat.itemsize for stride in strides])
+        return View(flat, start, strides)
+
+
+@lru_cache(maxsize=1 << 12)
+def _clipped(window: Window, shape: Shape, *corner: int) -> tuple[int, tuple[slice, ...], Shape]:
+    """Of the part of a block that lies inside its view: its start in that, its place in the block, and its shape."""
+    inside = tuple(
+        slice(min(own, max(0, -at)), max(0, min(own, whole - at)))
+        for own, whole, at in zip(shape, window.shape, corner, strict=True)
+    )
+    start = sum(max(at, 0) * stride for at, stride in zip(corner, window.strides, strict=True))
+    return start, inside, tuple(max(0, each.stop - each.start) for each in inside)
+
+
+@lru_cache(maxsize=1 << 12)
+def _reach(shape: Shape, strides: Shape) -> tuple[int, int]:
+    spans = [(length - 1) * stride for length, stride in zip(shape, strides, strict=True)]
+    return sum(min(span, 0) for span in spans), sum(max(span, 0) for span in spans)
+
+
+def _checked(indices: Indices, places: Array) -> Array:
+    rule = indices.rule
+    if (wrong := (places < rule.low) | (places > rule.high)).any():
+        message = f"`{indices.op}`: the {rule.noun} {places[wrong][0]} is out of range"
+        raise Error(message, help=f"it must be {rule.low} to {rule.high}")
+    return places
+
+
+def _as_array(view: View, shape: Shape) -> Array:
+    flat, start, strides = view
+    if 0 in shape:
+        return np.empty(shape, flat.dtype)
+    return as_strided(flat[start:], shape, [stride * flat.itemsize for stride in strides])
+
+
+def _padded(part: DramAccess, source: Array, inside: tuple[slice, ...]) -> Array:
+    if source.shape == part.shards.shape:
+        return source
+    dtype = part.asking.array.dtype.plain
+    bits = np.full(part.shards.shape, encode(dtype, np.array([part.asking.window.fill], dtype.real))[0])
+    bits[inside] = source
+    return bits

@@ -1,74 +1,46 @@
 """The loops that move bytes: between a shard and a plain array, from tile to tile, and within a tile.
 
-They check no address but a send's.
+Only `locate` and `deliver` check an address.
 """
 
-from collections.abc import Callable
-from typing import Any
-
 import numpy as np
-from llvmlite import ir
-from numba import types
-from numba.core import cgutils
-from numba.extending import intrinsic
 
 from tilewright.base.arrays import Array, Ints
+from tilewright.base.instructions import move, prefetch, widen
 from tilewright.base.jit import jit
 
-INLINED_SIZES = (4, 16, 32, 64)  # most moves are a word or one row of a panel, and a call would cost more than they do
+CACHE_LINE = 64
+SHARD_AHEAD = 2048  # bytes of the next shard that are fetched early: it lies on another tile, far from this one
 SENDS_AHEAD = 8  # whose ends are fetched early: sends come in an order that no cache foresees
-
-
-_instruction: Callable[[Callable[..., Any]], Callable[..., None]] = intrinsic
-
-
-def _byte(context: Any, builder: Any, kind: Any, array: Any, index: Any) -> Any:
-    return builder.gep(context.make_array(kind)(context, builder, array).data, [index])
-
-
-@_instruction
-def _move(typing: Any, target: Any, to: Any, source: Any, at: Any, size: Any) -> Any:
-    """`target[to : to + size] = source[at : at + size]`, for arrays of bytes."""
-
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        ends = [_byte(context, builder, signature.args[end], *args[end : end + 2]) for end in (0, 2)]
-        done = builder.append_basic_block()
-        switch = builder.switch(args[4], builder.append_basic_block())
-        for known in (None, *INLINED_SIZES):
-            builder.position_at_end(builder.append_basic_block() if known else switch.default)
-            if known:
-                switch.add_case(known, builder.block)
-            cgutils.raw_memmove(builder, *ends, args[4].type(known) if known else args[4], 1)
-            builder.branch(done)
-        builder.position_at_end(done)
-
-    return types.void(target, types.int64, source, types.int64, types.int64), emit
-
-
-@_instruction
-def _prefetch(typing: Any, array: Any, at: Any) -> Any:
-    """A hint, which is harmless at any address."""
-
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        byte, flag = _byte(context, builder, signature.args[0], *args), ir.IntType(32)
-        kind = ir.FunctionType(ir.VoidType(), [byte.type, flag, flag, flag])
-        for_reading, into_every_cache, as_data = flag(0), flag(3), flag(1)
-        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-        builder.call(function, [byte, for_reading, into_every_cache, as_data])
-
-    return types.void(array, types.int64), emit
+ROWS_AT_ONCE, STRIDED_ROWS_AT_ONCE = 8, 32  # of all shards, so that an array is gone through nearly in its own order
 
 
 @jit
-def load(memory: Array, starts: Ints, matrices: int, rows: int, length: int, width: int, out: Array) -> None:
-    """Rows of `length` bytes, from panels that are `width` bytes wide."""
+def locate(bounds: Ints, tiles: Ints, addresses: Ints, low: Ints, high: Ints, starts: Ints) -> int:
+    """Gives the first access that leaves its tile, or -1. `bounds` has each tile's base, lowest address and limit."""
+    for row in range(len(tiles)):
+        tile, address = tiles[row], addresses[row]
+        if address + low[row] < bounds[tile, 1] or address + high[row] > bounds[tile, 2]:
+            return row
+        starts[row] = bounds[tile, 0] + address
+    return -1
+
+
+@jit
+def load(memory: Array, starts: Ints, matrices: int, rows: int, length: int, width: int, kind: int, out: Array) -> None:
+    """Rows of `length` bytes, from panels that are `width` bytes wide. With a `kind`, they are widened on the way."""
     for shard in range(len(starts)):
-        source = starts[shard]
+        source, following = starts[shard], starts[min(shard + 1, len(starts) - 1)]
+        for ahead in range(0, min(matrices * rows * length, SHARD_AHEAD), CACHE_LINE):
+            prefetch(memory, following + ahead)
         for matrix in range(shard * matrices, (shard + 1) * matrices):
             for first in range(0, length, width):
                 size = min(width, length - first)
                 for row in range(matrix * rows, (matrix + 1) * rows):
-                    _move(out, row * length + first, memory, source, size)
+                    if kind:
+                        widen(out, 2 * (row * length + first), memory, source, size >> 1, kind)
+                    else:
+                        move(out, row * length + first, memory, source, size)
                     source += width
 
 
@@ -82,24 +54,58 @@ def store(memory: Array, starts: Ints, matrices: int, rows: int, length: int, wi
                 for first in range(0, length, width):
                     size = min(width, length - first)
                     for row in range(matrix * rows, (matrix + 1) * rows):
-                        _move(memory, target, shards, row * length + first, size)
+                        move(memory, target, shards, row * length + first, size)
                         target += width
 
 
 @jit
-def deliver(memory: Array, bounds: Ints, room: Ints, targets: Ints, *sends: Ints) -> int:
-    """Gives the first send that leaves a tile's memory, or -1.
+def cut(
+    memory: Array, starts: Ints, shape: Ints, array: Array, origin: int, corners: Ints, lines: Ints, inwards: bool
+) -> None:
+    """Moves shards between their `starts` and the blocks of an array that they are. Outwards, one replica serves.
 
-    `bounds` has each tile's base, lowest address and limit; `room` the offsets that stay inside a whole audience.
+    Row i of a shard begins at `origin + corners[shard] + lines[i]`, and its elements lie `step` bytes apart there.
     """
-    source, sender, audience, offset, size, count, source_stride, target_stride = sends
-    for row in range(len(source)):
-        ahead = min(row + SENDS_AHEAD, len(source) - 1)
-        _prefetch(memory, bounds[sender[ahead], 0] + source[ahead])
-        _prefetch(memory, targets[audience[ahead], 0] + offset[ahead])
-        tile, group, length, messages = sender[row], audience[row], size[row], count[row]
-        from_stride, to_stride = (source_stride[row], target_stride[row]) if messages > 1 else (0, 0)
-        at, to = source[row], offset[row]
+    rows, length, width, element, step = shape
+    panels, is_dense = -(-length // width), step == element
+    at_once, replicas = ROWS_AT_ONCE if is_dense else STRIDED_ROWS_AT_ONCE, starts.shape[1] if inwards else 1
+    for matrix in range(len(lines) // rows):
+        for top in range(0, rows, at_once):
+            for shard in range(len(starts)):
+                for panel in range(panels):
+                    size = min(width, length - panel * width)
+                    corner = origin + corners[shard] + panel * (width if is_dense else width // element * step)
+                    for replica in range(replicas):
+                        start = starts[shard, replica] + (matrix * panels + panel) * rows * width
+                        for row in range(top, min(top + at_once, rows)):
+                            inside, outside, done = start + row * width, corner + lines[matrix * rows + row], 0
+                            run = size if is_dense else element
+                            while done < size:
+                                if inwards:
+                                    move(memory, inside + done, array, outside, run)
+                                else:
+                                    move(array, outside, memory, inside + done, run)
+                                outside, done = outside + step, done + run
+
+
+@jit
+def deliver(memory: Array, bounds: Ints, sources: Ints, receivers: Ints, targets: Ints, sends: Ints) -> int:
+    """Gives the first of the `sends` that leaves a tile's memory, or -1. Their columns are those of a `Run`."""
+    starts, room = np.empty_like(targets), np.empty((len(targets), 2), np.int64)
+    for group in range(len(targets)):
+        lowest, limit = -1 << 62, 1 << 62  # of the offsets that stay inside the whole audience
+        for replica in range(targets.shape[1]):
+            tile, address = receivers[group, replica], targets[group, replica]
+            starts[group, replica] = bounds[tile, 0] + address
+            lowest, limit = max(lowest, bounds[tile, 1] - address), min(limit, bounds[tile, 2] - address)
+        room[group, 0], room[group, 1] = lowest, limit
+    for row in range(len(sends)):
+        later = min(row + SENDS_AHEAD, len(sends) - 1)
+        prefetch(memory, bounds[sends[later, 2], 0] + sources[sends[later, 0]] + sends[later, 1])
+        prefetch(memory, starts[sends[later, 3], 0] + sends[later, 4])
+        at, tile, group, to = sources[sends[row, 0]] + sends[row, 1], sends[row, 2], sends[row, 3], sends[row, 4]
+        length, messages = sends[row, 5], sends[row, 6]
+        from_stride, to_stride = (sends[row, 7], sends[row, 8]) if messages > 1 else (0, 0)
         last_at, last_to = at + from_stride * (messages - 1), to + to_stride * (messages - 1)
         if (
             length < 0
@@ -111,10 +117,18 @@ def deliver(memory: Array, bounds: Ints, room: Ints, targets: Ints, *sends: Ints
             return row
         at += bounds[tile, 0]
         for replica in range(targets.shape[1]):
-            start = targets[group, replica] + to
+            start = starts[group, replica] + to
             for message in range(messages):
-                _move(memory, start + message * to_stride, memory, at + message * from_stride, length)
+                move(memory, start + message * to_stride, memory, at + message * from_stride, length)
     return -1
+
+
+@jit
+def relay(memory: Array, sources: Ints, targets: Ints, senders: Ints, receivers: Ints, size: int) -> None:
+    """Each of `senders` has one message for its row of `receivers`. They index the starts."""
+    for row in range(len(senders)):
+        for replica in range(receivers.shape[1]):
+            move(memory, targets[receivers[row, replica]], memory, sources[senders[row]], size)
 
 
 # Unsigned indices spare Numba the test for negative ones.

@@ -6,11 +6,14 @@ import numpy as np
 
 from tilewright.base.arrays import Array
 from tilewright.base.dtypes import WORD, DType
+from tilewright.base.jit import jit
 from tilewright.base.narrowing import narrowed, widened
+
+_UNSIGNED = {size: np.dtype(f"u{size}") for size in (1, 2, 4)}
 
 
 def bits_type(dtype: DType) -> np.dtype[np.unsignedinteger]:
-    return np.dtype(f"u{dtype.size}")
+    return _UNSIGNED[dtype.size]
 
 
 def encode(dtype: DType, values: Array) -> Array:
@@ -19,7 +22,7 @@ def encode(dtype: DType, values: Array) -> Array:
         return encode(dtype.plain, dtype.round(values))
     if dtype.is_narrow:
         return narrowed(dtype.format, dtype.scale, values)
-    return np.ascontiguousarray(dtype.encode(values)).reshape(values.shape).view(bits_type(dtype))
+    return np.asarray(values if values.dtype == dtype.real else dtype.encode(values), order="C").view(bits_type(dtype))
 
 
 def decode(dtype: DType, bits: Array) -> Array:
@@ -30,9 +33,18 @@ def decode(dtype: DType, bits: Array) -> Array:
 
 def leaves_range(dtype: DType, exact: Array, operands: Sequence[Array]) -> bool:
     """Whether storing a result makes an infinity, or computing it made one, or a NaN, that no operand has."""
-    if not dtype.is_float or dtype.spans(exact):
+    if not dtype.is_float or (exact.dtype == np.float32 and _is_within(exact.ravel("K"), dtype.largest)):
         return False
     if (np.isfinite(exact) & ~np.isfinite(dtype.plain.round(exact))).any():
         return True
     floats = [operand for operand in operands if operand.dtype.kind == "f"]
     return any(kind(exact).any() and not any(kind(x).any() for x in floats) for kind in (np.isnan, np.isinf))
+
+
+@jit
+def _is_within(values: Array, largest: float) -> bool:
+    """Sizes are in the order of their bits, with NaN last, and integers are compared many at once."""
+    most = np.int32(0)
+    for index in range(len(values)):
+        most = max(most, np.int32(np.float32(values[index]).view(np.int32) & 0x7FFFFFFF))
+    return bool(most <= np.float32(largest).view(np.int32))

@@ -1,18 +1,17 @@
 """The compiled loops move the bytes that the tables and the layouts name, and no others."""
 
-from dataclasses import replace
-
 import numpy as np
 import pytest
 
 import tilewright as tw
 from tilewright.base.cursors import Cursor
-from tilewright.base.dtypes import F8, F16, F32
+from tilewright.base.dtypes import BF16, F8, F16, F32
 from tilewright.base.errors import InvalidProgram
 from tilewright.low.messages import Messages, Receives, Sends
 from tilewright.low.program import Address, Transfers
 from tilewright.ops.blocks import Block, slot
 from tilewright.runtime.values import sorted_sends
+from tilewright.runtime.values.rounding import decode
 from tilewright.runtime.values.sorted_sends import by_sender
 from tilewright.runtime.values.sram import POISON, Sram
 
@@ -29,7 +28,7 @@ def first_address(low):
     return min(buffer.addresses.max() for buffer in low.buffers.values() if buffer.role != "code")
 
 
-@pytest.mark.parametrize("dtype", [F8, F16, F32], ids=str)
+@pytest.mark.parametrize("dtype", [F8, F16, BF16, F32], ids=str)
 @pytest.mark.parametrize("shape", [(), (7,), (1, 40), (3, 16), (3, 5), (2, 1, 21), (2, 3, 37), (2, 3, 32)])
 @pytest.mark.parametrize("panel", [0, 4, 16])
 def test_each_element_of_a_shard_lies_in_its_slot(low, dtype, shape, panel):
@@ -41,7 +40,7 @@ def test_each_element_of_a_shard_lies_in_its_slot(low, dtype, shape, panel):
         expected[start // dtype.size + slot(shape, tuple(np.indices(shape)), panel, dtype)] = shard
     sram.store(block, starts, bits)
     assert sram.bytes.tobytes() == expected.tobytes()
-    assert sram.load(block, starts).tobytes() == bits.tobytes()
+    assert sram.values(block, starts).tobytes() == decode(dtype, bits).tobytes()
 
 
 def random_transfers(rng, start):
@@ -64,7 +63,7 @@ def random_transfers(rng, start):
 
 
 @pytest.mark.parametrize("seed", range(20))
-def test_sends_deliver_each_message_whether_or_not_they_are_sorted(low, seed, monkeypatch):
+def test_sends_deliver_each_message_though_they_are_sorted_and_joined(low, seed, monkeypatch):
     monkeypatch.setattr(sorted_sends, "ROWS_AT_ONCE", 16)
     rng, sram = np.random.default_rng(seed), Sram(low)
     part, before = random_transfers(rng, first_address(low)), rng.integers(0, 256, len(sram.bytes), np.uint8)
@@ -75,11 +74,10 @@ def test_sends_deliver_each_message_whether_or_not_they_are_sorted(low, seed, mo
             source = sram.locate(sender, at + message * strides[0], 0, size)
             for to in sram.locate(part.receivers[audience], part.target.start[audience] + offset, 0, size):
                 expected[to + message * strides[1] :][:size] = before[source:][:size]
-    assert len(by_sender(part.messages).sends.size) < len(part.sends.size)
-    for table in (part, replace(part, messages=by_sender(part.messages))):
-        sram.bytes[:] = before
-        sram.deliver(table, {"i": 3})
-        assert (sram.bytes == expected).all()
+    assert len(by_sender(part.messages)) < len(part.sends.size)
+    sram.bytes[:] = before
+    sram.deliverer(part)({"i": 3})
+    assert (sram.bytes == expected).all()
 
 
 @pytest.mark.parametrize("shift", [1 << 20, -(1 << 14)])
@@ -92,4 +90,4 @@ def test_a_send_that_leaves_a_tile_stops_the_run(low, what, shift):
     else:
         (part.messages.source_offset if what == "source" else getattr(part.sends, what))[5] += shift
     with pytest.raises(InvalidProgram, match=f"tile {3 if what[0] in 'sr' else 2} reaches outside its SRAM"):
-        Sram(low).deliver(part, {"i": 0})
+        Sram(low).deliverer(part)({"i": 0})
