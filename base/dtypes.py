@@ -116,12 +116,8 @@ class DType(Struct, frozen=True, cache_hash=True, dict=True):
     def round_away(self, values: Array) -> Array:
         """As Tenstorrent's packer rounds: ties go away from zero, and `bfp4` is `bfp8` cut short."""
         if self.format.truncates:
-            return block_floats.truncated(self.format, DType(self.format.truncates).round_away(values))
-        if not self.is_narrow:
-            return self.round(values)
-        # The last bit of an f32 lies far below any narrow step. Setting it tips a tie outwards, and nothing else.
-        values = np.asarray(values, np.float32)
-        return self.round(np.where(np.isfinite(values), (values.view(np.uint32) | 1).view(np.float32), values))
+            return block_floats.rounded(self.format, DType(self.format.truncates).round_away(values), truncates=True)
+        return self.round(tipped(values) if self.is_narrow else values)
 
     def spans(self, values: Array) -> bool:
         """Whether all of `values` are numbers within its range."""
@@ -132,6 +128,12 @@ class DType(Struct, frozen=True, cache_hash=True, dict=True):
         if not self.format.saturates or self.spans(values):
             return 0
         return int(np.count_nonzero(values > self.largest) + np.count_nonzero(values < -self.largest))
+
+
+def tipped(values: Array) -> Array:
+    """The last bit of an f32 lies far below any narrow step. Setting it tips a tie outwards, and nothing else."""
+    values = np.asarray(values, np.float32)
+    return np.asarray(values.view(np.uint32) | np.isfinite(values)).view(np.float32)
 
 
 @lru_cache(maxsize=1 << 8)

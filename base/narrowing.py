@@ -13,7 +13,7 @@ def narrowed(format: Format, scale: int, values: Array) -> Array:
     if values.flags.f_contiguous and not values.flags.c_contiguous:  # narrow bits are cheaper to transpose
         return narrowed(format, scale, values.T).T
     flat = np.ascontiguousarray(values, np.float32).reshape(-1)
-    bits = np.empty(len(flat), f"u{format.bits // 8}")
+    bits = np.empty(len(flat), np.uint16 if format.bits > 8 else np.uint8)
     _narrow(flat, 2.0**-scale, _FIELDS[format.name], bits)
     return bits.reshape(values.shape)
 

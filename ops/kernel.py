@@ -8,6 +8,7 @@ from msgspec import Struct
 
 from tilewright.base.arrays import Array, Ints
 from tilewright.base.dtypes import DType
+from tilewright.base.lazy import lazy
 from tilewright.ops.blocks import Block
 
 
@@ -32,14 +33,18 @@ class Scalar(Struct, frozen=True):
 Ref: TypeAlias = Input | StageResult | Scalar
 
 
-class Stage(Struct, frozen=True, cache_hash=True):
+class Stage(Struct, frozen=True, cache_hash=True, dict=True):
     routine: str
     args: tuple[Ref, ...]
     dtypes: tuple[DType, ...]
     attrs: tuple[tuple[str, Any], ...] = ()
 
     def __getitem__(self, name: str) -> Any:
-        return dict(self.attrs)[name]
+        return self._by_name[name]
+
+    @lazy
+    def _by_name(self) -> dict[str, Any]:
+        return dict(self.attrs)
 
     @property
     def follows_data(self) -> bool:
@@ -123,10 +128,12 @@ class Routine:
     `compute` takes real values with one leading axis for the tiles, and each tile's integer arguments.
     `parts` takes the shards of the stage's arguments and first result, and one tile's `priced_arguments`.
     If the first of those `counts_blocks`, among which the others are shared, then more of it can mean less work.
+    One that `picks_rows` only indexes its first operand, by `[tiles, rows]`, so the other rows need not be read.
     """
 
     compute: Callable[[Stage, Sequence[Array], Ints], Computed]
     parts: Callable[[Stage, Sequence[Block], Block, Sequence[int]], list[Part]]
     data_dependent: bool = field(default=False, kw_only=True)
     counts_blocks: bool = field(default=False, kw_only=True)
+    picks_rows: bool = field(default=False, kw_only=True)
     priced_arguments: slice = field(default_factory=lambda: slice(0), kw_only=True)

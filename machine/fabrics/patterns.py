@@ -57,8 +57,12 @@ class Turns:
     by_column: Ints
 
     def at(self, number: int) -> tuple[Ints, Ints]:
-        row, column = np.nonzero(self.area.mask(number))
-        return row * self.area.columns + column, np.hstack([self.by_row[number, row], self.by_column[number, column]])
+        first, last = self.area.at(number)
+        lengths = last - first
+        row = np.arange(len(first)).repeat(lengths)
+        column = np.arange(len(row)) + (last - lengths.cumsum()).take(row)
+        arguments = self.by_row[number].take(row, axis=0), self.by_column[number].take(column, axis=0)
+        return row * self.area.columns + column, np.concatenate(arguments, axis=1)
 
 
 @dataclass(frozen=True, eq=False)

@@ -5,11 +5,11 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
-from tilewright.base.arrays import Array, Ints
+from tilewright.base.arrays import Array, Ints, rank_within
 from tilewright.ops.blocks import Block
 from tilewright.ops.irregular.coded_partials import stamped
 from tilewright.ops.irregular.compiled import STEPS_PER_TERM
-from tilewright.ops.irregular.entries import PRICED, Entries, Finder, Share, finding_bounds
+from tilewright.ops.irregular.entries import PRICED, Entries, Finder, Share, finding_bounds, gathered
 from tilewright.ops.kernel import Computed, Part, Routine, Stage
 
 RUN = 16  # terms that a group adds one by one, before it goes on in pairs
@@ -38,6 +38,14 @@ class Operands(NamedTuple):
         weights = np.ones(len(entries.tile), rows.dtype) if entries.weight is None else entries.weight
         to, source = (np.ascontiguousarray(each, np.int64) for each in (entries.target, entries.source))
         return Operands(out, rows, np.searchsorted(entries.tile, np.arange(len(rows) + 1)), to, source, weights, work)
+
+    @staticmethod
+    def picked(table: Array, targets: int, entries: Entries) -> "Operands":
+        """With only those rows of a table that the entries name."""
+        places = rank_within(entries.tile)
+        rows = np.empty((table.shape[0], places.max(initial=0) + 1, table.shape[2]), table.dtype)
+        rows[entries.tile, places] = table[entries.tile, entries.source]
+        return Operands.of(rows, targets, entries._replace(source=places))
 
     def sorted_by(self, sources: bool) -> "Operands":
         from tilewright.ops.irregular.compiled import scattering
@@ -171,6 +179,7 @@ def routine_name(op: str, method: str) -> str:
 
 def _routine(finder: Finder, algorithm: Algorithm) -> Routine:
     """The first operand is the dense one. A scatter's last is its base."""
+    picks_rows = finder is gathered and algorithm is DIRECT
 
     def whole(stage: Stage, own: Work, scanned: Any, targets: Any, columns: Any) -> dict[str, Any]:
         """With the finding of the entries, and the clearing or the copy that the result starts by."""
@@ -184,7 +193,7 @@ def _routine(finder: Finder, algorithm: Algorithm) -> Routine:
     def compute(stage: Stage, args: Sequence[Array], arguments: Ints) -> Computed:
         share = Share(*arguments.T)
         targets, entries = int(share.targets[0]), finder(stage, args, share)
-        batch = Operands.of(args[0], targets, entries)
+        batch = Operands.picked(args[0], targets, entries) if picks_rows else Operands.of(args[0], targets, entries)
         if stage["has_base"]:
             starts_from_base = (share.part == 0) | (stage["by"] == "max")
             batch.out[starts_from_base] = args[2][starts_from_base]
@@ -204,4 +213,4 @@ def _routine(finder: Finder, algorithm: Algorithm) -> Routine:
         work = whole(stage, algorithm.expected(stage, share, sizes), share.scanned, share.targets, columns)
         return [Part(("irregular",), work, flops)]
 
-    return Routine(compute, parts, data_dependent=True, priced_arguments=PRICED)
+    return Routine(compute, parts, data_dependent=True, picks_rows=picks_rows, priced_arguments=PRICED)

@@ -34,8 +34,8 @@ class Statistic(NamedTuple):
 
 def split_rows(name: str, statistic: Statistic) -> tuple[Moments, dict[str, Routine]]:
     def joined(moments: Array, rows: Sequence[int]) -> Sequence[Array]:
-        parts = np.moveaxis(moments.reshape(len(moments), -1, *rows, statistic.words), 1, -1)
-        return statistic.join(*np.ascontiguousarray(np.moveaxis(parts, -2, 0)))
+        parts = moments.reshape(len(moments), -1, *rows, statistic.words)
+        return statistic.join(*np.ascontiguousarray(parts.transpose(-1, 0, *range(2, parts.ndim - 1), 1)))
 
     def measure(stage: Stage, args: Sequence[Array], arguments: Ints) -> Computed:
         return Computed((np.concatenate(statistic.measure(as_rows(args[0], [stage["axis"]])), axis=-1),))

@@ -25,6 +25,8 @@ _REDUCERS = {"sum": np.add, "max": np.maximum, "min": np.minimum}
 
 def as_rows(array: Array, axes: Sequence[int]) -> Array:
     """`array` with these axes of each tile's shard joined into one, last and contiguous."""
+    if list(axes) == [array.ndim - 2]:
+        return np.ascontiguousarray(array)
     moved = np.moveaxis(array, [axis + 1 for axis in axes], range(-len(axes), 0))
     return np.ascontiguousarray(moved).reshape(*moved.shape[: moved.ndim - len(axes)], -1)
 

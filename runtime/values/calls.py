@@ -16,10 +16,10 @@ from tilewright.low.verifier import accesses
 from tilewright.machine.description import Machine
 from tilewright.machine.pricing import price
 from tilewright.ops.catalogue import ROUTINES
-from tilewright.ops.kernel import Computed, Input, Ref, Scalar, Stage, StageResult
+from tilewright.ops.kernel import Computed, Input, Kernel, Ref, Scalar, Stage, StageResult
 from tilewright.runtime.timing.charges import is_data_dependent
-from tilewright.runtime.values.rounding import decode, encode, leaves_range
-from tilewright.runtime.values.sram import Sram
+from tilewright.runtime.values.rounding import decode, encode, encode_away, leaves_range
+from tilewright.runtime.values.sram import Sram, StoredRows
 
 BATCH_ELEMENTS = 1 << 18  # keeps a batch in the cache
 
@@ -41,6 +41,7 @@ class _Batch(NamedTuple):
     form: Form
     rows: Ints
     arguments: Ints
+    picks_rows: bool
 
 
 class _Result(NamedTuple):
@@ -71,16 +72,16 @@ class Caller:
         if not (batches := self._batches_at(passes)):
             return {}
         call, ends = self._call, [places(passes) for places in self._places]
-        watches = call.watches if watch else ()
-        dtypes = (call.kernel.stages[w.result.stage].dtypes[w.result.index] for w in watches)
-        seen = {w.name: np.empty(w.shape, dtype.real) for w, dtype in zip(watches, dtypes, strict=True)}
-        cycles = np.zeros(len(call.tiles) if self._is_counted else 0, np.int64)
+        watches, cycles = call.watches if watch else (), np.zeros(len(call.tiles) * self._is_counted, np.int64)
+        seen = {w.name: np.empty(w.shape, self._dtype(w.result).real) for w in watches} if watch else {}
 
         def run_batch(batch: _Batch) -> list[tuple[str, int]]:
-            values: dict[Ref, Array] = {
-                ref: self._sram.values(block, starts[batch.rows])
-                for ref, block, starts in zip(self._inputs, batch.form.signature.operands, ends, strict=False)
-            }
+            values: dict[Ref, Any] = {}
+            for ref, block, starts in zip(self._inputs, batch.form.signature.operands, ends, strict=False):
+                if batch.picks_rows and not ref.index:
+                    values[ref] = StoredRows(self._sram, block, starts[batch.rows])
+                else:
+                    values[ref] = self._sram.values(block, starts[batch.rows])
             outcomes, clipped = self._compute(batch, values, ends[len(self._inputs) :], bool(watches), findings)
             if self._is_counted:
                 cycles[batch.rows] = self._price(batch, outcomes)
@@ -94,6 +95,9 @@ class Caller:
         if self._is_counted:
             findings.counted[call].append(cycles)
         return seen
+
+    def _dtype(self, result: StageResult) -> DType:
+        return self._call.kernel.stages[result.stage].dtypes[result.index]
 
     def _results(self, number: int, stage: Stage) -> Iterator[_Result]:
         call, kernel = self._call, self._call.kernel
@@ -132,7 +136,7 @@ class Caller:
                 exact = exact.reshape(len(rows), *block.shape)
                 if not ref.index and leaves_range(dtype, exact, args):  # further results are moments and indices
                     findings.left_range = True
-                bits = encode(dtype.plain, dtype.round_away(exact)) if rounds_away else encode(dtype, exact)
+                bits = encode_away(dtype, exact) if rounds_away else encode(dtype, exact)
                 if name is not None:
                     clipped.append((name, dtype.clipped(exact[rows % replicas == 0] if replicas > 1 else exact)))
                 if stored is not None:
@@ -169,13 +173,22 @@ def _batches(call: Call, rows: Ints, arguments: Ints) -> Iterator[_Batch]:
     for group in groups:
         own, given = rows[group], arguments[group]
         signature = call.forms[call.form[own[0]]].signature
-        largest = max([block.elements for block in (*signature.operands, *signature.results)])
+        picks_rows = _picks_rows(call.kernel) and StoredRows.can_hold(signature.operands[0])
+        largest = max([block.elements for block in (*signature.operands[picks_rows:], *signature.results)])
         count = min(len(own), len(own) * largest // BATCH_ELEMENTS + 1)
         each, longer = divmod(len(own), count)
         for number in range(count):
             first = number * each + min(number, longer)
             part = slice(first, first + each + (number < longer))
-            yield _Batch(call.forms[call.form[own[first]]], own[part], given[part])
+            yield _Batch(call.forms[call.form[own[first]]], own[part], given[part], picks_rows)
+
+
+def _picks_rows(kernel: Kernel) -> bool:
+    """Whether that is all that it does with its first operand."""
+    first = kernel.stages[0]
+    if not ROUTINES[first.routine].picks_rows or first.args[0] != Input(0):
+        return False
+    return sum(stage.args.count(Input(0)) for stage in kernel.stages) == 1
 
 
 def _place(whole: Array, origins: Ints, shards: Array) -> None:

@@ -8,6 +8,7 @@ import numpy as np
 from tilewright.base.arrays import Array, Ints
 from tilewright.base.instructions import move, prefetch, widen
 from tilewright.base.jit import jit
+from tilewright.runtime.relays import COUNT, FIRST, SENDER, STRIDE
 
 CACHE_LINE = 64
 SHARD_AHEAD = 2048  # bytes of the next shard that are fetched early: it lies on another tile, far from this one
@@ -75,6 +76,11 @@ def cut(
                 for panel in range(panels):
                     size = min(width, length - panel * width)
                     corner = origin + corners[shard] + panel * (width if is_dense else width // element * step)
+                    if inwards and is_dense:
+                        for row in range(
+                            matrix * rows + top + at_once, min(matrix * rows + top + 2 * at_once, len(lines))
+                        ):
+                            prefetch(array, corner + lines[row])
                     for replica in range(replicas):
                         start = starts[shard, replica] + (matrix * panels + panel) * rows * width
                         for row in range(top, min(top + at_once, rows)):
@@ -124,11 +130,12 @@ def deliver(memory: Array, bounds: Ints, sources: Ints, receivers: Ints, targets
 
 
 @jit
-def relay(memory: Array, sources: Ints, targets: Ints, senders: Ints, receivers: Ints, size: int) -> None:
-    """Each of `senders` has one message for its row of `receivers`. They index the starts."""
-    for row in range(len(senders)):
-        for replica in range(receivers.shape[1]):
-            move(memory, targets[receivers[row, replica]], memory, sources[senders[row]], size)
+def relay(memory: Array, sources: Ints, targets: Ints, members: Ints, flows: Ints, size: int) -> None:
+    """Each flow is one message. The starts are by place on the grid."""
+    for flow in range(len(flows)):
+        source = sources[flows[flow, SENDER]]
+        for receiver in range(flows[flow, COUNT]):
+            move(memory, targets[members[flows[flow, FIRST] + receiver * flows[flow, STRIDE]]], memory, source, size)
 
 
 # Unsigned indices spare Numba the test for negative ones.

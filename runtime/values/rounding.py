@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from tilewright.base.arrays import Array
-from tilewright.base.dtypes import WORD, DType
+from tilewright.base.dtypes import WORD, DType, tipped
 from tilewright.base.jit import jit
 from tilewright.base.narrowing import narrowed, widened
 
@@ -23,6 +23,11 @@ def encode(dtype: DType, values: Array) -> Array:
     if dtype.is_narrow:
         return narrowed(dtype.format, dtype.scale, values)
     return np.asarray(values if values.dtype == dtype.real else dtype.encode(values), order="C").view(bits_type(dtype))
+
+
+def encode_away(dtype: DType, values: Array) -> Array:
+    """As `DType.round_away` rounds."""
+    return encode(dtype.plain, dtype.round_away(values) if dtype.format.block else tipped(values))
 
 
 def decode(dtype: DType, bits: Array) -> Array:

@@ -1,7 +1,7 @@
 """The tiles' memories, as real bytes. No access can leave the tile that it names."""
 
 from collections.abc import Callable
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -11,9 +11,10 @@ from tilewright.base.arrays import Array, Ints, starts_of
 from tilewright.base.errors import Error, InvalidProgram
 from tilewright.base.narrowing import widening
 from tilewright.base.threads import in_parallel, thread_count
-from tilewright.low.program import NO_LOOP, Copy, Passes, RelayExchange, TileProgram, Transfers, high_water
+from tilewright.low.program import Address, Copy, Passes, RelayExchange, TileProgram, Transfers, high_water
 from tilewright.low.verifier import Access, accesses
 from tilewright.ops.blocks import Block, Geometry
+from tilewright.runtime.relays import Relay
 from tilewright.runtime.values import moving
 from tilewright.runtime.values.rounding import bits_type, decode
 from tilewright.runtime.values.sorted_sends import Run, by_sender
@@ -47,12 +48,8 @@ class Sram:
         return self._locator(tiles, low, high)(np.asarray(addresses))
 
     def places(self, access: Access) -> Callable[[Passes], Ints]:
-        """Gives the starts in any pass. Those that no loop moves are looked up once."""
-        address, locate = access.address, self._locator(access.tiles, access.low, access.high)
-        if address.strides:
-            return lambda passes: locate(address.at(passes))
-        starts = locate(address.at(NO_LOOP))
-        return lambda passes: starts
+        """Gives the starts in any pass."""
+        return _by_pass(access.address, self._locator(access.tiles, access.low, access.high))
 
     def _locator(self, tiles: Ints, low: Ints | int, high: Ints | int) -> Callable[[Ints], Ints]:
         bounds, shape, table = self._bounds, np.shape(tiles), np.empty((3, *np.shape(tiles)), np.int64)
@@ -70,7 +67,8 @@ class Sram:
     def values(self, block: Block, starts: Ints) -> Array:
         """The real values of the shard at each start."""
         (geometry, size, kind), dtype, count = _in_bytes(block), block.dtype, len(starts)
-        raw = _empty(count * size * (2 if kind else 1))
+        size *= 2 * count if kind else count
+        raw = np.empty(size, np.uint8) if size < BYTES_WORTH_ALIGNING else _aligned(size)
         moving.load(self.bytes, starts, *geometry, kind, raw)
         if dtype.format.block:
             rows = raw.reshape(count, geometry.rows, geometry.columns)
@@ -90,21 +88,18 @@ class Sram:
 
     def deliverer(self, part: Transfers) -> Mover:
         runs, receivers = by_sender(part.messages), np.ascontiguousarray(part.receivers)
-        is_large = part.sends.count.sum() * receivers.shape[1] > MESSAGES_WORTH_THREADS
-        pieces = np.array_split(runs, thread_count()) if is_large else [runs]
+        sources, targets = _by_pass(part.source, np.ascontiguousarray), _by_pass(part.target, np.ascontiguousarray)
 
-        def deliver(passes: Passes) -> None:
-            sources = np.ascontiguousarray(part.source.at(passes))
-            targets = np.ascontiguousarray(part.target.at(passes))
+        def send(passes: Passes, piece: Ints = runs) -> None:
+            stray = moving.deliver(self.bytes, self._bounds, sources(passes), receivers, targets(passes), piece)
+            if stray >= 0:
+                run = Run(*piece[stray])
+                self._refuse(run, sources(passes)[run.shard], receivers[run.audience], targets(passes)[run.audience])
 
-            def send(piece: Ints) -> None:
-                if (stray := moving.deliver(self.bytes, self._bounds, sources, receivers, targets, piece)) >= 0:
-                    run = Run(*piece[stray])
-                    self._refuse(run, sources[run.shard], receivers[run.audience], targets[run.audience])
+        def send_in_pieces(passes: Passes) -> None:
+            in_parallel(partial(send, passes), np.array_split(runs, thread_count()))
 
-            in_parallel(send, pieces)
-
-        return deliver
+        return send_in_pieces if part.sends.count.sum() * receivers.shape[1] > MESSAGES_WORTH_THREADS else send
 
     def _refuse(self, run: Run, source: Ints, receivers: Ints, targets: Ints) -> None:
         for message in (0, run.messages - 1):  # to name the tile
@@ -113,12 +108,12 @@ class Sram:
         raise InvalidProgram(f"tile {run.sender} sends {run.size} bytes")
 
     def relayer(self, step: RelayExchange) -> Mover:
-        places = list(map(self.places, accesses(step)))
+        places, ends = list(map(self.places, accesses(step))), Relay(step)
 
         def relay(passes: Passes) -> None:
-            for leg, sources, targets in zip(step.legs, places[::2], places[1::2], strict=True):
-                for senders, receivers in leg.pattern.groups(passes.get(step.loop, 0)):
-                    moving.relay(self.bytes, sources(passes), targets(passes), senders, receivers, leg.size)
+            members, _, by_leg = ends.at(passes.get(step.loop, 0))
+            for leg, flows, sources, targets in zip(step.legs, by_leg, places[::2], places[1::2], strict=True):
+                moving.relay(self.bytes, sources(passes), targets(passes), members, flows, leg.size)
 
         return relay
 
@@ -129,10 +124,37 @@ class Sram:
         return lambda passes: moving.copy(memory, shift, group, sources(passes), targets(passes), *rest)
 
 
-def _empty(size: int) -> Array:
+class StoredRows:
+    """Matrices in SRAM, as `[tile, row, column]`. Only the rows that are indexed are read."""
+
+    def __init__(self, sram: Sram, block: Block, starts: Ints) -> None:
+        self._sram, self._block, self._starts = sram, block, starts
+        self.shape, self.dtype = (len(starts), *block.shape), block.dtype.real
+
+    @staticmethod
+    def can_hold(block: Block) -> bool:
+        return len(block.shape) == 2 and block.geometry.rows == block.shape[0] > 0 and block.geometry.panels == 1
+
+    def __getitem__(self, index: tuple[Ints, Ints]) -> Array:
+        (tiles, rows), (dtype, (count, columns), *_) = index, self._block
+        if ((rows < 0) | (rows >= count)).any():
+            raise InvalidProgram("a kernel reads a row that its operand lacks")
+        return self._sram.values(Block(dtype, (columns,)), self._starts[tiles] + rows * (self._block.bytes // count))
+
+    def __array__(self, dtype: object = None, copy: object = None) -> Array:
+        return self._sram.values(self._block, self._starts)
+
+
+def _by_pass(address: Address, convert: Callable[[Ints], Ints]) -> Callable[[Passes], Ints]:
+    """An address that no loop moves is converted once."""
+    if address.strides:
+        return lambda passes: convert(address.at(passes))
+    fixed = convert(address.start)
+    return lambda passes: fixed
+
+
+def _aligned(size: int) -> Array:
     """A vector that straddles two lines of the cache takes twice as long to write."""
-    if size < BYTES_WORTH_ALIGNING:
-        return np.empty(size, np.uint8)
     roomy = np.empty(size + moving.CACHE_LINE, np.uint8)
     return roomy[-roomy.__array_interface__["data"][0] % moving.CACHE_LINE :][:size]
 

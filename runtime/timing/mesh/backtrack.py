@@ -10,10 +10,11 @@ from tilewright.base.jit import jit
 from tilewright.base.tokens import Start, Wait
 from tilewright.low.program import Call, Copy, Exchange, Launch, RelayExchange
 from tilewright.machine.fields import BASES
+from tilewright.runtime.relays import COUNT, DURATION, FIRST, SENDER, STRIDE
 from tilewright.runtime.timing.mesh.engine import AT_ONCE, QUEUED
 from tilewright.runtime.timing.mesh.history import History
 from tilewright.runtime.timing.mesh.routes import NOTHING, Network, latency
-from tilewright.runtime.timing.mesh.sweep import COUNT, DURATION, FIRST, SENDER, STRIDE, PassFlows
+from tilewright.runtime.timing.mesh.sweep import PassFlows
 from tilewright.runtime.timing.mesh.sweeper import Entry, Sweeper
 from tilewright.runtime.timing.mesh.timeline import Moment
 from tilewright.runtime.timing.path import Walk

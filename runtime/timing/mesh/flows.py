@@ -11,10 +11,9 @@ from tilewright.base.tokens import Wait
 from tilewright.low.program import Exchange, Passes, RelayExchange
 from tilewright.machine.description import Machine
 from tilewright.machine.fabrics.patterns import Multicast
-from tilewright.runtime.timing.mesh.sweep import BYTES, COUNT, FIRST, SENDER, SENDING, STRIDE, PassFlows, add_amounts
+from tilewright.runtime.relays import BYTES, COUNT, DURATION, FIRST, SENDER, Relay
+from tilewright.runtime.timing.mesh.sweep import SENDING, PassFlows, add_amounts
 from tilewright.runtime.timing.mesh.tables import exchange_rows
-
-IRREGULAR = -1
 
 
 class Unmatched(Exception):
@@ -45,7 +44,7 @@ class RelayFlows:
     def __init__(self, step: RelayExchange, machine: Machine) -> None:
         assert machine.topology
         self._step, self.tiles, width = step, np.array(step.tiles.ravel(), np.int64), machine.grid[0]
-        self._places = np.arange(len(self.tiles))
+        self._relay = Relay(step)
         row, column = np.indices(step.tiles.shape)
         in_place = (step.tiles == step.tiles[0, 0] + row * width + column) & (step.tiles % width >= column)
         self._straight = bool(in_place.all()) and step.tiles.shape[1] > 1 and not machine.topology.wraps
@@ -53,9 +52,6 @@ class RelayFlows:
         self._alike = _first_alike(step)
         self._recent: tuple[int, PassFlows] | None = None
         self._multicasts = all(isinstance(leg.pattern, Multicast) for leg in step.legs)
-        self._most = sum(
-            max(step.tiles.shape) if isinstance(leg.pattern, Multicast) else len(self.tiles) for leg in step.legs
-        )
         self._latest: tuple[PassFlows, Ints] | None = None
 
     def routes(self, passes: Passes) -> PassFlows:
@@ -79,30 +75,10 @@ class RelayFlows:
         return amounts
 
     def _of_pass(self, number: int) -> PassFlows:
-        flows, count, columns = np.empty((self._most, 6), np.int64), 0, self._step.tiles.shape[1]
-        for leg, duration in zip(self._step.legs, self._durations, strict=True):
-            pattern, before = leg.pattern, count
-            if isinstance(pattern, Multicast):
-                lister = _along_rows if pattern.axis else _down_columns
-                count = lister(flows, count, columns, *pattern.senders.at(number), *pattern.receivers.at(number))
-            else:
-                count = _to_partners(flows, count, columns, *pattern.senders.at(number), pattern.partner)
-            if count == IRREGULAR:
-                return self._listed(number)
-            flows[before:count, STRIDE + 1 :] = duration, leg.size
-        return PassFlows(self.tiles, self._places, flows[:count], self._straight)
-
-    def _listed(self, number: int) -> PassFlows:
-        """Lists the flows of a pass receiver by receiver."""
-        tables, members, first = [], [], 0
-        for leg, duration in zip(self._step.legs, self._durations, strict=True):
-            for senders, receivers in leg.pattern.groups(number):
-                firsts = first + np.arange(len(senders)) * receivers.shape[1]
-                tables.append(np.broadcast_arrays(senders, firsts, receivers.shape[1], 1, duration, leg.size))
-                members.append(receivers.ravel())
-                first += receivers.size
-        flows = np.ascontiguousarray(np.hstack([np.zeros((6, 0), np.int64), *tables]).T)
-        return PassFlows(self.tiles, np.concatenate([self._places[:0], *members]), flows, False)
+        members, flows, by_leg = self._relay.at(number)
+        for own, leg, duration in zip(by_leg, self._step.legs, self._durations, strict=True):
+            own[:, DURATION], own[:, BYTES] = duration, leg.size
+        return PassFlows(self.tiles, members, flows, self._straight and members is self._relay.places)
 
 
 def _first_alike(step: RelayExchange) -> list[int]:
@@ -125,42 +101,3 @@ def received_bytes(flows: Ints) -> int:
 
 def _reach_the_same(one: PassFlows, other: PassFlows) -> bool:
     return one.members is other.members and np.array_equal(one.flows[:, FIRST:], other.flows[:, FIRST:])
-
-
-@jit
-def _to_partners(flows: Ints, count: int, columns: int, first: Ints, last: Ints, partner: Ints) -> int:
-    for row in range(len(first)):
-        for place in range(row * columns + first[row], row * columns + last[row]):
-            flows[count, SENDER], flows[count, FIRST] = place, partner[place]
-            flows[count, COUNT] = flows[count, STRIDE] = 1
-            count += 1
-    return count
-
-
-@jit
-def _along_rows(flows: Ints, count: int, columns: int, first: Ints, last: Ints, left: Ints, right: Ints) -> int:
-    for row in range(len(first)):
-        if last[row] > first[row] and right[row] > left[row]:
-            flows[count, SENDER], flows[count, FIRST] = row * columns + first[row], row * columns + left[row]
-            flows[count, COUNT], flows[count, STRIDE] = right[row] - left[row], 1
-            count += 1
-    return count
-
-
-@jit
-def _down_columns(flows: Ints, count: int, columns: int, first: Ints, last: Ints, left: Ints, right: Ints) -> int:
-    """Lists the multicasts down the columns, if the receivers form a rectangle."""
-    top, height = 0, 0
-    for row in range(len(left)):
-        if right[row] > left[row]:
-            if not height:
-                top = row
-            if row != top + height or left[row] != left[top] or right[row] != right[top]:
-                return IRREGULAR
-            height += 1
-    for row in range(len(first) if height else 0):
-        for column in range(max(first[row], left[top]), min(last[row], right[top])):
-            flows[count, SENDER], flows[count, FIRST] = row * columns + column, top * columns + column
-            flows[count, COUNT], flows[count, STRIDE] = height, columns
-            count += 1
-    return count

@@ -10,6 +10,7 @@ import numpy as np
 
 from tilewright.base.arrays import Array, Ints
 from tilewright.base.jit import inlined, jit
+from tilewright.runtime.relays import BYTES, COUNT, DURATION, FIRST, SENDER, STRIDE
 from tilewright.runtime.timing.mesh.engine import AT_FIRST_WORD, AT_ONCE, QUEUED
 from tilewright.runtime.timing.mesh.routes import (
     NOTHING,
@@ -38,8 +39,6 @@ from tilewright.runtime.timing.tallies import Counting, tally
 # By tile: the end of its last task; its entry into that, or the end of what it has waited for since; the end of its
 # last flow; the launch of a call that feeds a send, and that call's end; and a stream's last word.
 CLOCK, DUE, SENT_UNTIL, LAUNCHED, FEEDS_UNTIL, STREAM_END = range(6)
-# By flow. Its receivers are `COUNT` entries of the members, `STRIDE` apart. Senders and members are rows of the tiles.
-SENDER, FIRST, COUNT, STRIDE, DURATION, BYTES = range(6)
 RECEIVING, RECEIVED, SENDING, SENT = range(4)  # by row: cycles and bytes
 FIRST_WORD, LAST_WORD, LAST_BEGAN = range(3)  # by row; the last is the first word of its last flow
 # How the flows of a step get their starts: in the table's order; in that order, where it is the senders' and so
