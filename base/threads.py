@@ -55,10 +55,10 @@ def one_blas_thread() -> Iterator[None]:
             del _here.is_ours
 
 
-def in_parallel(work: Callable[[Item], Outcome], items: Sequence[Item]) -> list[Outcome]:
+def in_parallel(work: Callable[[Item], Outcome], items: Sequence[Item], is_worth_it: bool = True) -> list[Outcome]:
     """In order, and of several errors the first. BLAS gets one thread for each piece, so that a result's bits do
     not depend on how many there are. The caller works too, so a piece may have pieces of its own."""
-    if hasattr(_here, "is_ours") and (len(items) < 2 or thread_count() < 2):
+    if hasattr(_here, "is_ours") and not (is_worth_it and len(items) > 1 and thread_count() > 1):
         return [work(item) for item in items]
     pending = deque(enumerate(items))
     outcomes: dict[int, Outcome] = {}

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from tilewright.base.arrays import Array, Ints, equal_rows
+from tilewright.base.arrays import Array, Ints, equal_rows, round_up
 from tilewright.base.dtypes import DType
-from tilewright.base.threads import in_parallel
+from tilewright.base.threads import in_parallel, thread_count
 from tilewright.low.program import Call, Form, Passes
 from tilewright.low.verifier import accesses
 from tilewright.machine.description import Machine
@@ -22,6 +22,8 @@ from tilewright.runtime.values.rounding import decode, encode, encode_away, leav
 from tilewright.runtime.values.sram import Sram, StoredRows
 
 BATCH_ELEMENTS = 1 << 18  # keeps a batch in the cache
+OPERAND_ROOM = 4  # times as many for those of a product, which makes no temporaries of their size
+ELEMENTS_WORTH_THREADS = 1 << 17
 
 
 @dataclass
@@ -42,6 +44,7 @@ class _Batch(NamedTuple):
     rows: Ints
     arguments: Ints
     picks_rows: bool
+    elements: int
 
 
 class _Result(NamedTuple):
@@ -89,7 +92,7 @@ class Caller:
                 _place(seen[name], origins[batch.rows], values[result])
             return clipped
 
-        for clipped in in_parallel(run_batch, batches):
+        for clipped in in_parallel(run_batch, batches, sum([batch.elements for batch in batches]) > ELEMENTS_WORTH_THREADS):
             for name, count in clipped:
                 findings.clipped[name] += count
         if self._is_counted:
@@ -164,6 +167,7 @@ class Caller:
 def _batches(call: Call, rows: Ints, arguments: Ints) -> Iterator[_Batch]:
     """Forms that differ only in the work that they expect go together, since each tile will count its own."""
     groups: Any = [slice(None)] if len(rows) else []
+    is_product = call.kernel.stages[0].routine == "gemm"
     if call.forms[1:]:
         kinds = call.form[rows]
         if any(ROUTINES[stage.routine].data_dependent for stage in call.kernel.stages):
@@ -174,13 +178,17 @@ def _batches(call: Call, rows: Ints, arguments: Ints) -> Iterator[_Batch]:
         own, given = rows[group], arguments[group]
         signature = call.forms[call.form[own[0]]].signature
         picks_rows = _picks_rows(call.kernel) and StoredRows.can_hold(signature.operands[0])
-        largest = max([block.elements for block in (*signature.operands[picks_rows:], *signature.results)])
-        count = min(len(own), len(own) * largest // BATCH_ELEMENTS + 1)
+        read = max([block.elements for block in signature.operands[picks_rows:]], default=0)
+        largest = max(read // OPERAND_ROOM if is_product else read, *[block.elements for block in signature.results])
+        count = len(own) * largest // BATCH_ELEMENTS + 1
+        if is_product and len(own) * read > BATCH_ELEMENTS:
+            count = round_up(count, thread_count())
+        count = min(count, len(own))
         each, longer = divmod(len(own), count)
         for number in range(count):
             first = number * each + min(number, longer)
             part = slice(first, first + each + (number < longer))
-            yield _Batch(call.forms[call.form[own[first]]], own[part], given[part], picks_rows)
+            yield _Batch(call.forms[call.form[own[first]]], own[part], given[part], picks_rows, each * max(read, largest))
 
 
 def _picks_rows(kernel: Kernel) -> bool:

@@ -16,7 +16,7 @@ from tilewright.runtime.values import moving
 from tilewright.runtime.values.rounding import bits_type, encode
 from tilewright.runtime.values.sram import Sram
 
-BYTES_WORTH_THREADS = 1 << 20
+BYTES_WORTH_THREADS = 1 << 19
 
 
 class View(NamedTuple):
@@ -58,22 +58,15 @@ class Shards:
         self._is_large = copy.tiles.size * max((block.bytes for block in copy.blocks), default=0) > BYTES_WORTH_THREADS
 
     def fill(self, view: View, passes: Passes) -> None:
-        self._move(view, passes, inwards=True)
+        in_parallel(lambda group: group.move(view, passes, True), self._groups, self._is_large)
 
     def drain(self, view: View, passes: Passes) -> None:
-        self._move(view, passes, inwards=False)
+        in_parallel(lambda group: group.move(view, passes, False), self._groups, self._is_large)
 
     def bits(self, passes: Passes) -> Array:
         bits = np.empty(self._shape, self._type)
         self.drain(view_of(bits), passes)
         return bits
-
-    def _move(self, view: View, passes: Passes, inwards: bool) -> None:
-        if self._is_large:
-            in_parallel(lambda group: group.move(view, passes, inwards), self._groups)
-            return
-        for group in self._groups:
-            group.move(view, passes, inwards)
 
 
 class _Group:
