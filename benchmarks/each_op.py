@@ -42,7 +42,11 @@ KINDS: dict[str, tuple[str, str, Callable[..., object]]] = {
     "sum": (MATRIX, "sum(x, axis=0)", lambda x: x.sum(0)),
     "cumsum": (MATRIX, "cumsum(x, axis=1)", lambda x: x.cumsum(1)),
     "softmax": (MATRIX, "softmax(x)", _softmax),
-    "layernorm": (f"{MATRIX}; param scale: f16[N]; param bias: f16[N]", "layernorm(x, scale, bias)", numpy_models.layernorm),
+    "layernorm": (
+        f"{MATRIX}; param scale: f16[N]; param bias: f16[N]",
+        "layernorm(x, scale, bias)",
+        numpy_models.layernorm,
+    ),
     "product": (f"{MATRIX}; param w: f16[N, N]", "x @ w", lambda x, w: x @ w),
     "matvec": ("input x: f16[1, N]; param w: f16[N, 4 * N]", "x @ w", lambda x, w: x @ w),
     "bfp8": ("input x: bf16[32, N]; param w: bfp8[N, 4 * N]", "x @ w", lambda x, w: x @ w),

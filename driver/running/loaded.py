@@ -31,6 +31,7 @@ class Loaded:
         """`params` has the first state too, and may be unrounded."""
         self.program, self.device, self._progress = program, Device(program.built.low), progress
         self._integers = NarrowedIntegers(program.graph)
+        self._input_types = {node.result.name: node.result.dtype for node in program.graph.declared("input")}
         self._narrowed_too_far = False
         constants = [load.value for load in program.built.plan.loads if load.role == "constant"]
         done = itertools.count()
@@ -86,8 +87,9 @@ class Loaded:
 
     def _simulation(self, data: Bound, watch: bool) -> Iterator[tuple[str, Array]]:
         low = self.device.program
-        for copy in low.inputs:
-            self.device.write(copy, data.values[copy.name])
+        for copy in low.inputs:  # the store rounds, but a block float's rounding depends on the order of the elements
+            is_stored_as_declared = not copy.dtype.format.block and copy.dtype == self._input_types[copy.name]
+            self.device.write(copy, (data.unrounded if is_stored_as_declared else data.values)[copy.name])
         done, total = itertools.count(), sum(step.label.passes for step, _ in written(low.steps))
         return self.device.run(watch, lambda: self._progress("simulating", next(done), total))
 

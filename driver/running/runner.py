@@ -31,8 +31,8 @@ EXPECTED_COUNTS = "with no data, kernels whose work depends on it were charged t
 
 def as_declared(values: Mapping[str, Value], real: Mapping[str, Array]) -> dict[str, Array]:
     """An output has its own type where NumPy has that type. The others stay float32, with any scale applied."""
-    types = {name: getattr(np, value.dtype.format.stored_as, None) for name, value in values.items()}
-    return {name: np.array(array, types[name]) for name, array in real.items()}
+    dtypes = {name: value.dtype for name, value in values.items() if hasattr(np, value.dtype.format.stored_as)}
+    return {name: np.array(dtypes[name].encode(array) if name in dtypes else array) for name, array in real.items()}
 
 
 class Runner:

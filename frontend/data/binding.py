@@ -69,12 +69,11 @@ def bind(
         if source is not None and not (source is data and gaps.admits(node)):
             stored = Stored(node, source, renamed.get(value.name), gaps.unread if source is data else ())
             read, in_f32[value.name] = stored.read, stored.in_f32
+            unrounded[value.name] = partial(stored.read, rounds=False)
             if node.family == "input":
-                read = cache(read)
-            else:
-                unrounded[value.name] = partial(stored.read, rounds=False)
+                unrounded[value.name] = cache(unrounded[value.name])
             if node.family == "input" or not value.dtype.is_float:
-                read()  # a value that does not fit is an error, and errors should come early
+                unrounded[value.name]()  # a value that does not fit is an error, and errors should come early
         readers[value.name] = cache(read) if node.family == "input" else read
     for node in graph.declared("state"):
         if node.result.name in defaults:
@@ -109,15 +108,16 @@ def bind_inputs(graph: Graph, params: Bound, inputs: Mapping[str, Any]) -> Bound
             raise Error(
                 message, node.span, "pass only the inputs; to set the state, start a session with it in the data"
             )
-    given, in_f32 = {}, {}
+    given, rounded, in_f32 = {}, {}, {}
     for node in graph.declared("input"):
         name, source = node.result.name, _source_of(node, inputs, graph.data)
         if source is None or (source is inputs and name not in inputs):
             has = f", and this one has {listing(map(str, inputs), most=10)}" if inputs else ""
             raise Error(f"the input `{name}` is missing", node.span, f"each run needs {listing(names, most=10)}{has}")
         stored = Stored(node, source)
-        given[name], in_f32[name] = stored.read(), stored.in_f32
-    values, unrounded = (ChainMap(given, rest) for rest in (params.values, params.unrounded))  # type: ignore[arg-type]
+        given[name], in_f32[name] = stored.read(rounds=False), stored.in_f32
+        rounded[name] = cache(partial(node.result.dtype.round, given[name]))
+    values, unrounded = ChainMap(LazyArrays(rounded), params.values), ChainMap(given, params.unrounded)  # type: ignore[arg-type]
     _validate_structure(graph, Origins(graph), values, given)
     wide: Mapping[str, Array] = ChainMap(LazyArrays(in_f32), params.in_f32)  # type: ignore[arg-type]
     return Bound(values, unrounded, wide, params.notices, given=ChainMap(dict(inputs), params.given or {}))  # type: ignore[arg-type]

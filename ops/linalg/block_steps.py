@@ -43,7 +43,7 @@ def block_step(
     def price(stage: Stage, args: Sequence[Block], result: Block, values: Sequence[int]) -> list[Part]:
         return parts(arguments(*values), *stage["block"])
 
-    return Routine(run, price, priced_arguments=slice(None))
+    return Routine(run, price, mixes_work=True, priced_arguments=slice(None))
 
 
 def each_tile(block: Array) -> Ints:

@@ -1,29 +1,27 @@
-"""Kernel calls on SRAM, in batches of equal shape. What no pass of a loop changes is worked out once."""
+"""Kernel calls on SRAM. What no pass of a loop changes is worked out once."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from tilewright.base.arrays import Array, Ints, equal_rows, round_up
+from tilewright.base.arrays import Array, Ints
 from tilewright.base.dtypes import DType
-from tilewright.base.threads import in_parallel, thread_count
+from tilewright.base.threads import in_parallel
 from tilewright.low.program import Call, Form, Passes
 from tilewright.low.verifier import accesses
 from tilewright.machine.description import Machine
 from tilewright.machine.pricing import price
 from tilewright.ops.catalogue import ROUTINES
-from tilewright.ops.kernel import Computed, Input, Kernel, Ref, Scalar, Stage, StageResult
+from tilewright.ops.kernel import Computed, Input, Ref, Scalar, Stage, StageResult
 from tilewright.runtime.timing.charges import is_data_dependent
+from tilewright.runtime.values.batches import Batch, Batching
 from tilewright.runtime.values.rounding import decode, encode, encode_away, leaves_range
 from tilewright.runtime.values.sram import Sram, StoredRows
-
-BATCH_ELEMENTS = 1 << 18  # keeps a batch in the cache
-OPERAND_ROOM = 4  # times as many for those of a product, which makes no temporaries of their size
-ELEMENTS_WORTH_THREADS = 1 << 17
 
 
 @dataclass
@@ -39,68 +37,40 @@ class Findings:
     left_range: bool = False
 
 
-class _Batch(NamedTuple):
-    form: Form
-    rows: Ints
-    arguments: Ints
-    picks_rows: bool
-    elements: int
-
-
 class _Result(NamedTuple):
-    """What becomes of a stage's result. It is `stored` as that one of the call's, and clips count under its `name`."""
+    """What becomes of a stage's result. `stored` counts back from the last of the call's results, and so of its places.
 
-    ref: StageResult
+    Clips count under its `name`.
+    """
+
+    index: int  # type: ignore[assignment]
+    slot: int
     dtype: DType
     stored: int | None
     is_read: bool
-    rounds_away: bool
+    encode: Callable[[DType, Array], Array]
     name: str | None
 
 
 class Caller:
-    """Runs one call, in any pass."""
+    """Runs one call, in any pass. The kernel's values have slots: its operands, its results, and then its literals."""
 
     def __init__(self, machine: Machine, sram: Sram, call: Call) -> None:
-        self._machine, self._sram, self._call = machine, sram, call
+        self._machine, self._sram, self._call, stages = machine, sram, call, call.kernel.stages
         self._places = list(map(sram.places, accesses(call)))
-        self._inputs = [Input(index) for index in range(len(call.operands))]
-        self._stages = [(stage, list(self._results(number, stage))) for number, stage in enumerate(call.kernel.stages)]
-        self._is_counted = is_data_dependent(call)
-        self._batches: dict[Call, list[_Batch]] = {}
+        results = (StageResult(at, index) for at, stage in enumerate(stages) for index in range(len(stage.dtypes)))
+        self._slots = {ref: slot for slot, ref in enumerate((*map(Input, range(len(call.operands))), *results))}
+        self._blank: list[Any] = [None] * len(self._slots)
+        self._stages = [(s, list(map(self._slot, s.args)), list(self._results(at, s))) for at, s in enumerate(stages)]
+        self._is_counted, self._batching = is_data_dependent(call), Batching(call)
         self._last_prices: dict[int, tuple[tuple[Form, bytes], Any]] = {}  # by a batch's first row
 
-    def run(self, passes: Passes, watch: bool, findings: Findings) -> dict[str, Array]:
-        """With `watch` it gives each source value that the kernel computes."""
-        if not (batches := self._batches_at(passes)):
-            return {}
-        call, ends = self._call, [places(passes) for places in self._places]
-        watches, cycles = call.watches if watch else (), np.zeros(len(call.tiles) * self._is_counted, np.int64)
-        seen = {w.name: np.empty(w.shape, self._dtype(w.result).real) for w in watches} if watch else {}
-
-        def run_batch(batch: _Batch) -> list[tuple[str, int]]:
-            values: dict[Ref, Any] = {}
-            for ref, block, starts in zip(self._inputs, batch.form.signature.operands, ends, strict=False):
-                if batch.picks_rows and not ref.index:
-                    values[ref] = StoredRows(self._sram, block, starts[batch.rows])
-                else:
-                    values[ref] = self._sram.values(block, starts[batch.rows])
-            outcomes, clipped = self._compute(batch, values, ends[len(self._inputs) :], bool(watches), findings)
-            if self._is_counted:
-                cycles[batch.rows] = self._price(batch, outcomes)
-            for name, result, _, origins in watches:
-                _place(seen[name], origins[batch.rows], values[result])
-            return clipped
-
-        for clipped in in_parallel(run_batch, batches, sum([batch.elements for batch in batches]) > ELEMENTS_WORTH_THREADS):
-            for name, count in clipped:
-                findings.clipped[name] += count
-        if self._is_counted:
-            findings.counted[call].append(cycles)
-        return seen
-
-    def _dtype(self, result: StageResult) -> DType:
-        return self._call.kernel.stages[result.stage].dtypes[result.index]
+    def _slot(self, ref: Ref) -> int:
+        if not isinstance(ref, Scalar):
+            return self._slots[ref]
+        self._blank.append(literal := np.array(ref.value, ref.dtype.real))
+        literal.flags.writeable = False
+        return len(self._blank) - 1
 
     def _results(self, number: int, stage: Stage) -> Iterator[_Result]:
         call, kernel = self._call, self._call.kernel
@@ -108,47 +78,63 @@ class Caller:
             ref, name = StageResult(number, index), None
             if dtype.format.saturates:
                 name = next((w.name for w in call.watches if w.result == ref), call.label.values[0])
-            stored = kernel.stored.index(ref) if ref in kernel.stored else None
+            stored = kernel.stored.index(ref) - len(kernel.stored) if ref in kernel.stored else None
             is_read = any(ref in other.args for other in kernel.stages)
-            yield _Result(ref, dtype, stored, is_read, self._machine.rounds_away(dtype, stage.routine == "cast"), name)
+            rounding = encode_away if self._machine.rounds_away(dtype, stage.routine == "cast") else encode
+            yield _Result(index, self._slots[ref], dtype, stored, is_read, rounding, name)
 
-    def _batches_at(self, passes: Passes) -> list[_Batch]:
-        if turns := self._call.turns:
-            return list(_batches(self._call, *turns.at(passes[turns.loop])))
-        now = self._call.at(passes)
-        assert now
-        if now not in self._batches:
-            self._batches[now] = list(_batches(now, np.arange(len(now.tiles)), now.arguments))
-        return self._batches[now]
+    def run(self, passes: Passes, watch: bool, findings: Findings) -> dict[str, Array]:
+        """With `watch` it gives each source value that the kernel computes."""
+        (batches, is_large), call, seen = self._batching.at(passes), self._call, {}
+        if not batches:
+            return {}
+        for each in call.watches if watch else ():
+            seen[each.name] = np.empty(each.shape, call.kernel.stages[each.result.stage].dtypes[each.result.index].real)
+        cycles = np.zeros(len(call.tiles), np.int64) if self._is_counted else None
+        run_batch = partial(self._run_batch, [places(passes) for places in self._places], seen, cycles, findings)
+        for clipped in in_parallel(run_batch, batches, is_large):
+            for name, count in clipped:
+                findings.clipped[name] += count
+        if cycles is not None:
+            findings.counted[call].append(cycles)
+        return seen
 
     @np.errstate(all="ignore")
-    def _compute(
-        self, batch: _Batch, values: dict[Ref, Array], targets: Sequence[Ints], keeps_all: bool, findings: Findings
-    ) -> tuple[list[Computed], list[tuple[str, int]]]:
-        """Runs the kernel on one batch, and adds the results that are read to `values`. Also gives the clips."""
-        (signature, _), rows, replicas, outcomes, clipped = batch.form, batch.rows, self._call.replicas, [], []
-        for stage, results in self._stages:
-            args = [np.array(r.value, r.dtype.real) if isinstance(r, Scalar) else values[r] for r in stage.args]
-            outcomes.append(outcome := ROUTINES[stage.routine].compute(stage, args, batch.arguments))
+    def _run_batch(
+        self, ends: list[Ints], seen: dict[str, Array], cycles: Ints | None, findings: Findings, batch: Batch
+    ) -> list[tuple[str, int]]:
+        """Fills in its part of `seen` and of `cycles`, and gives the clips."""
+        ((signature, _), rows, arguments, picks_rows), sram, call = batch, self._sram, self._call
+        values, outcomes, clipped = self._blank.copy(), [], []
+        for slot, block in enumerate(signature.operands):
+            starts = ends[slot][rows]
+            values[slot] = StoredRows(sram, block, starts) if picks_rows and not slot else sram.values(block, starts)
+        for stage, slots, results in self._stages:
+            args = [values[slot] for slot in slots]
+            outcomes.append(outcome := ROUTINES[stage.routine].compute(stage, args, arguments))
             if outcome.tallies is not None:
-                findings.tallies[self._call.label.values[0]].append(outcome.tallies)
-            for (ref, dtype, stored, is_read, rounds_away, name), exact in zip(results, outcome.results, strict=True):
-                block = signature.domain if stored is None else signature.results[stored]
-                if not exact.ndim:  # of literals alone
-                    exact = np.full((len(rows), *block.shape), exact)
-                exact = exact.reshape(len(rows), *block.shape)
-                if not ref.index and leaves_range(dtype, exact, args):  # further results are moments and indices
+                findings.tallies[call.label.values[0]].append(outcome.tallies)
+            for index, slot, dtype, stored, is_read, rounding, name in results:
+                exact, block = outcome.results[index], signature.domain if stored is None else signature.results[stored]
+                shape = (len(rows), *block.shape)
+                exact = exact.reshape(shape) if exact.ndim else np.full(shape, exact)  # of literals alone
+                if not index and leaves_range(dtype, exact, args):  # further results are moments and indices
                     findings.left_range = True
-                bits = encode_away(dtype, exact) if rounds_away else encode(dtype, exact)
+                bits = rounding(dtype, exact)
                 if name is not None:
-                    clipped.append((name, dtype.clipped(exact[rows % replicas == 0] if replicas > 1 else exact)))
+                    once = exact[rows % call.replicas == 0] if call.replicas > 1 else exact
+                    clipped.append((name, dtype.clipped(once)))
                 if stored is not None:
-                    self._sram.store(block, targets[stored][rows], bits)
-                if is_read or keeps_all:
-                    values[ref] = decode(dtype, bits)
-        return outcomes, clipped
+                    sram.store(block, ends[stored][rows], bits)
+                if is_read or seen:
+                    values[slot] = decode(dtype, bits)
+        if cycles is not None:
+            cycles[rows] = self._price(batch, outcomes)
+        for name, result, _, origins in call.watches if seen else ():
+            _place(seen[name], origins[rows], values[self._slots[result]])
+        return clipped
 
-    def _price(self, batch: _Batch, outcomes: Sequence[Computed]) -> Any:
+    def _price(self, batch: Batch, outcomes: Sequence[Computed]) -> Any:
         """The passes of a loop often report the same work, as a model's layers do at one position."""
         counts = {number: dict(outcome.counts) for number, outcome in enumerate(outcomes) if outcome.counts}
         recounted = next((each.arguments for each in reversed(outcomes) if each.arguments is not None), None)
@@ -162,41 +148,6 @@ class Caller:
         if work:
             self._last_prices[first] = work, cycles
         return cycles
-
-
-def _batches(call: Call, rows: Ints, arguments: Ints) -> Iterator[_Batch]:
-    """Forms that differ only in the work that they expect go together, since each tile will count its own."""
-    groups: Any = [slice(None)] if len(rows) else []
-    is_product = call.kernel.stages[0].routine == "gemm"
-    if call.forms[1:]:
-        kinds = call.form[rows]
-        if any(ROUTINES[stage.routine].data_dependent for stage in call.kernel.stages):
-            numbers = {form.signature: number for number, form in enumerate(call.forms)}
-            kinds = np.array([numbers[form.signature] for form in call.forms])[kinds]
-        groups = equal_rows(kinds[:, None])
-    for group in groups:
-        own, given = rows[group], arguments[group]
-        signature = call.forms[call.form[own[0]]].signature
-        picks_rows = _picks_rows(call.kernel) and StoredRows.can_hold(signature.operands[0])
-        read = max([block.elements for block in signature.operands[picks_rows:]], default=0)
-        largest = max(read // OPERAND_ROOM if is_product else read, *[block.elements for block in signature.results])
-        count = len(own) * largest // BATCH_ELEMENTS + 1
-        if is_product and len(own) * read > BATCH_ELEMENTS:
-            count = round_up(count, thread_count())
-        count = min(count, len(own))
-        each, longer = divmod(len(own), count)
-        for number in range(count):
-            first = number * each + min(number, longer)
-            part = slice(first, first + each + (number < longer))
-            yield _Batch(call.forms[call.form[own[first]]], own[part], given[part], picks_rows, each * max(read, largest))
-
-
-def _picks_rows(kernel: Kernel) -> bool:
-    """Whether that is all that it does with its first operand."""
-    first = kernel.stages[0]
-    if not ROUTINES[first.routine].picks_rows or first.args[0] != Input(0):
-        return False
-    return sum(stage.args.count(Input(0)) for stage in kernel.stages) == 1
 
 
 def _place(whole: Array, origins: Ints, shards: Array) -> None:

@@ -6,14 +6,15 @@ Only `locate` and `deliver` check an address.
 import numpy as np
 
 from tilewright.base.arrays import Array, Ints
-from tilewright.base.instructions import move, prefetch, widen
+from tilewright.base.instructions import LANES, move, prefetch, widen
 from tilewright.base.jit import jit
 from tilewright.runtime.relays import COUNT, FIRST, SENDER, STRIDE
 
 CACHE_LINE = 64
 SHARD_AHEAD = 2048  # bytes of the next shard that are fetched early: it lies on another tile, far from this one
 SENDS_AHEAD = 8  # whose ends are fetched early: sends come in an order that no cache foresees
-ROWS_AT_ONCE, STRIDED_ROWS_AT_ONCE = 8, 32  # of all shards, so that an array is gone through nearly in its own order
+# Some rows of all shards are cut at a time, so that an array is gone through nearly in its own order.
+ROWS_AT_ONCE, STRIDED_ROWS_AT_ONCE, BYTES_AT_ONCE = 8, 32, 512
 
 
 @jit
@@ -38,7 +39,10 @@ def load(memory: Array, starts: Ints, matrices: int, rows: int, length: int, wid
             for first in range(0, length, width):
                 size = min(width, length - first)
                 for row in range(matrix * rows, (matrix + 1) * rows):
-                    if kind:
+                    if kind and size == 2 * LANES:  # a constant leaves one instruction of the loop
+                        prefetch(memory, source + SHARD_AHEAD)
+                        widen(out, 2 * (row * length + first), memory, source, LANES, kind)
+                    elif kind:
                         widen(out, 2 * (row * length + first), memory, source, size >> 1, kind)
                     else:
                         move(out, row * length + first, memory, source, size)
@@ -69,7 +73,9 @@ def cut(
     """
     rows, length, width, element, step = shape
     panels, is_dense = -(-length // width), step == element
-    at_once, replicas = ROWS_AT_ONCE if is_dense else STRIDED_ROWS_AT_ONCE, starts.shape[1] if inwards else 1
+    at_once = max(ROWS_AT_ONCE if is_dense else STRIDED_ROWS_AT_ONCE, BYTES_AT_ONCE // width)
+    is_cloned = inwards and length == panels * width  # with no padding, a replica is one copy of the first
+    replicas = starts.shape[1] if inwards and not is_cloned else 1
     for matrix in range(len(lines) // rows):
         for top in range(0, rows, at_once):
             for shard in range(len(starts)):
@@ -92,6 +98,9 @@ def cut(
                                 else:
                                     move(array, outside, memory, inside + done, run)
                                 outside, done = outside + step, done + run
+    for shard in range(len(starts) if is_cloned else 0):
+        for replica in range(1, starts.shape[1]):
+            move(memory, starts[shard, replica], memory, starts[shard, 0], len(lines) * length)
 
 
 @jit
@@ -147,10 +156,15 @@ def copy(memory: Array, shift: int, *table: Ints) -> None:
     """`memory` is seen as elements of `2 ** shift` bytes."""
     group, sources, targets, runs, length, read_at, read_step, read_stride, write_at, write_step, write_stride = table
     for row in range(len(group)):
+        count, reading, writing = length[row], read_step[row] >> shift, write_step[row] >> shift
         for replica in range(targets.shape[1]):
-            for run in range(runs[row]):
-                source = sources[group[row], replica] + read_at[row] + run * read_stride[row]
-                target = targets[group[row], replica] + write_at[row] + run * write_stride[row]
-                for index in range(length[row]):
-                    element = memory[_at((source + index * read_step[row]) >> shift)]
-                    memory[_at((target + index * write_step[row]) >> shift)] = element
+            source, target = sources[group[row], replica] + read_at[row], targets[group[row], replica] + write_at[row]
+            for _ in range(runs[row]):
+                if reading == writing == 1:
+                    move(memory, target, memory, source, count << shift)
+                else:
+                    for index in range(count):
+                        memory[_at((target >> shift) + index * writing)] = memory[
+                            _at((source >> shift) + index * reading)
+                        ]
+                source, target = source + read_stride[row], target + write_stride[row]

@@ -123,3 +123,15 @@ def test_options_are_priced_only_for_a_profile_that_is_read(monkeypatch):
         patch.delattr(Program, "decisions")
         result = tw.run(program)
     assert pickle.loads(pickle.dumps(result)).profile.manifest.decisions == program.decisions != ()
+
+
+@pytest.mark.parametrize("machine", [("ipu21", 16), ("wse2", "4x4"), ("wormhole", "2x2")], ids=lambda own: own[0])
+def test_the_cycles_of_each_run_are_those_of_its_profile_and_of_a_run_by_itself(machine):
+    text = "param q: f16[2, 1, 32]\nparam k: f16[2, 1024, 32]\ninput at: i32[]\nh = q\n"
+    text += "repeat layer in 3 {\nh = attention(h, k, k, causal=true, offset=at)\n}\noutput h"
+    program = tw.compile(tw.parse(text), tw.load_machine(*machine), effort=0)
+    session, places = tw.Session(program), (3, 3, 1000, 3)
+    results = [session.run({"at": at}) for at in places]
+    assert results[2].cycles > results[3].cycles
+    for at, result in zip(places, results, strict=True):
+        assert result.cycles == result.profile.manifest.cycles == tw.run(program, {"at": at}, seed=0).cycles
