@@ -22,7 +22,7 @@ from tilewright.low.program import (
 )
 from tilewright.ops.views import rearranged
 from tilewright.runtime.values.calls import Caller, Findings
-from tilewright.runtime.values.dram import Banks
+from tilewright.runtime.values.dram import Banks, Whole
 from tilewright.runtime.values.rounding import decode, encode
 from tilewright.runtime.values.shards import Shards, view_of
 from tilewright.runtime.values.sram import Mover, Sram
@@ -35,22 +35,19 @@ class Device:
         self.program = program
         self.sram, self.banks, self.findings = Sram(program), Banks(), Findings()
         self._prepared: dict[Step, Caller | list[Mover]] = {}
-        self._shards: dict[HostCopy, Shards] = {}
+        self._holders: dict[HostCopy, Shards | Whole] = {}
 
     def write(self, copy: HostCopy, values: Array, passes: Passes = NO_LOOP) -> None:
         self.write_bits(copy, encode(copy.dtype, rearranged(values, copy.ops).reshape(copy.shape)), passes)
 
     def write_bits(self, copy: HostCopy, bits: Array, passes: Passes = NO_LOOP) -> None:
-        if copy.array:
-            self.banks.whole(copy, passes)[...] = bits
-        else:
-            self._shards_of(copy).fill(view_of(bits), passes)
+        self._holder(copy).fill(view_of(bits), passes)
 
     def read(self, copy: HostCopy, passes: Passes = NO_LOOP) -> Array:
         return decode(copy.dtype, self.read_bits(copy, passes))
 
     def read_bits(self, copy: HostCopy, passes: Passes = NO_LOOP) -> Array:
-        return self.banks.whole(copy, passes).copy() if copy.array else self._shards_of(copy).bits(passes)
+        return self._holder(copy).bits(passes)
 
     def run(self, watch: bool = False, advance: Callable[[], None] = lambda: None) -> Iterator[tuple[str, Array]]:
         """Runs the program as it is iterated. With `watch` it yields each source value that a kernel computes."""
@@ -81,5 +78,7 @@ class Device:
                 return [self.sram.copier(step)]
         return []
 
-    def _shards_of(self, copy: HostCopy) -> Shards:
-        return self._shards.get(copy) or self._shards.setdefault(copy, Shards(self.sram, copy))
+    def _holder(self, copy: HostCopy) -> Shards | Whole:
+        if copy not in self._holders:
+            self._holders[copy] = self.banks.holder(self.sram, copy)
+        return self._holders[copy]

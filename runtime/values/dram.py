@@ -5,8 +5,7 @@ Block floats are held as the plain floats that they equal.
 """
 
 import math
-from collections.abc import Callable
-from functools import lru_cache, partial
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -31,10 +30,13 @@ class Banks:
         at: Any = (*(cursor.at(passes) for cursor, _ in copy.loops), ...)
         return np.asarray(self._flat(copy.array).reshape(copy.array.shape)[at])
 
+    def holder(self, sram: Sram, copy: HostCopy) -> "Shards | Whole":
+        return Whole(self, copy) if copy.array else Shards(sram, copy)
+
     def pager(self, sram: Sram, part: DramAccess) -> Mover:
         (array, window, writes, *_), shape = part.asking, part.shards.shape
-        shards, held = Shards(sram, part.shards), Shards(sram, part.held) if part.held and not writes else None
-        indices = [(each, self._reader(sram, each.held)) for each in part.indices]
+        shards, held = self.holder(sram, part.shards), Shards(sram, part.held) if part.held and not writes else None
+        indices = [(each, self.holder(sram, each.held).bits) for each in part.indices]
 
         def page(passes: Passes) -> None:
             if held:  # a tensor that lies in the tiles' shards, and is read by its pages
@@ -59,9 +61,6 @@ class Banks:
 
         return page
 
-    def _reader(self, sram: Sram, copy: HostCopy) -> Callable[[Passes], Array]:
-        return partial(self.whole, copy) if copy.array else Shards(sram, copy).bits
-
     def _flat(self, array: Paged) -> Array:
         if array.name not in self._arrays:
             size = math.prod(array.shape) * array.dtype.size
@@ -76,6 +75,22 @@ class Banks:
         if 0 not in shape and (start + before < 0 or start + after >= len(flat)):
             raise InvalidProgram(f"a transfer reaches outside `{array.name}` in DRAM")
         return View(flat, start, strides)
+
+
+class Whole(NamedTuple):
+    """As `Shards`, for a tensor that lies in pages."""
+
+    banks: Banks
+    copy: HostCopy
+
+    def fill(self, view: View, passes: Passes) -> None:
+        self.banks.whole(self.copy, passes)[...] = _as_array(view, self.copy.shape)
+
+    def drain(self, view: View, passes: Passes) -> None:
+        _as_array(view, self.copy.shape)[...] = self.banks.whole(self.copy, passes)
+
+    def bits(self, passes: Passes) -> Array:
+        return self.banks.whole(self.copy, passes).copy()
 
 
 @lru_cache(maxsize=1 << 12)

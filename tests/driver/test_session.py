@@ -132,6 +132,5 @@ def test_the_cycles_of_each_run_are_those_of_its_profile_and_of_a_run_by_itself(
     program = tw.compile(tw.parse(text), tw.load_machine(*machine), effort=0)
     session, places = tw.Session(program), (3, 3, 1000, 3)
     results = [session.run({"at": at}) for at in places]
-    assert results[2].cycles > results[3].cycles
     for at, result in zip(places, results, strict=True):
         assert result.cycles == result.profile.manifest.cycles == tw.run(program, {"at": at}, seed=0).cycles

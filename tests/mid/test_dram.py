@@ -113,3 +113,9 @@ def test_what_dram_cannot_hold_is_refused_at_once():
         tw.compile(tw.parse(PRODUCT.format(a="f32", b="f32"), {"K": 70_000, "N": 70_000}), "wormhole")
     with pytest.raises(tw.Error, match="ipu21 has none"):
         tw.compile(tw.parse(PRODUCT.format(a="f32", b="f32")), "ipu21", {"b.memory": "dram"}, effort=0)
+
+
+def test_an_input_that_a_loop_indexes_goes_from_pages_to_pages():
+    text = "input x: bf16[32, 64]\ninput w: bf16[2, 64, 64]\nh = x\nrepeat i in 2 {\nh = tanh(h @ w[i])\n}\noutput h"
+    program = tw.compile(tw.parse(text), tw.load_machine("wormhole", "2x2"), effort=0)
+    assert tw.run(program, check=True).check.passed
