@@ -6,7 +6,7 @@ Block floats are held as the plain floats that they equal.
 
 import math
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
