@@ -9,6 +9,7 @@ from tilewright.base.arrays import Ints
 from tilewright.machine.description import Machine
 from tilewright.machine.dram import Paged, Requests, Window, page_requests, requests
 from tilewright.machine.fabrics.protocol import BankAccess, Waiting
+from tilewright.machine.trims import Trim
 
 
 class Pace(NamedTuple):
@@ -35,16 +36,30 @@ class Asking(NamedTuple):
     network: int
     scattered: bool
     pace: Pace | None
+    trim: Trim | None = None
 
 
 def bank_accesses(
-    machine: Machine, asking: Asking, tiles: Ints, origins: Ints, extents: Ints, passes: Mapping[str, int]
+    machine: Machine,
+    asking: Asking,
+    tiles: Ints,
+    origins: Ints,
+    extents: Ints,
+    passes: Mapping[str, int],
+    offsets: Ints | None = None,
 ) -> list[BankAccess]:
-    """Of the shards with these `origins` and `extents`, each of which a row of `tiles` wants."""
-    (array, window, writes, network, scattered, pace), dram, runtime = asking, machine.dram, machine.runtime
+    """Of the shards with these `origins` and `extents`, each of which a row of `tiles` wants.
+
+    `offsets` are those that a trimmed read met in a run.
+    """
+    (array, window, writes, network, scattered, pace, trim), dram, runtime = asking, machine.dram, machine.runtime
     assert dram
+
+    def trimmed(whole: Requests) -> Requests:
+        return whole.in_part(trim.shares(origins, extents, passes, offsets, dram.page[0])) if trim else whole
+
     if pace is None and not array.in_sram:
-        asked = requests(dram, array, window, origins, extents, passes, scattered)
+        asked = trimmed(requests(dram, array, window, origins, extents, passes, scattered))
         return [
             BankAccess(
                 tiles, asked, writes, network, None, Waiting(opens=len(tiles) > 1 and array.banking != "sharded")
@@ -65,7 +80,9 @@ def bank_accesses(
     waiting = Waiting(
         pace.in_flight, runtime.wait_cycles, runtime.request_cycles, len(tiles) > 1, runtime.multicast_bytes_per_cycle
     )
-    return [BankAccess(tiles, Requests(count, count * array.page_bytes(dram)), writes, network, holders, waiting)]
+    return [
+        BankAccess(tiles, trimmed(Requests(count, count * array.page_bytes(dram))), writes, network, holders, waiting)
+    ]
 
 
 def _led_by(tiles: Ints, senders: Ints) -> Ints:

@@ -10,7 +10,7 @@ import numpy as np
 
 from tilewright.base.dtypes import I32
 from tilewright.base.errors import Error, suggest
-from tilewright.frontend.graph.builder import Builder, Term, as_integer, describe
+from tilewright.frontend.graph.builder import Builder, Term, as_integer, describe, natural_dtype
 from tilewright.frontend.graph.ir import Value
 from tilewright.frontend.language.arguments import as_flag, as_type
 from tilewright.frontend.language.habits import own_keyword
@@ -28,12 +28,18 @@ def call_builtin(builder: Builder, name: str, positional: Sequence[Term], named:
 
 
 def match_arguments(
-    name: str, required: Sequence[str], optional: Sequence[str], positional: Sequence[Term], named: Mapping[str, Term]
+    name: str,
+    required: Sequence[str],
+    optional: Sequence[str],
+    positional: Sequence[Term],
+    named: Mapping[str, Term],
+    all_by_position: bool = False,
 ) -> dict[str, Term]:
     usage = f"call it as `{name}({', '.join([*required, *(f'{option}=...' for option in optional)])})`"
-    if len(positional) > len(required):
+    by_position = [*required, *optional] if all_by_position else required
+    if len(positional) > len(by_position):
         raise Error(f"too many positional arguments for `{name}`", help=usage)
-    arguments = dict(zip(required, positional, strict=False))
+    arguments = dict(zip(by_position, positional, strict=False))
     for keyword in named:
         if keyword in arguments:
             raise Error(f"the argument `{keyword}` is given twice", help=usage)
@@ -145,6 +151,22 @@ def _cast(builder: Builder, x: Term, type: Term) -> Term:
     return builder.value("cast", builder.tensor(x), dtype=type)
 
 
+def _shape(builder: Builder, x: Term) -> Term:
+    return [] if isinstance(x, int | float) else [*builder.tensor(x).shape]
+
+
+def _dtype(builder: Builder, x: Term) -> Term:
+    return natural_dtype([x]) if isinstance(x, int | float) else builder.tensor(x).dtype
+
+
+def _len(builder: Builder, x: Term) -> Term:
+    if isinstance(x, list):
+        return len(x)
+    if not (isinstance(x, Value) and x.shape):
+        raise Error(f"`len` needs a list or a tensor with an axis, not {describe(x)}", help="a rank is `len(shape(x))`")
+    return x.shape[0]
+
+
 def _matmul(builder: Builder, a: Term, b: Term, out: "Term | None" = None) -> Term:
     a, b = builder.tensors([a, b])
     return multiply(builder, a, b, **({} if out is None else {"out": as_type(out, "out")}))
@@ -222,9 +244,23 @@ def _update(builder: Builder, x: Term, block: Term, at: "Term | None" = None) ->
     if not isinstance(at, list):
         raise Error("`update` needs a list of starts", help="write `update(cache, new, at=[position])`")
     x, block = builder.tensors([x, block])
+    return builder.value("update", *_update_operands(builder, x, block, at))
+
+
+def _update_each(builder: Builder, x: Term, block: Term, at: "Term | None" = None, axis: "Term | None" = None) -> Term:
+    """By default the entries are those of the block's first axis, and one `at` is for the axis after it."""
+    if at is None:
+        raise Error("`update_each` needs starts", help="write `update_each(cache, new, at=positions)`")
+    x, block = builder.tensors([x, block])
+    axis = _axis(max(len(x.shape) - max(len(block.shape), 1), 0) if axis is None else axis, x)
+    starts: list[Term] = at if isinstance(at, list) else [*[0] * (axis + 1), at]
+    return builder.value("update_each", *_update_operands(builder, x, block, starts), axis=axis)
+
+
+def _update_operands(builder: Builder, x: Value, block: Value, starts: Sequence[Term]) -> list[Value]:
     if len(block.shape) < len(x.shape):
         block = builder.value("reshape", block, shape=with_rank(block.shape, len(x.shape)).shape)
-    return builder.value("update", x, block, *(builder.tensor(start, I32) for start in at))
+    return [x, block, *(builder.tensor(start, I32) for start in starts)]
 
 
 def _attention(
@@ -236,6 +272,8 @@ def _attention(
     causal: Term = False,
     offset: "Term | None" = None,
     mask: "Term | None" = None,
+    window: "Term | None" = None,
+    softcap: "Term | None" = None,
 ) -> Term:
     operands, causal = builder.tensors([q, k, v]), as_flag(causal, "causal")
     q, k = operands[:2]
@@ -246,8 +284,12 @@ def _attention(
         raise Error("`offset` says which keys a causal attention sees", help="add `causal=true`")
     if mask is not None:
         operands.append(builder.tensor(mask))
-    scale = default_scale(q.type) if scale is None else _attribute(Parameter("scale", "amount"), scale)
-    return builder.value("attention", *operands, scale=scale, causal=causal)
+    given = {"scale": default_scale(q.type) if scale is None else scale, "causal": causal}
+    given |= {name: term for name, term in (("window", window), ("softcap", softcap)) if term is not None}
+    attrs = {
+        each.name: _attribute(each, given[each.name]) for each in OPS["attention"].parameters if each.name in given
+    }
+    return builder.value("attention", *operands, **attrs)
 
 
 SUGAR: dict[str, Callable[..., Term]] = {
@@ -258,12 +300,16 @@ SUGAR: dict[str, Callable[..., Term]] = {
     "cast": _cast,
     "concat": _concat,
     "cumsum": _cumsum,
+    "dtype": _dtype,
+    "len": _len,
     "matmul": _matmul,
     "reshape": _reshape,
+    "shape": _shape,
     "sqdist": _sqdist,
     "transpose": _transpose,
     "tril": _tril,
     "update": _update,
+    "update_each": _update_each,
 }
 # The others are operators, subscripts, declarations, literals and loops.
 FUNCTIONS = SUGAR.keys() | {

@@ -3,9 +3,9 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, TypeAlias
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -24,7 +24,6 @@ from tilewright.machine.fields import BASES
 from tilewright.machine.pricing import Price, copy_price, expected_price, price
 from tilewright.ops.catalogue import ROUTINES
 
-Counted = Mapping[Call, Sequence[Ints]]  # by call and execution: the cycles that the data decided
 SHORTER = "use fewer tiles or fewer passes; `tilewright compile` gives the estimate without timing the run"
 
 
@@ -92,17 +91,40 @@ def is_data_dependent(call: Call) -> bool:
     return any(ROUTINES[stage.routine].data_dependent or stage.follows_data for stage in call.kernel.stages)
 
 
+Counted: TypeAlias = Mapping[Call | low.DramExchange, Sequence[Ints]]  # cycles, or offsets, by execution
+
+
 class Charges:
-    """Without `counted` cycles, calls that depend on the data are charged what is expected."""
+    """Without `counted` cycles, calls that depend on the data are charged what is expected.
+
+    The runs of one program may share `kept`, where an engine leaves what no data changes.
+    """
 
     keeps_to_laws: ClassVar[bool] = True  # so that an engine may price many passes at once, without asking here
 
-    def __init__(self, machine: Machine, counted: Counted) -> None:
-        self._machine = machine
+    def __init__(self, machine: Machine, counted: Counted, kept: dict[object, Any] | None = None) -> None:
+        self._machine, self.kept = machine, {} if kept is None else kept
         self._counted = counted
         self._expected: WeakKeyDictionary[Call | Copy, Work] = WeakKeyDictionary()
         self._priced: dict[object, Work] = {}  # for the equal calls of equal layers
         self.totals: dict[int, Totals] = defaultdict(Totals)
+
+    def as_run(self, program: low.TileProgram) -> low.TileProgram:
+        """With the offsets that its trimmed reads met."""
+
+        def block(steps: Sequence[low.Step | Wait | low.Loop], counts: dict[str, int]) -> Iterator[Any]:
+            for step in steps:
+                if isinstance(step, low.Loop):
+                    yield replace(step, body=tuple(block(step.body, counts | {step.index: step.count})))
+                elif isinstance(step, low.DramExchange) and step in self._counted:
+                    offsets = np.reshape(self._counted[step], (*counts.values(), -1))
+                    yield replace(step, met=low.Met(tuple(counts), offsets))
+                else:
+                    yield step
+
+        if not any(isinstance(step, low.DramExchange) for step in self._counted):
+            return program
+        return replace(program, steps=tuple(block(program.steps, {})))
 
     def work(self, step: Call | Copy, execution: int = 0) -> Work:
         """Charges one execution."""

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from functools import cache, cached_property
 from importlib import import_module
 from types import ModuleType
+from typing import Any
 
 import numpy as np
 
@@ -15,7 +16,7 @@ from tilewright.runtime.timing.spans import SYNC, Columns, Timing
 
 
 def time_program(program: TileProgram, charges: Charges) -> Timing:
-    timing: Timing = _engine(program).time_program(program, charges)
+    timing: Timing = _engine(program).time_program(charges.as_run(program), charges)
     return _after_launch(timing, program) if _is_launched(program) else timing
 
 
@@ -24,20 +25,15 @@ class DataTimer:
 
     def __init__(self, program: TileProgram) -> None:
         self._program = program
-        self._latest: tuple[list[bytes], Timing] | None = None
+        self._kept: dict[object, Any] = {}
 
     def time(self, counted: Counted) -> tuple[int, Callable[[], Timing]]:
         """Gives the cycles at once. Where the engine can count them alone, spans wait until they are asked for."""
         program = self._program
-        in_full = cache(lambda: time_program(program, Charges(program.machine, counted)))
+        in_full = cache(lambda: time_program(program, Charges(program.machine, counted, self._kept)))
         if self._counter:
             return self._counter(counted) + (program.machine.launch_cycles if _is_launched(program) else 0), in_full
-        # Kernels work in blocks, so one run after another often counts the same.
-        work = [cycles.tobytes() for executions in counted.values() for cycles in executions]
-        if (latest := self._latest) is None or latest[0] != work:
-            latest = self._latest = work, in_full()
-        timing = latest[1]
-        return timing.cycles, lambda: timing
+        return in_full().cycles, in_full
 
     @cached_property
     def _counter(self) -> Callable[[Counted], int] | None:

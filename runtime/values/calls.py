@@ -12,7 +12,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from tilewright.base.arrays import Array, Ints
 from tilewright.base.dtypes import DType
 from tilewright.base.threads import in_parallel
-from tilewright.low.program import Call, Form, Passes
+from tilewright.low.program import Call, DramExchange, Form, Passes
 from tilewright.low.verifier import accesses
 from tilewright.machine.description import Machine
 from tilewright.machine.pricing import price
@@ -26,12 +26,13 @@ from tilewright.runtime.values.sram import Sram, StoredRows
 
 @dataclass
 class Findings:
-    """Of one run. `counted` has the cycles of each execution of the calls whose cost depends on the data.
+    """Of one run. `counted` has the cycles of each execution of the calls whose cost depends on the data, and the
+    offsets of each trimmed read.
 
     `left_range` says whether a kernel made an infinity or a NaN that was not in its operands.
     """
 
-    counted: dict[Call, list[Ints]] = field(default_factory=lambda: defaultdict(list))
+    counted: dict[Call | DramExchange, list[Ints]] = field(default_factory=lambda: defaultdict(list))
     clipped: Counter[str] = field(default_factory=Counter)
     tallies: dict[str, list[Ints]] = field(default_factory=lambda: defaultdict(list))
     left_range: bool = False

@@ -22,7 +22,7 @@ from tilewright.low.program import (
 )
 from tilewright.ops.views import rearranged
 from tilewright.runtime.values.calls import Caller, Findings
-from tilewright.runtime.values.dram import Banks, Whole
+from tilewright.runtime.values.dram import Banks, Pager, Whole
 from tilewright.runtime.values.rounding import decode, encode
 from tilewright.runtime.values.shards import Shards, view_of
 from tilewright.runtime.values.sram import Mover, Sram
@@ -34,7 +34,7 @@ class Device:
     def __init__(self, program: TileProgram) -> None:
         self.program = program
         self.sram, self.banks, self.findings = Sram(program), Banks(), Findings()
-        self._prepared: dict[Step, Caller | list[Mover]] = {}
+        self._prepared: dict[Step, Caller | Pager | list[Mover]] = {}
         self._holders: dict[HostCopy, Shards | Whole] = {}
 
     def write(self, copy: HostCopy, values: Array, passes: Passes = NO_LOOP) -> None:
@@ -59,12 +59,14 @@ class Device:
                 prepared = self._prepared[step] = self._prepare(step)
             if isinstance(prepared, Caller):
                 yield from prepared.run(passes, watch, self.findings).items()
+            elif isinstance(prepared, Pager):
+                prepared.run(passes, self.findings.counted)
             else:
                 for move in prepared:
                     move(passes)
             advance()
 
-    def _prepare(self, step: Step) -> Caller | list[Mover]:
+    def _prepare(self, step: Step) -> Caller | Pager | list[Mover]:
         match step:
             case Call():
                 return Caller(self.program.machine, self.sram, step)
@@ -73,7 +75,7 @@ class Device:
             case RelayExchange():
                 return [self.sram.relayer(step)]
             case DramExchange():
-                return [self.banks.pager(self.sram, part) for part in step.parts]
+                return Pager(self.banks, self.sram, step)
             case Copy():
                 return [self.sram.copier(step)]
         return []

@@ -5,19 +5,20 @@ Block floats are held as the plain floats that they equal.
 """
 
 import math
+from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-from tilewright.base.arrays import Array, Shape
+from tilewright.base.arrays import Array, Ints, Shape
 from tilewright.base.errors import Error, InvalidProgram
-from tilewright.low.program import DramAccess, HostCopy, Indices, Passes
+from tilewright.low.program import Call, DramAccess, DramExchange, HostCopy, Indices, Passes
 from tilewright.machine.dram import Paged, Window
 from tilewright.runtime.values.rounding import bits_type, decode, encode
 from tilewright.runtime.values.shards import Shards, View, view_of
-from tilewright.runtime.values.sram import MAX_BYTES, POISON, Mover, Sram
+from tilewright.runtime.values.sram import MAX_BYTES, POISON, Sram
 
 
 class Banks:
@@ -33,31 +34,38 @@ class Banks:
     def holder(self, sram: Sram, copy: HostCopy) -> "Shards | Whole":
         return Whole(self, copy) if copy.array else Shards(sram, copy)
 
-    def pager(self, sram: Sram, part: DramAccess) -> Mover:
-        (array, window, writes, *_), shape = part.asking, part.shards.shape
+    def pager(self, sram: Sram, part: DramAccess) -> Callable[[Passes, Ints | None], None]:
+        """It takes the offsets by which a read is trimmed."""
+        asking, shape = part.asking, part.shards.shape
+        array, window, writes, trim = asking.array, asking.window, asking.writes, asking.trim
         shards, held = self.holder(sram, part.shards), Shards(sram, part.held) if part.held and not writes else None
         indices = [(each, self.holder(sram, each.held).bits) for each in part.indices]
 
-        def page(passes: Passes) -> None:
+        def page(passes: Passes, offsets: Ints | None) -> None:
             if held:  # a tensor that lies in the tiles' shards, and is read by its pages
                 self._arrays[array.name] = held.bits(passes).ravel()
             start, corner = window.at(passes)
             skipped, inside, lengths = _clipped(window, shape, *corner)
-            rows = None
+            rows, by_entry = None, []
             for each, read in indices:
                 places = _checked(each, decode(each.held.dtype, read(passes)))
                 if each.by_row:
                     rows, lengths = places, (each.rule.high + 1, *lengths[1:])
                     break
-                start += places.item() % (each.rule.high + 1) * each.stride
+                if each.entries_apart:
+                    by_entry.append((each, places))
+                else:
+                    start += places.item() % (each.rule.high + 1) * each.stride
             view = self._view(array, start + skipped, lengths, window.strides)
-            if rows is None and lengths == shape:
+            if writes and by_entry:
+                _write_by_entry(view, shards.bits(passes)[inside], by_entry)
+            elif rows is None and lengths == shape and not trim:
                 (shards.drain if writes else shards.fill)(view, passes)
             elif writes:
                 _as_array(view, lengths)[...] = shards.bits(passes)[inside]
             else:
-                source = _as_array(view, lengths) if rows is None else _as_array(view, lengths)[rows]
-                shards.fill(view_of(_padded(part, source, inside)), passes)
+                bits = _padded(part, _as_array(view, lengths)[... if rows is None else rows], inside)
+                shards.fill(view_of(bits * trim.kept(shape, passes, offsets) if trim else bits), passes)
 
         return page
 
@@ -75,6 +83,24 @@ class Banks:
         if 0 not in shape and (start + before < 0 or start + after >= len(flat)):
             raise InvalidProgram(f"a transfer reaches outside `{array.name}` in DRAM")
         return View(flat, start, strides)
+
+
+class Pager:
+    """Runs one exchange with the banks, in any pass."""
+
+    def __init__(self, banks: Banks, sram: Sram, step: DramExchange) -> None:
+        self._step, self._parts = step, [(banks.pager(sram, part), bool(part.offsets)) for part in step.parts]
+        held = next((part.offsets for part in step.parts if part.offsets), None)
+        self._offsets = (held.dtype, banks.holder(sram, held)) if held else None
+
+    def run(self, passes: Passes, counted: Mapping[Call | DramExchange, list[Ints]]) -> None:
+        """Notes the offsets that it meets, on which its time depends."""
+        offsets = None
+        if self._offsets:
+            dtype, holder = self._offsets
+            counted[self._step].append(offsets := decode(dtype, holder.bits(passes)))
+        for page, is_trimmed in self._parts:
+            page(passes, offsets if is_trimmed else None)
 
 
 class Whole(NamedTuple):
@@ -116,6 +142,13 @@ def _checked(indices: Indices, places: Array) -> Array:
         message = f"`{indices.op}`: the {rule.noun} {places[wrong][0]} is out of range"
         raise Error(message, help=f"it must be {rule.low} to {rule.high}")
     return places
+
+
+def _write_by_entry(view: View, bits: Array, moves: Sequence[tuple[Indices, Array]]) -> None:
+    """Each entry of an axis of the array, such as each user of a cache, has places of its own."""
+    at = view.start + np.tensordot(view.strides, np.indices(bits.shape), 1)
+    shifts = (places[at // each.entries_apart % len(places)].astype(np.int64) * each.stride for each, places in moves)
+    view.flat[at + sum(shifts)] = bits
 
 
 def _as_array(view: View, shape: Shape) -> Array:

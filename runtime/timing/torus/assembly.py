@@ -13,7 +13,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from tilewright.base.arrays import Array, Ints, distinct_rows, starts_of
+from tilewright.base.arrays import Array, Ints, distinct_rows, numbered, starts_of
 from tilewright.base.tokens import Start, Wait
 from tilewright.low.program import (
     Call,
@@ -78,10 +78,10 @@ class Assembly:
         self._listed = self.tally_rows = 0
         self._works: list[Work] = []
         self._transfers: dict[tuple[Batch, ...], int] = {(): 0}
+        self.transfers: list[tuple[Batch, ...]] = [()]
         self._accesses: dict[object, tuple[Batch, ...]] = {}
         self.slot_count = max(self._slots.values(), default=-1) + 1
         self.whole = self._body(program.steps, ())
-        self.transfers = list(self._transfers)
 
     def _body(self, block: Block, nest: Nest) -> Body:
         body = Body(nest[-1].count if nest else 1, len(nest) - 1, len(self._instructions))
@@ -176,23 +176,24 @@ class Assembly:
         return _by_pass(nest, {step.loop}, variant)
 
     def _paging(self, step: DramExchange, nest: Nest) -> Array:
-        dram = step.machine.dram
-        assert dram
+        if known := self._charges.kept.get(step):
+            transfers, kinds = known
+            return np.asarray(np.array(list(map(self._transfer, transfers)), np.int32)[kinds])
+        variants = self._paging_afresh(step, nest)
+        if not step.met:
+            numbers, kinds = numbered(variants.ravel())
+            self._charges.kept[step] = [self.transfers[number] for number in numbers], kinds.reshape(variants.shape)
+        return variants
+
+    def _paging_afresh(self, step: DramExchange, nest: Nest) -> Array:
         by_part = [
-            _by_pass(
-                nest,
-                part.asking.window.loops,
-                partial(self._access, step, part),
-                partial(
-                    request_keys, dram, *part.asking[:2], bool(part.asking.pace), part.shards.origins, part.extents
-                ),
-            )
+            _by_pass(nest, _loops_of(step, part), partial(self._access, step, part), partial(_keys_of, step, part))
             for part in step.parts
             if part.asking.pace != HANDED_ON
         ] or [_by_pass(nest, set(), lambda passes: 0)]
         if len(by_part) == 1:
             return by_part[0]
-        known, by_part = list(self._transfers), list(np.broadcast_arrays(*by_part))
+        known, by_part = self.transfers, list(np.broadcast_arrays(*by_part))
         examples, kinds = _distinct(by_part)
         joined = [sum((known[part.flat[example]] for part in by_part), ()) for example in examples]
         return np.array(list(map(self._transfer, joined)), np.int32)[kinds].reshape(by_part[0].shape)
@@ -208,7 +209,10 @@ class Assembly:
         return self._transfer(tuple(batches))
 
     def _transfer(self, batches: tuple[Batch, ...]) -> int:
-        return self._transfers.setdefault(batches, len(self._transfers))
+        if batches not in self._transfers:
+            self._transfers[batches] = len(self.transfers)
+            self.transfers.append(batches)
+        return self._transfers[batches]
 
     def code(self) -> Code:
         tiles, works = self._networks.tiles, self._works
@@ -272,6 +276,21 @@ class Assembly:
         return sum(
             (batch.words * count for batch, count in everywhere.items()), np.zeros(self._networks.count, np.int64)
         )
+
+
+def _loops_of(step: DramExchange, part: DramAccess) -> set[str]:
+    """Those whose passes may change what it asks for."""
+    trim, met = part.asking.trim, step.met if part.offsets else None
+    return part.asking.window.loops.union(trim.loops if trim else (), met.loops if met else ())
+
+
+def _keys_of(step: DramExchange, part: DramAccess, passes: Any) -> list[Any]:
+    asking, dram = part.asking, step.machine.dram
+    assert dram
+    keys = request_keys(dram, asking.array, asking.window, bool(asking.pace), part.shards.origins, part.extents, passes)
+    if asking.trim:
+        keys.append(np.asarray(asking.trim.shift(passes)))
+    return [*keys, *(np.moveaxis(step.met.at(passes), -1, 0) if step.met and part.offsets else ())]
 
 
 def _counted(placed: Placed) -> Iterator[tuple[int, int]]:
