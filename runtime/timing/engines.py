@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from tilewright.base.arrays import Ints
-from tilewright.low.program import TileProgram
+from tilewright.low.program import DramExchange, TileProgram, written
 from tilewright.machine.fields import BASES
 from tilewright.runtime.timing.charges import Charges, Counted
 from tilewright.runtime.timing.spans import SYNC, Columns, Timing
@@ -37,7 +37,10 @@ class DataTimer:
 
     @cached_property
     def _counter(self) -> Callable[[Counted], int] | None:
-        engine = _engine(self._program)
+        """None where the data changes transfers too."""
+        engine, steps = _engine(self._program), written(self._program.steps)
+        if any(isinstance(step, DramExchange) and any(part.offsets for part in step.parts) for step, _ in steps):
+            return None
         return engine.cycle_counter(self._program) if hasattr(engine, "cycle_counter") else None
 
 
