@@ -121,6 +121,11 @@ class Probe(Struct, frozen=True):
     ops: ShapeOps
     roundings: Roundings = NONE_STORED
     assemblies: tuple[Assembly, ...] = ()  # of the loops that make it, from the inside. The `ops` then give one block
+    copy: str = ""  # tells apart the calls that each compute all of the value
+
+    @property
+    def name(self) -> str:
+        return self.copy or self.value.name
 
 
 class Cost(NamedTuple):
@@ -321,13 +326,17 @@ class Dma(_Step, Start):
 
 @dataclass(frozen=True)
 class Launch(_Step):
-    """The runtime starts a program on some `tiles`, once every tile has finished the one before."""
+    """The runtime starts a program on some `tiles`, once every tile has finished the one before.
+
+    The `record` is its library's own account of what was chosen for it.
+    """
 
     kind: ClassVar[Literal["launch"]] = "launch"
     reads: ClassVar[tuple[Tensor, ...]] = ()
     writes: ClassVar[tuple[Tensor, ...]] = ()
     name: str
     tiles: tuple[int, ...]
+    record: object = field(default=None, compare=False, repr=False)
 
 
 @dataclass(frozen=True)

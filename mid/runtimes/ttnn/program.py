@@ -22,7 +22,11 @@ from tilewright.mid.ir.layout import Layout
 from tilewright.mid.ir.steps import Compute, Tensor
 from tilewright.mid.ir.view import compose
 from tilewright.mid.runtimes.ttnn import copies
-from tilewright.mid.runtimes.ttnn.pages import PAGE, as_matrix, pages, shard_fault, shard_grids, shards, squeezed
+from tilewright.mid.runtimes.ttnn.pages import PAGE, as_matrix, pages, shard_grids, shards, squeezed
+from tilewright.mid.runtimes.ttnn.records import Config, Copies, Copy, Op
+from tilewright.mid.runtimes.ttnn.rules.fusions import Stage
+from tilewright.mid.runtimes.ttnn.rules.ops import SHARDED_SLICES
+from tilewright.mid.runtimes.ttnn.rules.tensors import grid_fault, shards_in
 from tilewright.ops.kernel import Kernel
 from tilewright.ops.views import Reshape, ShapeOps, shape_after
 
@@ -71,6 +75,29 @@ class Program(Draft):
         )
         super().compute(structs.replace(kernel, stages=tuple(stages)), *arguments, **options)
 
+    def stages(self, nodes: Sequence[Node]) -> tuple[Stage, ...]:
+        site, made = self.site, {value for node in nodes for value in node.results}
+        return tuple(
+            Stage(
+                node,
+                tuple(site[value].literal if site.is_immediate(node, value) else None for value in node.operands),
+                tuple(site.resolve(value)[0] in made for value in node.operands),
+            )
+            for node in nodes
+        )
+
+    def describe_op(
+        self, nodes: Sequence[Node], frame: Shape, spaces: tuple[ShapeOps, ...], config: Config = None
+    ) -> None:
+        """Records the op that has just been drafted, with its tensors as they lie now."""
+        operands = tuple(tuple(self.locate(value, or_array=True) for value in node.operands) for node in nodes)
+        op = Op(self.stages(nodes), operands, self.placed.get(nodes[-1].result), frame, spaces, config)
+        self.describe(lambda _: op)
+
+    def is_loaded(self, value: Value) -> bool:
+        """Whether the host provides it, so that it lies in shards only if a pin says so."""
+        return self.site[self.site.resolve(value)[0]].is_loaded
+
     def settle(self, home: Home) -> Placed:
         return self._loaded.setdefault(home.load.value, super().settle(home))
 
@@ -78,7 +105,7 @@ class Program(Draft):
         """Decides where a value lives, as `choose_memory` does. What is loaded in slices or turned has no shards."""
         role = self.site[value]
         if role.loops or role.blocked_axis != -1:
-            only = only or "ttnn shards one matrix, as it is stored"
+            only = only or SHARDED_SLICES
         return choose_memory(self.site, self.machine, self.chooser, value, only)
 
     def lying(self, value: Value) -> Placed | None:
@@ -117,7 +144,7 @@ class Program(Draft):
             return wanted
         grid = grids.spell(shard_grids(self.machine, shape)[0])
         if is_asked:
-            grid = self.chooser.decide(key, [grid], fault=lambda text: shard_fault(self.machine, shape, text))
+            grid = self.chooser.decide(key, [grid], fault=lambda text: grid_fault(self.machine, shape, text))
         return shards(self.machine, shape, grids.read(grid))
 
     def bring(
@@ -128,20 +155,25 @@ class Program(Draft):
         number: int,
         layout: Layout | None = None,
         interleaved: bool = False,
+        dram_only: str = "",
     ) -> None:
         """Afterwards `ops` of an operand lie in whole pages: in these shards, or `interleaved`, or else anywhere.
 
         Each change takes a program. Where an interleaved copy goes is the decision `route` with the operand's `number`.
+        `dram_only` is why it must lie there.
         """
         placed, shape = self.load(value, layout), shape_after(value.shape, ops)
         source, name = structs.replace(placed, ops=placed.ops + ops), f"{value.name} for {node.result.name}"
         holds, is_ready = Content(value.name, "copy"), self._is_in_pages(value, source)
+        is_ready = is_ready and not (dram_only and source.tensor.banking in ("", "sram"))
         if is_ready and (source.tensor.layout == layout if layout else source.tensor.banking or not interleaved):
             return
         target = self.tensor(name, source.tensor.dtype, layout, holds) if layout and is_ready else None
         if not (target and copies.shard(self, source, target, node)):
             source = self._with_heads_interleaved(source, shape, node)
-            target = self.interleaved(name, source, self._route(node, number, source.tensor), node, value.dtype)
+            target = self.interleaved(
+                name, source, self._route(node, number, source.tensor, dram_only), node, value.dtype
+            )
             if layout:
                 source, target = Placed(target), self.tensor(name, target.dtype, layout, holds)
                 copies.shard(self, source, target, node)
@@ -149,16 +181,18 @@ class Program(Draft):
         assert back
         self.hold(value, Placed(target, (Reshape(shape), *back.as_ops)))
 
-    def _route(self, node: Node, number: int, tensor: Tensor) -> Banking:
+    def _route(self, node: Node, number: int, tensor: Tensor, dram_only: str = "") -> Banking:
         size = math.prod(tensor.partition.shape) * tensor.dtype.size
         options = INTERLEAVED[:: 1 if size < self.machine.tile_count * self.machine.tensor_bytes // 8 else -1]
-        memory = self.chooser.decide(f"{node.result.name}.route{number}", options, modes=self.usual("dram"))
+        rejected = {"sram-interleaved": dram_only} if dram_only else {}
+        key, legal = f"{node.result.name}.route{number}", [each for each in options if each not in rejected]
+        memory = self.chooser.decide(key, legal, rejected=rejected, modes=self.usual("dram"))
         return BANKINGS[memory] or "sram"
 
     def _with_heads_interleaved(self, source: Placed, shape: Shape, node: Node) -> Placed:
         """ttnn splits the heads of many tokens only from an interleaved tensor. Where that lies is `route0`."""
         tensor = source.tensor
-        if tensor.banking or source.cast or not _has_shards(tensor):
+        if tensor.banking or source.prologue or not _has_shards(tensor):
             return source
         how = copies.repaging(source, new_array("", tensor.dtype, shape), (), True)
         if not (how and how.by_strips):
@@ -176,7 +210,7 @@ class Program(Draft):
     def _is_in_pages(self, value: Value, source: Placed) -> bool:
         """The host lays a param or a state out as its reader wants it, and reshapes an input."""
         tensor, role = source.tensor, self.site[self.site.resolve(value)[0]]
-        if source.cast or not (tensor.banking or _has_shards(tensor)) or not window_on(tensor, source.ops):
+        if source.prologue or not (tensor.banking or _has_shards(tensor)) or not window_on(tensor, source.ops):
             return False
         view, remaining = compose(tensor.partition.shape, source.ops)
         is_hosts = role.is_constant or role.lies_in_state or (role.is_input and view.is_reshape and not remaining)
@@ -185,7 +219,7 @@ class Program(Draft):
     def interleaved(self, name: str, source: Placed, banking: Banking, node: Node, dtype: DType) -> Tensor:
         """A new array with the source's elements. Block floats stay packed if their blocks stay whole."""
         shape = shape_after(source.tensor.partition.shape, source.ops)
-        own = dtype if source.cast else source.tensor.dtype
+        own = dtype if source.prologue else source.tensor.dtype
         target = self.array(name, own, shape, None, banking)
         if own.format.block and not self._keeps_blocks(source, target):
             target = structs.replace(target, dtype=own.plain)
@@ -203,7 +237,7 @@ class Program(Draft):
 
     def copy(self, source: Placed, target: Tensor, node: Node, onto: ShapeOps = (), joins: bool = False) -> None:
         """Fills `onto` of an array. Copies from one tensor share a program, and so does one that `joins` the last."""
-        tensor, is_whole = source.tensor, not (onto or source.cast)
+        tensor, is_whole = source.tensor, not (onto or source.prologue)
         if (
             is_whole
             and not tensor.banking
@@ -215,11 +249,14 @@ class Program(Draft):
         if not joins and self._last_copied != tensor.name:
             self.launch(f"copy {tensor.name}", [node])
         self.pacer, self._last_copied = copies.page_by_page(self.machine), tensor.name
-        is_paged = not source.cast and (tensor.banking or _has_shards(tensor))
+        self.describe(lambda old: Copies((*(old.parts if old else ()), Copy(source, target))))
+        is_paged = not source.prologue and (tensor.banking or _has_shards(tensor))
         how = is_paged and copies.repaging(source, target, onto, not self.is_stock)
         if not (how and copies.repage(self, tensor, target, how, node)):
             shape, self.pacer = shape_after(tensor.partition.shape, source.ops), None
-            stand_in = Value(tensor.name, TensorType(source.cast.result.dtype if source.cast else tensor.dtype, shape))
+            stand_in = Value(
+                tensor.name, TensorType(source.prologue.node.result.dtype if source.prologue else tensor.dtype, shape)
+            )
             self.placed[stand_in] = source
             copy_to_array(self, stand_in, (), target, onto or (Reshape(shape),), node)
 
@@ -244,20 +281,19 @@ class Program(Draft):
 
 def _has_shards(tensor: Tensor) -> bool:
     """Whether they are ones that ttnn has."""
-    own, shape = tensor.sharding, tensor.partition.shape
-    return own is not None and all(not n % PAGE or n == whole for n, whole in zip(own[:2], shape, strict=True))
+    return bool(tensor.sharding and shards_in(tensor.layout))
 
 
 def shards_of(placed: Placed | None) -> Layout | None:
     """The layout of a value that is a sharded matrix as it lies."""
-    is_sharded = placed and not placed.cast and _has_shards(placed.tensor) and placed.tensor.layout.panel == PAGE
+    is_sharded = placed and not placed.prologue and _has_shards(placed.tensor) and placed.tensor.layout.panel == PAGE
     return placed.tensor.layout if placed and is_sharded and copies.keeps_pages(placed.tensor, placed.ops) else None
 
 
 def _plainly(placed: Placed, value: Value) -> Placed:
     """In the one spelling that equal placements share, so that their readers are drafted once."""
     tensor = placed.tensor
-    if placed.cast or tensor.stack or not copies.keeps_pages(tensor, placed.ops):
+    if placed.prologue or tensor.stack or not copies.keeps_pages(tensor, placed.ops):
         return placed
     if tensor.banking:
         return Placed(structs.replace(tensor, layout=new_array("", tensor.dtype, value.shape).layout))

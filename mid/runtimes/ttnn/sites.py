@@ -1,6 +1,7 @@
 """A site as ttnn's programs. An op for which it has none that we know runs our own kernel, as a program too."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 
 from tilewright.frontend.graph.ir import Node, Value
 from tilewright.mid.emit.draft import Draft
@@ -9,8 +10,12 @@ from tilewright.mid.emit.spelled_out import chains_to_draft
 from tilewright.mid.emit.tiling.passes import finish_chain
 from tilewright.mid.ir.steps import Tensor
 from tilewright.mid.runtimes.ttnn import attention, elementwise, products, rows, structure, windows
-from tilewright.mid.runtimes.ttnn.fusion import OWN_KERNEL, Fusion, only_unpacks
+from tilewright.mid.runtimes.ttnn.fusion import Fusion, only_unpacks
 from tilewright.mid.runtimes.ttnn.program import Program
+from tilewright.mid.runtimes.ttnn.rules import OWN_KERNEL
+from tilewright.mid.runtimes.ttnn.rules.attention import operands_fault
+from tilewright.mid.runtimes.ttnn.rules.fusions import lone_op
+from tilewright.mid.runtimes.ttnn.rules.ops import SHARDED_CACHE, unsharded
 from tilewright.mid.sites.regions import carried
 from tilewright.mid.strategies import STRATEGIES
 
@@ -20,7 +25,7 @@ _STRUCTURAL = {"concat": structure.concat, "update": structure.update}
 def draft_site(draft: Draft) -> Tensor | None:
     site, output = draft.site, None
     if site.kind == "chain":
-        for remaining in chains_to_draft(draft, site.nodes, STRATEGIES):
+        for remaining in chains_to_draft(draft, site.nodes, STRATEGIES, partial(_whole_fault, draft)):
             while remaining:
                 del remaining[: _draft_op(draft, remaining)]
     else:
@@ -39,6 +44,12 @@ def draft_site(draft: Draft) -> Tensor | None:
             (program := Program(draft)).load(value)
             program.close([])
     return output
+
+
+def _whole_fault(draft: Draft, node: Node) -> str | None:
+    """Why an op that the model spells out cannot run as one."""
+    fault = operands_fault(node) if node.family == "attention" and draft.chooser.kernels != "custom" else None
+    return fault and f"{fault}; {OWN_KERNEL}"
 
 
 def _draft_op(draft: Draft, chain: Sequence[Node]) -> int:
@@ -95,22 +106,23 @@ def _takes_own(program: Program, node: Node) -> bool:
 def _own_kernel(program: Program, chain: Sequence[Node], is_custom: bool) -> int:
     """Standing in for the library's, it fuses nothing, and its result is interleaved."""
     node = program.head = chain[0]
-    refusals = {} if is_custom else dict.fromkeys(chain[1:], f"ttnn fuses nothing into `{node.op}`; {OWN_KERNEL}")
+    refusals = {} if is_custom else dict.fromkeys(chain[1:], lone_op(node))
     program.followers = chain[1:] if is_custom else ()
-    only = "" if is_custom else f"ttnn's `{node.op}` writes an interleaved result"
+    only = "" if is_custom else unsharded(node)
     if node.family == "state":
-        choose_memory(
-            program.site, program.machine, program.chooser, node.result, only and "ttnn's caches are interleaved"
-        )
+        choose_memory(program.site, program.machine, program.chooser, node.result, only and SHARDED_CACHE)
+    if node.family in ("reduction", "rowwise") and not is_custom and program.is_loaded(node.operands[0]):
+        program.load(node.operands[0])  # if that is in shards, they are ttnn's
     program.launch(node.op, [node])
     taken = finish_chain(program, STRATEGIES[node.family].start(program, node), chain, STRATEGIES, refusals)
     for value in (value for each in chain[:taken] for value in each.results):
         placed = program.placed.get(value)
         if placed and placed.tensor.banking and f"{value.name}.memory" in program.chooser.picks:
             continue  # to settle it would excuse a pin that it refused
-        if not placed or placed.cast or placed.tensor.stack or program.site[value].is_kept or placed.tensor.banking:
+        if not placed or placed.prologue or placed.tensor.stack or program.site[value].is_kept or placed.tensor.banking:
             program.chooser.settle(f"{value.name}.memory")
         else:
             choose_memory(program.site, program.machine, program.chooser, value, only)
             program.store(value, node)
+    program.describe_op([node], node.result.shape, ((),))
     return taken

@@ -12,8 +12,11 @@ from tilewright.mid.ir import grids
 from tilewright.mid.ir.steps import Paging, Tensor
 from tilewright.mid.ir.view import compose
 from tilewright.mid.runtimes.ttnn import copies
-from tilewright.mid.runtimes.ttnn.pages import PAGE, as_matrix, pages, shard_fault, shard_grids, shards
+from tilewright.mid.runtimes.ttnn.pages import PAGE, as_matrix, pages, shard_grids, shards
 from tilewright.mid.runtimes.ttnn.program import INTERLEAVED, Program, shards_of
+from tilewright.mid.runtimes.ttnn.records import Copies, Copy
+from tilewright.mid.runtimes.ttnn.rules.ops import SHARDED_CACHE, sharding_fault
+from tilewright.mid.runtimes.ttnn.rules.tensors import grid_fault
 from tilewright.mid.sites.regions import carried
 from tilewright.mid.strategies import STRATEGIES, structure
 from tilewright.ops.views import Reshape, Slice
@@ -23,7 +26,7 @@ LISTED_GRIDS = 3
 
 def concat(program: Program, node: Node) -> None:
     result, axis, origin = node.result, node.attrs["axis"], [0] * len(node.result.shape)
-    banking = choose_memory(program.site, program.machine, program.chooser, result, "ttnn joins interleaved tensors")
+    banking = choose_memory(program.site, program.machine, program.chooser, result, sharding_fault(node))
     parts = [(value, program.load(value)) for value in node.operands if value.shape[axis]]
     dtype, block = result.dtype, result.dtype.format.block
     stays_packed = block and all(
@@ -35,6 +38,7 @@ def concat(program: Program, node: Node) -> None:
     for value, source in parts:
         program.copy(source, target, node, (Slice(tuple(origin), (1,) * len(origin), value.shape),), joins=True)
         origin[axis] += value.shape[axis]
+    program.describe(lambda _: Copies(tuple(Copy(source, target) for _, source in parts), axis))
     program.placed[result] = Placed(target)
 
 
@@ -52,8 +56,12 @@ def update(program: Program, node: Node) -> None:
             pace=Pace(times=2 * ceil_div(block.rows, positions) * ceil_div(block.columns, PAGE) / as_cut)
         )
 
+    for start in node.operands[2:]:
+        if program.is_loaded(start) and not (program.site.is_immediate(node, start) or program.site[start].passes):
+            program.load(start)  # if that is in shards, they are ttnn's
     program.launch("update", [node], paced)
     STRATEGIES["update"].start(program, node)
+    program.describe_op([node], whole, ((),))
 
 
 def enter_loop(program: Program, node: Node) -> list[Value]:
@@ -69,13 +77,13 @@ def enter_loop(program: Program, node: Node) -> list[Value]:
 
 def _home(program: Program, value: Value) -> Tensor:
     machine, matrix = program.machine, as_matrix(value.shape)
-    only = "ttnn's caches are interleaved" if program.site[value].is_updated else ""
+    only = SHARDED_CACHE if program.site[value].is_updated else ""
     if banking := choose_memory(program.site, machine, program.chooser, value, only):
         return program.array(value.name, value.dtype, value.shape, None, banking)
     table = shard_grids(machine, matrix)
     options = list(map(grids.spell, table[:LISTED_GRIDS]))
     grid = program.chooser.decide(
-        f"{value.name}.owners", options, fault=partial(shard_fault, machine, matrix), axes=("rows", "columns")
+        f"{value.name}.owners", options, fault=partial(grid_fault, machine, matrix), axes=("rows", "columns")
     )
     return program.tensor(value.name, value.dtype, shards(machine, matrix, grids.read(grid)))
 
@@ -89,6 +97,8 @@ def write_back(program: Program) -> None:
     ):
         program.launch("copy", nodes)
         structure.write_back(program)
+        sources = ((program.load(new), homes[old]) for old, (new, _) in site.successors.items())
+        program.describe(lambda _: Copies(tuple(Copy(*each) for each in sources)))
         return
     for old, (new, _) in site.successors.items():
         _fill(program, homes[old], new, nodes[0], may_hand_on=site.kind == "leave")
@@ -98,7 +108,7 @@ def _fill(program: Program, home: Tensor, value: Value, node: Node, may_hand_on:
     """A script's loop only gives the name to another tensor, which takes no program if that lies in the same way."""
     source = program.load(value, None if home.banking else home.layout)
     tensor, ops = source.tensor, (*source.ops, Reshape(home.partition.shape))
-    is_alike = tensor.banking == home.banking and (home.banking or tensor.layout == home.layout) and not source.cast
+    is_alike = tensor.banking == home.banking and (home.banking or tensor.layout == home.layout) and not source.prologue
     if (
         is_alike
         and tensor.dtype == home.dtype
@@ -109,8 +119,10 @@ def _fill(program: Program, home: Tensor, value: Value, node: Node, may_hand_on:
         assert window
         program.finish(program.start_dma([Paging(tensor, window, home, pace=HANDED_ON)], [node]))
     elif home.banking:
-        program.copy(Placed(tensor, ops, source.cast), home, node)
-    elif not ((tensor.banking or shards_of(source)) and not source.cast and copies.shard(program, source, home, node)):
+        program.copy(Placed(tensor, ops, source.prologue), home, node)
+    elif not (
+        (tensor.banking or shards_of(source)) and not source.prologue and copies.shard(program, source, home, node)
+    ):
         between = program.interleaved(f"{value.name} for {home.name}", source, "interleaved", node, value.dtype)
         copies.shard(program, Placed(between), home, node)
 
@@ -120,11 +132,13 @@ def ready_output(program: Program, value: Value) -> Tensor:
     site, machine, matrix = program.site, program.machine, as_matrix(value.shape)
     source, key, node = program.load(value), f"{site.labels.output}.readout", site.labels.makers[value]
     view, remaining = compose(source.tensor.partition.shape, source.ops)
-    is_ready = view.is_reshape and not (remaining or source.cast or site[value].is_overwritten or source.tensor.stack)
+    is_ready = view.is_reshape and not (
+        remaining or source.prologue or site[value].is_overwritten or source.tensor.stack
+    )
     if is_ready and key not in program.chooser.constraints:
         return source.tensor
     where = program.chooser.decide(
-        key, INTERLEAVED, modes={"auto": ["dram"]}, fault=partial(shard_fault, machine, matrix)
+        key, INTERLEAVED, modes={"auto": ["dram"]}, fault=partial(grid_fault, machine, matrix)
     )
     name = f"{value.name} for output {site.labels.output}"
     if where in INTERLEAVED:
