@@ -13,6 +13,7 @@ from tilewright.base.arrays import Array
 from tilewright.base.formats import Format
 
 MOST = 4
+_WORTH_LOOKING = 1 << 15  # elements
 
 
 class Phases(NamedTuple):
@@ -52,7 +53,14 @@ class Phases(NamedTuple):
 
 
 def _cut(x: Array, bits: int) -> Array:
-    return x if bits >= 24 else (x.view(np.int32) & -1 << 24 - bits).view(np.float32)
+    if bits >= 24:
+        return x
+    words, lost = x.view(np.int32), (1 << 24 - bits) - 1
+    # A narrow type loses nothing, and looking is quicker than copying. Of any other, the first words tell.
+    is_large = x.size > _WORTH_LOOKING and (x.flags.c_contiguous or x.swapaxes(-1, -2).flags.c_contiguous)
+    if is_large and not any(np.bitwise_or.reduce(own, axis=None) & lost for own in (words.flat[:64], words)):
+        return x
+    return (words & ~lost).view(np.float32)
 
 
 @np.errstate(all="ignore")
