@@ -17,7 +17,7 @@ def largest_nearby(format: Format, values: Array) -> Array:
     if not sizes.size:
         return sizes
     largest = np.maximum.reduceat(sizes, np.arange(0, sizes.shape[-1], format.block), axis=-1)
-    return largest.repeat(format.block, axis=-1)[..., : sizes.shape[-1]].reshape(values.shape)
+    return np.repeat(largest, format.block, axis=-1)[..., : sizes.shape[-1]].reshape(values.shape)
 
 
 def rounded(format: Format, values: Array, truncates: bool = False) -> Array:

@@ -117,7 +117,8 @@ def bind_inputs(graph: Graph, params: Bound, inputs: Mapping[str, Any]) -> Bound
         stored = Stored(node, source)
         given[name], in_f32[name] = stored.read(rounds=False), stored.in_f32
         rounded[name] = cache(partial(node.result.dtype.round, given[name]))
-    values, unrounded = ChainMap(LazyArrays(rounded), params.values), ChainMap(given, params.unrounded)  # type: ignore[arg-type]
+    values: Mapping[str, Array] = ChainMap(LazyArrays(rounded), params.values)  # type: ignore[arg-type]
+    unrounded = ChainMap(given, params.unrounded)  # type: ignore[arg-type]
     _validate_structure(graph, Origins(graph), values, given)
     wide: Mapping[str, Array] = ChainMap(LazyArrays(in_f32), params.in_f32)  # type: ignore[arg-type]
     return Bound(values, unrounded, wide, params.notices, given=ChainMap(dict(inputs), params.given or {}))  # type: ignore[arg-type]

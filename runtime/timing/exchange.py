@@ -16,7 +16,7 @@ from tilewright.base.sharing import once_per_table
 from tilewright.base.threads import tracked_in_parallel
 from tilewright.base.tokens import Wait
 from tilewright.low.messages import Messages
-from tilewright.low.program import Call, Exchange, Step, TileProgram, written
+from tilewright.low.program import Call, Copy, Exchange, Step, TileProgram, written
 from tilewright.machine.fabrics.exchange import ExchangeFabric
 from tilewright.machine.fields import BASES
 from tilewright.runtime.timing import spans
@@ -80,7 +80,7 @@ def _costs(program: TileProgram, charges: Charges) -> Iterator[tuple[Step, int, 
         if isinstance(now := step.at(passes), Exchange):
             charges.count_traffic(now)
             yield step, execution, schedule(fabric, tiles, *_messages(now))
-        elif now:
+        elif isinstance(now, Call | Copy):
             yield step, execution, charges.work(now, execution)
 
 

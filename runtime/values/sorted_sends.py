@@ -34,7 +34,8 @@ class Run(NamedTuple):
 @once_per_table
 def by_sender(messages: Messages) -> Ints:
     """Rows that continue each other at even strides also become one."""
-    table = [np.require(column, np.int64, "CW") for column in (messages.shard, messages.source_offset, *messages.sends)]
+    columns = (messages.shard, messages.source_offset, *messages.sends)
+    table = [np.require(column, np.int64, ("C", "W")) for column in columns]
     firsts = range(0, max(rows := len(messages.shard), 1), ROWS_AT_ONCE)
     runs = np.concatenate(in_parallel(lambda first: _runs(first, min(first + ROWS_AT_ONCE, rows), *table), firsts))
     return runs.take(stable_order(runs[:, Run._fields.index("sender")]), axis=0)

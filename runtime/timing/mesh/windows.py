@@ -13,6 +13,7 @@ import numpy as np
 from tilewright.base.arrays import Ints
 from tilewright.base.tokens import Wait
 from tilewright.low.program import Exchange, RelayExchange
+from tilewright.runtime.relays import SENDER
 from tilewright.runtime.timing.mesh import engine, sweep
 from tilewright.runtime.timing.mesh.engine import CALL, Past, Simulation
 from tilewright.runtime.timing.mesh.routes import STARTED
@@ -45,7 +46,7 @@ def sweep_window(sweeper: Sweeper, cursor: Progress, last: int, size: int, talli
     def starts_of(moment: Moment, routes: PassFlows) -> Ints:
         """The event engine has a step's flows by sender."""
         own, first = np.empty(len(routes.flows), np.int64), tables.first_flows[moment.position]
-        own[np.argsort(routes.tiles[routes.flows[:, sweep.SENDER]], kind="stable")] = starts[first : first + len(own)]
+        own[np.argsort(routes.tiles[routes.flows[:, SENDER]], kind="stable")] = starts[first : first + len(own)]
         return own
 
     for moment in swept:
@@ -71,7 +72,7 @@ def _earlier(flights: dict[str, Flight], wait: Wait) -> tuple[Ints, Ints] | None
     routes, ends, arrivals = flight
     if wait.until == "sent":
         flights[wait.token] = Flight(routes, None, arrivals)
-        return None if ends is None else (routes.tiles[routes.flows[:, sweep.SENDER]], ends)
+        return None if ends is None else (routes.tiles[routes.flows[:, SENDER]], ends)
     flights[wait.token] = Flight(routes, ends, None)
     return None if arrivals is None else (routes.tiles, arrivals)
 
