@@ -3,6 +3,7 @@
 import compileall
 import sys
 
+import numpy as np
 from harness import example, published
 
 import tilewright as tw
@@ -21,7 +22,9 @@ def warm() -> None:
     for machine in (tw.load_machine("ipu21", 4), tw.load_machine("wse2", "2x2")):
         for name, dims in MODELS.items():
             tw.run(tw.compile(example(name, **dims), machine, effort=0))
-    tw.run(tw.compile(example("mlp", T=256, D=512, H=512), effort=0))  # its sends get sorted
+    tw.run(tw.compile(example("mlp", T=256, D=512, H=512), effort=0))  # its data is rounded by compiled code
+    read_only = np.frombuffer(bytes(4 * 16 * 16), np.float32).reshape(16, 16)  # as an ONNX file's weights are
+    tw.run(tw.compile(example("matmul", N=16), effort=0), {"a": read_only, "b": read_only})
     wide = tw.load_machine("wse2", "160x160")  # long loops, and moves of many flows, have code of their own
     tw.run(tw.compile(example("knn", N=128 * 160 * 160), wide, effort=0), timing_only=True)
     for name in ("lu", "qr"):
