@@ -13,10 +13,10 @@ from tilewright.base.formats import Format
 
 def largest_nearby(format: Format, values: Array) -> Array:
     """For each value, the largest size in its block."""
-    sizes = np.abs(np.atleast_1d(values))
+    sizes: Array = np.abs(np.atleast_1d(values))
     if not sizes.size:
         return sizes
-    largest = np.maximum.reduceat(sizes, np.arange(0, sizes.shape[-1], format.block), axis=-1)
+    largest: Array = np.maximum.reduceat(sizes, np.arange(0, sizes.shape[-1], format.block), axis=-1)
     return np.repeat(largest, format.block, axis=-1)[..., : sizes.shape[-1]].reshape(values.shape)
 
 
