@@ -4,6 +4,7 @@
 An exchange is fixed in advance. So every tile that the block could reach gets it, and keeps what falls in its shard.
 """
 
+import functools
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -86,17 +87,22 @@ def _write(stage: Stage, args: Sequence[Array], arguments: Ints) -> Computed:
         if (wrong := (start < 0) | (start > last)).any():
             raise Error(f"`{stage.name}`: the start {start[wrong][0]} is out of range", help=f"it must be 0 to {last}")
     shard = stored.reshape(tiles, *_lengths(stored.shape[1:], reaches))
-    places, inside = [np.arange(tiles).reshape(-1, *(1,) * len(reaches))], np.ones((), bool)
+    places, insides, is_reached = [], [], np.ones(tiles, bool)
     for axis, (start, period, rounds) in enumerate(reaches):
-        place, length = np.arange(shard.shape[1 + axis])[None], block.shape[1 + axis]
+        place = np.arange(shard.shape[1 + axis])[None]
         if start is None:
             place = along(axis, place)
         else:
             turn, place = np.divmod(place, place.size // rounds)
             place = along(axis, turn * period + place + arguments[:, axis, None]) - along(entries, args[start])
-        inside = inside & (place >= 0) & (place < length)
-        places.append(np.clip(place, 0, length - 1))
-    return Computed((np.where(inside, block[tuple(places)], shard),))
+        places.append(np.minimum(np.maximum(place, 0), block.shape[1 + axis] - 1))
+        insides.append(places[-1] == place)
+        is_reached &= insides[-1].reshape(len(place), -1).any(axis=1)
+    reached, result = np.flatnonzero(is_reached), shard.copy()  # a small block reaches few of the tiles
+    places, insides = ([own[reached] if len(own) > 1 else own for own in table] for table in (places, insides))
+    written = block[(reached.reshape(-1, *(1,) * len(reaches)), *places)]
+    result[reached] = np.where(functools.reduce(np.logical_and, insides, np.True_), written, shard[reached])
+    return Computed((result,))
 
 
 def _lengths(stored: Shape, reaches: Sequence[Reach]) -> list[int]:

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tilewright.base.arrays import Array, Ints, ceil_div
+from tilewright.base.arrays import Array, Ints, Shape, ceil_div
 from tilewright.base.dtypes import F32, DType
 from tilewright.ops.blocks import Block
 from tilewright.ops.kernel import Computed, Part, Routine, Stage
@@ -81,25 +81,38 @@ class Sight(NamedTuple):
         return np.column_stack([(each * is_seen).sum(axis=0) for each in (1, seeing, ends - firsts)])
 
 
+@functools.lru_cache(maxsize=16)
+def _causal(sight: Sight, shape: Shape, keys: int, *tables: bytes) -> tuple[slice, Ints | None, Ints, Ints]:
+    """The keys that a batch sees, its effort, the last position that each query sees, and those of the keys.
+
+    Every layer asks the same, so the tiles' origins and offsets come as bytes, by which the answer is kept.
+    """
+    origins = np.frombuffer(tables[0], np.int64).reshape(-1, 2)
+    offsets, effort = np.frombuffer(tables[1], np.int64).reshape(len(origins), -1), None
+    strips = shape[-1], keys // sight.keys.rounds
+    by_user = np.repeat(origins, offsets.shape[1], axis=0), strips, offsets.ravel()
+    start, end = sight.reach(*by_user)
+    if sight.offset is None:  # a call is priced for all its users alike, so by their mean
+        effort = ceil_div(sight.effort(*by_user).reshape(*offsets.shape, 3).sum(axis=1), offsets.shape[1])
+    queries = sight.queries.position(np.arange(math.prod(shape))[:, None], origins[:, 0], strips[0])
+    last_seen = (queries.T[:, None] + offsets[..., None]).reshape(*offsets.shape, 1, 1, *shape, 1)
+    positions = sight.keys.position(np.arange(keys)[:, None], origins[:, 1], strips[1]).T
+    return slice(int(start.min()), int(end.max())), effort, last_seen, positions
+
+
 class _Tiles:
     """A batch of tiles in one stage. After its own operands come the offset and the mask, where those are operands."""
 
     def __init__(self, stage: Stage, arguments: Ints, shape: Sequence[int], keys: int, rest: Sequence[Array]) -> None:
         self.stage, self.sight, self.shape = stage, (sight := stage["sight"]), tuple(shape)
-        origins, strips = arguments[:, 3:5], (shape[-1], keys // sight.keys.rounds)
-        is_given = sight.causal and sight.offset is None
-        self.effort, self.seen = None, slice(0, keys)
+        origins, is_given = arguments[:, 3:5], sight.causal and sight.offset is None
+        self.effort: Ints | None = None
+        self.seen = slice(0, keys)
         self._mask = rest[-1].reshape(*rest[-1].shape[:-2], -1) if sight.masked else None
         if sight.causal:
             offsets = arguments[:, 5:] + (rest[0].reshape(len(arguments), -1) if is_given else sight.offset)
-            by_user = np.repeat(origins, offsets.shape[1], axis=0), strips, offsets.ravel()
-            start, end = sight.reach(*by_user)
-            self.seen = slice(int(start.min()), int(end.max()))
-            if is_given:  # a call is priced for all its users alike, so by their mean
-                self.effort = ceil_div(sight.effort(*by_user).reshape(*offsets.shape, 3).sum(axis=1), offsets.shape[1])
-            queries = sight.queries.position(np.arange(math.prod(shape[-2:]))[:, None], origins[:, 0], strips[0])
-            self._last_seen = (queries.T[:, None] + offsets[..., None]).reshape(*offsets.shape, 1, 1, *shape[-2:], 1)
-            self._positions = sight.keys.position(np.arange(keys)[:, None], origins[:, 1], strips[1]).T
+            tables = (np.asarray(table, np.int64).tobytes() for table in (origins, offsets))
+            self.seen, self.effort, self._last_seen, self._positions = _causal(sight, self.shape[-2:], keys, *tables)
 
     def by_head(self, array: Array) -> Array:
         """`[tile, batch, head, row, column]`, from queries or weights."""

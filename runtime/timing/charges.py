@@ -95,12 +95,15 @@ Counted: TypeAlias = Mapping[Call | low.DramExchange, Sequence[Ints]]  # cycles,
 
 
 class Charges:
-    """Without `counted` cycles, calls that depend on the data are charged what is expected."""
+    """Without `counted` cycles, calls that depend on the data are charged what is expected.
+
+    The runs of one program may share `kept`, where an engine leaves what no data changes.
+    """
 
     keeps_to_laws: ClassVar[bool] = True  # so that an engine may price many passes at once, without asking here
 
-    def __init__(self, machine: Machine, counted: Counted) -> None:
-        self._machine = machine
+    def __init__(self, machine: Machine, counted: Counted, kept: dict[object, Any] | None = None) -> None:
+        self._machine, self.kept = machine, {} if kept is None else kept
         self._counted = counted
         self._expected: WeakKeyDictionary[Call | Copy, Work] = WeakKeyDictionary()
         self._priced: dict[object, Work] = {}  # for the equal calls of equal layers
