@@ -9,7 +9,9 @@ TYPE_CHECKING = False  # `typing` is slow to import too
 if TYPE_CHECKING:
     from tilewright.api import Session, compile, evaluate, export, load, parse, run
     from tilewright.base.errors import Error
+    from tilewright.generation import generate
     from tilewright.machine.loading import load_machine
+    from tilewright.ops.plugins import op
     from tilewright.runtime.profile.profile import load_profile
     from tilewright.studies.ab import ab
     from tilewright.studies.whatif import whatif
@@ -21,15 +23,26 @@ __all__ = [
     "compile",
     "evaluate",
     "export",
+    "generate",
     "load",
     "load_machine",
     "load_profile",
+    "op",
     "parse",
     "run",
     "whatif",
 ]
 
-_HOMES = ("base.errors", "machine.loading", "runtime.profile.profile", "api", "studies.ab", "studies.whatif")
+_HOMES = (
+    "base.errors",
+    "machine.loading",
+    "ops.plugins",
+    "runtime.profile.profile",
+    "api",
+    "generation",
+    "studies.ab",
+    "studies.whatif",
+)
 
 
 def __getattr__(name: str) -> object:

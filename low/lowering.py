@@ -156,7 +156,8 @@ class _Lowering:
         indices = tuple(Indices(self._whole(each.tensor.name, each.tensor), *each[1:]) for each in part.indices)
         shards, extents = self._whole(part.tensor.name, part.tensor), part.tensor.partition.extents()
         held = None if part.array.banking else self._whole(part.array.name, part.array)
-        return DramAccess(part.asking, shards, extents, indices, held)
+        offsets = self._whole(part.offsets.name, part.offsets) if part.offsets else None
+        return DramAccess(part.asking, shards, extents, indices, held, offsets)
 
     def _link_part(self, part: mid.Crossing) -> LinkPart:
         source, target = (self._whole(end.name, end) for end in (part.source, part.target))

@@ -1,6 +1,6 @@
 """The registry of every op, and of every routine that a kernel's stage can name.
 
-A file of this folder, or of a family's folder in it, adds its own by defining `OPS`.
+A file of this folder, or of a family's folder in it, adds its own by defining `OPS`. Users' ops are registered later.
 """
 
 import math
@@ -18,7 +18,8 @@ from tilewright.ops.record import Attrs, Op, Types, Use
 MAX_RANK = 8
 MAX_ELEMENTS = 2**40
 
-_TOP = [import_module(each.name) for each in iter_modules(ops.__path__, f"{ops.__name__}.")]
+_ABOVE = f"{ops.__name__}.plugins"  # which adds to this registry
+_TOP = [import_module(each.name) for each in iter_modules(ops.__path__, f"{ops.__name__}.") if each.name != _ABOVE]
 # The folders below a family's hold compiled loops, whose import would load Numba.
 _FILES = _TOP + [
     import_module(each.name)
@@ -27,6 +28,11 @@ _FILES = _TOP + [
 ]
 OPS: dict[str, Op] = {op.name: op for file in _FILES for op in vars(file).get("OPS", ())}
 ROUTINES: dict[str, Routine] = {name: routine for op in OPS.values() for name, routine in op.routines.items()}
+
+
+def register(op: Op) -> None:
+    OPS[op.name] = op
+    ROUTINES.update(op.routines)
 
 
 def priced_arguments(kernel: Kernel, arguments: Ints) -> Ints:

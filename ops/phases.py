@@ -13,6 +13,7 @@ from tilewright.base.arrays import Array
 from tilewright.base.formats import Format
 
 MOST = 4
+_WORTH_LOOKING = 1 << 15  # elements
 
 
 class Phases(NamedTuple):
@@ -37,12 +38,11 @@ class Phases(NamedTuple):
 
     def multiply(self, a: Array, b: Array) -> Array:
         """As a tile does, by masks. Phases that share a factor are one call of BLAS."""
-        a_high, a_all, b_high, b_all = (
-            _cut(x, n) for x, bits in ((a, self.left), (b, self.right)) for n in (bits[0], sum(bits))
-        )
         if self.count == 3:
-            return np.asarray(a_high @ b_all + (a_all - a_high) @ b_high)
-        return np.asarray((a_all if self.count == MOST else a_high) @ (b_all if self.count > 1 else b_high))
+            a_high, b_all = _cut(a, self.left[0]), _cut(b, sum(self.right))
+            return np.asarray(a_high @ b_all + (_cut(a, sum(self.left)) - a_high) @ _cut(b, self.right[0]))
+        left = _cut(a, sum(self.left) if self.count == MOST else self.left[0])
+        return np.asarray(left @ _cut(b, sum(self.right) if self.count > 1 else self.right[0]))
 
     @np.errstate(all="ignore")
     def reference(self, a: Array, b: Array, times: Callable[[Array, Array], Array] = np.matmul) -> Array:
@@ -53,7 +53,14 @@ class Phases(NamedTuple):
 
 
 def _cut(x: Array, bits: int) -> Array:
-    return x if bits >= 24 else (x.view(np.int32) & -1 << 24 - bits).view(np.float32)
+    if bits >= 24:
+        return x
+    words, lost = x.view(np.int32), (1 << 24 - bits) - 1
+    # A narrow type loses nothing, and looking is quicker than copying. Of any other, the first words tell.
+    is_large = x.size > _WORTH_LOOKING and (x.flags.c_contiguous or x.swapaxes(-1, -2).flags.c_contiguous)
+    if is_large and not any(np.bitwise_or.reduce(own, axis=None) & lost for own in (words.flat[:64], words)):
+        return x
+    return (words & ~lost).view(np.float32)
 
 
 @np.errstate(all="ignore")

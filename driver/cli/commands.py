@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from tilewright.cli import ab, export, machines, models, profiles, scales, sweep, whatif
+from tilewright.cli import ab, export, generate, machines, models, profiles, scales, sweep, whatif
 
 app = typer.Typer(
     help="A compiler and simulator for tile machines: which schedule is faster, and why?",
@@ -18,6 +18,7 @@ app.command("run")(models.run_command)
 app.command("ab")(ab.ab_command)
 app.command("whatif")(whatif.whatif_command)
 app.command("export")(export.export_command)
+app.command("generate")(generate.generate_command)
 app.command("sweep")(sweep.sweep_command)
 app.command("scales")(scales.scales_command)
 app.add_typer(profiles.app, name="profile")

@@ -41,11 +41,13 @@ def show(
     tiles: options.Tiles = None,
     chips: options.Chips = None,
     sets: options.Sets = None,
+    plugins: options.Plugins = None,
     toml: Annotated[bool, typer.Option("--toml", help="Print the machine's file, to start your own from.")] = False,
     as_json: options.Json = False,
     verbose: options.Verbose = False,
 ) -> None:
     """A machine's parameters, roofline and kernel laws."""
+    options.run_plugins(plugins)
     machine = load_machine(name, tiles, options.pairs("--set", sets), chips=chips)
     fields = to_fields(machine)
     if toml:

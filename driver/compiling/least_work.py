@@ -17,7 +17,7 @@ from tilewright.mid.sites.facts import Facts
 from tilewright.ops.phases import MOST, Phases
 from tilewright.runtime.profile.manifest import LeastWork
 
-_READ_WHOLE = ("elementwise", "rowwise", "reduction", "product", "distance", "selection")
+_READ_WHOLE = ("elementwise", "rowwise", "reduction", "product", "distance", "mapped", "selection")
 
 
 def least_work(facts: Facts, machine: Machine) -> LeastWork:
@@ -94,7 +94,9 @@ def _keys_seen(facts: Facts, attention: Node) -> Ints:
     if not attention.attrs["causal"]:
         return np.full(queries, keys)
     offset = facts.literal(attention.operands[3])
-    return np.clip(np.arange(queries) + (-queries if offset is None else int(offset)) + 1, 0, keys)
+    ends = np.arange(queries) + (-queries if offset is None else int(offset)) + 1
+    starts = ends - attention.attrs["window"] if "window" in attention.attrs else 0
+    return np.asarray(np.clip(ends, 0, keys) - np.clip(starts, 0, keys))
 
 
 def _bytes_read(facts: Facts, passes: Mapping[Node, int]) -> float:

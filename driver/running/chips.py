@@ -60,7 +60,7 @@ class LoadedChips(Loaded):
                 device.write(copy, own[copy.name])
         done, total = itertools.count(), sum(step.label.passes for step, _ in written(low.steps))
         yield from run_in_lockstep(self.devices, watch, lambda: self._progress("simulating", next(done), total))
-        first, *others = self.devices
+        first, *others = (device.findings for device in self.devices)
         for other in others:
             first.left_range |= other.left_range
             first.clipped |= other.clipped

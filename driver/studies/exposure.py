@@ -11,12 +11,12 @@ from typing import NamedTuple, TypeAlias
 import msgspec
 import numpy as np
 
-from tilewright.base.arrays import Array, Ints, sum_by
+from tilewright.base.arrays import Array, sum_by
 from tilewright.low.program import Call, Copy, DramExchange, Exchange, Label, Passes, TileProgram, written
 from tilewright.machine.description import Machine
 from tilewright.machine.pricing import SAVED_LAUNCHES, ErrorSource
 from tilewright.runtime.profile.profile import Profile
-from tilewright.runtime.timing.charges import Charges, Work
+from tilewright.runtime.timing.charges import Charges, Counted, Work
 from tilewright.runtime.timing.engines import time_program
 from tilewright.runtime.timing.spans import COMPUTE, SYNC
 
@@ -25,7 +25,6 @@ MOST_RETIMED_SPANS = 1_000_000  # four more timings of a longer run would take l
 LEAST_FACTOR = 0.01
 
 Factors: TypeAlias = Mapping[ErrorSource, float]
-Counted: TypeAlias = Mapping[Call, Sequence[Ints]]
 
 
 class Piece(NamedTuple):
@@ -203,7 +202,8 @@ def _shared_out(
 
 def _changes_in_fusion(machine: Machine, source: ErrorSource) -> bool:
     """An epilogue leaves a product's loop as it is. Of work that was never measured, no more is known either way."""
-    law = machine.laws[source.law]
+    if not (law := machine.laws.get(source.law)):  # an op's own
+        return False
     is_unmeasured = source.use == "borrowed" or (law.basis == "assumed" and law.error is None)
     return not is_unmeasured and law.ops != ("gemm",)
 

@@ -1,6 +1,7 @@
 """Gives each input, param and state of a graph its values: the user's data, or else seeded ones or zeros."""
 
 import os
+import sys
 from collections import ChainMap
 from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -13,6 +14,7 @@ from tilewright.base.arrays import Array
 from tilewright.base.errors import Error, listing
 from tilewright.base.files import PathLike
 from tilewright.frontend.data.files import DataFiles
+from tilewright.frontend.data.header import WithHeaders
 from tilewright.frontend.data.keys import Gaps, stand_ins
 from tilewright.frontend.data.stored import Stored
 from tilewright.frontend.data.structured_seeding import Seeder
@@ -55,7 +57,10 @@ def bind(
     if data is not None and not isinstance(data, Mapping):
         raise Error(f"the data is a {type(data).__name__}", help="pass a mapping from names to arrays")
     readers: dict[str, Callable[[], Array]] = {}
+    data = data and _without_tensors(data)
     defaults = graph.data.given(data) if data is not None and isinstance(graph.data, LazyArrays) else graph.data
+    if seed is not None and isinstance(defaults, WithHeaders) and not defaults.exist:
+        defaults = {}
     unrounded: dict[str, Callable[[], Array]] = {}
     in_f32: dict[str, Callable[[], Array]] = {}
     origins = Origins(graph)
@@ -64,26 +69,28 @@ def bind(
     gaps = Gaps(graph, data or {}, renamed, seed)
     for node in graph.declared("input", "param") if inputs else graph.declared("param"):
         value, source = node.result, _source_of(node, data, defaults)
+        if node.family == "input" and data is None and seed is None and keys == "uniform" and value.name in defaults:
+            source = defaults  # the example that the model was traced with
         read: Callable[[], Array] = partial(_seeded, node, seeder)
         in_f32[value.name] = partial(seeder.values, value)
         if source is not None and not (source is data and gaps.admits(node)):
             stored = Stored(node, source, renamed.get(value.name), gaps.unread if source is data else ())
             read, in_f32[value.name] = stored.read, stored.in_f32
+            unrounded[value.name] = partial(stored.read, rounds=False)
             if node.family == "input":
-                read = cache(read)
-            else:
-                unrounded[value.name] = partial(stored.read, rounds=False)
+                unrounded[value.name] = cache(unrounded[value.name])
             if node.family == "input" or not value.dtype.is_float:
-                read()  # a value that does not fit is an error, and errors should come early
+                unrounded[value.name]()  # a value that does not fit is an error, and errors should come early
         readers[value.name] = cache(read) if node.family == "input" else read
     for node in graph.declared("state"):
-        if node.result.name in defaults:
-            readers[node.result.name] = cache(partial(defaults.__getitem__, node.result.name))
+        if node.result.name in defaults and node.result.name not in (data or {}):
+            readers[node.result.name] = cache(Stored(node, defaults).read)
         elif data is None or gaps.admits(node):
             readers[node.result.name] = partial(_zeros, node)
         else:
             readers[node.result.name] = cache(Stored(node, data).read)
             readers[node.result.name]()
+        in_f32[node.result.name] = readers[node.result.name]
     values = LazyArrays(readers)
     _validate_structure(graph, origins, values, values)
     notices = [
@@ -98,7 +105,7 @@ def bind(
 
 def bind_inputs(graph: Graph, params: Bound, inputs: Mapping[str, Any]) -> Bound:
     """The values of one run among many. No input is seeded, and no param can change."""
-    names = [node.result.name for node in graph.declared("input")]
+    names, inputs = [node.result.name for node in graph.declared("input")], _without_tensors(inputs)
     for node in graph.declared("param"):
         for key in {node.result.name, node.attrs.get("key", "")}.intersection(inputs).difference(names):
             message = f"`{key}` is a param, and a session loads its params once"
@@ -109,18 +116,28 @@ def bind_inputs(graph: Graph, params: Bound, inputs: Mapping[str, Any]) -> Bound
             raise Error(
                 message, node.span, "pass only the inputs; to set the state, start a session with it in the data"
             )
-    given, in_f32 = {}, {}
+    given, rounded, in_f32 = {}, {}, {}
     for node in graph.declared("input"):
         name, source = node.result.name, _source_of(node, inputs, graph.data)
         if source is None or (source is inputs and name not in inputs):
             has = f", and this one has {listing(map(str, inputs), most=10)}" if inputs else ""
             raise Error(f"the input `{name}` is missing", node.span, f"each run needs {listing(names, most=10)}{has}")
         stored = Stored(node, source)
-        given[name], in_f32[name] = stored.read(), stored.in_f32
-    values, unrounded = (ChainMap(given, rest) for rest in (params.values, params.unrounded))  # type: ignore[arg-type]
+        given[name], in_f32[name] = stored.read(rounds=False), stored.in_f32
+        rounded[name] = cache(partial(node.result.dtype.round, given[name]))
+    values: Mapping[str, Array] = ChainMap(LazyArrays(rounded), params.values)  # type: ignore[arg-type]
+    unrounded = ChainMap(given, params.unrounded)  # type: ignore[arg-type]
     _validate_structure(graph, Origins(graph), values, given)
     wide: Mapping[str, Array] = ChainMap(LazyArrays(in_f32), params.in_f32)  # type: ignore[arg-type]
     return Bound(values, unrounded, wide, params.notices, given=ChainMap(dict(inputs), params.given or {}))  # type: ignore[arg-type]
+
+
+def _without_tensors(data: Mapping[str, Any]) -> Mapping[str, Any]:
+    """NumPy cannot read a tensor of PyTorch that is bf16, or has a gradient. Whoever holds one has imported `torch`."""
+    if not (torch := sys.modules.get("torch")) or not isinstance(data, dict):
+        return data
+    tensors = {key: each for key, each in data.items() if isinstance(each, torch.Tensor)}
+    return data | {key: (x.float() if x.dtype == torch.bfloat16 else x).numpy(force=True) for key, x in tensors.items()}
 
 
 def _seeded(node: Node, seeder: Seeder) -> Array:
@@ -134,9 +151,11 @@ def _zeros(node: Node) -> Array:
 
 
 def _source_of(node: Node, data: Mapping[str, Any] | None, defaults: Mapping[str, Array]) -> Mapping[str, Any] | None:
-    key = node.attrs.get("key")
-    is_given = data is not None and (key in data or node.result.name in data)
-    return defaults if key is not None and key in defaults and not is_given else data
+    if (key := node.attrs.get("key")) is None:
+        return data
+    keys = (key, key.replace("{}", "0"))
+    is_given = data is not None and any(each in data for each in (*keys, node.result.name))
+    return defaults if any(each in defaults for each in keys) and not is_given else data
 
 
 def _validate_structure(graph: Graph, origins: Origins, values: Mapping[str, Array], new: Container[str]) -> None:

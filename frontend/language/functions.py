@@ -10,16 +10,24 @@ import numpy as np
 
 from tilewright.base.dtypes import I32
 from tilewright.base.errors import Error, suggest
-from tilewright.frontend.graph.builder import Builder, Term, as_integer, describe
+from tilewright.frontend.graph.builder import Builder, Term, as_integer, describe, natural_dtype
 from tilewright.frontend.graph.ir import Value
 from tilewright.frontend.language.arguments import as_flag, as_type
 from tilewright.frontend.language.habits import own_keyword
 from tilewright.frontend.language.operators import multiply
 from tilewright.frontend.language.sliding import SLIDING
 from tilewright.ops.catalogue import OPS
+from tilewright.ops.plugins import is_plugin, plugin_names
 from tilewright.ops.record import REQUIRED, Op, Parameter
 from tilewright.ops.rowwise.attention import default_scale
 from tilewright.ops.views import with_rank
+
+
+def is_builtin(name: str) -> bool:
+    """A user's op counts as one."""
+    if name in SUGAR and name in plugin_names():
+        raise Error(f"a plug-in defines `{name}`, which the language has already", help="rename its op")
+    return name in FUNCTIONS or is_plugin(name)
 
 
 def call_builtin(builder: Builder, name: str, positional: Sequence[Term], named: Mapping[str, Term]) -> Term:
@@ -28,12 +36,18 @@ def call_builtin(builder: Builder, name: str, positional: Sequence[Term], named:
 
 
 def match_arguments(
-    name: str, required: Sequence[str], optional: Sequence[str], positional: Sequence[Term], named: Mapping[str, Term]
+    name: str,
+    required: Sequence[str],
+    optional: Sequence[str],
+    positional: Sequence[Term],
+    named: Mapping[str, Term],
+    all_by_position: bool = False,
 ) -> dict[str, Term]:
     usage = f"call it as `{name}({', '.join([*required, *(f'{option}=...' for option in optional)])})`"
-    if len(positional) > len(required):
+    by_position = [*required, *optional] if all_by_position else required
+    if len(positional) > len(by_position):
         raise Error(f"too many positional arguments for `{name}`", help=usage)
-    arguments = dict(zip(required, positional, strict=False))
+    arguments = dict(zip(by_position, positional, strict=False))
     for keyword in named:
         if keyword in arguments:
             raise Error(f"the argument `{keyword}` is given twice", help=usage)
@@ -48,7 +62,6 @@ def match_arguments(
     return arguments
 
 
-@cache
 def type_arguments(name: str) -> set[int | str]:
     """The keywords and the positions at which a built-in function takes a type."""
     own = () if name in SUGAR else OPS[name].parameters
@@ -56,14 +69,17 @@ def type_arguments(name: str) -> set[int | str]:
     return {*keywords, *(position for position, keyword in enumerate(_signature(name)[0]) if keyword in keywords)}
 
 
-@cache
 def _signature(name: str) -> tuple[list[str], list[str]]:
+    return _arguments_of(SUGAR[name] if name in SUGAR else OPS[name])
+
+
+@cache
+def _arguments_of(op: Op | Callable[..., Term]) -> tuple[list[str], list[str]]:
     """The required arguments and the optional ones. Those of sugar are its Python function's, less the builder."""
-    if name in SUGAR:
-        _, *parameters = inspect.signature(SUGAR[name]).parameters.values()
+    if not isinstance(op, Op):
+        _, *parameters = inspect.signature(op).parameters.values()
         needed = {parameter.name: parameter.default is parameter.empty for parameter in parameters}
     else:
-        op = OPS[name]
         needed = dict.fromkeys(op.operands or (), True) | {
             each.name: each.default is REQUIRED for each in op.parameters
         }
@@ -112,6 +128,10 @@ def _attribute(parameter: Parameter, term: Term, x: Value | None = None) -> Any:
             return _choice(term, name, parameter.choices)
         case "type":
             return as_type(term, name)
+        case "number":
+            if isinstance(term, bool) or not isinstance(term, int | float):
+                raise Error(f"`{name}` cannot be {describe(term)}", help="use a number that is known at compile time")
+            return float(term)
         case "amount":
             if isinstance(term, bool) or not isinstance(term, int | float) or not 0 <= term < math.inf:
                 raise Error(f"`{name}` cannot be {describe(term)}", help="use a finite number, 0 or more, such as 1e-5")
@@ -143,6 +163,22 @@ def _cast(builder: Builder, x: Term, type: Term) -> Term:
     if isinstance(x, int | float):
         return builder.constant(x, type)
     return builder.value("cast", builder.tensor(x), dtype=type)
+
+
+def _shape(builder: Builder, x: Term) -> Term:
+    return [] if isinstance(x, int | float) else [*builder.tensor(x).shape]
+
+
+def _dtype(builder: Builder, x: Term) -> Term:
+    return natural_dtype([x]) if isinstance(x, int | float) else builder.tensor(x).dtype
+
+
+def _len(builder: Builder, x: Term) -> Term:
+    if isinstance(x, list):
+        return len(x)
+    if not (isinstance(x, Value) and x.shape):
+        raise Error(f"`len` needs a list or a tensor with an axis, not {describe(x)}", help="a rank is `len(shape(x))`")
+    return x.shape[0]
 
 
 def _matmul(builder: Builder, a: Term, b: Term, out: "Term | None" = None) -> Term:
@@ -222,9 +258,23 @@ def _update(builder: Builder, x: Term, block: Term, at: "Term | None" = None) ->
     if not isinstance(at, list):
         raise Error("`update` needs a list of starts", help="write `update(cache, new, at=[position])`")
     x, block = builder.tensors([x, block])
+    return builder.value("update", *_update_operands(builder, x, block, at))
+
+
+def _update_each(builder: Builder, x: Term, block: Term, at: "Term | None" = None, axis: "Term | None" = None) -> Term:
+    """By default the entries are those of the block's first axis, and one `at` is for the axis after it."""
+    if at is None:
+        raise Error("`update_each` needs starts", help="write `update_each(cache, new, at=positions)`")
+    x, block = builder.tensors([x, block])
+    axis = _axis(max(len(x.shape) - max(len(block.shape), 1), 0) if axis is None else axis, x)
+    starts: list[Term] = at if isinstance(at, list) else [*[0] * (axis + 1), at]
+    return builder.value("update_each", *_update_operands(builder, x, block, starts), axis=axis)
+
+
+def _update_operands(builder: Builder, x: Value, block: Value, starts: Sequence[Term]) -> list[Value]:
     if len(block.shape) < len(x.shape):
         block = builder.value("reshape", block, shape=with_rank(block.shape, len(x.shape)).shape)
-    return builder.value("update", x, block, *(builder.tensor(start, I32) for start in at))
+    return [x, block, *(builder.tensor(start, I32) for start in starts)]
 
 
 def _attention(
@@ -236,6 +286,8 @@ def _attention(
     causal: Term = False,
     offset: "Term | None" = None,
     mask: "Term | None" = None,
+    window: "Term | None" = None,
+    softcap: "Term | None" = None,
 ) -> Term:
     operands, causal = builder.tensors([q, k, v]), as_flag(causal, "causal")
     q, k = operands[:2]
@@ -246,8 +298,12 @@ def _attention(
         raise Error("`offset` says which keys a causal attention sees", help="add `causal=true`")
     if mask is not None:
         operands.append(builder.tensor(mask))
-    scale = default_scale(q.type) if scale is None else _attribute(Parameter("scale", "amount"), scale)
-    return builder.value("attention", *operands, scale=scale, causal=causal)
+    given = {"scale": default_scale(q.type) if scale is None else scale, "causal": causal}
+    given |= {name: term for name, term in (("window", window), ("softcap", softcap)) if term is not None}
+    attrs = {
+        each.name: _attribute(each, given[each.name]) for each in OPS["attention"].parameters if each.name in given
+    }
+    return builder.value("attention", *operands, **attrs)
 
 
 SUGAR: dict[str, Callable[..., Term]] = {
@@ -258,12 +314,16 @@ SUGAR: dict[str, Callable[..., Term]] = {
     "cast": _cast,
     "concat": _concat,
     "cumsum": _cumsum,
+    "dtype": _dtype,
+    "len": _len,
     "matmul": _matmul,
     "reshape": _reshape,
+    "shape": _shape,
     "sqdist": _sqdist,
     "transpose": _transpose,
     "tril": _tril,
     "update": _update,
+    "update_each": _update_each,
 }
 # The others are operators, subscripts, declarations, literals and loops.
 FUNCTIONS = SUGAR.keys() | {

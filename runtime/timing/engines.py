@@ -1,20 +1,56 @@
 """Times a program with the engine that its fabric names."""
 
+from collections.abc import Callable
+from functools import cache, cached_property
 from importlib import import_module
+from types import ModuleType
+from typing import Any
 
 import numpy as np
 
 from tilewright.base.arrays import Ints
-from tilewright.low.program import TileProgram
+from tilewright.low.program import DramExchange, TileProgram, written
 from tilewright.machine.fields import BASES
-from tilewright.runtime.timing.charges import Charges
+from tilewright.runtime.timing.charges import Charges, Counted
 from tilewright.runtime.timing.spans import SYNC, Columns, Timing
 
 
 def time_program(program: TileProgram, charges: Charges) -> Timing:
+    timing: Timing = _engine(program).time_program(charges.as_run(program), charges)
+    return _after_launch(timing, program) if _is_launched(program) else timing
+
+
+class DataTimer:
+    """Times the runs of a program whose data decides the cycles of some calls."""
+
+    def __init__(self, program: TileProgram) -> None:
+        self._program = program
+        self._kept: dict[object, Any] = {}
+
+    def time(self, counted: Counted) -> tuple[int, Callable[[], Timing]]:
+        """Gives the cycles at once. Where the engine can count them alone, spans wait until they are asked for."""
+        program = self._program
+        in_full = cache(lambda: time_program(program, Charges(program.machine, counted, self._kept)))
+        if self._counter:
+            return self._counter(counted) + (program.machine.launch_cycles if _is_launched(program) else 0), in_full
+        return in_full().cycles, in_full
+
+    @cached_property
+    def _counter(self) -> Callable[[Counted], int] | None:
+        """None where the data changes transfers too."""
+        engine, steps = _engine(self._program), written(self._program.steps)
+        if any(isinstance(step, DramExchange) and any(part.offsets for part in step.parts) for step, _ in steps):
+            return None
+        return engine.cycle_counter(self._program) if hasattr(engine, "cycle_counter") else None
+
+
+def _engine(program: TileProgram) -> ModuleType:
     # Each engine is loaded only where it is needed: compiled code is slow to import.
-    timing: Timing = import_module(f"{__package__}.{program.machine.fabric.engine}").time_program(program, charges)
-    return _after_launch(timing, program) if program.machine.resident_launch_cycles and program.labels else timing
+    return import_module(f"{__package__}.{program.machine.fabric.engine}")
+
+
+def _is_launched(program: TileProgram) -> bool:
+    return bool(program.machine.resident_launch_cycles and program.labels)
 
 
 def _after_launch(timing: Timing, program: TileProgram) -> Timing:

@@ -36,6 +36,8 @@ def test_another_op_is_refused_by_name_with_its_line(op, line):
         ("q = cast(x, f32)\ny = attention(q, q, q)", "takes no f32"),
         ("y = attention(x[:, :24], x[:, :24], x[:, :24])", "a multiple of 32, and these have 24"),
         ("y = attention(x, x, x, causal=true, offset=at)", "an offset that varies only for a single query"),
+        ("y = attention(x, x, x, causal=true, window=8)", "attention with a `window`"),
+        ("y = attention(x, x, x, softcap=8)", "attention with a `softcap`"),
         ("y = x[::-1] + w", "slices run forwards"),
         ("y = i // 3", "no `floordiv` of integers"),
         ("y = sum(i)", "only for floats"),

@@ -199,6 +199,17 @@ def test_experts_on_their_own_chips_give_the_bits_of_one_chip(examples, count):
     np.testing.assert_array_equal(result.outputs["y"], tw.run(one).outputs["y"])
 
 
+@pytest.mark.parametrize("axis", ["axis0", "axis1"])
+def test_users_at_their_own_positions_are_cut_by_batch_or_by_heads(axis):
+    graph = tw.parse(
+        "input q: bf16[2, 2, 1, 32]\ninput at: i32[2]\nstate cache: bf16[2, 2, 64, 32]\n"
+        "cache = update_each(cache, q, at=[0, 0, at])\ny = attention(q, cache, cache, causal=true, offset=at)\noutput y"
+    )
+    program = tw.compile(graph, chips(2), {"cache.chips": axis, "y.chips": axis}, effort=0)
+    data = {"q": np.random.default_rng(0).normal(size=(2, 2, 1, 32)), "at": np.array([3, 40])}
+    assert tw.run(program, data, check=True).check.passed and collectives(program.partition.graph) == []
+
+
 def test_a_measurement_names_a_collective_on_any_count(tmp_path):
     rows = [f"{n},all_gather,bytes=1048576 chips={n},1,no" for n in (1, 2, 4, 8)]
     (file := tmp_path / "mine.csv").write_text("\n".join(["id,kernel,sizes,published,calibration", *rows]))

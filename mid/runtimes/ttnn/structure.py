@@ -17,6 +17,7 @@ from tilewright.mid.runtimes.ttnn.program import INTERLEAVED, Program, shards_of
 from tilewright.mid.runtimes.ttnn.records import Copies, Copy
 from tilewright.mid.runtimes.ttnn.rules.ops import SHARDED_CACHE, sharding_fault
 from tilewright.mid.runtimes.ttnn.rules.tensors import grid_fault
+from tilewright.mid.sites.facts import looped_axes
 from tilewright.mid.sites.regions import carried
 from tilewright.mid.strategies import STRATEGIES, structure
 from tilewright.ops.views import Reshape, Slice
@@ -45,7 +46,8 @@ def concat(program: Program, node: Node) -> None:
 def update(program: Program, node: Node) -> None:
     """A page that gets only some of its rows is read, changed and written back."""
     whole, block = (value.shape for value in node.operands[:2])
-    positions = next((n for n, extent in zip(block[::-1], whole[::-1], strict=True) if n < extent), PAGE)
+    own = list(zip(block, whole, strict=True))[looped_axes(node, lambda start: program.site[start].passes) :]
+    positions = next((n for n, extent in reversed(own) if n < extent), PAGE)
 
     def paced(part: Paging, parts: int) -> Paging:
         block = part.tensor.largest

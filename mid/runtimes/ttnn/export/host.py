@@ -33,6 +33,7 @@ _HELPERS = (
     "rotary",
     "attention",
     "update",
+    "update_each",
 )
 
 
