@@ -74,7 +74,7 @@ class Walk:
         self.whole_overflows = Overflows()
 
     def run(self, data: Mapping[str, Array]) -> Walked:
-        outputs, state = evaluate_with_state(self._graph, data, self._step)
+        outputs, state = evaluate_with_state(self._graph, data, self.step)
         deque(self._simulation, maxlen=0)
         made, whole = ({name: _sides(held)[side] for name, held in outputs.items()} for side in (0, 1))
         if self._whole_apart:
@@ -92,7 +92,7 @@ class Walk:
         self.whole_overflows.note(node, operands, results[0])
         return results
 
-    def _step(self, node: Node, held: Sequence[Any]) -> tuple[Any, ...]:
+    def step(self, node: Node, held: Sequence[Any]) -> tuple[Any, ...]:
         operands, own = ([_sides(one)[side] for one in held] for side in (0, 1))
         results, expected = self._judged(node, operands)
         self.overflows.note(node, operands, results[0])
@@ -128,6 +128,11 @@ class Walk:
 
     def _simulated(self, probe: Probe) -> Array:
         return self._assembled(probe, probe.assemblies).reshape(probe.value.shape)
+
+    def assembled(self, value: Value) -> Array:
+        """What the kernels make of a value next, in the shape in which they make it."""
+        probe = self._probes[value][0]
+        return self._assembled(probe, probe.assemblies)
 
     def _assembled(self, probe: Probe, assemblies: Sequence[Assembly]) -> Array:
         if not assemblies:

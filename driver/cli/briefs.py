@@ -39,7 +39,7 @@ def shares(amounts: Mapping[str, int], names: Mapping[str, str] = {}) -> str:
 
 
 def title(summary: Row) -> str:
-    return f"{summary['model']} on {summary['machine']}, {summary['tiles']:,} tiles"
+    return f"{summary['model']} on {summary['machine']}, {cards.extent(summary['chips'], summary['tiles'])}"
 
 
 def rivals_timed(count: int) -> str:
@@ -167,6 +167,13 @@ def run(sheet: Sheet, summary: Row, naming: Naming) -> None:
         load = f"at least {roof['demand']['dram']:,} cycles; bank {busiest['bank']} is {busiest['load']:.0%} busy"
         fact(sheet, "DRAM", f"{roof['dram_bytes']:,} bytes, {load}" if roof["dram_bytes"] else "not used")
         fact(sheet, "bound", shares(_by_bound(places) | launching, BOUNDS))
+    if links := summary["chip_links"]:
+        waits, load = summary["link_wait"] / max(cycles, 1), max(link["load"] for link in links)
+        fact(
+            sheet,
+            "chips",
+            f"the figures are one chip's; links take {waits:.0%} of the time, the busiest {load:.0%} busy",
+        )
     fact(sheet, "host", f"copying inputs and outputs takes another {duration(host / summary['clock_hz'])}")
     fact(sheet, "trust", f"the prices behind these cycles are {shares(summary['basis'])}")
     for routing in summary["experts"][:1]:

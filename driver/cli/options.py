@@ -22,7 +22,7 @@ from tilewright.frontend.data.binding import Bound
 from tilewright.frontend.data.files import array_files
 from tilewright.frontend.graph.ir import Graph
 from tilewright.machine.description import Machine
-from tilewright.machine.loading import BUILT_IN, load_machine
+from tilewright.machine.loading import BUILT_IN, CHIP_COUNT, load_machine
 from tilewright.mid.emit.constraints import Constraints
 from tilewright.ops.plugins import read_plugin, run_plugin
 from tilewright.running.result import Result
@@ -40,6 +40,7 @@ Model: TypeAlias = Annotated[
     ),
 ]
 Tiles: TypeAlias = Annotated[str | None, Option("--tiles", metavar="N|WxH", help="How much of the machine to use.")]
+Chips: TypeAlias = Annotated[int | None, Option("--chips", metavar="N", help="How many chips, joined by links.")]
 Sets: TypeAlias = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change a machine parameter.")]
 Dims: TypeAlias = Annotated[list[str] | None, Option("--dim", metavar="NAME=VALUE", help="Change a dimension.")]
 Data: TypeAlias = Annotated[
@@ -102,6 +103,7 @@ class Compiling:
     model: Model
     machine: Annotated[str, Option(metavar="NAME|FILE", help=MACHINES)] = "ipu21"
     tiles: Tiles = None
+    chips: Chips = None
     sets: Sets = None
     dims: Dims = None
     types: Annotated[
@@ -135,6 +137,10 @@ class Compiling:
     def stem(self) -> Path:
         """Of the files that are saved by default."""
         return ARTIFACTS / short_name(self.model)
+
+    @property
+    def settings(self) -> dict[str, str]:
+        return pairs("--set", self.sets) | ({} if self.chips is None else {CHIP_COUNT: str(self.chips)})
 
     def saving(self, imports: Iterable[str], others: Iterable[Path] = ()) -> Saving:
         """For the outputs of a command that reads these options' files, those that the model imports, and `others`."""
@@ -197,7 +203,7 @@ class Compiling:
         return Job(graph, self.machine_named(self.machine), Constraints(pairs("--pin", self.pins), recipe))
 
     def machine_named(self, name: str) -> Machine:
-        return load_machine(name, self.tiles, pairs("--set", self.sets))
+        return load_machine(name, self.tiles, self.settings)
 
     def with_data(self, job: Job, timing_only: bool) -> tuple[Job, Bound | None]:
         with self.saving_misfits(job.graph):

@@ -39,14 +39,14 @@ class Runner:
     """A program with its params on a device. Time that no data can change is simulated once, beside the values."""
 
     def __init__(self, program: Program, params: Bound, progress: Progress = silent) -> None:
-        from tilewright.running.loaded import Loaded  # and with it Numba, which two threads cannot import at once
+        from tilewright.running.chips import load  # and with it Numba, which two threads cannot import at once
 
         self._progress, self._notices = progress, list[str]()
         self._timing = None if counts_work(program) else beside(lambda: program.built.expected_timing)
         try:
-            self._loaded = Loaded(program, params.unrounded, progress)
+            self._loaded = load(program, params.unrounded, progress)
         except OverCapacity:
-            self._loaded = Loaded(planned_for(program, params.unrounded), params.unrounded, progress)
+            self._loaded = load(planned_for(program, params.unrounded), params.unrounded, progress)
             self._notices.append(PLANNED_AGAIN)
         self._busy, self._timer = threading.Lock(), DataTimer(self._loaded.program.built.low)
 
@@ -116,4 +116,6 @@ def _profile(
     loops = {
         node.body.index.name: node.span.model_line for node in walk(program.graph.nodes) if node.body and node.span
     }
-    return record_run(about, program.built.low, timing(), loops)
+    return record_run(
+        about, program.built.low, timing(), loops, program.partition.cut_outputs if program.partition else ()
+    )

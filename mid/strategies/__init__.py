@@ -1,7 +1,7 @@
 """How each kind of node becomes steps."""
 
 from tilewright.mid.emit.epilogue import Strategy
-from tilewright.mid.strategies import attention, general, local, reduction, selection, state, structure, windows
+from tilewright.mid.strategies import attention, general, linked, local, reduction, selection, state, structure, windows
 from tilewright.mid.strategies.irregular import entries
 from tilewright.mid.strategies.irregular.lookup import or_from_dram
 from tilewright.mid.strategies.linalg import lu, qr
@@ -13,6 +13,7 @@ STRATEGIES: dict[str, Strategy] = (
     | entries.STRATEGIES
     | {"irregular": or_from_dram(entries.STRATEGIES["irregular"])}
     | general.STRATEGIES
+    | linked.STRATEGIES
     | lu.STRATEGIES
     | qr.STRATEGIES
     | methods.STRATEGIES

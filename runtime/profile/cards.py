@@ -72,3 +72,7 @@ def check_facts(check: Check | None) -> dict[str, str]:
     remarks = (*check.failures, *check.warnings)[:MOST_ROWS] if check else ()
     facts = {"values": "; ".join([checked(check), *remarks])}
     return facts | {"accuracy": accuracy(check)} if check and check.outputs else facts
+
+
+def extent(chips: int, tiles: int) -> str:
+    return f"{chips} chips of " * (chips > 1) + f"{tiles:,} tiles"

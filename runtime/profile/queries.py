@@ -14,6 +14,7 @@ from tilewright.machine.fabrics.topology import DIRECTIONS
 from tilewright.machine.fields import BASES
 from tilewright.runtime.profile import records
 from tilewright.runtime.profile.bounds import bank_loads
+from tilewright.runtime.profile.chips import chip_loads, link_loads
 from tilewright.runtime.profile.launches import program_totals
 from tilewright.runtime.profile.manifest import Manifest, StepRecord
 from tilewright.runtime.profile.recorded import Recorded
@@ -33,6 +34,8 @@ TABLES = {
     "exchanges": ((*_OF_STEPS, "tile", "cycles"), ()),
     "links": (("tile",), ()),
     "banks": (_OF_STEPS, ()),
+    "chips": (_OF_STEPS, ()),
+    "chip-links": (_OF_STEPS, ()),
     "memory": (("step", "value"), ()),
     "decisions": (("value",), ()),
 }
@@ -59,8 +62,8 @@ def query(profile: Recorded, table: str, by: Sequence[str] | None, where: Filter
         return _memory(manifest, where)
     if table == "links":
         return _links(_filtered(profile.links, steps, where), profile.machine.grid[0])
-    if table == "banks":
-        return bank_loads([steps[n] for n in _step_numbers(steps, where)], profile.machine, manifest.cycles or 0)
+    if loads := {"banks": bank_loads, "chips": chip_loads, "chip-links": link_loads}.get(table):
+        return loads([steps[n] for n in _step_numbers(steps, where)], profile.machine, manifest.cycles or 0)
     names = _StepNames(profile)
     if table == "steps":
         return _steps(profile, names, by or (), where)

@@ -53,18 +53,21 @@ class Device:
         """Runs the program as it is iterated. With `watch` it yields each source value that a kernel computes."""
         self.findings = Findings()
         for step, passes in executed(self.program.steps):
-            if isinstance(step, Wait):  # values move at once, which the verifier has shown to be the same
-                continue
-            if (prepared := self._prepared.get(step)) is None:
-                prepared = self._prepared[step] = self._prepare(step)
-            if isinstance(prepared, Caller):
-                yield from prepared.run(passes, watch, self.findings).items()
-            elif isinstance(prepared, Pager):
-                prepared.run(passes, self.findings.counted)
-            else:
-                for move in prepared:
-                    move(passes)
-            advance()
+            if not isinstance(step, Wait):  # values move at once, which the verifier has shown to be the same
+                yield from self.execute(step, passes, watch).items()
+                advance()
+
+    def execute(self, step: Step, passes: Passes, watch: bool) -> dict[str, Array]:
+        if (prepared := self._prepared.get(step)) is None:
+            prepared = self._prepared[step] = self._prepare(step)
+        if isinstance(prepared, Caller):
+            return prepared.run(passes, watch, self.findings)
+        if isinstance(prepared, Pager):
+            prepared.run(passes, self.findings.counted)
+        else:
+            for move in prepared:
+                move(passes)
+        return {}
 
     def _prepare(self, step: Step) -> Caller | Pager | list[Mover]:
         match step:

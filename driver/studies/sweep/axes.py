@@ -6,6 +6,7 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import Literal, NamedTuple, TypeAlias
 
 from tilewright.base.errors import Error, listing, suggest
+from tilewright.machine.loading import CHIP_COUNT
 from tilewright.mid.emit.constraints import AREA, GENERAL, full_key
 
 MAX_POINTS = 100_000
@@ -36,6 +37,8 @@ class Vocabulary(NamedTuple):
     def target(self, key: str) -> Target:
         if key == "tiles":
             return Target("tiles", key)
+        if key == "chips" and key not in self.dims:
+            return Target("set", CHIP_COUNT)
         if key.startswith("type.") and key not in self.decisions:
             return Target("type", key.removeprefix("type."))
         if key in self.dims and key in (AREA, *GENERAL.keys() - {"fusion"}):  # models had such dims first
@@ -54,7 +57,7 @@ class Vocabulary(NamedTuple):
             names = [n for kind in kinds for n in known[kind] if name.startswith("laws.") or not n.startswith("laws.")]
             raise Error(
                 f"`--vary {key}` names no dimension, decision or machine parameter",
-                help=suggest(name, ["tiles", *names], "valid keys"),
+                help=suggest(name, ["tiles", "chips", *names], "valid keys"),
             )
         return Target(found[0], full_key(name, self.decisions) if found == ["pin"] and name not in GENERAL else name)
 

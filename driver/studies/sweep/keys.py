@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from tilewright.base.errors import Error
 from tilewright.frontend.graph.ir import Graph
 from tilewright.machine.loading import load_machine, parameters, to_fields
+from tilewright.mid.chips.partition import chips_keys
 from tilewright.mid.emit.constraints import Constraints
 from tilewright.mid.planner.keys import valid_keys
 from tilewright.studies.sweep.axes import Axis, Target, Vocabulary, resolve, typed
@@ -17,9 +18,10 @@ from tilewright.studies.sweep.study import Options
 
 
 def find_targets(model: Path, machine: str, options: Options, axes: Sequence[Axis]) -> dict[str, Target]:
-    known = dict(parameters(to_fields(load_machine(machine, None, options.sets))))
+    whole = load_machine(machine, None, options.sets)
+    known = dict(parameters(to_fields(whole)))
     graph = _some_graph(model, options, axes, [*known, "tiles"])
-    decisions = valid_keys(graph)
+    decisions = [*valid_keys(graph), *chips_keys(graph, whole)]
     Constraints(options.pins, options.recipe).by_key(decisions)
     targets = resolve(axes, Vocabulary(graph.dims, dict.fromkeys(decisions), known))
     if varied := {key: target.name for key, target in targets.items() if target.kind == "type"}:
