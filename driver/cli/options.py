@@ -134,13 +134,13 @@ class Compiling:
         return [str(file) for file in self.data or ()]
 
     @property
-    def settings(self) -> dict[str, str]:
-        return pairs("--set", self.sets) | ({} if self.chips is None else {CHIP_COUNT: str(self.chips)})
-
-    @property
     def stem(self) -> Path:
         """Of the files that are saved by default."""
         return ARTIFACTS / short_name(self.model)
+
+    @property
+    def settings(self) -> dict[str, str]:
+        return pairs("--set", self.sets) | ({} if self.chips is None else {CHIP_COUNT: str(self.chips)})
 
     def saving(self, imports: Iterable[str], others: Iterable[Path] = ()) -> Saving:
         """For the outputs of a command that reads these options' files, those that the model imports, and `others`."""

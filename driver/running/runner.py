@@ -116,5 +116,6 @@ def _profile(
     loops = {
         node.body.index.name: node.span.model_line for node in walk(program.graph.nodes) if node.body and node.span
     }
-    cut_outputs = program.partition.cut_outputs if program.partition else ()
-    return record_run(about, program.built.low, timing(), loops, cut_outputs)
+    return record_run(
+        about, program.built.low, timing(), loops, program.partition.cut_outputs if program.partition else ()
+    )

@@ -51,14 +51,11 @@ class Device:
 
     def run(self, watch: bool = False, advance: Callable[[], None] = lambda: None) -> Iterator[tuple[str, Array]]:
         """Runs the program as it is iterated. With `watch` it yields each source value that a kernel computes."""
-        self.begin()
+        self.findings = Findings()
         for step, passes in executed(self.program.steps):
             if not isinstance(step, Wait):  # values move at once, which the verifier has shown to be the same
                 yield from self.execute(step, passes, watch).items()
                 advance()
-
-    def begin(self) -> None:
-        self.findings = Findings()
 
     def execute(self, step: Step, passes: Passes, watch: bool) -> dict[str, Array]:
         if (prepared := self._prepared.get(step)) is None:

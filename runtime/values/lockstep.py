@@ -9,6 +9,7 @@ from tilewright.base.arrays import Array
 from tilewright.base.cursors import CHIP
 from tilewright.base.tokens import Wait
 from tilewright.low.program import LinkExchange, LinkPart, Passes, executed
+from tilewright.runtime.values.calls import Findings
 from tilewright.runtime.values.device import Device
 from tilewright.runtime.values.sram import POISON
 
@@ -18,7 +19,7 @@ def run_in_lockstep(
 ) -> Iterator[tuple[int, str, Array]]:
     """As a device's `run`, with the chip that made each value."""
     for device in devices:
-        device.begin()
+        device.findings = Findings()
     for step, passes in executed(devices[0].program.steps):
         if isinstance(step, Wait):
             continue

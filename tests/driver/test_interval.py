@@ -133,16 +133,16 @@ def fused_bias(machine):
     pins = {"c.phases": 2, "partials": "bf16"} | {f"{name}.memory": "dram" for name in ("a", "b", "bias", "y")}
     sides = {"fusion": "off", "c.memory": "dram"}, {"fusion": "force"}
     graph = tw.load(LINEAR, {"M": 576, "K": 1024, "N": 3072})
-    return tw.ab(graph, tw.load_machine(machine, "8x8"), *sides, pins=pins, effort=0, timing_only=True)
+    return tw.ab(graph, machine, *sides, pins=pins, effort=0, timing_only=True)
 
 
 def test_a_fused_bias_is_called_and_the_interval_holds_the_cards_gain():
-    low, high = fused_bias("wormhole").delta_interval
+    low, high = fused_bias(tw.load_machine("wormhole", "8x8")).delta_interval
     assert low < -47_550 < high < 0
 
 
 def test_nothing_is_called_on_a_machine_that_nobody_measured():
-    contest = fused_bias(msgspec.structs.replace(tw.load_machine("blackhole"), fidelity=Fidelity()))
+    contest = fused_bias(msgspec.structs.replace(tw.load_machine("blackhole", "8x8"), fidelity=Fidelity()))
     assert contest.delta_cycles < -0.1 * contest.a.cycles
     assert (contest.delta_interval, contest.seconds_interval, contest.too_close_to_call) == (None, None, True)
     assert contest.unmeasured[0] == "transfers" and "unknown" in repr(contest)

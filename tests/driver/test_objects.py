@@ -53,7 +53,7 @@ def test_a_changed_dim_keeps_those_given_and_renews_those_derived():
 
 def test_a_side_of_ab_may_name_another_machine():
     found = tw.ab(tw.parse(LAYER), b={"machine": "wse2"}, effort=0)
-    assert [side.profile.manifest.machine.name for side in (found.a, found.b)] == ["ipu21", "wse2"]
+    assert [side.profile.manifest.machine["name"] for side in (found.a, found.b)] == ["ipu21", "wse2"]
 
 
 def test_a_grid_may_be_a_tuple():
