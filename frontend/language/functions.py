@@ -325,9 +325,9 @@ SUGAR: dict[str, Callable[..., Term]] = {
     "update": _update,
     "update_each": _update_each,
 }
-# The others are operators, subscripts, declarations, literals and loops.
+# The others are operators, subscripts, declarations, literals and loops, and collectives, which the planner adds.
 FUNCTIONS = SUGAR.keys() | {
     op.name
     for op in OPS.values()
-    if not op.symbol and "states_type" not in op.traits and op.family not in ("index", "loop")
+    if not op.symbol and "states_type" not in op.traits and op.family not in ("index", "loop", "collective")
 }

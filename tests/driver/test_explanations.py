@@ -47,6 +47,7 @@ def steps_by_value(profile):
     return steps
 
 
+@pytest.mark.broad
 @settings(derandomize=True, deadline=None, phases=[Phase.generate], max_examples=20)
 @given(st.integers(0, 2**32))
 def test_one_decision_moves_no_row_that_it_does_not_touch(seed):

@@ -44,7 +44,7 @@ def reported(cli, open_report):
 @pytest.mark.parametrize(
     "options",
     [
-        "--tiles 4 --pin fusion=off --effort 0.1",
+        pytest.param("--tiles 4 --pin fusion=off --effort 0.1", marks=pytest.mark.broad),
         pytest.param("--machine wormhole --tiles 2x2 --pin fusion=off", marks=pytest.mark.broad),
         pytest.param("--machine wse2 --tiles 4x4 --set call_cycles=9 --pin up1.grid=4x2x1", marks=pytest.mark.broad),
     ],

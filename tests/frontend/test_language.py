@@ -66,7 +66,9 @@ def test_every_op_survives_printing():
     graph = parse(EVERY_OP)
     verify(graph)
     assert {node.op for node in walk(graph.nodes)} == {
-        name for name, op in OPS.items() if op.family not in ("irregular", "ragged", "elimination", "rotation")
+        name
+        for name, op in OPS.items()
+        if op.family not in ("irregular", "ragged", "elimination", "rotation", "collective")
     }
     assert all(node.span for node in walk(graph.nodes))
     assert outline(parse(print_graph(graph))) == outline(graph)
@@ -196,3 +198,9 @@ def test_the_verifier_finds_broken_graphs():
     ]:
         with pytest.raises(InvalidProgram, match=words):
             verify(replace(graph, nodes=nodes))
+
+
+def test_a_collective_is_no_function_so_a_model_may_use_its_name():
+    with pytest.raises(tw.Error, match="all_reduce"):
+        parse("input x: f16[4]\ny = all_reduce(x)\noutput y")
+    assert "y" in names("def all_reduce(x) {\n    return x + x\n}\ninput x: f16[4]\ny = all_reduce(x)\noutput y")

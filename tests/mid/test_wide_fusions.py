@@ -163,6 +163,7 @@ def random_chain(rng):
     return "\n".join([*lines, *body, "output y"])
 
 
+@pytest.mark.broad
 @settings(derandomize=True, deadline=None, phases=[Phase.generate], max_examples=25)
 @given(st.integers(0, 2**32))
 def test_random_regions_in_random_blocks_give_the_references_values(seed):

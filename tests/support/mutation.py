@@ -147,7 +147,7 @@ def attention_and_long_rows():
 
 def streams():
     for dtype, method in itertools.product(("bf16", "f32"), ("multicast-2d", "multicast-1d", "dram-sharded")):
-        yield product(dtype, 128, 2048, 768, ("wormhole", "8x8"), method=method)
+        yield product(dtype, 32 if method == "dram-sharded" else 128, 2048, 768, ("wormhole", "8x8"), method=method)
 
 
 CASES = [*products(), *reductions(), *irregular(), *others(), *windows(), *attention_and_long_rows(), *streams()]

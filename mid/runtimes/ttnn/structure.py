@@ -55,7 +55,7 @@ def update(program: Program, node: Node) -> None:
             return part._replace(pace=Pace(shared=True))
         as_cut = pages(tuple(n for n, whole in zip(block.shape, part.window.shape, strict=True) if whole > 1))
         return part._replace(
-            pace=Pace(times=2 * ceil_div(block.rows, positions) * ceil_div(block.columns, PAGE) / as_cut)
+            pace=Pace(times=2 * ceil_div(block.rows, positions) * ceil_div(block.columns, PAGE) / max(as_cut, 1))
         )
 
     for start in node.operands[2:]:
