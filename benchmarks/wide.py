@@ -11,7 +11,7 @@ from plots import save_maps
 import tilewright as tw
 
 WHOLE, WIDTH = "add+relu+gemm", 256
-SIZES = sized((1024, 4096, 16384, 65536), (64, 128))
+SIZES = sized((512, 2048, 8192, 32768), (64, 128))
 MACHINES = {"wormhole": {"kernels": "custom"}, "ipu21": {}}
 
 
