@@ -69,6 +69,14 @@ def wait_until(condition, process):
     return found
 
 
+@pytest.fixture
+def ctrl_c():
+    """A shell's background job ignores it, and so would the processes that a test starts."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
+
+
 def start(client, sizes):
     command = [
         sys.executable,
@@ -142,7 +150,7 @@ def test_rows_files_and_reasons(client):
     assert changed["resumed"] == 0 and changed["rows"][0]["reason"].startswith("m.tw:3:")
 
 
-def test_an_interrupted_sweep_resumes(client):
+def test_an_interrupted_sweep_resumes(client, ctrl_c):
     sizes = range(16, 32)
     with start(client, sizes) as first:
         wait_until(lambda: journalled() >= 2, first)
@@ -159,7 +167,7 @@ def test_an_interrupted_sweep_resumes(client):
 
 
 @pytest.mark.broad
-def test_ctrl_c_at_a_terminal_stops_local_workers_quietly():
+def test_ctrl_c_at_a_terminal_stops_local_workers_quietly(ctrl_c):
     command = [sys.executable, "-m", "tilewright", "sweep", "m.tw", "--tiles=8", "--timing-only", "--workers=1"]
     command.append(f"--vary=N={','.join(map(str, range(16, 200)))}")
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, start_new_session=True) as running:
