@@ -14,7 +14,9 @@ MACHINES = {
     "qr": ("wse2", "8x8"),
     "meshgemm": ("wse3", "16x16"),
     "meshgemv": ("wse3", "16x16"),
+    "janus": ("wormhole", "8x8"),
     "llama-prefill": ("wormhole",),
+    "llama-serving": ("wormhole", "8x8"),
     "mlp-bfp8": ("wormhole",),
     "moe-decode": ("wormhole",),
 }
