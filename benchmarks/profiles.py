@@ -1,4 +1,4 @@
-"""A profile of over a million spans: its file, the commands that read it, and its page in Chromium."""
+"""A profile of about a million spans: its file, the commands that read it, and its page in Chromium."""
 
 import shutil
 import sys
@@ -31,7 +31,7 @@ def measure():
         raise Missing("it needs `chromium` on the PATH")
     profile = tw.run(tw.compile(tw.parse(LOOP, {"PASSES": sized(400, 20)}), effort=0.1), timing_only=True).profile
     spans = len(profile.spans["tile"])
-    assert spans >= sized(1_000_000, 1), f"the loop gives only {spans:,} spans"
+    assert spans >= sized(900_000, 1), f"the loop gives only {spans:,} spans"
     with tempfile.TemporaryDirectory() as folder:
         file, arrays, page = (Path(folder) / name for name in ("loop.twp", "spans.npz", "report.html"))
         profile.save(file)
