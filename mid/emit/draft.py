@@ -20,10 +20,10 @@ from tilewright.machine.trims import Trim
 from tilewright.mid.cost import costs
 from tilewright.mid.cost.quotes import Quote, Tariff
 from tilewright.mid.emit.choices import Chooser
-from tilewright.mid.emit.homes import Home, choose_home, default_layout, home_in_array
+from tilewright.mid.emit.homes import Home, choose_home, default_layout, even_layout, home_in_array
 from tilewright.mid.emit.names import Names
 from tilewright.mid.emit.paging import READS, WRITES, choose_memory, expects_dram, new_array
-from tilewright.mid.emit.prologues import Prologue, whole_rows
+from tilewright.mid.emit.prologues import Prologue
 from tilewright.mid.emit.routes import Router
 from tilewright.mid.emit.strides import as_it_lies, direct_window, keeps_blocks, whole_window, window_on
 from tilewright.mid.ir.layout import Layout, Owners, Partition, split
@@ -217,7 +217,8 @@ class Draft:
         smalls, view = [], None
         if not node.record.converts:
             if (view := prologue.seen_on(layout, ops)) is None:
-                rows = Layout(whole_rows(node.result.shape, self.machine.tile_count))
+                shape = node.result.shape
+                rows = even_layout(shape, (*[1] * (len(shape) - 1), shape[-1]), self.machine)
                 once = structs.replace(placed, ops=placed.ops[: prologue.leading])
                 made = self._recomputed(once, rows, node.result.name, "", Content(node.result.name, "copy"))
                 self.flush([node])

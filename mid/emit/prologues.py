@@ -1,17 +1,14 @@
 """A prologue is an op whose result is never stored: each product that reads it computes it again, on its own blocks."""
 
-import math
 from collections.abc import Hashable
 from typing import NamedTuple
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from tilewright.base.arrays import Shape
 from tilewright.frontend.graph.ir import Node
 from tilewright.mid.emit.followers import broadcasts, seen_from
-from tilewright.mid.ir import grids
-from tilewright.mid.ir.layout import Layout, Partition, first_tiles, project, split
+from tilewright.mid.ir.layout import Layout, project
 from tilewright.mid.ir.steps import Tensor
 from tilewright.mid.ir.view import View, compose
 from tilewright.ops.kernel import Input, Kernel, Ref, Scalar, StageResult, stage
@@ -76,8 +73,3 @@ class Prologue(Struct, frozen=True):
             args.append(own if isinstance(own, Scalar) else Input(smalls if own else 0))
         attrs = {} if node.record.converts else {**node.attrs, **({"axis": rank - 1} if "axis" in node.attrs else {})}
         return Kernel((stage(node.record.routine(node.attrs), args, node.result.dtype, **attrs),), (StageResult(0),))
-
-
-def whole_rows(shape: Shape, tiles: int) -> Partition:
-    parts = grids.read(grids.even_grids(shape, (*[1] * (len(shape) - 1), shape[-1]), tiles)[0])
-    return Partition(tuple(map(split, shape, parts)), first_tiles(math.prod(parts)))
