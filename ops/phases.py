@@ -5,6 +5,7 @@ high by high, then by the right operand's low part, then the left's low part by 
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -13,15 +14,19 @@ from tilewright.base.arrays import Array
 from tilewright.base.formats import Format
 
 MOST = 4
-_WORTH_LOOKING = 1 << 15  # elements
+F32_BITS = 24
 
 
 class Phases(NamedTuple):
-    """`left` and `right` are the bits of the high and the low part, the leading one included."""
+    """`left` and `right` are the bits of the high and the low part, the leading one included.
+
+    `held` are the bits that the two operands have. One that has no more than are kept is not copied to be cut.
+    """
 
     count: int  # type: ignore[assignment]
     left: tuple[int, int]
     right: tuple[int, int]
+    held: tuple[int, int] = (F32_BITS, F32_BITS)
 
     def needed(self, left: Format, right: Format) -> int:
         """The fewest that give what all four would."""
@@ -38,11 +43,12 @@ class Phases(NamedTuple):
 
     def multiply(self, a: Array, b: Array) -> Array:
         """As a tile does, by masks. Phases that share a factor are one call of BLAS."""
+        left, right = partial(_cut, a, self.held[0]), partial(_cut, b, self.held[1])
         if self.count == 3:
-            a_high, b_all = _cut(a, self.left[0]), _cut(b, sum(self.right))
-            return np.asarray(a_high @ b_all + (_cut(a, sum(self.left)) - a_high) @ _cut(b, self.right[0]))
-        left = _cut(a, sum(self.left) if self.count == MOST else self.left[0])
-        return np.asarray(left @ _cut(b, sum(self.right) if self.count > 1 else self.right[0]))
+            high = left(self.left[0])
+            return np.asarray(high @ right(sum(self.right)) + (left(sum(self.left)) - high) @ right(self.right[0]))
+        kept = left(sum(self.left) if self.count == MOST else self.left[0])
+        return np.asarray(kept @ right(sum(self.right) if self.count > 1 else self.right[0]))
 
     @np.errstate(all="ignore")
     def reference(self, a: Array, b: Array, times: Callable[[Array, Array], Array] = np.matmul) -> Array:
@@ -52,15 +58,8 @@ class Phases(NamedTuple):
         return np.asarray(sum(terms, times(a_high, b_high)))
 
 
-def _cut(x: Array, bits: int) -> Array:
-    if bits >= 24:
-        return x
-    words, lost = x.view(np.int32), (1 << 24 - bits) - 1
-    # A narrow type loses nothing, and looking is quicker than copying. Of any other, the first words tell.
-    is_large = x.size > _WORTH_LOOKING and (x.flags.c_contiguous or x.swapaxes(-1, -2).flags.c_contiguous)
-    if is_large and not any(np.bitwise_or.reduce(own, axis=None) & lost for own in (words.flat[:64], words)):
-        return x
-    return (words & ~lost).view(np.float32)
+def _cut(x: Array, held: int, kept: int) -> Array:
+    return x if held <= kept else (x.view(np.int32) & -1 << F32_BITS - kept).view(np.float32)
 
 
 @np.errstate(all="ignore")

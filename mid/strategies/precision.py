@@ -38,9 +38,10 @@ def _needed_phases(machine: Machine, node: Node) -> Phases | None:
     """The fewest that give what all of them would."""
     if not (multiplier := machine.multiplier) or not node.result.dtype.is_float:
         return None
-    phases = Phases(MOST, multiplier.left_bits, multiplier.right_bits)
-    left, right = node.operands[:2]
-    return phases._replace(count=phases.needed(left.dtype.format, right.dtype.format))
+    left, *rights = (value.dtype.format for value in node.operands[: 3 if node.family == "attention" else 2])
+    held = left.mantissa + 1, max(right.mantissa for right in rights) + 1
+    phases = Phases(MOST, multiplier.left_bits, multiplier.right_bits, held)
+    return phases._replace(count=phases.needed(left, rights[0]))
 
 
 def expected_phases(draft: Draft, node: Node, name: str) -> Phases | None:

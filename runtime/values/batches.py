@@ -13,7 +13,7 @@ from tilewright.runtime.values.sram import StoredRows
 
 BATCH_ELEMENTS = 1 << 18  # keeps a batch in the cache
 OPERAND_ROOM = 4  # times as many for those of a product, which makes no temporaries of their size
-ELEMENTS_WORTH_THREADS = 1 << 18
+ELEMENTS_WORTH_THREADS = 1 << 20  # half a millisecond, since waking a thread and sharing the GIL cost a fifth of one
 
 
 class Batch(NamedTuple):

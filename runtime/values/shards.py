@@ -16,7 +16,7 @@ from tilewright.runtime.values import moving
 from tilewright.runtime.values.rounding import bits_type, encode
 from tilewright.runtime.values.sram import Sram
 
-BYTES_WORTH_THREADS = 1 << 19
+BYTES_WORTH_THREADS = 1 << 21
 
 
 class View(NamedTuple):
