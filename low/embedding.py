@@ -52,7 +52,8 @@ def embedded(program: TileProgram, whole: Machine) -> TileProgram:
             case DramExchange():
                 return replace(step, machine=whole, parts=tuple(map(access, step.parts)))
             case LinkExchange():
-                return step  # a machine with links has DRAM, and is never planned on a corner
+                ends = tuple(own._replace(source=moved(own.source), target=moved(own.target)) for own in step.parts)
+                step = replace(step, parts=ends)
             case Exchange():
                 return replace(step, parts=tuple(map(transfers, step.parts)))
         return replace(step, tiles=renumbered(step.tiles))

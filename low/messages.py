@@ -46,6 +46,7 @@ class Messages(Shared):
     shard: Ints
     source_offset: Ints
     dram: Dram | None = field(default=None, kw_only=True)  # whose banks are at one end, and set the pace
+    held_cycles: int = field(default=0, kw_only=True)  # for which each waits for something off the chip
 
 
 def flow_starts(sends: Sends) -> Ints:

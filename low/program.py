@@ -346,6 +346,10 @@ class HostCopy:
     ops: ShapeOps = ()
     array: Paged | None = None
 
+    @property
+    def shard_bytes(self) -> Ints:
+        return np.array([block.bytes for block in self.blocks], np.int64)[self.block]
+
 
 class Indices(NamedTuple):
     """The tiles hold these integers, which move a window by `stride` for each: all of it, or each row by itself.
@@ -454,6 +458,14 @@ class LinkExchange(Start):
 
     def at(self, passes: Passes) -> "LinkExchange":
         return self
+
+    def bytes_by_tile(self, tile_count: int) -> Ints:
+        """Of tensors in shards: those that leave each tile, and those that arrive there."""
+        sizes = np.zeros((2, tile_count), np.int64)
+        for part in self.parts:
+            for own, end in zip(sizes, (part.source, part.target), strict=True):
+                own[end.tiles[:, 0]] += end.shard_bytes
+        return sizes
 
 
 @dataclass(frozen=True, eq=False)

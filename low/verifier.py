@@ -119,13 +119,11 @@ def accesses(step: Step) -> Iterator[Access]:
             held = (*(each.held for each in own.indices), own.held, own.offsets)
             for copy, writes in ((own.shards, not own.asking.writes), *((each, False) for each in held)):
                 if copy and not copy.array:
-                    sizes = np.array([block.bytes for block in copy.blocks])[copy.block, None]
-                    yield Access(copy.address, copy.tiles, 0, sizes, writes)
+                    yield Access(copy.address, copy.tiles, 0, copy.shard_bytes[:, None], writes)
     elif isinstance(step, LinkExchange):
         for end, writes in ((end, end is own.target) for own in step.parts for end in (own.source, own.target)):
             if not end.array:
-                sizes = np.array([block.bytes for block in end.blocks])[end.block, None]
-                yield Access(end.address, end.tiles, 0, sizes, writes)
+                yield Access(end.address, end.tiles, 0, end.shard_bytes[:, None], writes)
     elif isinstance(step, RelayExchange):
         tiles = step.tiles.ravel()
         for leg in step.legs:

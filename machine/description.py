@@ -154,6 +154,11 @@ class Machine(Section, frozen=True, kw_only=True, eq=False, dict=True):
         return self.chips.count if self.chips else 1
 
     @property
+    def links_carry_pages(self) -> bool:
+        """Whether a collective streams from array to array. Elsewhere its tensors lie in shards."""
+        return bool(self.dram) and self.fabric.engine == "torus"
+
+    @property
     def dispatcher(self) -> Runtime | None:
         """The runtime, if it starts a program for each op."""
         return self.runtime if self.runtime and self.runtime.dispatch == "each" else None

@@ -14,6 +14,7 @@ import numpy as np
 from tilewright.base.arguments import require_named, require_path, spelled
 from tilewright.base.errors import Error, listing, plain, suggest
 from tilewright.base.files import PathLike, parse_toml, read_toml
+from tilewright.machine.chips import Chips
 from tilewright.machine.description import MAX_TILES, Machine
 from tilewright.machine.fabrics.kinds import read_fabric
 from tilewright.machine.formula import formula
@@ -29,6 +30,7 @@ _OFF_CHIP_RATES = (
 )
 _OFF_CHIP_DELAYS = ("dram.latency_cycles", "host.write.copy_cycles", "host.read.copy_cycles", "chips.hop_cycles")
 CHIP_COUNT = "chips.count"
+_LINK_FIELDS = ("chips.bytes_per_cycle", "chips.hop_cycles")
 
 
 def machine_path(name: PathLike) -> Path:
@@ -82,16 +84,25 @@ def changed(
     if tiles is None and machine.whole is not machine:
         tiles = machine.tiles
     machine = machine.whole
-    if settings and CHIP_COUNT in settings and not machine.chips:
-        if str(settings[CHIP_COUNT]) != "1":
-            raise Error(f"{machine.name} has no links between chips", help="its file needs a table [chips]")
-        settings = {key: value for key, value in settings.items() if key != CHIP_COUNT}
+    if settings and not machine.chips:
+        machine, settings = _given_links(machine, settings)
     if settings:
         origin = f"{origin} with {listing(f'{k}={v}' for k, v in settings.items())}"
         clock_hz = _with(machine, settings, origin).clock_hz
         machine = _with(machine, {**_off_chip(machine, clock_hz), **settings}, origin)
         _refuse_slips(machine, origin, settings)
     return machine if tiles is None else _cut_down(machine, tiles).as_part_of(machine)
+
+
+def _given_links(machine: Machine, settings: Mapping[str, object]) -> tuple[Machine, Mapping[str, object]]:
+    """A machine with no `[chips]` gets that table from settings of the fields that it must have."""
+    if all(key in settings for key in _LINK_FIELDS):
+        return msgspec.structs.replace(machine, chips=Chips(bytes_per_cycle=1, hop_cycles=0)), settings
+    others = {key: value for key, value in settings.items() if (key, str(value)) != (CHIP_COUNT, "1")}
+    if any(key.startswith("chips.") for key in others):
+        help = f"give its file a table [chips], or set both {' and '.join(_LINK_FIELDS)}"
+        raise Error(f"{machine.name} has no links between chips", help=help)
+    return machine, others
 
 
 def _with(machine: Machine, settings: Mapping[str, object], origin: str) -> Machine:
@@ -152,8 +163,6 @@ def _check(machine: Machine) -> None:
     machine.fabric.check(machine.grid, machine.dram)
     if machine.runtime and not (machine.dram and machine.fabric.engine == "torus"):
         raise Error("a runtime needs a torus with DRAM", help="delete the table [runtime]")
-    if machine.chip_count > 1 and not (machine.dram and machine.fabric.engine == "torus"):
-        raise Error("links between chips are simulated only on a torus with DRAM", help="use one chip")
     if machine.tensor_bytes <= 0:
         raise Error(
             f"reserved_bytes ({machine.reserved_bytes:,}) leaves none of sram_bytes ({machine.sram_bytes:,})",

@@ -1,9 +1,7 @@
 """A program on several simulated chips, each of which has its share of the params and the state."""
 
 import itertools
-import operator
 from collections.abc import Iterator, Mapping
-from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -35,7 +33,7 @@ class LoadedChips(Loaded):
             Loaded(program, self._shared.data_of(chip, params, apply), progress) for chip in range(self._shared.chips)
         ]
         self.devices, self.device = [chip.device for chip in self._chips], self._chips[0].device
-        self.clipped = reduce(operator.or_, (chip.clipped for chip in self._chips))
+        self.clipped = self._shared.all_counts([chip.clipped for chip in self._chips])
         self._integers = NarrowedIntegers(program.graph)
         self._narrowed_too_far = any(chip._narrowed_too_far for chip in self._chips)
 
@@ -61,8 +59,8 @@ class LoadedChips(Loaded):
         done, total = itertools.count(), sum(step.label.passes for step, _ in written(low.steps))
         yield from run_in_lockstep(self.devices, watch, lambda: self._progress("simulating", next(done), total))
         first, *others = (device.findings for device in self.devices)
+        first.clipped = self._shared.all_counts([device.findings.clipped for device in self.devices])
         for other in others:
             first.left_range |= other.left_range
-            first.clipped |= other.clipped
             for step, counts in other.counted.items():
                 first.counted[step] = list(map(np.maximum, first.counted[step], counts))

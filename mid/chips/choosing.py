@@ -25,7 +25,7 @@ from tilewright.mid.planner.elimination import Factor, solve
 from tilewright.mid.sites.facts import Facts
 
 ENDING = ".chips"
-ROOM = 0.9  # of a chip's DRAM, that what the host loads may fill
+DRAM_ROOM, SRAM_ROOM = 0.9, 0.5  # that what the host loads may fill: of a chip's DRAM, or with none, of its SRAM
 BYTE_PRICES = (0, *np.logspace(-7, 3, 11))  # in cycles. The lowest that makes it fit is taken
 BREACHES = {"held": 1e11, "recipe": 1e12, "pin": 1e14}  # in cycles, for leaving what was asked for
 TIE = 1e-8  # cycles for a byte, in any case
@@ -203,13 +203,14 @@ class _Problem:
             )
             for scope, cycles, size in tables
         ]
-        picks = [0] * len(self._sizes)
+        machine, picks = self._machine, [0] * len(self._sizes)
+        room = DRAM_ROOM * machine.dram_bytes or SRAM_ROOM * machine.tile_count * machine.tensor_bytes
         for rows in solve(factors, self._sizes, picks):
             picks = [0] * len(self._sizes)
             for factor, row in zip(factors, rows, strict=True):
                 for variable, value in zip(factor.scope, factor.values[row].tolist(), strict=True):
                     picks[variable] = value
-            if sum(table.bytes[_at(table, picks)] for table in tables) <= ROOM * self._machine.dram_bytes:
+            if sum(table.bytes[_at(table, picks)] for table in tables) <= room:
                 break
         return picks
 

@@ -1,6 +1,6 @@
 """A graph as the one that each of several chips runs, on its own share of the data."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -40,6 +40,12 @@ class Partitioned:
     @property
     def cut_outputs(self) -> list[str]:
         return [name for name, share in self.outputs.items() if share != WHOLE]
+
+    def all_counts(self, by_chip: Sequence[Counter[str]]) -> Counter[str]:
+        """Of some elements of values, by name. Those of a value that every chip has whole count once."""
+        cut = {value.name for value, way in self.choice.ways.items() if way.made != WHOLE}
+        names = dict.fromkeys(name for own in by_chip for name in own)
+        return Counter({name: (sum if name in cut else max)([own[name] for own in by_chip]) for name in names})
 
     def data_of(self, chip: int, data: Mapping[str, Array], step: Step) -> LazyArrays:
         """A chip's share of the whole model's data. The host computes some constants first, each op by `step`."""

@@ -10,8 +10,7 @@ from tilewright.base.dtypes import TensorType
 from tilewright.frontend.graph.ir import Node, Value
 from tilewright.machine.description import Machine
 from tilewright.mid.chips.cuts import PARTIAL, WHOLE, Cut, Share, Way, is_plain, own_type
-from tilewright.mid.cost import rough
-from tilewright.mid.cost.links import algorithms, even_axis, paged_bytes, rough_cycles
+from tilewright.mid.cost.links import algorithms, carried_bytes, even_axis, grains_of, rough_cycles, streaming_cycles
 from tilewright.mid.sites.facts import Facts
 from tilewright.ops.rules import with_length
 
@@ -54,22 +53,21 @@ class Prices:
         return self._launch + self.work(node, way)
 
     def work(self, node: Node, way: Way) -> float:
-        """The longest of its arithmetic at the peak rate, its bytes at that of DRAM, and what a tile must take in."""
+        """The longest of its arithmetic at the peak rate, the streaming of its bytes, and what a tile must take in."""
         operands = [own_type(*each, self._chips) for each in zip(node.operands, way.needs, strict=True)]
         result = own_type(node.result, way.made, self._chips)
-        touched = [*operands, result]
+        touched, constants = [*operands, result], self._facts.constants
         if node.family == "update":
             touched = [operands[1]] * 2
         elif "picks" in node.record.traits:
             touched = [result] * 2
-        size = sum(paged_bytes(self._machine, each.dtype, each.shape) for each in touched)
-        intake = (
-            self._intake(operands, result)
-            if node.family == "product" and result.elements and not operands[1].shape[2:]
-            else 0
-        )
-        streaming = float(rough.banks(self._machine, size))
-        return max(streaming, intake, self._arithmetic(node, operands, result))
+        elif not self._machine.links_carry_pages:  # constants lie where they are needed
+            touched = [own for own, value in zip(operands, node.operands, strict=True) if value not in constants]
+            touched.append(result)
+        size = sum(carried_bytes(self._machine, each.dtype, each.shape) for each in touched)
+        is_one_product = node.family == "product" and result.elements and not operands[1].shape[2:]
+        intake = self._intake(operands, result) if is_one_product and self._machine.links_carry_pages else 0
+        return max(streaming_cycles(self._machine, size), intake, self._arithmetic(node, operands, result))
 
     def _intake(self, operands: Sequence[TensorType], result: TensorType) -> float:
         """Each tile of a product needs all of K. What a line of them shares is first read, and then passed on."""
@@ -78,13 +76,12 @@ class Prices:
         down, across = map(ceil_div, (math.prod(result.shape[:-1]), result.shape[-1]), machine.dram.page)
         rows = np.arange(1, min(down, machine.tile_count) + 1)
         columns = np.minimum(machine.tile_count // rows, across)
-        left, right = (paged_bytes(machine, each.dtype, each.shape) for each in operands[:2])
+        left, right = (carried_bytes(machine, each.dtype, each.shape) for each in operands[:2])
         size = left / rows * (1 + (columns > 1)) + right / columns * (1 + (rows > 1))
         return float(size.min() / machine.fabric.bytes_per_cycle)
 
     def _arithmetic(self, node: Node, operands: Sequence[TensorType], result: TensorType) -> float:
         machine = self._machine
-        assert machine.dram
         *stack, rows, columns = (1, 1, *result.shape)
         if node.family == "product":
             rows, stack = (rows, stack) if operands[1].shape[2:] else (rows * math.prod(stack), [])
@@ -95,10 +92,12 @@ class Prices:
             depth = math.prod(operands[1].shape[1:])
         else:
             return 0
-        height, width = machine.dram.page
+        height, width = grains_of(machine, result.dtype)
         points = math.prod(stack) * round_up(rows, height) * round_up(columns, width) * depth
         peaks = machine.peak_flop_per_cycle
-        return float(2 * points / machine.tile_count / peaks.get(operands[1].dtype.kind, min(peaks.values())))
+        return float(
+            2 * points / machine.tile_count / peaks.get(machine.computed(operands[1].dtype).kind, min(peaks.values()))
+        )
 
     def change(self, value: Value, made: Share, wanted: Share) -> float:
         """Of bringing a value from one way of sharing it to another. Infinite where no collective can."""
@@ -106,13 +105,9 @@ class Prices:
             return 0
         if self.is_hosts(value):
             return self.handing_out(value, wanted) + 1
-        is_packed = value.dtype.format.block
-        if (
-            is_packed
-            or value in self._facts.constants
-            or wanted == PARTIAL
-            or not (is_plain(made) and is_plain(wanted))
-        ):
+        if value in self._facts.constants or wanted == PARTIAL or not (is_plain(made) and is_plain(wanted)):
+            return math.inf
+        if value.dtype.format.block and self._facts.blocked_axis(value) != -1:  # its blocks would be formed anew
             return math.inf
         if (key := (value.type, made, wanted)) not in self._known:
             self._known[key] = self._launch + self._collective(own_type(value, made, self._chips), made, wanted)

@@ -1,23 +1,36 @@
 """The ways to run a collective: who sends what to whom, and what that takes of the links."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import product
 from typing import NamedTuple
 
+import numpy as np
+
 from tilewright.base.arrays import Shape, ceil_div, round_up
-from tilewright.base.dtypes import DType
+from tilewright.base.dtypes import WORD, DType
 from tilewright.machine.chips import Carriage, Chips, Pair, Sending
 from tilewright.machine.description import Machine
+from tilewright.machine.fabrics.protocol import Shuffle
+from tilewright.machine.gateways import gateway_cycles
 from tilewright.mid.cost import rough
+from tilewright.mid.ir.steps import Cost, Crossing
 
 DIRECT, GATHERED = "direct", "gathered"
 
 
-def paged_bytes(machine: Machine, dtype: DType, shape: Shape) -> int:
-    """Links carry whole pages."""
-    assert machine.dram
-    height, width = machine.dram.page
+def grains_of(machine: Machine, dtype: DType) -> tuple[int, int]:
+    """The rows and columns that go together."""
+    return (
+        machine.dram.page
+        if machine.dram and machine.links_carry_pages
+        else (1, dtype.format.block or WORD // dtype.size)
+    )
+
+
+def carried_bytes(machine: Machine, dtype: DType, shape: Shape) -> int:
+    """In whole pages, where the links carry those."""
+    height, width = grains_of(machine, dtype)
     rows, columns = math.prod(shape[:-1]), math.prod(shape[-1:])
     return int(round_up(rows, height) * ceil_div(columns, width) * dtype.row_bytes(width))
 
@@ -77,16 +90,42 @@ def relayed(chips: Chips, size: int, algorithm: str) -> Carriage:
     return Carriage("reduce_scatter", pairs, size, algorithm == "ring", len(rounds))
 
 
+def streaming_cycles(machine: Machine, size: float) -> float:
+    """Of so many bytes between the tiles and where tensors lie: the banks, or else other tiles."""
+    if machine.links_carry_pages:
+        return float(rough.banks(machine, size))
+    return size / machine.tile_count / machine.fabric.bytes_per_cycle
+
+
+def link_cost(machine: Machine, crossings: Sequence[Crossing], carriage: Carriage) -> Cost:
+    chips = machine.chips
+    assert chips
+    if machine.links_carry_pages:
+        arrays = (end for each in crossings for end in each[:2] if end.banking not in ("", "sram"))
+        size = sum(carried_bytes(machine, end.dtype, end.partition.shape) for end in arrays)
+        return Cost(fabric=chips.cycles(carriage), dram=math.ceil(rough.banks(machine, size)))
+    sizes = np.zeros((2, machine.tile_count), np.int64)
+    for each in crossings:
+        for own, end in zip(sizes, each[:2], strict=False):
+            own[end.partition.tiles[:, 0]] += end.slice_bytes()
+    ways = [gateway_cycles(machine, own) for own in sizes]
+    # On a mesh the data goes along the rows and back, and the gateways' signals up their column and down.
+    hops = [*machine.grid] * 2 if crossings else machine.grid[1:] * 2
+    signals = [machine.fabric.rough_cycles(Shuffle(WORD, WORD, WORD, WORD, hops=count)) for count in hops]
+    join = sum if machine.topology else max
+    return Cost(fabric=max(chips.busy_cycles(carriage), join(ways)) + chips.latency(carriage) + round(join(signals)))
+
+
 def rough_cycles(machine: Machine, op: str, dtype: DType, shape: Shape, part: Shape, algorithm: str) -> float:
     """Of a collective on an operand of this `shape`, whose chips exchange each `part`. Without its launch."""
-    chips, size, near = machine.chips, paged_bytes(machine, dtype, part), rough.latency(machine)
+    chips, size, near = machine.chips, carried_bytes(machine, dtype, part), rough.latency(machine)
     assert chips
     if op == "own_part":
-        return near + 2 * float(rough.banks(machine, size))
+        return near + 2 * streaming_cycles(machine, size)
 
     def carriages() -> Iterator[Carriage]:
         if algorithm == GATHERED:
-            yield everyone(chips, "all_gather", paged_bytes(machine, dtype, shape), algorithm)
+            yield everyone(chips, "all_gather", carried_bytes(machine, dtype, shape), algorithm)
             return
         if (first := first_sending(op, algorithm)) == "all_to_all":
             yield everyone(chips, "all_to_all", size, algorithm)

@@ -195,7 +195,7 @@ class Flows(NamedTuple):
 
 def flows_of(messages: Messages, fabric: Fabric) -> Flows:
     sends, first = messages.sends, flow_starts(messages.sends)
-    each = np.maximum(sends.size / fabric.bytes_per_cycle, fabric.message_cycles)
+    each = np.maximum(sends.size / fabric.bytes_per_cycle, fabric.message_cycles) + messages.held_cycles
     if dram := messages.dram:  # later requests are on their way while the first is answered
         each = np.maximum(each, sends.size / dram.bytes_per_cycle)
         each[np.unique(sends.sender, return_index=True)[1]] += dram.latency_cycles

@@ -16,7 +16,8 @@ from tilewright.base.sharing import once_per_table
 from tilewright.base.threads import tracked_in_parallel
 from tilewright.base.tokens import Wait
 from tilewright.low.messages import Messages
-from tilewright.low.program import Call, Copy, Exchange, Step, TileProgram, written
+from tilewright.low.program import Call, Copy, Exchange, LinkExchange, Step, TileProgram, written
+from tilewright.machine.description import Machine
 from tilewright.machine.fabrics.exchange import ExchangeFabric
 from tilewright.machine.fields import BASES
 from tilewright.runtime.timing import spans
@@ -65,6 +66,15 @@ def schedule(fabric: ExchangeFabric, tiles: int, *parts: Messages) -> Schedule:
     return Schedule(end, busy, received)
 
 
+def _over_links(machine: Machine, fabric: ExchangeFabric, step: LinkExchange) -> Schedule:
+    """Every tile streams to the links and from them, and none leaves before the busiest link is done."""
+    assert machine.chips
+    sizes = step.bytes_by_tile(machine.tile_count)
+    busy = np.ceil(sizes.max(axis=0) / fabric.bytes_per_cycle).astype(np.int64)
+    end = max(machine.chips.busy_cycles(step.carriage), most(busy)) + machine.chips.latency(step.carriage)
+    return Schedule(np.full_like(busy, end), busy, sizes[1])
+
+
 def _costs(program: TileProgram, charges: Charges) -> Iterator[tuple[Step, int, Schedule | Work]]:
     """Gives each step as it runs, with the number of that execution and its cost."""
     fabric, tiles = program.machine.fabric, program.machine.tile_count
@@ -80,6 +90,8 @@ def _costs(program: TileProgram, charges: Charges) -> Iterator[tuple[Step, int, 
         if isinstance(now := step.at(passes), Exchange):
             charges.count_traffic(now)
             yield step, execution, schedule(fabric, tiles, *_messages(now))
+        elif isinstance(now, LinkExchange):
+            yield step, execution, _over_links(program.machine, fabric, now)
         elif isinstance(now, Call | Copy):
             yield step, execution, charges.work(now, execution)
 

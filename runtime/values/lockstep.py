@@ -34,10 +34,10 @@ def run_in_lockstep(
 
 
 def _cross(devices: Sequence[Device], part: LinkPart, passes: Passes) -> None:
-    sources = [device.read_bits(part.source, passes).reshape(part.shape) for device in devices]
+    sources = [own.read_bits(part.source, {**passes, CHIP: chip}) for chip, own in enumerate(devices)]
     arrived: dict[int, dict[int, Array]] = defaultdict(dict)
     for sender, receiver in part.pairs:
-        own = sources[sender]
+        own = sources[sender].reshape(part.shape)
         arrived[receiver][sender] = (
             own if part.scattered is None else np.split(own, len(devices), part.scattered)[receiver]
         )

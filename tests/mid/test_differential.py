@@ -1,7 +1,7 @@
 """Some seeds of the long run that `make differential` makes."""
 
 import pytest
-from differential import any_case, chips_case, library_case, small_sram_case, try_case
+from differential import any_case, chips_case, library_case, linked_case, small_sram_case, try_case
 
 
 @pytest.mark.broad
@@ -12,6 +12,7 @@ from differential import any_case, chips_case, library_case, small_sram_case, tr
         (small_sram_case, (1, 2, 164, 239)),
         (library_case, (*range(1, 9), 179, 272, 359, 673, 742, 1081)),
         (chips_case, (1, 2, 3, 13, 25)),
+        (linked_case, (0, 1, 2, 3)),
     ],
 )
 def test_random_cases_that_fit_agree_with_the_reference(case, seeds):

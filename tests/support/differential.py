@@ -1,10 +1,11 @@
 """The long differential run: `make differential SEEDS="FIRST LAST"` prints each seed that goes wrong.
 
-Each seed gives four cases. The first is on `ipu21` or `wse2`, or for a quarter of the seeds on `wormhole`. A third of
+Each seed gives five cases. The first is on `ipu21` or `wse2`, or for a quarter of the seeds on `wormhole`. A third of
 those get less SRAM than their best plan wants, and some meshes few colours. The second is on `wormhole` or `blackhole`,
 with so little SRAM that tensors must go through DRAM. Both run as one resident program. The third runs as a program
 for each op, of stock, library or custom kernels; half of its models have tensors of several pages, and a third of them
-little SRAM. The fourth is cut over two to four chips at random. A fifth of the models end in a window op.
+little SRAM. The fourth is cut over two to four chips at random, and so is the fifth, on any kind of fabric and as one
+program. A fifth of the models end in a window op.
 """
 
 import random
@@ -24,6 +25,7 @@ from tilewright.mid.emit.constraints import Constraints
 from tilewright.runtime.profile.summary import summarise
 
 EVEN = (2, 4, 6, 12, 24, 64)  # lengths that chips can share
+LINKS = {"chips.bytes_per_cycle": 8, "chips.hop_cycles": 100}
 ROOMS = (50_000, 100_000, 200_000)  # bytes of a tile's SRAM
 
 
@@ -69,14 +71,30 @@ def chips_case(seed):
     graph = tw.parse(random_model(rng, f8=False, windows=seed % 5 == 4, lengths=rng.choice([PAGED_LENGTHS, EVEN])))
     settings = {"chips.count": rng.randint(2, 4), "chips.topology": rng.choice(["line", "ring"])}
     machine = part_of(name, rng, lambda *which: tw.load_machine(*which, settings))
-    pins = {"kernels": rng.choice(["stock", "library", "custom"])}
+    return (
+        rng,
+        graph,
+        machine,
+        randomly_cut(rng, graph, machine, {"kernels": rng.choice(["stock", "library", "custom"])}),
+    )
+
+
+def linked_case(seed):
+    rng, name = random.Random(seed), ("ipu21", "wse2", "wse3", "wormhole")[seed % 4]
+    graph = tw.parse(random_model(rng, f8=name == "ipu21", windows=seed % 5 == 4, lengths=EVEN))
+    settings = {"chips.count": rng.randint(2, 4), "chips.topology": rng.choice(["line", "ring"]), **LINKS}
+    machine = part_of(name, rng, lambda *which: resident(*which, settings))
+    return rng, graph, machine, randomly_cut(rng, graph, machine, {})
+
+
+def randomly_cut(rng, graph, machine, pins):
     for decision in partition(graph, machine, Constraints()).choice.decisions:
         if rng.random() < 0.3:
             more = {decision.key: rng.choice([*decision.options, *decision.rejected]).value}
             with suppress(tw.Error):  # the other pins rule it out
                 partition(graph, machine, Constraints(pins | more))
                 pins |= more
-    return rng, graph, machine, pins
+    return pins
 
 
 def try_case(case, seed):
@@ -99,7 +117,7 @@ def try_case(case, seed):
 if __name__ == "__main__":
     endings = Counter()
     for seed in range(int(sys.argv[1]), int(sys.argv[2]) + 1):
-        for case in (any_case, small_sram_case, library_case, chips_case):
+        for case in (any_case, small_sram_case, library_case, chips_case, linked_case):
             try:
                 endings[case.__name__, try_case(case, seed)] += 1
             except Exception:

@@ -8,6 +8,7 @@ from tilewright.low.program import Call, Copy, DramExchange, TileProgram
 from tilewright.runtime.timing.charges import SHORTER, Charges
 from tilewright.runtime.timing.mesh.events import time_by_events
 from tilewright.runtime.timing.mesh.flows import Unmatched
+from tilewright.runtime.timing.mesh.links import without_links
 from tilewright.runtime.timing.mesh.loops import Contention, SweptRun
 from tilewright.runtime.timing.mesh.sweeper import OutOfOrder, Overtaken, Sweeper
 from tilewright.runtime.timing.mesh.timeline import Timeline
@@ -30,7 +31,7 @@ GROWTH = 4
 
 
 def time_program(program: TileProgram, charges: Charges) -> Timing:
-    timeline = Timeline(program)
+    timeline = Timeline(program := without_links(program))
     _require_feasible(timeline)
     whole, once = timeline.tile_steps(), sum(timeline.widths.values())
     is_small = timeline.tile_steps(least=LEAST_WIDTH) <= WRITTEN_OUT

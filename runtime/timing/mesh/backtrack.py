@@ -119,7 +119,9 @@ class Backtrack:
                     wanted.add((step.token, step.until == "sent"))
                 continue
             if not isinstance(step, Start):
-                assert not isinstance(step, Launch | LinkExchange)  # only a torus has a runtime, or links
+                assert not isinstance(
+                    step, Launch | LinkExchange
+                )  # a mesh has no runtime, and links are exchanges here
                 is_between_tasks = is_between_tasks and not self._calls_here(step, position)
                 continue
             sides = [sent for sent in (False, True) if (step.token, sent) in wanted]

@@ -35,9 +35,7 @@ def _on_chip(
     networks: Networks, machine: Machine, end: HostCopy, gateways: Ints, arrives: bool, parts: int
 ) -> Iterator[Batch]:
     """Between the gateways and one of so many `parts` of a tensor, whose pages they take in turn."""
-    dram = machine.dram
-    assert dram
-    if end.array:
+    if end.array and (dram := machine.dram):
         holders = np.arange(machine.tile_count) if end.array.in_sram else None
         places, (down, across) = dram.banks if holders is None else len(holders), end.array.pages(dram)
         pages, cells = -(-down * across // parts), places * len(gateways)
@@ -45,7 +43,7 @@ def _on_chip(
         requests = Requests(count, count * end.array.page_bytes(dram))
         yield from batches_of_access(networks, BankAccess(gateways[:, None], requests, arrives, int(arrives), holders))
         return
-    tiles, size = end.tiles[:, 0], np.array([block.bytes for block in end.blocks])[end.block]
+    tiles, size = end.tiles[:, 0], end.shard_bytes
     own = np.resize(gateways, len(tiles))
     if (moves := own != tiles).any():
         senders, receivers = (own[moves], tiles[moves, None]) if arrives else (tiles[moves], own[moves, None])
