@@ -14,6 +14,8 @@ from tilewright.mid.cost.links import algorithms, carried_bytes, even_axis, grai
 from tilewright.mid.sites.facts import Facts
 from tilewright.ops.rules import with_length
 
+HOST_WEIGHT = 1e-3
+
 
 def collective(made: Share, wanted: Share) -> tuple[str, dict[str, int]]:
     """The op that turns one into the other, with its axes."""
@@ -40,10 +42,10 @@ class Prices:
         return own_type(value, share, self._chips).elements * value.dtype.format.packed_bits / 8
 
     def handing_out(self, value: Value, share: Share) -> float:
-        """The host copies an input to one chip after another."""
+        """The host copies an input to one chip after another. That is timed apart, and so only settles ties."""
         if value in self._facts.constants:
             return 0
-        return self._chips * self.stored_bytes(value, share) / self._machine.host.write.bytes_per_cycle
+        return HOST_WEIGHT * self._chips * self.stored_bytes(value, share) / self._machine.host.write.bytes_per_cycle
 
     def op(self, node: Node, way: Way) -> float:
         if node.family == "input":
