@@ -52,11 +52,13 @@ def is_plain(share: Share) -> bool:
 
 
 def own_type(value: Value, share: Share, chips: int) -> TensorType:
-    """On one chip. Terms could overflow where their sum does not, so those of a narrow range are kept wide."""
+    """On one chip. Terms are plain floats, and wide ones where they could overflow though their sum does not."""
     if isinstance(share, Cut):
         return TensorType(value.dtype, with_length(value.shape, share.axis, value.shape[share.axis] // chips))
-    may_overflow = share == PARTIAL and value.dtype.largest < value.dtype.accumulator.largest / 2
-    return TensorType(value.dtype.accumulator, value.shape) if may_overflow else value.type
+    if share != PARTIAL:
+        return value.type
+    may_overflow = value.dtype.largest < value.dtype.accumulator.largest / 2
+    return TensorType(value.dtype.accumulator if may_overflow else value.dtype.plain, value.shape)
 
 
 class Ways:
@@ -108,7 +110,7 @@ class Ways:
 
     def _of_terms(self, node: Node) -> Way | None:
         result = node.result
-        if result in self._facts.constants or not result.type.elements or not floats(result.dtype.format):
+        if result in self._facts.constants or not result.type.elements or not floats(result.dtype.plain.format):
             return None
         dtype = own_type(result, PARTIAL, self._chips).dtype
         if node.family == "product" or (node.family == "window" and node.operands[1:]):

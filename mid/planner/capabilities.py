@@ -8,7 +8,7 @@ from tilewright.frontend.graph.limits import require_holdable
 from tilewright.machine.description import Machine
 from tilewright.mid.sites.facts import Facts
 
-_KEEP_BLOCKS = ("product", "view", "index", "concat", "state", "update", "loop")
+_KEEP_BLOCKS = ("product", "view", "index", "concat", "state", "update", "loop", "collective")
 
 
 def require_capabilities(facts: Facts, machine: Machine) -> None:

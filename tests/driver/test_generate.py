@@ -69,6 +69,14 @@ def test_four_users_at_different_positions_get_the_tokens_of_transformers(made, 
     assert [answer.tokens for answer in answers] == [made.greedy(model, answer.prompt, 4) for answer in answers]
 
 
+@pytest.mark.parametrize("count", [2, 4])
+def test_experts_on_their_own_chips_give_the_tokens_of_transformers(made, tmp_path, count):
+    model, pins = made.seeded_model("mixtral", num_local_experts=4), {"w_up.chips": "axis1", "w_down.chips": "axis1"}
+    machine = tw.load_machine("wormhole", 4, chips=count)
+    answers = tw.generate(made.save(model, tmp_path), PROMPTS, machine, tokens=4, pins=pins, effort=0).finish().answers
+    assert [answer.tokens for answer in answers] == [made.greedy(model, answer.prompt, 4) for answer in answers]
+
+
 def test_one_token_reads_only_the_experts_that_it_picks(made, tmp_path):
     model = made.seeded_model("mixtral", num_hidden_layers=1)
     graph = tw.load(made.save(model, tmp_path))

@@ -14,10 +14,13 @@ from tilewright.machine.chips import Carriage
 from tilewright.mid.chips.partition import partition
 from tilewright.mid.cost.links import everyone, relayed
 from tilewright.mid.emit.constraints import Constraints
+from tilewright.runtime.profile.summary import summarise
 from tilewright.studies.validate import validation
 from tilewright.studies.validate.measurements import read_measurements
 
 PRODUCT = "input x: bf16[32, 256]\nparam w: bf16[256, 128]\ny = x @ w\nz = gelu(y)\noutput z"
+SMALL_PRODUCT = "input x: f32[8, 64]\nparam w: f32[64, 32]\ny = x @ w\nz = relu(y)\noutput z"
+LINKS = {"chips.bytes_per_cycle": 8, "chips.hop_cycles": 100, "chips.topology": "ring"}
 SMALL_LLAMA = {"L": 2, "D": 128, "H": 256, "V": 256, "HEADS": 8, "KV_HEADS": 4, "S": 32}
 USUAL = {"q.chips": "axis1", "mixed.chips": "axis0", "out.chips": "sum", "up.chips": "axis1", "down.chips": "sum"}
 SMALL_MOE = {"T": 64, "D": 64, "H": 128, "CAPACITY": 32}
@@ -111,6 +114,57 @@ def test_terms_of_f16_do_not_overflow_where_their_sum_does_not():
     assert (tw.run(tw.compile(graph, chips(2), {"y.chips": "sum"}, effort=0), data).outputs["y"] == 300).all()
 
 
+@pytest.mark.parametrize(
+    ("made", "wanted", "op"),
+    [
+        ("axis1", "axis1", "y.all_gather"),
+        ("axis1", "axis0", "y.all_to_all0"),
+        ("sum", "whole", "y.all_reduce"),
+        ("whole", "sum", "y.own_part1"),
+    ],
+)
+def test_block_floats_cross_the_links_and_their_terms_are_plain(made, wanted, op):
+    graph = tw.parse("input x: bfp8[64, 64]\nparam w: bfp8[64, 64]\ny = x @ w\nz = y @ w\noutput z")
+    program = tw.compile(graph, chips(2), {"y.chips": made, "z.chips": wanted}, effort=0)
+    result = tw.run(program, check=True)
+    assert result.check.passed and collectives(program.partition.graph)[0] == op
+    if "sum" not in (made, wanted):
+        np.testing.assert_array_equal(result.outputs["z"], tw.run(tw.compile(graph, chips(1), effort=0)).outputs["z"])
+
+
+@pytest.mark.parametrize(("name", "tiles"), [("ipu21", 6), ("wse2", "3x2"), ("wse2", "1x1")])
+@pytest.mark.parametrize("algorithm", ["ring", "direct"])
+def test_any_machine_can_be_given_links(name, tiles, algorithm):
+    def run(rate):
+        machine = tw.load_machine(name, tiles, LINKS | {"chips.bytes_per_cycle": rate}, chips=4)
+        pins = {"y.chips": "sum", "z.chips": "whole", "y.all_reduce.algorithm": algorithm}
+        program = tw.compile(tw.parse(SMALL_PRODUCT), machine, pins, effort=0)
+        result = tw.run(program, check=True)
+        assert result.check.passed and abs(program.estimate / result.cycles - 1) < 0.1
+        return result
+
+    slow, slower = run(1 / 8), run(1 / 16)
+    parts = 2 + {"ring": 2, "direct": 3}[algorithm]  # on the busiest link: to gather, and before that to sum
+    assert slower.cycles - slow.cycles == pytest.approx(8 * parts * (8 * 32 * 4 // 4), abs=8)
+    assert max(link["load"] for link in summarise(slower.profile)["chip_links"]) <= 1
+
+
+def test_weights_that_one_ipu_cannot_hold_are_cut_over_several():
+    graph = tw.parse("input x: f16[4, 1024]\nparam w: f16[1024, 1024]\ny = softmax(x @ w)\noutput y")
+    slow = LINKS | {"chips.bytes_per_cycle": 0.001}
+    with pytest.raises(tw.Error, match="does not fit"):
+        tw.compile(graph, tw.load_machine("ipu21", 2), effort=0)
+    assert tw.compile(graph, tw.load_machine("ipu21", 2, slow, chips=4), effort=0).recipe["w.chips"] != "whole"
+
+
+def test_clipped_values_are_counted_once_however_they_are_shared():
+    graph = tw.parse("input x: f16[8, 16]\nparam w: f8[16, 16]\nnarrow = cast(x, f8)\ny = narrow @ w\noutput y")
+    data = {"x": np.eye(8, 16) * 1000, "w": np.eye(16)}
+    for share in ("whole", "axis0"):
+        program = tw.compile(graph, tw.load_machine("ipu21", 2, LINKS, chips=2), {"narrow.chips": share}, effort=0)
+        assert tw.run(program, data).profile.manifest.clipped == {"narrow": 8}
+
+
 def without_a_pair(steps, which, count):
     """Drops the last transfer between two chips from the link step with this number."""
     for step in steps:
@@ -124,8 +178,9 @@ def without_a_pair(steps, which, count):
 
 
 @pytest.mark.parametrize("which", range(3))
-def test_dropping_a_transfer_over_a_link_is_caught(which):
-    program = summed(chips(4), **{"y.all_reduce.algorithm": "ring"})
+@pytest.mark.parametrize("name", ["wormhole", "ipu21"])
+def test_dropping_a_transfer_over_a_link_is_caught(name, which):
+    program = summed(tw.load_machine(name, 4, LINKS, chips=4), **{"y.all_reduce.algorithm": "ring"})
     low = replace(program.built.low, steps=tuple(without_a_pair(program.built.low.steps, which, iter(range(99)))))
     check = tw.run(replace(program, built=replace(program.built, low=low)), check=True).check
     assert not check.passed and ("y.all_reduce" if which < 2 else "`z`") in check.failures[0]
