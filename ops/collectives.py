@@ -1,7 +1,7 @@
 """The ops by which chips that run one program exchange their values. No model spells them: the planner adds them.
 
 Each has the attribute `chips`. Its reference takes the operand of every chip, and gives the result of every chip.
-One that is the only reader of a product also has `beside`, the rough cycles of that.
+One that a product may hide also has `beside`, the rough cycles of that.
 """
 
 from collections.abc import Callable, Sequence
@@ -52,6 +52,10 @@ def _own_part(parts: Sequence[Array], chips: int, scattered: int, **_: int) -> l
     return [np.split(x, chips, scattered)[chip] for chip, x in enumerate(parts)]
 
 
+def _pass_on(parts: Sequence[Array], chips: int, by: int, **_: int) -> list[Array]:
+    return [parts[(chip - by) % chips] for chip in range(chips)]
+
+
 def _tolerance(trial: Specimen) -> Array:
     """Its operands are the chips' terms. Each sum on the way is rounded."""
     return (len(trial.operands) - 1) * trial.dtype.format.unit * _total([np.abs(term) for term in trial.operands])
@@ -69,4 +73,5 @@ OPS = (
     _collective("all_reduce", _all_reduce, adds=True),
     _collective("all_to_all", _all_to_all),
     _collective("own_part", _own_part),
+    Op("pass_on", "collective", ("x",), floats, _rule, _pass_on, traits=("lingers",)),
 )

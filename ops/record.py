@@ -49,6 +49,7 @@ Trait: TypeAlias = Literal[
     "dispatches",  # starts a mixture of experts
     "combines",  # ends one
     "sums",  # adds up the operands of all the chips
+    "lingers",  # its result is still on its way while the ops after it run, up to the first that reads it
 ]
 Types: TypeAlias = tuple[TensorType, ...]
 Attrs: TypeAlias = Mapping[str, Any]

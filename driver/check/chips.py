@@ -43,7 +43,7 @@ def on_all_chips(
     def read(name: str) -> Any:
         return [own[name] for own in data]
 
-    found = evaluate_with_state(graph, LazyArrays({name: partial(read, name) for name in shared.sources}), step)
+    found = evaluate_with_state(graph, LazyArrays({name: partial(read, name) for name in data[0]}), step)
     outputs, state = ([{name: on(chip, own[name]) for name in own} for chip in range(shared.chips)] for own in found)
     return outputs, state
 

@@ -18,9 +18,9 @@ from tilewright.base.decisions import Decision, Option, Origin, Rejection
 from tilewright.base.errors import Error, listing
 from tilewright.frontend.graph.ir import Node, Value
 from tilewright.machine.description import Machine
-from tilewright.mid.chips.cuts import PARTIAL, WHOLE, Cut, Share, Way, Ways
+from tilewright.mid.chips.cuts import PARTIAL, RING_SUM, WHOLE, Cut, Share, Way, Ways
 from tilewright.mid.chips.prices import Prices
-from tilewright.mid.emit.constraints import Constraint, Constraints
+from tilewright.mid.emit.constraints import KERNELS, Constraint, Constraints
 from tilewright.mid.planner.elimination import Factor, solve
 from tilewright.mid.sites.facts import Facts
 
@@ -63,7 +63,9 @@ class Choice(NamedTuple):
 
 
 def choose(facts: Facts, machine: Machine, asked: Constraints) -> Choice:
-    return _Problem(facts, machine).solved(asked)
+    kernels = {**asked.held, **asked.recipe, **asked.pins}.get(KERNELS)
+    is_ring = bool(machine.chips and (machine.chips.is_ring or machine.chip_count == 2))
+    return _Problem(facts, machine, is_ring and bool(machine.dispatcher) and kernels == "custom").solved(asked)
 
 
 def is_chips_key(key: str) -> bool:
@@ -85,9 +87,9 @@ class _Table(NamedTuple):
 
 
 class _Problem:
-    def __init__(self, facts: Facts, machine: Machine) -> None:
+    def __init__(self, facts: Facts, machine: Machine, may_overlap: bool) -> None:
         self._facts, self._machine = facts, machine
-        self._ways, self._prices = Ways(facts, machine.chip_count), Prices(facts, machine)
+        self._ways, self._prices = Ways(facts, machine.chip_count, may_overlap), Prices(facts, machine)
         self._passes: dict[Value, int] = {}
         self._makers = list(self._makers_of(facts.graph.nodes, 1))
         self._options = {value: [way.made for way in each.ways] for each in self._makers for value in each.results}
@@ -172,7 +174,7 @@ class _Problem:
         origins: list[Origin] = []
         for maker, pick in zip(self._makers, picks, strict=False):
             wish = constraints.get(maker.key)
-            is_followed = wish and wish.value == str(maker.ways[pick].made)
+            is_followed = wish and wish.value == str(maker.ways[pick])
             origins.append(wish.origin if wish and is_followed else "search")
             if wish and not is_followed and wish.origin == "pin":
                 raise self._refusal(maker, wish.value)
@@ -182,10 +184,14 @@ class _Problem:
         return Choice(ways, tuple(self._decisions(picks, origins)), tuple(replanned))
 
     def _refusal(self, maker: Maker, wish: str) -> Error:
-        options = [str(way.made) for way in maker.ways]
+        options = [str(way) for way in maker.ways]
         reason = "no collective leads from that to what the other pins and ops need"
         if wish not in options:
             reason = f"{self._machine.chip_count} chips cannot make it so, in equal shares"
+        if wish == RING_SUM and wish not in options:
+            reason = (
+                "that takes a ring, a runtime with `kernels=custom`, and a constant matrix whose sides the chips share"
+            )
         return Error(f"the pin asks for `{maker.key}={wish}`, but {reason}", help=f"valid here: {listing(options)}")
 
     def _best(self, wishes: Sequence[Constraint | None]) -> list[int]:
@@ -193,7 +199,7 @@ class _Problem:
         tables = list(self._tables)
         for number, (maker, wish) in enumerate(zip(self._makers, wishes, strict=True)):
             if wish:
-                breach = np.array([BREACHES[wish.origin] * (str(way.made) != wish.value) for way in maker.ways])
+                breach = np.array([BREACHES[wish.origin] * (str(way) != wish.value) for way in maker.ways])
                 tables.append(_Table((number,), breach, 0 * breach))
         factors = [
             Factor(
@@ -231,7 +237,7 @@ class _Problem:
                     other, by_other = (scope[0], cycles) if scope[1] == variable else (scope[1], cycles.T)
                     joint += by_other if other == number else by_other[picks[other]]
                 totals += joint.min(axis=1)
-            added = dict(zip((str(way.made) for way in maker.ways), totals - totals[picks[number]], strict=True))
+            added = dict(zip((str(way) for way in maker.ways), totals - totals[picks[number]], strict=True))
             options = [
                 Option(name, round(more), None, round(DOUBT * abs(more)))
                 for name, more in added.items()
@@ -239,7 +245,7 @@ class _Problem:
             ]
             reason = "it does not suit the ops around it, unless a pin has them cut again"
             rejected = tuple(Rejection(name, reason) for name, more in added.items() if more == math.inf)
-            chosen, rounds = str(maker.ways[picks[number]].made), PARTIAL in added
+            chosen, rounds = str(maker.ways[picks[number]]), PARTIAL in added
             ranked = tuple(sorted(options, key=lambda option: option.estimate))
             yield Decision(maker.key, chosen, ranked, rejected, rounds, origins[number])
 

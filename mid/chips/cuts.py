@@ -18,6 +18,7 @@ from tilewright.ops.record import floats
 from tilewright.ops.rules import with_length
 
 MOST_RUNS = 8
+RING_SUM = "ring-sum"
 
 
 class Cut(NamedTuple):
@@ -36,11 +37,18 @@ Share: TypeAlias = Cut | Literal["whole", "sum"]
 
 
 class Way(NamedTuple):
-    """An op makes its results as `made`, from operands as it `needs` them, and with other `attrs`."""
+    """An op makes its results as `made`, from operands as it `needs` them, and with other `attrs`.
+
+    A product whose terms are added `round_the_ring` needs cuts along K, and makes one of its columns.
+    """
 
     made: Share
     needs: tuple[Share, ...]
     attrs: dict[str, Any] = {}  # noqa: RUF012
+    round_the_ring: bool = False
+
+    def __str__(self) -> str:
+        return RING_SUM if self.round_the_ring else str(self.made)
 
 
 def plain_cut(value: Value, axis: int) -> Cut:
@@ -64,8 +72,8 @@ def own_type(value: Value, share: Share, chips: int) -> TensorType:
 class Ways:
     """Knows the ways of every node of a graph. The first is always to do all the work on each chip."""
 
-    def __init__(self, facts: Facts, chips: int) -> None:
-        self._facts, self._chips = facts, chips
+    def __init__(self, facts: Facts, chips: int, may_overlap: bool) -> None:
+        self._facts, self._chips, self._may_overlap = facts, chips, may_overlap
         self._edges: dict[tuple[Value, int], set[int]] = defaultdict(set)
         self._wanted: dict[Value, dict[Cut, None]] = defaultdict(dict)
         nodes = list(walk(facts.graph.nodes))
@@ -100,8 +108,18 @@ class Ways:
                 way = self._of_cut(node, share) if isinstance(share, Cut) else self._of_terms(node)
                 if way and all(map(self._is_even, node.operands, way.needs)) and self._gives_its_share(node, way):
                     yield way
+                    yield from self._round_the_ring(node, way)
             except Error:  # the op needs all of that axis, or takes no such operands
                 continue
+
+    def _round_the_ring(self, node: Node, way: Way) -> Iterator[Way]:
+        """The host picks each chip's blocks of the weights, so they must be one constant matrix."""
+        if not (self._may_overlap and way.made == PARTIAL and node.family == "product"):
+            return
+        weights, columns = node.operands[1], plain_cut(node.result, len(node.result.shape) - 1)
+        is_matrix = weights in self._facts.constants and len(weights.shape) == 2
+        if is_matrix and self._is_even(weights, plain_cut(weights, 1)) and self._is_even(node.result, columns):
+            yield way._replace(made=columns, round_the_ring=True)
 
     def _gives_its_share(self, node: Node, way: Way) -> bool:
         operands = tuple(own_type(*each, self._chips) for each in zip(node.operands, way.needs, strict=True))

@@ -16,6 +16,7 @@ from tilewright.machine.description import Machine
 from tilewright.mid.chips.choosing import ENDING, Choice, choose, without_cuts
 from tilewright.mid.chips.cuts import PARTIAL, WHOLE, Cut, Share, Way, own_type
 from tilewright.mid.chips.prices import Prices, collective
+from tilewright.mid.chips.ring_sums import RingSum
 from tilewright.mid.emit.constraints import Constraints
 from tilewright.mid.sites.facts import Facts
 from tilewright.mid.strategies import STRATEGIES
@@ -27,12 +28,14 @@ class Partitioned:
     """Each of so many `chips` runs `graph`, and together they run the one that was `written`.
 
     `sources` says what each of its inputs, params and states is a share of, and `outputs` how those are shared.
+    The params in `places` have the number of the chip that lies so far ahead.
     """
 
     written: Graph
     graph: Graph
     chips: int
     sources: Mapping[str, tuple[Value, Share]]
+    places: Mapping[str, int]
     outputs: Mapping[str, Share]
     choice: Choice
     constraints: Constraints  # that are left for one chip's planner
@@ -59,7 +62,8 @@ class Partitioned:
             whole = evaluate(replace(self.written, nodes=nodes, outputs={value.name: value}), rounded, step)
             return self.share_of(chip, whole[value.name], share)
 
-        return LazyArrays({name: partial(read, *source) for name, source in self.sources.items()})
+        places = {name: partial(np.array, (chip + ahead) % self.chips, np.int32) for name, ahead in self.places.items()}
+        return LazyArrays({**{name: partial(read, *source) for name, source in self.sources.items()}, **places})
 
     def share_of(self, chip: int, whole: Array, share: Share) -> Array:
         if not isinstance(share, Cut):
@@ -97,7 +101,8 @@ def partition(graph: Graph, machine: Machine, constraints: Constraints) -> Parti
     samples = {rewriter.kept[node]: sample for node, sample in constraints.samples.items() if node in rewriter.kept}
     is_recut = any(decision.origin != "recipe" for decision in choice.decisions)
     left = replace(without_cuts(constraints), samples=samples, is_reshaped=constraints.is_reshaped or is_recut)
-    return Partitioned(graph, own, machine.chip_count, rewriter.sources, outputs, choice, left)
+    places = {value.name: ahead for ahead, value in rewriter.places.items()}
+    return Partitioned(graph, own, machine.chip_count, rewriter.sources, places, outputs, choice, left)
 
 
 def chips_keys(graph: Graph, machine: Machine) -> list[str]:
@@ -114,7 +119,8 @@ class _Rewriter:
 
     def __init__(self, facts: Facts, machine: Machine, ways: Mapping[Value, Way]) -> None:
         self._written, self._chips, self._ways = facts.graph, machine.chip_count, ways
-        self._facts, self._prices = facts, Prices(facts, machine)
+        self._facts, self._machine, self._prices = facts, machine, Prices(facts, machine)
+        self.places: dict[int, Value] = {}
         self.sources: dict[str, tuple[Value, Share]] = {}
         self.kept: dict[Node, Node] = {}  # those that each chip runs whole
         self._handed_out: list[Node] = []
@@ -138,7 +144,8 @@ class _Rewriter:
         shares = {name: self._for_host(value) for name, value in written.outputs.items()}
         outputs = {name: self._own[value, shares[name]] for name, value in written.outputs.items()}
         state = {self._own[old, self._made[old]]: self._own[new, self._made[old]] for old, new in written.state.items()}
-        return replace(written, nodes=(*self._handed_out, *nodes), outputs=outputs, state=state, reread=None), shares
+        nodes = (*(Node("param", (), (value,)) for value in self.places.values()), *self._handed_out, *nodes)
+        return replace(written, nodes=nodes, outputs=outputs, state=state, reread=None), shares
 
     def _for_host(self, value: Value) -> Share:
         return next(iter(self._wanted(value))) if self._made[value] == PARTIAL else self._made[value]
@@ -152,7 +159,7 @@ class _Rewriter:
     def _block(self, nodes: Sequence[Node]) -> tuple[Node, ...]:
         done = list[Node]()
         for node in nodes:
-            done.append(self._loop(node, node.body) if node.body else self._op(node))
+            done += [self._loop(node, node.body)] if node.body else self._op(node)
             for value in node.results:
                 done += self._changes(value, node)
         return tuple(done)
@@ -161,7 +168,7 @@ class _Rewriter:
         self._made[value] = share
         return self._own.setdefault((value, share), Value(value.name, own_type(value, share, self._chips)))
 
-    def _op(self, node: Node) -> Node:
+    def _op(self, node: Node) -> list[Node]:
         way = self._ways[node.result]
         operands = tuple(self._own[each] for each in zip(node.operands, way.needs, strict=False))
         results = tuple(self._define(value, way.made) for value in node.results)
@@ -170,7 +177,13 @@ class _Rewriter:
             self.sources[node.result.name] = node.result, way.made
         if way.made == WHOLE:
             self.kept[node] = own
-        return own
+        if not way.round_the_ring:
+            return [own]
+        assert self._machine.chips
+        ring, weights = RingSum(own, self._machine.chips, self.places), node.operands[1]
+        by_rows = bool(weights.dtype.format.block) and self._facts.blocked_axis(weights) == -2
+        ring.write(by_rows, round(self._prices.term(node, way)))
+        return ring.nodes
 
     def _loop(self, node: Node, body: Body) -> Node:
         shares = [self._ways[inside].made for inside in body.carried]
@@ -195,7 +208,8 @@ class _Rewriter:
             source = WHOLE if (value, WHOLE) in self._own else made
             op, axes = collective(source, wanted)
             operand, attrs = self._own[value, source], {"chips": self._chips, **axes}
-            if maker.family == "product" and op != "own_part" and self._wanted(value) == [wanted]:
+            is_product = maker.family == "product" and not self._ways[value].round_the_ring
+            if is_product and op != "own_part" and self._wanted(value) == [wanted]:
                 attrs["beside"] = max(round(self._prices.work(maker, self._ways[value])), 1)
             name = f"{value.name}.{op}" + (f"{axes['scattered']}" if op in ("own_part", "all_to_all") else "")
             result = Value(name, *result_types(op, (operand.type,), attrs, None))

@@ -8,9 +8,19 @@ import numpy as np
 from tilewright.base.arrays import Shape, ceil_div, round_up
 from tilewright.base.dtypes import TensorType
 from tilewright.frontend.graph.ir import Node, Value
+from tilewright.machine.chips import Carriage
 from tilewright.machine.description import Machine
 from tilewright.mid.chips.cuts import PARTIAL, WHOLE, Cut, Share, Way, is_plain, own_type
-from tilewright.mid.cost.links import algorithms, carried_bytes, even_axis, grains_of, rough_cycles, streaming_cycles
+from tilewright.mid.cost import rough
+from tilewright.mid.cost.links import (
+    algorithms,
+    carried_bytes,
+    even_axis,
+    grains_of,
+    passed_on,
+    rough_cycles,
+    streaming_cycles,
+)
 from tilewright.mid.sites.facts import Facts
 from tilewright.ops.rules import with_length
 
@@ -32,6 +42,7 @@ class Prices:
         self._facts, self._machine, self._chips = facts, machine, machine.chip_count
         runtime = machine.dispatcher
         self._launch = runtime.gap_cycles + runtime.spread_cycles + runtime.start_cycles if runtime else 0
+        self._least_program = self._launch + 2 * rough.latency(machine)  # which reads and writes
         self._known: dict[object, float] = {}
 
     def is_hosts(self, value: Value) -> bool:
@@ -52,12 +63,33 @@ class Prices:
             return self.handing_out(node.result, way.made)
         if node.record.is_declared or node.result in self._facts.constants or node.family in ("view", "index"):
             return 0
-        return self._launch + self.work(node, way)
+        return self._ring_sum(node, way) if way.round_the_ring else self._launch + self.work(node, way)
+
+    def _ring_sum(self, node: Node, way: Way) -> float:
+        """Each hop goes on beside a term, and each term and each sum is a program."""
+        machine, hops, block = self._machine, self._chips - 1, self._term_type(node, way)
+        assert machine.chips
+        size, term = carried_bytes(machine, block.dtype, block.shape), self.term(node, way)
+        hop = machine.chips.cycles(passed_on(machine.chips, size))
+        first = max(term, machine.chips.cycles(Carriage("reduce_scatter")))
+        return first + hops * (max(term, hop) + self._least_program + streaming_cycles(machine, 3 * size))
+
+    def term(self, node: Node, way: Way) -> float:
+        """Of one block of a product that is summed round the ring."""
+        return self._least_program + self.work(node, way)
+
+    def _term_type(self, node: Node, way: Way) -> TensorType:
+        return TensorType(
+            own_type(node.result, PARTIAL, self._chips).dtype, own_type(node.result, way.made, self._chips).shape
+        )
 
     def work(self, node: Node, way: Way) -> float:
         """The longest of its arithmetic at the peak rate, the streaming of its bytes, and what a tile must take in."""
         operands = [own_type(*each, self._chips) for each in zip(node.operands, way.needs, strict=True)]
         result = own_type(node.result, way.made, self._chips)
+        if way.round_the_ring:  # of one term
+            result = self._term_type(node, way)
+            operands[1] = TensorType(operands[1].dtype, (operands[1].shape[0], result.shape[-1]))
         touched, constants = [*operands, result], self._facts.constants
         if node.family == "update":
             touched = [operands[1]] * 2

@@ -90,6 +90,11 @@ def relayed(chips: Chips, size: int, algorithm: str) -> Carriage:
     return Carriage("reduce_scatter", pairs, size, algorithm == "ring", len(rounds))
 
 
+def passed_on(chips: Chips, size: int) -> Carriage:
+    """One hop of a ring's relay, which is charged an equal share of it."""
+    return relayed(chips, size, "ring")._replace(rounds=chips.count - 1)
+
+
 def streaming_cycles(machine: Machine, size: float) -> float:
     """Of so many bytes between the tiles and where tensors lie: the banks, or else other tiles."""
     if machine.links_carry_pages:

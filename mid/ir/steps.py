@@ -358,7 +358,8 @@ class Crossing(NamedTuple):
 class Link(_Step, Start):
     """A transfer between chips, for which these `tiles` wait. The links meet the chip's network at the first of them.
 
-    One with no parts only signals. If it `is_early`, it may start with the program before it.
+    One with no parts only signals. If it `is_early`, it may start with the program before it. One that `lingers`
+    goes on beside later steps, until one of them touches its tensors.
     """
 
     kind: ClassVar[Literal["move"]] = "move"
@@ -366,6 +367,7 @@ class Link(_Step, Start):
     carriage: Carriage
     tiles: tuple[int, ...]
     is_early: bool = False
+    lingers: bool = False
 
     @property
     def reads(self) -> tuple[Tensor, ...]:

@@ -7,7 +7,7 @@ from tilewright.frontend.graph.ir import Value
 from tilewright.mid.cost.schedule import whole_run, with_sends_overlapped
 from tilewright.mid.emit.choices import Answers, Chooser
 from tilewright.mid.emit.draft import Placed
-from tilewright.mid.emit.meetings import with_early_meetings
+from tilewright.mid.emit.link_overlap import with_early_meetings, with_late_waits
 from tilewright.mid.emit.names import Names
 from tilewright.mid.ir.steps import Plan, Repeat, Statement
 from tilewright.mid.planner.drafting import Drafted, draft_site
@@ -49,7 +49,7 @@ def assemble(search: Search, drafts: Sequence[Drafted]) -> Plan:
     loads = tuple(load for each in drafts for load in each.draft.loads)
     idioms = tuple(idiom for each in drafts for idiom in each.draft.idioms)
     cycles = whole_run(machine, sum(each.cycles for each in drafts)) if drafts else 0
-    whole = with_early_meetings(blocks[0], machine) if machine.chip_count > 1 else blocks[0]
+    whole = with_late_waits(with_early_meetings(blocks[0], machine)) if machine.chip_count > 1 else blocks[0]
     return Plan(
         search.graph.facts.graph, machine, loads, with_sends_overlapped(whole, machine), outputs, cycles, idioms
     )

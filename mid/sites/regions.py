@@ -76,6 +76,8 @@ def _with_siblings(facts: Facts, regions: Sequence[Region]) -> list[Region]:
     for index, region in enumerate(regions):
         if region.kind in ("enter", "leave"):
             scopes = [*scopes, index + 1] if region.kind == "enter" else scopes[:-1]
+        elif region.kind == "chain" and "lingers" in region.nodes[0].record.traits:
+            scopes[-1] = index + 1  # a later product is to run beside it
         elif region.kind == "chain" and (node := region.nodes[0]).family == "product":
             matrix = node.operands[1]
             if (
@@ -166,6 +168,8 @@ def _continues(facts: Facts, chain: Sequence[Node], node: Node) -> bool:
     tail = chain[-1]
     if len(chain) == LONGEST_CHAIN or tail.family in _ENDS_A_CHAIN:
         return False
+    if any("lingers" in facts.maker[value].record.traits for value in node.operands if value in facts.maker):
+        return False  # the chain would have to wait for it
     if node.family == "elementwise":
         operands = [operand for operand in node.operands if operand.type.elements == node.result.type.elements]
     elif node.family in ("rowwise", "selection"):

@@ -204,6 +204,7 @@ def test_a_recipe_replays_the_cuts_and_suits_other_counts():
     ("count", "pins", "message"),
     [
         (3, {"y.chips": "axis1"}, "3 chips cannot make it so"),
+        (2, {"y.chips": "ring-sum"}, "`kernels=custom`"),
         (2, {"nothing.chips": "sum"}, "there is no decision"),
         (2, {"y.chips": "sum", "z.chips": "whole", "y.all_reduce.algorithm": "ring"}, "not joined in a ring"),
         (2, {"y.chips": "sum", "z.chips": "whole", "y.all_reduce.overlap": "product"}, "only `kernels=custom`"),
@@ -223,6 +224,33 @@ def test_a_fused_collective_saves_a_program_and_hides_its_meeting_and_changes_no
     assert fast.check.passed and np.array_equal(slow.outputs["z"], fast.outputs["z"])
     assert fast.cycles < slow.cycles - machine.chips.cycles(Carriage("reduce_scatter"))
     assert abs(fused.estimate / fast.cycles - 1) < 0.1
+
+
+@pytest.mark.parametrize(
+    ("count", "dtype", "weights"),
+    [
+        (2, "f16", "param w: f16[128, 64]"),
+        (3, "bf16", "param w: bfp8[96, 96]"),
+        (4, "bf16", "param stored: bfp4[64, 128]\nw = transpose(stored)"),
+    ],
+)
+def test_a_sum_round_the_ring_is_the_product(count, dtype, weights):
+    graph = tw.parse(f"{weights}\ninput x: {dtype}[32, len(w)]\ny = x @ w\nz = gelu(y)\noutput z")
+    program = tw.compile(graph, chips(count), {"kernels": "custom", "y.chips": "ring-sum"}, effort=0)
+    result = tw.run(program, check=True)
+    assert result.check.passed and len(collectives(program.partition.graph)) == count - 1
+    np.testing.assert_allclose(result.outputs["z"], tw.evaluate(graph)["z"], atol=0.05, rtol=0.03)
+    assert tw.compile(graph, chips(count), recipe=program.recipe).built.fingerprint == program.built.fingerprint
+
+
+@pytest.mark.parametrize(("rows", "found"), [(32, "sum"), (2048, "ring-sum")])
+def test_the_links_carry_one_block_beside_the_next_where_that_pays(rows, found):
+    graph = tw.parse(f"input x: bf16[{rows}, 14336]\nparam w: bfp8[14336, 4096]\ny = x @ w\nz = softmax(y)\noutput z")
+    machine, pins = tw.load_machine("t3k", chips=4), {"kernels": "custom", "w.chips": "axis0", "z.chips": "whole"}
+    assert partition(graph, machine, Constraints(pins)).choice.ways[graph.nodes[2].result].round_the_ring == (rows > 32)
+    programs = {way: tw.compile(graph, machine, pins | {"y.chips": way}, effort=0) for way in ("sum", "ring-sum")}
+    cycles = {way: tw.run(program, timing_only=True).cycles for way, program in programs.items()}
+    assert cycles[found] < 0.95 * max(cycles.values())
 
 
 def tokens(graph, machine, pins, count=6):

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import pairwise
 
 from tilewright.base.arrays import Shape
@@ -17,13 +18,14 @@ from tilewright.mid.cost.links import (
     everyone,
     first_sending,
     link_cost,
+    passed_on,
     relay_rounds,
     relayed,
     usual_algorithm,
 )
 from tilewright.mid.emit.draft import Draft, Placed
 from tilewright.mid.emit.epilogue import Strategy
-from tilewright.mid.ir.steps import Crossing, Link, Tensor
+from tilewright.mid.ir.steps import Cost, Crossing, Link, Tensor
 from tilewright.mid.strategies.linked.holding import Holding, Parts, Sums
 from tilewright.mid.strategies.linked.in_pages import InPages
 from tilewright.mid.strategies.linked.in_shards import InShards
@@ -45,8 +47,8 @@ class _Collective:
         assert draft.machine.chips
         self._draft, self._node, self._machine, self._chips = draft, node, draft.machine, draft.machine.chips
         self._dtype, self._shape = node.result.dtype, node.operands[0].shape
-        self._algorithm = "line" if node.op == "own_part" else self._choose()
-        self._has_met = self._is_fused()
+        self._algorithm = {"own_part": "line", "pass_on": "ring"}.get(node.op) or self._choose()
+        self._has_met = node.op != "pass_on" and self._is_fused()
         self._holding: Holding = (InPages if draft.machine.links_carry_pages else InShards)(draft, node)
 
     def _choose(self) -> str:
@@ -89,6 +91,8 @@ class _Collective:
             self._meet_early()
         node, holding, name = self._node, self._holding, self._node.result.name
         scattered, gathered = (node.attrs.get(name) for name in ("scattered", "gathered"))
+        if node.op == "pass_on":
+            return self._pass_on()
         if node.op == "own_part" and isinstance(holding, InShards):
             return holding.own_part(node.attrs["scattered"])
         if "sums" not in node.record.traits:
@@ -100,6 +104,20 @@ class _Collective:
         part = self._reduce(f"{name}, own part", axis)
         return self._exchange(part, self._part(axis), holding.target(part.dtype), None, axis)
 
+    def _pass_on(self) -> Tensor:
+        """It ends the program before it, and goes on beside the next. The first of a ring's also meets the chips."""
+        draft, attrs, holding, count = self._draft, self._node.attrs, self._holding, self._chips.count
+        if attrs["is_first"]:
+            self._meet_early()
+        else:
+            draft.join_program()
+        holding.tiles, source, target = self._machine.tile_count, holding.operand(), holding.target(self._dtype)
+        pairs = tuple((chip, (chip + attrs["by"]) % count) for chip in range(count))
+        carriage = passed_on(self._chips, self._bytes(self._shape))
+        hidden = min(attrs["beside"], self._chips.cycles(carriage))
+        draft.finish(self._send([Crossing(source, target, pairs, self._shape)], carriage, hidden))
+        return target
+
     def _bytes(self, shape: Shape) -> int:
         return carried_bytes(self._machine, self._dtype, shape)
 
@@ -108,14 +126,14 @@ class _Collective:
         return shape if axis is None else with_length(shape, axis, shape[axis] // self._chips.count)
 
     def _send(self, crossings: Sequence[Crossing], carriage: Carriage, hidden: int = 0) -> str:
+        """So many of its cycles are `hidden` by a product: the one before a meeting, or the one after any data."""
         draft, node, tiles = self._draft, self._node, tuple(range(self._holding.tiles))
         draft.flush([node])
-        cost = link_cost(self._machine, crossings, carriage)
-        token, cost = (
-            draft.names.fresh(f"{node.result.name}, over the links"),
-            cost._replace(fabric=cost.fabric - hidden),
-        )
-        draft.extend([Link(tuple(crossings), carriage, tiles, hidden > 0, nodes=(node,), cost=cost, token=token)])
+        whole = link_cost(self._machine, crossings, carriage)
+        cost = Cost(*(max(cycles - hidden, 0) for cycles in whole))
+        link = Link(tuple(crossings), carriage, tiles, bool(hidden and not crossings), bool(hidden and crossings))
+        token = draft.names.fresh(f"{node.result.name}, over the links")
+        draft.extend([replace(link, nodes=(node,), cost=cost, token=token)])
         return token
 
     def _meet(self, carriage: Carriage) -> None:
