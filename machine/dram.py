@@ -34,6 +34,7 @@ class Dram(Section, frozen=True, kw_only=True):
     page: tuple[Positive, Positive] = (32, 32)  # rows and columns
     read_cycles: Whole = 0  # that a request takes of its bank besides its bytes, where several tiles take turns
     write_cycles: Whole = 0
+    opened_bytes: Positive = 512  # for which smaller requests share those cycles
 
     @property
     def banks(self) -> int:

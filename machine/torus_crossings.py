@@ -9,7 +9,6 @@ from tilewright.base.arrays import Array, Ints
 from tilewright.base.jit import inlined, jit
 
 ISSUE, OUT, BANK, IN = range(4)  # the columns of a flow's uses: a port for each receiver from IN on, and then links
-OPENED_BYTES = 512  # which smaller requests share. Only whole pages were measured, and the least has 576
 
 
 class Network(NamedTuple):
@@ -32,6 +31,7 @@ class Network(NamedTuple):
     bank_latency: int
     bank_read_cycles: int
     bank_write_cycles: int
+    bank_opened_bytes: int
     link_rate: float
     write_rate: float
     read_rate: float
@@ -83,7 +83,7 @@ def crossings(
         if far_end >= network.tiles:
             resources[flow, BANK] = network.first_bank + far_end - network.tiles
             opening = network.bank_read_cycles if reads else network.bank_write_cycles
-            openings = min(count, -(-size // OPENED_BYTES)) * opens
+            openings = min(count, -(-size // network.bank_opened_bytes)) * opens
             cycles[flow, BANK] = _whole(size / network.bank_rate + openings * opening)
             reply, slowest = reply + network.bank_latency, min(rate, network.bank_rate)
         if in_flight:  # a core's last round trip is the flow's own delay

@@ -7,6 +7,7 @@ from typing import TypeAlias
 import numpy as np
 
 from tilewright.base.arrays import Array
+from tilewright.base.dtypes import DType
 from tilewright.check.imported import OWN_EVALUATOR, Imported
 from tilewright.check.in_f32 import against_f32
 from tilewright.check.measures import is_finite
@@ -130,7 +131,13 @@ class Checker:
 
 
 def exactly(node: Node, operands: Sequence[Array]) -> tuple[Array, ...]:
-    return apply(node, operands, lambda dtype, values: values if dtype.is_float else dtype.round(values))
+    return apply(node, operands, _unrounded)
+
+
+def _unrounded(dtype: DType, values: Array) -> Array:
+    if not dtype.is_float:
+        return dtype.round(values)
+    return values if values.dtype.kind == "f" else values.astype(np.float64)
 
 
 def miscut(in_pieces: Sequence[Mapping[str, Array]], whole: Sequence[Mapping[str, Array]], what: str) -> Iterator[str]:

@@ -153,7 +153,7 @@ class Networks:
         delays = [fabric.hop_cycles, fabric.end_cycles, fabric.packet_bytes, fabric.write_issue_cycles]
         delays += [
             fabric.read_issue_cycles,
-            *((dram.latency_cycles, dram.read_cycles, dram.write_cycles) if dram else (0, 0, 0)),
+            *((dram.latency_cycles, dram.read_cycles, dram.write_cycles, dram.opened_bytes) if dram else (0, 0, 0, 1)),
         ]
         rates = [fabric.bytes_per_cycle, fabric.write_bytes_per_cycle, fabric.read_bytes_per_cycle]
         rates += [dram.bytes_per_cycle if dram else 0, fabric.acknowledge_cycles]

@@ -51,6 +51,7 @@ def brisk(rng, name, tiles, dispatch="once", room=None):
         "dram.latency_cycles": (0, 13),
         "dram.read_cycles": (0, 3),
         "dram.write_cycles": (0, 8),
+        "dram.opened_bytes": (16, 512),
         "runtime.dispatch": (dispatch,),
         "runtime.gap_cycles": (0, 11),
         "runtime.spread_cycles": (0, 50),

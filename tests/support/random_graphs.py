@@ -278,7 +278,9 @@ def randomly_pinned(rng, graph, machine, given=None):
     pins = dict(given or {})
     program = tw.compile(graph, machine, pins, effort=0)
     for _ in range(rng.randrange(5)):
-        if open_decisions := [d for d in program.decisions if len(d.options) > 1 and d.key not in pins]:
+        # Another cut over the chips makes other ops, to which earlier pins may not apply.
+        decisions = (d for d in program.decisions if not d.key.endswith(".chips"))
+        if open_decisions := [d for d in decisions if len(d.options) > 1 and d.key not in pins]:
             decision = rng.choice(open_decisions)
             pins[decision.key] = rng.choice(decision.options).value
             program = tw.compile(graph, machine, pins, effort=0)

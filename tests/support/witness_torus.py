@@ -84,7 +84,7 @@ class Chip:
             if link[0] in self.tile_at and size >= 4:
                 self.record.link_words[self.tile_at[link[0]], link[1]] += size // 4
         banks = [end for end in (source, *targets) if end[0] == "bank"]
-        opening *= min(requests, (size + 511) // 512)
+        opening *= min(requests, -(-size // self.dram.opened_bytes))
         return needs | {bank: size / exact(self.dram.bytes_per_cycle) + opening for bank in banks}
 
     def issuing(self, habits, requests, issue_cycles, reply, streaming, is_first):

@@ -47,7 +47,7 @@ def update(program: Program, node: Node) -> None:
     """A page that gets only some of its rows is read, changed and written back."""
     whole, block = (value.shape for value in node.operands[:2])
     own = list(zip(block, whole, strict=True))[looped_axes(node, lambda start: program.site[start].passes) :]
-    positions = next((n for n, extent in reversed(own) if n < extent), PAGE)
+    positions = next((n for n, extent in reversed(own) if 0 < n < extent), PAGE)
 
     def paced(part: Paging, parts: int) -> Paging:
         block = part.tensor.largest
