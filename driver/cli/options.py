@@ -17,7 +17,7 @@ from tilewright.cli.terminal import progress_bar, warn
 from tilewright.compiling.compiler import PlanTooBig, Program, refuse_early
 from tilewright.compiling.recipes import read_recipe
 from tilewright.compiling.sampling import prepare_data
-from tilewright.frontend.checkpoints.location import short_name
+from tilewright.frontend.checkpoints.location import is_checkpoint, locate, short_name
 from tilewright.frontend.data.binding import Bound
 from tilewright.frontend.data.files import array_files
 from tilewright.frontend.graph.ir import Graph
@@ -154,7 +154,8 @@ class Compiling:
             *array_files(self.files),
             *others,
         ]
-        return Saving([*filter(None, reads), *(self.model.parent / path for path in imports)], self.model, warn)
+        name = str(locate(self.model)) if is_checkpoint(self.model) else self.model  # as its profiles have it
+        return Saving([*filter(None, reads), *(self.model.parent / path for path in imports)], name, warn)
 
     @contextmanager
     def saving_misfits(self, graph: Graph) -> Iterator[None]:

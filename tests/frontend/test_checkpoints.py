@@ -111,3 +111,9 @@ def test_what_is_no_checkpoint_is_refused(folder, cli, examples):
     assert "is not a checkpoint" in cli("generate", examples / "matmul.tw", "Hi").err
     (folder / "config.json").write_text("{")
     assert "is not JSON" in cli("run", folder).err
+
+
+def test_a_run_of_a_config_replaces_its_own_last_profile(folder, cli):
+    command = ("run", folder / "config.json", "--timing-only", "--tiles", 4, "--effort", 0, "--dim", "L=1")
+    assert [cli(*command).status for _ in range(2)] == [0, 0]
+    assert len(list(Path("artifacts").iterdir())) == 1
