@@ -14,6 +14,7 @@ from tilewright.base.errors import Error
 from tilewright.base.progress import Progress, silent
 from tilewright.compiling.advice import ways_to_fit
 from tilewright.compiling.confirm import Built, Confirmation, build, cycles_if_affordable
+from tilewright.compiling.cutting import best_cut
 from tilewright.compiling.first_draft import first_decisions
 from tilewright.compiling.least_work import least_work
 from tilewright.frontend.graph import verifier as graph_verifier
@@ -24,7 +25,7 @@ from tilewright.low.buffers import require_room_for_loads
 from tilewright.low.placement import DoesNotFit
 from tilewright.machine.description import Machine
 from tilewright.machine.loading import to_fields
-from tilewright.mid.chips.partition import Partitioned, partition
+from tilewright.mid.chips.partition import Cutter, Partitioned, needs_cutting
 from tilewright.mid.emit.constraints import Constraints
 from tilewright.mid.planner.capabilities import require_capabilities
 from tilewright.mid.planner.fusing import WideSearch
@@ -183,8 +184,14 @@ def _replay(order: Order, recipe: dict[str, str]) -> Program:
 def compile_graph(
     graph: Graph, machine: Machine, constraints: Constraints, effort: float = 1.0, progress: Progress = silent
 ) -> Program:
-    order, settings = Order(graph, machine, constraints, effort), _settings(constraints, effort)
-    if shared := partition(graph, machine, constraints):
+    require_effort(effort)
+    plan = partial(_compile, Order(graph, machine, constraints, effort), progress)
+    return best_cut(Cutter(graph, machine, constraints), plan, effort) if needs_cutting(graph, machine) else plan(None)
+
+
+def _compile(order: Order, progress: Progress, shared: Partitioned | None) -> Program:
+    (graph, machine, constraints, effort), settings = order, _settings(order.constraints, order.effort)
+    if shared:
         graph, constraints = shared.graph, shared.constraints
     streamable = with_short_rows(graph, machine.tile_count * machine.tensor_bytes) if machine.dram else graph
     graph_verifier.verify(streamable)
@@ -212,7 +219,8 @@ def compile_graph(
 def refuse_early(graph: Graph, machine: Machine, constraints: Constraints, effort: float) -> None:
     """Raises what `compile_graph` would before it plans, so that no time or memory goes on data first."""
     settings = _settings(constraints, effort)
-    if shared := partition(graph, machine, constraints):
+    if needs_cutting(graph, machine):
+        shared = Cutter(graph, machine, constraints).cut("least bytes")
         graph, constraints = shared.graph, shared.constraints
     _require_room(Facts(graph, {}), machine, constraints, settings)
 

@@ -17,6 +17,7 @@ from tilewright.base.progress import Progress, silent
 from tilewright.compiling.compiler import PlanTooBig, Program, compile_graph
 from tilewright.frontend.graph.ir import Graph
 from tilewright.machine.description import LARGE_MACHINE, Machine
+from tilewright.mid.chips.choosing import is_chips_key
 from tilewright.mid.emit.constraints import KERNELS, Constraints
 from tilewright.running.result import Result
 from tilewright.runtime.profile import cards
@@ -197,7 +198,8 @@ def compile_pair(
         wanted = replace(constraints, pins={**constraints.pins, **pins}, held=held)
         return compile_graph(graph, machine, wanted, effort, progress)
 
-    if a.get(KERNELS) != b.get(KERNELS):  # one side's choices would be no options of the other, or would handicap it
+    # With other kernels or another cut, one side's choices would be no options of the other, or would handicap it.
+    if any(a.get(key) != b.get(key) for key in (*a, *b) if key == KERNELS or is_chips_key(key)):
         return Pair(compiled(a, {}), compiled(b, {}), None)
 
     def side(pins: Mapping[str, str], decisions: Sequence[Decision]) -> Program:

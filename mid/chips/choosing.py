@@ -8,7 +8,8 @@ import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from itertools import starmap
+from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
 from msgspec import structs
@@ -17,10 +18,10 @@ from tilewright.base.arrays import Array
 from tilewright.base.decisions import Decision, Option, Origin, Rejection
 from tilewright.base.errors import Error, listing
 from tilewright.frontend.graph.ir import Node, Value
-from tilewright.machine.description import Machine
 from tilewright.mid.chips.cuts import PARTIAL, RING_SUM, WHOLE, Cut, Share, Way, Ways
+from tilewright.mid.chips.lessons import Item, Lessons
 from tilewright.mid.chips.prices import Prices
-from tilewright.mid.emit.constraints import KERNELS, Constraint, Constraints
+from tilewright.mid.emit.constraints import Constraint, Constraints
 from tilewright.mid.planner.elimination import Factor, solve
 from tilewright.mid.sites.facts import Facts
 
@@ -30,6 +31,8 @@ BYTE_PRICES = (0, *np.logspace(-7, 3, 11))  # in cycles. The lowest that makes i
 BREACHES = {"held": 1e11, "recipe": 1e12, "pin": 1e14}  # in cycles, for leaving what was asked for
 TIE = 1e-8  # cycles for a byte, in any case
 DOUBT = 0.5  # of the difference between two rough prices
+
+Aim: TypeAlias = Literal["least cycles", "least bytes", "no cuts"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,10 +65,8 @@ class Choice(NamedTuple):
         return tuple(structs.replace(own, options=tuple(map(whole, own.options))) for own in self.decisions)
 
 
-def choose(facts: Facts, machine: Machine, asked: Constraints) -> Choice:
-    kernels = {**asked.held, **asked.recipe, **asked.pins}.get(KERNELS)
-    is_ring = bool(machine.chips and (machine.chips.is_ring or machine.chip_count == 2))
-    return _Problem(facts, machine, is_ring and bool(machine.dispatcher) and kernels == "custom").solved(asked)
+def choose(facts: Facts, ways: Ways, prices: Prices, asked: Constraints, lessons: Lessons, aim: Aim) -> Choice:
+    return _Problem(facts, ways, prices, lessons).solved(asked, aim)
 
 
 def is_chips_key(key: str) -> bool:
@@ -87,9 +88,9 @@ class _Table(NamedTuple):
 
 
 class _Problem:
-    def __init__(self, facts: Facts, machine: Machine, may_overlap: bool) -> None:
-        self._facts, self._machine = facts, machine
-        self._ways, self._prices = Ways(facts, machine.chip_count, may_overlap), Prices(facts, machine)
+    def __init__(self, facts: Facts, ways: Ways, prices: Prices, lessons: Lessons) -> None:
+        self._facts, self._ways, self._prices, self._lessons = facts, ways, prices, lessons
+        self._machine = prices.machine
         self._passes: dict[Value, int] = {}
         self._makers = list(self._makers_of(facts.graph.nodes, 1))
         self._options = {value: [way.made for way in each.ways] for each in self._makers for value in each.results}
@@ -117,7 +118,8 @@ class _Problem:
                 yield Maker(node.results, (state[node.result],), ways, [0] * len(ways))
             else:
                 ways = self._ways.of[node]
-                yield Maker(node.results, node.operands, ways, [passes * self._prices.op(node, way) for way in ways])
+                rough = {Item(node.result, False, str(way)): passes * self._prices.op(node, way) for way in ways}
+                yield Maker(node.results, node.operands, ways, list(starmap(self._lessons.corrected, rough.items())))
 
     def _shares(self, value: Value) -> list[Share]:
         return [WHOLE, *self._ways.cuts(value)]
@@ -153,14 +155,15 @@ class _Problem:
             own = changes[at[0]][at[1]]
             cycles[at] = math.inf if own is None else sum(self._change(value, *change) for change in own)
             size[at] = sum(prices.stored_bytes(value, wanted) for _, wanted in own or ()) if is_copied else 0
-        return _Table(scope, cycles * max(self._passes[value], 1) + TIE * size, size)
+        return _Table(scope, cycles + TIE * size, size)
 
     def _change(self, value: Value, made: Share, wanted: Share) -> float:
         """What has one reader, and can be made as that wants it, is not loaded in a second way. So its pin holds."""
         is_needless = self._prices.is_hosts(value) and len(self._readers[value]) == 1 and wanted in self._options[value]
-        return math.inf if is_needless else self._prices.change(value, made, wanted)
+        rough = math.inf if is_needless else self._prices.change(value, made, wanted) * max(self._passes[value], 1)
+        return self._lessons.corrected(Item(value, True, (made, wanted)), rough)
 
-    def solved(self, asked: Constraints) -> Choice:
+    def solved(self, asked: Constraints, aim: Aim) -> Choice:
         if not self._makers:
             return Choice({}, (), ())
         keys = [maker.key for maker in self._makers]
@@ -169,7 +172,7 @@ class _Problem:
         )
         own = Constraints(pins, recipe, held)
         constraints = own.by_key(keys)
-        picks = self._best([constraints.get(key) for key in keys])
+        picks = self._best([constraints.get(key) for key in keys], aim)
         replanned = [f"{key}={why.constraint.value}" for key, why in own.unknown_entries(keys).items()]
         origins: list[Origin] = []
         for maker, pick in zip(self._makers, picks, strict=False):
@@ -190,15 +193,15 @@ class _Problem:
             reason = f"{self._machine.chip_count} chips cannot make it so, in equal shares"
         if wish == RING_SUM and wish not in options:
             reason = (
-                "that takes a ring, a runtime with `kernels=custom`, and a constant matrix whose sides the chips share"
+                self._ways.no_ring_sum or "that takes a product with one constant matrix, whose sides the chips share"
             )
         return Error(f"the pin asks for `{maker.key}={wish}`, but {reason}", help=f"valid here: {listing(options)}")
 
-    def _best(self, wishes: Sequence[Constraint | None]) -> list[int]:
+    def _best(self, wishes: Sequence[Constraint | None], aim: Aim) -> list[int]:
         """The value of each variable, at the lowest price of a byte at which a chip has room."""
         tables = list(self._tables)
         for number, (maker, wish) in enumerate(zip(self._makers, wishes, strict=True)):
-            if wish:
+            if wish := wish or (Constraint(WHOLE, "held") if aim == "no cuts" else None):
                 breach = np.array([BREACHES[wish.origin] * (str(way) != wish.value) for way in maker.ways])
                 tables.append(_Table((number,), breach, 0 * breach))
         factors = [
@@ -216,7 +219,7 @@ class _Problem:
             for factor, row in zip(factors, rows, strict=True):
                 for variable, value in zip(factor.scope, factor.values[row].tolist(), strict=True):
                     picks[variable] = value
-            if sum(table.bytes[_at(table, picks)] for table in tables) <= room:
+            if aim != "least bytes" and sum(table.bytes[_at(table, picks)] for table in tables) <= room:
                 break
         return picks
 

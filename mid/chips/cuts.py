@@ -10,6 +10,7 @@ from tilewright.base.arrays import Shape
 from tilewright.base.dtypes import TensorType
 from tilewright.base.errors import Error
 from tilewright.frontend.graph.ir import Node, Value, walk
+from tilewright.machine.description import Machine
 from tilewright.mid.emit.tiling.cuts import Along
 from tilewright.mid.sites.facts import Facts
 from tilewright.mid.wide.axes import Uncuttable, needs_of, reduced_needs
@@ -72,8 +73,8 @@ def own_type(value: Value, share: Share, chips: int) -> TensorType:
 class Ways:
     """Knows the ways of every node of a graph. The first is always to do all the work on each chip."""
 
-    def __init__(self, facts: Facts, chips: int, may_overlap: bool) -> None:
-        self._facts, self._chips, self._may_overlap = facts, chips, may_overlap
+    def __init__(self, facts: Facts, machine: Machine, kernels: str) -> None:
+        self._facts, self._chips, self.no_ring_sum = facts, machine.chip_count, _no_ring_sum(machine, kernels)
         self._edges: dict[tuple[Value, int], set[int]] = defaultdict(set)
         self._wanted: dict[Value, dict[Cut, None]] = defaultdict(dict)
         nodes = list(walk(facts.graph.nodes))
@@ -114,7 +115,7 @@ class Ways:
 
     def _round_the_ring(self, node: Node, way: Way) -> Iterator[Way]:
         """The host picks each chip's blocks of the weights, so they must be one constant matrix."""
-        if not (self._may_overlap and way.made == PARTIAL and node.family == "product"):
+        if self.no_ring_sum or way.made != PARTIAL or node.family != "product":
             return
         weights, columns = node.operands[1], plain_cut(node.result, len(node.result.shape) - 1)
         is_matrix = weights in self._facts.constants and len(weights.shape) == 2
@@ -176,6 +177,15 @@ class Ways:
         others = (edge for edge in self._edges[source, axis] if not start < edge < end)
         runs = tuple(after - before for before, after in pairwise(sorted({0, source.shape[axis], *own, *others})))
         return Way(cut, (Cut(axis, runs),), {"starts": with_length(starts, axis, start // self._chips)})
+
+
+def _no_ring_sum(machine: Machine, kernels: str) -> str:
+    """Why no product can be summed round the ring, if that is so."""
+    if not machine.dispatcher:
+        return "only a runtime that starts a program for each op has that"
+    if machine.chips and not (machine.chips.is_ring or machine.chip_count == 2):
+        return "these chips are not joined in a ring"
+    return "" if kernels == "custom" else "only `kernels=custom` has such programs"
 
 
 _BY_AXES = (

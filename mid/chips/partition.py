@@ -13,11 +13,12 @@ from tilewright.frontend.graph.ir import Body, Graph, Node, Value, walk
 from tilewright.frontend.graph.lazy import LazyArrays
 from tilewright.frontend.graph.reference import Step, evaluate
 from tilewright.machine.description import Machine
-from tilewright.mid.chips.choosing import ENDING, Choice, choose, without_cuts
-from tilewright.mid.chips.cuts import PARTIAL, WHOLE, Cut, Share, Way, own_type
+from tilewright.mid.chips.choosing import ENDING, Aim, Choice, choose, without_cuts
+from tilewright.mid.chips.cuts import PARTIAL, WHOLE, Cut, Share, Way, Ways, own_type
+from tilewright.mid.chips.lessons import Item, Lessons
 from tilewright.mid.chips.prices import Prices, collective
 from tilewright.mid.chips.ring_sums import RingSum
-from tilewright.mid.emit.constraints import Constraints
+from tilewright.mid.emit.constraints import KERNELS, Constraints
 from tilewright.mid.sites.facts import Facts
 from tilewright.mid.strategies import STRATEGIES
 from tilewright.ops.catalogue import result_types
@@ -39,6 +40,7 @@ class Partitioned:
     outputs: Mapping[str, Share]
     choice: Choice
     constraints: Constraints  # that are left for one chip's planner
+    items: Mapping[str, tuple[Item, float]]  # what each of its values is made for, with the rough price of that
 
     @property
     def cut_outputs(self) -> list[str]:
@@ -90,19 +92,29 @@ def _rounded(value: Value, data: Mapping[str, Array]) -> Array:
     return value.dtype.round(data[value.name])
 
 
-def partition(graph: Graph, machine: Machine, constraints: Constraints) -> Partitioned | None:
-    """None for one chip, and for a graph that is already that of each."""
-    if machine.chip_count == 1 or any(node.family == "collective" for node in walk(graph.nodes)):
-        return None
-    facts = Facts(graph, {})
-    choice = choose(facts, machine, constraints)
-    rewriter = _Rewriter(facts, machine, choice.ways)
-    own, outputs = rewriter.graph()
-    samples = {rewriter.kept[node]: sample for node, sample in constraints.samples.items() if node in rewriter.kept}
-    is_recut = any(decision.origin != "recipe" for decision in choice.decisions)
-    left = replace(without_cuts(constraints), samples=samples, is_reshaped=constraints.is_reshaped or is_recut)
-    places = {value.name: ahead for ahead, value in rewriter.places.items()}
-    return Partitioned(graph, own, machine.chip_count, rewriter.sources, places, outputs, choice, left)
+def needs_cutting(graph: Graph, machine: Machine) -> bool:
+    """Not for one chip, nor for a graph that is already that of each."""
+    return machine.chip_count > 1 and not any(node.family == "collective" for node in walk(graph.nodes))
+
+
+class Cutter:
+    """Proposes cuts of one graph, by rough prices as its `lessons` correct them."""
+
+    def __init__(self, graph: Graph, machine: Machine, constraints: Constraints) -> None:
+        self._facts, self._asked, self.lessons = Facts(graph, {}), constraints, Lessons()
+        kernels = {**constraints.held, **constraints.recipe, **constraints.pins}.get(KERNELS, "auto")
+        self._ways, self._prices = Ways(self._facts, machine, kernels), Prices(self._facts, machine)
+
+    def cut(self, aim: Aim = "least cycles") -> Partitioned:
+        facts, asked = self._facts, self._asked
+        choice = choose(facts, self._ways, self._prices, asked, self.lessons, aim)
+        rewriter = _Rewriter(facts, self._prices, choice.ways)
+        own, outputs = rewriter.graph()
+        samples = {rewriter.kept[node]: sample for node, sample in asked.samples.items() if node in rewriter.kept}
+        is_recut = any(decision.origin != "recipe" for decision in choice.decisions)
+        left = replace(without_cuts(asked), samples=samples, is_reshaped=asked.is_reshaped or is_recut)
+        places, chips = {v.name: ahead for ahead, v in rewriter.places.items()}, self._prices.machine.chip_count
+        return Partitioned(facts.graph, own, chips, rewriter.sources, places, outputs, choice, left, rewriter.items)
 
 
 def chips_keys(graph: Graph, machine: Machine) -> list[str]:
@@ -117,9 +129,11 @@ def chips_keys(graph: Graph, machine: Machine) -> list[str]:
 class _Rewriter:
     """A value's collectives come right after the op that makes it, and so outside the loops that only read it."""
 
-    def __init__(self, facts: Facts, machine: Machine, ways: Mapping[Value, Way]) -> None:
-        self._written, self._chips, self._ways = facts.graph, machine.chip_count, ways
-        self._facts, self._machine, self._prices = facts, machine, Prices(facts, machine)
+    def __init__(self, facts: Facts, prices: Prices, ways: Mapping[Value, Way]) -> None:
+        self._written, self._chips, self._ways = facts.graph, prices.machine.chip_count, ways
+        self._facts, self._machine, self._prices = facts, prices.machine, prices
+        self.items: dict[str, tuple[Item, float]] = {}
+        self._passes = 1
         self.places: dict[int, Value] = {}
         self.sources: dict[str, tuple[Value, Share]] = {}
         self.kept: dict[Node, Node] = {}  # those that each chip runs whole
@@ -159,10 +173,20 @@ class _Rewriter:
     def _block(self, nodes: Sequence[Node]) -> tuple[Node, ...]:
         done = list[Node]()
         for node in nodes:
-            done += [self._loop(node, node.body)] if node.body else self._op(node)
+            if node.body:
+                done.append(self._loop(node, node.body))
+            else:
+                done += (own := self._op(node))
+                way = self._ways[node.result]
+                self._note(
+                    own[node.record.is_declared :], Item(node.result, False, str(way)), self._prices.op(node, way)
+                )
             for value in node.results:
                 done += self._changes(value, node)
         return tuple(done)
+
+    def _note(self, nodes: Sequence[Node], item: Item, rough: float) -> None:
+        self.items |= {node.result.name: (item, rough * self._passes) for node in nodes}
 
     def _define(self, value: Value, share: Share) -> Value:
         self._made[value] = share
@@ -189,8 +213,10 @@ class _Rewriter:
         shares = [self._ways[inside].made for inside in body.carried]
         self._own[body.index, WHOLE] = body.index
         carried, results = (tuple(map(self._define, values, shares)) for values in (body.carried, node.results))
+        outside, self._passes = self._passes, self._passes * body.count
         entering = [change for inside in body.carried for change in self._changes(inside, node)]
         nodes = (*entering, *self._block(body.nodes))
+        self._passes = outside
         operands, yields = (
             tuple(self._own[each] for each in zip(values, shares, strict=True))
             for values in (node.operands, body.yields)
@@ -213,11 +239,12 @@ class _Rewriter:
                 attrs["beside"] = max(round(self._prices.work(maker, self._ways[value])), 1)
             name = f"{value.name}.{op}" + (f"{axes['scattered']}" if op in ("own_part", "all_to_all") else "")
             result = Value(name, *result_types(op, (operand.type,), attrs, None))
-            nodes.append(Node(op, (operand,), (result,), attrs, maker.span))
+            own = [Node(op, (operand,), (result,), attrs, maker.span)]
             if result.dtype != value.dtype:
                 narrow = Value(f"{name}.cast", own_type(value, wanted, self._chips))
-                nodes.append(Node("cast", (result,), (narrow,), {"dtype": value.dtype}, maker.span))
-            self._own[value, wanted] = nodes[-1].result
+                own.append(Node("cast", (result,), (narrow,), {"dtype": value.dtype}, maker.span))
+            self._note(own, Item(value, True, (source, wanted)), self._prices.change(value, source, wanted))
+            self._own[value, wanted], nodes = own[-1].result, nodes + own
         return nodes
 
     def _hand_out(self, value: Value, share: Share, maker: Node) -> None:

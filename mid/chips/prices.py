@@ -39,7 +39,7 @@ class Prices:
     """Each is for one pass."""
 
     def __init__(self, facts: Facts, machine: Machine) -> None:
-        self._facts, self._machine, self._chips = facts, machine, machine.chip_count
+        self._facts, self.machine, self._chips = facts, machine, machine.chip_count
         runtime = machine.dispatcher
         self._launch = runtime.gap_cycles + runtime.spread_cycles + runtime.start_cycles if runtime else 0
         self._least_program = self._launch + 2 * rough.latency(machine)  # which reads and writes
@@ -56,7 +56,7 @@ class Prices:
         """The host copies an input to one chip after another. That is timed apart, and so only settles ties."""
         if value in self._facts.constants:
             return 0
-        return HOST_WEIGHT * self._chips * self.stored_bytes(value, share) / self._machine.host.write.bytes_per_cycle
+        return HOST_WEIGHT * self._chips * self.stored_bytes(value, share) / self.machine.host.write.bytes_per_cycle
 
     def op(self, node: Node, way: Way) -> float:
         if node.family == "input":
@@ -67,7 +67,7 @@ class Prices:
 
     def _ring_sum(self, node: Node, way: Way) -> float:
         """Each hop goes on beside a term, and each term and each sum is a program."""
-        machine, hops, block = self._machine, self._chips - 1, self._term_type(node, way)
+        machine, hops, block = self.machine, self._chips - 1, self._term_type(node, way)
         assert machine.chips
         size, term = carried_bytes(machine, block.dtype, block.shape), self.term(node, way)
         hop = machine.chips.cycles(passed_on(machine.chips, size))
@@ -95,17 +95,17 @@ class Prices:
             touched = [operands[1]] * 2
         elif "picks" in node.record.traits:
             touched = [result] * 2
-        elif not self._machine.links_carry_pages:  # constants lie where they are needed
+        elif not self.machine.links_carry_pages:  # constants lie where they are needed
             touched = [own for own, value in zip(operands, node.operands, strict=True) if value not in constants]
             touched.append(result)
-        size = sum(carried_bytes(self._machine, each.dtype, each.shape) for each in touched)
+        size = sum(carried_bytes(self.machine, each.dtype, each.shape) for each in touched)
         is_one_product = node.family == "product" and result.elements and not operands[1].shape[2:]
-        intake = self._intake(operands, result) if is_one_product and self._machine.links_carry_pages else 0
-        return max(streaming_cycles(self._machine, size), intake, self._arithmetic(node, operands, result))
+        intake = self._intake(operands, result) if is_one_product and self.machine.links_carry_pages else 0
+        return max(streaming_cycles(self.machine, size), intake, self._arithmetic(node, operands, result))
 
     def _intake(self, operands: Sequence[TensorType], result: TensorType) -> float:
         """Each tile of a product needs all of K. What a line of them shares is first read, and then passed on."""
-        machine = self._machine
+        machine = self.machine
         assert machine.dram
         down, across = map(ceil_div, (math.prod(result.shape[:-1]), result.shape[-1]), machine.dram.page)
         rows = np.arange(1, min(down, machine.tile_count) + 1)
@@ -115,7 +115,7 @@ class Prices:
         return float(size.min() / machine.fabric.bytes_per_cycle)
 
     def _arithmetic(self, node: Node, operands: Sequence[TensorType], result: TensorType) -> float:
-        machine = self._machine
+        machine = self.machine
         *stack, rows, columns = (1, 1, *result.shape)
         if node.family == "product":
             rows, stack = (rows, stack) if operands[1].shape[2:] else (rows * math.prod(stack), [])
@@ -148,7 +148,7 @@ class Prices:
         return self._known[key]
 
     def _collective(self, operand: TensorType, made: Share, wanted: Share) -> float:
-        machine, (op, axes), shape = self._machine, collective(made, wanted), operand.shape
+        machine, (op, axes), shape = self.machine, collective(made, wanted), operand.shape
         assert machine.chips
         axis = even_axis(shape, self._chips) if op == "all_reduce" else axes.get("scattered")
         part: Shape = shape if axis is None else with_length(shape, axis, shape[axis] // self._chips)

@@ -11,7 +11,7 @@ import tilewright as tw
 from tilewright.frontend.graph.ir import walk
 from tilewright.low.program import LinkExchange, Loop
 from tilewright.machine.chips import Carriage
-from tilewright.mid.chips.partition import partition
+from tilewright.mid.chips.partition import Cutter
 from tilewright.mid.cost.links import everyone, relayed
 from tilewright.mid.emit.constraints import Constraints
 from tilewright.runtime.profile.summary import summarise
@@ -63,7 +63,7 @@ def test_links_carry_what_their_routes_bring():
 
 @pytest.mark.parametrize("count", [2, 8])
 def test_the_search_cuts_a_block_by_heads_and_columns_and_then_by_k(examples, count):
-    shared = partition(tw.load(examples / "llama-serving.tw"), tw.load_machine("t3k", chips=count), Constraints())
+    shared = Cutter(tw.load(examples / "llama-serving.tw"), tw.load_machine("t3k", chips=count), Constraints()).cut()
     chosen = {decision.key.removesuffix(".chips"): decision.chosen for decision in shared.choice.decisions}
     assert (chosen["qkv"], chosen["keys"], chosen["mixed"]) == ("axis1:4096+1024+1024", "axis2", "axis1")
     assert (chosen["gate"], chosen["up"], chosen["down"]) == ("axis1", "axis1", "sum")
@@ -71,7 +71,7 @@ def test_the_search_cuts_a_block_by_heads_and_columns_and_then_by_k(examples, co
 
 
 def test_a_pin_of_a_weight_cuts_the_product_that_reads_it():
-    shared = partition(tw.parse(PRODUCT), chips(2), Constraints({"w.chips": "axis0"}))
+    shared = Cutter(tw.parse(PRODUCT), chips(2), Constraints({"w.chips": "axis0"})).cut()
     assert shared.sources.keys() == {"x", "w"} and len(collectives(shared.graph)) == 1
 
 
@@ -79,8 +79,8 @@ def test_slow_links_leave_the_weights_whole_unless_a_chip_has_no_room():
     text = "input x: bf16[32, 4096]\nparam w: bf16[8, 4096, 4096]\nrepeat i in 8 { x = softmax(x @ w[i]) }\noutput x"
     slow = {"chips.bytes_per_cycle": 0.001}
     roomy, tight = (chips(2, settings=slow | {"dram.bank_bytes": size}) for size in (1 << 30, 1 << 24))
-    assert collectives(partition(tw.parse(text), roomy, Constraints()).graph) == []
-    assert partition(tw.parse(text), tight, Constraints()).sources["w"][1] != "whole"
+    assert collectives(Cutter(tw.parse(text), roomy, Constraints()).cut().graph) == []
+    assert Cutter(tw.parse(text), tight, Constraints()).cut().sources["w"][1] != "whole"
 
 
 @pytest.mark.parametrize(
@@ -247,7 +247,9 @@ def test_a_sum_round_the_ring_is_the_product(count, dtype, weights):
 def test_the_links_carry_one_block_beside_the_next_where_that_pays(rows, found):
     graph = tw.parse(f"input x: bf16[{rows}, 14336]\nparam w: bfp8[14336, 4096]\ny = x @ w\nz = softmax(y)\noutput z")
     machine, pins = tw.load_machine("t3k", chips=4), {"kernels": "custom", "w.chips": "axis0", "z.chips": "whole"}
-    assert partition(graph, machine, Constraints(pins)).choice.ways[graph.nodes[2].result].round_the_ring == (rows > 32)
+    assert Cutter(graph, machine, Constraints(pins)).cut().choice.ways[graph.nodes[2].result].round_the_ring == (
+        rows > 32
+    )
     programs = {way: tw.compile(graph, machine, pins | {"y.chips": way}, effort=0) for way in ("sum", "ring-sum")}
     cycles = {way: tw.run(program, timing_only=True).cycles for way, program in programs.items()}
     assert cycles[found] < 0.95 * max(cycles.values())

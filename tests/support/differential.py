@@ -20,7 +20,7 @@ from random_graphs import LENGTHS, PAGED_LENGTHS, random_case, random_model, ran
 
 import tilewright as tw
 from tilewright.compiling.compiler import PlanTooBig
-from tilewright.mid.chips.partition import partition
+from tilewright.mid.chips.partition import Cutter
 from tilewright.mid.emit.constraints import Constraints
 from tilewright.runtime.profile.summary import summarise
 
@@ -88,11 +88,11 @@ def linked_case(seed):
 
 
 def randomly_cut(rng, graph, machine, pins):
-    for decision in partition(graph, machine, Constraints()).choice.decisions:
+    for decision in Cutter(graph, machine, Constraints()).cut().choice.decisions:
         if rng.random() < 0.3:
             more = {decision.key: rng.choice([*decision.options, *decision.rejected]).value}
             with suppress(tw.Error):  # the other pins rule it out
-                partition(graph, machine, Constraints(pins | more))
+                Cutter(graph, machine, Constraints(pins | more)).cut()
                 pins |= more
     return pins
 
