@@ -97,9 +97,14 @@ def needed_buffers(plan: Plan, shards_of: ShardsOf) -> list[Buffer]:
     return buffers
 
 
+class DramTooSmall(Error):
+    """The arrays of a plan do not fit the banks."""
+
+
 def _too_large(machine: Machine, needed: int, room: int, where: str) -> Error:
     message = f"the plan does not fit: it needs {needed:,} bytes of DRAM{where}, and {machine.name} has {room:,}"
-    return Error(message, help="use smaller dimensions or narrower types")
+    each, more = " on each chip" * (machine.chip_count > 1), ", or more chips" * bool(machine.chips)
+    return DramTooSmall(message + each, help=f"use smaller dimensions or narrower types{more}")
 
 
 def shards_on(partition: Partition, tiles: Ints) -> Ints:

@@ -166,13 +166,14 @@ def run(sheet: Sheet, summary: Row, naming: Naming) -> None:
         busiest = max(banks, key=lambda bank: bank["load"])
         load = f"at least {roof['demand']['dram']:,} cycles; bank {busiest['bank']} is {busiest['load']:.0%} busy"
         fact(sheet, "DRAM", f"{roof['dram_bytes']:,} bytes, {load}" if roof["dram_bytes"] else "not used")
-        fact(sheet, "bound", shares(_by_bound(places) | launching, BOUNDS))
+        names = BOUNDS | ({"links": "links within or between chips"} if summary["chip_links"] else {})
+        fact(sheet, "bound", shares(_by_bound(places) | launching, names))
     if links := summary["chip_links"]:
         waits, load = summary["link_wait"] / max(cycles, 1), max(link["load"] for link in links)
         fact(
             sheet,
             "chips",
-            f"the figures are one chip's; links take {waits:.0%} of the time, the busiest {load:.0%} busy",
+            f"figures are one chip's; links between take {waits:.0%} of the time, the busiest {load:.0%} busy",
         )
     fact(sheet, "host", f"copying inputs and outputs takes another {duration(host / summary['clock_hz'])}")
     fact(sheet, "trust", f"the prices behind these cycles are {shares(summary['basis'])}")

@@ -9,7 +9,6 @@ from tilewright.cli import briefs, options, verdict
 from tilewright.cli.groups import with_groups
 from tilewright.cli.sheet import Sheet, show
 from tilewright.cli.terminal import print_json, progress_bar
-from tilewright.compiling.advice import weights_in_sram
 from tilewright.compiling.compiler import compile_graph
 from tilewright.running.exporting import SCRIPT, export_program, require_exportable
 from tilewright.runtime.profile.twp import PROFILE
@@ -39,7 +38,7 @@ def export_command(
         program = compile_graph(*job, given.effort, progress)
         script, profile = export_program(program, progress)
     [path] = destination.save(lambda file: file.write(script.text.encode()))
-    notices = [*script.notices, *weights_in_sram(program.built.plan)]
+    notices = [*script.notices, *program.notices]
     report = {"script": str(path), "profile": str(run.save(profile.write)[0]) if run else None}
     figures = {"cycles": profile.cycles, "seconds": profile.seconds, "kernel_seconds": profile.kernel_seconds}
     calls = {"library": script.library, "calls": script.calls, "unplanned_calls": script.unplanned}

@@ -17,7 +17,6 @@ from tilewright.cli.listing import tile_listing
 from tilewright.cli.profiles import show_run
 from tilewright.cli.sheet import Sheet, show
 from tilewright.cli.terminal import heading, print_file, print_json, progress_bar, table
-from tilewright.compiling.advice import weights_in_sram
 from tilewright.compiling.compiler import Program, compile_graph
 from tilewright.compiling.recipes import RECIPE, write_recipe
 from tilewright.frontend.data.numpy_files import OUTPUTS, write_outputs
@@ -72,7 +71,7 @@ def compile_command(
         "program": program.built.fingerprint,
         "decisions": msgspec.to_builtins(program.decisions),
         "replanned": program.replanned,
-        "notices": weights_in_sram(program.built.plan),
+        "notices": program.notices,
     }
     if as_json:
         print_json(report | ({"text": _text(program, emit, tile)} if emit else {}))

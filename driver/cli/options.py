@@ -140,7 +140,10 @@ class Compiling:
 
     @property
     def settings(self) -> dict[str, str]:
-        return pairs("--set", self.sets) | ({} if self.chips is None else {CHIP_COUNT: str(self.chips)})
+        given, chips = pairs("--set", self.sets), {} if self.chips is None else {CHIP_COUNT: str(self.chips)}
+        if any(given.get(key, value) != value for key, value in chips.items()):
+            raise Error(f"--chips and --set {CHIP_COUNT} disagree", help="give one of them")
+        return given | chips
 
     def saving(self, imports: Iterable[str], others: Iterable[Path] = ()) -> Saving:
         """For the outputs of a command that reads these options' files, those that the model imports, and `others`."""

@@ -88,7 +88,7 @@ def query(
     elif as_csv:
         terminal.print_file(terminal.as_csv(list(columns), rows))
     else:
-        terminal.table(list(columns), rows)
+        terminal.table(list(columns), ([round(own, 4) if type(own) is float else own for own in row] for row in rows))
         if total > len(rows):
             terminal.say(f"{total - len(rows):,} more rows: raise --limit, or use --verbose or --csv")
 

@@ -1,4 +1,4 @@
-"""Advice about memory: what could make a plan fit, and what would not fit once the model is whole."""
+"""Advice about a plan: what could make it fit, what would not fit once the model is whole, and idle chips."""
 
 import math
 from collections.abc import Iterator, Mapping
@@ -8,6 +8,8 @@ from tilewright.base.formats import FORMATS
 from tilewright.frontend.graph.ir import Graph, Value, walk
 from tilewright.machine.description import Machine
 from tilewright.machine.loading import BUILT_IN, load_machine
+from tilewright.mid.chips.cuts import WHOLE
+from tilewright.mid.chips.partition import Partitioned
 from tilewright.mid.ir.steps import Plan
 from tilewright.runtime.profile.naming import short_path
 
@@ -38,6 +40,17 @@ def weights_in_sram(plan: Plan) -> list[str]:
     return [
         f"this plan keeps {size:,} bytes of weights in SRAM ({names}), which holds {room // size} such blocks at "
         "most; a whole model of more could not, so pin their `memory` to `dram` to time one of its blocks"
+    ]
+
+
+def nothing_cut(shared: Partitioned) -> list[str]:
+    """A notice, if every chip does all the arithmetic."""
+    makers = (node for node in walk(shared.written.nodes) if not (node.record.is_declared or node.record.rearranges))
+    if any(way.made != WHOLE for node in makers if (way := shared.choice.ways.get(node.result))):
+        return []
+    return [
+        f"each of the {shared.chips} chips does all the work; a cut needs an axis that {shared.chips} divides, "
+        "and must save more than its collectives take"
     ]
 
 

@@ -12,7 +12,7 @@ from tilewright.base.collecting import without_collections
 from tilewright.base.decisions import Decision
 from tilewright.base.errors import Error
 from tilewright.base.progress import Progress, silent
-from tilewright.compiling.advice import ways_to_fit
+from tilewright.compiling.advice import nothing_cut, ways_to_fit, weights_in_sram
 from tilewright.compiling.confirm import Built, Confirmation, build, cycles_if_affordable
 from tilewright.compiling.cutting import best_cut
 from tilewright.compiling.first_draft import first_decisions
@@ -25,7 +25,7 @@ from tilewright.low.buffers import require_room_for_loads
 from tilewright.low.placement import DoesNotFit
 from tilewright.machine.description import Machine
 from tilewright.machine.loading import to_fields
-from tilewright.mid.chips.partition import Cutter, Partitioned, needs_cutting
+from tilewright.mid.chips.partition import Cutter, Partitioned, for_one_chip, needs_cutting
 from tilewright.mid.emit.constraints import Constraints
 from tilewright.mid.planner.capabilities import require_capabilities
 from tilewright.mid.planner.fusing import WideSearch
@@ -105,6 +105,10 @@ class Program:
     @property
     def replanned(self) -> list[str]:
         return [*(self.partition.choice.replanned if self.partition else ()), *self.planner.replanned()]
+
+    @property
+    def notices(self) -> list[str]:
+        return [*weights_in_sram(self.built.plan), *(nothing_cut(self.partition) if self.partition else ())]
 
     @property
     def _cuts(self) -> tuple[Decision, ...]:
@@ -191,8 +195,8 @@ def compile_graph(
 
 def _compile(order: Order, progress: Progress, shared: Partitioned | None) -> Program:
     (graph, machine, constraints, effort), settings = order, _settings(order.constraints, order.effort)
-    if shared:
-        graph, constraints = shared.graph, shared.constraints
+    constraints = shared.constraints if shared else for_one_chip(graph, machine, constraints)
+    graph = shared.graph if shared else graph
     streamable = with_short_rows(graph, machine.tile_count * machine.tensor_bytes) if machine.dram else graph
     graph_verifier.verify(streamable)
     facts = Facts(streamable, constraints.samples)

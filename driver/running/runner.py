@@ -11,7 +11,6 @@ from msgspec.structs import replace
 from tilewright.base.arrays import Array, Ints
 from tilewright.base.progress import Progress, silent
 from tilewright.base.threads import beside
-from tilewright.compiling.advice import weights_in_sram
 from tilewright.compiling.compiler import Program
 from tilewright.frontend.data.binding import Bound
 from tilewright.frontend.graph.ir import Value, walk
@@ -111,7 +110,7 @@ def _profile(
         settings=replace(about.settings, **settings),
         routings=routings(program.graph, loads),
         matrices=tuple(matrices(program.built.plan, loads)),
-        **{**shown, "notices": (*shown["notices"], *weights_in_sram(program.built.plan))},
+        **{**shown, "notices": (*shown["notices"], *program.notices)},
     )
     loops = {
         node.body.index.name: node.span.model_line for node in walk(program.graph.nodes) if node.body and node.span

@@ -118,12 +118,21 @@ class Cutter:
 
 
 def chips_keys(graph: Graph, machine: Machine) -> list[str]:
-    """Of the decisions that a graph could raise only on several chips."""
-    nodes = walk(graph.nodes) if machine.chip_count > 1 else ()
+    """Of the decisions that a graph could raise only on several chips, if the machine has links."""
+    nodes = walk(graph.nodes) if machine.chips else ()
     values = (value for node in nodes for value in (node.body.carried if node.body else node.results[:1]))
     ops = ("all_gather", "reduce_scatter", "all_reduce")
     endings = (ENDING, *(f".{op}.{choice}" for op in ops for choice in STRATEGIES["collective"].choices))
     return [value.name + ending for value in values for ending in endings]
+
+
+def for_one_chip(graph: Graph, machine: Machine, asked: Constraints) -> Constraints:
+    """One chip has all of a value however that is shared. So a pinned cut has a baseline in a sweep over the chips."""
+    if machine.chip_count > 1 or not asked.pins:
+        return asked
+    keys = [f".{key}" for key in chips_keys(graph, machine)]
+    pins = {key: value for key, value in asked.pins.items() if not any(own.endswith(f".{key}") for own in keys)}
+    return replace(asked, pins=pins)
 
 
 class _Rewriter:

@@ -16,11 +16,20 @@ from tilewright.mid.cost.links import everyone, relayed
 from tilewright.mid.emit.constraints import Constraints
 from tilewright.runtime.profile.summary import summarise
 from tilewright.studies.validate import validation
+from tilewright.studies.validate.collectives import plan_collective
 from tilewright.studies.validate.measurements import read_measurements
 
 PRODUCT = "input x: bf16[32, 256]\nparam w: bf16[256, 128]\ny = x @ w\nz = gelu(y)\noutput z"
 SMALL_PRODUCT = "input x: f32[8, 64]\nparam w: f32[64, 32]\ny = x @ w\nz = relu(y)\noutput z"
 LINKS = {"chips.bytes_per_cycle": 8, "chips.hop_cycles": 100, "chips.topology": "ring"}
+MLP = """dim T = 64, D = 128, H = 256
+input x: bf16[T, D]
+param up: bf16[D, H]
+param down: bf16[H, D]
+h = gelu(x @ up)
+d = h @ down
+y = d + x
+output y"""
 SMALL_LLAMA = {"L": 2, "D": 128, "H": 256, "V": 256, "HEADS": 8, "KV_HEADS": 4, "S": 32}
 USUAL = {"q.chips": "axis1", "mixed.chips": "axis0", "out.chips": "sum", "up.chips": "axis1", "down.chips": "sum"}
 SMALL_MOE = {"T": 64, "D": 64, "H": 128, "CAPACITY": 32}
@@ -68,6 +77,38 @@ def test_the_search_cuts_a_block_by_heads_and_columns_and_then_by_k(examples, co
     assert (chosen["qkv"], chosen["keys"], chosen["mixed"]) == ("axis1:4096+1024+1024", "axis2", "axis1")
     assert (chosen["gate"], chosen["up"], chosen["down"]) == ("axis1", "axis1", "sum")
     assert count == 2 or collectives(shared.graph) == ["out.all_reduce", "down.all_reduce"]
+
+
+def timed(graph, machine, pins=None):
+    return tw.run(tw.compile(graph, machine, pins, effort=0), timing_only=True).cycles
+
+
+def test_a_cut_whose_plan_belies_its_rough_price_is_replaced():
+    graph = tw.parse(MLP, {"T": 1, "D": 1024, "H": 4096})
+    machine = tw.load_machine("ipu21", 64, {"chips.bytes_per_cycle": 30, "chips.hop_cycles": 1000}, chips=4)
+    first = {decision.key: decision.chosen for decision in Cutter(graph, machine, Constraints()).cut().choice.decisions}
+    assert timed(graph, machine) <= timed(graph, machine, {"d.chips": "sum"}) < 0.7 * timed(graph, machine, first)
+
+
+@pytest.mark.parametrize(("dims", "count"), [({}, 8), ({"T": 1, "D": 512, "H": 2048}, 2)])
+def test_more_chips_do_not_lose_to_one(dims, count):
+    graph = tw.parse(MLP, dims)
+    assert timed(graph, tw.load_machine("t3k", chips=count)) <= timed(graph, tw.load_machine("t3k", chips=1))
+
+
+def test_each_cut_of_an_ab_is_the_plan_that_its_pin_gives():
+    graph, sides = tw.parse(MLP), ({"h.chips": "axis0"}, {"d.chips": "sum"})
+    contest = tw.ab(graph, chips(2), a=sides[0], b=sides[1], timing_only=True, effort=0)
+    assert [contest.a.cycles, contest.b.cycles] == [timed(graph, chips(2), pins) for pins in sides]
+
+
+def test_one_chip_holds_any_cut_and_chips_that_share_nothing_are_named():
+    graph = tw.parse(MLP)
+    assert timed(graph, chips(1), {"d.chips": "sum", "d.all_reduce.algorithm": "line"}) == timed(graph, chips(1))
+    with pytest.raises(tw.Error, match="there is no decision"):
+        timed(graph, chips(1), {"e.chips": "sum"})
+    notices = [tw.compile(graph, chips(count), effort=0).notices for count in (2, 5)]
+    assert notices[0] == [] and "each of the 5 chips does all the work" in notices[1][0]
 
 
 def test_a_pin_of_a_weight_cuts_the_product_that_reads_it():
@@ -293,6 +334,12 @@ def test_users_at_their_own_positions_are_cut_by_batch_or_by_heads(axis):
     program = tw.compile(graph, chips(2), {"cache.chips": axis, "y.chips": axis}, effort=0)
     data = {"q": np.random.default_rng(0).normal(size=(2, 2, 1, 32)), "at": np.array([3, 40])}
     assert tw.run(program, data, check=True).check.passed and collectives(program.partition.graph) == []
+
+
+def test_the_links_of_a_mesh_can_be_measured():
+    machine = tw.load_machine("wse2", "8x8", LINKS | {"chips.bytes_per_cycle": 1})
+    program = plan_collective(machine, "all_gather", {"bytes": "65536", "chips": "2"}, {})
+    assert 1 < tw.run(program, timing_only=True).cycles / 32768 < 1.1
 
 
 def test_a_measurement_names_a_collective_on_any_count(tmp_path):

@@ -15,6 +15,7 @@ from tilewright.compiling.compiler import PlanTooBig, compile_graph, refuse_earl
 from tilewright.compiling.sampling import prepare_data
 from tilewright.frontend.graph.ir import Graph
 from tilewright.frontend.language.parser import parse
+from tilewright.low.buffers import DramTooSmall
 from tilewright.machine.loading import load_machine
 from tilewright.mid.emit.constraints import Constraints
 from tilewright.ops.plugins import run_plugin
@@ -57,7 +58,8 @@ def run_point(study: Study, options: Options) -> Outcome:
                 reason = reason.replace(f"{path.parent}{os.sep}", "")
             reason = reason.partition("\n")[0] + (f" ({problem.help})" if problem.help else "")
             return Outcome(
-                status="does not fit" if isinstance(problem, PlanTooBig) else "refused", reason=plain(reason)
+                status="does not fit" if isinstance(problem, PlanTooBig | DramTooSmall) else "refused",
+                reason=plain(reason),
             )
         except Exception as problem:  # one point's fault must not cost the others
             return Outcome(status="crashed", reason=f"{type(problem).__name__}: {problem}")
