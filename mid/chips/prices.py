@@ -7,7 +7,7 @@ import numpy as np
 
 from tilewright.base.arrays import Shape, ceil_div, round_up
 from tilewright.base.dtypes import TensorType
-from tilewright.frontend.graph.ir import Node, Value
+from tilewright.frontend.graph.ir import Node, Value, walk
 from tilewright.machine.chips import Carriage
 from tilewright.machine.description import Machine
 from tilewright.mid.chips.cuts import PARTIAL, WHOLE, Cut, Share, Way, is_plain, own_type
@@ -43,6 +43,9 @@ class Prices:
         runtime = machine.dispatcher
         self._launch = runtime.gap_cycles + runtime.spread_cycles + runtime.start_cycles if runtime else 0
         self._least_program = self._launch + 2 * rough.latency(machine)  # which reads and writes
+        for node in walk(facts.graph.nodes) if machine.dram else ():
+            if node.family == "product":
+                facts.add_lookup(node)
         self._known: dict[object, float] = {}
 
     def is_hosts(self, value: Value) -> bool:
@@ -62,6 +65,8 @@ class Prices:
         if node.family == "input":
             return self.handing_out(node.result, way.made)
         if node.record.is_declared or node.result in self._facts.constants or node.family in ("view", "index"):
+            return 0
+        if node.result in self._facts.lookups:  # its product reads those matrices from the table
             return 0
         return self._ring_sum(node, way) if way.round_the_ring else self._launch + self.work(node, way)
 
