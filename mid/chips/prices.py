@@ -95,14 +95,11 @@ class Prices:
         if way.round_the_ring:  # of one term
             result = self._term_type(node, way)
             operands[1] = TensorType(operands[1].dtype, (operands[1].shape[0], result.shape[-1]))
-        touched, constants = [*operands, result], self._facts.constants
+        touched = [*operands, result]
         if node.family == "update":
             touched = [operands[1]] * 2
         elif "picks" in node.record.traits:
             touched = [result] * 2
-        elif not self.machine.links_carry_pages:  # constants lie where they are needed
-            touched = [own for own, value in zip(operands, node.operands, strict=True) if value not in constants]
-            touched.append(result)
         size = sum(carried_bytes(self.machine, each.dtype, each.shape) for each in touched)
         is_one_product = node.family == "product" and result.elements and not operands[1].shape[2:]
         intake = self._intake(operands, result) if is_one_product and self.machine.links_carry_pages else 0

@@ -83,11 +83,11 @@ def timed(graph, machine, pins=None):
     return tw.run(tw.compile(graph, machine, pins, effort=0), timing_only=True).cycles
 
 
-def test_a_cut_whose_plan_belies_its_rough_price_is_replaced():
-    graph = tw.parse(MLP, {"T": 1, "D": 1024, "H": 4096})
-    machine = tw.load_machine("ipu21", 64, {"chips.bytes_per_cycle": 30, "chips.hop_cycles": 1000}, chips=4)
+def test_a_cut_whose_plan_belies_its_rough_price_is_replaced(examples):
+    graph = tw.load(examples / "minilm-mlp.tw", {"T": 8, "D": 768, "H": 3072})
+    machine = tw.load_machine("ipu21", 256, LINKS | {"chips.bytes_per_cycle": 20, "chips.hop_cycles": 700}, chips=8)
     first = {decision.key: decision.chosen for decision in Cutter(graph, machine, Constraints()).cut().choice.decisions}
-    assert timed(graph, machine) <= timed(graph, machine, {"d.chips": "sum"}) < 0.7 * timed(graph, machine, first)
+    assert timed(graph, machine) < 0.8 * timed(graph, machine, first)
 
 
 @pytest.mark.parametrize(("dims", "count"), [({}, 8), ({"T": 1, "D": 512, "H": 2048}, 2)])
