@@ -1,7 +1,8 @@
 """Numba, for the few hot loops. Only code that simulates imports this.
 
 Numba's own cache misses a change in any file but the function's, trusts its files, and lets two processes give one name
-to different code. Before it loads anything, it also imports the whole compiler, which takes longer than most runs.
+to different code. To load anything, it also imports the whole compiler, compiles an allocator and parses each
+function's bitcode, which takes longer than most runs. Only a later compilation needs those.
 No public interface replaces that cache, so pyproject.toml bounds Numba's version.
 """
 
@@ -10,6 +11,7 @@ import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
@@ -17,10 +19,11 @@ import llvmlite
 import numba
 import numpy as np
 import xxhash
+from llvmlite import binding
 from numba.core import serialize
 from numba.core.caching import NullCache
 from numba.core.compiler import CompileResult
-from numba.core.runtime import rtsys
+from numba.core.runtime import _nrt_python
 
 from tilewright.base.code_digest import digest
 from tilewright.base.errors import Error
@@ -28,7 +31,8 @@ from tilewright.base.files import atomic_write
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-_TOOLS = (numba.__version__, llvmlite.__version__, np.__version__, numba.config.BOUNDSCHECK)
+_FORMAT = 2  # of the cache's files
+_TOOLS = (_FORMAT, numba.__version__, llvmlite.__version__, np.__version__, numba.config.BOUNDSCHECK)
 _PYTHON = f"py{sys.version_info.major}{sys.version_info.minor}"
 _CHECKSUM_BYTES = 8
 _CACHES: defaultdict[Path, list["_Cache"]] = defaultdict(list)  # by source file
@@ -51,13 +55,12 @@ class _Cache(NullCache):  # type: ignore[misc]
         checksum, code = content[:_CHECKSUM_BYTES], content[_CHECKSUM_BYTES:]
         if checksum != _checksum(path, code):
             return None
-        rtsys.initialize(context)  # the allocator, which is all of Numba that the code needs
-        return CompileResult._rebuild(context, *pickle.loads(code))
+        return _unpacked(code, context)
 
     def save_overload(self, signature: Any, compiled: Any) -> None:
         if compiled.library.has_dynamic_globals:  # it holds addresses in this process
             return
-        path, code = self._path(signature, compiled.target_context), serialize.dumps(compiled._reduce())
+        path, code = self._path(signature, compiled.target_context), _packed(compiled)
         with suppress(Error, OSError):
             self._delete_outdated()
             with atomic_write(path) as file:
@@ -75,6 +78,30 @@ class _Cache(NullCache):  # type: ignore[misc]
         for path in self._folder.glob(f"{self._source.stem}.*.{_PYTHON}.*nb?"):
             if not path.name.startswith(current):
                 path.unlink(missing_ok=True)
+
+
+def _packed(compiled: Any) -> bytes:
+    """A stub that names the entry point stands in for the bitcode, which is set aside."""
+    (name, kind, (machine_code, bitcode)), *described, environments = compiled._reduce()
+    stub = binding.parse_assembly(f'@"{compiled.fndesc.llvm_cpython_wrapper_name}" = global i8 0').as_bitcode()
+    # Unpickling an environment imports its module, and compiled code never reads an empty one of Numba's own.
+    read = [each for each in environments if each.consts or not each.globals["__name__"].startswith("numba.")]
+    return cast(bytes, serialize.dumps((bitcode, (name, kind, (machine_code, stub)), *described, read)))
+
+
+def _unpacked(code: bytes, context: Any) -> Any:
+    bitcode, *parts = pickle.loads(code)
+    _name_the_allocator()
+    compiled = CompileResult._rebuild(context, *parts)
+    compiled.library._get_module_for_linking = cache(partial(binding.parse_bitcode, bitcode))
+    return compiled
+
+
+@cache
+def _name_the_allocator() -> None:
+    """Its part in C is all of Numba that machine code needs. The rest was linked in."""
+    for name, address in _nrt_python.c_helpers.items():
+        binding.add_symbol(name if name.startswith("_") else f"NRT_{name}", address)
 
 
 def _classes(types: Iterable[Any]) -> list[object]:

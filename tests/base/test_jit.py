@@ -25,7 +25,7 @@ def least(values):
     heapq.heapify(heap)
     return np.full(2, heap[0])
 
-print(least(np.array([3, 1, 2])), len(least.stats.cache_hits), "scipy.linalg" in sys.modules)
+print(least(np.array([3, 1, 2])), len(least.stats.cache_hits), "numba.np.arrayobj" in sys.modules)
 """
 PARTS = """
 from enum import IntEnum
@@ -190,3 +190,9 @@ def test_the_steps_of_an_exact_sum_are_part_of_its_code(monkeypatch):
     before = digest(functions)
     monkeypatch.setattr(exact, "STEPS_PER_TERM", exact.STEPS_PER_TERM + 1)
     assert digest(functions) != before
+
+
+def test_a_function_from_the_cache_can_be_built_into_a_new_one(start):
+    start().double(1)
+    module = start(loop=LOOP + "\n@jit\ndef quadruple(x):\n    return double(double(x))\n")
+    assert (module.double(1), module.quadruple(1), len(module.double.stats.cache_hits)) == (2, 4, 1)
