@@ -122,6 +122,7 @@ class Computed(NamedTuple):
     counts: Mapping[str, Ints] = {}
     tallies: Ints | None = None  # for the profile: the loads of experts, or the useful and all products of a format
     arguments: Ints | None = None  # by tile, to be priced by in place of the call's own
+    left_range: bool = False  # of a routine that works in place: whether it wrote an infinity or a NaN
 
 
 @dataclass(frozen=True)
@@ -133,6 +134,7 @@ class Routine:
     If the first of those `counts_blocks`, among which the others are shared, then more of it can mean less work.
     One that `mixes_work` gives the same bits whatever the priced arguments of the other tiles in its batch.
     One that `picks_rows` only indexes its first operand, by `[tiles, rows]`, so the other rows need not be read.
+    One that works `in_place` takes all of SRAM as f32, and `[tile, operand or result]`: where each starts in that.
     """
 
     compute: Callable[[Stage, Sequence[Array], Ints], Computed]
@@ -141,4 +143,5 @@ class Routine:
     counts_blocks: bool = field(default=False, kw_only=True)
     mixes_work: bool = field(default=False, kw_only=True)
     picks_rows: bool = field(default=False, kw_only=True)
+    in_place: bool = field(default=False, kw_only=True)
     priced_arguments: slice = field(default_factory=lambda: slice(0), kw_only=True)

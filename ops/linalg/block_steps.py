@@ -1,9 +1,10 @@
 """What LU and QR share: routines on one tile's block, whose arguments say which rows and columns a pass touches."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
-
-import numpy as np
+from dataclasses import replace
+from functools import cache
+from importlib import import_module
+from typing import Any, TypeAlias
 
 from tilewright.base.arrays import Array, Ints
 from tilewright.base.dtypes import F32
@@ -13,6 +14,8 @@ from tilewright.ops.kernel import Computed, Part, Routine, Stage
 from tilewright.ops.tolerance import UNIT
 
 TINY = F32.format.smallest_normal
+
+Parts: TypeAlias = Callable[[Any, int, int], list[Part]]  # of a tile's arguments, and its block's rows and columns
 
 
 def only_f32(format: Format) -> bool:
@@ -30,21 +33,27 @@ def counted(flops: Any = 0, **counts: Any) -> list[Part]:
     return [Part(("factorization",), zeros | counts, flops)]
 
 
-def block_step(
-    arguments: Callable[..., Any], compute: Callable[..., Any], parts: Callable[[Any, int, int], list[Part]]
-) -> Routine:
-    """`compute` takes the arguments as columns, and the operands; `parts` takes them and the block's shape."""
+def block_step(arguments: Callable[..., Any], compute: Callable[[Any, Array], Array], parts: Parts) -> Routine:
+    """`compute` takes the arguments as columns, and the blocks."""
 
     def run(stage: Stage, args: Sequence[Array], table: Ints) -> Computed:
-        first = args[0].reshape(len(table), *stage["block"]) if stage["on_block"] else args[0]
-        results = compute(arguments(*table.T), first, *args[1:])
-        return Computed(results if isinstance(results, tuple) else (results,))
+        return Computed((compute(arguments(*table.T), args[0].reshape(len(table), *stage["block"])),))
 
+    return _priced(run, arguments, parts)
+
+
+def pass_step(module: str, arguments: Callable[..., Any], parts: Parts) -> Routine:
+    """It works in place, by the function of its name in a `module` of `compiled`."""
+    compiled = cache(lambda name: getattr(import_module(f"{__package__}.compiled.{module}"), name))
+
+    def run(stage: Stage, args: Sequence[Array], table: Ints) -> Computed:
+        return Computed((), left_range=not compiled(stage.routine)(*args, table, *stage["block"]))
+
+    return replace(_priced(run, arguments, parts), in_place=True)
+
+
+def _priced(run: Callable[..., Computed], arguments: Callable[..., Any], parts: Parts) -> Routine:
     def price(stage: Stage, args: Sequence[Block], result: Block, values: Sequence[int]) -> list[Part]:
         return parts(arguments(*values), *stage["block"])
 
     return Routine(run, price, mixes_work=True, priced_arguments=slice(None))
-
-
-def each_tile(block: Array) -> Ints:
-    return np.arange(len(block))

@@ -1,6 +1,7 @@
 """QR, which a tile does by Givens rotations."""
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,7 +9,7 @@ import numpy as np
 from tilewright.base.arrays import Array, Ints
 from tilewright.base.dtypes import TensorType
 from tilewright.ops.kernel import Part
-from tilewright.ops.linalg.block_steps import TINY, block_step, counted, each_tile, only_f32, rounding_of
+from tilewright.ops.linalg.block_steps import TINY, block_step, counted, only_f32, pass_step, rounding_of
 from tilewright.ops.record import Attrs, Op, Parameter, Types, Use
 from tilewright.ops.rules import require, wide
 from tilewright.ops.tolerance import Residual
@@ -58,49 +59,6 @@ class Corner(NamedTuple):
     columns: Any
 
 
-def _rotate(at: Wave, block: Array, above: Array, below: Array, made: Array, pairs: Array | None = None) -> Array:
-    from tilewright.ops.linalg.compiled.updates import rotate
-
-    rotations, generates = made.reshape(len(made), -1, 2), pairs is not None
-    return rotate(block, above, below, rotations, np.column_stack(at), above if pairs is None else pairs, generates)
-
-
-def _generate(at: Wave, block: Array, above: Array, below: Array, corner: Array, left: Array) -> tuple[Array, Array]:
-    made = np.empty((len(block), block.shape[1] + 1, 2), np.float32)
-    return _rotate(at, block, above, below, made, np.column_stack([corner[:, 0], left[:, 0]])), made
-
-
-def _keep(at: Wave, kept: Array, made: Array) -> Array:
-    by_column = kept.reshape(len(kept), -1, made.shape[1]).copy()
-    by_column[each_tile(kept), at.column] = made
-    return by_column
-
-
-def _recall(at: Wave, kept: Array, made: Array) -> Array:
-    return np.asarray(kept.reshape(len(kept), -1, made.shape[1])[each_tile(kept), at.column])
-
-
-def _undo_within(at: Wave, block: Array, made: Array) -> Array:
-    """The inverses of the rotations among a tile's own rows, the last first."""
-    rows, rotations = block.copy(), made.reshape(len(made), -1, 2)
-    for index in range(1, block.shape[1]):
-        (cosine, sine), upper, lower = rotations[:, index].T[:, :, None], rows[:, index - 1], rows[:, index]
-        undone, wanted = (cosine * upper - sine * lower, sine * upper + cosine * lower), (index > at.top)[:, None]
-        np.copyto(upper, undone[0], where=wanted)
-        np.copyto(lower, undone[1], where=wanted)
-    return rows
-
-
-def _undo_across(at: Wave, block: Array, above: Array, below: Array, made: Array) -> Array:
-    """This tile's halves of the inverses of the rotations with its neighbours."""
-    rows, rotations = block.copy(), made.reshape(len(made), -1, 2)
-    cosine, sine = rotations[:, -1].T[:, :, None]
-    rows[:, -1] = cosine * rows[:, -1] - sine * np.where(at.has_below[:, None], below, 0)
-    cosine, sine = rotations[:, 0].T[:, :, None]
-    np.copyto(rows[:, 0], sine * above + cosine * rows[:, 0], where=at.has_above[:, None] > 0)
-    return rows
-
-
 def _turning_parts(halves: Any, rotations: Any, length: int) -> list[Part]:
     vector = {"ops": 3 * halves, "elements": 2 * halves * length, "multiply_adds": halves * length}
     return counted(3 * halves * length, steps=rotations, **vector)
@@ -136,21 +94,16 @@ def _upper(at: Corner, block: Array) -> Array:
     return np.where((rows > columns) & (columns < at.columns[0]), 0, block)
 
 
+_in_a_pass = partial(pass_step, "qr", Wave)
 _ROUTINES = {
-    "qr_generate": block_step(
-        Wave, _generate, lambda at, rows, columns: _rotation_parts(at, rows, columns - at.column, True)
+    "qr_generate": _in_a_pass(lambda at, rows, columns: _rotation_parts(at, rows, columns - at.column, True)),
+    "qr_apply": _in_a_pass(lambda at, rows, columns: _rotation_parts(at, rows, columns, False)),
+    "qr_keep": _in_a_pass(_copying_parts),
+    "qr_recall": _in_a_pass(_copying_parts),
+    "qr_undo_within": _in_a_pass(
+        lambda at, rows, columns: _turning_parts(2 * (rows - 1 - at.top), rows - 1 - at.top, columns)
     ),
-    "qr_apply": block_step(Wave, _rotate, lambda at, rows, columns: _rotation_parts(at, rows, columns, False)),
-    "qr_keep": block_step(Wave, _keep, _copying_parts),
-    "qr_recall": block_step(Wave, _recall, _copying_parts),
-    "qr_undo_within": block_step(
-        Wave,
-        _undo_within,
-        lambda at, rows, columns: _turning_parts(2 * (rows - 1 - at.top), rows - 1 - at.top, columns),
-    ),
-    "qr_undo_across": block_step(
-        Wave, _undo_across, lambda at, rows, columns: _turning_parts(1 + at.has_above, 1 + at.has_above, columns)
-    ),
+    "qr_undo_across": _in_a_pass(lambda at, rows, columns: _turning_parts(1 + at.has_above, 1 + at.has_above, columns)),
     "qr_identity": block_step(
         Corner, _identity_beside, lambda at, rows, columns: counted(steps=rows, ops=1, elements=rows * columns)
     ),

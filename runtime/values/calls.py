@@ -29,7 +29,8 @@ class Findings:
     """Of one run. `counted` has the cycles of each execution of the calls whose cost depends on the data, and the
     offsets of each trimmed read.
 
-    `left_range` says whether a kernel made an infinity or a NaN that was not in its operands.
+    `left_range` says whether a kernel made an infinity or a NaN that was not in its operands. One that works in
+    place keeps no operands to compare with, so any that it writes counts.
     """
 
     counted: dict[Call | DramExchange, list[Ints]] = field(default_factory=lambda: defaultdict(list))

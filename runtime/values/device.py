@@ -23,6 +23,7 @@ from tilewright.low.program import (
 from tilewright.ops.views import rearranged
 from tilewright.runtime.values.calls import Caller, Findings
 from tilewright.runtime.values.dram import Banks, Pager, Whole
+from tilewright.runtime.values.in_place import InPlaceCaller, is_in_place
 from tilewright.runtime.values.rounding import decode, encode
 from tilewright.runtime.values.shards import Shards, view_of
 from tilewright.runtime.values.sram import Mover, Sram
@@ -34,7 +35,7 @@ class Device:
     def __init__(self, program: TileProgram) -> None:
         self.program = program
         self.sram, self.banks, self.findings = Sram(program), Banks(), Findings()
-        self._prepared: dict[Step, Caller | Pager | list[Mover]] = {}
+        self._prepared: dict[Step, Caller | InPlaceCaller | Pager | list[Mover]] = {}
         self._holders: dict[HostCopy, Shards | Whole] = {}
 
     def write(self, copy: HostCopy, values: Array, passes: Passes = NO_LOOP) -> None:
@@ -62,15 +63,19 @@ class Device:
             prepared = self._prepared[step] = self._prepare(step)
         if isinstance(prepared, Caller):
             return prepared.run(passes, watch, self.findings)
-        if isinstance(prepared, Pager):
+        if isinstance(prepared, InPlaceCaller):
+            prepared.run(passes, self.findings)
+        elif isinstance(prepared, Pager):
             prepared.run(passes, self.findings.counted)
         else:
             for move in prepared:
                 move(passes)
         return {}
 
-    def _prepare(self, step: Step) -> Caller | Pager | list[Mover]:
+    def _prepare(self, step: Step) -> Caller | InPlaceCaller | Pager | list[Mover]:
         match step:
+            case Call() if is_in_place(step):
+                return InPlaceCaller(self.sram, step)
             case Call():
                 return Caller(self.program.machine, self.sram, step)
             case Exchange():

@@ -6,6 +6,7 @@ import numpy as np
 
 from tilewright.base.arrays import Array
 from tilewright.base.dtypes import WORD, DType, tipped
+from tilewright.base.finite import is_within
 from tilewright.base.jit import jit
 from tilewright.base.narrowing import narrowed, widened
 
@@ -48,8 +49,4 @@ def leaves_range(dtype: DType, exact: Array, operands: Sequence[Array]) -> bool:
 
 @jit
 def _is_within(values: Array, largest: float) -> bool:
-    """Sizes are in the order of their bits, with NaN last, and integers are compared many at once."""
-    most = np.int32(0)
-    for index in range(len(values)):
-        most = max(most, np.int32(np.float32(values[index]).view(np.int32) & 0x7FFFFFFF))
-    return bool(most <= np.float32(largest).view(np.int32))
+    return is_within(values, 0, len(values), largest)

@@ -219,6 +219,21 @@ def test_a_factorization_that_skips_its_last_passes_fails_the_check(machine, bod
     assert not tw.run(broken, data, check=True).check.passed
 
 
+@pytest.mark.parametrize("body", [UNPIVOTED, PIVOTED, ONLY_R, QR], ids=["lu", "pivoted", "r", "qr"])
+def test_a_factorization_of_ordinary_numbers_stays_in_range(machine, body):
+    """Or each run would be repeated with the check."""
+    data = {"a": dominant(13, 7)}
+    session = tw.Session(compiled(body, machine, {f"{body[0]}.grid": "3x2"}, data))
+    session.run(data)
+    assert not session._runner._loaded.device.findings.left_range
+
+
+def test_an_elimination_that_overflows_is_an_error(machine):
+    data = {"a": np.array([[1, 2e38], [-3, 2e38]], np.float32)}
+    with pytest.raises(tw.Error, match=r"`f` \(lu\)"):
+        tw.run(compiled(UNPIVOTED, machine, {}, data), data)
+
+
 def test_cannon_with_blocks_of_64_by_64_is_refused_for_sram(examples):
     machine, recipe = tw.load_machine("wse2", "2x2"), examples / "recipes/cannon-published.toml"
     tw.compile(tw.load(examples / "matmul.tw", {"N": 64}), machine, recipe=recipe, effort=0)
