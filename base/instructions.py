@@ -1,4 +1,4 @@
-"""Single instructions of the host, for compiled loops. Places count bytes, and none is checked."""
+"""Single instructions of the host, for compiled loops. Places count bytes unless stated, and none is checked."""
 
 import platform
 from collections.abc import Callable
@@ -85,6 +85,51 @@ def widen(typing: Any, target: Any, to: Any, source: Any, at: Any, count: Any, k
                             convert(first, lanes, is_half)
 
     return types.void(target, types.int64, source, types.int64, types.int64, types.int64), emit
+
+
+def _weighted(operation: str) -> tuple[Any, Callable[..., None]]:
+    """LLVM's own vectors would first test whether the rows overlap, which costs more than a short row does."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        def row(at: int) -> Any:
+            return builder.gep(context.make_array(signature.args[at])(context, builder, args[at]).data, [args[at + 1]])
+
+        target, terms, count = row(0), [(args[at], row(at + 1)) for at in (2, 5)], args[8]
+        start = count.type(0)
+        for lanes in (LANES, LANES // 4, 1):
+            vector, stop = ir.VectorType(ir.FloatType(), lanes), builder.and_(count, count.type(-lanes))
+            with cgutils.for_range_slice(builder, start, stop, count.type(lanes)) as (first, _):
+
+                def at(row: Any, first: Any = first, vector: Any = vector) -> Any:
+                    return builder.bitcast(builder.gep(row, [first]), vector.as_pointer())
+
+                products = [
+                    builder.fmul(_in_every_lane(builder, weight, vector), builder.load(at(own), align=4))
+                    for weight, own in terms
+                ]
+                builder.store(getattr(builder, operation)(*products), at(target), align=4)
+            start = stop
+
+    floats, term = types.float32[::1], (types.float32, types.float32[::1], types.int64)
+    return types.void(floats, types.int64, *term, *term, types.int64), emit
+
+
+def _in_every_lane(builder: Any, value: Any, vector: Any) -> Any:
+    index = ir.IntType(32)
+    first = builder.insert_element(vector(ir.Undefined), value, index(0))
+    return builder.shuffle_vector(first, first, ir.VectorType(index, vector.count)(None))
+
+
+@_instruction
+def weighted_sum(typing: Any, z: Any, k: Any, a: Any, x: Any, i: Any, b: Any, y: Any, j: Any, count: Any) -> Any:
+    """`z[k:] = a * x[i:] + b * y[j:]`, in elements of f32. Two rows are the same or do not overlap."""
+    return _weighted("fadd")
+
+
+@_instruction
+def weighted_difference(typing: Any, z: Any, k: Any, a: Any, x: Any, i: Any, b: Any, y: Any, j: Any, count: Any) -> Any:
+    """As `weighted_sum`, with the second product subtracted."""
+    return _weighted("fsub")
 
 
 @_instruction

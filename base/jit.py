@@ -116,14 +116,19 @@ def _checksum(path: Path, code: bytes) -> bytes:
     return xxhash.xxh3_64_digest(path.stem.encode() + code)
 
 
-def jit(function: Function) -> Function:
+def jit(function: Function, nogil: bool = True) -> Function:
     try:
-        dispatcher = numba.njit(nogil=True, cache=True)(function)  # which finds a folder that can be written to
+        dispatcher = numba.njit(nogil=nogil, cache=True)(function)  # which finds a folder that can be written to
     except RuntimeError:  # there is none, so each process compiles for itself
-        return cast(Function, numba.njit(nogil=True)(function))
+        return cast(Function, numba.njit(nogil=nogil)(function))
     if not numba.config.DISABLE_JIT:
         dispatcher._cache = _Cache(dispatcher)
     return cast(Function, dispatcher)
+
+
+def brief(function: Function) -> Function:
+    """Of a compiled loop that keeps Python's lock. Handing that to another thread and back would take longer."""
+    return jit(function, nogil=False)
 
 
 def inlined(function: Function) -> Function:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tilewright.base.arrays import Ints
-from tilewright.base.jit import jit
+from tilewright.base.jit import brief
 from tilewright.low.program import RelayExchange
 from tilewright.machine.fabrics.patterns import Multicast
 
@@ -58,7 +58,7 @@ class Relay:
         return Relayed(np.concatenate(members), flows, np.split(flows, stops[:-1]))
 
 
-@jit
+@brief
 def _to_partners(flows: Ints, count: int, columns: int, first: Ints, last: Ints, partner: Ints) -> int:
     for row in range(len(first)):
         for place in range(row * columns + first[row], row * columns + last[row]):
@@ -68,7 +68,7 @@ def _to_partners(flows: Ints, count: int, columns: int, first: Ints, last: Ints,
     return count
 
 
-@jit
+@brief
 def _along_rows(flows: Ints, count: int, columns: int, first: Ints, last: Ints, left: Ints, right: Ints) -> int:
     for row in range(len(first)):
         if last[row] > first[row] and right[row] > left[row]:
@@ -78,7 +78,7 @@ def _along_rows(flows: Ints, count: int, columns: int, first: Ints, last: Ints, 
     return count
 
 
-@jit
+@brief
 def _down_columns(flows: Ints, count: int, columns: int, first: Ints, last: Ints, left: Ints, right: Ints) -> int:
     """Lists the multicasts down the columns, if the receivers form a rectangle."""
     top, height = 0, 0

@@ -7,16 +7,18 @@ import numpy as np
 
 from tilewright.base.arrays import Array, Ints
 from tilewright.base.finite import is_finite
-from tilewright.base.jit import inlined, jit
+from tilewright.base.instructions import weighted_difference
+from tilewright.base.jit import brief, inlined, jit
 
 NUMBER, ORIGIN, STRIDE, BELOW, RIGHT = range(5)
 SIZE, ROW = range(2)  # of a candidate for the pivot. Row numbers are exact in f32 below 2**24
+_ONE = np.float32(1)
 
 # Unsigned indices spare Numba the test for negative ones, which would keep it from using vectors.
 _at = np.uint64
 
 
-@jit
+@brief
 def lu_pivot_row(memory: Array, places: Ints, at: Ints, height: int, width: int) -> bool:
     for tile in range(len(at)):
         row, taken = places[tile, 0] + (at[tile, BELOW] - 1) * width, places[tile, 1]
@@ -25,7 +27,7 @@ def lu_pivot_row(memory: Array, places: Ints, at: Ints, height: int, width: int)
     return True
 
 
-@jit
+@brief
 def lu_divide(memory: Array, places: Ints, at: Ints, height: int, width: int) -> bool:
     """With pivoting, which has the winner as a third operand, a zero pivot means a column of zeros, and that stays."""
     stays_finite, pivots = True, places.shape[1] > 4
@@ -47,16 +49,15 @@ def lu_eliminate(memory: Array, places: Ints, at: Ints, height: int, width: int)
     stays_finite = True
     for tile in range(len(at)):
         block, pivot_row, multipliers = places[tile, 0], places[tile, 1], places[tile, 2]
-        below, right = max(at[tile, BELOW], 0), max(at[tile, RIGHT], 0)
+        below, right = at[tile, BELOW], at[tile, RIGHT]
         for row in range(below, height):
-            multiplier, line = memory[_at(multipliers + row)], block + row * width
-            for column in range(right, width):
-                memory[_at(line + column)] -= multiplier * memory[_at(pivot_row + column)]
+            multiplier, line = memory[_at(multipliers + row)], block + row * width + right
+            weighted_difference(memory, line, _ONE, memory, line, multiplier, memory, pivot_row + right, width - right)
         stays_finite &= is_finite(memory, block + below * width, (height - below) * width)
     return stays_finite
 
 
-@jit
+@brief
 def lu_nominate(memory: Array, places: Ints, at: Ints, height: int, width: int) -> bool:
     """Each tile's largest candidate, or its first NaN. One that has none gives a size of -1."""
     for tile in range(len(at)):
@@ -70,7 +71,7 @@ def lu_nominate(memory: Array, places: Ints, at: Ints, height: int, width: int) 
     return True
 
 
-@jit
+@brief
 def lu_better(memory: Array, places: Ints, at: Ints, height: int, width: int) -> bool:
     for tile in range(len(at)):
         own, other, best = places[tile, 0], places[tile, 1], places[tile, 2]

@@ -7,8 +7,10 @@ are a cosine and a sine each. Rotation i joins its rows i - 1 and i, so the firs
 import numpy as np
 
 from tilewright.base.arrays import Array, Ints
+from tilewright.base.dtypes import WORD
 from tilewright.base.finite import is_finite
-from tilewright.base.jit import inlined, jit
+from tilewright.base.instructions import move, weighted_difference, weighted_sum
+from tilewright.base.jit import brief, inlined, jit
 
 TOP, COLUMN, HAS_ABOVE, HAS_BELOW = range(4)
 
@@ -46,23 +48,20 @@ def _rotate(memory: Array, places: Ints, at: Ints, tile: int, height: int, carri
     rotations, top = places[tile, -1 if generates else 3], at[tile, TOP]
     if at[tile, HAS_ABOVE]:
         cosine, sine = memory[rotations], memory[rotations + 1]
-        for column in range(width):
-            own = _at(block + column)
-            memory[own] = cosine * memory[own] - sine * memory[_at(above + column)]
-    for column in range(width):
-        carried[column] = memory[_at(below + column)] if at[tile, HAS_BELOW] else np.float32(0)
+        weighted_difference(memory, block, cosine, memory, block, sine, memory, above, width)
+    if at[tile, HAS_BELOW]:
+        move(carried, 0, memory, below * WORD, width * WORD)
+    else:
+        carried[:] = 0
     for index in range(height, top, -1):
         upper, rotation = block + (index - 1) * width, rotations + 2 * index
         if generates:
             _givens(memory, rotation, memory[upper + at[tile, COLUMN]], carried[at[tile, COLUMN]])
         cosine, sine = memory[_at(rotation)], memory[_at(rotation + 1)]
-        for column in range(width):
-            high, low = memory[_at(upper + column)], carried[column]
-            if index < height:
-                memory[_at(upper + width + column)] = cosine * low - sine * high
-            carried[column] = cosine * high + sine * low
-    for column in range(width):
-        memory[_at(block + top * width + column)] = carried[column]
+        if index < height:
+            weighted_difference(memory, upper + width, cosine, carried, 0, sine, memory, upper, width)
+        weighted_sum(carried, 0, cosine, memory, upper, sine, carried, 0, width)
+    move(memory, (block + top * width) * WORD, carried, 0, width * WORD)
     for index in range(1, top + 1 if generates else 0):  # the rows above the top are not turned
         memory[rotations + 2 * index], memory[rotations + 2 * index + 1] = 1, 0
     return is_finite(memory, block, height * width)
@@ -76,7 +75,7 @@ def _givens(memory: Array, rotation: int, upper: np.float32, lower: np.float32) 
     memory[rotation + 1] = lower / length if length != 0 else np.float32(0)
 
 
-@jit
+@brief
 def qr_keep(memory: Array, places: Ints, at: Ints, height: int, width: int) -> bool:
     count = 2 * height + 2
     for tile in range(len(at)):
@@ -85,7 +84,7 @@ def qr_keep(memory: Array, places: Ints, at: Ints, height: int, width: int) -> b
     return True
 
 
-@jit
+@brief
 def qr_recall(memory: Array, places: Ints, at: Ints, height: int, width: int) -> bool:
     count = 2 * height + 2
     for tile in range(len(at)):

@@ -6,7 +6,7 @@ import numpy as np
 
 from tilewright.base.arrays import Ints, starts_of
 from tilewright.base.dtypes import WORD
-from tilewright.base.jit import jit
+from tilewright.base.jit import brief
 from tilewright.base.tokens import Wait
 from tilewright.low.program import Exchange, Passes, RelayExchange
 from tilewright.machine.description import Machine
@@ -91,7 +91,7 @@ def _first_alike(step: RelayExchange) -> list[int]:
     return list(np.maximum.accumulate(np.arange(len(changes)) * changes).tolist())
 
 
-@jit
+@brief
 def received_bytes(flows: Ints) -> int:
     total = 0
     for flow in range(len(flows)):

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tilewright.base.arrays import Array, Ints
-from tilewright.base.jit import inlined, jit
+from tilewright.base.jit import brief, inlined, jit
 from tilewright.runtime.relays import BYTES, COUNT, DURATION, FIRST, SENDER, STRIDE
 from tilewright.runtime.timing.mesh.engine import AT_FIRST_WORD, AT_ONCE, QUEUED
 from tilewright.runtime.timing.mesh.routes import (
@@ -134,14 +134,14 @@ def call(state: State, calls: Calls, ledger: Ledger, waited: Array) -> bool:
     return stretched
 
 
-@jit
+@brief
 def wait_for_sends(state: State, routes: PassFlows, ends: Ints) -> None:
     for flow in range(len(ends)):
         tile = routes.tiles[routes.flows[flow, SENDER]]
         state.tiles[DUE, tile] = max(state.tiles[DUE, tile], ends[flow])
 
 
-@jit
+@brief
 def wait_for_arrivals(state: State, tiles: Ints, arrivals: Ints) -> None:
     for row in range(len(tiles)):
         if arrivals[row]:
@@ -149,7 +149,7 @@ def wait_for_arrivals(state: State, tiles: Ints, arrivals: Ints) -> None:
             state.tiles[DUE, tile], state.expects[tile] = max(state.tiles[DUE, tile], arrivals[row]), True
 
 
-@jit
+@brief
 def add_amounts(routes: PassFlows, amounts: Ints, receipts: bool) -> None:
     """Adds up what the senders put out and, with `receipts`, what the receivers take in."""
     flows = routes.flows
