@@ -1,9 +1,11 @@
 """What the timing engines record: spans per tile, and the critical path."""
 
-from collections.abc import Iterator, Mapping
+import threading
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from tilewright.base.arrays import Array, Ints, stable_order, starts_of
 from tilewright.low.program import Exchange, Step, TileProgram, written
@@ -46,6 +48,31 @@ class NarrowColumns(Mapping[str, Ints]):
 
     def __len__(self) -> int:
         return len(self.stored)
+
+
+class LaterColumns(Mapping[str, Ints]):
+    """A table that is made when it is first read. Many runs are asked only for their cycles."""
+
+    def __init__(self, make: Callable[[], Columns]) -> None:
+        self._make, self._lock = make, threading.Lock()
+
+    def _made(self) -> Columns:
+        with self._lock:
+            columns = self._make()
+            self._make = lambda: columns  # which frees what it was made from
+        return columns
+
+    def __getitem__(self, name: str) -> Ints:
+        return self._made()[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._made())
+
+    def __len__(self) -> int:
+        return len(self._made())
+
+    def __reduce__(self) -> tuple[type, tuple[Columns]]:
+        return dict, (self._made(),)
 
 
 def link_columns(words: Ints) -> Columns:
@@ -126,17 +153,26 @@ class Recorder:
     def columns(self) -> Columns:
         for merged in self._merged.values():
             self._batches.append(tuple(column[merged["count"] > 0] for column in merged.values()))
-        counts = [np.size(batch[SPAN_COLUMNS.index("tile")]) for batch in self._batches]
-        end, types = sum(counts), [np.dtype(np.int64)] * len(SPAN_COLUMNS)
-        if is_long := end > WIDE_SPANS:
-            types = [np.min_scalar_type(max(map(_largest, column))) for column in zip(*self._batches, strict=True)]
-        columns = {name: np.empty(end, dtype) for name, dtype in zip(SPAN_COLUMNS, types, strict=True)}
-        while self._batches:
-            rows = slice(end - counts.pop(), end)
-            for column, values in zip(columns.values(), self._batches.pop(), strict=True):
-                column[rows] = values
-            end = rows.start
-        return NarrowColumns(columns) if is_long else columns
+        if sum(map(_length, self._batches)) <= WIDE_SPANS:
+            return LaterColumns(lambda: _joined(self._batches.copy(), [np.int64] * len(SPAN_COLUMNS)))
+        types = [np.min_scalar_type(max(map(_largest, column))) for column in zip(*self._batches, strict=True)]
+        return NarrowColumns(_joined(self._batches, types))
+
+
+def _joined(batches: list[tuple[Ints | int, ...]], types: Sequence[DTypeLike]) -> Columns:
+    """Each batch is freed once it is copied."""
+    end = sum(map(_length, batches))
+    columns = {name: np.empty(end, dtype) for name, dtype in zip(SPAN_COLUMNS, types, strict=True)}
+    while batches:
+        rows = slice(end - _length(batches[-1]), end)
+        for column, values in zip(columns.values(), batches.pop(), strict=True):
+            column[rows] = values
+        end = rows.start
+    return columns
+
+
+def _length(batch: tuple[Ints | int, ...]) -> int:
+    return int(np.size(batch[SPAN_COLUMNS.index("tile")]))
 
 
 def _largest(values: Ints | int) -> int:

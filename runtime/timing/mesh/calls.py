@@ -104,10 +104,11 @@ class TurningCalls:
         by_row = by_row[:, used]
         arguments = (*np.moveaxis(by_row, 2, 0)[..., None], *np.moveaxis(by_column, 2, 0)[:, :, None])
         cost = price(self._machine, self._step.kernel, self._step.forms[0].signature, arguments)
-        columns = area.columns if by_column.size else 1
+        differs_by_column = np.ndim(cost.cycles) and cost.cycles.shape[-1] > 1
+        columns = area.columns if differs_by_column else 1
         calling: Array = (last - first)[:, used, None]
         cycles = np.zeros((len(numbers), len(first[0]), columns), np.int64)
-        cycles[:, used, slice(left, right) if by_column.size else slice(None)] = cost.cycles
+        cycles[:, used, slice(left, right) if differs_by_column else slice(None)] = cost.cycles
         if by_column.size and np.ndim(cost.flops):
             column = np.arange(left, right)
             calling = (first[:, used, None] <= column) & (column < last[:, used, None])

@@ -69,6 +69,11 @@ class History:
         self._kept, self._budget, self._checkpoint_bytes = list[Chapter](), LOG_BYTES, 0
         self.begin(cursor)
 
+    @property
+    def bytes(self) -> int:
+        """Of the whole log, kept or not, and the checkpoints."""
+        return self._checkpoint_bytes + sum(chapter.bytes for chapter in self._chapters)
+
     def begin(self, cursor: Progress, repeats: int = 1, cycles: int = 0) -> None:
         chapter = Chapter(cursor.position, Checkpoint(cursor), repeats, cycles)
         self._chapters.append(chapter)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from typing import TypeAlias
 
 import numpy as np
 
@@ -16,11 +17,15 @@ from tilewright.runtime.timing.mesh.routes import by_tile
 from tilewright.runtime.timing.mesh.sweeper import Entry, Flight, Progress, Sweeper, Tallies
 from tilewright.runtime.timing.mesh.timeline import varies
 from tilewright.runtime.timing.mesh.windows import sweep_window
-from tilewright.runtime.timing.spans import WAIT, Timing, link_columns
+from tilewright.runtime.timing.spans import WAIT, Columns, LaterColumns, Timing, link_columns
 from tilewright.runtime.timing.steady import Period, PeriodFinder
 
 SKIPPED_PASSES = 4  # at the least: looking for a steady state costs about as much as a few passes
 REPORTED_EVERY = 64  # positions
+KEPT_BYTES = 1 << 27  # that may wait for someone to ask for the critical path
+TABLE_BYTES = 128  # about what a sweeper keeps for each tile of each step
+
+Beginning: TypeAlias = list[tuple[Loop, int]]  # the passes that begin at a position
 
 
 @dataclass(frozen=True)
@@ -51,39 +56,58 @@ class SweptRun:
         cursor, tallies, timeline, progress = self._cursor, self._tallies, self._timeline, pass_progress.get()
         unrecorded = Tallies(timeline.program, weight=0)
         history = History(cursor, lambda cursor: self._advance(cursor, unrecorded))
+        next_report = 0
         while cursor.position < timeline.length:
-            if cursor.position % REPORTED_EVERY == 0:
+            if cursor.position >= next_report:
                 progress("timing steps", cursor.position, timeline.length)
-            if not self._skips(history):
-                history.extend(cursor, self._advance(cursor, tallies))
+                next_report = cursor.position + REPORTED_EVERY
+            beginning = timeline.passes_from(cursor.position)
+            if not self._skips(history, beginning):
+                history.extend(cursor, self._advance(cursor, tallies, self._plain_length(beginning)))
             if timeline.is_outside_loops(cursor.position):
                 tallies.settle()
         self._watches.clear()
         ends = self._last_waits()
-        tile, cycles = int(ends.argmax()), int(ends.max())
-        path = Backtrack(self._sweeper, history, tile, cycles).path(
-            bool(cycles > cursor.state.tiles[sweep.CLOCK, tile])
-        )
+        cycles, path = int(ends.max()), self._path(history, ends)
         del history
         for number, totals in self._sweeper.charges.totals.items():
             charges.totals[number] = replace(totals)
         for number in tallies.flops:
             charges.totals[number].flops, charges.totals[number].bytes = tallies.flops[number], tallies.bytes[number]
         links = link_columns(by_tile(timeline.network, tallies.words))
-        self._sweeper.forget_tables()
         tallies.settle()
         return Timing(cycles, tallies.recorder.columns(), path, links, charges.totals)
 
-    def _advance(self, cursor: Progress, tallies: Tallies) -> Iterable[Entry | None]:
-        if stretch := self._contention.around(cursor.position):
-            yield from sweep_window(self._sweeper, cursor, stretch.stop, self._contention.window, tallies)
-        else:
-            yield self._sweeper.step(cursor, self._timeline.at(cursor.position), tallies)
+    def _path(self, history: History, ends: Ints) -> Columns:
+        """It is found only when it is asked for, unless what it is found from takes much memory."""
+        sweeper, tile, cycles = self._sweeper, int(ends.argmax()), int(ends.max())
+        ends_waiting = bool(cycles > self._cursor.state.tiles[sweep.CLOCK, tile])
 
-    def _skips(self, history: History) -> bool:
+        def walk() -> Columns:
+            path = Backtrack(sweeper, history, tile, cycles).path(ends_waiting)
+            sweeper.forget_tables()
+            return path
+
+        tables = TABLE_BYTES * sum(self._timeline.widths.values())
+        return LaterColumns(walk) if history.bytes + tables <= KEPT_BYTES else walk()
+
+    def _plain_length(self, beginning: Beginning) -> int:
+        """Counts the positions that can be swept with no look at loops or contention: a whole pass, or else one."""
+        if not beginning or self._contention.stretches:
+            return 1
+        loop, _ = beginning[-1]
+        return 1 if any(isinstance(step, Loop) for step in loop.body) else self._timeline.pass_length(loop)
+
+    def _advance(self, cursor: Progress, tallies: Tallies, positions: int = 1) -> Iterable[Entry | None]:
+        if stretch := self._contention.around(cursor.position):
+            return sweep_window(self._sweeper, cursor, stretch.stop, self._contention.window, tallies)
+        moments = self._timeline.between(cursor.position, cursor.position + positions)
+        return (self._sweeper.step(cursor, moment, tallies) for moment in moments)
+
+    def _skips(self, history: History, beginning: Beginning) -> bool:
         """Jumps ahead, if a pass begins here of a loop that has been seen to repeat itself."""
         cursor, timeline = self._cursor, self._timeline
-        for loop, turn in timeline.passes_from(cursor.position):
+        for loop, turn in beginning:
             if turn == 0:
                 self._watches.pop(loop, None)
                 continue
