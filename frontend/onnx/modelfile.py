@@ -1,11 +1,13 @@
 """Reads an ONNX file and its external data, and refuses what is damaged or out of bounds."""
 
 import math
+import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
 import onnx
 from google.protobuf.message import DecodeError
 from onnx import TensorProto, helper, numpy_helper
@@ -13,6 +15,7 @@ from onnx import TensorProto, helper, numpy_helper
 from tilewright.base.arrays import Array
 from tilewright.base.errors import Error
 from tilewright.base.files import PathLike
+from tilewright.frontend.onnx.raw_data import RawData
 
 # What protobuf, onnx and NumPy raise when a model's fields contradict one another.
 MALFORMED = (
@@ -32,6 +35,14 @@ def first_line(problem: BaseException) -> str:
     return str(problem).strip().partition("\n")[0][:200] or type(problem).__name__
 
 
+def _from_bytes(tensor: TensorProto, content: bytes) -> Array:
+    """A view of them, unless the elements may be packed."""
+    dtype = helper.tensor_dtype_to_np_dtype(tensor.data_type)
+    if dtype.itemsize > 1 and not dtype.hasobject and sys.byteorder == "little":
+        return np.frombuffer(content, dtype).reshape(tensor.dims)
+    return numpy_helper.to_array(TensorProto(dims=tensor.dims, data_type=tensor.data_type, raw_data=content))
+
+
 class Export(NamedTuple):
     """What is known of a model that was exported just now, from PyTorch.
 
@@ -47,7 +58,7 @@ class Export(NamedTuple):
 
 class ModelFile:
     def __init__(self, source: PathLike | onnx.ModelProto, export: Export | None = None) -> None:
-        self.export = export
+        self.export, self._raw_data = export, RawData()
         self._is_in_memory = isinstance(source, onnx.ModelProto)
         self.path = Path(export.name if export else "<ModelProto>" if isinstance(source, onnx.ModelProto) else source)
         with self.reading():
@@ -57,7 +68,8 @@ class ModelFile:
             elif isinstance(source, onnx.ModelProto):
                 self.model.CopyFrom(source)  # weights are read later, when the caller may have changed it
             else:
-                self.model.ParseFromString(self.path.read_bytes())
+                with self.path.open("rb") as file:
+                    self.model.ParseFromString(self._raw_data.set_aside(file))
             if not self.model.graph.output or not self.model.opset_import:
                 raise ValueError("it has no outputs or no opset")
             for tensor in self.model.graph.initializer:
@@ -83,8 +95,9 @@ class ModelFile:
                 path, offset, length = self._locate(tensor)
                 with path.open("rb") as file:
                     file.seek(offset)
-                    tensor = TensorProto(dims=tensor.dims, data_type=tensor.data_type, raw_data=file.read(length))
-            return numpy_helper.to_array(tensor)
+                    return _from_bytes(tensor, file.read(length))
+            content = self._raw_data.of(tensor)
+            return numpy_helper.to_array(tensor) if content is None else _from_bytes(tensor, content)
 
     def _locate(self, tensor: TensorProto) -> tuple[Path, int, int]:
         if self._is_in_memory:
