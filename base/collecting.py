@@ -1,10 +1,10 @@
-"""A search keeps millions of small objects, in no cycles. Scanning them for garbage again and again is quadratic."""
+"""A search or an import keeps most of the objects that it makes. Scanning them for garbage again and again is slow."""
 
 import gc
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-WORTH_SKIPPING = 200_000  # new objects
+WORTH_SKIPPING = 20_000  # new objects
 
 
 @contextmanager

@@ -48,8 +48,11 @@ _HOMES = (
 def __getattr__(name: str) -> object:
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    homes = [import_module(f"{__name__}.{home}") for home in _HOMES]
-    return next(getattr(home, name) for home in homes if hasattr(home, name))
+    from tilewright.base.collecting import without_collections
+
+    with without_collections():
+        homes = (import_module(f"{__name__}.{home}") for home in _HOMES)
+        return next(getattr(home, name) for home in homes if hasattr(home, name))
 
 
 def __dir__() -> list[str]:

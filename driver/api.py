@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, cast
 
 from tilewright.base.arguments import require, require_named, require_path, spelled
 from tilewright.base.arrays import Array
+from tilewright.base.collecting import without_collections
 from tilewright.base.errors import Error
 from tilewright.base.files import PathLike
 from tilewright.base.loading import IMPORTED_FILES
@@ -97,6 +98,7 @@ def _exported(source: object, args: Sequence[Any] | None, kwargs: Mapping[str, A
     return export_to_onnx(source, args, kwargs)
 
 
+@without_collections()
 def _onnx_file(source: Any) -> "ModelFile":
     from tilewright.frontend.onnx.modelfile import ModelFile
 

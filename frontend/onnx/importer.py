@@ -10,6 +10,7 @@ import numpy as np
 from onnx import TensorProto, ValueInfoProto, defs
 
 from tilewright.base.arrays import Array, Shape
+from tilewright.base.collecting import without_collections
 from tilewright.base.dtypes import TensorType
 from tilewright.base.errors import Error, Source, listing, suggest
 from tilewright.base.loading import Loading
@@ -39,6 +40,7 @@ from tilewright.frontend.onnx.weight_types import with_types
 _FIRST_IR_WITH_DEFAULTS = 4  # before it, every initializer had to be listed as an input
 
 
+@without_collections()
 def import_model(
     file: ModelFile,
     dims: Mapping[str, int] | None = None,
