@@ -19,10 +19,13 @@ from tilewright.frontend.graph.reference import apply
 from tilewright.low.program import written
 from tilewright.running.loaded import Loaded
 from tilewright.runtime.values.lockstep import run_in_lockstep
+from tilewright.runtime.values.memory import Memory
 
 
-def load(program: Program, params: Mapping[str, Array], progress: Progress = silent) -> Loaded:
-    return (LoadedChips if program.partition else Loaded)(program, params, progress)
+def load(
+    program: Program, params: Mapping[str, Array], progress: Progress = silent, memory: Memory | None = None
+) -> Loaded:
+    return LoadedChips(program, params, progress) if program.partition else Loaded(program, params, progress, memory)
 
 
 class LoadedChips(Loaded):

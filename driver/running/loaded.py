@@ -22,14 +22,17 @@ from tilewright.low.program import HostCopy, written
 from tilewright.running.folding import Folder
 from tilewright.runtime.profile.manifest import Check
 from tilewright.runtime.values.device import Device
+from tilewright.runtime.values.memory import Memory
 
 
 class Loaded:
     """`clipped` counts the values that each folded cast clipped."""
 
-    def __init__(self, program: Program, params: Mapping[str, Array], progress: Progress = silent) -> None:
+    def __init__(
+        self, program: Program, params: Mapping[str, Array], progress: Progress = silent, memory: Memory | None = None
+    ) -> None:
         """`params` has the first state too, and may be unrounded."""
-        self.program, self.device, self._progress = program, Device(program.built.low), progress
+        self.program, self.device, self._progress = program, Device(program.built.low, memory), progress
         self.devices, self._graph = [self.device], program.partition.graph if program.partition else program.graph
         self._integers = NarrowedIntegers(program.graph)
         self._input_types = {node.result.name: node.result.dtype for node in program.graph.declared("input")}

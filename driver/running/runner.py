@@ -9,6 +9,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from tilewright.base.arrays import Array, Ints
+from tilewright.base.collecting import without_collections
 from tilewright.base.progress import Progress, silent
 from tilewright.base.threads import beside
 from tilewright.compiling.advice import weights_in_sram
@@ -25,6 +26,7 @@ from tilewright.runtime.profile.recording import record_run
 from tilewright.runtime.timing.charges import is_data_dependent
 from tilewright.runtime.timing.engines import DataTimer
 from tilewright.runtime.timing.spans import Timing
+from tilewright.runtime.values.memory import Memory
 
 EXPECTED_COUNTS = "with no data, kernels whose work depends on it were charged their expected counts"
 
@@ -39,12 +41,14 @@ class Runner:
     """A program with its params on a device. Time that no data can change is simulated once, beside the values."""
 
     def __init__(self, program: Program, params: Bound, progress: Progress = silent) -> None:
-        from tilewright.running.chips import load  # and with it Numba, which two threads cannot import at once
+        memory = None if program.partition else Memory(program.built.low)
+        with without_collections():
+            from tilewright.running.chips import load  # and with it Numba, which two threads cannot import at once
 
         self._progress, self._notices = progress, list[str]()
         self._timing = None if counts_work(program) else beside(lambda: program.built.expected_timing)
         try:
-            self._loaded = load(program, params.unrounded, progress)
+            self._loaded = load(program, params.unrounded, progress, memory)
         except OverCapacity:
             self._loaded = load(planned_for(program, params.unrounded), params.unrounded, progress)
             self._notices.append(PLANNED_AGAIN)

@@ -24,6 +24,7 @@ from tilewright.ops.views import rearranged
 from tilewright.runtime.values.calls import Caller, Findings
 from tilewright.runtime.values.dram import Banks, Pager, Whole
 from tilewright.runtime.values.in_place import InPlaceCaller, is_in_place
+from tilewright.runtime.values.memory import Memory
 from tilewright.runtime.values.rounding import decode, encode
 from tilewright.runtime.values.shards import Shards, view_of
 from tilewright.runtime.values.sram import Mover, Sram
@@ -32,9 +33,9 @@ from tilewright.runtime.values.sram import Mover, Sram
 class Device:
     """`findings` are those of the latest run."""
 
-    def __init__(self, program: TileProgram) -> None:
+    def __init__(self, program: TileProgram, memory: Memory | None = None) -> None:
         self.program = program
-        self.sram, self.banks, self.findings = Sram(program), Banks(), Findings()
+        self.sram, self.banks, self.findings = Sram(program, memory), Banks(), Findings()
         self._prepared: dict[Step, Caller | InPlaceCaller | Pager | list[Mover]] = {}
         self._holders: dict[HostCopy, Shards | Whole] = {}
 

@@ -16,9 +16,10 @@ from tilewright.base.arrays import Array, Ints, Shape
 from tilewright.base.errors import Error, InvalidProgram
 from tilewright.low.program import Call, DramAccess, DramExchange, HostCopy, Indices, Passes
 from tilewright.machine.dram import Paged, Window
+from tilewright.runtime.values.memory import MAX_BYTES, POISON
 from tilewright.runtime.values.rounding import bits_type, decode, encode
 from tilewright.runtime.values.shards import Shards, View, view_of
-from tilewright.runtime.values.sram import MAX_BYTES, POISON, Sram
+from tilewright.runtime.values.sram import Sram
 
 
 class Banks:

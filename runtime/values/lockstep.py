@@ -11,7 +11,7 @@ from tilewright.base.tokens import Wait
 from tilewright.low.program import LinkExchange, LinkPart, Passes, executed
 from tilewright.runtime.values.calls import Findings
 from tilewright.runtime.values.device import Device
-from tilewright.runtime.values.sram import POISON
+from tilewright.runtime.values.memory import POISON
 
 
 def run_in_lockstep(

@@ -7,20 +7,19 @@ from typing import NamedTuple
 import numpy as np
 
 from tilewright.base import block_floats
-from tilewright.base.arrays import Array, Ints, starts_of
-from tilewright.base.errors import Error, InvalidProgram
+from tilewright.base.arrays import Array, Ints
+from tilewright.base.errors import InvalidProgram
 from tilewright.base.narrowing import widening
 from tilewright.base.threads import in_parallel, thread_count
-from tilewright.low.program import Address, Copy, Passes, RelayExchange, TileProgram, Transfers, high_water
+from tilewright.low.program import Address, Copy, Passes, RelayExchange, TileProgram, Transfers
 from tilewright.low.verifier import Access, accesses
 from tilewright.ops.blocks import Block, Geometry
 from tilewright.runtime.relays import Relay
 from tilewright.runtime.values import moving
+from tilewright.runtime.values.memory import Memory
 from tilewright.runtime.values.rounding import bits_type, decode
 from tilewright.runtime.values.sorted_sends import Run, by_sender
 
-POISON = 0xFF  # NaN in every float that has an infinity
-MAX_BYTES = 16 << 30
 MESSAGES_WORTH_THREADS = 20_000
 BYTES_WORTH_ALIGNING = 1 << 16
 
@@ -28,20 +27,11 @@ Mover = Callable[[Passes], None]
 
 
 class Sram:
-    """Only the addresses that the program's tensors use are backed. A start is a place in `bytes`, from `locate`."""
+    """A start is a place in `bytes`, from `locate`."""
 
-    def __init__(self, program: TileProgram) -> None:
-        lowest = high_water(program.machine, [b for b in program.buffers.values() if b.role == "code"])
-        limit = program.tile_bytes
-        sizes = limit - lowest
-        if sizes.sum() > MAX_BYTES:
-            raise Error(
-                f"this run needs {sizes.sum():,} bytes of simulated SRAM, above the limit of {MAX_BYTES >> 30} GiB",
-                help="--timing-only needs none",
-            )
-        self._bounds = np.column_stack([starts_of(sizes) - lowest, lowest, limit])
-        self.bytes = np.empty(sizes.sum(), np.uint8)
-        in_parallel(lambda part: part.fill(POISON), np.array_split(self.bytes, thread_count()))
+    def __init__(self, program: TileProgram, memory: Memory | None = None) -> None:
+        memory = memory or Memory(program)
+        self._bounds, self.bytes = memory.bounds, memory.poisoned()
 
     def locate(self, tiles: Ints, addresses: Ints, low: Ints | int, high: Ints | int) -> Ints:
         """Where addresses lie in `bytes`, for an access from `low` up to `high` past them."""

@@ -11,9 +11,10 @@ from tilewright.low.messages import Messages, Receives, Sends
 from tilewright.low.program import Address, Transfers
 from tilewright.ops.blocks import Block, slot
 from tilewright.runtime.values import sorted_sends
+from tilewright.runtime.values.memory import POISON
 from tilewright.runtime.values.rounding import decode
 from tilewright.runtime.values.sorted_sends import by_sender
-from tilewright.runtime.values.sram import POISON, Sram
+from tilewright.runtime.values.sram import Sram
 
 TILES = np.arange(4)
 

@@ -10,9 +10,10 @@ from tilewright.base.dtypes import F8, F16, F32, DType
 from tilewright.base.errors import InvalidProgram
 from tilewright.low.program import Address, HostCopy
 from tilewright.ops.blocks import Block
+from tilewright.runtime.values.memory import POISON
 from tilewright.runtime.values.rounding import decode, encode
 from tilewright.runtime.values.shards import Shards, View, view_of
-from tilewright.runtime.values.sram import POISON, Sram, StoredRows
+from tilewright.runtime.values.sram import Sram, StoredRows
 
 REPLICAS = np.arange(4).reshape(2, 2)
 BFP8 = DType("bfp8")
