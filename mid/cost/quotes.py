@@ -36,7 +36,9 @@ class Quote:
 
     @property
     def columns(self) -> list[Array]:
-        return list(np.broadcast_arrays(self.cycles, self.permanent, self.working))
+        figures = np.asarray(self.cycles), np.asarray(self.permanent), np.asarray(self.working)
+        shape = np.broadcast(*figures).shape  # several times quicker than `np.broadcast_arrays`
+        return [each if each.shape == shape else np.full(shape, each) for each in figures]
 
     def unless(self, mask: Any, other: "Quote") -> "Quote":
         """With the figures of `other` wherever the mask holds."""
@@ -46,7 +48,8 @@ class Quote:
     @staticmethod
     def of_each(*quotes: "Quote", kinds: Ints | None = None, doubt: float = 0.1) -> "Quote":
         """The options of one after those of another."""
-        cycles, permanent, working = map(np.hstack, zip(*(quote.columns for quote in quotes), strict=True))
+        by_figure = zip(*(quote.columns for quote in quotes), strict=True)
+        cycles, permanent, working = (np.concatenate(columns, axis=None) for columns in by_figure)
         least, wish = max(quote.least for quote in quotes), max(quote.wish for quote in quotes)
         return Quote(cycles, permanent, working, kinds, doubt, least, wish)
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from tilewright.base.arrays import Ints, Shape, rank_within, round_up
 from tilewright.base.dtypes import WORD, DType
+from tilewright.base.sharing import once_per_table
 from tilewright.machine.description import Machine
 from tilewright.machine.fabrics.protocol import Shuffle
 from tilewright.machine.pricing import copy_cycles, cycles_of
@@ -80,6 +81,7 @@ def bytes_of(block: Block) -> Any:
     return block.geometry.bytes(block.dtype)
 
 
+@once_per_table
 def move(machine: Machine, source: Source, target: Shards, dtype: DType, panel: int) -> Quote:
     """Of a tensor into a layout that may have nothing to do with its own. It is free where the two are the same."""
     moved, received = _direct(machine, source, target, dtype, panel), target.elements * dtype.size

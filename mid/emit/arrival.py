@@ -4,7 +4,10 @@ from typing import Any
 
 import numpy as np
 
+from tilewright.base.dtypes import DType
+from tilewright.base.sharing import once_per_table
 from tilewright.frontend.graph.ir import Value
+from tilewright.machine.description import Machine
 from tilewright.mid.cost import rough
 from tilewright.mid.cost.quotes import Quote
 from tilewright.mid.emit.draft import Draft
@@ -21,7 +24,7 @@ def arrival(draft: Draft, value: Value, ops: ShapeOps, target: Shards, panel: in
         once = arrival(holder, own, leading + ops, target, panel)
         return Quote(once.cycles * holder.passes / max(draft.passes, 1), once.permanent, once.working)
     machine, site, (base, leading) = draft.machine, draft.site, draft.site.resolve(value)
-    size, placed = rough.bytes_of(target.block(value.dtype, panel)), draft.placed.get(base)
+    size, placed = _shard_bytes(target, value.dtype, panel), draft.placed.get(base)
     if draft.is_paged(base):
         return Quote(
             rough.paging(machine, target.sizes, target.count, target.copies, value.dtype), 0, size * draft.buffers
@@ -32,7 +35,7 @@ def arrival(draft: Draft, value: Value, ops: ShapeOps, target: Shards, panel: in
         layout, dtype, ops = default_layout(base.shape, machine), value.dtype, leading + ops
     view, remaining = compose(layout.partition.shape, ops)
     if not placed and view.is_reshape and not remaining:
-        return _loaded(draft, base, target, size)
+        return _loaded(draft, base, target, value.dtype, panel)
     if remaining:
         layout = default_layout(shape := shape_after(view.shape, remaining), machine)
         view = identity(shape)
@@ -40,9 +43,19 @@ def arrival(draft: Draft, value: Value, ops: ShapeOps, target: Shards, panel: in
     return moved if placed or not site[base].is_constant else moved + Quote(0, size * target.count / machine.tile_count)
 
 
-def _loaded(draft: Draft, value: Value, target: Shards, size: Any) -> Quote:
+@once_per_table
+def _shard_bytes(target: Shards, dtype: DType, panel: int) -> Any:
+    return rough.bytes_of(target.block(dtype, panel))
+
+
+@once_per_table
+def _sharing(machine: Machine, target: Shards, dtype: DType, panel: int) -> tuple[Any, Any]:
+    return rough.sharing(machine, target, _shard_bytes(target, dtype, panel))
+
+
+def _loaded(draft: Draft, value: Value, target: Shards, dtype: DType, panel: int) -> Quote:
+    size, ways = _shard_bytes(target, dtype, panel), _sharing(draft.machine, target, dtype, panel)
     is_shared, share, slices = target.copies > 1, size / target.copies, draft.site.slices(value)
-    ways = rough.sharing(draft.machine, target, size)
     cycles = (ways[0] if draft.site[value].is_constant else np.minimum(*ways)) * is_shared
     if not draft.site[value].is_constant:
         return Quote(cycles, 0, size + share * is_shared)

@@ -17,6 +17,7 @@ def spell(parts: Sequence[int] | Ints) -> str:
     return "x".join(map(str, parts)) or "1"
 
 
+@lru_cache(maxsize=1 << 10)
 def read(text: str) -> Shape:
     return tuple(map(int, text.split("x")))
 

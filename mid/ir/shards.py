@@ -11,6 +11,7 @@ import numpy as np
 from tilewright.base.arrays import Ints, Shape
 from tilewright.base.dtypes import DType
 from tilewright.base.lazy import lazy
+from tilewright.base.sharing import Shared
 from tilewright.mid.ir.layout import Partition
 from tilewright.ops.blocks import Block
 
@@ -27,7 +28,7 @@ class Axis(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Shards:
+class Shards(Shared):
     """Tiles that differ only along one of the axes `shared` hold copies. Strides count along rows of `width` tiles."""
 
     axes: tuple[Axis, ...]

@@ -51,6 +51,7 @@ def scattered(partials: Partition, fan_in: int, grains: Shape) -> Partition:
     return spread(groups, grains[-1] if grains else 1, fixed_axes=1)
 
 
+@lru_cache(maxsize=1 << 6)
 def _quote(machine: Machine, partials: Layout, summing: Summing) -> Quote:
     partition, grains, width = partials.partition, summing.grains, machine.grid[0]
     count, first = partition.parts[0], _subdivisions(partition, grains)

@@ -111,7 +111,7 @@ class _Priced(NamedTuple):
     """Some grids, with a first axis for their placements. The quote leaves the operands out."""
 
     options: grids.Grids
-    space: Shards
+    operands: list[Shards]
     quote: Quote
 
 
@@ -141,18 +141,16 @@ class Space:
 
     def quote(self) -> Quote:
         """Of each of the options, in its best placement."""
-        _, space, quote = self._priced
-        return self._draft.tariff.best(self._with_operands(space, quote))
+        _, operands, quote = self._priced
+        return self._draft.tariff.best(self._with_operands(operands, quote))
 
     def quote_on(self, space: Shards, *in_place: int) -> Quote:
         """Of some other layouts of the space. The operands at the positions `in_place` need no move."""
-        return self._with_operands(space, _rest(self._draft.machine, self._work, self._chain, space), *in_place)
+        rest = _rest(self._draft.machine, self._work, self._chain, space)
+        return self._with_operands(self._work.operands(space), rest, *in_place)
 
     def first_call(self, parts: Shape, grains: Shape) -> float:
-        machine, work = self._draft.machine, self._work
-        return float(
-            _first_call(machine, work, on_first_tiles(work.extents, grains, parts, machine.grid[0]), work.dtype)
-        )
+        return _first_call_on(self._draft.machine, self._work, parts, grains)
 
     def quote_of(self, grid: str, *in_place: int) -> Quote:
         work = self._work
@@ -203,11 +201,11 @@ class Space:
         strides, width = aligned(parts, orders[placement], draft.machine.grid)
         return on_rectangle(parts, tuple(map(int, strides)), int(width), draft.machine.grid[0])
 
-    def _with_operands(self, space: Shards, quote: Quote, *in_place: int) -> Quote:
+    def _with_operands(self, operands: list[Shards], quote: Quote, *in_place: int) -> Quote:
         draft, work = self._draft, self._work
         arrivals = (
             arrival(draft, self._node.value_at(read.position), read.ops, shards, panel)
-            for (read, _, panel, _), shards in zip(work.reads, work.operands(space), strict=True)
+            for (read, _, panel, _), shards in zip(work.reads, operands, strict=True)
             if read.position not in in_place
         )
         return quote + together(draft, *arrivals)
@@ -250,6 +248,11 @@ def _first_call(machine: Machine, work: Work, space: Shards, dtype: DType) -> An
     return rough.call(machine, kernel, head.operands, made, head.arguments)
 
 
+@lru_cache(maxsize=1 << 10)
+def _first_call_on(machine: Machine, work: Work, parts: Shape, grains: Shape) -> float:
+    return float(_first_call(machine, work, on_first_tiles(work.extents, grains, parts, machine.grid[0]), work.dtype))
+
+
 def _rest(machine: Machine, work: Work, chain: Chain, space: Shards) -> Quote:
     """All but the operands."""
     cycles = np.zeros(1) + 0 * (space.width + space.count)
@@ -271,12 +274,12 @@ def _rest(machine: Machine, work: Work, chain: Chain, space: Shards) -> Quote:
 
 def _price(machine: Machine, work: Work, chain: Chain, table: Ints) -> _Priced:
     space, options = _placed(machine, work, table), grids.Grids(table[:, [axis for axis, _ in work.named]])
-    quote = _rest(machine, work, chain, space)
-    changing = (pair for pair in zip(work.reads, work.operands(space), strict=True) if not pair[0].is_constant)
+    quote, operands = _rest(machine, work, chain, space), work.operands(space)
+    changing = (pair for pair in zip(work.reads, operands, strict=True) if not pair[0].is_constant)
     copied = sum(shards.elements * read.dtype.size * (shards.copies > 1) for read, shards in changing)
     least = np.atleast_2d(quote.cycles + rough.from_nearby(machine, copied) * (copied > 0))
-    wish = "".join(_wish(first, least[0]) for first in work.operands(space)[:1] if first.axes)
-    return _Priced(options, space, replace(quote, least=float(least.min()), wish=wish))
+    wish = "".join(_wish(first, least[0]) for first in operands[:1] if first.axes)
+    return _Priced(options, operands, replace(quote, least=float(least.min()), wish=wish))
 
 
 def _wish(operand: Shards, cycles: Any) -> str:

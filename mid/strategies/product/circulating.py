@@ -1,19 +1,21 @@
 """Products that keep one block of the result on each tile, while the blocks of the operands travel."""
 
 from collections.abc import Mapping
-from functools import partial
+from functools import lru_cache, partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from tilewright.base.arrays import Ints, Shape, ceil_div
 from tilewright.frontend.graph.ir import Node, Value
+from tilewright.machine.description import Machine
 from tilewright.machine.fabrics.patterns import Multicast, Turns, area, shift
 from tilewright.machine.pricing import copy_cycles
 from tilewright.mid.cost import rough
 from tilewright.mid.cost.quotes import Quote
 from tilewright.mid.emit.arrival import arrival
 from tilewright.mid.emit.draft import Draft, Placed
-from tilewright.mid.emit.lookahead import Head, chain_after, finish
+from tilewright.mid.emit.lookahead import Chain, Head, chain_after, finish
 from tilewright.mid.emit.tiling.pipeline import pipeline
 from tilewright.mid.ir.shards import Axis, Shards, largest_part
 from tilewright.mid.ir.steps import Leg, Probe, Tensor
@@ -37,30 +39,42 @@ def _most(product: Product) -> Shape:
     return (min(map(ceil_div, product.extents, product.grains)),) * 2
 
 
-def quotes(draft: Draft, node: Node, product: Product) -> dict[str, Quote]:
-    """By method, for each of the square grids."""
-    machine, side = draft.machine, rectangles(draft.machine, _most(product), square=True)[:, 0]
-    sizes = map(largest_part, product.extents, (side,) * 3, _grains(draft, node, product))
+class _Squares(NamedTuple):
+    """By square grid: all that does not depend on where the operands lie. `size` is that of a tile's two blocks."""
+
+    side: Ints
+    operands: tuple[Shards, Shards]
+    copies: list[Quote]
+    ends: Quote
+    call: Any
+    size: Any
+
+
+@lru_cache(maxsize=1 << 6)
+def _on_squares(machine: Machine, product: Product, grains: Shape, chain: Chain) -> _Squares:
+    side = rectangles(machine, _most(product), square=True)[:, 0]
+    sizes = map(largest_part, product.extents, (side,) * 3, grains)
     rows, columns, depth = (Axis(size, side, stride) for size, stride in zip(sizes, (side, 1, 1), strict=True))
-    layouts, blocks, around = (
-        (Shards((rows, depth), side), Shards((depth._replace(stride=side), columns), side)),
-        [],
-        Quote(),
-    )
-    for value, shards, read in zip(node.operands, layouts, product.reads, strict=True):
-        blocks.append(block := shards.block(value.dtype, read.panel))
-        copying = copy_cycles(machine, ("copy",), value.dtype, shards.elements)
-        around += arrival(draft, value, read.projection.ops, shards, read.panel) + Quote(
-            copying, 0, rough.bytes_of(block)
-        )
-    wide = node.result.dtype.accumulator
+    operands = Shards((rows, depth), side), Shards((depth._replace(stride=side), columns), side)
+    blocks = [shards.block(read.dtype, read.panel) for shards, read in zip(operands, product.reads, strict=True)]
+    copies = [Quote(copy_cycles(machine, ("copy",), own.dtype, own.elements), 0, rough.bytes_of(own)) for own in blocks]
+    wide = product.dtype.accumulator
     total = Block(wide, (rows.size, columns.size), machine.panel(wide))
     call = rough.call(machine, one_stage("gemm", 3, wide), (*blocks, total), total)
-    chain = chain_after(draft, node, product.shape, (Reshape(node.result.shape),))._replace(lengths=(0,))
     head = Head(stage("cast", [Input(0)], product.dtype), (total,))
-    ends = finish(machine, chain, head, total._replace(dtype=product.dtype), (side, side))
-    around += Quote(ends + rough.call(machine, one_stage("cast", 1, wide), (total,), total), 0, rough.bytes_of(total))
-    size = sum(map(rough.bytes_of, blocks))
+    last = finish(machine, chain, head, total._replace(dtype=product.dtype), (side, side))
+    ends = Quote(last + rough.call(machine, one_stage("cast", 1, wide), (total,), total), 0, rough.bytes_of(total))
+    return _Squares(side, operands, copies, ends, call, sum(map(rough.bytes_of, blocks)))
+
+
+def quotes(draft: Draft, node: Node, product: Product) -> dict[str, Quote]:
+    """By method, for each of the square grids."""
+    machine, around = draft.machine, Quote()
+    chain = chain_after(draft, node, product.shape, (Reshape(node.result.shape),))._replace(lengths=(0,))
+    side, operands, copies, ends, call, size = _on_squares(machine, product, _grains(draft, node, product), chain)
+    for value, shards, read, copy in zip(node.operands, operands, product.reads, copies, strict=True):
+        around += arrival(draft, value, read.projection.ops, shards, read.panel) + copy
+    around += ends
     shifting, spreading = rough.from_nearby(machine, size), rough.multicast(machine, size, side)
     beside = np.maximum if machine.fabric.overlaps else np.add
     skewing = sum(_is_yet_to_arrive(draft, value) for value in node.operands) * shifting / 2
