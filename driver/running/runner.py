@@ -23,7 +23,7 @@ from tilewright.running.formats import PLANNED_AGAIN, matrices, planned_for
 from tilewright.running.result import Result
 from tilewright.runtime.profile.profile import Profile
 from tilewright.runtime.profile.recording import record_run
-from tilewright.runtime.timing.charges import is_data_dependent
+from tilewright.runtime.timing.charges import Counted, is_data_dependent
 from tilewright.runtime.timing.engines import DataTimer
 from tilewright.runtime.timing.spans import Timing
 from tilewright.runtime.values.memory import Memory
@@ -52,7 +52,7 @@ class Runner:
         except OverCapacity:
             self._loaded = load(planned_for(program, params.unrounded), params.unrounded, progress)
             self._notices.append(PLANNED_AGAIN)
-        self._busy, self._timer = threading.Lock(), DataTimer(self._loaded.program.built.low)
+        self._busy, self._timer = threading.Lock(), None if self._timing else DataTimer(self._loaded.program.built.low)
 
     def state(self) -> dict[str, Array]:
         graph = self._loaded.program.graph
@@ -68,12 +68,18 @@ class Runner:
             found = device.findings
         counted, loads, clipped = found.counted, found.tallies, {**self._loaded.clipped, **found.clipped}
         self._progress("timing", 0, 1)
-        cycles, timing = (self._timing().cycles, self._timing) if self._timing else self._timer.time(counted)
+        cycles, timing = self._time(counted)
         shown = {"check": verdict, "clipped": clipped, "notices": tuple(sorted({*data.notices, *self._notices}))}
         record = partial(_profile, program, timing, loads, shown, settings)
         return Result(
             as_declared(program.graph.outputs, outputs), cycles, low.machine.clock_hz, record, verdict, counted
         )
+
+    def _time(self, counted: Counted) -> tuple[int, Callable[[], Timing]]:
+        if self._timer:
+            return self._timer.time(counted)
+        assert self._timing
+        return self._timing().cycles, self._timing
 
 
 def run_program(

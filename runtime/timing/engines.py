@@ -1,7 +1,7 @@
 """Times a program with the engine that its fabric names."""
 
 from collections.abc import Callable
-from functools import cache, cached_property
+from functools import cache, partial
 from importlib import import_module
 from types import ModuleType
 from typing import Any
@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from tilewright.base.arrays import Ints
+from tilewright.base.threads import beside
 from tilewright.low.program import DramExchange, TileProgram, written
 from tilewright.machine.fields import BASES
 from tilewright.runtime.timing.charges import Charges, Counted
@@ -21,27 +22,27 @@ def time_program(program: TileProgram, charges: Charges) -> Timing:
 
 
 class DataTimer:
-    """Times the runs of a program whose data decides the cycles of some calls."""
+    """Times the runs of a program whose data decides the cycles of some calls. The rest is added up beside the first."""
 
     def __init__(self, program: TileProgram) -> None:
-        self._program = program
+        self._program, self._counter = program, beside(partial(_counter, program))
         self._kept: dict[object, Any] = {}
 
     def time(self, counted: Counted) -> tuple[int, Callable[[], Timing]]:
         """Gives the cycles at once. Where the engine can count them alone, spans wait until they are asked for."""
         program = self._program
         in_full = cache(lambda: time_program(program, Charges(program.machine, counted, self._kept)))
-        if self._counter:
-            return self._counter(counted) + (program.machine.launch_cycles if _is_launched(program) else 0), in_full
+        if counter := self._counter():
+            return counter(counted) + (program.machine.launch_cycles if _is_launched(program) else 0), in_full
         return in_full().cycles, in_full
 
-    @cached_property
-    def _counter(self) -> Callable[[Counted], int] | None:
-        """None where the data changes transfers too."""
-        engine, steps = _engine(self._program), written(self._program.steps)
-        if any(isinstance(step, DramExchange) and any(part.offsets for part in step.parts) for step, _ in steps):
-            return None
-        return engine.cycle_counter(self._program) if hasattr(engine, "cycle_counter") else None
+
+def _counter(program: TileProgram) -> Callable[[Counted], int] | None:
+    """None where the data changes transfers too."""
+    engine, steps = _engine(program), written(program.steps)
+    if any(isinstance(step, DramExchange) and any(part.offsets for part in step.parts) for step, _ in steps):
+        return None
+    return engine.cycle_counter(program) if hasattr(engine, "cycle_counter") else None
 
 
 def _engine(program: TileProgram) -> ModuleType:
