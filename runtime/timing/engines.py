@@ -22,7 +22,7 @@ def time_program(program: TileProgram, charges: Charges) -> Timing:
 
 
 class DataTimer:
-    """Times the runs of a program whose data decides the cycles of some calls. The rest is added up beside the first."""
+    """Times the runs of a program whose data decides the cycles of some calls. The rest is added up beforehand."""
 
     def __init__(self, program: TileProgram) -> None:
         self._program, self._counter = program, beside(partial(_counter, program))

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tilewright.base.arrays import Ints
-from tilewright.base.jit import inlined, jit
+from tilewright.base.jit import brief, inlined
 from tilewright.runtime.timing.spans import Recorder
 
 PASS, START, END, SPANS, CYCLES, LONGEST, STALLED, SIZE = range(8)  # the columns of a tally
@@ -43,19 +43,21 @@ def record(recorder: Recorder, step: int, kind: int, tiles: Ints, table: Ints) -
     """Hands the rows that have spans to the recorder, in the order of their tiles."""
     if len(rows := np.flatnonzero(table[:, SPANS])):
         rows = rows[np.argsort(tiles[rows], kind="stable")]
-        columns = list(map(_shortest, _columns(table, rows)))
+        columns = [_shortest(*each) for each in zip(*_columns(table, rows), strict=True)]
         recorder.add_rows(step, columns[PASS], tiles[rows], kind, *columns[START:])
 
 
-@jit
-def _columns(table: Ints, rows: Ints) -> Ints:
+@brief
+def _columns(table: Ints, rows: Ints) -> tuple[Ints, Ints, Ints]:
+    """With the least and the most of each."""
     columns = np.empty((table.shape[1], len(rows)), np.int64)
+    least, most = table[rows[0]].copy(), table[rows[0]].copy()
     for place in range(len(rows)):
         for column in range(table.shape[1]):
-            columns[column, place] = table[rows[place], column]
-    return columns
+            value = columns[column, place] = table[rows[place], column]
+            least[column], most[column] = min(least[column], value), max(most[column], value)
+    return columns, least, most
 
 
-def _shortest(column: Ints) -> Ints | int:
-    least, most = int(column.min()), int(column.max())
-    return least if least == most else column.astype(np.min_scalar_type(most))
+def _shortest(column: Ints, least: int, most: int) -> Ints | int:
+    return int(least) if least == most else column.astype(np.min_scalar_type(most))

@@ -13,6 +13,7 @@ from tilewright.runtime.timing.charges import Charges, Work
 from tilewright.runtime.timing.mesh.sweep import Calls
 
 PRICED_AT_ONCE = 1 << 16  # calls
+SPARSE = 4  # times as many passes, where they use that much less of the grid
 
 
 class Charged(NamedTuple):
@@ -88,19 +89,26 @@ class TurningCalls:
         calls = Calls(self.tiles, *area.at(turn), tables[0], tables[1], tables[2], strides, _is_streamed(now))
         return Charged(calls, tables[3], work.flops, tables.nbytes)
 
+    def _areas(self, turn: int, count: int) -> tuple[Ints, Ints, Ints]:
+        """Gives the numbers of some passes, with the first and the last column of each of their rows."""
+        numbers, area = np.arange(turn, min(turn + count, len(self._turns.by_row))), self._turns.area
+        own = np.minimum(numbers, len(area.first) - 1)
+        return numbers, area.first[own], area.last[own]
+
     def _price(self, turn: int) -> None:
         turns, area = self._turns, self._turns.area
-        per_pass = len(self.tiles) if turns.by_column.shape[2] else turns.by_row.shape[1]
-        numbers = np.arange(turn, min(turn + max(1, PRICED_AT_ONCE // per_pass), len(turns.by_row)))
-        first, last = (edge[np.minimum(numbers, len(edge) - 1)] for edge in (area.first, area.last))
+        least = max(1, PRICED_AT_ONCE // (len(self.tiles) if turns.by_column.shape[2] else turns.by_row.shape[1]))
+        numbers, first, last = self._areas(turn, least * SPARSE)
+        used, across = _rectangle(first, last)
+        if SPARSE * (used.stop - used.start) * (across.stop - across.start) > len(self.tiles):
+            numbers, first, last = self._areas(turn, least)
+            used, across = _rectangle(first, last)
         self._priced = dict.fromkeys(numbers.tolist())
         if not (busy := last > first).any():
             return
         # Only the rows and columns in use are priced. A row that makes no call borrows the arguments of one that does.
-        left, right, rows = int(first[busy].min()), int(last[busy].max()), np.flatnonzero(busy.any(axis=0))
-        by_row, by_column = turns.by_row[numbers], turns.by_column[numbers, left:right]
+        by_row, by_column = turns.by_row[numbers], turns.by_column[numbers, across]
         by_row[~busy] = by_row[busy][0]
-        used = slice(rows[0], rows[-1] + 1)
         by_row = by_row[:, used]
         arguments = (*np.moveaxis(by_row, 2, 0)[..., None], *np.moveaxis(by_column, 2, 0)[:, :, None])
         cost = price(self._machine, self._step.kernel, self._step.forms[0].signature, arguments)
@@ -108,9 +116,9 @@ class TurningCalls:
         columns = area.columns if differs_by_column else 1
         calling: Array = (last - first)[:, used, None]
         cycles = np.zeros((len(numbers), len(first[0]), columns), np.int64)
-        cycles[:, used, slice(left, right) if differs_by_column else slice(None)] = cost.cycles
+        cycles[:, used, across if differs_by_column else slice(None)] = cost.cycles
         if by_column.size and np.ndim(cost.flops):
-            column = np.arange(left, right)
+            column = np.arange(across.start, across.stop)
             calling = (first[:, used, None] <= column) & (column < last[:, used, None])
         flops = (cost.flops * calling).sum(axis=(1, 2)).tolist()
         strides, launch = np.array([(columns, columns > 1), (0, 0), (0, 0)]), np.full(1, cost.launch)
@@ -118,6 +126,13 @@ class TurningCalls:
         for index in np.flatnonzero(busy.any(axis=1)).tolist():
             calls = Calls(self.tiles, first[index], last[index], by_pass[index], self._size, launch, strides, streamed)
             self._priced[turn + index] = Charged(calls, basis, flops[index], calls.cycles.nbytes)
+
+
+def _rectangle(first: Ints, last: Ints) -> tuple[slice, slice]:
+    """Gives the rows and the columns around all the tiles that call in some passes."""
+    if not len(rows := np.flatnonzero((busy := last > first).any(axis=0))):
+        return slice(0, 0), slice(0, 0)
+    return slice(rows[0], rows[-1] + 1), slice(int(first[busy].min()), int(last[busy].max()))
 
 
 def _is_streamed(step: Call | Copy) -> bool:
