@@ -88,7 +88,7 @@ def lu_offer(memory: Array, places: Ints, at: Ints, height: int, width: int) -> 
     integers = memory.view(np.int32)
     for tile in range(len(at)):
         block, perm, winner, offered = places[tile, 0], places[tile, 1], places[tile, 2], places[tile, 3]
-        for number in (np.int64(memory[winner + ROW]), at[tile, NUMBER]):
+        for number in (int(memory[winner + ROW]), at[tile, NUMBER]):
             row = _local_row(at, tile, number, height)
             for column in range(width):
                 memory[_at(offered + column)] = memory[_at(block + row * width + column)] if row >= 0 else 0
@@ -112,7 +112,7 @@ def lu_swap(memory: Array, places: Ints, at: Ints, height: int, width: int) -> b
     integers = memory.view(np.int32)
     for tile in range(len(at)):
         block, perm, winner, pair = places[tile, 0], places[tile, 1], places[tile, 2], places[tile, 3]
-        for number, offered in ((np.int64(memory[winner + ROW]), pair + width + 1), (at[tile, NUMBER], pair)):
+        for number, offered in ((int(memory[winner + ROW]), pair + width + 1), (at[tile, NUMBER], pair)):
             row = _local_row(at, tile, number, height)
             if row >= 0:
                 for column in range(width):

@@ -111,7 +111,7 @@ class Calls(NamedTuple):
     streamed: bool
 
 
-@jit
+@brief
 def call(state: State, calls: Calls, ledger: Ledger, waited: Array) -> bool:
     """Marks the rows that `waited`, and says whether a stream made some call longer."""
     at, columns, stretched, by = state.tiles, len(calls.tiles) // len(calls.first), False, calls.strides
