@@ -25,21 +25,28 @@ def _simulate(name: str, n: int, side: int, by_recipe: bool = True, data=None):
     return program and tw.run(program, data, timing_only=data is None)
 
 
-def _speed(name: str, n: int, with_values: bool) -> Timing:
+def _speed(name: str, n: int, with_values: bool) -> list[Timing]:
     data = numpy_models.seeded(example(name, N=n))
-    elapsed, memory = seconds(lambda: _simulate(name, n, SIDE, data=data if with_values else None).cycles), peak_gb()
-    library, function = BASELINES[name]
-    job = f"{TITLES[name]}, n={n:,}"
-    return Timing(
-        f"{job}, with values" if with_values else job, elapsed, library, seconds(lambda: function(**data), 2), memory
-    )
+
+    def job_seconds() -> float:
+        return seconds(lambda: _simulate(name, n, SIDE, data=data if with_values else None).cycles)
+
+    elapsed, memory = job_seconds(), peak_gb()
+    again, (library, function) = with_values and job_seconds(), BASELINES[name]
+    baseline, job = seconds(lambda: function(**data), 2), f"{TITLES[name]}, n={n:,}"
+    if not with_values:
+        return [Timing(job, elapsed, library, baseline, memory)]
+    return [
+        Timing(f"{job}, with values", elapsed, library, baseline, memory),
+        Timing("the same again, warm", again, library, baseline),
+    ]
 
 
 def speed():
     for name, block in (("matmul", 32), ("lu", 64), ("qr", 64)):
-        yield isolated(_speed, name, block * SIDE, False)
+        yield from isolated(_speed, name, block * SIDE, False)
     for name in TITLES:
-        yield isolated(_speed, name, 16 * SIDE, True)
+        yield from isolated(_speed, name, 16 * SIDE, True)
 
 
 def _cycles(*case) -> tuple[int | None, int | None]:

@@ -43,8 +43,9 @@ def _onnxruntime(path: str, data) -> np.ndarray:
 def speed():
     path, data = _model_file(), tokenized(SENTENCES[:1], TOKENS)
     elapsed, memory = seconds(lambda: _simulated(path, data)), peak_gb()
-    baseline = seconds(lambda: _onnxruntime(path, data), 3)
+    again, baseline = seconds(lambda: _simulated(path, data)), seconds(lambda: _onnxruntime(path, data), 3)
     yield Timing("MiniLM, with values", elapsed, "onnxruntime", baseline, memory)
+    yield Timing("the same again, warm", again, "onnxruntime", baseline)
 
 
 def fusion_table(cases) -> Table:
