@@ -8,7 +8,7 @@ import numpy as np
 from msgspec import Meta
 
 from tilewright.base.arrays import Array
-from tilewright.machine.fields import Rate, Section, Whole
+from tilewright.machine.fields import Basis, Rate, Section, Whole
 
 MAX_CHIPS = 64
 
@@ -48,6 +48,7 @@ class Chips(Section, frozen=True, kw_only=True):
     links: Annotated[int, Meta(gt=0, le=16)] = 1  # between two neighbours, each with both directions
     bytes_per_cycle: Rate  # of payload, on one link in one direction
     hop_cycles: Whole
+    basis: Basis = "assumed"
     splits_opposite: bool = False  # whether data for the far side of a ring goes half each way
     direct_bytes: Whole = 0  # up to which the stock kernels reduce on a ring by sending each part straight to its chip
     all_gather: LinkProgram = LinkProgram()

@@ -15,7 +15,6 @@ from onnx import TensorProto, helper, numpy_helper
 from tilewright.base.arrays import Array
 from tilewright.base.errors import Error
 from tilewright.base.files import PathLike
-from tilewright.frontend.onnx.raw_data import RawData
 
 # What protobuf, onnx and NumPy raise when a model's fields contradict one another.
 MALFORMED = (
@@ -58,7 +57,7 @@ class Export(NamedTuple):
 
 class ModelFile:
     def __init__(self, source: PathLike | onnx.ModelProto, export: Export | None = None) -> None:
-        self.export, self._raw_data = export, RawData()
+        self.export = export
         self._is_in_memory = isinstance(source, onnx.ModelProto)
         self.path = Path(export.name if export else "<ModelProto>" if isinstance(source, onnx.ModelProto) else source)
         with self.reading():
@@ -68,8 +67,7 @@ class ModelFile:
             elif isinstance(source, onnx.ModelProto):
                 self.model.CopyFrom(source)  # weights are read later, when the caller may have changed it
             else:
-                with self.path.open("rb") as file:
-                    self.model.ParseFromString(self._raw_data.set_aside(file))
+                self.model.ParseFromString(self.path.read_bytes())
             if not self.model.graph.output or not self.model.opset_import:
                 raise ValueError("it has no outputs or no opset")
             for tensor in self.model.graph.initializer:
@@ -96,8 +94,9 @@ class ModelFile:
                 with path.open("rb") as file:
                     file.seek(offset)
                     return _from_bytes(tensor, file.read(length))
-            content = self._raw_data.of(tensor)
-            return numpy_helper.to_array(tensor) if content is None else _from_bytes(tensor, content)
+            return (
+                _from_bytes(tensor, tensor.raw_data) if tensor.HasField("raw_data") else numpy_helper.to_array(tensor)
+            )
 
     def _locate(self, tensor: TensorProto) -> tuple[Path, int, int]:
         if self._is_in_memory:

@@ -1,7 +1,6 @@
 """What LU and QR share: routines on one tile's block, whose arguments say which rows and columns a pass touches."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from functools import cache
 from importlib import import_module
 from typing import Any, TypeAlias
@@ -33,13 +32,15 @@ def counted(flops: Any = 0, **counts: Any) -> list[Part]:
     return [Part(("factorization",), zeros | counts, flops)]
 
 
-def block_step(arguments: Callable[..., Any], compute: Callable[[Any, Array], Array], parts: Parts) -> Routine:
-    """`compute` takes the arguments as columns, and the blocks."""
+def block_step(
+    arguments: Callable[..., Any], compute: Callable[[Any, Array], Array], parts: Callable[[int, int], list[Part]]
+) -> Routine:
+    """`compute` takes the arguments as columns, and the blocks. Its `parts` depend only on the block's sides."""
 
     def run(stage: Stage, args: Sequence[Array], table: Ints) -> Computed:
         return Computed((compute(arguments(*table.T), args[0].reshape(len(table), *stage["block"])),))
 
-    return _priced(run, arguments, parts)
+    return Routine(run, lambda stage, args, result, values: parts(*stage["block"]))
 
 
 def pass_step(module: str, arguments: Callable[..., Any], parts: Parts) -> Routine:
@@ -49,11 +50,7 @@ def pass_step(module: str, arguments: Callable[..., Any], parts: Parts) -> Routi
     def run(stage: Stage, args: Sequence[Array], table: Ints) -> Computed:
         return Computed((), left_range=not compiled(stage.routine)(*args, table, *stage["block"]))
 
-    return replace(_priced(run, arguments, parts), in_place=True)
-
-
-def _priced(run: Callable[..., Computed], arguments: Callable[..., Any], parts: Parts) -> Routine:
     def price(stage: Stage, args: Sequence[Block], result: Block, values: Sequence[int]) -> list[Part]:
         return parts(arguments(*values), *stage["block"])
 
-    return Routine(run, price, mixes_work=True, priced_arguments=slice(None))
+    return Routine(run, price, mixes_work=True, in_place=True, priced_arguments=slice(None))

@@ -112,7 +112,7 @@ _ROUTINES = {
     "lu_pivot_row": _in_a_pass(lambda at, rows, columns: counted(ops=1, elements=columns)),
     "lu_divide": replace(_DIVISION, compute=_divide),
     "lu_eliminate": _in_a_pass(_eliminate_parts),
-    "lu_number_rows": block_step(Pivot, _row_numbers, lambda at, rows, columns: counted(steps=rows)),
+    "lu_number_rows": block_step(Pivot, _row_numbers, lambda rows, columns: counted(steps=rows)),
     "lu_nominate": _in_a_pass(lambda at, rows, columns: counted(steps=2 * (rows - at.below + 1))),
     "lu_better": _in_a_pass(lambda at, rows, columns: counted(steps=3)),
     "lu_offer": _in_a_pass(lambda at, rows, columns: counted(steps=2, ops=2, elements=2 * columns)),

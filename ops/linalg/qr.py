@@ -105,9 +105,9 @@ _ROUTINES = {
     ),
     "qr_undo_across": _in_a_pass(lambda at, rows, columns: _turning_parts(1 + at.has_above, 1 + at.has_above, columns)),
     "qr_identity": block_step(
-        Corner, _identity_beside, lambda at, rows, columns: counted(steps=rows, ops=1, elements=rows * columns)
+        Corner, _identity_beside, lambda rows, columns: counted(steps=rows, ops=1, elements=rows * columns)
     ),
-    "qr_upper": block_step(Corner, _upper, lambda at, rows, columns: counted(ops=rows, elements=rows * columns)),
+    "qr_upper": block_step(Corner, _upper, lambda rows, columns: counted(ops=rows, elements=rows * columns)),
 }
 _MODE = Parameter("mode", "choice", "reduced", ("reduced", "r"))
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from tilewright.base.arrays import Ints
 from tilewright.base.threads import beside
-from tilewright.low.program import DramExchange, TileProgram, written
+from tilewright.low.program import DramExchange, LinkExchange, TileProgram, written
 from tilewright.machine.fields import BASES
 from tilewright.runtime.timing.charges import Charges, Counted
 from tilewright.runtime.timing.spans import SYNC, Columns, Timing
@@ -18,6 +18,7 @@ from tilewright.runtime.timing.spans import SYNC, Columns, Timing
 
 def time_program(program: TileProgram, charges: Charges) -> Timing:
     timing: Timing = _engine(program).time_program(charges.as_run(program), charges)
+    timing = _with_links_basis(timing, program) if program.machine.chip_count > 1 else timing
     return _after_launch(timing, program) if _is_launched(program) else timing
 
 
@@ -48,6 +49,14 @@ def _counter(program: TileProgram) -> Callable[[Counted], int] | None:
 def _engine(program: TileProgram) -> ModuleType:
     # Each engine is loaded only where it is needed: compiled code is slow to import.
     return import_module(f"{__package__}.{program.machine.fabric.engine}")
+
+
+def _with_links_basis(timing: Timing, program: TileProgram) -> Timing:
+    """An engine knows only the basis of its own fabric."""
+    assert program.machine.chips
+    linked = [step.label.number for step, _ in written(program.steps) if isinstance(step, LinkExchange)]
+    least = np.isin(timing.path["step"], linked) * BASES.index(program.machine.chips.basis)
+    return timing._replace(path={**timing.path, "basis": np.maximum(timing.path["basis"], least)})
 
 
 def _is_launched(program: TileProgram) -> bool:

@@ -187,7 +187,9 @@ def test_any_machine_can_be_given_links(name, tiles, algorithm):
     slow, slower = run(1 / 8), run(1 / 16)
     parts = 2 + {"ring": 2, "direct": 3}[algorithm]  # on the busiest link: to gather, and before that to sum
     assert slower.cycles - slow.cycles == pytest.approx(8 * parts * (8 * 32 * 4 // 4), abs=8)
-    assert max(link["load"] for link in summarise(slower.profile)["chip_links"]) <= 1
+    summary = summarise(slower.profile)
+    assert max(link["load"] for link in summary["chip_links"]) <= 1
+    assert summary["basis"]["assumed"] >= summary["link_wait"] > 0
 
 
 def test_weights_that_one_ipu_cannot_hold_are_cut_over_several():

@@ -87,8 +87,7 @@ class _Elimination:
         self, op: str, operands: Sequence[Tensor], results: Sequence[Tensor], where: Area, hidden: Array | None = None
     ) -> Array:
         """`hidden` cycles pass on the pivot's column while the other tiles are at this call."""
-        attrs = {"block": self.block, "on_block": operands[0] is self.matrix}
-        kernel, past = one_stage(op, len(operands), *(t.dtype for t in results), **attrs), self.columns.past
+        kernel, past = one_stage(op, len(operands), *(t.dtype for t in results), block=self.block), self.columns.past
         cycles = self._cycles(kernel, past.min(axis=1))
         if hidden is not None:
             cycles = np.maximum(
@@ -161,7 +160,7 @@ class _Elimination:
         rows: Partition = project(partition, (0, 1) if self.cyclic else (0,))
         perm = grid.draft.tensor(f"{grid.node.result.name}, permutation", I32, Layout(rows))
         arguments = self.by_row[0, :, [0, 1, 2, 3, 3]].T
-        kernel = one_stage("lu_number_rows", 1, I32, block=self.block, on_block=True)
+        kernel = one_stage("lu_number_rows", 1, I32, block=self.block)
         grid.draft.compute(kernel, [self.matrix], [perm], perm.layout, [grid.node], arguments=arguments)
         return perm
 

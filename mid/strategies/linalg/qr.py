@@ -40,7 +40,7 @@ def _start(draft: Draft, node: Node) -> None:
         return np.column_stack([matrix.partition.origins(), np.full(grid.tiles.size, operand_columns)])
 
     def make_identity(tensor: Tensor, first_column: int) -> None:
-        identity = one_stage("qr_identity", 1, F32, block=block, on_block=True)
+        identity = one_stage("qr_identity", 1, F32, block=block)
         draft.compute(identity, [tensor], [tensor], tensor.layout, [node], arguments=corners(first_column))
 
     if way == "beside":
@@ -49,7 +49,7 @@ def _start(draft: Draft, node: Node) -> None:
     wave = _Wave(grid, block, cleared)
     kept = wave.sweep(matrix, keeps=way == "replayed")
     r: ShapeOps = (Slice((0, 0), (1, 1), (columns, columns)),)
-    stages, tensors = [stage("qr_upper", [Input(0)], F32, block=block, on_block=True)], [matrix]
+    stages, tensors = [stage("qr_upper", [Input(0)], F32, block=block)], [matrix]
     values = [(0, r)]
     if way == "beside":
         values.insert(0, (0, (Slice((0, columns), (1, 1), (columns, rows)), Transpose((1, 0)))))
@@ -135,8 +135,8 @@ class _Wave:
     def _call(
         self, op: str, operands: list[Tensor], results: list[Tensor], where: Area, hidden: Array | int = 0
     ) -> Array:
-        grid, on_block = self.grid, len(operands[0].partition.shape) == 2
-        kernel = one_stage(op, len(operands), *[F32] * len(results), block=self.block, on_block=on_block)
+        grid = self.grid
+        kernel = one_stage(op, len(operands), *[F32] * len(results), block=self.block)
         by_row = cycles_by_pass(grid.draft.machine, kernel, operands, tuple(np.moveaxis(self.by_row, -1, 0)))
         cycles = (by_row * (where.last > where.first)).max(axis=1)
         turns = Turns(grid.index, where, self.by_row, np.zeros((self.count, grid.shape[1], 0), np.int64))

@@ -1,4 +1,4 @@
-"""Large weights are read apart from a model's message, and come out as protobuf would give them."""
+"""Weights of every type come out as onnx's own reader gives them."""
 
 import ml_dtypes
 import numpy as np
@@ -28,7 +28,6 @@ def test_every_weight_is_what_onnx_reads_even_once_the_file_is_gone(path):
     file, whole = ModelFile(path), onnx.load(path)
     path.unlink()
     assert file.model.graph.node == whole.graph.node and file.model.model_version == -1
-    assert not file.model.graph.initializer[0].raw_data
     for ours, theirs in zip(file.model.graph.initializer, whole.graph.initializer, strict=True):
         np.testing.assert_array_equal(file.read(ours), numpy_helper.to_array(theirs), strict=True)
 
