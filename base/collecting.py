@@ -9,12 +9,12 @@ WORTH_SKIPPING = 20_000  # new objects
 
 @contextmanager
 def without_collections() -> Iterator[None]:
-    was_enabled = gc.isenabled()
+    was_enabled, before = gc.isenabled(), gc.get_count()[0]
     gc.disable()
     try:
         yield
     finally:
-        if gc.get_count()[0] > WORTH_SKIPPING and not gc.get_freeze_count():
+        if gc.get_count()[0] - before > WORTH_SKIPPING and not gc.get_freeze_count():
             # This moves them to the oldest generation, which spares the scans on their way there.
             gc.freeze()
             gc.unfreeze()
