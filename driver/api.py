@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
+from importlib import import_module
 from numbers import Integral, Real
 from typing import TYPE_CHECKING, Any, cast
 
@@ -76,7 +77,7 @@ def load(
             if float16 or state:
                 message = f"{'float16' if float16 else 'state'} applies to ONNX models, and {path} is a checkpoint"
                 raise Error(message, help="use `--type W=f16`" if float16 else "its caches are state already")
-            return Checkpoint(path).graph(dims, types)
+            return Checkpoint(path, meanwhile=_import_compiled_code).graph(dims, types)
         if not path.lower().endswith(IMPORTED_FILES):
             if float16:
                 message = f"float16 applies to ONNX models, and {path} is not one"
@@ -90,6 +91,12 @@ def load(
     from tilewright.frontend.onnx.importer import import_model
 
     return import_model(file, dims, float16=float16, state=state, types=types)
+
+
+@without_collections()
+def _import_compiled_code() -> None:
+    """Whatever is done with a model of that size will need it."""
+    import_module("tilewright.runtime.timing.torus")
 
 
 def _exported(source: object, args: Sequence[Any] | None, kwargs: Mapping[str, Any] | None) -> "ModelFile":

@@ -1,6 +1,6 @@
 """A checkpoint as a graph: its family's file, with its config's sizes, and its weights as the default data."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from importlib.resources import files
 
@@ -19,7 +19,7 @@ _EMBEDDING, _HEAD = "model.embed_tokens.weight", "lm_head.weight"
 
 
 class Checkpoint:
-    def __init__(self, model: PathLike) -> None:
+    def __init__(self, model: PathLike, meanwhile: Callable[[], object] = lambda: None) -> None:
         self.location = location = locate(model)
         if not location.on_hub and not location.file(CONFIG):
             help = "a folder is a model if `save_pretrained` wrote it; otherwise name a model's file"
@@ -27,7 +27,8 @@ class Checkpoint:
         require_transformers()
         if not (path := location.file(CONFIG)):
             raise Error(f"{location} has no {CONFIG}", help="name a model that transformers can load")
-        self.config_path, self.config, self.tensors = path, load_config(path, f"{location}/{CONFIG}"), Tensors(location)
+        self.config_path, self.config = path, load_config(path, f"{location}/{CONFIG}", meanwhile)
+        self.tensors = Tensors(location)
         if not location.on_hub and self.tensors.paths:
             self._heed_tensors()
 

@@ -4,7 +4,7 @@ import json
 import math
 import subprocess
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, NamedTuple, NoReturn
@@ -69,12 +69,12 @@ class Config(NamedTuple):
     dtype: str | None
 
 
-def load_config(path: Path, name: str) -> Config:
-    """Errors call the file `name`."""
+def load_config(path: Path, name: str, meanwhile: Callable[[], object]) -> Config:
+    """Errors call the file `name`. `meanwhile` is done if there is another process to wait for."""
     text = read_text(path)
     _require_family(name, text)
     if text not in _understood:
-        _understood[text] = _by_transformers(path)
+        _understood[text] = _by_transformers(path, meanwhile)
     if "error" in (found := _understood[text]):
         raise Error(f"transformers cannot read {name}: {found['error']}", help="mend that field")
     fields = _Fields(name, found["fields"])
@@ -101,12 +101,15 @@ def _require_family(path: str, text: str) -> None:
         raise Error(f"{path} has a `{key}`{method}, and quantized weights cannot be read", help=help)
 
 
-def _by_transformers(path: Path) -> dict[str, Any]:
+def _by_transformers(path: Path, meanwhile: Callable[[], object]) -> dict[str, Any]:
     """It would import PyTorch, which takes longer than planning a model. So another process goes without."""
     if "torch" in sys.modules or "transformers" in sys.modules or not find_spec("torch"):
         return read_config.read_config(str(path))
-    script = subprocess.run([sys.executable, "-P", read_config.__file__, path], capture_output=True, check=False)
-    return read_config.read_config(str(path)) if script.returncode else dict(json.loads(script.stdout.splitlines()[-1]))
+    command = [sys.executable, "-P", read_config.__file__, str(path)]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as script:
+        meanwhile()
+        printed = script.communicate()[0]
+    return read_config.read_config(str(path)) if script.returncode else dict(json.loads(printed.splitlines()[-1]))
 
 
 class _Fields:
