@@ -132,7 +132,6 @@ class Routine:
     `compute` takes real values with one leading axis for the tiles, and each tile's integer arguments.
     `parts` takes the shards of the stage's arguments and first result, and one tile's `priced_arguments`.
     If the first of those `counts_blocks`, among which the others are shared, then more of it can mean less work.
-    One that `mixes_work` gives the same bits whatever the priced arguments of the other tiles in its batch.
     One that `picks_rows` only indexes its first operand, by `[tiles, rows]`, so the other rows need not be read.
     One that works `in_place` takes all of SRAM as f32, and `[tile, operand or result]`: where each starts in that.
     """
@@ -141,7 +140,6 @@ class Routine:
     parts: Callable[[Stage, Sequence[Block], Block, Sequence[int]], list[Part]]
     data_dependent: bool = field(default=False, kw_only=True)
     counts_blocks: bool = field(default=False, kw_only=True)
-    mixes_work: bool = field(default=False, kw_only=True)
     picks_rows: bool = field(default=False, kw_only=True)
     in_place: bool = field(default=False, kw_only=True)
     priced_arguments: slice = field(default_factory=lambda: slice(0), kw_only=True)

@@ -12,11 +12,11 @@ from tilewright.mid.chips.partition import Cutter, Partitioned
 
 RIVALS = 2  # that each unit of effort may plan, besides the first
 # A rival's aim, whether its prices are hopeful, and the share of the cycles that it must promise to save.
-# The plan with no cuts is tried even where it seems a little slower, so that more chips do not lose to one.
+# The plan with no cuts is tried even where it seems a little slower, since more chips should not lose to one.
 _PROPOSALS: tuple[tuple[Aim, bool, float], ...] = (
     ("least cycles", False, 0.03),
     ("least cycles", True, 0.1),
-    ("no cuts", False, -0.15),
+    ("no cuts", True, -0.15),
 )
 
 

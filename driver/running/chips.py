@@ -1,7 +1,8 @@
 """A program on several simulated chips, each of which has its share of the params and the state."""
 
 import itertools
-from collections.abc import Iterator, Mapping
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from tilewright.check.chips import ByChip, ChipsChecker
 from tilewright.check.overflows import NarrowedIntegers
 from tilewright.compiling.compiler import Program
 from tilewright.frontend.data.binding import Bound
+from tilewright.frontend.graph.ir import Node
 from tilewright.frontend.graph.reference import apply
 from tilewright.low.program import written
 from tilewright.running.loaded import Loaded
@@ -32,11 +34,18 @@ class LoadedChips(Loaded):
     def __init__(self, program: Program, params: Mapping[str, Array], progress: Progress = silent) -> None:
         assert program.partition
         self.program, self._shared, self._progress = program, program.partition, progress
+        handed_out = Counter[str]()  # the clips of what the host computes whole, before it shares that out
+
+        def step(node: Node, operands: Sequence[Array]) -> tuple[Array, ...]:
+            if node.record.converts:
+                handed_out[node.result.name] = node.result.dtype.clipped(operands[0])
+            return apply(node, operands)
+
         self._chips = [
-            Loaded(program, self._shared.data_of(chip, params, apply), progress) for chip in range(self._shared.chips)
+            Loaded(program, self._shared.data_of(chip, params, step), progress) for chip in range(self._shared.chips)
         ]
         self.devices, self.device = [chip.device for chip in self._chips], self._chips[0].device
-        self.clipped = self._shared.all_counts([chip.clipped for chip in self._chips])
+        self.clipped = self._shared.all_counts([chip.clipped for chip in self._chips]) | handed_out
         self._integers = NarrowedIntegers(program.graph)
         self._narrowed_too_far = any(chip._narrowed_too_far for chip in self._chips)
 

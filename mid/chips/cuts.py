@@ -34,6 +34,7 @@ class Cut(NamedTuple):
 
 WHOLE: Literal["whole"] = "whole"  # on every chip
 PARTIAL: Literal["sum"] = "sum"  # each chip has a term
+SPELLINGS = rf"auto|{WHOLE}|{PARTIAL}|{RING_SUM}|axis\d+(:[\d+]+)?"  # of a pin
 Share: TypeAlias = Cut | Literal["whole", "sum"]
 
 

@@ -20,13 +20,15 @@ class Item(NamedTuple):
 class Lessons:
     """An item that was planned costs what it did then. Its other ways are taken to be as far off as that one was.
 
-    If it `is_hopeful`, they are no further off than ops are as a rule, since a bad plan may be that way's own fault.
+    If it `is_hopeful`, they are no further off than ops are as a rule, since a bad plan may be that way's own fault,
+    and by no more cycles than that one was, since those may be a fixed cost.
     """
 
     def __init__(self) -> None:
         self.is_hopeful = False
         self._cycles: dict[Item, float] = {}
         self._ratios: dict[tuple[Value, bool], float] = {}
+        self._excesses: dict[tuple[Value, bool], float] = {}
         self._usual_ratio = 1.0
 
     def learn(self, items: Mapping[str, tuple[Item, float]], steps: Iterable[tuple[Sequence[str], int]]) -> None:
@@ -40,6 +42,7 @@ class Lessons:
         self._cycles |= {item: spent[item] for item in priced}
         for item, price in priced.items():
             self._ratios[item[:2]] = min(spent[item] / price, self._ratios.get(item[:2], spent[item] / price))
+            self._excesses[item[:2]] = max(spent[item] - price, 0)
         self._usual_ratio = spent.total() / sum(priced.values()) if priced else 1.0
 
     def total(self, items: Mapping[str, tuple[Item, float]]) -> float:
@@ -49,4 +52,6 @@ class Lessons:
         if item in self._cycles and rough < math.inf:
             return self._cycles[item]
         ratio = self._ratios.get(item[:2], 1.0 if item.is_collective else self._usual_ratio)
-        return rough * (min(ratio, self._usual_ratio) if self.is_hopeful else ratio)
+        if not self.is_hopeful:
+            return rough * ratio
+        return min(rough * min(ratio, self._usual_ratio), rough + self._excesses.get(item[:2], math.inf))

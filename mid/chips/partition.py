@@ -1,5 +1,6 @@
 """A graph as the one that each of several chips runs, on its own share of the data."""
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -9,12 +10,13 @@ from itertools import accumulate
 import numpy as np
 
 from tilewright.base.arrays import Array
+from tilewright.base.errors import Error
 from tilewright.frontend.graph.ir import Body, Graph, Node, Value, walk
 from tilewright.frontend.graph.lazy import LazyArrays
 from tilewright.frontend.graph.reference import Step, evaluate
 from tilewright.machine.description import Machine
-from tilewright.mid.chips.choosing import ENDING, Aim, Choice, choose, without_cuts
-from tilewright.mid.chips.cuts import PARTIAL, WHOLE, Cut, Share, Way, Ways, own_type
+from tilewright.mid.chips.choosing import ENDING, Aim, Choice, choose, is_chips_key, without_cuts
+from tilewright.mid.chips.cuts import PARTIAL, SPELLINGS, WHOLE, Cut, Share, Way, Ways, own_type
 from tilewright.mid.chips.lessons import Item, Lessons
 from tilewright.mid.chips.prices import Prices, collective
 from tilewright.mid.chips.ring_sums import RingSum
@@ -121,16 +123,24 @@ def chips_keys(graph: Graph, machine: Machine) -> list[str]:
     """Of the decisions that a graph could raise only on several chips, if the machine has links."""
     nodes = walk(graph.nodes) if machine.chips else ()
     values = (value for node in nodes for value in (node.body.carried if node.body else node.results[:1]))
-    ops = ("all_gather", "reduce_scatter", "all_reduce")
-    endings = (ENDING, *(f".{op}.{choice}" for op in ops for choice in STRATEGIES["collective"].choices))
-    return [value.name + ending for value in values for ending in endings]
+    keys = list[str]()
+    for value in values:
+        by_axis = (f"{op}{axis}" for op in ("all_to_all", "own_part") for axis in range(len(value.shape)))
+        ops, choices = ("all_gather", "reduce_scatter", "all_reduce", *by_axis), STRATEGIES["collective"].choices
+        keys += (value.name + ENDING, *(f"{value.name}.{op}.{own}" for op in ops for own in (*choices, "memory")))
+    return keys
 
 
 def for_one_chip(graph: Graph, machine: Machine, asked: Constraints) -> Constraints:
     """One chip has all of a value however that is shared. So a pinned cut has a baseline in a sweep over the chips."""
-    if machine.chip_count > 1 or not asked.pins:
+    if machine.chip_count > 1 or not (machine.chips and asked.pins):
         return asked
     keys = [f".{key}" for key in chips_keys(graph, machine)]
+    for key, value in asked.pins.items():
+        if is_chips_key(key) and not re.fullmatch(SPELLINGS, value):
+            raise Error(
+                f"`{key}={value}` is no way to share a value", help="write whole, sum, ring-sum, or axis0 and so on"
+            )
     pins = {key: value for key, value in asked.pins.items() if not any(own.endswith(f".{key}") for own in keys)}
     return replace(asked, pins=pins)
 

@@ -53,4 +53,4 @@ def pass_step(module: str, arguments: Callable[..., Any], parts: Parts) -> Routi
     def price(stage: Stage, args: Sequence[Block], result: Block, values: Sequence[int]) -> list[Part]:
         return parts(arguments(*values), *stage["block"])
 
-    return Routine(run, price, mixes_work=True, in_place=True, priced_arguments=slice(None))
+    return Routine(run, price, in_place=True, priced_arguments=slice(None))

@@ -13,7 +13,7 @@ from tilewright.base.threads import beside
 from tilewright.low.program import DramExchange, LinkExchange, TileProgram, written
 from tilewright.machine.fields import BASES
 from tilewright.runtime.timing.charges import Charges, Counted
-from tilewright.runtime.timing.spans import SYNC, Columns, Timing
+from tilewright.runtime.timing.spans import SYNC, Columns, LaterColumns, Timing
 
 
 def time_program(program: TileProgram, charges: Charges) -> Timing:
@@ -53,10 +53,14 @@ def _engine(program: TileProgram) -> ModuleType:
 
 def _with_links_basis(timing: Timing, program: TileProgram) -> Timing:
     """An engine knows only the basis of its own fabric."""
-    assert program.machine.chips
+    chips, path = program.machine.chips, timing.path
+    assert chips
     linked = [step.label.number for step, _ in written(program.steps) if isinstance(step, LinkExchange)]
-    least = np.isin(timing.path["step"], linked) * BASES.index(program.machine.chips.basis)
-    return timing._replace(path={**timing.path, "basis": np.maximum(timing.path["basis"], least)})
+
+    def with_basis() -> Columns:
+        return {**path, "basis": np.maximum(path["basis"], np.isin(path["step"], linked) * BASES.index(chips.basis))}
+
+    return timing._replace(path=LaterColumns(with_basis))
 
 
 def _is_launched(program: TileProgram) -> bool:

@@ -74,9 +74,8 @@ class Batching:
 
 
 def _kinds(call: Call) -> Ints:
-    """Forms that differ only in the work that they expect go together, where each tile heeds or counts its own."""
-    routines = [ROUTINES[stage.routine] for stage in call.kernel.stages]
-    if not (routines[0].mixes_work or any(routine.data_dependent for routine in routines)):
+    """Forms that differ only in the work that they expect go together, where each tile counts its own."""
+    if not any(ROUTINES[stage.routine].data_dependent for stage in call.kernel.stages):
         return call.form
     numbers = {form.signature: number for number, form in enumerate(call.forms)}
     return np.asarray(np.array([numbers[form.signature] for form in call.forms])[call.form])

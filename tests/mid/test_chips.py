@@ -104,7 +104,10 @@ def test_each_cut_of_an_ab_is_the_plan_that_its_pin_gives():
 
 def test_one_chip_holds_any_cut_and_chips_that_share_nothing_are_named():
     graph = tw.parse(MLP)
-    assert timed(graph, chips(1), {"d.chips": "sum", "d.all_reduce.algorithm": "line"}) == timed(graph, chips(1))
+    pins = {"d.chips": "sum", "d.all_reduce.memory": "dram", "h.all_to_all0.algorithm": "line"}
+    assert timed(graph, chips(1), pins) == timed(graph, chips(1))
+    with pytest.raises(tw.Error, match="no way to share"):
+        timed(graph, chips(1), {"d.chips": "banana"})
     with pytest.raises(tw.Error, match="there is no decision"):
         timed(graph, chips(1), {"e.chips": "sum"})
     notices = [tw.compile(graph, chips(count), effort=0).notices for count in (2, 5)]
@@ -206,6 +209,17 @@ def test_clipped_values_are_counted_once_however_they_are_shared():
     for share in ("whole", "axis0"):
         program = tw.compile(graph, tw.load_machine("ipu21", 2, LINKS, chips=2), {"narrow.chips": share}, effort=0)
         assert tw.run(program, data).profile.manifest.clipped == {"narrow": 8}
+
+
+def test_the_clips_of_a_constant_that_is_shared_in_two_ways_are_counted():
+    graph = tw.parse(
+        "input x: f8[16, 16]\nparam w: f16[16, 16]\nnarrow = cast(w, f8)\n"
+        "y = x @ narrow\nz = transpose(x) @ narrow\noutput y, z"
+    )
+    program = tw.compile(
+        graph, tw.load_machine("ipu21", 2, LINKS, chips=2), {"y.chips": "axis1", "z.chips": "sum"}, effort=0
+    )
+    assert tw.run(program, {"x": np.eye(16), "w": np.eye(16) * 1000}).profile.manifest.clipped == {"narrow": 16}
 
 
 def without_a_pair(steps, which, count):
