@@ -54,7 +54,8 @@ def formula(declarations, call, machine, **pins):
 def products():
     for dtype, collective in itertools.product(("f16", "f32"), COLLECTIVES):
         sums = {"method": "blocked", "collective": collective}
-        yield product(dtype, 2, 4096, 16, LINE, bias=False, grid="1x1x256", **sums)
+        rows = 4 if dtype == "f16" and collective != "star" else 2  # one tile must hold all of a star's partials
+        yield product(dtype, rows, 4096, 16, LINE, bias=False, grid="1x1x256", **sums)
         yield product(dtype, 4, 4096, 16, MESH, grid="1x1x1024", **sums)
         yield product(dtype, 1, 4096, 1024, MESH, method="matvec", grid="32x32", collective=collective)
     for fusion in ("off", "force"):
