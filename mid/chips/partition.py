@@ -20,7 +20,7 @@ from tilewright.mid.chips.cuts import PARTIAL, SPELLINGS, WHOLE, Cut, Share, Way
 from tilewright.mid.chips.lessons import Item, Lessons
 from tilewright.mid.chips.prices import Prices, collective
 from tilewright.mid.chips.ring_sums import RingSum
-from tilewright.mid.emit.constraints import KERNELS, Constraints
+from tilewright.mid.emit.constraints import GENERAL, KERNELS, Constraints
 from tilewright.mid.sites.facts import Facts
 from tilewright.mid.strategies import STRATEGIES
 from tilewright.ops.catalogue import result_types
@@ -141,8 +141,8 @@ def for_one_chip(graph: Graph, machine: Machine, asked: Constraints) -> Constrai
             raise Error(
                 f"`{key}={value}` is no way to share a value", help="write whole, sum, ring-sum, or axis0 and so on"
             )
-    pins = {key: value for key, value in asked.pins.items() if not any(own.endswith(f".{key}") for own in keys)}
-    return replace(asked, pins=pins)
+    moot = {key for key in asked.pins.keys() - GENERAL.keys() if any(own.endswith(f".{key}") for own in keys)}
+    return replace(asked, pins={key: value for key, value in asked.pins.items() if key not in moot})
 
 
 class _Rewriter:
